@@ -1,0 +1,22 @@
+# What building and running opmux takes. The product needs neither Python nor PyTorch.
+name: opmux
+channels:
+  - conda-forge
+dependencies:
+  - gxx_linux-64 14.*
+  - cmake >=3.25,<5
+  - ninja >=1.11
+  - ccache >=4.8
+  - onednn >=3.13,<4 omp*
+  - libhwy >=1.4,<2
+  - sleef >=3.9,<4
+  - libboost-headers >=1.91,<2
+  - spdlog >=1.15,<2
+  - tomlplusplus >=3.3,<4
+  - cli11 >=2.4,<3
+  - dlpack >=1.3,<2
+  - nlohmann_json >=3.11,<4
+  - miniz >=3,<4
+  - gtest >=1.15,<2
+  - gmock >=1.15,<2
+  - benchmark >=1.9,<2

@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# Creates and enters the two conda environments. Sourced by ./dev, which sets $root.
+
+state=$root/.dev
+build_env=$state/env
+test_env=$state/test-env
+
+die() {
+  echo "dev: $*" >&2
+  exit 2
+}
+
+# With no conda of any kind: py-rattler, a conda installer from PyPI.
+create_with_rattler() {
+  local prefix=$1 file=$2 packages=$state/rattler
+  command -v python3 >/dev/null || die "set-up needs micromamba, mamba, conda or python3"
+  if [[ ! -d $packages/rattler ]]; then
+    local pip=(python3 -m pip)
+    if ! python3 -m pip --version >/dev/null 2>&1; then
+      python3 -m venv "$state/pip" || die "set-up needs micromamba, mamba, conda, or python3 with pip"
+      pip=("$state/pip/bin/python" -m pip)
+    fi
+    "${pip[@]}" install --quiet --target "$packages" 'py-rattler>=0.9,<1'
+  fi
+  PYTHONPATH=$packages python3 "$root/scripts/create_environment.py" "$file" "$prefix" "$state/packages"
+}
+
+create_environment() {
+  local prefix=$1 file=$2 specs=() tool
+  mapfile -t specs < <(sed -n '/^dependencies:/,$s/^  - \(.*[^:]\)$/\1/p' "$file")
+  for tool in micromamba mamba conda; do
+    if command -v $tool >/dev/null; then
+      MAMBA_ROOT_PREFIX=$state/mamba CONDA_PKGS_DIRS=$state/packages \
+        $tool create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}"
+      return
+    fi
+  done
+  printf '%s\n' "${specs[@]}" >"$state/specs"
+  create_with_rattler "$prefix" "$state/specs"
+}
+
+# An environment is made anew when its file, or the checkout's place, has changed.
+ensure_environment() {
+  local prefix=$1 file=$root/$2 wanted from_pypi=()
+  mkdir -p "$state"
+  wanted=$(realpath -m "$prefix" && grep -v '^#' "$file")
+  [[ $(cat "$prefix/.made-from" 2>/dev/null) == "$wanted" ]] && return
+  echo "dev: installing $2 into $prefix" >&2
+  # What was built against an older environment must go with it.
+  if [[ -e $prefix ]]; then rm -rf "$prefix" "$root/build"; fi
+  create_environment "$prefix" "$file" >&2
+  mapfile -t from_pypi < <(sed -n 's/^      - //p' "$file")
+  if [[ ${#from_pypi[@]} -gt 0 ]]; then
+    "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore "${from_pypi[@]}" >&2
+  fi
+  echo "$wanted" >"$prefix/.made-from"
+  hash -r
+}
+
+ensure_build_environment() {
+  ensure_environment "$build_env" environment.yml
+  # conda names its compilers for their target; the plain names are for ./dev run.
+  mkdir -p "$state/bin"
+  local name
+  for name in cc gcc c++ g++; do
+    [[ -e $state/bin/$name ]] || ln -sf "../env/bin/x86_64-conda-linux-gnu-$name" "$state/bin/$name"
+  done
+}
+
+ensure_test_environment() { ensure_environment "$test_env" environment-test.yml; }
+
+activate() {
+  local build_dir=$1
+  export PATH=$build_dir/bin:$state/bin:$build_env/bin:$test_env/bin:$PATH
+  export CC=$build_env/bin/x86_64-conda-linux-gnu-gcc CXX=$build_env/bin/x86_64-conda-linux-gnu-g++
+  export CMAKE_PREFIX_PATH=$build_env${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export PYTHONPATH=$build_dir/python${PYTHONPATH:+:$PYTHONPATH}
+  export CCACHE_DIR=${CCACHE_DIR:-$state/ccache} CCACHE_BASEDIR=$root
+}

@@ -1,0 +1,149 @@
+// The strided loop under every elementwise kernel. It hands a function contiguous blocks of the
+// types that the function asks for, whatever the tensors' shapes, strides and dtypes are.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <opmux/sdk/call.hpp>
+#include <opmux/sdk/strided_walk.hpp>
+
+namespace opmux::sdk {
+
+struct BlockOperand {
+  TensorView tensor;
+  DType dtype;  ///< what the block function reads or writes
+};
+
+/// Computes `count` elements. `blocks` has one pointer per operand, outputs first. An output's
+/// block may be an input's too.
+using BlockFunction = void (*)(const void* state, void* const* blocks, std::int64_t count);
+
+struct BlockKernel {
+  BlockFunction run;
+  const void* state = nullptr;
+  std::size_t outputs = 1;
+  std::int64_t grain = kWorkPerThread;  ///< the fewest elements that are worth a thread
+};
+
+namespace detail {
+
+/// Small enough for all the operands' buffers to stay in the first-level cache.
+inline constexpr std::int64_t kBlockBytes = 4096;
+
+/// One thread's part of a loop. Operands that are not already blocks go through its buffers.
+template <std::size_t N>
+class BlockRunner {
+ public:
+  using Offsets = StridedWalk<N>::Offsets;
+
+  BlockRunner(const Call& call, const std::array<BlockOperand, N>& operands,
+              const BlockKernel& kernel, const Offsets& strides)
+      : call_(call), operands_(operands), kernel_(kernel), strides_(strides) {
+    for (std::size_t k = 0; k < N; ++k) {
+      buffered_[k] = strides[k] != 1 || operands[k].tensor.dtype() != operands[k].dtype;
+      if (buffered_[k]) longest_ = std::min(longest_, kBlockBytes / item_size(operands[k].dtype));
+    }
+  }
+
+  void run_row(Offsets offsets, std::int64_t length) {
+    while (length > 0) {
+      const std::int64_t count = std::min(length, longest_);
+      std::array<void*, N> blocks;
+      for (std::size_t k = 0; k < N; ++k) {
+        blocks[k] = buffered_[k] ? buffers_[k].data() : operands_[k].tensor.address(offsets[k]);
+        if (buffered_[k] && k >= kernel_.outputs) load(k, offsets[k], count);
+      }
+      kernel_.run(kernel_.state, blocks.data(), count);
+      for (std::size_t k = 0; k < N; ++k) {
+        if (buffered_[k] && k < kernel_.outputs) store(k, offsets[k], count);
+        offsets[k] += count * strides_[k];
+      }
+      length -= count;
+    }
+  }
+
+ private:
+  void load(std::size_t k, std::int64_t offset, std::int64_t count) {
+    // A broadcast operand often wants the block that its buffer already holds.
+    if (offset == loaded_offset_[k] && count <= loaded_count_[k]) return;
+    const TensorView from = operands_[k].tensor;
+    call_.convert(buffers_[k].data(), operands_[k].dtype, 1, from.address(offset), from.dtype(),
+                  strides_[k], count);
+    loaded_offset_[k] = offset;
+    loaded_count_[k] = count;
+  }
+
+  void store(std::size_t k, std::int64_t offset, std::int64_t count) {
+    const TensorView to = operands_[k].tensor;
+    call_.convert(to.address(offset), to.dtype(), strides_[k], buffers_[k].data(),
+                  operands_[k].dtype, 1, count);
+  }
+
+  alignas(64) std::array<std::array<std::byte, kBlockBytes>, N> buffers_;
+  const Call& call_;
+  const std::array<BlockOperand, N>& operands_;
+  const BlockKernel& kernel_;
+  Offsets strides_;
+  Offsets loaded_offset_{};
+  Offsets loaded_count_{};
+  std::array<bool, N> buffered_;
+  std::int64_t longest_ = INT64_MAX;
+};
+
+template <std::size_t N>
+[[gnu::noinline]] void for_each_strided_block(const Call& call,
+                                              const std::array<BlockOperand, N>& operands,
+                                              const BlockKernel& kernel) {
+  std::array<TensorView, N> tensors;
+  for (std::size_t k = 0; k < N; ++k) tensors[k] = operands[k].tensor;
+  const StridedWalk<N> walk = walk_in_memory_order(tensors);
+  call.parallel_for(walk.count(), kernel.grain, [&](std::int64_t begin, std::int64_t end) {
+    BlockRunner<N> runner(call, operands, kernel, walk.row_strides());
+    walk.for_each_row(begin, end, [&](const auto& offsets, std::int64_t length) {
+      runner.run_row(offsets, length);
+    });
+  });
+}
+
+}  // namespace detail
+
+/// Runs `kernel` over the shape of the first operand, on the call's threads. The outputs come
+/// first, and all have that shape; the inputs broadcast to it.
+template <std::size_t N>
+void for_each_block(const Call& call, const std::array<BlockOperand, N>& operands,
+                    const BlockKernel& kernel) {
+  const std::int64_t count = operands[0].tensor.numel();
+  std::array<void*, N> blocks;
+  bool one_block = count > 0 && count <= kernel.grain;
+  for (std::size_t k = 0; k < N; ++k) {
+    const TensorView tensor = operands[k].tensor;
+    blocks[k] = tensor.data();
+    one_block = one_block && tensor.is_contiguous() && tensor.numel() == count &&
+                tensor.dtype() == operands[k].dtype;
+  }
+  if (one_block) return kernel.run(kernel.state, blocks.data(), count);
+  detail::for_each_strided_block(call, operands, kernel);
+}
+
+/// Copies `from` into `to`, broadcasting and casting. Equal dtypes are copied bit for bit.
+inline void copy(const Call& call, TensorView to, TensorView from) {
+  const auto copy_row = [&](const auto& offsets, const auto& strides, std::int64_t length) {
+    call.convert(to.address(offsets[0]), to.dtype(), strides[0], from.address(offsets[1]),
+                 from.dtype(), strides[1], length);
+  };
+  if (to.numel() == 0) return;
+  if (to.numel() <= kWorkPerThread && to.numel() == from.numel() && to.is_contiguous() &&
+      from.is_contiguous()) {
+    return copy_row(std::array{0, 0}, std::array{1, 1}, to.numel());
+  }
+  const StridedWalk<2> walk = walk_in_memory_order<2>({to, from});
+  call.parallel_for(walk.count(), kWorkPerThread, [&](std::int64_t begin, std::int64_t end) {
+    walk.for_each_row(begin, end, [&](const auto& offsets, std::int64_t length) {
+      copy_row(offsets, walk.row_strides(), length);
+    });
+  });
+}
+
+}  // namespace opmux::sdk

@@ -1,0 +1,181 @@
+// Registers a plugin's kernels, and keeps C++ exceptions on the plugin's side of the ABI.
+#pragma once
+
+#include <opmux/abi.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <initializer_list>
+#include <memory>
+#include <new>
+#include <opmux/sdk/call.hpp>
+#include <opmux/sdk/elementwise.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace opmux::sdk {
+
+/// What a kernel takes, beyond contiguous tensors of the call's dtype: see OPMUX_TAKES_*.
+inline constexpr std::uint32_t kTakesStrides = OPMUX_TAKES_STRIDES;
+inline constexpr std::uint32_t kTakesMixedDTypes = OPMUX_TAKES_MIXED_DTYPES;
+inline constexpr std::uint32_t kTakesAliasing = OPMUX_TAKES_ALIASING;
+
+/// Thrown while registering, by a plugin that cannot work on this machine.
+class Unavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+namespace detail {
+
+/// All that one runtime's instance of the plugin owns.
+using Instance = std::vector<std::shared_ptr<const void>>;
+
+/// Call only while an exception is being handled.
+[[gnu::cold]] inline opmux_status report_exception(const opmux_host& host,
+                                                   opmux_context* context) noexcept {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return host.report(context, OPMUX_FAILED, "out of memory");
+  } catch (const std::exception& error) {
+    return host.report(context, OPMUX_FAILED, error.what());
+  } catch (...) {
+    return host.report(context, OPMUX_FAILED, "an exception of an unknown type");
+  }
+}
+
+template <class Kernel>
+opmux_status run_kernel(const opmux_call* raw) noexcept {
+  try {
+    const Kernel& kernel = *static_cast<const Kernel*>(raw->kernel_data);
+    if constexpr (std::is_void_v<std::invoke_result_t<const Kernel&, const Call&>>) {
+      kernel(Call(*raw));
+      return OPMUX_OK;
+    } else {
+      const Status status = kernel(Call(*raw));
+      return static_cast<opmux_status>(status);
+    }
+  } catch (...) {
+    return report_exception(*raw->host, raw->context);
+  }
+}
+
+}  // namespace detail
+
+class Registry {
+ public:
+  Registry(const opmux_host& host, opmux_context* context, List<opmux_option> options,
+           detail::Instance& instance)
+      : host_(host), context_(context), options_(options), instance_(instance) {}
+
+  /// Registers `kernel`, a function of `const Call&` that returns nothing or a Status. What it
+  /// captures lives as long as the runtime, and may be used by many threads at once.
+  template <class Kernel>
+  void add(const char* op, DTypeSet dtypes, std::uint32_t takes, Kernel kernel) {
+    static_assert(std::is_invocable_v<const Kernel&, const Call&>,
+                  "a kernel is a function of `const opmux::sdk::Call&`");
+    const void* stored = own(new Kernel(std::move(kernel)), [](const void* pointer) {
+      delete static_cast<const Kernel*>(pointer);
+    });
+    const opmux_kernel entry{
+        sizeof(opmux_kernel), takes, op, dtypes.bits, &detail::run_kernel<Kernel>, stored,
+        OPMUX_DEVICE_CPU,     0};
+    host_.add_kernel(context_, &entry);
+  }
+
+  /// The same, for a kernel that takes only contiguous tensors of the call's dtype.
+  template <class Kernel>
+  void add(const char* op, DTypeSet dtypes, Kernel kernel) {
+    add(op, dtypes, 0, std::move(kernel));
+  }
+
+  /// Registers a kernel that is one formula: see `elementwise`.
+  template <DTypeSet Types, class Formula>
+  void elementwise(const char* op, Formula formula, std::int64_t cost = 1) {
+    add(op, Types, kTakesAnything,
+        [formula, cost](const Call& call) { sdk::elementwise<Types>(call, formula, cost); });
+  }
+
+  /// An entry of the plugin's `options` in the config. One that the plugin never asks for is an
+  /// error, so that a misspelt option is not ignored.
+  std::optional<std::string> option(std::string_view key) {
+    known_options_.emplace_back(key);
+    for (const opmux_option& entry : options_) {
+      if (key == entry.key) return entry.value;
+    }
+    return std::nullopt;
+  }
+
+  /// `level` is an OPMUX_LOG_*.
+  void log(std::int32_t level, const std::string& message) const {
+    host_.log(context_, level, message.c_str());
+  }
+
+  /// The `create` of a plugin whose kernels `Setup` registers.
+  template <void (*Setup)(Registry&)>
+  static opmux_status create(const opmux_host* host, opmux_context* context,
+                             const opmux_option* options, std::int64_t option_count,
+                             void** instance) noexcept {
+    try {
+      auto owned = std::make_unique<detail::Instance>();
+      Registry registry(*host, context, List<opmux_option>(options, option_count), *owned);
+      Setup(registry);
+      registry.reject_unknown_options();
+      *instance = owned.release();
+      return OPMUX_OK;
+    } catch (const Unavailable& reason) {
+      return host->report(context, OPMUX_UNSUPPORTED, reason.what());
+    } catch (...) {
+      return detail::report_exception(*host, context);
+    }
+  }
+
+  static void destroy(void* instance) noexcept { delete static_cast<detail::Instance*>(instance); }
+
+ private:
+  // Not a template, so that hundreds of kernels share one shared_ptr instantiation.
+  const void* own(const void* object, void (*deleter)(const void*)) {
+    instance_.push_back(std::shared_ptr<const void>(object, deleter));
+    return object;
+  }
+
+  void reject_unknown_options() const {
+    std::string known;
+    for (const std::string& key : known_options_) known += (known.empty() ? "" : ", ") + key;
+    for (const opmux_option& entry : options_) {
+      require(std::ranges::count(known_options_, entry.key) > 0, "unknown option '", entry.key,
+              "'; the plugin takes ", known.empty() ? "none" : known);
+    }
+  }
+
+  const opmux_host& host_;
+  opmux_context* context_;
+  List<opmux_option> options_;
+  detail::Instance& instance_;
+  std::vector<std::string> known_options_;
+};
+
+}  // namespace opmux::sdk
+
+/// Makes this library a plugin. SETUP is a `void(opmux::sdk::Registry&)`, run once per runtime.
+/// Use OPMUX_DEFAULT_PRIORITY unless you know better.
+#define OPMUX_PLUGIN(NAME, VERSION, PRIORITY, SETUP)                              \
+  extern "C" const opmux_plugin* opmux_plugin_entry(const opmux_host* /*host*/) { \
+    static constexpr opmux_plugin kPlugin{sizeof(opmux_plugin),                   \
+                                          OPMUX_ABI_MAJOR,                        \
+                                          OPMUX_ABI_MINOR,                        \
+                                          NAME,                                   \
+                                          VERSION,                                \
+                                          PRIORITY,                               \
+                                          0,                                      \
+                                          &::opmux::sdk::Registry::create<SETUP>, \
+                                          &::opmux::sdk::Registry::destroy,       \
+                                          nullptr};                               \
+    return &kPlugin;                                                              \
+  }

@@ -1,0 +1,49 @@
+find_package(Boost 1.91 CONFIG QUIET COMPONENTS headers)
+if(NOT TARGET Boost::headers)
+  # conda-forge's headers come without a CMake package.
+  find_path(OPMUX_BOOST_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
+  add_library(Boost::headers INTERFACE IMPORTED)
+  target_include_directories(Boost::headers INTERFACE ${OPMUX_BOOST_INCLUDE_DIR})
+endif()
+find_package(dlpack CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED GLOBAL)
+find_package(tomlplusplus CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS
+  src/*.cpp src/call/*.cpp src/plugins/*.cpp src/rules/*.cpp src/schema/*.cpp src/tensor/*.cpp)
+add_library(opmux_library SHARED ${sources})
+opmux_add_families(opmux_library src/ops opmux define OpTable)
+target_include_directories(opmux_library PUBLIC include PRIVATE src)
+target_link_libraries(opmux_library
+  PUBLIC opmux::sdk
+  PRIVATE Boost::headers dlpack::dlpack OpenMP::OpenMP_CXX spdlog::spdlog
+          tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})
+set_target_properties(opmux_library PROPERTIES OUTPUT_NAME opmux SOVERSION 1)
+target_compile_options(opmux_library PRIVATE -fno-semantic-interposition)
+# conda's linker looks for a library's own dependencies only where it is told to.
+target_link_options(opmux_library PRIVATE LINKER:-Bsymbolic-functions
+  INTERFACE $<BUILD_INTERFACE:LINKER:-rpath-link,$<TARGET_FILE_DIR:spdlog::spdlog>>)
+set_source_files_properties(src/runtime.cpp PROPERTIES
+  COMPILE_DEFINITIONS OPMUX_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/plugins/library.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
+set_source_files_properties(src/tensor/convert.cpp PROPERTIES COMPILE_OPTIONS ${OPMUX_VECTORIZE})
+
+add_executable(opmux_write_typed_calls generator/write_typed_calls.cpp)
+target_link_libraries(opmux_write_typed_calls PRIVATE opmux_library)
+set_target_properties(opmux_write_typed_calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${generated}/opmux)
+add_custom_command(OUTPUT ${generated}/opmux/ops.hpp
+  COMMAND opmux_write_typed_calls ${generated}/opmux/ops.hpp
+  DEPENDS opmux_write_typed_calls)
+add_custom_target(opmux_typed_calls DEPENDS ${generated}/opmux/ops.hpp)
+
+# What applications link: the library and its typed calls.
+add_library(opmux_core INTERFACE)
+add_library(opmux::core ALIAS opmux_core)
+add_dependencies(opmux_core opmux_typed_calls)
+target_include_directories(opmux_core SYSTEM INTERFACE ${generated})
+target_link_libraries(opmux_core INTERFACE opmux_library)
+
+install(TARGETS opmux_library LIBRARY DESTINATION lib)
+install(DIRECTORY include/ ${generated}/ DESTINATION include)

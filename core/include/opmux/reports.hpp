@@ -1,0 +1,104 @@
+// What a runtime can tell about its plugins, its ops and its routing.
+#pragma once
+
+#include <cstdint>
+#include <opmux/dtype.hpp>
+#include <opmux/error.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opmux {
+
+enum class PluginStatus : std::int32_t { Loaded = 0, Disabled = 1, Unavailable = 2, Rejected = 3 };
+
+struct PluginInfo {
+  std::string name;  ///< the file's name, for one that was rejected before it gave its own
+  std::string version;
+  std::string path;
+  std::int32_t priority = 0;
+  PluginStatus status = PluginStatus::Rejected;
+  std::string reason;                ///< why it is not loaded
+  std::vector<std::string> skipped;  ///< registrations that the host could not use, and why
+};
+
+enum class OpKind : std::int32_t { Kernel = 0, View = 1, Composite = 2 };
+
+struct OpInfo {
+  struct Argument {
+    std::string name;
+    std::string type;           ///< as in the schema, without alias marks: "Tensor?", "int[2]"
+    std::string default_value;  ///< as in the schema; empty if there is none
+    bool keyword_only = false;
+    bool mutated = false;
+  };
+  struct Form {
+    std::string name;
+    std::string schema;
+  };
+  struct Support {
+    std::string plugin;
+    DTypeSet dtypes;
+  };
+
+  std::string name;
+  std::string schema;
+  OpKind kind = OpKind::Kernel;
+  std::vector<Argument> arguments;
+  std::vector<std::string> returns;  ///< their types
+  std::vector<std::string> outputs;  ///< the keywords for its outs; none if it takes no out
+  std::optional<Form> out_form;      ///< where ATen has a name for it
+  std::optional<Form> in_place_form;
+  std::string registered_as;            ///< the op itself, unless it is another's Scalar form
+  std::vector<std::string> main_parts;  ///< of a composite
+  DTypeSet dtypes;                      ///< the routing dtypes that the definition allows
+  bool elementwise = false;
+  bool random = false;
+  std::vector<Support> plugins;  ///< the loaded ones that registered it, best first
+};
+
+struct Explanation {
+  struct Candidate {
+    std::string plugin;
+    std::string reason;
+  };
+
+  std::string op;
+  DType dtype = DType::Float32;       ///< the routing dtype
+  std::string chosen;                 ///< empty if no plugin gets the call
+  std::string summary;                ///< how the call is routed, in words
+  std::vector<Candidate> candidates;  ///< every plugin that was found; those in line come first
+};
+
+/// One kernel call that was made on behalf of a call.
+struct Step {
+  struct Decline {
+    std::string plugin;
+    std::string reason;
+  };
+
+  std::string op;
+  DType dtype = DType::Float32;
+  std::string plugin;  ///< empty if all declined
+  bool empty = false;  ///< the results were empty, so core answered in the plugin's place
+  std::vector<Decline> declines;
+};
+
+using Trace = std::vector<Step>;
+
+/// How often a plugin has declined an op.
+struct Fallback {
+  std::string op;
+  DType dtype = DType::Float32;
+  std::string plugin;
+  std::int64_t count = 0;
+};
+
+/// Every op that opmux defines, with no plugin loaded.
+OPMUX_API std::vector<OpInfo> builtin_ops();
+
+OPMUX_API std::string_view name_of(PluginStatus status);
+OPMUX_API std::string_view name_of(OpKind kind);
+
+}  // namespace opmux

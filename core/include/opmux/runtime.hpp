@@ -1,0 +1,84 @@
+// A set of loaded plugins, and the routes to them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <opmux/error.hpp>
+#include <opmux/reports.hpp>
+#include <opmux/tensor.hpp>
+#include <opmux/value.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opmux {
+
+/// What is set here beats the environment, which beats the config file.
+struct Options {
+  /// A TOML file. Default: OPMUX_CONFIG, else none. An empty path means none.
+  std::optional<std::string> config;
+  /// Plugin files to load, ahead of those that are searched for.
+  std::vector<std::string> load;
+  /// Only these plugins, in this order, whatever the config's priorities and routes say.
+  /// Default: OPMUX_BACKENDS, else all.
+  std::vector<std::string> backends;
+  /// Default (0): OPMUX_THREADS, else the config's, else OpenMP's.
+  int threads = 0;
+  /// For random ops.
+  std::uint64_t seed = 0;
+  /// If false, a file in `load` that is rejected is only listed, as those in folders are.
+  bool require_loads = true;
+};
+
+struct RuntimeState;
+
+/// Several can live in one process, and each is safe to call from many threads. Tensors may outlive
+/// it. Every failure is an opmux::Error.
+class OPMUX_API Runtime {
+ public:
+  Runtime();
+  explicit Runtime(const Options& options);
+  Runtime(Runtime&& other) noexcept;
+  Runtime& operator=(Runtime&& other) noexcept;
+  ~Runtime();
+
+  /// Calls an op by any of its names; <opmux/ops.hpp> has the faster, typed calls. There is one
+  /// value for each of the schema's results. `out`, or ATen's names for the outputs, may be among
+  /// the keywords. A name without an overload picks the first one that the arguments fit.
+  Values call(std::string_view op, const Values& args, const Keywords& keywords = {},
+              Trace* trace = nullptr) const;
+
+  /// Every file that was found, the loaded plugins first and best first.
+  std::vector<PluginInfo> plugins() const;
+
+  /// The ops that a glob matches, as it would in a config's route.
+  std::vector<OpInfo> ops(std::string_view glob = "*") const;
+
+  /// The op with this name, or with a form of this name.
+  OpInfo op(std::string_view name) const;
+
+  /// Who gets a call on tensors of `dtype`, of which the largest has `elements` elements.
+  Explanation explain(std::string_view op, DType dtype, std::int64_t elements = 1) const;
+
+  /// Throws unless tensors can live on the device, such as "cpu".
+  void require_device(std::string_view name) const;
+
+  std::vector<Fallback> fallbacks() const;
+
+  int threads() const;
+
+  /// Restarts the random numbers. Not while another thread calls a random op.
+  void seed(std::uint64_t seed);
+
+  /// For opmux's own use.
+  const RuntimeState& state() const { return *state_; }
+
+ private:
+  std::unique_ptr<RuntimeState> state_;
+};
+
+/// The library's version, such as "0.1.0".
+OPMUX_API std::string_view version();
+
+}  // namespace opmux

@@ -1,0 +1,106 @@
+#include "call/adapt.hpp"
+
+#include "call/operands.hpp"
+#include "tensor/convert.hpp"
+#include "tensor/layout.hpp"
+#include "tensor/tensor_impl.hpp"
+
+namespace opmux {
+namespace {
+
+/// A kernel that takes mixed dtypes converts straight to the type that it computes in. For 16-bit
+/// floats that skips a rounding, so core makes those casts for every kernel.
+bool kernel_may_cast(DType wanted) { return !kHalves.contains(wanted); }
+
+std::uint32_t demands_of(TensorView tensor, DType wanted) {
+  std::uint32_t demands = tensor.is_contiguous() ? 0U : std::uint32_t{OPMUX_TAKES_STRIDES};
+  if ((tensor.raw()->flags & kIrregular) != 0) demands |= kAlwaysAdapted;
+  if (tensor.dtype() != wanted) {
+    demands |= kernel_may_cast(wanted) ? std::uint32_t{OPMUX_TAKES_MIXED_DTYPES} : kAlwaysAdapted;
+  }
+  return demands;
+}
+
+}  // namespace
+
+std::uint32_t demands_of(const Check& check, TensorList targets) {
+  std::uint32_t demands = 0;
+  if (check.broadcasts_any()) demands |= OPMUX_TAKES_STRIDES;
+  if (check.has_wide_operand()) demands |= OPMUX_TAKES_MIXED_DTYPES;
+  for_each_tensor(check.values(), check.op().tensor_mask, [&](int index, TensorView input) {
+    demands |= demands_of(input, check.wanted_dtype(index, input.dtype()));
+  });
+  for (int64_t i = 0; i < targets.size(); ++i) {
+    if (targets[i].defined())
+      demands |= demands_of(targets[i].raw(), check.outputs()[i].kernel_dtype);
+  }
+  return demands;
+}
+
+AdaptedCall::AdaptedCall(Check& check, TensorList targets, std::uint32_t takes, bool aliased,
+                         bool widen, int threads)
+    : check_(check), takes_(takes), widen_(widen), threads_(threads) {
+  std::copy_n(check.values(), check.arg_count(), args_.begin());
+  for_each_position(check.op().tensor_mask, [&](int index) {
+    opmux_value& value = args_[static_cast<size_t>(index)];
+    if (value.kind == OPMUX_VALUE_TENSOR) value.as.tensor = adapt_input(index, value.as.tensor);
+    if (value.kind != OPMUX_VALUE_TENSOR_LIST) return;
+    const TensorViews list = check.tensors(index);
+    auto* items = check.arena().make<const opmux_tensor*>(list.size());
+    for (int64_t i = 0; i < list.size(); ++i) items[i] = adapt_input(index, list[i]);
+    value.as.list.items = static_cast<const void*>(items);
+  });
+  auto* outputs = check.arena().make<const opmux_tensor*>(targets.size());
+  for (int64_t i = 0; i < targets.size(); ++i) {
+    outputs[i] = adapt_output(check.outputs()[i], targets[i].raw(), aliased);
+  }
+  outputs_ = TensorViews(outputs, targets.size());
+}
+
+void AdaptedCall::finish() const {
+  for (const auto& [to, from] : write_backs_) copy_elements(to, from, threads_);
+}
+
+DType AdaptedCall::dtype_for(DType own, DType wanted) const {
+  return (takes_ & OPMUX_TAKES_MIXED_DTYPES) != 0 && kernel_may_cast(wanted) ? own : wanted;
+}
+
+bool AdaptedCall::is_usable(TensorView tensor, DType dtype) const {
+  return tensor.dtype() == dtype && (demands_of(tensor, dtype) & ~takes_) == 0;
+}
+
+const opmux_tensor* AdaptedCall::adapt_input(int index, TensorView input) {
+  if (!input) return nullptr;
+  const bool takes_strides = (takes_ & OPMUX_TAKES_STRIDES) != 0;
+  const bool expand = !takes_strides && check_.broadcasts(index);
+  const IntList sizes = expand ? check_.outputs()[0].sizes : input.sizes();
+  const DType dtype = dtype_for(input.dtype(), check_.wanted_dtype(index, input.dtype()));
+  TensorView current = input;
+  const auto copy_as = [&](DType copy_dtype) {
+    const Dims strides = takes_strides ? strides_like(current) : Dims();
+    const TensorView copy = copies_.emplace_back(allocate(sizes, strides, copy_dtype)).raw();
+    copy_elements(copy, current, threads_);
+    current = copy;
+  };
+  if (!is_usable(input, dtype) || input.sizes() != sizes) copy_as(dtype);
+  if (widen_ && dtype == check_.dtype()) copy_as(DType::Float32);
+  const bool mutated = ((check_.op().mutated_mask >> static_cast<unsigned>(index)) & 1U) != 0;
+  if (mutated && current.raw() != input.raw()) write_backs_.emplace_back(input, current);
+  return current.raw();
+}
+
+const opmux_tensor* AdaptedCall::adapt_output(const OutputSpec& spec, TensorView target,
+                                              bool aliased) {
+  if (!target) return nullptr;
+  const bool widened = widen_ && spec.kernel_dtype == check_.dtype();
+  const DType dtype = widened ? DType::Float32 : dtype_for(target.dtype(), spec.kernel_dtype);
+  if (is_usable(target, dtype) && (!aliased || (takes_ & OPMUX_TAKES_ALIASING) != 0)) {
+    return target.raw();
+  }
+  const Dims strides = (takes_ & OPMUX_TAKES_STRIDES) != 0 ? strides_like(target) : Dims();
+  const TensorView copy = copies_.emplace_back(allocate(target.sizes(), strides, dtype)).raw();
+  write_backs_.emplace_back(target, copy);
+  return copy.raw();
+}
+
+}  // namespace opmux

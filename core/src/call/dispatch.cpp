@@ -1,0 +1,161 @@
+#include "call/dispatch.hpp"
+
+#include <algorithm>
+
+#include "call/kernel_call.hpp"
+#include "call/operands.hpp"
+#include "call/outputs.hpp"
+#include "rules/parts.hpp"
+#include "rules/promotion.hpp"
+#include "runtime_state.hpp"
+
+namespace opmux {
+namespace {
+
+/// What the schema alone demands of the tensors. Typed calls have had no other check.
+void check_tensors(const OpDef& op, const opmux_value* args) {
+  for_each_position(op.required_mask, [&](int index) {
+    const Parameter& parameter = op.schema.parameters[static_cast<size_t>(index)];
+    require(args[index].kind != OPMUX_VALUE_NONE, parameter.name, " must be a tensor, not None");
+    if (args[index].kind != OPMUX_VALUE_TENSOR_LIST || parameter.optional_items) return;
+    require(!sdk::Arguments(args, index + 1).tensors(index).contains(nullptr), parameter.name,
+            " must not hold None");
+  });
+  for_each_tensor(args, op.mutated_mask, [&](int index, TensorView tensor) {
+    require((tensor.raw()->flags & kReadOnly) == 0,
+            op.schema.parameters[static_cast<size_t>(index)].name, " is read-only");
+  });
+}
+
+int64_t largest_tensor(const OpDef& op, const opmux_value* args) {
+  int64_t largest = 0;
+  for_each_tensor(args, op.tensor_mask,
+                  [&](int, TensorView tensor) { largest = std::max(largest, tensor.numel()); });
+  return largest;
+}
+
+/// `storage` backs a route that is not in the table.
+const Route& route_for(const Context& context, const OpDef& op, DType dtype,
+                       const opmux_value* args, std::unique_ptr<Route>& storage) {
+  const Router& router = context.runtime.router;
+  if (context.ruled_op != nullptr && std::ranges::count(context.ruled_op->main_parts, &op) > 0) {
+    storage = std::make_unique<Route>(make_route(*context.ruled_by, op, dtype));
+    return *storage;
+  }
+  return router.route(op, dtype, [&] { return largest_tensor(op, args); });
+}
+
+[[gnu::noinline]] void log_route(const Context& context, const OpDef& op, DType dtype,
+                                 const Route& route) {
+  context.runtime.log.write(OPMUX_LOG_DEBUG, text(op.name(), " ", dtype, ": ", describe(route)));
+}
+
+void run_kernel_op(const Context& context, const OpDef& op, opmux_value* args,
+                   const Destination& destination, Results& results) {
+  Check check(op, args);
+  op.rule(check);
+  std::unique_ptr<Route> storage;
+  const Route& route = route_for(context, op, check.dtype(), args, storage);
+  if (!context.dry_run) {
+    if (context.runtime.log.shows(OPMUX_LOG_DEBUG)) log_route(context, op, check.dtype(), route);
+    if (route.kernels.empty()) {
+      raise(ErrorKind::NoKernel, why_no_kernel(context.runtime.plugins, route, op, check.dtype()));
+    }
+  }
+  std::string declines;
+  if (!run_kernel(context, check, route.kernels, false, destination, results, declines)) {
+    raise(ErrorKind::Declined, "every plugin declined this ", check.dtype(), " call", declines);
+  }
+}
+
+void run_body(const Context& context, const OpDef& op, const opmux_value* args,
+              const Destination& destination, Results& results) {
+  Parts parts(context, op, args, destination);
+  op.body(parts);
+  if (!destination.given) {
+    results = std::move(parts.results());
+  } else if (!parts.delivered()) {
+    deliver(parts, args, parts.results().list(), destination, context.runtime.threads,
+            context.dry_run);
+  }
+}
+
+/// For a composite without a rule: its first floating tensor's dtype, else its first tensor's.
+DType leading_dtype(const OpDef& op, const opmux_value* args) {
+  std::optional<DType> dtype;
+  for_each_tensor(args, op.tensor_mask, [&](int, TensorView tensor) {
+    if (!dtype || (is_integral(*dtype) && !is_integral(tensor.dtype()))) dtype = tensor.dtype();
+  });
+  return dtype.value_or(DType::Float32);
+}
+
+/// Stands in for the rule that a composite lacks.
+void describe_by_dry_run(const Context& context, Check& check, DType dtype) {
+  Results shapes;
+  run_body({context.runtime, nullptr, true}, check.op(), check.values(), {}, shapes);
+  check.route_as(dtype);
+  for (const Tensor& result : shapes) {
+    const OutputSpec spec = spec_of(result);
+    if (result.defined()) {
+      check.output(spec.dtype, spec.sizes, spec.strides);
+    } else {
+      check.output_none();
+    }
+  }
+  for_each_position(check.op().is_elementwise ? check.op().tensor_mask : 0, [&](int index) {
+    if (check.has(index) && !check.is_tensor(index)) check.cast(index, dtype);
+    check.broadcast(index);
+  });
+}
+
+[[gnu::noinline]] void run_composite(const Context& context, const OpDef& op,
+                                     const opmux_value* args, const Destination& destination,
+                                     Results& results) {
+  // The rule rewrites its arguments for kernels, and the body wants them as they came.
+  std::array<opmux_value, kMaxArguments> normalized;
+  std::copy_n(args, op.schema.parameters.size(), normalized.begin());
+  Check check(op, normalized.data());
+  if (op.rule != nullptr) op.rule(check);
+  const DType dtype = op.rule != nullptr ? check.dtype() : leading_dtype(op, args);
+  std::unique_ptr<Route> storage;
+  const Route& route = route_for(context, op, dtype, args, storage);
+  if (!context.dry_run && context.runtime.log.shows(OPMUX_LOG_DEBUG))
+    log_route(context, op, dtype, route);
+  if (!route.kernels.empty() && !context.dry_run) {
+    if (op.rule == nullptr) describe_by_dry_run(context, check, dtype);
+    std::string declines;
+    if (run_kernel(context, check, route.kernels, route.parts_plugin != nullptr, destination,
+                   results, declines))
+      return;
+    if (route.parts_plugin == nullptr && !op.main_parts.empty()) {
+      raise(ErrorKind::Declined, "every plugin declined this ", dtype, " call", declines);
+    }
+  }
+  Context inner = context;
+  if (route.binds_parts) {
+    inner.ruled_op = &op;
+    inner.ruled_by = route.ranking;
+  }
+  run_body(inner, op, args, destination, results);
+}
+
+}  // namespace
+
+void dispatch(const Context& context, const OpDef& op, opmux_value* args,
+              const Destination& destination, Results& results) {
+  try {
+    check_tensors(op, args);
+    if (op.kind == OpKind::Kernel) [[likely]] {
+      run_kernel_op(context, op, args, destination, results);
+    } else if (op.kind == OpKind::Composite) {
+      run_composite(context, op, args, destination, results);
+    } else {
+      run_body(context, op, args, destination, results);
+    }
+  } catch (...) {
+    rethrow_as_error(destination.in_place && !op.in_place_name.empty() ? op.in_place_name
+                                                                       : op.name());
+  }
+}
+
+}  // namespace opmux

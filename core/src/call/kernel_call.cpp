@@ -1,0 +1,234 @@
+#include "call/kernel_call.hpp"
+
+#include "call/adapt.hpp"
+#include "call/operands.hpp"
+#include "call/outputs.hpp"
+#include "plugins/host.hpp"
+#include "runtime_state.hpp"
+#include "tensor/convert.hpp"
+#include "tensor/tensor_impl.hpp"
+
+namespace opmux {
+namespace {
+
+class KernelCall {
+ public:
+  KernelCall(const Context& context, Check& check, const Destination& destination, Results& results)
+      : context_(context), runtime_(context.runtime), check_(check), results_(results) {
+    if (destination.given) {
+      targets_ = fit_outs(check.op(), check.outputs(), destination, results);
+      bool unknown = false;
+      aliased_ = !context.dry_run && check_overlap(check, check.values(), targets_, unknown);
+      if (aliased_) demands_ = unknown ? kAlwaysAdapted : std::uint32_t{OPMUX_TAKES_ALIASING};
+      if (unknown) takes_mask_ = ~std::uint32_t{OPMUX_TAKES_ALIASING};
+    } else {
+      allocate_results();
+    }
+    demands_ |= demands_of(check, targets_);
+  }
+
+  bool run(Candidates candidates, bool has_fallback, std::string& declines) {
+    if (context_.trace != nullptr) [[unlikely]] {
+      context_.trace->push_back({check_.op().name(), check_.dtype(), {}, false, {}});
+    }
+    if (has_nothing_to_do()) {
+      note_answer(*candidates[0], true);
+      return true;
+    }
+    if (check_.op().is_random) offset_ = runtime_.random_offset.fetch_add(1);
+    const Kernel* slower = nullptr;
+    for (int64_t i = 0; i < candidates.size(); ++i) {
+      const bool others_follow = has_fallback || i + 1 < candidates.size();
+      const opmux_status status = offer(*candidates[i], others_follow, declines);
+      if (status == OPMUX_OK) return true;
+      if (status == OPMUX_SLOWER && others_follow && slower == nullptr) slower = candidates[i];
+    }
+    // Those that it thought faster could not take the call, so it is the last candidate after all.
+    return slower != nullptr && !has_fallback && offer(*slower, false, declines) == OPMUX_OK;
+  }
+
+ private:
+  void allocate_results() {
+    for (const OutputSpec& spec : check_.outputs()) {
+      require(!context_.dry_run || spec.shape != OutputSpec::Shape::FromData,
+              "the result's shape depends on the data");
+      const auto make = context_.dry_run ? placeholder : allocate;
+      const bool known = spec.shape == OutputSpec::Shape::Known;
+      results_.push_back(known ? make(spec.sizes, spec.strides, spec.dtype) : Tensor());
+    }
+    targets_ = results_.list();
+  }
+
+  bool has_nothing_to_do() const {
+    for (const Tensor& target : targets_) {
+      if (target.defined() && target.numel() > 0) return false;
+    }
+    return !check_.has_output_from_data() && !check_.runs_when_empty();
+  }
+
+  opmux_status offer(const Kernel& kernel, bool may_decline_slower, std::string& declines) {
+    opmux_context callback(*kernel.plugin, runtime_.log);
+    const opmux_status status =
+        (demands_ & ~kernel.takes) == 0
+            ? invoke(kernel, callback, check_.values(), views_of(targets_), may_decline_slower)
+            : invoke_adapted(kernel, callback, may_decline_slower);
+    if (status == OPMUX_OK) [[likely]] {
+      if (check_.has_output_from_data()) collect_sized_outputs(kernel);
+      note_answer(kernel, false);
+    } else {
+      note_refusal(kernel, status, callback.reason(), may_decline_slower ? nullptr : &declines);
+      if (status == OPMUX_UNSUPPORTED && may_decline_slower)
+        pending_.note(kernel, callback.reason());
+      if (!may_decline_slower) declines.insert(0, pending_.take());
+    }
+    return status;
+  }
+
+  opmux_status invoke(const Kernel& kernel, opmux_context& callback, const opmux_value* args,
+                      TensorViews outputs, bool may_decline_slower) {
+    callback.threads = runtime_.threads;
+    if (check_.has_output_from_data()) {
+      callback.specs = check_.outputs();
+      callback.sized_outputs = results_.begin();
+    }
+    const opmux_call call{sizeof(opmux_call),
+                          may_decline_slower ? std::uint32_t{OPMUX_CALL_MAY_DECLINE_SLOWER} : 0U,
+                          &kHost,
+                          &callback,
+                          kernel.plugin->instance,
+                          kernel.data,
+                          args,
+                          check_.arg_count(),
+                          outputs.data(),
+                          outputs.size(),
+                          static_cast<opmux_dtype>(kernel.dtype),
+                          runtime_.threads,
+                          kCpu,
+                          nullptr,
+                          runtime_.seed,
+                          offset_};
+    try {
+      return kernel.run(&call);
+    } catch (...) {
+      return report_escaped_exception(callback);
+    }
+  }
+
+  [[gnu::noinline]] opmux_status invoke_adapted(const Kernel& kernel, opmux_context& callback,
+                                                bool may_decline_slower) {
+    // A 16-bit kernel cannot be given a float32 operand unless it takes mixed dtypes.
+    const bool widen = check_.has_wide_operand() && (kernel.takes & OPMUX_TAKES_MIXED_DTYPES) == 0;
+    const Kernel* used = widen ? kernel.plugin->kernel_for(check_.op(), DType::Float32) : &kernel;
+    if (used == nullptr) {
+      return kHost.report(&callback, OPMUX_UNSUPPORTED,
+                          "a scalar needs float32's precision, and there is no float32 kernel");
+    }
+    const AdaptedCall adapted(check_, targets_, used->takes & takes_mask_, aliased_, widen,
+                              runtime_.threads);
+    const opmux_status status =
+        invoke(*used, callback, adapted.args(), adapted.outputs(), may_decline_slower);
+    if (status == OPMUX_OK) adapted.finish();
+    return status;
+  }
+
+  void collect_sized_outputs(const Kernel& kernel) {
+    for (int64_t i = 0; i < results_.size(); ++i) {
+      const OutputSpec& spec = check_.outputs()[i];
+      if (spec.shape == OutputSpec::Shape::FromData && !results_[i].defined()) {
+        raise(ErrorKind::KernelFailed, kernel.plugin->name(), " did not size output ", i);
+      }
+    }
+  }
+
+  void note_answer(const Kernel& kernel, bool empty) const {
+    if (context_.trace != nullptr) [[unlikely]] {
+      context_.trace->back().plugin = kernel.plugin->name();
+      context_.trace->back().empty = empty;
+    }
+    if (runtime_.log.shows(OPMUX_LOG_DEBUG)) [[unlikely]] {
+      runtime_.log.write(OPMUX_LOG_DEBUG,
+                         text(check_.op().name(), " ", check_.dtype(), " -> ",
+                              kernel.plugin->name(), empty ? " (empty, so core answered)" : ""));
+    }
+  }
+
+  /// Throws if the kernel failed rather than declined.
+  [[gnu::noinline]] void note_refusal(const Kernel& kernel, opmux_status status,
+                                      std::string_view reason, std::string* declines) {
+    const std::string& plugin = kernel.plugin->name();
+    if (status != OPMUX_UNSUPPORTED && status != OPMUX_SLOWER) {
+      raise(ErrorKind::KernelFailed, reason, " (in ", plugin,
+            status == OPMUX_FAILED ? "" : text(", with the unknown status ", status), ")");
+    }
+    for (int64_t i = 0; check_.has_output_from_data() && i < results_.size(); ++i) {
+      if (check_.outputs()[i].shape == OutputSpec::Shape::FromData) results_[i] = Tensor();
+    }
+    const std::string_view how = status == OPMUX_SLOWER ? "slower: " : "unsupported: ";
+    if (context_.trace != nullptr)
+      context_.trace->back().declines.push_back({plugin, text(how, reason)});
+    if (declines != nullptr) *declines += text("; ", plugin, ": ", how, reason);
+    const bool first = kernel.declines.fetch_add(1, std::memory_order_relaxed) == 0;
+    const int level = first ? OPMUX_LOG_INFO : OPMUX_LOG_DEBUG;
+    if (runtime_.log.shows(level)) {
+      runtime_.log.write(level, text(check_.op().name(), " ", check_.dtype(), ": ", plugin,
+                                     " declined, ", how, reason));
+    }
+  }
+
+  /// The reasons of candidates that were not the last. They are kept without allocating, since a
+  /// later candidate usually takes the call and nobody reads them.
+  class PendingReasons {
+   public:
+    void note(const Kernel& kernel, std::string_view reason) {
+      const std::array<std::string_view, 4> pieces{"; ", kernel.plugin->name(),
+                                                   ": unsupported: ", reason};
+      for (const std::string_view piece : pieces)
+        size_ += piece.copy(text_.data() + size_, text_.size() - size_);
+    }
+    std::string_view take() { return {text_.data(), std::exchange(size_, 0)}; }
+
+   private:
+    size_t size_ = 0;
+    std::array<char, 1024> text_;
+  };
+
+  const Context& context_;
+  const RuntimeState& runtime_;
+  Check& check_;
+  Results& results_;
+  TensorList targets_;
+  std::uint32_t demands_ = 0;
+  std::uint32_t takes_mask_ = ~0U;
+  std::uint64_t offset_ = 0;
+  bool aliased_ = false;
+  PendingReasons pending_;
+};
+
+/// Where a shape depends on the data, the outs can be fitted only afterwards.
+[[gnu::noinline]] bool run_then_deliver(const Context& context, Check& check, Candidates candidates,
+                                        bool has_fallback, const Destination& destination,
+                                        std::string& declines) {
+  Results fresh;
+  if (!run_kernel(context, check, candidates, has_fallback, {}, fresh, declines)) return false;
+  deliver(check, check.values(), fresh.list(), destination, context.runtime.threads,
+          context.dry_run);
+  return true;
+}
+
+}  // namespace
+
+bool run_kernel(const Context& context, Check& check, Candidates candidates, bool has_fallback,
+                const Destination& destination, Results& results, std::string& declines) {
+  if (destination.given && check.has_output_from_data()) {
+    return run_then_deliver(context, check, candidates, has_fallback, destination, declines);
+  }
+  KernelCall call(context, check, destination, results);
+  const bool ran = context.dry_run || call.run(candidates, has_fallback, declines);
+  if (results.size() > 0 && (destination.given || !ran)) {
+    if (ran && !context.dry_run) commit_outs(destination, results);
+    results = Results();
+  }
+  return ran;
+}
+
+}  // namespace opmux

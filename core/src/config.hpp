@@ -1,0 +1,47 @@
+// The config file. Each `where` is "FILE:LINE", for the mistakes that show only once plugins are
+// loaded.
+#pragma once
+
+#include <cstdint>
+#include <opmux/dtype.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace opmux {
+
+using PluginOptions = std::vector<std::pair<std::string, std::string>>;
+
+struct PluginConfig {
+  std::string name;
+  std::optional<std::int32_t> priority;
+  bool enabled = true;
+  PluginOptions options;
+  std::string where;
+  std::string options_where;
+};
+
+struct RouteConfig {
+  std::vector<std::string> ops;  ///< globs; none means every op
+  DTypeSet dtypes = kAllTypes;
+  std::int32_t device_type = OPMUX_DEVICE_CPU;
+  std::int64_t min_elements = 0;
+  std::int64_t max_elements = INT64_MAX;
+  std::vector<std::string> use;
+  std::string where;
+  std::string ops_where;
+  std::string use_where;
+};
+
+struct Config {
+  std::vector<std::string> plugin_dirs;
+  int threads = 0;
+  std::vector<PluginConfig> plugins;
+  std::vector<RouteConfig> routes;
+};
+
+/// Throws a File error that gives the file, the line and the key.
+Config read_config(const std::string& file);
+
+}  // namespace opmux

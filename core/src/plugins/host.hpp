@@ -1,0 +1,52 @@
+// The host's side of the ABI: the function table, and the context of one callback.
+#pragma once
+
+#include <opmux/abi.h>
+
+#include <array>
+#include <atomic>
+#include <string_view>
+
+#include "log.hpp"
+#include "plugins/plugin.hpp"
+#include "rules/check.hpp"
+
+struct opmux_context {
+  struct ScratchBlock {
+    ScratchBlock* next;
+  };
+
+  opmux_context(const opmux::Plugin& called, const opmux::Log& runtime_log)
+      : plugin(called), log(runtime_log) {}
+  opmux_context(const opmux_context&) = delete;
+  opmux_context& operator=(const opmux_context&) = delete;
+  ~opmux_context() {
+    if (scratch.load(std::memory_order_acquire) != nullptr) free_scratch();
+  }
+
+  std::string_view reason() const {
+    return reason_size == 0 ? "no reason was given"
+                            : std::string_view(reason_text.data(), reason_size);
+  }
+  void free_scratch();
+
+  const opmux::Plugin& plugin;
+  const opmux::Log& log;
+  opmux::Plugin* registering = nullptr;  ///< set only in `create`
+  int threads = 1;
+  /// Set where an output's shape depends on the data.
+  opmux::List<opmux::OutputSpec> specs;
+  opmux::Tensor* sized_outputs = nullptr;
+  std::atomic<ScratchBlock*> scratch{nullptr};
+  std::size_t reason_size = 0;
+  std::array<char, 1024> reason_text;  ///< fixed, so that declining allocates nothing
+};
+
+namespace opmux {
+
+extern const opmux_host kHost;
+
+/// For a plugin that broke the rule that no exception crosses. Call it while handling that.
+opmux_status report_escaped_exception(opmux_context& context);
+
+}  // namespace opmux

@@ -1,0 +1,138 @@
+#include "plugins/loader.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "names.hpp"
+#include "plugins/library.hpp"
+
+namespace opmux {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// In the order of their names, so that nothing depends on the file system's.
+std::vector<fs::path> libraries_in(const fs::path& folder, const Log& log) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().extension() == ".so") files.push_back(entry->path());
+  }
+  if (error) {
+    log.write(OPMUX_LOG_WARNING,
+              text("cannot look for plugins in ", folder.string(), ": ", error.message()));
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+/// Leaves the plugin disabled, with its descriptor, or else rejected.
+void identify(const fs::path& file, const Plugins& plugins, Plugin& plugin) {
+  plugin.info.path = file.string();
+  plugin.info.name = file.filename().string();
+  try {
+    const opmux_plugin& descriptor = open_plugin(file);
+    plugin.info.name = descriptor.name;
+    plugin.info.version = descriptor.version == nullptr ? "" : descriptor.version;
+    plugin.info.priority = descriptor.priority;
+    if (const Plugin* first = find_plugin(plugins, descriptor.name)) {
+      fail("a plugin of the same name, '", first->name(), "', was already found in ",
+           first->info.path);
+    }
+    plugin.descriptor = &descriptor;
+    plugin.info.status = PluginStatus::Disabled;
+  } catch (const std::invalid_argument& reason) {
+    plugin.info.reason = reason.what();
+  }
+}
+
+/// Why the plugin is not to be started, or nothing.
+std::string why_disabled(const Plugins& plugins, const Plugin& plugin, const Settings& settings,
+                         const PluginConfig* config) {
+  if (!settings.backends.empty()) {
+    const auto names_it = [&](const std::string& name) {
+      return find_plugin(plugins, name) == &plugin;
+    };
+    if (std::ranges::any_of(settings.backends, names_it)) return {};
+    return "it is not among the chosen backends (" + join(settings.backends) + ")";
+  }
+  if (config == nullptr || config->enabled) return {};
+  return text(config->where, " sets enabled = false");
+}
+
+void start_if_wanted(const Plugins& plugins, Plugin& plugin, const Settings& settings,
+                     const Log& log) {
+  const PluginConfig* config = nullptr;
+  for (const PluginConfig& entry : settings.config.plugins) {
+    if (find_plugin(plugins, entry.name) == &plugin) config = &entry;
+  }
+  if (config != nullptr && config->priority) plugin.info.priority = *config->priority;
+  plugin.info.reason = why_disabled(plugins, plugin, settings, config);
+  if (!plugin.info.reason.empty()) return;
+  plugin.start(config == nullptr ? PluginOptions() : config->options, log);
+  if (plugin.info.status == PluginStatus::Rejected && config != nullptr &&
+      !config->options.empty()) {
+    raise(ErrorKind::File, config->options_where, ": 'options' in [plugins.", config->name,
+          "]: ", plugin.info.reason);
+  }
+}
+
+void report_rejection(const Plugin& plugin, bool required, const Log& log) {
+  if (plugin.info.status != PluginStatus::Rejected) return;
+  const std::string message =
+      text("the plugin ", plugin.info.path, " was rejected: ", plugin.info.reason);
+  if (required) raise(ErrorKind::File, message);
+  log.write(OPMUX_LOG_WARNING, message);
+}
+
+void check_names(const Settings& settings, const Plugins& plugins) {
+  for (const std::string& name : settings.backends) {
+    if (find_plugin(plugins, name) == nullptr)
+      raise(ErrorKind::Usage, unknown_plugin(plugins, name));
+  }
+  for (const PluginConfig& entry : settings.config.plugins) {
+    if (find_plugin(plugins, entry.name) != nullptr) continue;
+    raise(ErrorKind::File, entry.where, ": [plugins.", entry.name,
+          "]: ", unknown_plugin(plugins, entry.name));
+  }
+}
+
+}  // namespace
+
+void load_plugins(const Settings& settings, const Log& log, Plugins& plugins) {
+  std::set<fs::path> seen;
+  const auto add = [&](const fs::path& file, bool required) {
+    // Absolute, or dlopen would search the system's folders for a bare name.
+    std::error_code error;
+    fs::path path = fs::weakly_canonical(fs::absolute(file, error), error);
+    if (error) path = file;
+    if (!seen.insert(path).second) return;
+    Plugin& plugin = plugins.emplace_back();
+    identify(path, plugins, plugin);
+    report_rejection(plugin, required, log);
+  };
+  for (const std::string& file : settings.load) add(file, settings.require_loads);
+  const size_t required = settings.require_loads ? plugins.size() : 0;
+  std::vector<fs::path> folders(settings.plugin_dirs.begin(), settings.plugin_dirs.end());
+  folders.push_back(installed_plugin_folder());
+  for (const fs::path& folder : folders) {
+    for (const fs::path& file : libraries_in(folder, log)) add(file, false);
+  }
+  check_names(settings, plugins);
+
+  for (size_t i = 0; i < plugins.size(); ++i) {
+    Plugin& plugin = plugins[i];
+    if (plugin.descriptor == nullptr) continue;
+    start_if_wanted(plugins, plugin, settings, log);
+    report_rejection(plugin, i < required, log);
+    log.write(OPMUX_LOG_INFO, text(plugin.name(), " is ", name_of(plugin.info.status), ": ",
+                                   plugin.is_loaded() ? plugin.info.path : plugin.info.reason));
+    for (const std::string& skipped : plugin.info.skipped) {
+      log.write(OPMUX_LOG_WARNING, text(plugin.name(), ": skipped ", skipped));
+    }
+  }
+}
+
+}  // namespace opmux

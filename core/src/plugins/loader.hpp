@@ -1,0 +1,12 @@
+// Finds the plugin files, and starts those that are wanted.
+#pragma once
+
+#include "plugins/plugin.hpp"
+#include "settings.hpp"
+
+namespace opmux {
+
+/// A bad file is listed as rejected, and the others still load.
+void load_plugins(const Settings& settings, const Log& log, Plugins& plugins);
+
+}  // namespace opmux

@@ -1,0 +1,125 @@
+#include "plugins/router.hpp"
+
+#include <algorithm>
+
+#include "names.hpp"
+
+namespace opmux {
+namespace {
+
+void append_once(std::vector<const Plugin*>& plugins, const Plugin* plugin) {
+  if (std::ranges::count(plugins, plugin) == 0) plugins.push_back(plugin);
+}
+
+Ranking default_ranking(const Plugins& plugins, const Settings& settings) {
+  if (settings.backends.empty()) return {by_priority(plugins), "priority"};
+  Ranking ranking{{}, "the chosen backends"};
+  for (const std::string& name : settings.backends)
+    append_once(ranking.plugins, find_plugin(plugins, name));
+  return ranking;
+}
+
+/// Whether the rule's globs name each op, by its index.
+std::vector<bool> ops_named_by(const RouteConfig& rule) {
+  const OpTable& table = OpTable::builtin();
+  std::vector<bool> named(table.all().size(), rule.ops.empty());
+  for (const std::string& glob : rule.ops) {
+    const std::vector<const OpDef*> ops = table.match(glob);
+    if (ops.empty()) {
+      raise(ErrorKind::File, rule.ops_where, ": 'op' in [[route]]: '", glob, "' matches no op",
+            table.suggest(glob));
+    }
+    for (const OpDef* op : ops) named[op->index] = true;
+  }
+  return named;
+}
+
+}  // namespace
+
+Route make_route(const Ranking& ranking, const OpDef& op, DType dtype) {
+  Route route{&ranking, {}, nullptr};
+  for (const Plugin* plugin : ranking.plugins) {
+    if (const Kernel* kernel = plugin->kernel_for(op, dtype)) route.kernels.push_back(kernel);
+    const auto registered = [&](const OpDef* part) {
+      return plugin->kernel_for(*part, dtype) != nullptr;
+    };
+    if (std::ranges::any_of(op.main_parts, registered)) {
+      route.parts_plugin = plugin;
+      break;
+    }
+  }
+  return route;
+}
+
+std::string describe(const Route& route) {
+  std::vector<std::string> names;
+  names.reserve(route.kernels.size() + 1);
+  for (const Kernel* kernel : route.kernels) names.push_back(kernel->plugin->name());
+  if (route.parts_plugin != nullptr) names.push_back("in parts on " + route.parts_plugin->name());
+  return text("by ", route.ranking->source, ": ", names.empty() ? "no kernel" : join(names));
+}
+
+std::string why_no_kernel(const Plugins& plugins, const Route& route, const OpDef& op,
+                          DType dtype) {
+  std::vector<std::string> allowed;
+  for (const Plugin* plugin : route.ranking->plugins) {
+    if (plugin->is_loaded()) allowed.push_back(plugin->name());
+  }
+  std::string message =
+      text("no kernel for ", dtype, " in the plugins that are allowed by ", route.ranking->source,
+           " (", allowed.empty() ? "none" : join(allowed), ")");
+  for (const Plugin* plugin : by_priority(plugins)) {
+    const DTypeSet dtypes = plugin->dtypes_for(op);
+    if (!dtypes.empty()) message += text("; ", plugin->name(), " has ", dtypes);
+    if (!plugin->is_loaded())
+      message += text("; ", plugin->name(), " is ", name_of(plugin->info.status));
+  }
+  return message;
+}
+
+void Router::build(const Plugins& plugins, const Settings& settings) {
+  const std::deque<OpDef>& ops = OpTable::builtin().all();
+  slots_.resize(ops.size() * kDTypes.size());
+  for (const RouteConfig& rule : settings.config.routes) {
+    // Chosen backends beat the file, whose mistakes are still reported.
+    add_rule(plugins, rule, settings.backends.empty() && rule.device_type == OPMUX_DEVICE_CPU);
+  }
+  const Ranking& fallback = rankings_.emplace_back(default_ranking(plugins, settings));
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (slots_[i].otherwise.ranking != nullptr) continue;
+    slots_[i].otherwise =
+        make_route(fallback, ops[i / kDTypes.size()], kDTypes[i % kDTypes.size()]);
+  }
+}
+
+void Router::add_rule(const Plugins& plugins, const RouteConfig& rule, bool applies) {
+  Ranking& ranking = rankings_.emplace_back(
+      Ranking{{}, "the route at " + rule.where, rule.min_elements, rule.max_elements});
+  const std::vector<bool> named = ops_named_by(rule);
+  for (const std::string& name : rule.use) {
+    const Plugin* plugin = find_plugin(plugins, name);
+    if (plugin == nullptr) {
+      raise(ErrorKind::File, rule.use_where,
+            ": 'use' in [[route]]: ", unknown_plugin(plugins, name));
+    }
+    append_once(ranking.plugins, plugin);
+  }
+  if (!applies) return;
+  const bool any_size = rule.min_elements == 0 && rule.max_elements == INT64_MAX;
+  const auto is_named = [&](const OpDef* op) {
+    return named[op->index] || named[op->kernel_op->index];
+  };
+  for (const OpDef& op : OpTable::builtin().all()) {
+    // A rule for a main part also decides whether the composite runs whole.
+    if (!is_named(&op) && std::ranges::none_of(op.main_parts, is_named)) continue;
+    for (const DType dtype : kDTypes) {
+      Slot& slot = slots_[(op.index * kDTypes.size()) + static_cast<size_t>(dtype)];
+      if (!rule.dtypes.contains(dtype) || slot.otherwise.ranking != nullptr) continue;
+      Route route = make_route(ranking, op, dtype);
+      route.binds_parts = is_named(&op);
+      (any_size ? slot.otherwise : slot.by_size.emplace_back()) = std::move(route);
+    }
+  }
+}
+
+}  // namespace opmux

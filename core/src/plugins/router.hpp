@@ -1,0 +1,74 @@
+// The routing table: for each op and dtype, the kernels that may get a call, in order.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "plugins/plugin.hpp"
+#include "settings.hpp"
+
+namespace opmux {
+
+/// An order of plugins, and where it came from.
+struct Ranking {
+  std::vector<const Plugin*> plugins;
+  std::string source;  ///< "priority", "the chosen backends" or "the route at opmux.toml:7"
+  int64_t min_elements = 0;
+  int64_t max_elements = INT64_MAX;
+};
+
+using Candidates = List<const Kernel*>;
+
+struct Route {
+  const Ranking* ranking = nullptr;
+  /// For a composite, only the whole kernels that rank above `parts_plugin`, or are its own.
+  std::vector<const Kernel*> kernels;
+  /// For a composite: the best plugin that registered a main part.
+  const Plugin* parts_plugin = nullptr;
+  /// For a composite that a rule names: the rule routes its main parts too.
+  bool binds_parts = false;
+};
+
+Route make_route(const Ranking& ranking, const OpDef& op, DType dtype);
+
+/// Such as "by priority: simd, portable".
+std::string describe(const Route& route);
+
+/// For a route without kernels: who has the op, and in which dtypes.
+std::string why_no_kernel(const Plugins& plugins, const Route& route, const OpDef& op, DType dtype);
+
+/// Built with the runtime, and read-only from then on.
+class Router {
+ public:
+  /// Throws for a config rule that matches no op or names an unknown plugin.
+  void build(const Plugins& plugins, const Settings& settings);
+
+  /// `largest()` gives the number of elements of the largest tensor argument. It is only called
+  /// where a rule asks.
+  template <class Largest>
+  const Route& route(const OpDef& op, DType dtype, const Largest& largest) const {
+    const Slot& slot = slots_[(op.index * kDTypes.size()) + static_cast<size_t>(dtype)];
+    if (!slot.by_size.empty()) [[unlikely]] {
+      const int64_t elements = largest();
+      for (const Route& route : slot.by_size) {
+        if (elements >= route.ranking->min_elements && elements <= route.ranking->max_elements)
+          return route;
+      }
+    }
+    return slot.otherwise;
+  }
+
+ private:
+  struct Slot {
+    Route otherwise;
+    std::vector<Route> by_size;
+  };
+
+  void add_rule(const Plugins& plugins, const RouteConfig& rule, bool applies);
+
+  std::deque<Ranking> rankings_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace opmux

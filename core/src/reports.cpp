@@ -1,0 +1,141 @@
+// The Runtime's answers about its plugins, its ops and its routing.
+#include <algorithm>
+#include <opmux/runtime.hpp>
+
+#include "names.hpp"
+#include "runtime_state.hpp"
+
+namespace opmux {
+namespace {
+
+OpInfo info_of(const OpDef& op, const Plugins& plugins) {
+  OpInfo info;
+  info.name = op.name();
+  info.schema = op.schema.text;
+  info.kind = op.kind;
+  for (const Parameter& parameter : op.schema.parameters) {
+    info.arguments.push_back({parameter.name, parameter.type_name, parameter.default_text,
+                              parameter.keyword_only, parameter.mutated});
+  }
+  for (const Parameter& result : op.schema.returns) info.returns.push_back(result.type_name);
+  if (!op.out_name.empty()) {
+    info.out_form = {op.out_name, out_schema(op.schema, op.out_name, op.out_arguments)};
+  }
+  if (!op.in_place_name.empty()) {
+    info.in_place_form = {op.in_place_name, in_place_schema(op.schema, op.in_place_name)};
+  }
+  info.outputs = op.out_arguments;
+  info.registered_as = op.kernel_op->name();
+  for (const OpDef* part : op.main_parts) info.main_parts.push_back(part->name());
+  info.dtypes = op.dtypes;
+  info.elementwise = op.is_elementwise;
+  info.random = op.is_random;
+  for (const Plugin* plugin : by_priority(plugins)) {
+    const DTypeSet dtypes = plugin->dtypes_for(op);
+    if (!dtypes.empty()) info.plugins.push_back({plugin->name(), dtypes});
+  }
+  return info;
+}
+
+std::string main_parts_of(const OpDef& op, const Plugin& plugin, DType dtype) {
+  std::vector<std::string> names;
+  for (const OpDef* part : op.main_parts) {
+    if (plugin.kernel_for(*part, dtype) != nullptr) names.push_back(part->name());
+  }
+  return join(names);
+}
+
+std::string reason_for(const Plugin& plugin, const Route& route, const OpDef& op, DType dtype,
+                       const std::string& chosen) {
+  const Ranking& ranking = *route.ranking;
+  if (!plugin.is_loaded()) return text(name_of(plugin.info.status), ": ", plugin.info.reason);
+  const bool whole = plugin.kernel_for(op, dtype) != nullptr;
+  const std::string parts = main_parts_of(op, plugin, dtype);
+  if (!whole && parts.empty()) {
+    const DTypeSet others = plugin.dtypes_for(op);
+    if (others.empty()) return "it did not register this op";
+    return text("it has no kernel for ", dtype, ", only for ", others);
+  }
+  if (std::ranges::count(ranking.plugins, &plugin) == 0)
+    return "it is left out by " + ranking.source;
+  const std::string rank = text(
+      "by ", ranking.source, ranking.source == "priority" ? text(" ", plugin.info.priority) : "");
+  const std::string work = whole ? "" : "; it has the main part " + parts;
+  if (plugin.name() == chosen) return text("chosen: it is first ", rank, work);
+  return text("it ranks below ", chosen, " ", rank, ", and is tried if those above decline", work);
+}
+
+}  // namespace
+
+std::vector<OpInfo> builtin_ops() {
+  std::vector<OpInfo> infos;
+  for (const OpDef& op : OpTable::builtin().all()) infos.push_back(info_of(op, {}));
+  return infos;
+}
+
+std::vector<PluginInfo> Runtime::plugins() const {
+  std::vector<PluginInfo> infos;
+  for (const Plugin* plugin : by_priority(state_->plugins)) infos.push_back(plugin->info);
+  return infos;
+}
+
+std::vector<OpInfo> Runtime::ops(std::string_view glob) const {
+  std::vector<OpInfo> infos;
+  for (const OpDef* op : OpTable::builtin().match(glob))
+    infos.push_back(info_of(*op, state_->plugins));
+  if (infos.empty())
+    raise(ErrorKind::Usage, "'", glob, "' matches no op", OpTable::builtin().suggest(glob));
+  return infos;
+}
+
+OpInfo Runtime::op(std::string_view name) const {
+  return info_of(*OpTable::builtin().resolve(name).front().op, state_->plugins);
+}
+
+Explanation Runtime::explain(std::string_view name, DType dtype, int64_t elements) const {
+  const OpDef& op = *OpTable::builtin().resolve(name).front().op;
+  if (op.promotes_to_float && is_integral(dtype)) dtype = DType::Float32;
+  const Route& route = state_->router.route(op, dtype, [&] { return elements; });
+  Explanation explanation{op.name(), dtype, {}, describe(route), {}};
+  if (!route.kernels.empty()) {
+    explanation.chosen = route.kernels.front()->plugin->name();
+  } else if (route.parts_plugin != nullptr) {
+    explanation.chosen = route.parts_plugin->name();
+  } else if (!op.dtypes.contains(dtype)) {
+    explanation.summary = text("the op does not take ", dtype, "; it takes ", op.dtypes);
+  } else if (op.kind != OpKind::Kernel && op.main_parts.empty()) {
+    explanation.chosen = "core";
+    explanation.summary = "core answers it, with no kernel of its own";
+  } else {
+    explanation.summary = why_no_kernel(state_->plugins, route, op, dtype);
+  }
+  std::vector<const Plugin*> order = route.ranking->plugins;
+  for (const Plugin* plugin : by_priority(state_->plugins)) {
+    if (std::ranges::count(order, plugin) == 0) order.push_back(plugin);
+  }
+  std::ranges::stable_partition(order, [&](const Plugin* plugin) {
+    return plugin == route.parts_plugin ||
+           std::ranges::count(route.kernels, plugin, &Kernel::plugin) > 0;
+  });
+  for (const Plugin* plugin : order) {
+    explanation.candidates.push_back(
+        {plugin->name(), reason_for(*plugin, route, op, dtype, explanation.chosen)});
+  }
+  return explanation;
+}
+
+std::vector<Fallback> Runtime::fallbacks() const {
+  std::vector<Fallback> fallbacks;
+  for (const Plugin* plugin : by_priority(state_->plugins)) {
+    for (const OpDef& op : OpTable::builtin().all()) {
+      for (const DType dtype : kDTypes) {
+        const Kernel* kernel = op.kernel_op == &op ? plugin->kernel_for(op, dtype) : nullptr;
+        if (kernel == nullptr || kernel->declines == 0) continue;
+        fallbacks.push_back({op.name(), dtype, plugin->name(), kernel->declines});
+      }
+    }
+  }
+  return fallbacks;
+}
+
+}  // namespace opmux

@@ -1,0 +1,204 @@
+// What an op's rule works with. A rule reads the arguments, throws if they are wrong (`require`,
+// `fail`), normalises them for the kernels, names the routing dtype and describes each output.
+// It never reads a tensor's elements, and never changes a tensor.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <opmux/detail/typed_call.hpp>
+#include <opmux/sdk/arguments.hpp>
+
+#include "call/arena.hpp"
+#include "common.hpp"
+#include "schema/op_table.hpp"
+
+namespace opmux {
+
+/// Positions in the schema.
+using Positions = std::initializer_list<int>;
+
+/// Makes `dim` non-negative. A 0-dim tensor takes dims 0 and -1.
+inline int64_t wrap_dim(int64_t dim, int64_t rank) {
+  const int64_t extent = rank == 0 ? 1 : rank;
+  require(dim >= -extent && dim < extent, "dim ", dim, " is out of range [", -extent, ", ",
+          extent - 1, "]");
+  return dim < 0 ? dim + extent : dim;
+}
+
+/// The same for each of `dims`, in their order. A dim that is given twice is an error.
+Dims wrap_dims(IntList dims, int64_t rank);
+
+/// A list of one is repeated to `count` items, as strides and paddings are.
+Dims per_dim(IntList values, int64_t count, const char* name);
+
+struct OutputSpec {
+  enum class Shape : std::uint8_t { Known, FromData, Absent };
+
+  IntList sizes;
+  IntList strides;  ///< none for contiguous
+  DType dtype;
+  /// What the kernel writes. Where a rule changes it, core casts the result to `dtype`.
+  DType kernel_dtype;
+  Shape shape;
+};
+
+/// The arguments, with what rules and the bodies of views and composites both ask of them.
+class OpArguments : public sdk::Arguments {
+ public:
+  OpArguments(const OpDef& op, const opmux_value* values)
+      : Arguments(values, static_cast<int64_t>(op.schema.parameters.size())), op_(op) {}
+
+  const OpDef& op() const { return op_; }
+  const std::string& name(int index) const {
+    return op_.schema.parameters[static_cast<size_t>(index)].name;
+  }
+
+  MemoryFormat memory_format_or(int index, MemoryFormat fallback) const;
+
+  /// Checks the layout, device and pin_memory that follow the dtype at `index`, and returns that.
+  DType tensor_options(int index, DType fallback) const;
+
+  /// Throws unless the tensors at these positions, where present, have one dtype. Returns it.
+  DType same_dtype(Positions positions) const;
+
+  void require_rank(int index, int64_t rank) const {
+    require(tensor(index).rank() == rank, name(index), " must have ", rank, " dims, but has shape ",
+            tensor(index).sizes());
+  }
+
+ private:
+  const OpDef& op_;
+};
+
+class Check : public OpArguments {
+ public:
+  Check(const OpDef& op, opmux_value* values) : OpArguments(op, values), values_(values) {}
+
+  // Normalising: kernels see the arguments as the rule leaves them.
+
+  void set(int index, const Scalar& number) { values_[index] = number.raw(); }
+  void set_ints(int index, IntList items) { values_[index] = detail::borrow(arena_.keep(items)); }
+  void set_none(int index) { values_[index] = detail::borrow(std::nullopt); }
+
+  /// Wraps the dim at `index`, and returns it.
+  int64_t normalize_dim(int index, int64_t rank) {
+    const int64_t dim = wrap_dim(integer(index), rank);
+    set(index, dim);
+    return dim;
+  }
+
+  /// Rounds the Scalar at `index` to `dtype`. One that overflows it is an error, as in PyTorch.
+  void round_scalar(int index, DType dtype) {
+    const opmux_value& value = arg(index);
+    const bool is_one = value.kind == OPMUX_VALUE_INT && value.as.integer == 1;
+    if (is_one && is_float(dtype)) return set(index, 1.0);  // most calls: a default alpha
+    round_any_scalar(index, dtype);
+  }
+
+  // Types.
+
+  /// Sets the routing dtype, which the op must allow, and returns it. For an op defined with
+  /// `to_float`, integers and bools become float32.
+  DType route_as(DType dtype) {
+    dtype_ = op().promotes_to_float && is_integral(dtype) ? DType::Float32 : dtype;
+    if (!op().dtypes.contains(dtype_)) [[unlikely]] {
+      raise(ErrorKind::UnsupportedDType, "does not take ", dtype_, "; it takes ", op().dtypes);
+    }
+    return dtype_;
+  }
+
+  /// The kernel gets the tensor, or each in the list, at `index` as `dtype`, unless it takes mixed
+  /// dtypes. A number becomes a 0-dim tensor.
+  void cast(int index, DType dtype) {
+    if (!is_tensor(index) || tensor(index).dtype() != dtype) cast_other(index, dtype);
+  }
+
+  /// As `cast`, but under a 16-bit dtype a single value keeps float32's precision. PyTorch treats
+  /// the second operand of mul and the divisions so.
+  void cast_keeping_precision(int index, DType dtype);
+
+  /// The tensor at `index` broadcasts to the first output. Kernels that do not take strides get it
+  /// expanded.
+  void broadcast(int index) { broadcast_mask_ |= bit(index); }
+
+  // Outputs, in the schema's order. Each reference is valid until the next is added.
+
+  /// No strides means contiguous.
+  OutputSpec& output(DType dtype, IntList sizes, IntList strides = {}) {
+    return add_output(dtype, arena_.keep(sizes), arena_.keep(strides));
+  }
+  /// With the shape of `tensor`, and strides as `empty_like` gives them.
+  OutputSpec& output_like(DType dtype, TensorView tensor,
+                          MemoryFormat format = MemoryFormat::Preserve);
+  /// With the broadcast shape of the operands at these positions, and strides that follow theirs.
+  /// Call it after `cast`.
+  OutputSpec& output_broadcast(DType dtype, Positions operands);
+  /// With the shape and strides of the last output.
+  OutputSpec& output_again(DType dtype) {
+    return add_output(dtype, outputs().back().sizes, outputs().back().strides);
+  }
+  /// The kernel gives it its shape, with `size_output`.
+  void output_from_data(DType dtype) {
+    add_output(dtype, {}, {}).shape = OutputSpec::Shape::FromData;
+    has_output_from_data_ = true;
+  }
+  /// The result is None, and so is what the kernel sees.
+  void output_none() { add_output(dtype_, {}, {}).shape = OutputSpec::Shape::Absent; }
+  /// Room for a list's outputs, so that a count past all reason fails at once.
+  void expect_outputs(int64_t count);
+
+  /// The kernel runs even if every output is empty, because it checks indices.
+  void run_when_empty() { runs_when_empty_ = true; }
+
+  // What the dispatcher reads.
+
+  DType dtype() const { return dtype_; }
+  List<OutputSpec> outputs() const { return List<OutputSpec>(outputs_, output_count_); }
+  opmux_value* values() const { return values_; }
+  Arena& arena() { return arena_; }
+  bool needs_casts() const { return (cast_mask_ | wide_mask_) != 0; }
+  bool has_wide_operand() const { return wide_mask_ != 0; }
+  bool broadcasts(int index) const { return (broadcast_mask_ & bit(index)) != 0; }
+  bool broadcasts_any() const { return broadcast_mask_ != 0; }
+  bool has_output_from_data() const { return has_output_from_data_; }
+  bool runs_when_empty() const { return runs_when_empty_; }
+  /// The dtype that the rule gave a tensor at `index`, which now has `own`.
+  DType wanted_dtype(int index, DType own) const {
+    return (cast_mask_ & bit(index)) != 0 ? wanted_[static_cast<size_t>(index)] : own;
+  }
+
+ private:
+  static std::uint32_t bit(int index) { return 1U << static_cast<unsigned>(index); }
+
+  OutputSpec& add_output(DType dtype, IntList sizes, IntList strides) {
+    if (output_count_ == output_room_) grow_outputs(output_room_ == 0 ? 4 : 2 * output_room_);
+    return *new (outputs_ + output_count_++)
+        OutputSpec{sizes, strides, dtype, dtype, OutputSpec::Shape::Known};
+  }
+  void grow_outputs(int64_t room) {
+    auto* larger = arena_.make<OutputSpec>(room);
+    std::uninitialized_copy_n(outputs_, output_count_, larger);
+    outputs_ = larger;
+    output_room_ = room;
+  }
+  OutputSpec& output_broadcast_generally(DType dtype, Positions operands);
+  void round_any_scalar(int index, DType dtype);
+  void cast_other(int index, DType dtype);
+  void replace_with_element(int index, const Scalar& value, DType dtype);
+
+  opmux_value* values_;
+  OutputSpec* outputs_ = nullptr;
+  int64_t output_count_ = 0;
+  int64_t output_room_ = 0;
+  DType dtype_ = DType::Float32;
+  std::uint32_t cast_mask_ = 0;
+  std::uint32_t wide_mask_ = 0;
+  std::uint32_t broadcast_mask_ = 0;
+  bool has_output_from_data_ = false;
+  bool runs_when_empty_ = false;
+  std::array<DType, kMaxArguments> wanted_;
+  Arena arena_;
+};
+
+}  // namespace opmux

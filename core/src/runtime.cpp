@@ -1,0 +1,81 @@
+#include <exception>
+#include <opmux/runtime.hpp>
+#include <optional>
+
+#include "call/bind.hpp"
+#include "call/dispatch.hpp"
+#include "names.hpp"
+#include "plugins/loader.hpp"
+#include "runtime_state.hpp"
+
+namespace opmux {
+namespace {
+
+/// Binds to the first overload that fits. If none does, the first one's complaint is thrown.
+void bind_first(std::optional<BoundCall>& call, std::string_view name, const Values& args,
+                const Keywords& keywords) {
+  const OpTable& table = OpTable::builtin();
+  std::exception_ptr complaint;
+  const auto fits = [&](const OpForm& form) {
+    try {
+      with_errors_named(form.op->name(), [&] { call.emplace(form, args, keywords); });
+    } catch (const Error&) {
+      if (!complaint) complaint = std::current_exception();
+    }
+    return call.has_value();
+  };
+  // Most calls give an exact name, and are spared the search for overloads.
+  if (const OpForm* exact = table.find(name); exact != nullptr && fits(*exact)) return;
+  if (!std::ranges::any_of(table.resolve(name), fits)) std::rethrow_exception(complaint);
+}
+
+}  // namespace
+
+Runtime::Runtime() : Runtime(Options()) {}
+
+Runtime::Runtime(const Options& options) : state_(std::make_unique<RuntimeState>()) {
+  try {
+    const Settings settings = resolve_settings(options);
+    state_->threads = settings.threads;
+    state_->seed = options.seed;
+    load_plugins(settings, state_->log, state_->plugins);
+    state_->router.build(state_->plugins, settings);
+  } catch (const Error&) {
+    throw;
+  } catch (...) {
+    rethrow_as_error("cannot start the runtime");
+  }
+}
+
+Runtime::Runtime(Runtime&& other) noexcept = default;
+Runtime& Runtime::operator=(Runtime&& other) noexcept = default;
+Runtime::~Runtime() = default;
+
+Values Runtime::call(std::string_view op, const Values& args, const Keywords& keywords,
+                     Trace* trace) const {
+  std::optional<BoundCall> bound;
+  bind_first(bound, op, args, keywords);
+  BoundCall& call = bound.value();
+  const Destination destination = call.destination();
+  Results results;
+  dispatch({*state_, trace}, call.op(), call.values(), destination, results);
+  if (results.number) return {*results.number};
+  const TensorList tensors = destination.given ? destination.outs : results.list();
+  if (call.op().schema.returns_list()) return {Tensors(tensors.begin(), tensors.end())};
+  return {tensors.begin(), tensors.end()};
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): devices are the plugins' to
+// provide
+void Runtime::require_device(std::string_view name) const { require_available(parse_device(name)); }
+
+int Runtime::threads() const { return state_->threads; }
+
+void Runtime::seed(std::uint64_t seed) {
+  state_->seed = seed;
+  state_->random_offset = 0;
+}
+
+std::string_view version() { return OPMUX_VERSION; }
+
+}  // namespace opmux

@@ -1,0 +1,116 @@
+// Every op's one definition, and the names that it answers to.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <opmux/reports.hpp>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "schema/schema.hpp"
+
+namespace opmux {
+
+class Check;
+class Parts;
+
+/// Validates and normalises a call's arguments, and describes its outputs.
+using Rule = void (*)(Check&);
+/// Makes a view's results, or a composite's out of other ops.
+using Body = void (*)(Parts&);
+
+inline constexpr std::size_t kMaxArguments = 16;
+
+struct OpDef {
+  Schema schema;
+  OpKind kind = OpKind::Kernel;
+  std::size_t index = 0;
+  Rule rule = nullptr;  ///< optional for a composite
+  Body body = nullptr;
+  DTypeSet dtypes = kAllTypes;
+  const OpDef* kernel_op = this;  ///< whose registrations serve it
+  std::vector<std::string> main_part_names;
+  std::vector<const OpDef*> main_parts;    ///< those of its main parts too
+  std::string out_name;                    ///< empty if ATen has none
+  std::vector<std::string> out_arguments;  ///< empty if it has no out form
+  std::string in_place_name;
+  std::uint32_t tensor_mask = 0;    ///< the arguments that hold tensors
+  std::uint32_t required_mask = 0;  ///< those of them that cannot be None
+  std::uint32_t mutated_mask = 0;
+  bool is_elementwise = false;
+  bool promotes_to_float = false;
+  bool is_random = false;
+
+  const std::string& name() const { return schema.name; }
+
+  // The rest describe the op further, where it is defined.
+
+  /// Names the out form's overload, if it is not "out" or "OVERLOAD_out", and its outputs, if they
+  /// are not "out", the results' names, or "out0", "out1", ...
+  OpDef& out(std::string_view overload, std::vector<std::string> arguments = {});
+  /// ATen has no name for the out form. `out=` still works.
+  OpDef& unnamed_out();
+  /// Adds the form that writes to its first argument: "aten::add_.Tensor" for "aten::add.Tensor".
+  OpDef& in_place(std::string_view name = {});
+  /// Its tensor arguments broadcast, and a number may stand for one.
+  OpDef& elementwise();
+  /// Integers and bools are routed, and computed, as float32.
+  OpDef& to_float();
+  /// Each call gets a fresh Philox offset.
+  OpDef& random();
+  /// Gives a composite a rule, for the plugins that register it whole. Without one, they get the
+  /// arguments as the caller gave them, and the outputs come from a dry run of the parts.
+  OpDef& checked_by(Rule check, DTypeSet routing_dtypes);
+};
+
+enum class Form : std::uint8_t { Functional, Out, InPlace };
+
+struct OpForm {
+  const OpDef* op;
+  Form form;
+};
+
+class OpTable {
+ public:
+  /// Built once, and never changed.
+  static const OpTable& builtin();
+
+  /// `dtypes` are the routing dtypes that the op allows.
+  OpDef& kernel(std::string_view schema, DTypeSet dtypes, Rule rule);
+  /// An op that `kernel_op`'s rule and kernels serve: its arguments are in the same places, with
+  /// numbers for some tensors.
+  OpDef& scalar_form(std::string_view schema, std::string_view kernel_op);
+  /// Core answers it alone, with no kernel.
+  OpDef& view(std::string_view schema, Body body);
+  /// `main_parts` are the ops that do the bulk of its work.
+  OpDef& composite(std::string_view schema, std::vector<std::string> main_parts, Body body);
+
+  const std::deque<OpDef>& all() const { return ops_; }
+
+  /// By its exact name; null if there is none.
+  const OpForm* find(std::string_view name) const;
+
+  /// By a name as people type it. One without an overload gives them all, the exact match first.
+  /// Throws, with suggestions, if there are none.
+  std::vector<OpForm> resolve(std::string_view name) const;
+
+  /// The ops that have a name that `glob` matches.
+  std::vector<const OpDef*> match(std::string_view glob) const;
+
+  /// "; did you mean ...?", or nothing.
+  std::string suggest(std::string_view name) const;
+
+ private:
+  OpDef& add(std::string_view schema, OpKind kind);
+  void finish();
+
+  std::deque<OpDef> ops_;
+  std::unordered_map<std::string_view, OpForm> forms_;
+};
+
+/// Calls each family's `define_FAMILY`. The build writes it, from the files in ops/.
+void define_all(OpTable& table);
+
+}  // namespace opmux

@@ -1,0 +1,55 @@
+#include "settings.hpp"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "common.hpp"
+#include "names.hpp"
+#include "threads.hpp"
+
+namespace opmux {
+namespace {
+
+/// Empty if it is not set.
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+int resolve_threads(int asked, int configured) {
+  if (asked < 0 || asked > kMaxThreads) {
+    raise(ErrorKind::Usage, "threads must be from 1 to ", kMaxThreads, ", not ", asked);
+  }
+  if (asked > 0) return asked;
+  const std::string variable(trim(environment("OPMUX_THREADS")));
+  if (variable.empty()) return configured > 0 ? configured : default_thread_count();
+  int threads = 0;
+  const char* end = variable.data() + variable.size();
+  if (std::from_chars(variable.data(), end, threads).ptr != end || threads < 1 ||
+      threads > kMaxThreads) {
+    raise(ErrorKind::Usage, "OPMUX_THREADS must be from 1 to ", kMaxThreads, ", not '", variable,
+          "'");
+  }
+  return threads;
+}
+
+}  // namespace
+
+Settings resolve_settings(const Options& options) {
+  Settings settings;
+  const std::string file = options.config.value_or(environment("OPMUX_CONFIG"));
+  if (!file.empty()) settings.config = read_config(file);
+  settings.load = options.load;
+  settings.require_loads = options.require_loads;
+  settings.plugin_dirs = settings.config.plugin_dirs;
+  // Unlike in PATH, an empty entry does not mean the current folder.
+  for (const std::string& folder : split(environment("OPMUX_PLUGIN_PATH"), ':')) {
+    settings.plugin_dirs.push_back(folder);
+  }
+  settings.backends =
+      options.backends.empty() ? split(environment("OPMUX_BACKENDS"), ',') : options.backends;
+  settings.threads = resolve_threads(options.threads, settings.config.threads);
+  return settings;
+}
+
+}  // namespace opmux

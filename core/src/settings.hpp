@@ -1,0 +1,23 @@
+// The caller's options, the environment and the config file, merged in that order of strength.
+#pragma once
+
+#include <opmux/runtime.hpp>
+#include <string>
+#include <vector>
+
+#include "config.hpp"
+
+namespace opmux {
+
+struct Settings {
+  Config config;
+  std::vector<std::string> load;
+  std::vector<std::string> plugin_dirs;
+  std::vector<std::string> backends;
+  int threads = 1;
+  bool require_loads = true;
+};
+
+Settings resolve_settings(const Options& options);
+
+}  // namespace opmux

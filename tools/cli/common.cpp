@@ -1,0 +1,36 @@
+// What the subcommands' shared options mean.
+#include <algorithm>
+
+#include "commands.hpp"
+
+namespace opmux::cli {
+
+Runtime Common::runtime() const {
+  Runtime made(options);
+  made.require_device(device);
+  return made;
+}
+
+std::vector<std::string> Selection::plugin_names(const Runtime& runtime) const {
+  std::vector<std::string> names;
+  for (const std::string& name : plugins) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  for (const PluginInfo& plugin : runtime.plugins()) {
+    if (plugins.empty() && plugin.status == PluginStatus::Loaded) names.push_back(plugin.name);
+  }
+  return names;
+}
+
+std::vector<OpInfo> Selection::op_infos(const Runtime& runtime) const {
+  if (ops.empty()) return runtime.ops();
+  std::vector<OpInfo> infos;
+  for (const std::string& glob : ops) {
+    for (const OpInfo& op : runtime.ops(glob)) {
+      if (std::ranges::count(infos, op.name, &OpInfo::name) == 0) infos.push_back(op);
+    }
+  }
+  return infos;
+}
+
+}  // namespace opmux::cli

@@ -1,0 +1,158 @@
+// The opmux command: reads the command line, and turns errors into exit statuses.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <iostream>
+#include <map>
+
+#include "commands.hpp"
+#include "output.hpp"
+
+namespace opmux::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", text("opmux ", version()));
+    app_.require_subcommand(1);
+    app_.footer("Example:\n  opmux conform --load libacme.so --plugin acme");
+    add_inspection();
+    add_call();
+    add_checks();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& done) {
+      return app_.exit(done);
+    } catch (const CLI::ParseError& error) {
+      const bool unknown = app_.get_subcommands().empty() && argc > 1;
+      throw Error(
+          ErrorKind::Usage,
+          text(unknown ? text("unknown command '", argv[1], "'") : error.what(), "; see --help"));
+    }
+    const CLI::App* chosen = app_.get_subcommands().front();
+    if (chosen->count("--config") > 0) common_.options.config = config_;
+    return actions_.at(chosen)();
+  }
+
+ private:
+  /// Each use of the flag takes one value, so that positional arguments may follow it.
+  static CLI::Option* add_repeatable(CLI::App* command, const std::string& flag,
+                                     std::vector<std::string>& values, const std::string& type,
+                                     const std::string& help) {
+    return command->add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
+  }
+
+  CLI::App* add_command(const std::string& name, const std::string& summary,
+                        const std::string& example, std::function<int()> action) {
+    CLI::App* command = app_.add_subcommand(name, summary);
+    command->footer("Example:\n  opmux " + name + " " + example);
+    command->add_option("--config", config_, "A TOML config (default: OPMUX_CONFIG)")
+        ->type_name("FILE");
+    add_repeatable(command, "--load", common_.options.load, "PLUGIN.so", "Load this plugin too");
+    add_repeatable(command, "--backends", common_.options.backends, "A,B",
+                   "Only these plugins, in this order")
+        ->delimiter(',');
+    command->add_option("--device", common_.device, "Where tensors live (default: cpu)");
+    command->add_option("--threads", common_.options.threads, "Threads per call")
+        ->check(CLI::Range(1, 1024));
+    command->add_flag("--json", common_.json, "Print one JSON object");
+    actions_[command] = std::move(action);
+    return command;
+  }
+
+  static void add_selection(CLI::App* command, Selection& selection) {
+    add_repeatable(command, "--plugin", selection.plugins, "NAME",
+                   "Only this plugin; may be repeated")
+        ->delimiter(',');
+    add_repeatable(command, "--op", selection.ops, "GLOB",
+                   "Only the ops that match; may be repeated");
+  }
+
+  void add_inspection() {
+    add_command("plugins", "List the plugins that were found", "--load libacme.so",
+                [this] { return list_plugins(common_); });
+    CLI::App* ops =
+        add_command("ops", "List the ops, and each plugin's dtypes for them", "--op 'aten::*mm'",
+                    [this] { return list_ops(common_, selection_.ops); });
+    add_repeatable(ops, "--op", selection_.ops, "GLOB", "Only the ops that match; may be repeated");
+    CLI::App* why = add_command("explain", "Say who gets a call, and why not the others",
+                                "aten::mm --dtype float32 --shape 64,64",
+                                [this] { return explain(common_, explain_); });
+    why->add_option("op", explain_.op, "The op's name")->required();
+    why->add_option("--dtype", explain_.dtype, "The inputs' dtype (default: float32)");
+    why->add_option("--shape", explain_.shape, "The largest tensor's shape, such as 64,64");
+  }
+
+  void add_call() {
+    CLI::App* command = add_command("call", "Run one op on files and literals",
+                                    "aten::add.Tensor a.npy b.npy alpha=2 -o sum.npz",
+                                    [this] { return call(common_, call_); });
+    command->usage(
+        "opmux call [OPTIONS] OP ARG... [NAME=VALUE]...\n\n"
+        "An ARG or VALUE is F.npy, F.npz, F.npz:KEY, or a literal: 2, 0.5, true, none, [1,2], "
+        "float16.");
+    command->add_option("-o,--output", call_.output, "Save the results as out0, out1, ...")
+        ->type_name("F.npz");
+    // Taken as they are: as positionals, CLI11 would split "[1,2]" and refuse "-inf".
+    command->allow_extras()->callback([this, command] {
+      std::vector<std::string> words = command->remaining();
+      std::erase(words, "--");
+      const auto flag = std::ranges::find_if(
+          words, [](const std::string& word) { return word.starts_with("--"); });
+      if (flag != words.end()) throw CLI::ValidationError("unknown option " + *flag);
+      if (words.empty()) throw CLI::RequiredError("OP");
+      call_.op = words.front();
+      call_.arguments.assign(words.begin() + 1, words.end());
+    });
+  }
+
+  void add_checks() {
+    add_selection(add_command("conform", "Run the conformance suite on each plugin alone",
+                              "--load libacme.so --plugin acme",
+                              [this] { return conform(common_, selection_); }),
+                  selection_);
+    CLI::App* timing =
+        add_command("bench", "Time the plugins side by side", "--op aten::exp --dtype bfloat16",
+                    [this] { return bench(common_, bench_); });
+    add_selection(timing, bench_.selection);
+    timing->add_option("--dtype", bench_.dtype, "The inputs' dtype (default: float32)");
+  }
+
+  CLI::App app_{"Runs PyTorch's tensor operators on plugin backends, and checks those backends.",
+                "opmux"};
+  std::map<const CLI::App*, std::function<int()>> actions_;
+  Common common_;
+  std::string config_;
+  Selection selection_;
+  ExplainRequest explain_;
+  CallRequest call_;
+  BenchRequest bench_;
+};
+
+int report(const std::exception& error, int status, bool json) {
+  std::cerr << "opmux: " << printable(error.what()) << '\n';
+  if (json) print_json_error(error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace opmux::cli
+
+int main(int argc, char** argv) {
+  using namespace opmux;
+  const bool json = std::count(argv + 1, argv + argc, std::string_view("--json")) > 0;
+  try {
+    const int status = cli::CommandLine().run(argc, argv);
+    if (!std::cout.flush()) throw Error(ErrorKind::File, "cannot write to standard output");
+    return status;
+  } catch (const Error& error) {
+    const bool usage = error.kind() == ErrorKind::Usage || error.kind() == ErrorKind::File;
+    return cli::report(error, usage ? cli::kWrongUsage : cli::kFailed, json);
+  } catch (const std::exception& error) {
+    return cli::report(error, cli::kFailed, json);
+  }
+}

@@ -1,0 +1,70 @@
+// One call that the suite makes, and the tensors in it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <opmux/runtime.hpp>
+#include <opmux/sdk/text.hpp>
+#include <string>
+#include <string_view>
+
+namespace opmux::conformance {
+
+using sdk::text;
+using std::int64_t;
+using std::size_t;
+
+struct Case {
+  Values args;
+  Keywords keywords;
+  /// False where NaN or an infinity would make the result unspecified.
+  bool takes_specials = true;
+  /// False where the result depends on the inputs' strides, as that of `as_strided` does.
+  bool takes_any_layout = true;
+  /// True for a case that was made from another, by putting special values in its tensors.
+  bool has_specials = false;
+
+  Case& layout_matters() {
+    takes_any_layout = false;
+    return *this;
+  }
+  Case& finite_only() {
+    takes_specials = false;
+    return *this;
+  }
+};
+
+/// Such as "(float32[2, 3], 1, alpha=2)".
+std::string describe(const Case& call);
+
+/// Null if the case leaves the argument to its default.
+const Value* find_argument(const OpInfo& op, const Case& call, std::string_view name);
+
+/// A copy of the case in which each argument is `change(its place in the schema, its value)`.
+Case map_arguments(const OpInfo& op, const Case& call,
+                   const std::function<Value(size_t, const Value&)>& change);
+
+/// The same for each tensor, alone or in a list.
+Case map_tensors(const OpInfo& op, const Case& call,
+                 const std::function<Tensor(size_t, const Tensor&)>& change);
+
+/// The tensors in these values, in order. A number becomes a 0-dim tensor, and None an undefined
+/// one.
+Tensors flatten(const Values& values);
+
+/// Calls the op on copies of the arguments that it mutates. Returns its results, then those copies.
+Tensors evaluate(const Runtime& runtime, const OpInfo& op, const Case& call,
+                 Trace* trace = nullptr);
+
+/// The same elements and strides in new memory.
+Tensor duplicate(const Tensor& tensor);
+
+/// The elements, in row-major order. Of a complex tensor, the real parts.
+std::vector<double> elements_of(const Tensor& tensor);
+/// Their absolute values.
+std::vector<double> magnitudes_of(const Tensor& tensor);
+
+Tensor scalar_tensor(const Scalar& number, DType dtype);
+
+}  // namespace opmux::conformance

@@ -1,0 +1,31 @@
+set(Python_EXECUTABLE ${OPMUX_PYTHON})
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+find_package(dlpack CONFIG REQUIRED)
+
+set(package ${PROJECT_BINARY_DIR}/python/opmux)
+
+nanobind_add_module(opmux_python NB_SUPPRESS_WARNINGS NB_DOMAIN opmux
+  src/convert.cpp src/errors.cpp src/module.cpp src/runtime.cpp src/tensor.cpp)
+target_link_libraries(opmux_python PRIVATE opmux_library dlpack::dlpack)
+set_target_properties(opmux_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+target_compile_options(nanobind-static PRIVATE -w)
+
+# The build tree's package is the sources, linked, beside the extension.
+file(GLOB sources CONFIGURE_DEPENDS opmux/*.py opmux/*.pyi opmux/py.typed)
+file(MAKE_DIRECTORY ${package})
+foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/opmux/torch)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(OPMUX_TESTS)
+  nanobind_add_module(opmux_python_suite NB_SUPPRESS_WARNINGS NB_DOMAIN opmux
+    ../tests/python/suite_module.cpp src/convert.cpp)
+  target_include_directories(opmux_python_suite PRIVATE src)
+  target_link_libraries(opmux_python_suite PRIVATE opmux_conformance dlpack::dlpack)
+  set_target_properties(opmux_python_suite PROPERTIES
+    OUTPUT_NAME opmux_suite LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
+endif()

@@ -1,0 +1,133 @@
+"""A set of loaded plugins, and the routes to them."""
+
+import math
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from opmux import _core
+from opmux._errors import UsageError
+from opmux._reports import Candidate, Explanation, Fallback, Op, Plugin
+
+_Path = str | os.PathLike[str]
+
+
+def _integer(name: str, value: SupportsIndex, lowest: int, highest: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} must be an integer, not {value!r}") from None
+    if not lowest <= number <= highest:
+        raise UsageError(f"{name} must be from {lowest} to {highest}, not {number}")
+    return number
+
+
+def _seed(seed: SupportsIndex) -> int:
+    return _integer("seed", seed, -(2**63), 2**64 - 1) % 2**64
+
+
+def _text(name: str, value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or "\0" in value:
+        raise UsageError(f"{name} must be text, not {value!r}")
+    return value.encode(errors="replace").decode()
+
+
+def _texts(name: str, values: object) -> list[str]:
+    """One value counts as a list of one."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [_text(name, values)]
+    return [_text(f"each of {name}", value) for value in values]
+
+
+def _op_name(op: object) -> str:
+    # PyTorch's op objects print as names that opmux reads.
+    return _text("op", str(op) if type(op).__module__ == "torch._ops" else op)
+
+
+class Runtime:
+    """Safe to call from many threads. The arguments beat the environment, which beats the config.
+
+    Args:
+        backends: Only these plugins, in this order. Default: all, by config and priority.
+        config: A TOML file. Default: the one that OPMUX_CONFIG names, if any.
+        threads: How many threads a call may use.
+        seed: For random ops.
+        plugins: Plugin files to load, besides those that are searched for.
+    """
+
+    def __init__(
+        self,
+        backends: Iterable[str] | None = None,
+        config: _Path | None = None,
+        threads: int | None = None,
+        seed: int = 0,
+        plugins: Iterable[_Path] = (),
+    ) -> None:
+        names = [] if backends is None else _texts("backends", backends)
+        if backends is not None and not names:
+            raise UsageError("backends is empty: name at least one, or pass None for all")
+        self._core = _core.Runtime(
+            None if config is None else _text("config", config),
+            _texts("plugins", plugins),
+            [name for entry in names for name in entry.split(",")],
+            0 if threads is None else _integer("threads", threads, 1, 2**31 - 1),
+            _seed(seed),
+        )
+
+    def call(self, op: str, /, *args: object, **kwargs: object) -> Any:
+        """Runs an op, such as "aten::add.Tensor", with the arguments of its schema.
+
+        Any DLPack tensor is taken without a copy. `out` is a tensor, or a tuple for several. The
+        result is a Tensor, a tuple or list of them, a number, or None.
+        """
+        return self._core.call(
+            op if type(op) is str and op.isascii() else _op_name(op), args, kwargs
+        )
+
+    @property
+    def threads(self) -> int:
+        return self._core.threads()
+
+    def seed(self, seed: int) -> None:
+        """Restarts the random numbers."""
+        self._core.seed(_seed(seed))
+
+    def plugins(self) -> list[Plugin]:
+        """Every plugin file that was found, the loaded ones first and best first."""
+        return [
+            Plugin(name=name, path=path, priority=priority, status=status, reason=reason)
+            for name, path, priority, status, reason in self._core.plugins()
+        ]
+
+    def ops(self, glob: str = "*") -> list[Op]:
+        """The ops that match, each followed by its out and in-place forms."""
+        return [
+            Op(name=name, schema=schema, kind=kind, plugins=plugins)
+            for name, schema, kind, plugins in self._core.ops(_text("glob", glob))
+        ]
+
+    def explain(self, op: str, dtype: object, shape: Iterable[int] = ()) -> Explanation:
+        """Who gets a call whose largest tensor has this dtype and shape, and why not the others."""
+        if not isinstance(shape, Iterable):
+            raise UsageError(f"shape must be a list of sizes, not {shape!r}")
+        elements = math.prod(_integer("a size", size, 0, 2**63 - 1) for size in shape)
+        name, routed, chosen, summary, candidates = self._core.explain(
+            _op_name(op), dtype, _integer("the number of elements", elements, 0, 2**63 - 1)
+        )
+        return Explanation(
+            op=name,
+            dtype=routed,
+            chosen=chosen or None,
+            summary=summary,
+            candidates=[Candidate(plugin=plugin, reason=reason) for plugin, reason in candidates],
+        )
+
+    def fallbacks(self) -> list[Fallback]:
+        """How often each plugin has declined each op."""
+        return [
+            Fallback(op=op, dtype=dtype, plugin=plugin, count=count)
+            for op, dtype, plugin, count in self._core.fallbacks()
+        ]

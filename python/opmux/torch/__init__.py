@@ -1,0 +1,1 @@
+"""The bridge to PyTorch. The rest of opmux does not need it."""

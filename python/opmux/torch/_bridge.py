@@ -1,0 +1,141 @@
+"""Runs one ATen call on opmux, taking and giving PyTorch's tensors without a copy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from opmux import _core
+from opmux._errors import InvalidArgumentError, UnsupportedError, UsageError
+from opmux._runtime import Runtime
+
+_UNINITIALISED = frozenset({"aten::empty.memory_format", "aten::empty_strided"})
+
+
+def view_of(base: torch.Tensor, view: _core.Tensor) -> torch.Tensor:
+    """PyTorch's tensor for a view that opmux made of `base`."""
+    result = torch.empty(0, dtype=getattr(torch, view.dtype))
+    return result.set_(base.untyped_storage(), view._storage_offset, view.shape, view.strides)
+
+
+def resize(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> None:
+    """Gives `tensor` a dense shape. Unlike `resize_`, this works on opmux's memory too."""
+    count = 1
+    for size in shape:
+        count *= size
+    storage, offset = tensor.untyped_storage(), int(tensor.storage_offset())
+    needed = (offset + count) * tensor.element_size()
+    if count > 0 and needed > storage.nbytes():
+        if storage.resizable():
+            storage.resize_(needed)  # type: ignore[no-untyped-call]
+        else:
+            old, storage = storage, torch.UntypedStorage(needed)
+            storage[: old.nbytes()].copy_(old)
+    tensor.set_(storage, offset, shape, strides)
+
+
+class _Call:
+    """The tensors of one call, on both sides."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[torch.Tensor, _core.Tensor]] = []
+
+    def lend(self, value: object) -> object:
+        if isinstance(value, (list, tuple)):
+            return [self.lend(item) for item in value]
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not value.is_cpu or value.layout != torch.strided or value.is_nested:
+            raise UnsupportedError(f"only dense CPU tensors are supported, not {value.type()}")
+        if value.is_conj() or value.is_neg() or value._is_zerotensor():
+            raise UnsupportedError("lazily conjugated, negated or zero tensors are not supported")
+        storage = value.untyped_storage()
+        try:
+            lent = _core.from_storage(
+                storage,
+                storage.data_ptr(),
+                storage.nbytes(),
+                value.dtype,
+                value.shape,
+                value.stride(),
+                int(value.storage_offset()),
+            )
+        except UsageError as error:
+            raise UnsupportedError(str(error)) from None
+        self._pairs.append((value, lent))
+        return lent
+
+    def take(self, result: object, may_alias: bool) -> object:
+        if isinstance(result, (list, tuple)):
+            return type(result)(self.take(item, may_alias) for item in result)
+        if not isinstance(result, _core.Tensor):
+            return result
+        for theirs, ours in self._pairs:
+            if result._is(ours):
+                return theirs
+        for theirs, ours in self._pairs:
+            # Tensors without elements may all have the address 0.
+            if result._storage_address == ours._storage_address and (
+                ours._storage_address or may_alias
+            ):
+                return view_of(theirs, result)
+        return torch.from_dlpack(result)
+
+
+def _as_tuple(value: object) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, (list, tuple)) else (value,)
+
+
+def _fit_outs(
+    runtime: Runtime, op: OpOverload, args: Sequence[object], kwargs: Mapping[str, object]
+) -> None:
+    """PyTorch resizes an `out` of another shape; opmux resizes only tensors of its own."""
+    names = [argument.name for argument in op._schema.arguments if argument.is_out]
+    outs = [out for name in names for out in _as_tuple(kwargs[name])]
+    call = _Call()
+    given = {name: call.lend(value) for name, value in kwargs.items() if name not in names}
+    empty = {
+        name: [
+            runtime.call("aten::empty.memory_format", [0], dtype=out.dtype)
+            for out in _as_tuple(kwargs[name])
+        ]
+        for name in names
+    }
+    trial = [tensor for name in names for tensor in empty[name]]
+    runtime.call(op.name(), *map(call.lend, args), **given, out=trial)
+    for out, result in zip(outs, trial, strict=True):
+        if out.shape != result.shape:
+            resize(out, result.shape, result.strides)
+        out.copy_(torch.from_dlpack(result))
+
+
+def run(runtime: Runtime, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call it with PyTorch's dispatch modes off."""
+    name = op.name()
+    if name == "aten::resize_":
+        shaped = runtime.call("aten::empty.memory_format", args[1], dtype="bool", **kwargs)
+        if args[0].shape != shaped.shape or kwargs.get("memory_format") is not None:
+            resize(args[0], shaped.shape, shaped.strides)
+        return args[0]
+    call = _Call()
+    try:
+        result = runtime.call(
+            name, *map(call.lend, args), **{key: call.lend(value) for key, value in kwargs.items()}
+        )
+    except UsageError as error:
+        # PyTorch has checked the arguments against the schema, so this is a dtype or device.
+        raise UnsupportedError(str(error)) from None
+    except InvalidArgumentError as error:
+        if "cannot be resized" not in str(error):
+            raise
+        _fit_outs(runtime, op, args, kwargs)
+        outs = tuple(kwargs[argument.name] for argument in op._schema.arguments if argument.is_out)
+        result = outs if len(outs) > 1 else outs[0]
+    returns = op._schema.returns
+    if not returns:
+        return None
+    if name in _UNINITIALISED:
+        # In PyTorch's memory, which its own code expects to be able to resize.
+        return torch.empty_strided(result.shape, result.strides, dtype=getattr(torch, result.dtype))
+    return call.take(result, returns[0].alias_info is not None)

@@ -1,0 +1,188 @@
+#include "convert.hpp"
+
+#include <dlpack/dlpack.h>
+
+#include <algorithm>
+#include <opmux/dlpack.hpp>
+#include <opmux/sdk/text.hpp>
+#include <string>
+
+namespace opmux::python {
+namespace {
+
+namespace nb = nanobind;
+
+template <class... Pieces>
+[[noreturn]] void misuse(const Pieces&... pieces) {
+  throw Error(ErrorKind::Usage, sdk::text(pieces...));
+}
+
+std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+std::string text_of(nb::handle object) {
+  Py_ssize_t size = 0;
+  const nb::str string(object);
+  const char* letters = PyUnicode_AsUTF8AndSize(string.ptr(), &size);
+  if (letters == nullptr) throw nb::python_error();
+  return {letters, static_cast<std::size_t>(size)};
+}
+
+template <class Managed>
+Tensor consume(nb::handle capsule, const char* name, const char* used_name) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  if (managed == nullptr) throw nb::python_error();
+  PyCapsule_SetName(capsule.ptr(), used_name);
+  return from_dlpack(managed);
+}
+
+Tensor import_tensor(nb::handle given) {
+  nb::object object = nb::borrow(given);
+  if (nb::hasattr(object, "is_neg")) {
+    // PyTorch's lazy negation is lost in DLPack, and it exports no tensor that needs a gradient.
+    if (nb::cast<bool>(object.attr("is_neg")()))
+      misuse("the tensor is lazily negated: call resolve_neg() on it");
+    if (nb::cast<bool>(object.attr("requires_grad"))) object = object.attr("detach")();
+  }
+  nb::object capsule;
+  try {
+    capsule = object.attr("__dlpack__")(
+        nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    capsule = object.attr("__dlpack__")();
+  }
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
+    return consume<DLManagedTensorVersioned>(capsule, "dltensor_versioned",
+                                             "used_dltensor_versioned");
+  }
+  return consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor");
+}
+
+Scalar to_integer(nb::handle object) {
+  int overflow = 0;
+  const long long value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow != 0) misuse("an integer does not fit in 64 bits");
+  return value;
+}
+
+Value to_single(nb::handle object) {
+  PyObject* raw = object.ptr();
+  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+  if (object.is_none()) return {};
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) return to_integer(object);
+  if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
+  if (PyComplex_Check(raw))
+    return std::complex(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
+  if (PyUnicode_Check(raw)) return text_of(object);
+  // NumPy's scalar types, such as numpy.float32, stand for dtypes. Python's do as in PyTorch.
+  if (PyType_Check(raw)) {
+    if (raw == reinterpret_cast<PyObject*>(&PyFloat_Type)) return DType::Float64;
+    if (raw == reinterpret_cast<PyObject*>(&PyLong_Type)) return DType::Int64;
+    const bool is_numpys = text_of(object.attr("__module__")) == "numpy";
+    return is_numpys ? text_of(nb::module_::import_("numpy").attr("dtype")(object))
+                     : text_of(object.attr("__name__"));
+  }
+  const std::string type = class_of(object);
+  if (type.starts_with("numpy.dtypes.")) return text_of(object);
+  if (type.starts_with("numpy.") &&
+      nb::isinstance(object, nb::module_::import_("numpy").attr("generic"))) {
+    const nb::object item = object.attr("item")();
+    if (!item.type().is(object.type())) return to_single(item);
+  }
+  if (nb::hasattr(object, "__dlpack__")) return import_tensor(object);
+  for (const char* named : {"torch.dtype", "torch.device", "torch.layout", "torch.memory_format"}) {
+    if (type == named) return text_of(object);
+  }
+  misuse("an object of type ", type, " cannot be an argument");
+}
+
+Value to_list(nb::handle sequence) {
+  Tensors tensors;
+  Ints ints;
+  Floats floats;
+  for (const nb::handle object : sequence) {
+    const Value item = to_single(object);
+    if (const auto* number = item.get_if<Scalar>(); number != nullptr && !number->is_complex()) {
+      floats.push_back(number->to<double>());
+      if (number->is_integral()) ints.push_back(number->to<std::int64_t>());
+    } else if (item.is_none() || item.get_if<Tensor>() != nullptr) {
+      tensors.push_back(item.is_none() ? Tensor() : item.tensor());
+    } else {
+      misuse("a list cannot hold ", to_string(item));
+    }
+  }
+  if (!tensors.empty() && !floats.empty()) misuse("a list cannot mix tensors and numbers");
+  if (!tensors.empty()) return tensors;
+  return ints.size() == floats.size() ? Value(ints) : Value(floats);
+}
+
+template <class Items>
+nb::object to_python_list(const Items& items) {
+  nb::list list;
+  for (const auto& item : items) list.append(to_python(item));
+  return list;
+}
+
+}  // namespace
+
+Value to_value(nb::handle object) {
+  try {
+    return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ? to_list(object)
+                                                                     : to_single(object);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    misuse("cannot take the ", class_of(object), ": ", nb::repr(error.value()).c_str());
+  }
+}
+
+Values to_values(const nb::tuple& objects) {
+  Values values;
+  values.reserve(objects.size());
+  for (const nb::handle object : objects) values.push_back(to_value(object));
+  return values;
+}
+
+Keywords to_keywords(const nb::dict& objects) {
+  Keywords keywords;
+  for (const auto& [name, object] : objects) keywords.emplace_back(text_of(name), to_value(object));
+  return keywords;
+}
+
+DType to_dtype(nb::handle object) {
+  const Value value = to_value(object);
+  if (const auto* name = value.get_if<std::string>()) return parse_dtype(*name);
+  if (const auto* dtype = value.get_if<DType>()) return *dtype;
+  misuse(to_string(value), " is not a dtype");
+}
+
+nb::object to_python(const Value& value) {
+  if (const auto* tensor = value.get_if<Tensor>()) return nb::cast(*tensor, nb::rv_policy::copy);
+  if (const auto* number = value.get_if<Scalar>()) {
+    if (number->is_bool()) return nb::bool_(number->to<bool>());
+    if (number->is_integral()) return nb::int_(number->to<std::int64_t>());
+    const auto parts = number->to<std::complex<double>>();
+    return number->is_float() ? nb::float_(parts.real())
+                              : nb::steal(PyComplex_FromDoubles(parts.real(), parts.imag()));
+  }
+  if (const auto* tensors = value.get_if<Tensors>()) return to_python_list(*tensors);
+  if (const auto* ints = value.get_if<Ints>()) return to_python_list(*ints);
+  if (const auto* floats = value.get_if<Floats>()) return to_python_list(*floats);
+  if (const auto* string = value.get_if<std::string>()) return to_python_text(*string);
+  if (const auto* dtype = value.get_if<DType>()) return to_python_text(name_of(*dtype));
+  return nb::none();
+}
+
+nb::object to_python_text(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+std::shared_ptr<const void> keep_alive(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* kept) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(kept);
+          }};
+}
+
+}  // namespace opmux::python

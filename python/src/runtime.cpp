@@ -1,0 +1,110 @@
+// What opmux.Runtime wraps. Reports are plain tuples here, and get their names in Python.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <opmux/runtime.hpp>
+
+#include "bindings.hpp"
+#include "convert.hpp"
+
+namespace opmux::python {
+namespace {
+
+namespace nb = nanobind;
+
+nb::object call(const Runtime& runtime, std::string_view op, const nb::tuple& args,
+                const nb::dict& kwargs) {
+  Values values;
+  Keywords keywords;
+  try {
+    values = to_values(args);
+    keywords = to_keywords(kwargs);
+  } catch (const Error& error) {
+    throw Error(error.kind(), std::string(op) + ": " + error.what());
+  }
+  Values results;
+  {
+    const nb::gil_scoped_release unlocked;
+    results = runtime.call(op, values, keywords);
+  }
+  if (results.size() <= 1) return results.empty() ? nb::none() : to_python(results[0]);
+  nb::list several;
+  for (const Value& result : results) several.append(to_python(result));
+  return nb::tuple(several);
+}
+
+nb::list names_of(DTypeSet dtypes) {
+  nb::list names;
+  for (const DType dtype : kDTypes) {
+    if (dtypes.contains(dtype)) names.append(name_of(dtype));
+  }
+  return names;
+}
+
+nb::list plugins(const Runtime& runtime) {
+  nb::list rows;
+  for (const PluginInfo& plugin : runtime.plugins()) {
+    rows.append(nb::make_tuple(to_python_text(plugin.name), to_python_text(plugin.path),
+                               plugin.priority, name_of(plugin.status),
+                               to_python_text(plugin.reason)));
+  }
+  return rows;
+}
+
+nb::list ops(const Runtime& runtime, std::string_view glob) {
+  nb::list rows;
+  for (const OpInfo& op : runtime.ops(glob)) {
+    nb::dict support;
+    for (const OpInfo::Support& entry : op.plugins)
+      support[entry.plugin.c_str()] = names_of(entry.dtypes);
+    rows.append(nb::make_tuple(op.name, op.schema, name_of(op.kind), support));
+    for (const auto& form : {op.out_form, op.in_place_form}) {
+      if (form) rows.append(nb::make_tuple(form->name, form->schema, name_of(op.kind), support));
+    }
+  }
+  return rows;
+}
+
+nb::tuple explain(const Runtime& runtime, std::string_view op, nb::handle dtype,
+                  std::int64_t elements) {
+  const Explanation explanation = runtime.explain(op, to_dtype(dtype), elements);
+  nb::list candidates;
+  for (const auto& [plugin, reason] : explanation.candidates) {
+    candidates.append(nb::make_tuple(to_python_text(plugin), to_python_text(reason)));
+  }
+  return nb::make_tuple(explanation.op, name_of(explanation.dtype), explanation.chosen,
+                        to_python_text(explanation.summary), candidates);
+}
+
+nb::list fallbacks(const Runtime& runtime) {
+  nb::list rows;
+  for (const Fallback& entry : runtime.fallbacks()) {
+    rows.append(nb::make_tuple(entry.op, name_of(entry.dtype), entry.plugin, entry.count));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<Runtime>(module, "Runtime")
+      .def(
+          "__init__",
+          [](Runtime* self, std::optional<std::string> config, std::vector<std::string> load,
+             std::vector<std::string> backends, int threads, std::uint64_t seed) {
+            new (self)
+                Runtime({std::move(config), std::move(load), std::move(backends), threads, seed});
+          },
+          nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("call", call)
+      .def("plugins", plugins)
+      .def("ops", ops)
+      .def("explain", explain, nb::arg(), nb::arg().none(), nb::arg())
+      .def("fallbacks", fallbacks)
+      .def("threads", &Runtime::threads)
+      .def("seed", &Runtime::seed);
+}
+
+}  // namespace opmux::python

@@ -1,0 +1,54 @@
+// Lends the conformance suite's cases to the tests that run them on PyTorch.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+
+#include "conformance/samples.hpp"
+#include "conformance/suite.hpp"
+#include "convert.hpp"
+
+namespace {
+
+namespace nb = nanobind;
+using namespace opmux;
+using namespace opmux::conformance;
+using python::to_python;
+
+const Runtime& reference() {
+  static const Runtime kRuntime = runtime_with_only({}, kReference);
+  return kRuntime;
+}
+
+nb::tuple python_case(DType dtype, const Case& call, bool fails) {
+  nb::list args;
+  for (const Value& value : call.args) args.append(to_python(value));
+  nb::dict kwargs;
+  for (const auto& [name, value] : call.keywords) kwargs[name.c_str()] = to_python(value);
+  return nb::make_tuple(to_python(dtype), nb::tuple(args), kwargs, fails);
+}
+
+/// (dtype, args, kwargs, whether it must fail) for each of the op's cases.
+nb::list cases(const std::string& name, std::uint64_t seed) {
+  const OpInfo op = reference().op(name);
+  const Record& record = Database::builtin().at(op.name);
+  nb::list all;
+  for (const DType dtype : kDTypes) {
+    if (!input_dtypes(reference(), op, record).contains(dtype)) continue;
+    for (const Case& call : sample_cases(op, record, dtype, seed))
+      all.append(python_case(dtype, call, false));
+    for (const Case& call : error_cases(op, record, dtype, seed))
+      all.append(python_case(dtype, call, true));
+  }
+  return all;
+}
+
+}  // namespace
+
+NB_MODULE(opmux_suite, module) {
+  nb::module_::import_("opmux");
+  module.def("cases", cases);
+  module.def("op_names", [] {
+    nb::list names;
+    for (const OpInfo& op : builtin_ops()) names.append(op.name);
+    return names;
+  });
+}

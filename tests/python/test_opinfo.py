@@ -1,0 +1,96 @@
+"""PyTorch's own test database, run through opmux. Every ATen call that it causes is compared."""
+
+import contextlib
+import itertools
+import random
+import warnings
+
+import pytest
+import torch
+from referee import DTYPES, Referee
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves
+
+# Without --all-samples: all float32 samples and errors, and this many of each other kind and dtype.
+SEEDED_PART = 3
+# The only ops of these families that opmux has are reached by a backward pass alone.
+BACKWARD = ("pool", "conv", "embedding", "group_norm", "layer_norm", "unfold")
+
+torch.set_num_threads(1)
+
+
+def attempt(referee, function):
+    """Returns whether the function reached opmux. The referee has judged any exception."""
+    before = referee.counts["calls"]
+    with contextlib.suppress(Exception), referee:
+        function()
+    return referee.counts["calls"] > before
+
+
+def run_sample(referee, op, sample):
+    def call(variant=op.op, first=sample.input):
+        return variant(first, *sample.args, **sample.kwargs)
+
+    reached = attempt(referee, call)
+    # Only here do linear, attention and the other composites arrive whole.
+    with torch.inference_mode():
+        reached |= attempt(referee, call)
+    if op.inplace_variant is not None and isinstance(sample.input, torch.Tensor):
+        copy = sample.input.clone()
+        attempt(referee, lambda: call(op.inplace_variant, copy))
+    return reached
+
+
+def run_backward(referee, op, sample):
+    outputs = tree_leaves(op(sample.input, *sample.args, **sample.kwargs))
+    outputs = [out for out in outputs if isinstance(out, torch.Tensor) and out.requires_grad]
+    gradients = [torch.randn_like(out) for out in outputs]
+    attempt(referee, lambda: torch.autograd.backward(outputs, gradients))
+
+
+@pytest.mark.parametrize("op", op_db, ids=lambda op: op.full_name)
+def test_opinfo(op, runtime, request, record_property):
+    warnings.simplefilter("ignore")
+    everything = request.config.getoption("--all-samples")
+    chooser = random.Random(op.full_name)
+    torch.manual_seed(0)
+
+    def part(samples, whole=False):
+        if everything or whole:
+            return samples
+        samples = list(itertools.islice(samples, 40))
+        return chooser.sample(samples, min(SEEDED_PART, len(samples)))
+
+    referee = Referee(runtime)
+    dtypes = [dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")]
+    for dtype in dtypes:
+        for sample in part(op.sample_inputs("cpu", dtype), whole=dtype == torch.float32):
+            if run_sample(referee, op, sample):
+                referee.counts["samples that reached opmux"] += 1
+                referee.counts["float32 samples that reached opmux"] += dtype == torch.float32
+        if op.reference_inputs_func is not None:
+            for sample in part(op.reference_inputs("cpu", dtype)):
+                referee.counts["reference inputs that reached opmux"] += run_sample(
+                    referee, op, sample
+                )
+        if any(word in op.name for word in BACKWARD) and dtype in op.supported_backward_dtypes(
+            "cpu"
+        ):
+            for sample in part(op.sample_inputs("cpu", dtype, requires_grad=True)):
+                run_backward(referee, op, sample)
+    for dtype in set(DTYPES) - set(dtypes):
+        # PyTorch raises for these, and so must opmux. Some cannot even be sampled.
+        samples = []
+        with contextlib.suppress(Exception):
+            samples.extend(itertools.islice(op.sample_inputs("cpu", dtype), SEEDED_PART))
+        for sample in samples:
+            run_sample(referee, op, sample)
+    if op.error_inputs_func is not None:
+        for error in op.error_inputs("cpu"):
+            referee.counts["error inputs that reached opmux"] += run_sample(
+                referee, op, error.sample_input
+            )
+
+    for name, count in referee.counts.items():
+        record_property(f"OpInfo: {name}", count)
+    assert not referee.mismatches, referee.report()

@@ -1,0 +1,53 @@
+"""The conformance suite's own cases, with PyTorch as the judge of the reference.
+
+This covers the ops that OpInfo never reaches, and shows that the error inputs are errors.
+"""
+
+import opmux_suite
+import pytest
+import torch
+from referee import Call, Referee, aten_op
+from torch.utils._pytree import tree_map_only
+
+import opmux
+
+ATEN_OPS = [name for name in opmux_suite.op_names() if name.startswith("aten::")]
+NAMED_TYPES = {"dtype", "memory_format", "layout"}
+
+
+def torch_call(name, args, kwargs):
+    op = aten_op(name)
+
+    def convert(argument, value):
+        if isinstance(value, str) and argument in NAMED_TYPES:
+            return getattr(torch, value)
+        if isinstance(value, list) and argument == "output_mask":
+            return [bool(item) for item in value]
+        if argument == "device" and value is not None:
+            return torch.device(value)
+        return tree_map_only(opmux.Tensor, lambda tensor: torch.from_dlpack(tensor), value)
+
+    names = [argument.name for argument in op._schema.arguments]
+    return Call(
+        op,
+        tuple(convert(key, value) for key, value in zip(names, args, strict=False)),
+        {key: convert(key, value) for key, value in kwargs.items()},
+    ).on_copies()
+
+
+@pytest.mark.parametrize("name", ATEN_OPS)
+def test_cases_agree_with_pytorch(name, portable, record_property):
+    referee = Referee(portable)
+    cases = opmux_suite.cases(name, 0)
+    assert any(not fails for *_, fails in cases)
+    for _, args, kwargs, _ in cases:
+        referee.check(torch_call(name, args, kwargs))
+    for kind, count in referee.counts.items():
+        record_property(f"own cases on PyTorch: {kind}", count)
+    assert not referee.mismatches, referee.report()
+
+
+@pytest.mark.parametrize("name", ATEN_OPS)
+def test_schemas_are_pytorchs(name, portable):
+    for form in portable.ops(name if "." in name else f"{name}.default"):
+        assert torch._C.parse_schema(form["schema"]) == aten_op(form["name"])._schema

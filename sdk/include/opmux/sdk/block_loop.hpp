@@ -20,11 +20,23 @@ struct BlockOperand {
 /// block may be an input's too.
 using BlockFunction = void (*)(const void* state, void* const* blocks, std::int64_t count);
 
+/// Stands in for `Call::convert`, in a plugin that has faster casts of its own.
+using Converter = void (*)(const Call& call, void* to, DType to_dtype, std::int64_t to_stride,
+                           const void* from, DType from_dtype, std::int64_t from_stride,
+                           std::int64_t count);
+
+inline void convert_on_host(const Call& call, void* to, DType to_dtype, std::int64_t to_stride,
+                            const void* from, DType from_dtype, std::int64_t from_stride,
+                            std::int64_t count) {
+  call.convert(to, to_dtype, to_stride, from, from_dtype, from_stride, count);
+}
+
 struct BlockKernel {
   BlockFunction run;
   const void* state = nullptr;
   std::size_t outputs = 1;
   std::int64_t grain = kWorkPerThread;  ///< the fewest elements that are worth a thread
+  Converter convert = convert_on_host;
 };
 
 namespace detail {
@@ -69,16 +81,16 @@ class BlockRunner {
     // A broadcast operand often wants the block that its buffer already holds.
     if (offset == loaded_offset_[k] && count <= loaded_count_[k]) return;
     const TensorView from = operands_[k].tensor;
-    call_.convert(buffers_[k].data(), operands_[k].dtype, 1, from.address(offset), from.dtype(),
-                  strides_[k], count);
+    kernel_.convert(call_, buffers_[k].data(), operands_[k].dtype, 1, from.address(offset),
+                    from.dtype(), strides_[k], count);
     loaded_offset_[k] = offset;
     loaded_count_[k] = count;
   }
 
   void store(std::size_t k, std::int64_t offset, std::int64_t count) {
     const TensorView to = operands_[k].tensor;
-    call_.convert(to.address(offset), to.dtype(), strides_[k], buffers_[k].data(),
-                  operands_[k].dtype, 1, count);
+    kernel_.convert(call_, to.address(offset), to.dtype(), strides_[k], buffers_[k].data(),
+                    operands_[k].dtype, 1, count);
   }
 
   alignas(64) std::array<std::array<std::byte, kBlockBytes>, N> buffers_;
@@ -114,24 +126,33 @@ template <std::size_t N>
 template <std::size_t N>
 void for_each_block(const Call& call, const std::array<BlockOperand, N>& operands,
                     const BlockKernel& kernel) {
+  // Small calls on contiguous tensors, and perhaps single values, are spared all the set-up.
+  constexpr std::int64_t kFew = 16;
   const std::int64_t count = operands[0].tensor.numel();
+  if (count == 0) return;
   std::array<void*, N> blocks;
-  bool one_block = count > 0 && count <= kernel.grain;
+  alignas(64) std::array<std::array<std::byte, kFew * sizeof(std::complex<double>)>, N> repeated;
   for (std::size_t k = 0; k < N; ++k) {
-    const TensorView tensor = operands[k].tensor;
-    blocks[k] = tensor.data();
-    one_block = one_block && tensor.is_contiguous() && tensor.numel() == count &&
-                tensor.dtype() == operands[k].dtype;
+    const auto& [tensor, dtype] = operands[k];
+    if (tensor.numel() == count && tensor.dtype() == dtype && tensor.is_contiguous() &&
+        count <= kernel.grain) {
+      blocks[k] = tensor.data();
+    } else if (tensor.numel() == 1 && count <= kFew && k >= kernel.outputs) {
+      blocks[k] = repeated[k].data();
+      call.convert(blocks[k], dtype, 1, tensor.data(), tensor.dtype(), 0, count);
+    } else {
+      return detail::for_each_strided_block(call, operands, kernel);
+    }
   }
-  if (one_block) return kernel.run(kernel.state, blocks.data(), count);
-  detail::for_each_strided_block(call, operands, kernel);
+  kernel.run(kernel.state, blocks.data(), count);
 }
 
 /// Copies `from` into `to`, broadcasting and casting. Equal dtypes are copied bit for bit.
-inline void copy(const Call& call, TensorView to, TensorView from) {
+inline void copy(const Call& call, TensorView to, TensorView from,
+                 Converter convert = convert_on_host) {
   const auto copy_row = [&](const auto& offsets, const auto& strides, std::int64_t length) {
-    call.convert(to.address(offsets[0]), to.dtype(), strides[0], from.address(offsets[1]),
-                 from.dtype(), strides[1], length);
+    convert(call, to.address(offsets[0]), to.dtype(), strides[0], from.address(offsets[1]),
+            from.dtype(), strides[1], length);
   };
   if (to.numel() == 0) return;
   if (to.numel() <= kWorkPerThread && to.numel() == from.numel() && to.is_contiguous() &&

@@ -1,7 +1,7 @@
 // The activation functions of neural networks.
 #include <numbers>
 
-#include "portable.hpp"
+#include "wide.hpp"
 
 namespace opmux::portable {
 namespace {
@@ -19,11 +19,41 @@ void gelu(const Call& call) {
   elementwise<kFloats>(call, approximate, kLibmCost);
 }
 
+/// x * sigmoid(gate).
+double gated(double x, double gate) { return x / (1 + std::exp(-gate)); }
+
+/// The second half of the dim gates the first.
+void glu(const Call& call) {
+  const TensorView self = call.tensor(0);
+  const TensorView out = call.output();
+  const int64_t dim = call.integer(1);
+  const int64_t to_gate = out.size(dim) * self.stride(dim);
+  const Reader<double> input(self);
+  const Writer<double> output(out);
+  const StridedWalk<2> walk(out.sizes(), {out.strides(), self.strides()});
+  parallel_for_each(call, walk, kLibmCost, [&](const auto& at) {
+    output.set(at[0], gated(input[at[1]], input[at[1] + to_gate]));
+  });
+}
+
 }  // namespace
 
 void register_activation(Registry& registry) {
   registry.elementwise<kNumbers>("aten::relu", [](auto x) { return std::max(x, decltype(x){0}); });
   registry.add("aten::gelu", kFloats, kTakesAnything, gelu);
+  registry.elementwise<kFloats>("aten::sigmoid", [](double x) { return gated(1, x); }, kLibmCost);
+  registry.elementwise<kFloats>("aten::silu", [](double x) { return gated(x, x); }, kLibmCost);
+  registry.add("aten::glu", kFloats, kTakesStrides, glu);
+  registry.elementwise<kFloats>(
+      "aten::hardswish", []<class T>(T x) { return x * (std::clamp(x + 3, T{0}, T{6}) / 6); });
+  registry.elementwise<kFloats>("aten::leaky_relu",
+                                [](auto x, auto slope) { return x > 0 ? x : x * slope; });
+  registry.elementwise<kFloats>(
+      "aten::elu",
+      [](auto x, auto alpha, auto scale, auto input_scale) {
+        return x < 0 ? std::expm1(x * input_scale) * (alpha * scale) : x * scale;
+      },
+      kLibmCost);
 }
 
 }  // namespace opmux::portable

@@ -4,12 +4,66 @@
 #include "portable.hpp"
 
 namespace opmux::portable {
+namespace {
+
+// std::max and std::min keep their first argument if either is NaN.
+
+template <class T>
+T larger(T a, T b) {
+  return is_nan(b) ? b : std::max(a, b);
+}
+
+template <class T>
+T smaller(T a, T b) {
+  return is_nan(b) ? b : std::min(a, b);
+}
+
+template <class T>
+void choose_block(const void* /*state*/, void* const* blocks, int64_t count) {
+  auto* out = static_cast<T*>(blocks[0]);
+  const auto* condition = static_cast<const bool*>(blocks[1]);
+  const auto* if_true = static_cast<const T*>(blocks[2]);
+  const auto* if_false = static_cast<const T*>(blocks[3]);
+  for (int64_t i = 0; i < count; ++i) out[i] = condition[i] ? if_true[i] : if_false[i];
+}
+
+/// Not an `elementwise` formula, which would take 16-bit floats through float32 and change NaNs.
+void choose(const Call& call, TensorView condition, TensorView if_true, TensorView if_false) {
+  const DType dtype = call.dtype();
+  BlockFunction run = nullptr;
+  dispatch<kAllTypes>(dtype, [&]<class T>() { run = choose_block<T>; });
+  for_each_block<4>(call,
+                    {BlockOperand{call.output(), dtype}, BlockOperand{condition, DType::Bool},
+                     BlockOperand{if_true, dtype}, BlockOperand{if_false, dtype}},
+                    {run});
+}
+
+void where(const Call& call) { choose(call, call.tensor(0), call.tensor(1), call.tensor(2)); }
+
+void masked_fill(const Call& call) {
+  const Operand value(call.arg(2));
+  choose(call, call.tensor(1), value.view(), call.tensor(0));
+}
+
+}  // namespace
 
 void register_comparison(Registry& registry) {
-  registry.elementwise<kNumbers>("aten::clamp", [](auto x, auto low, auto high) {
-    if (is_nan(low) || is_nan(high)) return is_nan(low) ? low : high;
-    return std::min(std::max(x, low), high);  // these keep their first argument if it is NaN
-  });
+  registry.elementwise<kAllTypes>("aten::eq.Tensor", [](auto a, auto b) { return a == b; });
+  registry.elementwise<kAllTypes>("aten::ne.Tensor", [](auto a, auto b) { return a != b; });
+  registry.elementwise<kReals>("aten::lt.Tensor", [](auto a, auto b) { return a < b; });
+  registry.elementwise<kReals>("aten::le.Tensor", [](auto a, auto b) { return a <= b; });
+  registry.elementwise<kReals>("aten::gt.Tensor", [](auto a, auto b) { return a > b; });
+  registry.elementwise<kReals>("aten::ge.Tensor", [](auto a, auto b) { return a >= b; });
+  registry.elementwise<kReals>("aten::isinf", [](auto x) { return std::isinf(x); });
+
+  registry.elementwise<kReals>("aten::maximum", [](auto a, auto b) { return larger(a, b); });
+  registry.elementwise<kReals>("aten::minimum", [](auto a, auto b) { return smaller(a, b); });
+  const auto clamp = [](auto x, auto low, auto high) { return smaller(larger(x, low), high); };
+  registry.elementwise<kNumbers>("aten::clamp", clamp);
+  registry.elementwise<kReals>("aten::clamp.Tensor", clamp);
+
+  registry.add("aten::where.self", kAllTypes, kTakesAnything, where);
+  registry.add("aten::masked_fill.Scalar", kAllTypes, kTakesAnything, masked_fill);
 }
 
 }  // namespace opmux::portable

@@ -1,0 +1,39 @@
+"""Differences of the elementwise ops."""
+
+import torch
+
+from differences import difference
+
+
+def agree_apart_from(excused, ours, theirs):
+    rest = ~excused
+    return bool(excused.any()) and torch.allclose(ours[rest], theirs[rest], 1e-7, 0, equal_nan=True)
+
+
+def are_alike_floats(ours, theirs):
+    tensors = isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)
+    return (
+        tensors
+        and ours.is_floating_point()
+        and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    )
+
+
+@difference("remainders of huge quotients", "fmod", "remainder")
+def huge_quotient(call, ours, theirs):
+    """Where self / other overflows, PyTorch's vector body gives NaN and its tail the exact
+    remainder. opmux always gives the remainder."""
+    if not are_alike_floats(ours, theirs):
+        return False
+    a, b = (torch.as_tensor(call[name], dtype=ours.dtype) for name in ("self", "other"))
+    return agree_apart_from((a / b).isinf() & theirs.isnan() & ours.isfinite(), ours, theirs)
+
+
+@difference("no overflow on the way", "sinh", "cosh", "hardswish")
+def early_overflow(call, ours, theirs):
+    """Just below the largest float, PyTorch gives an infinity because exp(x) or 6 * x overflows.
+    opmux gives the finite result."""
+    if not are_alike_floats(ours, theirs):
+        return False
+    near_the_end = ours.isfinite() & (6 * ours).isinf()
+    return agree_apart_from(near_the_end & (theirs == 6 * ours), ours, theirs)

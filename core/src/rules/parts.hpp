@@ -64,6 +64,10 @@ class Parts : public OpArguments {
   void result(Tensor tensor) { results_.push_back(std::move(tensor)); }
   void result(const Scalar& number) { results_.number = number; }
 
+  /// The caller's `out`, for a body that fills it piece by piece and then calls `mark_delivered`.
+  const Destination& destination() const { return destination_; }
+  void mark_delivered() { delivered_ = true; }
+
   /// Uninitialised memory. No strides means contiguous.
   Tensor empty(IntList sizes, DType dtype, IntList strides = {}) const;
 

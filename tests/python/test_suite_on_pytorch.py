@@ -35,13 +35,25 @@ def torch_call(name, args, kwargs):
     ).on_copies()
 
 
+def kills_pytorch(call):
+    """It dies of SIGFPE when it truncates the lowest int32 or int64 divided by -1."""
+    if call.op != torch.ops.aten.div.Tensor_mode or call["rounding_mode"] != "trunc":
+        return False
+    dtype = call["self"].dtype
+    return dtype in (torch.int32, torch.int64) and torch.iinfo(dtype).min in call["self"]
+
+
 @pytest.mark.parametrize("name", ATEN_OPS)
 def test_cases_agree_with_pytorch(name, portable, record_property):
     referee = Referee(portable)
     cases = opmux_suite.cases(name, 0)
     assert any(not fails for *_, fails in cases)
     for _, args, kwargs, _ in cases:
-        referee.check(torch_call(name, args, kwargs))
+        call = torch_call(name, args, kwargs)
+        if kills_pytorch(call):
+            referee.counts["not run, since PyTorch would crash"] += 1
+        else:
+            referee.check(call)
     for kind, count in referee.counts.items():
         record_property(f"own cases on PyTorch: {kind}", count)
     assert not referee.mismatches, referee.report()

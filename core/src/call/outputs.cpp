@@ -102,8 +102,11 @@ TensorList fit_outs(const OpDef& op, List<OutputSpec> specs, const Destination& 
     if (out.dtype() != specs[i].dtype) {
       require(destination.in_place, "the result is ", specs[i].dtype, ", but ", name, " is ",
               out.dtype());
-      require(can_cast(specs[i].dtype, out.dtype()), "the result is ", specs[i].dtype,
-              ", which cannot be written in place to ", name, " of dtype ", out.dtype());
+      // As in PyTorch, abs_ does not overwrite complex numbers with their magnitudes.
+      const bool is_magnitude = is_float(specs[i].dtype) && is_complex(out.dtype());
+      require(can_cast(specs[i].dtype, out.dtype()) && !is_magnitude, "the result is ",
+              specs[i].dtype, ", which cannot be written in place to ", name, " of dtype ",
+              out.dtype());
     }
     all_fit = all_fit && out.sizes() == specs[i].sizes;
   }

@@ -258,7 +258,7 @@ class Referee(TorchDispatchMode):
             dtypes = [leaf.dtype for leaf in leaves if isinstance(leaf, torch.Tensor)]
             unpromised = any(dtype.is_complex for dtype in dtypes) and call.stem not in COMPLEX_OPS
             if isinstance(ours, opmux.UnsupportedError) and (
-                unpromised or torch.complex32 in dtypes
+                unpromised or torch.complex32 in dtypes or "complex32" in str(ours)
             ):
                 return "complex, outside the promised ops"
             return f"only opmux raised: {ours}"

@@ -19,9 +19,9 @@ std::optional<DType> outrank(std::optional<DType> higher, std::optional<DType> l
   if (category_of(*lower) <= category_of(*higher)) return higher;
   if (!is_float(*higher)) return lower;
   // A float meets a complex number: it keeps its own precision.
-  if (*higher == DType::Float16) {
-    raise(ErrorKind::UnsupportedDType,
-          "float16 and a complex number would give complex32, which is not supported");
+  if (kHalves.contains(*higher)) {
+    raise(ErrorKind::UnsupportedDType, *higher,
+          " and a complex number would give a complex32 dtype, which is not supported");
   }
   return promote_types(*higher, DType::Complex64);
 }

@@ -293,6 +293,7 @@ class Referee(TorchDispatchMode):
             exact = tree_leaves((wide.outcome(on_pytorch), wide.mutated()))
             if len(exact) == len(ours) and all(
                 isinstance(exact[index], torch.Tensor)
+                and exact[index].shape == ours[index].shape
                 and values_differ(ours[index], exact[index].to(ours[index].dtype)) is None
                 for index in faults
             ):

@@ -68,16 +68,19 @@ void run_kernel_op(const Context& context, const OpDef& op, opmux_value* args,
   }
 }
 
-void run_body(const Context& context, const OpDef& op, const opmux_value* args,
+/// False if the body is a kernel op's, and left the call to the kernels.
+bool run_body(const Context& context, const OpDef& op, const opmux_value* args,
               const Destination& destination, Results& results) {
   Parts parts(context, op, args, destination);
   op.body(parts);
+  if (op.kind == OpKind::Kernel && !parts.delivered() && parts.results().size() == 0) return false;
   if (!destination.given) {
     results = std::move(parts.results());
   } else if (!parts.delivered()) {
     deliver(parts, args, parts.results().list(), destination, context.runtime.threads,
             context.dry_run);
   }
+  return true;
 }
 
 /// For a composite without a rule: its first floating tensor's dtype, else its first tensor's.
@@ -146,6 +149,7 @@ void dispatch(const Context& context, const OpDef& op, opmux_value* args,
   try {
     check_tensors(op, args);
     if (op.kind == OpKind::Kernel) [[likely]] {
+      if (op.body != nullptr && run_body(context, op, args, destination, results)) return;
       run_kernel_op(context, op, args, destination, results);
     } else if (op.kind == OpKind::Composite) {
       run_composite(context, op, args, destination, results);

@@ -137,6 +137,11 @@ class KernelCall {
       if (spec.shape == OutputSpec::Shape::FromData && !results_[i].defined()) {
         raise(ErrorKind::KernelFailed, kernel.plugin->name(), " did not size output ", i);
       }
+      if (spec.column_major && results_[i].rank() == 2 && results_[i].numel() > 0) {
+        const Tensor rows = results_[i];
+        results_[i] = allocate(rows.sizes(), {1, rows.sizes()[0]}, rows.dtype());
+        copy_elements(results_[i].raw(), rows.raw(), runtime_.threads);
+      }
     }
   }
 

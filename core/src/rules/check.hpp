@@ -41,6 +41,8 @@ struct OutputSpec {
   /// What the kernel writes. Where a rule changes it, core casts the result to `dtype`.
   DType kernel_dtype;
   Shape shape;
+  /// For a matrix whose shape depends on the data: core lays it out so once the kernel is done.
+  bool column_major = false;
 };
 
 /// The arguments, with what rules and the bodies of views and composites both ask of them.
@@ -139,9 +141,11 @@ class Check : public OpArguments {
     return add_output(dtype, outputs().back().sizes, outputs().back().strides);
   }
   /// The kernel gives it its shape, with `size_output`.
-  void output_from_data(DType dtype) {
-    add_output(dtype, {}, {}).shape = OutputSpec::Shape::FromData;
+  OutputSpec& output_from_data(DType dtype) {
+    OutputSpec& spec = add_output(dtype, {}, {});
+    spec.shape = OutputSpec::Shape::FromData;
     has_output_from_data_ = true;
+    return spec;
   }
   /// The result is None, and so is what the kernel sees.
   void output_none() { add_output(dtype_, {}, {}).shape = OutputSpec::Shape::Absent; }

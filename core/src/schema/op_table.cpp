@@ -90,6 +90,11 @@ OpDef& OpDef::checked_by(Rule check, DTypeSet routing_dtypes) {
   return *this;
 }
 
+OpDef& OpDef::simplified_by(Body simplify) {
+  body = simplify;
+  return *this;
+}
+
 const OpTable& OpTable::builtin() {
   // Never destroyed, so that a static Runtime or a running thread can outlive main.
   static const OpTable* const kTable = [] {

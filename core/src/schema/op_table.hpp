@@ -63,6 +63,9 @@ struct OpDef {
   /// Gives a composite a rule, for the plugins that register it whole. Without one, they get the
   /// arguments as the caller gave them, and the outputs come from a dry run of the parts.
   OpDef& checked_by(Rule check, DTypeSet routing_dtypes);
+  /// Gives a kernel op a body that sees each call before the rule, and may answer it with simpler
+  /// calls. If it gives no result, the call goes on to the rule and the kernels.
+  OpDef& simplified_by(Body simplify);
 };
 
 enum class Form : std::uint8_t { Functional, Out, InPlace };

@@ -25,7 +25,7 @@ bool fits_in(const Scalar& number) {
     using Limits = std::numeric_limits<T>;
     if (!number.is_integral()) {
       return value.imag() == 0 && value.real() >= static_cast<double>(Limits::min()) &&
-             value.real() <= static_cast<double>(Limits::max());
+             value.real() < static_cast<double>(Limits::max()) + 1;
     }
     // A negative number wraps into an unsigned type, so that `a + -1 * b` can be written.
     const int64_t lowest = Limits::is_signed ? Limits::min() : -int64_t{Limits::max()};

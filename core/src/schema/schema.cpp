@@ -58,6 +58,7 @@ Value parse_default(const Parameter& parameter) {
   const std::string& written = parameter.default_text;
   if (written == "None") return {};
   if (written == "True" || written == "False") return written == "True";
+  if (written == "long") return DType::Int64;
   if (parameter.type == ArgType::String) return written.substr(1, written.size() - 2);
   if (parameter.type == ArgType::Ints) {
     if (written[0] != '[')

@@ -54,6 +54,6 @@ struct BenchRequest {
   Selection selection;
   std::string dtype = "float32";
 };
-int bench(const Common& common, const BenchRequest& request);
+int run_bench(const Common& common, const BenchRequest& request);
 
 }  // namespace opmux::cli

@@ -117,7 +117,7 @@ class CommandLine {
                   selection_);
     CLI::App* timing =
         add_command("bench", "Time the plugins side by side", "--op aten::exp --dtype bfloat16",
-                    [this] { return bench(common_, bench_); });
+                    [this] { return run_bench(common_, bench_); });
     add_selection(timing, bench_.selection);
     timing->add_option("--dtype", bench_.dtype, "The inputs' dtype (default: float32)");
   }

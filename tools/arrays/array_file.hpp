@@ -1,0 +1,23 @@
+// Reads and writes NumPy's files. Every failure is a File error that names the file.
+#pragma once
+
+#include <opmux/tensor.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace opmux::arrays {
+
+struct NamedArray {
+  std::string name;  ///< empty in an .npy file
+  Tensor tensor;
+};
+
+/// All the arrays of an .npy or .npz file, whatever it is called, or just the one named `only`.
+std::vector<NamedArray> read_arrays(const std::string& file,
+                                    const std::optional<std::string>& only = {});
+
+/// Writes an .npz file, or an .npy file if it is called so. It appears whole or not at all.
+void write_arrays(const std::string& file, const std::vector<NamedArray>& arrays);
+
+}  // namespace opmux::arrays

@@ -1,0 +1,55 @@
+#include "timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+
+namespace opmux::bench {
+namespace {
+
+/// Long enough for the clock, and short enough that a round sees one state of the machine.
+constexpr double kSecondsPerTurn = 0.002;
+
+double seconds_per_call(const std::function<void()>& call, std::int64_t repeats) {
+  const auto start = std::chrono::steady_clock::now();
+  for (std::int64_t i = 0; i < repeats; ++i) call();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return elapsed.count() / static_cast<double>(repeats);
+}
+
+/// Also the warm-up.
+std::int64_t repeats_per_turn(const std::function<void()>& call) {
+  call();
+  std::int64_t repeats = 1;
+  while (seconds_per_call(call, repeats) * static_cast<double>(repeats) < kSecondsPerTurn)
+    repeats *= 2;
+  return repeats;
+}
+
+double median(std::vector<double> values) {
+  const auto middle = values.begin() + (std::ssize(values) / 2);
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+}  // namespace
+
+std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
+                                       int rounds) {
+  std::vector<std::int64_t> repeats(contenders.size());
+  std::ranges::transform(contenders, repeats.begin(), repeats_per_turn);
+  std::vector<std::vector<double>> times(contenders.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t i = 0; i < contenders.size(); ++i)
+      times[i].push_back(seconds_per_call(contenders[i], repeats[i]));
+  }
+  std::vector<Measurement> measurements;
+  for (const std::vector<double>& own : times) {
+    std::vector<double> ratios(own.size());
+    std::ranges::transform(times.back(), own, ratios.begin(), std::divides<>());
+    measurements.push_back({median(own), median(ratios)});
+  }
+  return measurements;
+}
+
+}  // namespace opmux::bench

@@ -1,0 +1,18 @@
+// Times several calls against each other. A machine's speed swings within a minute, so they take
+// turns, many times, and only times from the same round are compared.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace opmux::bench {
+
+struct Measurement {
+  double seconds = 0;  ///< the median, for one call
+  double speedup = 0;  ///< the median of the rounds' ratios to the last contender
+};
+
+std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
+                                       int rounds);
+
+}  // namespace opmux::bench

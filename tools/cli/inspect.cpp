@@ -1,0 +1,133 @@
+// opmux plugins, opmux ops and opmux explain
+#include <nlohmann/json.hpp>
+
+#include "arguments.hpp"
+#include "commands.hpp"
+#include "output.hpp"
+
+namespace opmux::cli {
+namespace {
+
+Json dtype_names(DTypeSet dtypes) {
+  Json names = Json::array();
+  for (const DType dtype : kDTypes) {
+    if (dtypes.contains(dtype)) names.push_back(name_of(dtype));
+  }
+  return names;
+}
+
+/// Whole groups are named as one, to keep the table narrow.
+std::string short_list(DTypeSet dtypes) {
+  if (dtypes == kAllTypes) return "all";
+  std::string list;
+  const auto take = [&](DTypeSet group, std::string_view name) {
+    if ((dtypes & group) != group) return;
+    list += text(list.empty() ? "" : ",", name);
+    dtypes = dtypes - group;
+  };
+  take(kBool, "bool");
+  take(kIntegers, "integers");
+  take(kFloats, "floats");
+  take(kComplexes, "complex");
+  for (const DType dtype : kDTypes) take(dtype, name_of(dtype));
+  return list.empty() ? "-" : list;
+}
+
+std::vector<OpInfo::Form> forms_of(const OpInfo& op) {
+  std::vector<OpInfo::Form> forms{{op.name, op.schema}};
+  if (op.out_form) forms.push_back(*op.out_form);
+  if (op.in_place_form) forms.push_back(*op.in_place_form);
+  return forms;
+}
+
+void print_ops_as_json(const std::vector<OpInfo>& ops) {
+  Json rows = Json::array();
+  for (const OpInfo& op : ops) {
+    Json plugins = Json::object();
+    for (const auto& [plugin, dtypes] : op.plugins) plugins[plugin] = dtype_names(dtypes);
+    for (const auto& [name, schema] : forms_of(op)) {
+      rows.push_back({{"name", name},
+                      {"schema", schema},
+                      {"kind", name_of(op.kind)},
+                      {"plugins", plugins},
+                      {"registered_as", op.registered_as},
+                      {"main_parts", op.main_parts}});
+    }
+  }
+  print_json({{"ops", rows}});
+}
+
+void print_ops_as_table(const std::vector<OpInfo>& ops, const std::vector<std::string>& plugins) {
+  std::vector<std::vector<std::string>> rows{{"op", "kind"}};
+  rows[0].insert(rows[0].end(), plugins.begin(), plugins.end());
+  rows[0].emplace_back("other forms");
+  for (const OpInfo& op : ops) {
+    std::vector<std::string>& row = rows.emplace_back(std::vector{op.name, text(name_of(op.kind))});
+    for (const std::string& plugin : plugins) {
+      const auto support = std::ranges::find(op.plugins, plugin, &OpInfo::Support::plugin);
+      row.push_back(short_list(support == op.plugins.end() ? DTypeSet() : support->dtypes));
+    }
+    std::string& others = row.emplace_back();
+    for (const OpInfo::Form& form : forms_of(op)) {
+      if (form.name != op.name) others += form.name + " ";
+    }
+  }
+  print_table(rows);
+}
+
+}  // namespace
+
+int list_plugins(const Common& common) {
+  Common lenient = common;
+  lenient.options.require_loads = false;
+  Json described = Json::array();
+  std::vector<std::vector<std::string>> rows{{"name", "status", "priority", "path", "reason"}};
+  for (const PluginInfo& plugin : lenient.runtime().plugins()) {
+    described.push_back({{"name", plugin.name},
+                         {"path", plugin.path},
+                         {"priority", plugin.priority},
+                         {"status", name_of(plugin.status)},
+                         {"reason", plugin.reason},
+                         {"version", plugin.version},
+                         {"skipped", plugin.skipped}});
+    const bool rejected = plugin.status == PluginStatus::Rejected;
+    rows.push_back({plugin.name, text(name_of(plugin.status)),
+                    rejected ? "-" : text(plugin.priority), plugin.path, plugin.reason});
+  }
+  common.json ? print_json({{"plugins", described}}) : print_table(rows);
+  return kFine;
+}
+
+int list_ops(const Common& common, const std::vector<std::string>& globs) {
+  const Runtime runtime = common.runtime();
+  const Selection selection{{}, globs};
+  const std::vector<OpInfo> ops = selection.op_infos(runtime);
+  common.json ? print_ops_as_json(ops) : print_ops_as_table(ops, selection.plugin_names(runtime));
+  return kFine;
+}
+
+int explain(const Common& common, const ExplainRequest& request) {
+  const Explanation explanation = common.runtime().explain(request.op, parse_dtype(request.dtype),
+                                                           elements_in_shape(request.shape));
+  const bool routed = !explanation.chosen.empty();
+  Json candidates = Json::array();
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [plugin, reason] : explanation.candidates) {
+    candidates.push_back({{"plugin", plugin}, {"reason", reason}});
+    rows.push_back({"  " + plugin, reason});
+  }
+  if (common.json) {
+    print_json({{"op", explanation.op},
+                {"dtype", name_of(explanation.dtype)},
+                {"chosen", routed ? Json(explanation.chosen) : Json()},
+                {"summary", explanation.summary},
+                {"candidates", candidates}});
+  } else {
+    print_line(text(explanation.op, " ", explanation.dtype, " -> ",
+                    routed ? explanation.chosen : "nobody", " (", explanation.summary, ")"));
+    print_table(rows);
+  }
+  return kFine;
+}
+
+}  // namespace opmux::cli

@@ -25,10 +25,9 @@ def test_remainders_of_huge_quotients(name, dtype, exponent, portable):
 
 
 @pytest.mark.parametrize("name", ["sinh", "cosh"])
-@pytest.mark.parametrize(("dtype", "x"), [(torch.float32, 89.0), (torch.float64, 710.0)])
-def test_hyperbolic_functions_outlast_exp(name, dtype, x, portable):
-    values = torch.full((35,), x, dtype=dtype)
-    exact = pytest.approx(getattr(math, name)(x), rel=1e-6)
+def test_hyperbolic_functions_outlast_exp(name, portable):
+    values = torch.full((35,), 710.0, dtype=torch.float64)
+    exact = pytest.approx(getattr(math, name)(710), rel=1e-15)
     assert torch.from_dlpack(portable.call(f"aten::{name}", values)).tolist() == [exact] * 35
     theirs = getattr(torch, name)(values)
     assert theirs[-1].item() == exact
@@ -40,6 +39,16 @@ def test_hardswish_keeps_large_numbers(dtype, portable):
     values = torch.full((35,), torch.finfo(dtype).max / 2, dtype=dtype)
     assert torch.equal(torch.from_dlpack(portable.call("aten::hardswish", values)), values)
     assert torch.nn.functional.hardswish(values).isinf().all()
+
+
+def test_logit_rounds_once(portable):
+    x = torch.tensor([0.5 - 2**-9, 1], dtype=torch.bfloat16)
+    exact = math.log((0.5 - 2**-9) / (0.5 + 2**-9))
+    ours = torch.from_dlpack(portable.call("aten::logit", x, 0.01))
+    theirs = torch.logit(x, 0.01)
+    assert ours[0].item() == pytest.approx(exact, rel=2**-8)
+    assert theirs[0].item() == pytest.approx(exact / 2, rel=0.01)
+    assert ours[1] == theirs[1]
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])

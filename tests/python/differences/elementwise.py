@@ -37,3 +37,15 @@ def early_overflow(call, ours, theirs):
         return False
     near_the_end = ours.isfinite() & (6 * ours).isinf()
     return agree_apart_from(near_the_end & (theirs == 6 * ours), ours, theirs)
+
+
+@difference("16-bit logit rounds once", "logit")
+def logit_rounds_once(call, ours, theirs):
+    """PyTorch rounds 1 - x and the quotient to 16 bits, which near 0.5 leaves few right digits.
+    opmux clamps to the same bounds, and rounds only the result."""
+    if not are_alike_floats(ours, theirs) or ours.element_size() != 2 or call["eps"] is None:
+        return False
+    x, low = call["self"], torch.tensor(call["eps"], dtype=ours.dtype)
+    clamped = torch.where(x < low, low, torch.minimum(x, 1 - low))
+    exact = clamped.double().logit().to(ours.dtype)
+    return torch.allclose(ours, exact, 0, 0, equal_nan=True)

@@ -1,0 +1,20 @@
+# Plugins for the tests only, in a folder that nothing searches.
+add_custom_target(opmux_test_plugins)
+
+function(add_test_plugin name source)
+  opmux_add_plugin(test_${name} ${source})
+  target_compile_definitions(test_${name} PRIVATE ${ARGN})
+  set_target_properties(test_${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
+  add_dependencies(opmux_test_plugins test_${name})
+endfunction()
+
+add_test_plugin(scripted scripted.cpp)
+add_test_plugin(naive naive.c NAME="naive")
+add_test_plugin(naive_twin naive.c NAME="naive")
+add_test_plugin(aardvark naive.c NAME="aardvark")
+add_test_plugin(next_major naive.c NAME="next_major" MAJOR=2)
+add_test_plugin(next_minor naive.c NAME="next_minor" MINOR=7)
+add_test_plugin(no_entry naive.c NAME="no_entry" opmux_plugin_entry=another_name)
+add_test_plugin(unresolved naive.c NAME="unresolved" UNRESOLVED)
+add_test_plugin(bad_name naive.c NAME="<b>")

@@ -1,0 +1,58 @@
+// A plugin whose option `mode` says how its kernels behave, or misbehave.
+#include <algorithm>
+#include <opmux/sdk.hpp>
+#include <string>
+
+namespace {
+
+using namespace opmux;
+using namespace opmux::sdk;
+
+Status relu(const std::string& mode, const Call& call) {
+  if (mode == "unsupported") return call.unsupported("it is Tuesday");
+  if (mode == "slower" && call.may_decline_slower()) return call.slower("too few elements");
+  require(mode != "fail", "the fuse \033[31mblew");
+  if (mode == "nonsense") return static_cast<Status>(42);
+  const TensorView self = call.tensor(0);
+  std::int64_t count = self.numel();
+  if (mode == "skips_tail") count -= count % 8;
+  if (mode == "wrong_when_large" && count > 65536) --count;
+  auto* x = self.data<float>();
+  auto* out = call.output().data<float>();
+  for (std::int64_t i = 0; i < count; ++i) {
+    out[i] = mode == "drops_nan" ? std::max(0.0F, x[i]) : std::max(x[i], 0.0F);
+    if (mode == "changes_input") x[i] = out[i];
+  }
+  std::fill(out + count, out + self.numel(), -1.0F);
+  return Status::Ok;
+}
+
+void setup(Registry& registry) {
+  const std::string mode = registry.option("mode").value_or("right");
+  if (mode == "unavailable") throw Unavailable("there is no accelerator");
+  registry.add("aten::relu", DType::Float32, mode == "ignores_strides" ? kTakesStrides : 0,
+               [mode](const Call& call) { return relu(mode, call); });
+  if (mode == "odd_registrations") {
+    for (const char* op : {"aten::no_such_op", "aten::add.Scalar", "aten::exp.out", "aten::relu"}) {
+      registry.add(op, DType::Float32, [](const Call&) {});
+    }
+  }
+  if (mode == "swaps_outputs") {
+    registry.elementwise<DType::Int32>("opmux::divmod", [](auto a, auto b) {
+      check_divisor(b);
+      return std::tuple{std::int64_t{a} % b, std::int64_t{a} / b};
+    });
+  }
+  if (mode == "whole_composites") {
+    // Each gives a constant, which shows that it ran.
+    for (const char* op : {"aten::linear", "aten::matmul"}) {
+      registry.add(op, DType::Float32, [](const Call& call) {
+        std::fill_n(call.output().data<float>(), call.output().numel(), 7.0F);
+      });
+    }
+  }
+}
+
+}  // namespace
+
+OPMUX_PLUGIN("scripted", "1.0", OPMUX_DEFAULT_PRIORITY, setup)

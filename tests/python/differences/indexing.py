@@ -1,0 +1,30 @@
+"""Differences in embeddings and in the ops that rearrange elements."""
+
+import torch
+
+from differences import difference
+
+
+@difference("an embedding's gradient checks its indices", "embedding_dense_backward")
+def gradient_index_out_of_range(call, ours, theirs):
+    """PyTorch silently drops the gradient of an index that its own forward op rejects."""
+    return isinstance(ours, Exception) and "is out of range for size" in str(ours)
+
+
+@difference("bags are the same in every dtype and mode", "_embedding_bag")
+def irregular_bags(call, ours, theirs):
+    """With 2-dim indices, offsets that decrease, or a last offset that is short of the end or in a
+    strided tensor, PyTorch's bags depend on the dtype and the mode. Ours lie between the offsets."""
+    indices, offsets = call["indices"], call["offsets"].flatten().tolist()
+    if call["include_last_offset"] and len(offsets) > 1:
+        misread = call["weight"].dtype != torch.float64 and not call["offsets"].is_contiguous()
+        if misread or offsets[-1] < indices.numel():
+            return True
+    return indices.dim() == 2 or offsets != sorted(offsets)
+
+
+@difference("pixel_unshuffle reshapes an empty tensor", "pixel_unshuffle")
+def empty_pixel_unshuffle(call, ours, theirs):
+    """PyTorch's CPU kernel returns an empty input's own shape, which its meta kernel contradicts."""
+    raised = isinstance(ours, Exception) or isinstance(theirs, Exception)
+    return not raised and call["self"].numel() == 0 and theirs.shape == call["self"].shape

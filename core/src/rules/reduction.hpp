@@ -7,15 +7,18 @@
 
 namespace opmux {
 
+inline Dims all_dims(int64_t rank) {
+  Dims dims;
+  for (int64_t dim = 0; dim < rank; ++dim) dims.push_back(dim);
+  return dims;
+}
+
 /// Normalises the list of dims at `index` to ascending order, and returns it. None or an empty list
 /// means all dims. A 0-dim tensor ends up with none.
 inline IntList normalize_reduced_dims(Check& call, int index, int64_t rank) {
   Dims dims = wrap_dims(call.ints(index), rank);
   if (dims.size() > 1) std::ranges::sort(dims);
-  if (dims.empty() || rank == 0) {
-    dims = Dims();
-    for (int64_t dim = 0; dim < rank; ++dim) dims.push_back(dim);
-  }
+  if (dims.empty() || rank == 0) dims = all_dims(rank);
   call.set_ints(index, dims);
   return call.ints(index);
 }

@@ -2,34 +2,49 @@
 #include <algorithm>
 #include <limits>
 
-#include "wide.hpp"
+#include "lanes.hpp"
 
 namespace opmux::portable {
 namespace {
 
-void softmax(const Call& call) {
+void softmax(const Call& call, bool logarithmic) {
   const TensorView self = call.tensor(0);
   const TensorView result = call.output();
   const int64_t dim = call.integer(1);
-  const int64_t size = self.size(dim);
   const Reader<double> x(self);
   const Writer<double> out(result);
-  parallel_for_each(call, walk_across<2>({self, result}, {dim}), size * kLibmCost, [&](auto at) {
+  const auto across = walk_across<2>({self, result}, {dim});
+  const Lanes lanes(call, across.count(), self.size(dim), kLibmCost);
+  lanes.for_each(across, [&](auto at) {
     const auto element = [&](int64_t i) { return x[at[0] + (i * self.stride(dim))]; };
-    double largest = -std::numeric_limits<double>::infinity();
-    for (int64_t i = 0; i < size; ++i) largest = std::max(largest, element(i));
-    Sum<double> total;
-    for (int64_t i = 0; i < size; ++i) total.add(std::exp(element(i) - largest));
-    for (int64_t i = 0; i < size; ++i) {
-      out.set(at[1] + (i * result.stride(dim)), std::exp(element(i) - largest) / total.value());
-    }
+    const auto largest = lanes.fold<double>(
+        [&](int64_t begin, int64_t end) {
+          double so_far = -std::numeric_limits<double>::infinity();
+          for (int64_t i = begin; i < end; ++i) so_far = std::max(so_far, element(i));
+          return so_far;
+        },
+        std::ranges::max);
+    const auto total = lanes.sum<double>([&](int64_t begin, int64_t end, const auto& add) {
+      for (int64_t i = begin; i < end; ++i) add(std::exp(element(i) - largest));
+    });
+    const double log_total = std::log(total);
+    lanes.for_each_chunk([&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const double shifted = element(i) - largest;
+        out.set(at[1] + (i * result.stride(dim)),
+                logarithmic ? shifted - log_total : std::exp(shifted) / total);
+      }
+    });
   });
 }
 
 }  // namespace
 
 void register_softmax(Registry& registry) {
-  registry.add("aten::_softmax", kFloats, kTakesStrides, softmax);
+  registry.add("aten::_softmax", kFloats, kTakesStrides,
+               [](const Call& call) { softmax(call, false); });
+  registry.add("aten::_log_softmax", kFloats, kTakesStrides,
+               [](const Call& call) { softmax(call, true); });
 }
 
 }  // namespace opmux::portable

@@ -38,14 +38,28 @@ void clone(Parts& parts) {
   parts.forward<"aten::_to_copy">(parts.arg(0), kNone, kNone, kNone, kNone, false, parts.arg(1));
 }
 
-/// Self gives only its shape, dtype and strides, gaps included.
+/// Self's own, gaps included, if a fresh tensor can have them.
+Dims strides_of_copy(TensorView self) {
+  const bool usable = (self.raw()->flags & kIrregular) == 0 && !overlaps_itself(self);
+  return usable ? Dims(self.strides()) : strides_like(self);
+}
+
+/// Self gives only its shape, dtype and strides. Kernels get src in that dtype.
+void check_copy(Check& call) {
+  require(call.is_tensor(0), "self must be a tensor, not a number");
+  const TensorView self = call.tensor(0);
+  call.cast(1, call.route_as(self.dtype()));
+  const IntList src = call.tensor(1).sizes();
+  require(broadcasts_to(src, self.sizes()), "cannot broadcast src of shape ", src,
+          " to self's shape ", self.sizes());
+  if (src != self.sizes()) call.broadcast(1);
+  call.output(self.dtype(), self.sizes(), strides_of_copy(self));
+}
+
 void copy(Parts& parts) {
-  require(parts.is_tensor(0), "self must be a tensor, not a number");
   const TensorView self = parts.tensor(0);
   const Tensor src = parts.is_tensor(1) ? parts.handle(1)
                                         : parts.call<"aten::_to_copy">(parts.arg(1), self.dtype());
-  require(broadcasts_to(src.sizes(), self.sizes()), "cannot broadcast src of shape ", src.sizes(),
-          " to self's shape ", self.sizes());
   const Tensor source =
       src.sizes() == self.sizes() ? src : views::expanded(src.raw(), self.sizes());
   if (parts.destination().in_place && !parts.is_dry_run()) {
@@ -56,9 +70,7 @@ void copy(Parts& parts) {
     if (is_itself) return parts.mark_delivered();
   }
   if (parts.destination().given) return parts.forward<"aten::_to_copy">(source, self.dtype());
-  const bool keeps_strides = (self.raw()->flags & kIrregular) == 0 && !overlaps_itself(self);
-  Tensor result = parts.empty(self.sizes(), self.dtype(),
-                              keeps_strides ? Dims(self.strides()) : strides_like(self));
+  Tensor result = parts.empty(self.sizes(), self.dtype(), strides_of_copy(self));
   parts.call_into<"aten::_to_copy">(result, source, self.dtype());
   parts.result(std::move(result));
 }
@@ -97,6 +109,11 @@ void to_dtype_layout(Parts& parts) {
   to(parts, 1);
 }
 
+void check_type_as(Check& call) {
+  call.route_as(call.tensor(0).dtype());
+  call.output_like(call.tensor(1).dtype(), call.tensor(0));
+}
+
 void type_as(Parts& parts) {
   convert_to(parts, parts.tensor(1).dtype(), false, MemoryFormat::Preserve);
 }
@@ -119,6 +136,7 @@ void define_copy(OpTable& ops) {
   };
   define("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", clone);
   define("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy)
+      .checked_by(check_copy, kAllTypes)
       .elementwise()
       .in_place();
   define("aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)",
@@ -136,7 +154,9 @@ void define_copy(OpTable& ops) {
       "Device? device=None, bool? pin_memory=None, bool non_blocking=False, bool copy=False, "
       "MemoryFormat? memory_format=None) -> Tensor(a)",
       to_dtype_layout);
-  define("aten::type_as(Tensor self, Tensor other) -> Tensor", type_as).unnamed_out();
+  define("aten::type_as(Tensor self, Tensor other) -> Tensor", type_as)
+      .checked_by(check_type_as, kAllTypes)
+      .unnamed_out();
 }
 
 }  // namespace opmux

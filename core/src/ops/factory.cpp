@@ -44,34 +44,76 @@ void empty_strided(Parts& parts) {
   leave_empty(parts, sizes, strides, parts.tensor_options(2, DType::Float32));
 }
 
-/// Kernels get fill_value rounded to the dtype, and read the rest off the output.
+/// Rounds the number at `index` to the routing dtype, for a result of these sizes.
+void round_fill_value(Check& call, int index, IntList sizes) {
+  const DType dtype = call.dtype();
+  if (checked_numel(sizes) != 1 || !kHalves.contains(dtype)) return call.round_scalar(index, dtype);
+  // As in PyTorch, a lone 16-bit float may overflow to infinity.
+  call.round_scalar(index, DType::Float64);
+  const Scalar value = call.scalar(index);
+  call.set(index,
+           dtype == DType::Float16 ? Scalar(value.to<Half>()) : Scalar(value.to<BFloat16>()));
+}
+
+// Even the composites have rules, since a factory is routed by its result's dtype, which no tensor
+// among its arguments tells. Kernels get the value rounded to it, and read the rest off the output.
+
 void check_full(Check& call) {
   const Scalar value = call.scalar(1);
   DType natural = value.is_complex() ? DType::Complex64 : DType::Float32;
   if (value.is_integral()) natural = value.dtype();
-  const DType dtype = call.route_as(call.tensor_options(2, natural));
-  if (checked_numel(call.ints(0)) == 1 && kHalves.contains(dtype)) {
-    // As in PyTorch, a lone 16-bit float may overflow to infinity.
-    call.round_scalar(1, DType::Float64);
-    call.set(1, dtype == DType::Float16 ? Scalar(value.to<Half>()) : Scalar(value.to<BFloat16>()));
-  } else {
-    call.round_scalar(1, dtype);
-  }
-  call.output(dtype, call.ints(0));
+  call.output(call.route_as(call.tensor_options(2, natural)), call.ints(0));
+  round_fill_value(call, 1, call.ints(0));
+}
+
+void check_sized(Check& call) {
+  call.output(call.route_as(call.tensor_options(1, DType::Float32)), call.ints(0));
+}
+
+void check_new_ones(Check& call) {
+  call.output(call.route_as(call.tensor_options(2, call.tensor(0).dtype())), call.ints(1));
+}
+
+void check_scalar_tensor(Check& call) {
+  call.output(call.route_as(call.tensor_options(1, DType::Float32)), {});
+  round_fill_value(call, 0, {});
+}
+
+/// For the ops that have their options at `index`, and a memory format after them.
+void output_like_self(Check& call, int index) {
+  const TensorView self = call.tensor(0);
+  call.output_like(call.route_as(call.tensor_options(index, self.dtype())), self,
+                   call.memory_format_or(index + 4, MemoryFormat::Preserve));
+}
+
+void check_full_like(Check& call) {
+  output_like_self(call, 2);
+  round_fill_value(call, 1, call.tensor(0).sizes());
+}
+
+void check_fill(Check& call) {
+  const TensorView self = call.tensor(0);
+  call.output_like(call.route_as(self.dtype()), self);
+  if (!call.is_tensor(1)) return round_fill_value(call, 1, self.sizes());
+  call.require_rank(1, 0);
+  call.cast(1, self.dtype());
 }
 
 /// For the ops that have `size` at `index`, and their options after it.
 void full_of_size(Parts& parts, int index, Scalar value, DType fallback) {
-  parts.forward<"aten::full">(parts.arg(index), value, parts.tensor_options(index + 1, fallback));
+  parts.forward<"aten::full">(parts.arg(index), value, parts.dtype_or(index + 1, fallback));
+}
+
+void scalar_tensor(Parts& parts) {
+  parts.forward<"aten::full">(IntList(), parts.arg(0), parts.dtype_or(1, DType::Float32));
 }
 
 /// As `Parts::forward`, but a fresh result is laid out like self.
 template <OpName Name, class... Args>
 void forward_like_self(Parts& parts, DType dtype, MemoryFormat format, const Args&... args) {
   const TensorView self = parts.tensor(0);
-  const Dims strides = strides_like(self, format);
   if (parts.destination().given) return parts.forward<Name>(args...);
-  Tensor result = parts.empty(self.sizes(), dtype, strides);
+  Tensor result = parts.empty(self.sizes(), dtype, strides_like(self, format));
   parts.call_into<Name>(result, args...);
   parts.result(std::move(result));
 }
@@ -79,7 +121,7 @@ void forward_like_self(Parts& parts, DType dtype, MemoryFormat format, const Arg
 /// For the ops that have their options at `index`, and a memory format after them.
 void full_like(Parts& parts, Scalar value, int index) {
   const TensorView self = parts.tensor(0);
-  const DType dtype = parts.tensor_options(index, self.dtype());
+  const DType dtype = parts.dtype_or(index, self.dtype());
   const MemoryFormat format = parts.memory_format_or(index + 4, MemoryFormat::Preserve);
   forward_like_self<"aten::full">(parts, dtype, format, self.sizes(), value, dtype);
 }
@@ -114,7 +156,6 @@ void fill_with_number(Parts& parts) {
 
 void fill_with_tensor(Parts& parts) {
   const TensorView self = parts.tensor(0);
-  parts.require_rank(1, 0);
   // Copied first, since it may be an element of the tensor that is filled.
   const Tensor value = parts.call<"aten::_to_copy">(parts.arg(1), self.dtype());
   forward_like_self<"aten::_to_copy">(parts, self.dtype(), MemoryFormat::Preserve,
@@ -144,30 +185,35 @@ int64_t count_reals(double start, double end, double step) {
   return static_cast<int64_t>(count);
 }
 
-/// Kernels compute start + i * step, and take the count from the output. They get both numbers as
-/// int64 for an integer dtype, whose results wrap, and otherwise as doubles.
-void check_arange(Check& call) {
-  const Scalar start = call.scalar(0);
-  const Scalar end = call.scalar(1);
-  const Scalar step = call.scalar(2);
+/// For the ops that have their options at `index`, after the numbers.
+void output_range(Check& call, int index, Scalar start, Scalar end, Scalar step) {
   const bool whole = start.is_integral() && end.is_integral() && step.is_integral();
-  const DType dtype = call.route_as(call.tensor_options(3, whole ? DType::Int64 : DType::Float32));
-  for (const int index : {0, 1, 2}) call.round_scalar(index, DType::Float64);
-  require(std::abs(call.real(2)) > 0, "step = ", step, " must be positive or negative");
+  const DType dtype =
+      call.route_as(call.tensor_options(index, whole ? DType::Int64 : DType::Float32));
+  for (const Scalar& number : {start, end, step}) {
+    require(number.to<std::complex<double>>().imag() == 0, number, " is not a real number");
+  }
+  require(std::abs(step.to<double>()) > 0, "step = ", step, " must be positive or negative");
   const int64_t count =
       whole && dtype == DType::Int64
           ? count_integers(start.to<int64_t>(), end.to<int64_t>(), step.to<int64_t>())
-          : count_reals(call.real(0), call.real(1), call.real(2));
-  for (const auto& [index, number] : {std::pair{0, start}, std::pair{2, step}}) {
-    call.set(index, number);
-    if (is_integral(dtype)) {
+          : count_reals(start.to<double>(), end.to<double>(), step.to<double>());
+  call.output(dtype, {count});
+}
+
+/// Kernels compute start + i * step, and take the count from the output. They get both numbers as
+/// int64 for an integer dtype, whose results wrap, and otherwise as doubles.
+void check_arange(Check& call) {
+  output_range(call, 3, call.scalar(0), call.scalar(1), call.scalar(2));
+  for (const int index : {0, 2}) {
+    const double real = call.real(index);
+    if (is_integral(call.dtype())) {
       call.round_scalar(index, DType::Int64);
     } else {
-      if (kHalves.contains(dtype)) call.round_scalar(index, DType::Float32);  // only as a check
-      call.set(index, number.to<double>());
+      if (kHalves.contains(call.dtype())) call.round_scalar(index, DType::Float32);  // as a check
+      call.set(index, real);
     }
   }
-  call.output(dtype, {count});
 }
 
 void arange_from_zero(Parts& parts) {
@@ -193,25 +239,26 @@ void define_factory(OpTable& ops) {
                 empty_strided);
 
   ops.kernel(with_options("aten::full(SymInt[] size, Scalar fill_value"), kAllTypes, check_full);
-  const auto filled = [&](std::string_view schema, Body body) -> OpDef& {
-    return ops.composite(schema, {"aten::full"}, body);
+  const auto filled = [&](std::string_view schema, Rule rule, Body body) -> OpDef& {
+    return ops.composite(schema, {"aten::full"}, body).checked_by(rule, kAllTypes);
   };
-  filled(with_options("aten::zeros(SymInt[] size"),
+  filled(with_options("aten::zeros(SymInt[] size"), check_sized,
          [](Parts& parts) { full_of_size(parts, 0, 0, DType::Float32); });
-  filled(with_options("aten::ones(SymInt[] size"),
+  filled(with_options("aten::ones(SymInt[] size"), check_sized,
          [](Parts& parts) { full_of_size(parts, 0, 1, DType::Float32); });
-  filled(with_options("aten::new_ones(Tensor self, SymInt[] size"),
+  filled(with_options("aten::new_ones(Tensor self, SymInt[] size"), check_new_ones,
          [](Parts& parts) { full_of_size(parts, 1, 1, parts.tensor(0).dtype()); });
-  filled(with_options("aten::scalar_tensor(Scalar s"), [](Parts& parts) {
-    parts.forward<"aten::full">(IntList(), parts.arg(0), parts.tensor_options(1, DType::Float32));
-  });
-  filled(with_options("aten::full_like(Tensor self, Scalar fill_value", kFormat),
+  filled(with_options("aten::scalar_tensor(Scalar s"), check_scalar_tensor, scalar_tensor);
+  filled(with_options("aten::full_like(Tensor self, Scalar fill_value", kFormat), check_full_like,
          [](Parts& parts) { full_like(parts, parts.scalar(1), 2); });
-  filled(with_options("aten::zeros_like(Tensor self", kFormat),
-         [](Parts& parts) { full_like(parts, 0, 1); });
-  filled("aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", fill_with_number).in_place();
+  filled(
+      with_options("aten::zeros_like(Tensor self", kFormat),
+      [](Check& call) { output_like_self(call, 1); }, [](Parts& parts) { full_like(parts, 0, 1); });
+  filled("aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", check_fill, fill_with_number)
+      .in_place();
   ops.composite("aten::fill.Tensor(Tensor self, Tensor value) -> Tensor", {"aten::_to_copy"},
                 fill_with_tensor)
+      .checked_by(check_fill, kAllTypes)
       .in_place();
 
   ops.kernel(with_options("aten::arange.start_step(Scalar start, Scalar end, Scalar step=1"),
@@ -219,7 +266,7 @@ void define_factory(OpTable& ops) {
       .out("start_out");
   ops.composite(with_options("aten::arange(Scalar end"), {"aten::arange.start_step"},
                 arange_from_zero)
-      .dtypes = kNumbers;
+      .checked_by([](Check& call) { output_range(call, 1, 0, call.scalar(0), 1); }, kNumbers);
 }
 
 }  // namespace opmux

@@ -130,8 +130,8 @@ void describe_fills(Database& ops) {
   ops.add("aten::fill.Tensor", exact())
       .samples([](Samples& s) {
         for (const Ints& shape : shapes(s)) s.add({s.tensor(shape), s.tensor({})});
-        s.add({s.tensor({35}), s.values({}, {2.75}, DType::Float64)}).finite_only();
-        s.add({s.tensor({35}), s.values({}, {300}, DType::Int64)});
+        s.add({s.tensor({35}), Samples::values({}, {2.75}, DType::Float64)}).finite_only();
+        s.add({s.tensor({35}), Samples::values({}, {300}, DType::Int64)});
       })
       .errors([](Samples& s) { s.add({s.tensor({3}), s.tensor({1})}); });
 }

@@ -49,7 +49,9 @@ def result_of(op, *args):
 
 def average_pooling(draw):
     count = draw.randint(1, 3)
-    x = draw.tensor(image_shape(draw, count), dtype_among(draw, *FLOATS, torch.int64), specials=True)
+    x = draw.tensor(
+        image_shape(draw, count), dtype_among(draw, *FLOATS, torch.int64), specials=True
+    )
     args = (*pooling_window(draw, count), flag(draw), flag(draw))
     if count > 1:
         args += (draw.choice((None, None, None, None, 3, -2, -1, 0)),)
@@ -89,8 +91,10 @@ def max_pooling(draw):
 
 def resizing(draw):
     dtype = dtype_among(draw, *FLOATS, torch.uint8, torch.uint8)
-    shape = [draw.randint(1, 60) if i > 1 and flag(draw) else size
-             for i, size in enumerate(image_shape(draw, 2, batched=True))]
+    shape = [
+        draw.randint(1, 60) if i > 1 and flag(draw) else size
+        for i, size in enumerate(image_shape(draw, 2, batched=True))
+    ]
     x = draw.tensor(shape, dtype, high=255 if dtype == torch.uint8 else 9, specials=flag(draw))
     sizes = [draw.randint(0, draw.choice((12, 40, 130))) for _ in range(2)]
     factors = [draw.choice((0.5, 1.0, 2.0, 3.0, draw.uniform(0.2, 3))) for _ in range(2)]
@@ -146,11 +150,22 @@ def constant_padding(draw):
 
 def edge_padding(draw):
     count = draw.randint(1, 3)
-    x = draw.tensor(image_shape(draw, count), draw.choice((*REALS, torch.complex128)), specials=True)
+    x = draw.tensor(
+        image_shape(draw, count), draw.choice((*REALS, torch.complex128)), specials=True
+    )
     pads = pads_for(draw, count)
     if flag(draw):
-        return aten.pad.default, x, pads, draw.choice(("reflect", "replicate", "circular", "circular"))
-    return getattr(aten, f"{draw.choice(('reflection', 'replication'))}_pad{count}d").default, x, pads
+        return (
+            aten.pad.default,
+            x,
+            pads,
+            draw.choice(("reflect", "replicate", "circular", "circular")),
+        )
+    return (
+        getattr(aten, f"{draw.choice(('reflection', 'replication'))}_pad{count}d").default,
+        x,
+        pads,
+    )
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,9 @@ Dims pooled_shape(Check& call, int self, int64_t count, Pooling pooling) {
     const int64_t span = ((kernel[dim] - 1) * dilation[dim]) + 1;
     const int64_t overhang = ceil_mode ? stride[dim] - 1 : 0;
     const int64_t room = checked_add(size, (2 * padding[dim]) + overhang) - span;
-    require(room >= 0, "the window spans ", span, " elements, which do not fit in an input of shape ",
-            input.sizes(), " with padding ", padding);
+    require(room >= 0, "the window spans ", span,
+            " elements, which do not fit in an input of shape ", input.sizes(), " with padding ",
+            padding);
     // No window starts in the padding at the end.
     const int64_t last_start = std::min(room, size + padding[dim] - 1);
     sizes.push_back((last_start / stride[dim]) + 1);

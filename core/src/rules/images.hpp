@@ -9,9 +9,8 @@ namespace opmux {
 /// The tensor at `index` must have channels and `count` spatial dims, and may have a batch dim.
 inline TensorView images(const OpArguments& call, int index, int64_t count) {
   const TensorView tensor = call.tensor(index);
-  require(tensor.rank() == count + 1 || tensor.rank() == count + 2, call.name(index),
-          " must have ", count + 1, " dims, or ", count + 2, " with a batch, but has shape ",
-          tensor.sizes());
+  require(tensor.rank() == count + 1 || tensor.rank() == count + 2, call.name(index), " must have ",
+          count + 1, " dims, or ", count + 2, " with a batch, but has shape ", tensor.sizes());
   return tensor;
 }
 

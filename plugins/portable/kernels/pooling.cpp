@@ -47,7 +47,8 @@ struct Boxes {
     Sum<W> total;
     for (int64_t z = zs.begin; z < zs.end; ++z) {
       for (int64_t y = ys.begin; y < ys.end; ++y) {
-        for (int64_t x = xs.begin; x < xs.end; ++x) total.add(term({at[Batch], at[Channel], z, y, x}));
+        for (int64_t x = xs.begin; x < xs.end; ++x)
+          total.add(term({at[Batch], at[Channel], z, y, x}));
       }
     }
     return total.value();
@@ -145,9 +146,8 @@ void average_backward(const Call& call, const Windows& windows) {
     const auto share = [&](const Pixel& from) {
       return windows.divide(gradient[windows.pooled.offset(from)], from);
     };
-    for_each_pixel(call, result, 4 * holders.typical_size(), [&](const Pixel& at) {
-      out.set(result.offset(at), holders.sum<W>(at, share));
-    });
+    for_each_pixel(call, result, 4 * holders.typical_size(),
+                   [&](const Pixel& at) { out.set(result.offset(at), holders.sum<W>(at, share)); });
   });
 }
 

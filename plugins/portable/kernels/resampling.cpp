@@ -90,7 +90,8 @@ Filter linear_filter(const Axis& axis, Rounding round) {
       continue;
     }
     const auto place = static_cast<double>(index);
-    const double coordinate = round(axis.align_corners ? step * place : (step * (place + 0.5)) - 0.5);
+    const double coordinate =
+        round(axis.align_corners ? step * place : (step * (place + 0.5)) - 0.5);
     // In every dtype, as in PyTorch: a coordinate just short of a pixel counts as on it.
     const int64_t left = axis.pixel_at(to_float32(coordinate));
     const double fraction = std::clamp(coordinate - static_cast<double>(left), 0.0, 1.0);
@@ -105,7 +106,7 @@ Filter antialias_filter(const Axis& axis, Rounding round) {
   const double radius = std::max(step, 1.0);
   const auto edge = [&](double coordinate) {
     return coordinate + 0.5 >= static_cast<double>(axis.from) ? axis.from
-                                                               : axis.pixel_at(coordinate + 0.5);
+                                                              : axis.pixel_at(coordinate + 0.5);
   };
   Filter filter(static_cast<size_t>(axis.to));
   for (int64_t index = 0; index < axis.to; ++index) {
@@ -151,7 +152,9 @@ void resize(const Call& call, const Axis& rows, const Axis& columns,
     round_to_fixed_point(vertical);
     round_to_fixed_point(horizontal);
   }
-  const auto finish = [&](double sum) { return bytes ? std::min(std::floor(sum + 0.5), 255.0) : sum; };
+  const auto finish = [&](double sum) {
+    return bytes ? std::min(std::floor(sum + 0.5), 255.0) : sum;
+  };
   const Images input(call.tensor(0), 2);
   const Images output(call.output(), 2);
   const Reader<double> x(call.tensor(0));
@@ -217,20 +220,24 @@ class Sampler {
       return List<Tap>(room.data(), 2);
     }
     const double left = std::floor(coordinate);
+    const double fraction = round_(coordinate - left);
     for (size_t i = 0; i < room.size(); ++i) {
       const double shift = static_cast<double>(i) - 1;
-      room[i] = {pixel(padded(round_(left + shift))), cubic(std::abs(coordinate - left - shift))};
+      room[i] = {pixel(padded(round_(left + shift))), cubic(round_(std::abs(fraction - shift)))};
     }
     return room;
   }
 
  private:
   /// Keys' cubic convolution kernel, with a = -3/4, at a distance of up to 2.
-  static double cubic(double d) {
-    return d <= 1 ? (((1.25 * d) - 2.25) * d * d) + 1 : -0.75 * (d - 1) * (d - 2) * (d - 2);
+  double cubic(double d) const {
+    const auto horner = [&](double sum, double term) { return round_(round_(sum * d) + term); };
+    if (d <= 1) return round_((round_(horner(1.25, -2.25) * d) * d) + 1);
+    return horner(horner(horner(-0.75, 3.75), -6), 3);
   }
 
-  /// The image reaches from the centre of its first pixel to that of its last, or from edge to edge.
+  /// The image reaches from the centre of its first pixel to that of its last, or from edge to
+  /// edge.
   double origin() const { return align_corners_ ? 0 : -0.5; }
   double extent() const { return static_cast<double>(align_corners_ ? size_ - 1 : size_); }
 
@@ -240,7 +247,8 @@ class Sampler {
     if (padding_ == Padding::Reflection) {
       const double period = 2 * extent();
       const double distance = std::abs(round_(coordinate - origin()));
-      const double phase = round_(std::fma(-std::trunc(round_(distance / period)), period, distance));
+      const double phase =
+          round_(std::fma(-std::trunc(round_(distance / period)), period, distance));
       coordinate = round_(std::min(phase, round_(period - phase)) + origin());
     }
     return coordinate > 0 ? std::min(coordinate, static_cast<double>(size_ - 1)) : 0;
@@ -248,7 +256,8 @@ class Sampler {
 
   /// Compares before it converts, so that NaN and huge coordinates are outside too.
   int64_t pixel(double whole) const {
-    return whole >= 0 && whole < static_cast<double>(size_) ? static_cast<int64_t>(whole) : kOutside;
+    return whole >= 0 && whole < static_cast<double>(size_) ? static_cast<int64_t>(whole)
+                                                            : kOutside;
   }
 
   int64_t size_;
@@ -267,6 +276,10 @@ void grid_sample(const Call& call) {
   const Reader<double> x(call.tensor(0));
   const Reader<double> points(grid);
   const Writer<double> out(call.output());
+  // Cubic weights have both signs. Where their terms cancel, a float32 result agrees with PyTorch's
+  // only if the weights and the sums are rounded alike.
+  const bool cubic = static_cast<Interpolation>(call.integer(2)) == Interpolation::Bicubic;
+  const Rounding round(cubic ? call.dtype() : DType::Float64);
   Images one_channel = output;
   one_channel.sizes[Channel] = 1;
   for_each_pixel(call, one_channel, kLibmCost * output.sizes[Channel], [&](Pixel at) {
@@ -282,10 +295,11 @@ void grid_sample(const Call& call) {
         double along_row = 0;
         for (const Tap& column : columns) {
           const bool outside = row.index == Sampler::kOutside || column.index == Sampler::kOutside;
-          along_row += column.weight *
-                       (outside ? 0 : x[plane + input.within_plane(0, row.index, column.index)]);
+          const double pixel =
+              outside ? 0 : x[plane + input.within_plane(0, row.index, column.index)];
+          along_row = round(along_row + (column.weight * pixel));
         }
-        total += row.weight * along_row;
+        total = round(total + (row.weight * along_row));
       }
       out.set(output.offset(at), total);
     }
@@ -313,7 +327,8 @@ struct Patches {
     for (int64_t patch = 0; patch < count; ++patch) {
       for (int64_t element = 0; element < kernel; ++element) {
         const int64_t index = (patch * stride) - padding + (element * dilation);
-        if (index >= 0 && index < size) covers[static_cast<size_t>(index)].push_back({patch, element});
+        if (index >= 0 && index < size)
+          covers[static_cast<size_t>(index)].push_back({patch, element});
       }
     }
   }

@@ -147,7 +147,8 @@ void avg_pool1d_samples(Samples& s) {
 void avg_pool2d_samples(Samples& s) {
   add_averages(s, plane_pools());
   // The last window counts its padding, but not what hangs over that.
-  s.add({s.values({1, 1, 1, 6}, {1, 2, 3, 4, 5, 6}), Ints{1, 3}, Ints{1, 2}, Ints{0, 1}, true, true});
+  s.add(
+      {s.values({1, 1, 1, 6}, {1, 2, 3, 4, 5, 6}), Ints{1, 3}, Ints{1, 2}, Ints{0, 1}, true, true});
   // A running sum in bfloat16 would stick.
   s.add({s.values({1, 3, 20, 32}, {1.5}), Ints{20, 32}});
 }
@@ -260,7 +261,8 @@ void describe_averages(Database& ops) {
       })
       .errors([](Samples& s) {
         add_average_gradient(s, {.input = {1, 2, 4, 4}, .kernel = {2}, .pooled = {2, 3}});
-        add_average_gradient(s, {.input = {2, 4, 4}, .kernel = {2}, .divisor = 0, .pooled = {2, 2}});
+        add_average_gradient(s,
+                             {.input = {2, 4, 4}, .kernel = {2}, .divisor = 0, .pooled = {2, 2}});
       });
 }
 

@@ -14,9 +14,9 @@ struct Resize {
 };
 
 std::vector<Resize> resizes() {
-  return {{{2, 3, 4, 5}, {8, 10}},  {{1, 19, 5, 7}, {9, 4}},    {{1, 4, 13, 37}, {5, 11}},
-          {{2, 1, 6, 5}, {6, 17}},  {{1, 2, 3, 4}, {3, 4}},     {{1, 2, 1, 1}, {3, 2}},
-          {{1, 3, 7, 6}, {1, 1}},   {{0, 3, 4, 4}, {2, 6}},     {{1, 5, 20, 21}, {61, 60}}};
+  return {{{2, 3, 4, 5}, {8, 10}}, {{1, 19, 5, 7}, {9, 4}}, {{1, 4, 13, 37}, {5, 11}},
+          {{2, 1, 6, 5}, {6, 17}}, {{1, 2, 3, 4}, {3, 4}},  {{1, 2, 1, 1}, {3, 2}},
+          {{1, 3, 7, 6}, {1, 1}},  {{0, 3, 4, 4}, {2, 6}},  {{1, 5, 20, 21}, {61, 60}}};
 }
 
 std::vector<Resize> wrong_resizes() {
@@ -31,9 +31,9 @@ Tensor image(Samples& s, IntList sizes) {
   return s.dtype() == DType::UInt8 ? s.tensor(sizes, {0, 255}) : s.tensor(sizes);
 }
 
-/// An interpolation is a sum of pixels with weights from a coordinate. That is off by a few epsilons
-/// of the image's size, and moves the result by as much times the slope, which is at most about
-/// twice the largest pixel (three times for cubics). The sum's own error is less.
+/// An interpolation is a sum of pixels with weights from a coordinate. That is off by a few
+/// epsilons of the image's size, and moves the result by as much times the slope, which is at most
+/// about twice the largest pixel (three times for cubics). The sum's own error is less.
 Slack interpolation_slack(double epsilons_per_coordinate) {
   return [=](const Widened& call, size_t /*output*/) {
     const Tensor& input = call.call.args[0].tensor();
@@ -89,7 +89,8 @@ SampleWriter upsample_errors(Values middle) {
     for (const Resize& resize : wrong_resizes()) add(resize.input, resize.output, kNone);
     add({1, 2, 4, 4}, kNone, kNone);
     add({1, 2, 4, 4}, Ints{8, 8}, Floats{2, 2});
-    for (const Floats& factors : std::vector<Floats>{{2}, {2, 0.1}, {-2, 2}, {kNaN, 2}, {1e30, 2}}) {
+    for (const Floats& factors :
+         std::vector<Floats>{{2}, {2, 0.1}, {-2, 2}, {kNaN, 2}, {1e30, 2}}) {
       add({1, 2, 4, 4}, kNone, factors);
     }
   };
@@ -116,7 +117,8 @@ void add_grid_samples(Samples& s, int64_t interpolation, int64_t padding, bool a
   if (interpolation != kNearest) add(s.tensor({1, 9, 7, 6}), s.tensor({1, 3, 4, 2}, {-1.5, 1.5}));
   // Far out, rounding decides where a reflection lands. In a flat image that makes no difference.
   add(padding == kReflection ? s.values({1, 1, 3, 4}, {2}) : s.tensor({1, 2, 3, 4}),
-      s.values({1, 1, 11, 2}, {kNaN, 0.25, kInfinity, -0.5, -kInfinity, 0x1p40, 0.125, -0x1p70, 0}));
+      s.values({1, 1, 11, 2},
+               {kNaN, 0.25, kInfinity, -0.5, -kInfinity, 0x1p40, 0.125, -0x1p70, 0}));
 }
 
 void grid_samples(Samples& s) {

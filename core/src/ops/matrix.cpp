@@ -1,6 +1,10 @@
 // Matrix products.
-#include "rules/check.hpp"
+#include <algorithm>
+
+#include "rules/parts.hpp"
+#include "rules/promotion.hpp"
 #include "tensor/layout.hpp"
+#include "tensor/overlap.hpp"
 
 namespace opmux {
 namespace {
@@ -33,6 +37,150 @@ void check_addmm(Check& call) {
   call.output(dtype, shape);
 }
 
+void check_bmm(Check& call) {
+  call.require_rank(0, 3);
+  call.require_rank(1, 3);
+  const TensorView a = call.tensor(0);
+  const TensorView b = call.tensor(1);
+  require(a.size(0) == b.size(0) && a.size(2) == b.size(1), "cannot multiply ", a.sizes(), " by ",
+          b.sizes(), ": the ", a.size(0) == b.size(0) ? "inner" : "batch", " sizes differ");
+  call.output(call.route_as(call.same_dtype({0, 1})), {a.size(0), a.size(1), b.size(2)});
+}
+
+Dims joined(Dims front, IntList back) {
+  front.append(back);
+  return front;
+}
+
+/// All but the last two dims.
+IntList batch_of(TensorView tensor) {
+  return tensor.sizes().first(std::max<int64_t>(tensor.rank() - 2, 0));
+}
+
+/// A vector is one row on the left and one column on the right, and that dim is left out.
+Dims matmul_shape(TensorView a, TensorView b) {
+  require(a.rank() > 0 && b.rank() > 0, "cannot multiply ", a.sizes(), " by ", b.sizes(),
+          ": both need at least one dim");
+  require(a.size(-1) == b.size(b.rank() == 1 ? 0 : -2), "cannot multiply ", a.sizes(), " by ",
+          b.sizes(), ": the inner sizes differ");
+  Dims shape = broadcast_shapes(batch_of(a), batch_of(b));
+  if (a.rank() > 1) shape.push_back(a.size(-2));
+  if (b.rank() > 1) shape.push_back(b.size(-1));
+  return shape;
+}
+
+void check_matmul(Check& call) {
+  call.output(call.route_as(call.same_dtype({0, 1})), matmul_shape(call.tensor(0), call.tensor(1)));
+}
+
+/// A view if the strides allow one, else a copy.
+Tensor reshaped(const Parts& call, const Tensor& tensor, IntList sizes) {
+  return tensor.sizes() == sizes ? tensor : call.call<"aten::reshape">(tensor, sizes);
+}
+
+/// `tensor` broadcast to `batch` and `matrix`, with the batch as one dim.
+Tensor stacked(const Parts& call, const Tensor& tensor, IntList batch, IntList matrix) {
+  const Dims sizes = joined(batch, matrix);
+  return reshaped(call, call.call<"aten::expand">(tensor, IntList(sizes)),
+                  joined({checked_numel(batch)}, matrix));
+}
+
+void matmul(Parts& call) {
+  const TensorView a = call.tensor(0);
+  const TensorView b = call.tensor(1);
+  if (a.rank() == 2 && b.rank() == 2) return call.forward<"aten::mm">(a, b);
+  const int64_t depth = a.size(-1);
+  const int64_t columns = b.rank() == 1 ? 1 : b.size(-1);
+  const Tensor result = call.empty(matmul_shape(a, b), a.dtype());
+  if (b.rank() <= 2) {
+    // One tall matrix is better work for a kernel than many small ones.
+    const int64_t rows = checked_numel(a.sizes().first(a.rank() - 1));
+    call.call_into<"aten::mm">(reshaped(call, result, {rows, columns}),
+                               reshaped(call, call.handle(0), {rows, depth}),
+                               reshaped(call, call.handle(1), {depth, columns}));
+  } else {
+    const int64_t rows = a.rank() == 1 ? 1 : a.size(-2);
+    const Dims batch = broadcast_shapes(batch_of(a), batch_of(b));
+    call.call_into<"aten::bmm">(reshaped(call, result, {checked_numel(batch), rows, columns}),
+                                stacked(call, call.handle(0), batch, {rows, depth}),
+                                stacked(call, call.handle(1), batch, {depth, columns}));
+  }
+  call.result(result);
+}
+
+Dims linear_shape(TensorView input, TensorView weight) {
+  require(input.rank() > 0, "the input must have at least one dim");
+  require(weight.rank() == 1 || weight.rank() == 2,
+          "the weight must have 1 or 2 dims, but has shape ", weight.sizes());
+  require(input.size(-1) == weight.size(-1), "a weight of shape ", weight.sizes(), " takes ",
+          weight.size(-1), " features, but the input has shape ", input.sizes());
+  return joined(input.sizes().first(input.rank() - 1), weight.sizes().first(weight.rank() - 1));
+}
+
+/// Whether the bias holds one row or one column, in however many dims.
+bool is_vector(TensorView bias) {
+  return bias.rank() == 1 || std::ranges::count(bias.sizes(), 1) == bias.rank() - 1;
+}
+
+/// Kernels get an input [..., K], a weight [N, K] or [K], and a bias of their dtype that broadcasts
+/// to the output.
+void check_linear(Check& call) {
+  const TensorView input = call.tensor(0);
+  const DType dtype = call.route_as(call.same_dtype({0, 1}));
+  const Dims shape = linear_shape(input, call.tensor(1));
+  if (const TensorView bias = call.tensor(2)) {
+    require(input.rank() != 2 || call.tensor(1).rank() == 2,
+            "a matrix with a bias needs a weight of 2 dims, but that has shape ",
+            call.tensor(1).sizes());
+    require(broadcasts_to(bias.sizes(), shape), "cannot broadcast the bias of shape ", bias.sizes(),
+            " to the result's shape ", shape);
+    // PyTorch adds any other bias in a step of its own, which casts it.
+    if (input.rank() == 2 || is_vector(bias) || !can_cast(bias.dtype(), dtype)) {
+      call.same_dtype({0, 2});
+    }
+    call.cast(2, dtype);
+    if (shape != bias.sizes()) call.broadcast(2);
+  }
+  call.output(dtype, shape);
+}
+
+/// The bias as addmm takes it, for a result of `shape` that is computed as `matrix`.
+Tensor bias_for(const Parts& call, IntList shape, IntList matrix) {
+  if (call.tensor(2).rank() <= 1 && call.tensor(1).rank() == 2) return call.handle(2);
+  return reshaped(call, call.call<"aten::expand">(call.tensor(2), shape), matrix);
+}
+
+/// The weight may be the out, but its transpose would count as overlapping it partly.
+bool overwrites_weight(const Parts& call) {
+  return std::ranges::any_of(call.destination().outs, [&](const Tensor& out) {
+    return out.defined() && overlap_of(out.raw(), call.tensor(1)) != Overlap::None;
+  });
+}
+
+void linear(Parts& call) {
+  const TensorView input = call.tensor(0);
+  const TensorView weight = call.tensor(1);
+  const TensorView bias = call.tensor(2);
+  const int64_t depth = input.size(-1);
+  const Dims shape = linear_shape(input, weight);
+  const Dims matrix{checked_numel(input.sizes().first(input.rank() - 1)),
+                    weight.rank() == 1 ? 1 : weight.size(0)};
+  const Tensor a = reshaped(call, call.handle(0), {matrix[0], depth});
+  const Tensor b = call.call<"aten::t">(reshaped(call, call.handle(1), {matrix[1], depth}));
+  if (input.rank() == 2 && weight.rank() == 2 && !overwrites_weight(call)) {
+    return bias ? call.forward<"aten::addmm">(bias, a, b) : call.forward<"aten::mm">(a, b);
+  }
+  const Tensor result = call.empty(shape, input.dtype());
+  const Tensor out = reshaped(call, result, matrix);
+  if (bias && bias.dtype() == input.dtype()) {
+    call.call_into<"aten::addmm">(out, bias_for(call, shape, matrix), a, b);
+  } else {
+    call.call_into<"aten::mm">(out, a, b);
+    if (bias) call.call_all<"aten::add_.Tensor">(result, bias);
+  }
+  call.result(result);
+}
+
 }  // namespace
 
 void define_matrix(OpTable& ops) {
@@ -41,6 +189,13 @@ void define_matrix(OpTable& ops) {
       "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> "
       "Tensor",
       kAllTypes - kBool, check_addmm);
+  ops.kernel("aten::bmm(Tensor self, Tensor mat2) -> Tensor", kAllTypes - kBool, check_bmm);
+  ops.composite("aten::matmul(Tensor self, Tensor other) -> Tensor", {"aten::mm", "aten::bmm"},
+                matmul)
+      .checked_by(check_matmul, kAllTypes - kBool);
+  ops.composite("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
+                {"aten::addmm", "aten::mm"}, linear)
+      .checked_by(check_linear, kAllTypes - kBool);
 }
 
 }  // namespace opmux

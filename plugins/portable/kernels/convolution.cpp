@@ -21,9 +21,16 @@ struct Axis {
   int64_t dilation = 1;
 };
 
+/// One element of the kernel, and where the input under it lies.
+struct Tap {
+  int64_t index = 0;   ///< in row-major order
+  int64_t offset = 0;  ///< or kOutside
+};
+
 class Geometry {
  public:
-  explicit Geometry(const Call& call) : transposed_(call.flag(6)) {
+  explicit Geometry(const Call& call)
+      : rank_(static_cast<size_t>(call.tensor(0).rank() - 2)), transposed_(call.flag(6)) {
     const TensorView input = call.tensor(0);
     const TensorView output = call.output();
     for (int64_t dim = 2; dim < input.rank(); ++dim) {
@@ -38,9 +45,9 @@ class Geometry {
     return axes_[0].output_size * axes_[1].output_size * axes_[2].output_size;
   }
 
-  /// Returns a pixel's offset in the output, and fills `taps` with the offset in the input, or
-  /// kOutside, for each element of the kernel.
-  int64_t locate(int64_t pixel, std::vector<int64_t>& taps) const {
+  /// Returns a pixel's offset in the output, and fills `taps` with its terms. Padding counts as
+  /// zeros, but the gaps of a transposed convolution are no terms at all.
+  int64_t locate(int64_t pixel, std::vector<Tap>& taps) const {
     std::array<int64_t, 3> at{};
     int64_t offset = 0;
     for (size_t dim = 3; dim-- > 0; pixel /= axes_[dim].output_size) {
@@ -48,20 +55,25 @@ class Geometry {
       offset += at[dim] * axes_[dim].output_stride;
     }
     taps.clear();
-    for (int64_t i = 0; i < axes_[0].kernel_size; ++i) {
-      for (int64_t j = 0; j < axes_[1].kernel_size; ++j) {
-        for (int64_t k = 0; k < axes_[2].kernel_size; ++k) {
-          const std::array parts{source(axes_[0], at[0], i), source(axes_[1], at[1], j),
-                                 source(axes_[2], at[2], k)};
-          taps.push_back(IntList(parts).contains(kOutside) ? kOutside
-                                                           : parts[0] + parts[1] + parts[2]);
-        }
-      }
-    }
+    add_taps(at, 0, {}, taps);
     return offset;
   }
 
  private:
+  void add_taps(const std::array<int64_t, 3>& at, size_t dim, Tap outer,
+                std::vector<Tap>& taps) const {
+    if (dim == rank_) return taps.push_back(outer);
+    const Axis& axis = axes_[dim];
+    for (int64_t k = 0; k < axis.kernel_size; ++k) {
+      const int64_t step = source(axis, at[dim], k);
+      if (step == kOutside && transposed_) continue;
+      const bool outside = step == kOutside || outer.offset == kOutside;
+      add_taps(at, dim + 1,
+               {(outer.index * axis.kernel_size) + k, outside ? kOutside : outer.offset + step},
+               taps);
+    }
+  }
+
   int64_t source(const Axis& axis, int64_t position, int64_t tap) const {
     int64_t index = 0;
     if (transposed_) {
@@ -75,21 +87,35 @@ class Geometry {
   }
 
   std::array<Axis, 3> axes_{};
+  size_t rank_;
   bool transposed_;
 };
 
-/// The weights as [output channel][input channel of its group][tap].
+/// The weights as [group][output channel of the group][tap][input channel of the group].
 template <class W>
 const W* filters_of(const Call& call) {
   const TensorView weight = call.tensor(1);
-  if (!call.flag(6)) return widened<W>(call, weight);
   const int64_t groups = call.integer(8);
-  const int64_t per_group = weight.size(0) / groups;
-  Dims sizes{groups, weight.size(1), per_group};
-  Dims strides{per_group * weight.stride(0), weight.stride(1), weight.stride(0)};
+  const std::array<int64_t, 2> channels{weight.size(0) / groups, weight.size(1)};
+  const int64_t output_dim = call.flag(6) ? 1 : 0;
+  Dims sizes{groups, IntList(channels)[output_dim]};
+  Dims strides{channels[0] * weight.stride(0), weight.stride(output_dim)};
   sizes.append(weight.sizes().drop(2));
   strides.append(weight.strides().drop(2));
+  sizes.push_back(IntList(channels)[1 - output_dim]);
+  strides.push_back(weight.stride(1 - output_dim));
   return widened<W>(call, SubView(weight, sizes, strides).at(0));
+}
+
+/// The same as `dot`, where the patch holds `channels` elements for only some of the filter's taps.
+template <class W>
+W dot_at_taps(const W* filter, const W* patch, const std::vector<Tap>& taps, int64_t channels) {
+  W total{};
+  for (const Tap& tap : taps) {
+    total += dot(filter + (tap.index * channels), patch, channels);
+    patch += channels;
+  }
+  return total;
 }
 
 /// Each output element is the dot product of a filter and the patch of input under it.
@@ -101,15 +127,24 @@ void convolve(const Call& call) {
   const int64_t groups = call.integer(8);
   const int64_t group_inputs = input.size(1) / groups;
   const int64_t group_outputs = result.size(1) / groups;
-  const bool transposed = call.flag(6);
+  const int64_t filter_size = call.tensor(1).numel() / result.size(1);
   const Geometry geometry(call);
   const W* filters = filters_of<W>(call);
   const W* biases = bias ? widened<W>(call, bias) : nullptr;
   const Reader<W> x(input);
   const Writer<W> out(result);
 
+  const auto gather = [&](int64_t origin, const std::vector<Tap>& taps, std::vector<W>& patch) {
+    patch.clear();
+    for (const Tap& tap : taps) {
+      for (int64_t c = 0; c < group_inputs; ++c) {
+        patch.push_back(tap.offset == kOutside ? W{}
+                                               : x[origin + (c * input.stride(1)) + tap.offset]);
+      }
+    }
+  };
   const auto run_pixels = [&](int64_t begin, int64_t end) {
-    std::vector<int64_t> taps;
+    std::vector<Tap> taps;
     std::vector<W> patch;
     for (int64_t position = begin; position < end; ++position) {
       const int64_t image = position / geometry.pixels();
@@ -117,24 +152,13 @@ void convolve(const Call& call) {
           (image * result.stride(0)) + geometry.locate(position % geometry.pixels(), taps);
       for (int64_t channel = 0; channel < result.size(1); ++channel) {
         if (channel % group_outputs == 0) {
-          patch.clear();
-          for (int64_t c = 0; c < group_inputs; ++c) {
-            const int64_t plane =
-                (image * input.stride(0)) +
-                (((channel / group_outputs * group_inputs) + c) * input.stride(1));
-            for (const int64_t tap : taps) patch.push_back(tap == kOutside ? W{} : x[plane + tap]);
-          }
+          const int64_t first_input = channel / group_outputs * group_inputs;
+          gather((image * input.stride(0)) + (first_input * input.stride(1)), taps, patch);
         }
-        const W* filter = filters + (channel * std::ssize(patch));
-        W total = dot(filter, patch.data(), std::ssize(patch));
-        if (transposed && is_nan(total)) {
-          // Its gaps are not zeros, which would turn an infinite weight into NaN: they are no
-          // terms.
-          total = 0;
-          for (size_t i = 0; i < patch.size(); ++i) {
-            if (taps[i % taps.size()] != kOutside) total += filter[i] * patch[i];
-          }
-        }
+        const W* filter = filters + (channel * filter_size);
+        const W total = std::ssize(patch) == filter_size
+                            ? dot(filter, patch.data(), filter_size)
+                            : dot_at_taps(filter, patch.data(), taps, group_inputs);
         out.set(place + (channel * result.stride(1)), bias ? total + biases[channel] : total);
       }
     }

@@ -1,55 +1,66 @@
 // Matrix products.
-#include <vector>
+#include <algorithm>
 
+#include "batch.hpp"
 #include "dot.hpp"
 
 namespace opmux::portable {
 namespace {
 
-/// Calls `store(row, column, element)` for each element of a * b.
-template <class W, class Store>
-void multiply(const Call& call, TensorView a, TensorView b, const Store& store) {
-  const int64_t depth = a.size(1);
+/// So many columns of b stay in the cache while the rows of a go by.
+constexpr int64_t kPanelWidth = 16;
+
+/// Writes `finish(row, column, element)` for each element of a * b, which may be batches.
+template <class W, class Finish>
+void multiply(const Call& call, TensorView a, TensorView b, const Finish& finish) {
+  const TensorView result = call.output();
+  const Writer<W> out(result);
+  const IntList batch = batch_of(result);
+  const int64_t height = a.size(-2);
+  const int64_t depth = a.size(-1);
+  const int64_t panels = (b.size(-1) + kPanelWidth - 1) / kPanelWidth;
   const W* rows = widened<W>(call, a);
-  call.parallel_for(b.size(1), grain_for(a.numel()), [&](int64_t begin, int64_t end) {
-    std::vector<W> column(static_cast<size_t>(depth));
-    for (int64_t j = begin; j < end; ++j) {
-      if (depth > 0)
-        call.convert(column.data(), kDTypeOf<W>, 1, b.address(j * b.stride(1)), b.dtype(),
-                     b.stride(0), depth);
-      for (int64_t i = 0; i < a.size(0); ++i)
-        store(i, j, dot(rows + (i * depth), column.data(), depth));
+
+  const auto run_rows = [&](int64_t begin, int64_t end) {
+    Rows<W> columns(call, b, -1, -2);
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t i = item % height;
+      const int64_t first = item / height % panels * kPanelWidth;
+      const int64_t matrix = item / height / panels;
+      const int64_t width = std::min(kPanelWidth, b.size(-1) - first);
+      columns.load(matrix_offset(b, batch, matrix) + (first * b.stride(-1)), width);
+      const W* row = rows + (((matrix * height) + i) * depth);
+      const int64_t place = matrix_offset(result, batch, matrix) + (i * result.stride(-2));
+      for (int64_t j = first; j < first + width; ++j) {
+        out.set(place + (j * result.stride(-1)), finish(i, j, dot(row, columns[j - first], depth)));
+      }
     }
-  });
+  };
+  call.parallel_for(product(batch) * panels * height,
+                    grain_for(depth * std::min(kPanelWidth, b.size(-1))), run_rows);
 }
 
-int64_t offset_of(TensorView matrix, int64_t row, int64_t column) {
-  return (row * broadcast_stride(matrix, 0, 2)) + (column * broadcast_stride(matrix, 1, 2));
-}
-
+/// Serves bmm too.
 void mm(const Call& call) {
   dispatch_wide<kAllTypes>(call.dtype(), [&]<class W>() {
-    const TensorView result = call.output();
-    const Writer<W> out(result);
-    multiply<W>(call, call.tensor(0), call.tensor(1), [&](int64_t i, int64_t j, W element) {
-      out.set(offset_of(result, i, j), element);
-    });
+    multiply<W>(call, call.tensor(0), call.tensor(1),
+                [](int64_t, int64_t, W element) { return element; });
   });
 }
 
 void addmm(const Call& call) {
   dispatch_wide<kAllTypes>(call.dtype(), [&]<class W>() {
     const TensorView self = call.tensor(0);
-    const TensorView result = call.output();
     const Reader<W> bias(self);
-    const Writer<W> out(result);
+    const int64_t row_stride = broadcast_stride(self, 0, 2);
+    const int64_t column_stride = broadcast_stride(self, 1, 2);
     const W beta = call.scalar(3).to<W>();
     const W alpha = call.scalar(4).to<W>();
     // A factor of 0 leaves its term out, NaN or not. So does an empty product.
     const bool has_product = alpha != W{} && call.tensor(1).size(1) > 0;
     multiply<W>(call, call.tensor(1), call.tensor(2), [&](int64_t i, int64_t j, W element) {
-      const W added = beta == W{} ? W{} : beta * bias[offset_of(self, i, j)];
-      out.set(offset_of(result, i, j), has_product ? added + (alpha * element) : added);
+      const W added = beta == W{} ? W{} : beta * bias[(i * row_stride) + (j * column_stride)];
+      return has_product ? added + (alpha * element) : added;
     });
   });
 }
@@ -58,6 +69,7 @@ void addmm(const Call& call) {
 
 void register_matrix(Registry& registry) {
   registry.add("aten::mm", kAllTypes - kBool, kTakesStrides, mm);
+  registry.add("aten::bmm", kAllTypes - kBool, kTakesStrides, mm);
   registry.add("aten::addmm", kAllTypes - kBool, kTakesStrides, addmm);
 }
 

@@ -1,5 +1,6 @@
 // Matrix products.
 #include <array>
+#include <utility>
 
 #include "samples.hpp"
 
@@ -22,7 +23,12 @@ constexpr std::array<Shape, 9> kShapes{{{1, 1, 1},
                                         {4, 700, 5},
                                         {67, 45, 70}}};
 
-int64_t depth_of(const Widened& call) { return call.argument("mat2").tensor().sizes()[0] + 1; }
+/// Each result sums one product per element of a row of the left operand, and perhaps a bias.
+Accuracy product_accuracy(const char* left) {
+  return within(1, sum_of_terms([left](const Widened& call) {
+                  return call.argument(left).tensor().sizes().back() + 1;
+                }));
+}
 
 void addmm_samples(Samples& s) {
   for (const auto& [m, k, n] : kShapes) {
@@ -40,10 +46,52 @@ void addmm_samples(Samples& s) {
   s.add({s.tensor({5, 7}), s.tensor({5, 3}), s.tensor({3, 7})}, {{"alpha", 0}}).finite_only();
 }
 
+void bmm_samples(Samples& s) {
+  for (const auto& [m, k, n] : kShapes) s.add({s.tensor({2, m, k}), s.tensor({2, k, n})});
+  s.add({s.tensor({0, 2, 3}), s.tensor({0, 3, 4})});
+  s.add({s.tensor({1, 5, 3}), s.tensor({1, 3, 17})});
+  s.add({s.tensor({37, 3, 3}), s.tensor({37, 3, 3})});
+  // A running sum in 16 bits would stick long before the end.
+  s.add({s.values({2, 1, 4100}, {1}), s.values({2, 4100, 2}, {1})});
+}
+
+void matmul_samples(Samples& s) {
+  for (const auto& [a, b] : std::vector<std::pair<Ints, Ints>>{{{19}, {19}},
+                                                               {{0}, {0}},
+                                                               {{5}, {5, 3}},
+                                                               {{3, 5}, {5}},
+                                                               {{5, 5}, {5, 5}},
+                                                               {{2, 3, 5}, {5}},
+                                                               {{5}, {2, 3, 5, 4}},
+                                                               {{2, 3, 5}, {5, 5}},
+                                                               {{3, 5}, {2, 5, 4}},
+                                                               {{2, 1, 3, 5}, {3, 5, 4}},
+                                                               {{2, 3, 0}, {2, 0, 4}},
+                                                               {{0, 3, 5}, {1, 5, 4}},
+                                                               {{2, 3, 21, 33}, {2, 3, 33, 19}}}) {
+    s.add({s.tensor(a), s.tensor(b)});
+  }
+}
+
+void linear_samples(Samples& s) {
+  for (const auto& [m, k, n] : kShapes) s.add({s.tensor({m, k}), s.tensor({n, k}), s.tensor({n})});
+  for (const Ints& input : std::vector<Ints>{{5}, {3, 5}, {2, 3, 5}, {2, 0, 5}, {2, 3, 2, 5}}) {
+    s.add({s.tensor(input), s.tensor({7, 5})});
+    s.add({s.tensor(input), s.tensor({5, 5}), s.tensor({5})});
+    s.add({s.tensor(input), s.tensor({5})});
+  }
+  for (const Ints& bias : std::vector<Ints>{{}, {1, 7}, {3, 7}}) {
+    s.add({s.tensor({3, 5}), s.tensor({7, 5}), s.tensor(bias)});
+    s.add({s.tensor({2, 3, 5}), s.tensor({7, 5}), s.tensor(bias)});
+  }
+  s.add({s.tensor({2, 3, 5}), s.tensor({5}), s.tensor({2, 3})});
+  s.add({s.tensor({2, 3, 0}), s.tensor({7, 0}), s.tensor({7})});
+}
+
 }  // namespace
 
 void describe_matrix(Database& ops) {
-  ops.add("aten::mm", within(1, sum_of_terms(depth_of)))
+  ops.add("aten::mm", product_accuracy("self"))
       .samples([](Samples& s) {
         for (const auto& [m, k, n] : kShapes) s.add({s.tensor({m, k}), s.tensor({k, n})});
       })
@@ -52,12 +100,32 @@ void describe_matrix(Database& ops) {
         s.add({s.tensor({4}), s.tensor({4, 2})});
         s.add({s.tensor({3, 4}), s.mask({4, 2})});
       });
-  ops.add("aten::addmm", within(1, sum_of_terms(depth_of)).with_wide_scalars())
+  ops.add("aten::addmm", product_accuracy("mat1").with_wide_scalars())
       .samples(addmm_samples)
       .errors([](Samples& s) {
         s.add({s.tensor({3}), s.tensor({3, 4}), s.tensor({4, 2})});
         s.add({s.tensor({2}), s.tensor({3, 4}), s.tensor({5, 2})});
       });
+  ops.add("aten::bmm", product_accuracy("self")).samples(bmm_samples).errors([](Samples& s) {
+    s.add({s.tensor({2, 3, 4}), s.tensor({2, 5, 2})});
+    s.add({s.tensor({2, 3, 4}), s.tensor({1, 4, 2})});
+    s.add({s.tensor({3, 4}), s.tensor({4, 2})});
+    s.add({s.tensor({2, 3, 4}), s.mask({2, 4, 2})});
+  });
+  ops.add("aten::matmul", product_accuracy("self")).samples(matmul_samples).errors([](Samples& s) {
+    s.add({s.tensor({}), s.tensor({1})});
+    s.add({s.tensor({3}), s.tensor({4})});
+    s.add({s.tensor({2, 3, 4}), s.tensor({3, 4, 2})});
+    s.add({s.tensor({2, 3, 4}), s.mask({4, 2})});
+  });
+  ops.add("aten::linear", product_accuracy("input")).samples(linear_samples).errors([](Samples& s) {
+    s.add({s.tensor({}), s.tensor({2, 1})});
+    s.add({s.tensor({3, 4}), s.tensor({4, 3})});
+    s.add({s.tensor({3, 4}), s.tensor({1, 2, 4})});
+    s.add({s.tensor({3, 4}), s.tensor({2, 4}), s.tensor({3})});
+    s.add({s.tensor({3, 4}), s.tensor({2, 4}), s.mask({2})});
+    s.add({s.tensor({3, 4}), s.tensor({4}), s.tensor({3})});
+  });
 }
 
 }  // namespace opmux::conformance

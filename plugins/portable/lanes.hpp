@@ -26,8 +26,9 @@ class Lanes {
   /// Calls `body(offsets)` at the start of each lane. The functions below are for `body` to call.
   template <size_t N, class Body>
   void for_each(const StridedWalk<N>& across, const Body& body) const {
-    const int64_t grain =
-        threads_share_lanes_ ? across.count() : grain_for(std::min(length_, kWorkPerThread) * cost_);
+    const int64_t grain = threads_share_lanes_
+                              ? across.count()
+                              : grain_for(std::min(length_, kWorkPerThread) * cost_);
     call_.parallel_for(across.count(), grain,
                        [&](int64_t begin, int64_t end) { across.for_each(begin, end, body); });
   }

@@ -60,3 +60,15 @@ def test_softmax_of_no_integers(portable):
     assert aten._softmax(integers[:0], 0, False).dtype == torch.int64
     with pytest.raises(opmux.UnsupportedError):
         portable.call("aten::_softmax", integers[:0], 0, False)
+
+
+def test_statistics_of_the_wrong_dtype_for_no_rows(portable):
+    def arguments(rows):
+        x, statistic = torch.ones(rows, 3).half(), torch.ones(rows, 1)
+        return (x, x, [3], statistic, statistic, None, None, [True, False, False])
+
+    with pytest.raises(RuntimeError):
+        aten.native_layer_norm_backward(*arguments(1))
+    assert aten.native_layer_norm_backward(*arguments(0))[0].shape == (0, 3)
+    with pytest.raises(opmux.Error, match="mean is float32"):
+        portable.call("aten::native_layer_norm_backward", *arguments(0))

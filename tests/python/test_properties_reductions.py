@@ -218,7 +218,10 @@ def test_long_lanes_give_one_result_at_any_thread_count():
 
 def test_constant_lanes_have_no_variance_however_large(portable):
     x = torch.full((7,), 1.1e308, dtype=torch.float64)
-    assert [t.item() for t in tensors(portable.call("aten::var_mean.correction", x))] == [0, 1.1e308]
+    assert [t.item() for t in tensors(portable.call("aten::var_mean.correction", x))] == [
+        0,
+        1.1e308,
+    ]
 
 
 def test_batch_norm_updates_the_running_statistics(portable):

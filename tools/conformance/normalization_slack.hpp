@@ -173,7 +173,8 @@ inline std::vector<double> backward_slack(const Widened& call, const Grouping& g
   };
   std::vector<double> slack;
   if (output > 0) {
-    slack = sums(grouping.parameter, [&](size_t i) { return dy[i] * (output == 1 ? reach(i) : 1); });
+    slack =
+        sums(grouping.parameter, [&](size_t i) { return dy[i] * (output == 1 ? reach(i) : 1); });
     for (double& total : slack) total *= growth(grouping.parameter);
   } else {
     const auto length = static_cast<double>(grouping.statistic.run);
@@ -183,13 +184,18 @@ inline std::vector<double> backward_slack(const Widened& call, const Grouping& g
     for (size_t i = 0; i < x.size(); ++i) {
       const size_t lane = grouping.statistic.of(i);
       const double summed = growth(grouping.statistic) * (plain[lane] + (z(i) * far[lane]));
-      slack.push_back(rstd[lane] * ((4 * g(i)) + ((summed + (4 * reach(i) * near[lane])) / length)));
+      slack.push_back(rstd[lane] *
+                      ((4 * g(i)) + ((summed + (4 * reach(i) * near[lane])) / length)));
     }
   }
   const double tiny = format_of(compute_dtype(call.dtype)).smallest_normal();
   // Products with a subnormal factor are off by units of the subnormals, not relatively.
   const double floor = tiny * static_cast<double>(x.size());
-  for (double& allowed : slack) allowed = std::isnan(allowed) ? 0 : allowed + floor;
+  bool has_infinity = false;
+  for (const std::vector<double>* values : {&x, &dy, &mean, &rstd, &weight})
+    has_infinity |= std::ranges::any_of(*values, [](double value) { return std::isinf(value); });
+  const double for_nan = has_infinity ? HUGE_VAL : 0;
+  for (double& allowed : slack) allowed = std::isnan(allowed) ? for_nan : allowed + floor;
   return slack;
 }
 

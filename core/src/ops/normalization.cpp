@@ -24,8 +24,7 @@ void route_with_parameters(Check& call, TensorView input, DType dtype, Positions
     const DType own = call.tensor(index).dtype();
     require(own == input.dtype() || own == computed, call.name(index), " is ", own,
             ", which does not go with an input of ", input.dtype());
-    require(own == dtype, call.name(index), " is ", own, ", but must be ", dtype,
-            " like the other parameters");
+    require(own == dtype, call.name(index), " is ", own, ", but the parameters' dtype is ", dtype);
     call.cast(index, computed);
   }
 }
@@ -174,8 +173,9 @@ int64_t channels_of(TensorView input) {
 /// Where nothing has gaps, PyTorch takes the format that the input is dense in. That is not always
 /// the suggested one, which also goes by the strides of dims of size 1.
 MemoryFormat batch_norm_format(const Check& call, TensorView input, Positions parameters) {
-  const bool parameters_are_dense = std::ranges::all_of(
-      parameters, [&](int index) { return !call.has(index) || call.tensor(index).is_contiguous(); });
+  const bool parameters_are_dense = std::ranges::all_of(parameters, [&](int index) {
+    return !call.has(index) || call.tensor(index).is_contiguous();
+  });
   for (const MemoryFormat format :
        {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d}) {
     if (parameters_are_dense && is_contiguous_in(input, format)) return format;

@@ -184,12 +184,11 @@ void define_extremes(OpTable& ops) {
 void define_truths(OpTable& ops) {
   ops.kernel("aten::any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", kReals,
              check_any);
-  ops.composite("aten::any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
-                {"aten::any.dims"},
-                [](Parts& call) {
-                  call.forward<"aten::any.dims">(call.arg(0), IntList{call.integer(1)},
-                                                 call.arg(2));
-                })
+  ops.composite(
+         "aten::any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor", {"aten::any.dims"},
+         [](Parts& call) {
+           call.forward<"aten::any.dims">(call.arg(0), IntList{call.integer(1)}, call.arg(2));
+         })
       .out("out");
   ops.composite("aten::any(Tensor self) -> Tensor", {"aten::any.dims"},
                 [](Parts& call) { call.forward<"aten::any.dims">(call.arg(0)); })

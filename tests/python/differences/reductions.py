@@ -7,6 +7,7 @@ import opmux
 from differences import difference
 
 BATCH_NORMS = ("_native_batch_norm_legit", "_native_batch_norm_legit_no_training", "batch_norm")
+BACKWARD = ("native_layer_norm_backward", "native_group_norm_backward")
 
 
 def raised(outcome):
@@ -16,7 +17,7 @@ def raised(outcome):
 @difference(
     "an infinity in a mean or a norm",
     *("var_mean", "native_layer_norm", "native_group_norm", "group_norm", *BATCH_NORMS),
-    *("native_layer_norm_backward", "native_group_norm_backward"),
+    *BACKWARD,
 )
 def infinity_or_nan(call, ours, theirs):
     """Whether an infinite argument gives an infinity or NaN follows the op's plain formula. In
@@ -50,11 +51,14 @@ def unchecked_sizes(call, ours, theirs):
 
 
 @difference(
-    "an empty input needs a dtype that the op takes",
+    "an empty input needs dtypes that the op takes",
     *("_softmax", "_log_softmax", "softmax", "log_softmax"),
-    *("native_group_norm", "group_norm", "batch_norm"),
+    *("native_group_norm", "group_norm", "batch_norm", *BACKWARD),
 )
-def empty_of_integers(call, ours, theirs):
-    """PyTorch rejects an integer input to these ops only if it has elements."""
-    is_empty = call.tensors()[0].numel() == 0
-    return is_empty and isinstance(ours, opmux.UnsupportedError) and not raised(theirs)
+def dtypes_of_empty_input(call, ours, theirs):
+    """PyTorch rejects an integer input to these ops, or statistics of the wrong dtype, only if the
+    input has elements."""
+    if not raised(ours) or raised(theirs) or call.tensors()[0].numel() > 0:
+        return False
+    is_mixed = len({tensor.dtype for tensor in call.tensors()}) > 1
+    return isinstance(ours, opmux.UnsupportedError) or (is_mixed and "float32" in str(ours))

@@ -29,7 +29,9 @@ Problem problem(Samples& s, const Tensor& input, IntList parameter_shape, DType 
 
 /// Adds the problems that vary the data and the parameters of an input of `shape`.
 void vary(Samples& s, IntList shape, IntList parameter_shape, const AddProblem& add) {
-  const auto on = [&](const Tensor& input) { return problem(s, input, parameter_shape, s.dtype()); };
+  const auto on = [&](const Tensor& input) {
+    return problem(s, input, parameter_shape, s.dtype());
+  };
   for (const int absent : {1, 2, 3}) {
     Problem partial = on(s.tensor(shape));
     if (absent != 1) partial.weight = kNone;
@@ -52,12 +54,17 @@ void vary(Samples& s, IntList shape, IntList parameter_shape, const AddProblem& 
   add(on(s.tensor(shape, {-1e-3, 1e-3})));
 }
 
-/// Adds the call with several masks as its last argument.
+/// Adds a backward call with several masks as its last argument, and with one NaN in its input.
 void add_masks(Samples& s, Values args) {
   for (const Ints& mask : std::vector<Ints>{{1, 1, 1}, {1, 0, 0}, {0, 1, 0}, {0, 0, 1}}) {
     args.back() = mask;
     s.add(args);
   }
+  Floats input = elements_of(args[1].tensor());
+  input.back() = kNaN;
+  args[1] = s.values(args[1].tensor().sizes(), input);
+  args.back() = Ints{1, 1, 1};
+  s.add(args).finite_only();
 }
 
 // Layer norm.
@@ -66,8 +73,8 @@ using AddLayers = std::function<void(const Problem&, const Ints& normalized_shap
 
 void layer_problems(Samples& s, const AddLayers& add) {
   const std::vector<std::pair<Ints, Ints>> shapes{
-      {{7}, {7}},    {{4, 1}, {1}}, {{2, 3, 5, 7}, {5, 7}}, {{2, 3, 4}, {2, 3, 4}}, {{0, 3}, {3}},
-      {{2, 0}, {0}}, {{35, 4}, {4}}, {{37, 257}, {257}},    {{1, 17001}, {17001}}};
+      {{7}, {7}},    {{4, 1}, {1}},  {{2, 3, 5, 7}, {5, 7}}, {{2, 3, 4}, {2, 3, 4}}, {{0, 3}, {3}},
+      {{2, 0}, {0}}, {{35, 4}, {4}}, {{37, 257}, {257}},     {{1, 17001}, {17001}}};
   for (const auto& [shape, normalized] : shapes)
     add(problem(s, s.tensor(shape), normalized, s.dtype()), normalized);
   vary(s, {5, 37}, {37}, [&](const Problem& varied) { add(varied, {37}); });
@@ -102,7 +109,7 @@ void layer_norm_backward_samples(Samples& s) {
            Ints{1, p.weight.is_none() ? 0 : 1, p.bias.is_none() ? 0 : 1}});
   });
   add_masks(s, {s.tensor({3, 19}), s.tensor({3, 19}), Ints{19}, s.tensor({3, 1}),
-                   s.tensor({3, 1}, kPositive), s.tensor({19}), s.tensor({19}), kNone});
+                s.tensor({3, 1}, kPositive), s.tensor({19}), s.tensor({19}), kNone});
 }
 
 void layer_norm_backward_errors(Samples& s) {
@@ -121,7 +128,7 @@ using AddGroups = std::function<void(const Problem&, int64_t groups)>;
 
 void group_problems(Samples& s, const AddGroups& add) {
   const std::vector<std::pair<Ints, int64_t>> shapes{
-      {{3, 6}, 2},    {{2, 4, 19}, 4},     {{2, 4, 19}, 1},    {{2, 6, 2, 3, 2}, 3},
+      {{3, 6}, 2},    {{2, 4, 19}, 4},      {{2, 4, 19}, 1},  {{2, 6, 2, 3, 2}, 3},
       {{0, 4, 3}, 2}, {{2, 38, 11, 11}, 2}, {{1, 2, 8501}, 1}};
   for (const auto& [shape, groups] : shapes)
     add(problem(s, s.tensor(shape), {shape[1]}, s.dtype()), groups);

@@ -40,7 +40,8 @@ void softmax_samples(Samples& s, const Value& last) {
   s.add({s.tensor({40, 1001}), 1, last});
   s.add({s.tensor({1001, 40}), 0, last});
   s.add({s.tensor({3, 0}), 1, last});
-  s.add({s.tensor({33001}), 0, last});
+  // Close together, since one running sum drops terms that are far below it, all in one direction.
+  s.add({s.tensor({33001}, {-1, 1}), 0, last});
   // Most of these probabilities underflow, and their logarithms must not.
   s.add({s.tensor({3, 19}, {-1000, 1000}), 1, last});
 }
@@ -73,7 +74,7 @@ void describe_pair(Database& ops, const char* kernel, const char* thin, const Ac
 void describe_softmax(Database& ops) {
   describe_pair(ops, "aten::_softmax", "aten::softmax.int", within(8, per_element(softmax_slack)));
   describe_pair(ops, "aten::_log_softmax", "aten::log_softmax.int",
-           within(8, per_element(log_softmax_slack)));
+                within(8, per_element(log_softmax_slack)));
 }
 
 }  // namespace opmux::conformance

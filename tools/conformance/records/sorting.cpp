@@ -28,7 +28,8 @@ std::vector<Rank> ranks_of(const Tensor& tensor) {
     return ranks;
   }
   const Tensor wide = tensor.copy_as(DType::Int64);
-  for (const int64_t x : IntList(wide.data<int64_t>(), wide.numel())) ranks.push_back({false, 0, x});
+  for (const int64_t x : IntList(wide.data<int64_t>(), wide.numel()))
+    ranks.push_back({false, 0, x});
   return ranks;
 }
 

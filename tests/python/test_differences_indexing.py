@@ -78,3 +78,12 @@ def test_pixel_unshuffle_reshapes_an_empty_tensor(portable):
     assert aten.pixel_unshuffle(images, 2).shape == (0, 1, 4, 6)
     assert aten.pixel_unshuffle(images.to("meta"), 2).shape == (0, 4, 2, 3)
     assert tuple(portable.call("aten::pixel_unshuffle", images, 2).shape) == (0, 4, 2, 3)
+
+
+def test_out_may_be_an_input(portable):
+    x, backwards = torch.tensor([1.0, 2.0, 3.0]), torch.tensor([2, 1, 0])
+    assert torch.neg(x, out=x).tolist() == [-1, -2, -3]
+    with pytest.raises(RuntimeError, match="a single memory location"):
+        torch.gather(x, 0, backwards, out=x)
+    portable.call("aten::gather", x, 0, backwards, out=x)
+    assert x.tolist() == [-3, -2, -1]

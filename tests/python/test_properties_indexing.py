@@ -113,7 +113,9 @@ def masked_scatter(draw):
 
 def nonzero(draw):
     self = data(draw, draw.shape())
-    return aten.nonzero.default, draw.relaid(self.masked_fill(draw.tensor(self.shape, torch.bool), 0))
+    return aten.nonzero.default, draw.relaid(
+        self.masked_fill(draw.tensor(self.shape, torch.bool), 0)
+    )
 
 
 def repeat_interleave(draw):

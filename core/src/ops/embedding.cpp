@@ -53,7 +53,8 @@ bool omits_bag_numbers(const Check& call) {
   const TensorView weight = call.tensor(Weight);
   const TensorView scales = call.tensor(PerSampleWeights);
   return call.integer(Mode) == kSumMode && weight.dtype() != DType::Float64 &&
-         weight.stride(1) == 1 && call.integer(PaddingIdx) < 0 && (!scales || scales.stride(0) == 1);
+         weight.stride(1) == 1 && call.integer(PaddingIdx) < 0 &&
+         (!scales || scales.stride(0) == 1);
 }
 
 /// Kernels read and write every index as int64. The outputs are the bags; each index's bag (or
@@ -71,8 +72,8 @@ void check_embedding_bag(Check& call) {
           "indices and offsets must be int64 or int32, but are ", indices.dtype(), " and ",
           offsets.dtype());
   const int64_t mode = call.integer(Mode);
-  require(mode >= kSumMode && mode <= kMaxMode, "mode must be 0 (sum), 1 (mean) or 2 (max), but is ",
-          mode);
+  require(mode >= kSumMode && mode <= kMaxMode,
+          "mode must be 0 (sum), 1 (mean) or 2 (max), but is ", mode);
   if (const TensorView scales = call.tensor(PerSampleWeights)) {
     require(mode == kSumMode, "per_sample_weights need mode 0 (sum), but it is ", mode);
     require(scales.sizes() == IntList{indices.numel()}, "per_sample_weights must have shape [",

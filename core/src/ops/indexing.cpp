@@ -98,7 +98,8 @@ void simplify_index_put(Parts& call) {
                                   call.arg(Accumulate));
 }
 
-/// The shape of `self[indices]`: self's dims that have no index, with the indices' shape among them.
+/// The shape of `self[indices]`: self's dims that have no index, with the indices' shape among
+/// them.
 struct Selection {
   Dims index_sizes;
   int64_t place = 0;  ///< of the first of the indices' dims
@@ -288,8 +289,9 @@ void define_indexing(OpTable& ops) {
   ops.kernel("aten::masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", kAllTypes,
              check_masked_scatter);
   ops.kernel("aten::nonzero(Tensor self) -> Tensor", kAllTypes, check_nonzero);
-  ops.kernel("aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor",
-             kIntegers, check_repeat_interleave);
+  ops.kernel(
+      "aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor",
+      kIntegers, check_repeat_interleave);
 }
 
 }  // namespace opmux

@@ -1,4 +1,4 @@
-// Ops that read or write along one dim, at an index for each element, and those that replace slices.
+// Ops that read or write along one dim at an index for each element, or that replace slices.
 #include <algorithm>
 
 #include "rules/restride.hpp"
@@ -10,7 +10,7 @@ namespace {
 
 enum Argument : std::uint8_t { Self, Dim, Index, Src, Reduce };
 
-/// A 0-dim tensor counts as one of shape [1]. No `except` is -1.
+/// A 0-dim tensor counts as one of shape [1]. The dim `except`, or -1 for none, is not compared.
 void check_covers_index(const Check& call, int position, int64_t except) {
   const TensorView tensor = call.tensor(position);
   const TensorView index = call.tensor(Index);
@@ -110,8 +110,9 @@ void slice_scatter(Parts& call) {
 }  // namespace
 
 void define_scatter(OpTable& ops) {
-  ops.kernel("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
-             kAllTypes, check_gather);
+  ops.kernel(
+      "aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
+      kAllTypes, check_gather);
   ops.kernel("aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
              kAllTypes, check_scatter)
       .in_place();

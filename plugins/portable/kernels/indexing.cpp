@@ -64,7 +64,8 @@ void index_select(const Call& call) {
   const TensorView index = call.tensor(2);
   Slices slices{{}, dim, call.scratch<int64_t>(index.numel()), self.strides()};
   for (int64_t i = 0; i < index.numel(); ++i) {
-    const int64_t chosen = checked_index(index.data<int64_t>()[i * index.stride(0)], self.size(dim));
+    const int64_t chosen =
+        checked_index(index.data<int64_t>()[i * index.stride(0)], self.size(dim));
     slices.starts[i] = self.numel() > 0 ? chosen * self.stride(dim) : 0;
   }
   if (self.rank() > 0) {

@@ -1,7 +1,7 @@
 // Ops that read or write along one dim, at an index for each element.
-#include "indices.hpp"
-
 #include <string_view>
+
+#include "indices.hpp"
 
 namespace opmux::portable {
 namespace {
@@ -143,8 +143,9 @@ void reduce_lanes(const Call& call, const Lanes& lanes, int64_t begin, int64_t e
 void scatter_reduce(const Call& call) {
   const Lanes lanes(call);
   dispatch_wide<kReals>(call.dtype(), [&]<class W>() {
-    call.parallel_for(lanes.walk.count(), grain_for(lanes.length),
-                      [&](int64_t begin, int64_t end) { reduce_lanes<W>(call, lanes, begin, end); });
+    call.parallel_for(lanes.walk.count(), grain_for(lanes.length), [&](int64_t begin, int64_t end) {
+      reduce_lanes<W>(call, lanes, begin, end);
+    });
   });
 }
 

@@ -1,4 +1,4 @@
-"""Differences in embeddings and in the ops that rearrange elements."""
+"""Differences in indexing, in embeddings and in the ops that rearrange elements."""
 
 import torch
 
@@ -14,7 +14,7 @@ def gradient_index_out_of_range(call, ours, theirs):
 @difference("bags are the same in every dtype and mode", "_embedding_bag")
 def irregular_bags(call, ours, theirs):
     """With 2-dim indices, offsets that decrease, or a last offset that is short of the end or in a
-    strided tensor, PyTorch's bags depend on the dtype and the mode. Ours lie between the offsets."""
+    strided tensor, PyTorch's bags depend on the dtype and the mode. Ours follow the offsets."""
     indices, offsets = call["indices"], call["offsets"].flatten().tolist()
     if call["include_last_offset"] and len(offsets) > 1:
         misread = call["weight"].dtype != torch.float64 and not call["offsets"].is_contiguous()
@@ -25,6 +25,14 @@ def irregular_bags(call, ours, theirs):
 
 @difference("pixel_unshuffle reshapes an empty tensor", "pixel_unshuffle")
 def empty_pixel_unshuffle(call, ours, theirs):
-    """PyTorch's CPU kernel returns an empty input's own shape, which its meta kernel contradicts."""
+    """PyTorch's CPU kernel keeps an empty input's shape, which its meta kernel contradicts."""
     raised = isinstance(ours, Exception) or isinstance(theirs, Exception)
     return not raised and call["self"].numel() == 0 and theirs.shape == call["self"].shape
+
+
+@difference("out may be an input", "cat", "gather", "index_select", "masked_select")
+def out_is_an_input(call, ours, theirs):
+    """PyTorch takes such an out in elementwise ops, but refuses it in these. opmux reads the inputs
+    before it writes, in every op."""
+    refused = isinstance(theirs, Exception) and "a single memory location" in str(theirs)
+    return refused and "out" in call.kwargs and not isinstance(ours, Exception)

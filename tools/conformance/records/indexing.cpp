@@ -115,9 +115,9 @@ void index_copy_samples(Samples& s) {
 
 /// The shapes of self and of the mask.
 std::vector<std::pair<Ints, Ints>> masked_shapes(const Samples& s) {
-  std::vector<std::pair<Ints, Ints>> shapes{
-      {{}, {}},       {{0, 3}, {3}},    {{37}, {37}},
-      {{5, 19}, {}},  {{19}, {5, 19}},  {{2, 3, 2, 3}, {2, 1, 2, 3}}};
+  std::vector<std::pair<Ints, Ints>> shapes{{{}, {}},        {{0, 3}, {3}},
+                                            {{37}, {37}},    {{5, 19}, {}},
+                                            {{19}, {5, 19}}, {{2, 3, 2, 3}, {2, 1, 2, 3}}};
   if (wants_large_cases(s)) shapes.push_back({{230, 301}, {230, 301}});
   return shapes;
 }

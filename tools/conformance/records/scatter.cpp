@@ -1,4 +1,4 @@
-// Ops that read or write along one dim, at an index for each element, and those that replace slices.
+// Ops that read or write along one dim at an index for each element, or that replace slices.
 #include "indices.hpp"
 
 namespace opmux::conformance {

@@ -12,8 +12,7 @@
 namespace opmux {
 namespace {
 
-/// What the schema alone demands of the tensors. Typed calls have had no other check.
-void check_tensors(const OpDef& op, const opmux_value* args) {
+[[gnu::noinline]] void check_unusual_tensors(const OpDef& op, const opmux_value* args) {
   for_each_position(op.required_mask, [&](int index) {
     const Parameter& parameter = op.schema.parameters[static_cast<size_t>(index)];
     require(args[index].kind != OPMUX_VALUE_NONE, parameter.name, " must be a tensor, not None");
@@ -27,22 +26,36 @@ void check_tensors(const OpDef& op, const opmux_value* args) {
   });
 }
 
-int64_t largest_tensor(const OpDef& op, const opmux_value* args) {
+/// What the schema alone demands of the tensors. Typed calls have had no other check.
+void check_tensors(const OpDef& op, const opmux_value* args) {
+  bool usual = op.mutated_mask == 0;
+  for_each_position(op.required_mask,
+                    [&](int index) { usual = usual && args[index].kind == OPMUX_VALUE_TENSOR; });
+  if (!usual) check_unusual_tensors(op, args);
+}
+
+[[gnu::noinline]] int64_t largest_tensor(const OpDef& op, const opmux_value* args) {
   int64_t largest = 0;
   for_each_tensor(args, op.tensor_mask,
                   [&](int, TensorView tensor) { largest = std::max(largest, tensor.numel()); });
   return largest;
 }
 
+/// Null unless the op is a main part of a composite that a config rule named.
+[[gnu::noinline]] std::unique_ptr<Route> inherited_route(const Context& context, const OpDef& op,
+                                                         DType dtype) {
+  if (std::ranges::count(context.ruled_op->main_parts, &op) == 0) return nullptr;
+  return std::make_unique<Route>(make_route(*context.ruled_by, op, dtype));
+}
+
 /// `storage` backs a route that is not in the table.
-const Route& route_for(const Context& context, const OpDef& op, DType dtype,
-                       const opmux_value* args, std::unique_ptr<Route>& storage) {
-  const Router& router = context.runtime.router;
-  if (context.ruled_op != nullptr && std::ranges::count(context.ruled_op->main_parts, &op) > 0) {
-    storage = std::make_unique<Route>(make_route(*context.ruled_by, op, dtype));
-    return *storage;
-  }
-  return router.route(op, dtype, [&] { return largest_tensor(op, args); });
+[[gnu::always_inline]] inline const Route& route_for(const Context& context, const OpDef& op,
+                                                     DType dtype, const opmux_value* args,
+                                                     std::unique_ptr<Route>& storage) {
+  if (context.ruled_op != nullptr) storage = inherited_route(context, op, dtype);
+  return storage
+             ? *storage
+             : context.runtime.router.route(op, dtype, [&] { return largest_tensor(op, args); });
 }
 
 [[gnu::noinline]] void log_route(const Context& context, const OpDef& op, DType dtype,
@@ -50,8 +63,9 @@ const Route& route_for(const Context& context, const OpDef& op, DType dtype,
   context.runtime.log.write(OPMUX_LOG_DEBUG, text(op.name(), " ", dtype, ": ", describe(route)));
 }
 
-void run_kernel_op(const Context& context, const OpDef& op, opmux_value* args,
-                   const Destination& destination, Results& results) {
+[[gnu::always_inline]] inline void run_kernel_op(const Context& context, const OpDef& op,
+                                                 opmux_value* args, const Destination& destination,
+                                                 Results& results) {
   Check check(op, args);
   op.rule(check);
   std::unique_ptr<Route> storage;
@@ -69,8 +83,8 @@ void run_kernel_op(const Context& context, const OpDef& op, opmux_value* args,
 }
 
 /// False if the body is a kernel op's, and left the call to the kernels.
-bool run_body(const Context& context, const OpDef& op, const opmux_value* args,
-              const Destination& destination, Results& results) {
+[[gnu::noinline]] bool run_body(const Context& context, const OpDef& op, const opmux_value* args,
+                                const Destination& destination, Results& results) {
   Parts parts(context, op, args, destination);
   op.body(parts);
   if (op.kind == OpKind::Kernel && !parts.delivered() && parts.results().size() == 0) return false;

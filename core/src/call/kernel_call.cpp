@@ -6,6 +6,7 @@
 #include "plugins/host.hpp"
 #include "runtime_state.hpp"
 #include "tensor/convert.hpp"
+#include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
@@ -15,40 +16,78 @@ class KernelCall {
  public:
   KernelCall(const Context& context, Check& check, const Destination& destination, Results& results)
       : context_(context), runtime_(context.runtime), check_(check), results_(results) {
-    if (destination.given) {
-      targets_ = fit_outs(check.op(), check.outputs(), destination, results);
-      bool unknown = false;
-      aliased_ = !context.dry_run && check_overlap(check, check.values(), targets_, unknown);
-      if (aliased_) demands_ = unknown ? kAlwaysAdapted : std::uint32_t{OPMUX_TAKES_ALIASING};
-      if (unknown) takes_mask_ = ~std::uint32_t{OPMUX_TAKES_ALIASING};
-    } else {
-      allocate_results();
-    }
-    demands_ |= demands_of(check, targets_);
+    if (!destination.given) allocate_results();
+    if (!take_if_plain(destination.given ? destination.outs : targets_))
+      take_generally(destination);
   }
 
   bool run(Candidates candidates, bool has_fallback, std::string& declines) {
-    if (context_.trace != nullptr) [[unlikely]] {
-      context_.trace->push_back({check_.op().name(), check_.dtype(), {}, false, {}});
-    }
+    const bool watched = context_.trace != nullptr || runtime_.log.shows(OPMUX_LOG_DEBUG);
+    if (watched) note_start();
     if (has_nothing_to_do()) {
-      note_answer(*candidates[0], true);
+      if (watched) note_answer(*candidates[0], true);
       return true;
     }
     if (check_.op().is_random) offset_ = runtime_.random_offset.fetch_add(1);
     const Kernel* slower = nullptr;
-    for (int64_t i = 0; i < candidates.size(); ++i) {
+    for (int64_t i = 0; i < candidates.size() + 1; ++i) {
+      // Last comes one that declined as slower, if those that it thought faster could not run.
+      const Kernel* kernel = i < candidates.size() ? candidates[i] : slower;
+      if (kernel == nullptr) break;
       const bool others_follow = has_fallback || i + 1 < candidates.size();
-      const opmux_status status = offer(*candidates[i], others_follow, declines);
-      if (status == OPMUX_OK) return true;
-      if (status == OPMUX_SLOWER && others_follow && slower == nullptr) slower = candidates[i];
+      const opmux_status status = offer(*kernel, others_follow, declines);
+      if (status == OPMUX_OK) {
+        if (watched) note_answer(*kernel, false);
+        return true;
+      }
+      if (status == OPMUX_SLOWER && others_follow && !has_fallback && slower == nullptr)
+        slower = kernel;
     }
-    // Those that it thought faster could not take the call, so it is the last candidate after all.
-    return slower != nullptr && !has_fallback && offer(*slower, false, declines) == OPMUX_OK;
+    return false;
   }
 
  private:
-  void allocate_results() {
+  /// The commonest call, in one pass: everything is contiguous and of the right dtype, and the one
+  /// output has its shape already and is either an input or apart from them all.
+  bool take_if_plain(TensorList targets) {
+    if (targets.size() != 1 || check_.outputs().size() != 1 || check_.needs_casts()) return false;
+    const TensorView target = targets[0].raw();
+    const OutputSpec& spec = check_.outputs()[0];
+    if (!target || target.raw()->flags != OPMUX_TENSOR_CONTIGUOUS ||
+        spec.shape != OutputSpec::Shape::Known || target.dtype() != spec.dtype ||
+        target.dtype() != spec.kernel_dtype || target.sizes() != spec.sizes) {
+      return false;
+    }
+    const ByteRange range = byte_range(target);
+    std::uint32_t demands = check_.broadcasts_any() ? std::uint32_t{OPMUX_TAKES_STRIDES} : 0;
+    for (std::uint32_t mask = check_.op().tensor_mask; mask != 0; mask &= mask - 1) {
+      const opmux_value& value = check_.values()[std::countr_zero(mask)];
+      if (value.kind == OPMUX_VALUE_NONE) continue;
+      if (value.kind != OPMUX_VALUE_TENSOR ||
+          (value.as.tensor->flags & ~kReadOnly) != OPMUX_TENSOR_CONTIGUOUS)
+        return false;
+      if (!range.intersects(byte_range(value.as.tensor))) continue;
+      if (value.as.tensor != target.raw()) return false;
+      demands |= OPMUX_TAKES_ALIASING;
+    }
+    targets_ = targets;
+    demands_ = demands;
+    aliased_ = (demands & OPMUX_TAKES_ALIASING) != 0;
+    return true;
+  }
+
+  [[gnu::noinline]] void take_generally(const Destination& destination) {
+    if (destination.given) {
+      targets_ = fit_outs(check_.op(), check_.outputs(), destination, results_);
+      bool unknown = false;
+      aliased_ = !context_.dry_run && check_overlap(check_, check_.values(), targets_, unknown);
+      if (aliased_) demands_ = unknown ? kAlwaysAdapted : std::uint32_t{OPMUX_TAKES_ALIASING};
+      if (unknown) takes_mask_ = ~std::uint32_t{OPMUX_TAKES_ALIASING};
+    }
+    demands_ |= demands_of(check_, targets_);
+  }
+
+  [[gnu::noinline]] void allocate_results() {
     for (const OutputSpec& spec : check_.outputs()) {
       require(!context_.dry_run || spec.shape != OutputSpec::Shape::FromData,
               "the result's shape depends on the data");
@@ -74,12 +113,8 @@ class KernelCall {
             : invoke_adapted(kernel, callback, may_decline_slower);
     if (status == OPMUX_OK) [[likely]] {
       if (check_.has_output_from_data()) collect_sized_outputs(kernel);
-      note_answer(kernel, false);
     } else {
       note_refusal(kernel, status, callback.reason(), may_decline_slower ? nullptr : &declines);
-      if (status == OPMUX_UNSUPPORTED && may_decline_slower)
-        pending_.note(kernel, callback.reason());
-      if (!may_decline_slower) declines.insert(0, pending_.take());
     }
     return status;
   }
@@ -131,7 +166,7 @@ class KernelCall {
     return status;
   }
 
-  void collect_sized_outputs(const Kernel& kernel) {
+  [[gnu::noinline]] void collect_sized_outputs(const Kernel& kernel) {
     for (int64_t i = 0; i < results_.size(); ++i) {
       const OutputSpec& spec = check_.outputs()[i];
       if (spec.shape == OutputSpec::Shape::FromData && !results_[i].defined()) {
@@ -145,12 +180,17 @@ class KernelCall {
     }
   }
 
-  void note_answer(const Kernel& kernel, bool empty) const {
-    if (context_.trace != nullptr) [[unlikely]] {
+  [[gnu::noinline]] void note_start() const {
+    if (context_.trace != nullptr)
+      context_.trace->push_back({check_.op().name(), check_.dtype(), {}, false, {}});
+  }
+
+  [[gnu::noinline]] void note_answer(const Kernel& kernel, bool empty) const {
+    if (context_.trace != nullptr) {
       context_.trace->back().plugin = kernel.plugin->name();
       context_.trace->back().empty = empty;
     }
-    if (runtime_.log.shows(OPMUX_LOG_DEBUG)) [[unlikely]] {
+    if (runtime_.log.shows(OPMUX_LOG_DEBUG)) {
       runtime_.log.write(OPMUX_LOG_DEBUG,
                          text(check_.op().name(), " ", check_.dtype(), " -> ",
                               kernel.plugin->name(), empty ? " (empty, so core answered)" : ""));
@@ -171,7 +211,11 @@ class KernelCall {
     const std::string_view how = status == OPMUX_SLOWER ? "slower: " : "unsupported: ";
     if (context_.trace != nullptr)
       context_.trace->back().declines.push_back({plugin, text(how, reason)});
-    if (declines != nullptr) *declines += text("; ", plugin, ": ", how, reason);
+    if (declines != nullptr) {
+      *declines += text(pending_.take(), "; ", plugin, ": ", how, reason);
+    } else if (status == OPMUX_UNSUPPORTED) {
+      pending_.note(kernel, reason);
+    }
     const bool first = kernel.declines.fetch_add(1, std::memory_order_relaxed) == 0;
     const int level = first ? OPMUX_LOG_INFO : OPMUX_LOG_DEBUG;
     if (runtime_.log.shows(level)) {
@@ -222,8 +266,9 @@ class KernelCall {
 
 }  // namespace
 
-bool run_kernel(const Context& context, Check& check, Candidates candidates, bool has_fallback,
-                const Destination& destination, Results& results, std::string& declines) {
+[[gnu::flatten]] bool run_kernel(const Context& context, Check& check, Candidates candidates,
+                                 bool has_fallback, const Destination& destination,
+                                 Results& results, std::string& declines) {
   if (destination.given && check.has_output_from_data()) {
     return run_then_deliver(context, check, candidates, has_fallback, destination, declines);
   }
@@ -231,7 +276,7 @@ bool run_kernel(const Context& context, Check& check, Candidates candidates, boo
   const bool ran = context.dry_run || call.run(candidates, has_fallback, declines);
   if (results.size() > 0 && (destination.given || !ran)) {
     if (ran && !context.dry_run) commit_outs(destination, results);
-    results = Results();
+    results.clear();
   }
   return ran;
 }

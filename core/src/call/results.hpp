@@ -24,6 +24,8 @@ class Results {
     ++size_;
   }
 
+  [[gnu::noinline]] void clear() { *this = Results(); }
+
   int64_t size() const { return size_; }
   Tensor* begin() { return size_ > kInline ? many_.data() : few_.data(); }
   Tensor* end() { return begin() + size_; }

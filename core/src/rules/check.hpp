@@ -4,8 +4,10 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <initializer_list>
+#include <limits>
 #include <opmux/detail/typed_call.hpp>
 #include <opmux/sdk/arguments.hpp>
 
@@ -75,7 +77,9 @@ class OpArguments : public sdk::Arguments {
 
 class Check : public OpArguments {
  public:
-  Check(const OpDef& op, opmux_value* values) : OpArguments(op, values), values_(values) {}
+  Check(const OpDef& op, opmux_value* values) : OpArguments(op, values), values_(values) {
+    outputs_ = arena_.make<OutputSpec>(output_room_);
+  }
 
   // Normalising: kernels see the arguments as the rule leaves them.
 
@@ -93,8 +97,13 @@ class Check : public OpArguments {
   /// Rounds the Scalar at `index` to `dtype`. One that overflows it is an error, as in PyTorch.
   void round_scalar(int index, DType dtype) {
     const opmux_value& value = arg(index);
-    const bool is_one = value.kind == OPMUX_VALUE_INT && value.as.integer == 1;
-    if (is_one && is_float(dtype)) return set(index, 1.0);  // most calls: a default alpha
+    // Most calls: a default alpha, or an ordinary float32.
+    if (value.kind == OPMUX_VALUE_INT && value.as.integer == 1 && is_float(dtype))
+      return set(index, 1.0);
+    if (value.kind == OPMUX_VALUE_FLOAT && dtype == DType::Float32 &&
+        std::abs(value.as.real) <= std::numeric_limits<float>::max()) {
+      return set(index, static_cast<float>(value.as.real));
+    }
     round_any_scalar(index, dtype);
   }
 
@@ -136,6 +145,25 @@ class Check : public OpArguments {
   /// With the broadcast shape of the operands at these positions, and strides that follow theirs.
   /// Call it after `cast`.
   OutputSpec& output_broadcast(DType dtype, Positions operands);
+  /// The commonest call, quickly: if the first `Count` arguments are contiguous tensors of one
+  /// shape and of one dtype that the op takes, routes by that dtype and adds an output like them.
+  template <int Count>
+  [[gnu::always_inline]] bool output_like_equal_operands() {
+    if (values_[0].kind != OPMUX_VALUE_TENSOR) return false;
+    const TensorView first = values_[0].as.tensor;
+    if (!first.is_contiguous() || !op().dtypes.contains(first.dtype())) return false;
+    if (op().promotes_to_float && is_integral(first.dtype())) return false;
+    for (int index = 1; index < Count; ++index) {
+      if (values_[index].kind != OPMUX_VALUE_TENSOR) return false;
+      const TensorView other = values_[index].as.tensor;
+      if (!other.is_contiguous() || other.dtype() != first.dtype() ||
+          other.sizes() != first.sizes())
+        return false;
+    }
+    dtype_ = first.dtype();
+    add_output(dtype_, first.sizes(), {});
+    return true;
+  }
   /// With the shape and strides of the last output.
   OutputSpec& output_again(DType dtype) {
     return add_output(dtype, outputs().back().sizes, outputs().back().strides);
@@ -176,11 +204,11 @@ class Check : public OpArguments {
   static std::uint32_t bit(int index) { return 1U << static_cast<unsigned>(index); }
 
   OutputSpec& add_output(DType dtype, IntList sizes, IntList strides) {
-    if (output_count_ == output_room_) grow_outputs(output_room_ == 0 ? 4 : 2 * output_room_);
+    if (output_count_ == output_room_) grow_outputs(2 * output_room_);
     return *new (outputs_ + output_count_++)
         OutputSpec{sizes, strides, dtype, dtype, OutputSpec::Shape::Known};
   }
-  void grow_outputs(int64_t room) {
+  [[gnu::noinline]] void grow_outputs(int64_t room) {
     auto* larger = arena_.make<OutputSpec>(room);
     std::uninitialized_copy_n(outputs_, output_count_, larger);
     outputs_ = larger;
@@ -194,7 +222,7 @@ class Check : public OpArguments {
   opmux_value* values_;
   OutputSpec* outputs_ = nullptr;
   int64_t output_count_ = 0;
-  int64_t output_room_ = 0;
+  int64_t output_room_ = 4;
   DType dtype_ = DType::Float32;
   std::uint32_t cast_mask_ = 0;
   std::uint32_t wide_mask_ = 0;

@@ -6,9 +6,13 @@
 namespace opmux {
 
 /// One operand, and a result of the routing dtype.
-inline void check_unary(Check& call) { call.output_broadcast(promote(call, {0}), {0}); }
+inline void check_unary(Check& call) {
+  if (!call.output_like_equal_operands<1>()) call.output_broadcast(promote(call, {0}), {0});
+}
 
 /// Two operands that are promoted, and a result of the routing dtype.
-inline void check_binary(Check& call) { call.output_broadcast(promote(call, {0, 1}), {0, 1}); }
+inline void check_binary(Check& call) {
+  if (!call.output_like_equal_operands<2>()) call.output_broadcast(promote(call, {0, 1}), {0, 1});
+}
 
 }  // namespace opmux

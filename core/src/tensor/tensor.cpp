@@ -16,9 +16,15 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 static_assert(sizeof(Storage) <= kCacheLine);
 
+/// Returns whether that was the last reference. A sole owner needs no atomic write.
+bool drop(std::atomic<int64_t>& references) {
+  return references.load(std::memory_order_acquire) == 1 ||
+         references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+}
+
 struct StorageRelease {
   void operator()(Storage* storage) const {
-    if (storage->references.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+    if (!drop(storage->references)) return;
     storage->~Storage();
     std::free(storage);
   }
@@ -164,7 +170,7 @@ int64_t checked_numel(IntList sizes) {
   return empty ? 0 : extent;
 }
 
-Tensor allocate(IntList sizes, IntList strides, DType dtype) {
+[[gnu::flatten]] Tensor allocate(IntList sizes, IntList strides, DType dtype) {
   for (const int64_t stride : strides) require(stride >= 0, "a stride is negative: ", strides);
   return make_tensor(new_storage(reach_of(sizes, strides, dtype).above), 0, sizes, strides, dtype,
                      OutKind::Unbounded);
@@ -226,7 +232,7 @@ Tensor::Tensor(const Tensor& other) noexcept : Tensor(TensorImpl::handle(other.r
 
 void Tensor::release() noexcept {
   TensorImpl* impl = &TensorImpl::of(raw_);
-  if (impl->references.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  if (!drop(impl->references)) return;
   StorageRelease()(impl->storage);
   delete impl;
 }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <opmux/sdk/call.hpp>
 #include <opmux/sdk/strided_walk.hpp>
+#include <utility>
 
 namespace opmux::sdk {
 
@@ -119,31 +120,49 @@ template <std::size_t N>
   });
 }
 
+inline bool is_block(const BlockOperand& operand, std::int64_t count) {
+  const TensorView tensor = operand.tensor;
+  return tensor.numel() == count && tensor.dtype() == operand.dtype && tensor.is_contiguous();
+}
+
+/// A few elements beside single values, as in `x + 1`, still need no walk.
+template <std::size_t N>
+[[gnu::noinline]] void for_each_irregular_block(const Call& call,
+                                                const std::array<BlockOperand, N>& operands,
+                                                const BlockKernel& kernel) {
+  constexpr std::int64_t kFew = 16;
+  const std::int64_t count = operands[0].tensor.numel();
+  if (count == 0 || count > kFew) return for_each_strided_block(call, operands, kernel);
+  std::array<void*, N> blocks;
+  alignas(16) std::array<std::array<std::byte, kFew * sizeof(std::complex<double>)>, N> repeated;
+  for (std::size_t k = 0; k < N; ++k) {
+    const auto& [tensor, dtype] = operands[k];
+    blocks[k] = tensor.data();
+    if (is_block(operands[k], count)) continue;
+    if (tensor.numel() != 1 || k < kernel.outputs)
+      return for_each_strided_block(call, operands, kernel);
+    blocks[k] = repeated[k].data();
+    call.convert(blocks[k], dtype, 1, tensor.data(), tensor.dtype(), 0, count);
+  }
+  kernel.run(kernel.state, blocks.data(), count);
+}
+
 }  // namespace detail
 
 /// Runs `kernel` over the shape of the first operand, on the call's threads. The outputs come
 /// first, and all have that shape; the inputs broadcast to it.
 template <std::size_t N>
-void for_each_block(const Call& call, const std::array<BlockOperand, N>& operands,
-                    const BlockKernel& kernel) {
-  // Small calls on contiguous tensors, and perhaps single values, are spared all the set-up.
-  constexpr std::int64_t kFew = 16;
+[[gnu::always_inline]] inline void for_each_block(const Call& call,
+                                                  const std::array<BlockOperand, N>& operands,
+                                                  const BlockKernel& kernel) {
+  // A small call on contiguous tensors is one block already, and is spared all the set-up.
   const std::int64_t count = operands[0].tensor.numel();
-  if (count == 0) return;
+  const bool is_one_block = [&]<std::size_t... K>(std::index_sequence<K...>) {
+    return count > 0 && count <= kernel.grain && (detail::is_block(operands[K], count) && ...);
+  }(std::make_index_sequence<N>{});
+  if (!is_one_block) return detail::for_each_irregular_block(call, operands, kernel);
   std::array<void*, N> blocks;
-  alignas(64) std::array<std::array<std::byte, kFew * sizeof(std::complex<double>)>, N> repeated;
-  for (std::size_t k = 0; k < N; ++k) {
-    const auto& [tensor, dtype] = operands[k];
-    if (tensor.numel() == count && tensor.dtype() == dtype && tensor.is_contiguous() &&
-        count <= kernel.grain) {
-      blocks[k] = tensor.data();
-    } else if (tensor.numel() == 1 && count <= kFew && k >= kernel.outputs) {
-      blocks[k] = repeated[k].data();
-      call.convert(blocks[k], dtype, 1, tensor.data(), tensor.dtype(), 0, count);
-    } else {
-      return detail::for_each_strided_block(call, operands, kernel);
-    }
-  }
+  for (std::size_t k = 0; k < N; ++k) blocks[k] = operands[k].tensor.data();
   kernel.run(kernel.state, blocks.data(), count);
 }
 

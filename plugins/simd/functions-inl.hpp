@@ -8,6 +8,9 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#include <array>
+#include <numbers>
+
 #include "loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,19 +25,6 @@ HWY_INLINE V keeping_nan(V x, V result) {
   return hn::IfThenElse(hn::IsNaN(x), x, result);
 }
 
-template <class D, class V>
-HWY_INLINE V exp(D d, V x) {
-  using T = hn::TFromD<D>;
-  // Just past where the result overflows, so that it still does.
-  const V limit = hn::Set(d, sizeof(T) == 4 ? T{89} : T{710});
-  return keeping_nan(x, hn::Exp(d, hn::Min(x, limit)));
-}
-
-template <class D, class V>
-HWY_INLINE V tanh(D d, V x) {
-  return keeping_nan(x, hn::Tanh(d, x));
-}
-
 /// Coefficients from the highest power down.
 template <class D, class V, class T, size_t N>
 HWY_INLINE V polynomial(D d, V x, const std::array<T, N>& coefficients) {
@@ -42,6 +32,62 @@ HWY_INLINE V polynomial(D d, V x, const std::array<T, N>& coefficients) {
   HWY_UNROLL(32)
   for (size_t i = 1; i < N; ++i) sum = hn::MulAdd(sum, x, hn::Set(d, coefficients[i]));
   return sum;
+}
+
+/// Where the result is a normal number: 2^n exp(r) with |r| <= log(2) / 2, where exp(r) is a
+/// Chebyshev fit. Half the work of Highway's, since 2^n can simply be added to the exponent.
+template <class D, class V>
+HWY_INLINE V exp_in_normal_range(D d, V x) {
+  using T = hn::TFromD<D>;
+  const hn::RebindToUnsigned<D> d_bits;
+  // Adding this leaves the nearest whole number in the lowest bits.
+  const V shifter = hn::Set(d, T{1.5} * hwy::MantissaEnd<T>());
+  const V shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<T>), shifter);
+  const V n = hn::Sub(shifted, shifter);
+  // The head of log(2) is short enough for its product with n to be exact.
+  constexpr double kHead = sizeof(T) == 4 ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  constexpr double kTail = sizeof(T) == 4 ? 1.42860682030941723212e-6 : 1.90821492927058770002e-10;
+  const V r = hn::NegMulAdd(n, hn::Set(d, static_cast<T>(kTail)),
+                            hn::NegMulAdd(n, hn::Set(d, static_cast<T>(kHead)), x));
+  V fit;
+  if constexpr (sizeof(T) == 4) {
+    static constexpr std::array kFit{0.00139262508F, 0.00836323288F, 0.0416665542F, 0.166665767F,
+                                     0.5F,           1.0F,           1.0F};
+    fit = polynomial(d, r, kFit);
+  } else {
+    static constexpr std::array kFit{2.5100472505694996e-08,
+                                     2.7620201591031547e-07,
+                                     2.7557268276905696e-06,
+                                     2.4801521057868204e-05,
+                                     0.00019841269863171557,
+                                     0.0013888888917367081,
+                                     0.008333333333330039,
+                                     0.041666666666623824,
+                                     0.16666666666666669,
+                                     0.50000000000000011,
+                                     1.0,
+                                     1.0};
+    fit = polynomial(d, r, kFit);
+  }
+  const auto exponent = hn::ShiftLeft<hwy::MantissaBits<T>()>(hn::BitCast(d_bits, shifted));
+  return hn::BitCast(d, hn::Add(hn::BitCast(d_bits, fit), exponent));
+}
+
+template <class D, class V>
+HWY_INLINE V exp(D d, V x) {
+  using T = hn::TFromD<D>;
+  const auto ordinary = hn::Lt(hn::Abs(x), hn::Set(d, sizeof(T) == 4 ? T{87} : T{708}));
+  const V result = exp_in_normal_range(d, x);
+  if (HWY_LIKELY(hn::AllTrue(d, ordinary))) return result;
+  // Just past where the result overflows, so that it still does.
+  const V limit = hn::Set(d, sizeof(T) == 4 ? T{89} : T{710});
+  // An ordinary element gets the same bits whatever its neighbours are.
+  return hn::IfThenElse(ordinary, result, keeping_nan(x, hn::Exp(d, hn::Min(x, limit))));
+}
+
+template <class D, class V>
+HWY_INLINE V tanh(D d, V x) {
+  return keeping_nan(x, hn::Tanh(d, x));
 }
 
 /// The standard normal distribution function. Its tail beyond |x| is exp(-x^2 / 2) r p(8 r - 1)
@@ -70,7 +116,7 @@ HWY_INLINE V normal_cdf(D d, V x) {
         0.38713740074222691,     0.60789664197189208,     0.7552851304157514};
     fit = polynomial(d, u, kFit);
   }
-  const V tail = hn::Mul(hn::Exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, T{-0.5}))), hn::Mul(r, fit));
+  const V tail = hn::Mul(exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, T{-0.5}))), hn::Mul(r, fit));
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
 }
 

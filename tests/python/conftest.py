@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 import opmux
@@ -30,3 +33,9 @@ def pytest_terminal_summary(terminalreporter):
                     totals[name] = totals.get(name, 0) + count
     for name, count in sorted(totals.items()):
         terminalreporter.write_line(f"{count:>9}  {name}")
+
+
+@pytest.fixture(scope="session")
+def test_plugins():
+    """The folder of the plugins that exist only for tests."""
+    return Path(shutil.which("opmux")).parent.parent / "test-plugins"

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch.utils.dlpack import from_dlpack
 
 from opmux import _core
 from opmux._errors import InvalidArgumentError, UnsupportedError, UsageError
@@ -15,8 +16,7 @@ _UNINITIALISED = frozenset({"aten::empty.memory_format", "aten::empty_strided"})
 
 def view_of(base: torch.Tensor, view: _core.Tensor) -> torch.Tensor:
     """PyTorch's tensor for a view that opmux made of `base`."""
-    result = torch.empty(0, dtype=getattr(torch, view.dtype))
-    return result.set_(base.untyped_storage(), view._storage_offset, view.shape, view.strides)
+    return base.as_strided(view.shape, view.strides, view._storage_offset)
 
 
 def resize(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> None:
@@ -28,7 +28,7 @@ def resize(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -
     needed = (offset + count) * tensor.element_size()
     if count > 0 and needed > storage.nbytes():
         if storage.resizable():
-            storage.resize_(needed)  # type: ignore[no-untyped-call]
+            storage.resize_(needed)
         else:
             old, storage = storage, torch.UntypedStorage(needed)
             storage[: old.nbytes()].copy_(old)
@@ -80,7 +80,7 @@ class _Call:
                 ours._storage_address or may_alias
             ):
                 return view_of(theirs, result)
-        return torch.from_dlpack(result)
+        return from_dlpack(result)
 
 
 def _as_tuple(value: object) -> tuple[Any, ...]:
@@ -107,7 +107,7 @@ def _fit_outs(
     for out, result in zip(outs, trial, strict=True):
         if out.shape != result.shape:
             resize(out, result.shape, result.strides)
-        out.copy_(torch.from_dlpack(result))
+        out.copy_(from_dlpack(result))
 
 
 def run(runtime: Runtime, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -1,0 +1,79 @@
+"""The tuned plugins against PyTorch, on random shapes, layouts and special values."""
+
+import pytest
+import torch
+from random_tensors import FLOATS, INTEGERS, Draw
+from referee import Call, Referee
+
+import opmux
+
+aten = torch.ops.aten
+SIZES = (0, 1, 1, 2, 3, 7, 8, 9, 33, 130)
+CASES = 300
+
+
+def elementwise(draw):
+    op = draw.choice([aten.add.Tensor, aten.mul.Tensor, aten.exp.default, aten.frexp.Tensor])
+    shape = draw.shape(0, 3, SIZES[:-1])
+    tensors = [
+        draw.tensor(draw.broadcastable(shape), draw.choice(FLOATS + INTEGERS), specials=True)
+        for argument in op._schema.arguments
+        if argument.name != "alpha"
+    ]
+    return op, tensors
+
+
+def along_a_dim(draw):
+    shape = draw.shape(0, 3, SIZES)
+    x = draw.tensor(shape, draw.choice(FLOATS), 0, 4, specials=True)
+    if draw.random() < 0.5:
+        return aten._softmax.default, [x, draw.dim(len(shape)), False]
+    dims = draw.sample(range(len(shape)), draw.randint(0, len(shape)))
+    return aten.sum.dim_IntList, [x, dims, draw.random() < 0.5]
+
+
+def product(draw):
+    m, k, n = draw.shape(3, 3, SIZES)
+    dtype = draw.choice(FLOATS[:3])
+    shapes = [draw.broadcastable([m, n]), [m, k], [k, n]]
+    bias, a, b = (draw.tensor(shape, dtype, 0, 2, specials=True) for shape in shapes)
+    if draw.random() < 0.2 and m > 0:
+        a = a[:1].expand(m, k)
+    return (aten.mm.default, [a, b]) if draw.random() < 0.5 else (aten.addmm.default, [bias, a, b])
+
+
+def convolution(draw):
+    rank, groups, transposed = draw.randint(1, 3), draw.choice([1, 1, 2, 9]), draw.random() < 0.4
+    taken, given = draw.shape(2, 2, (1, 1, 2, 3, 8))
+    stride, dilation = (draw.shape(rank, rank, (1, 1, 2, 3)) for _ in range(2))
+    padding = draw.shape(rank, rank, (0, 0, 1, 2, 4))
+    extra = [draw.randrange(step) if transposed else 0 for step in stride]
+    filters = [groups * taken, given] if transposed else [groups * given, taken]
+    shapes = (
+        [draw.randint(1, 2), groups * taken, *draw.shape(rank, rank, (1, 3, 5, 7, 8))],
+        [*filters, *draw.shape(rank, rank, (1, 2, 3))],
+        [groups * given],
+    )
+    x, weight, bias = (draw.tensor(shape, torch.float32, 0, 1) for shape in shapes)
+    bias = bias if draw.random() < 0.5 else None
+    return aten.convolution.default, [
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        dilation,
+        transposed,
+        extra,
+        groups,
+    ]
+
+
+@pytest.mark.parametrize("make", [elementwise, along_a_dim, product, convolution])
+def test_default_routing_agrees_with_pytorch(make):
+    referee = Referee(opmux.Runtime(threads=2))
+    for seed in range(CASES):
+        op, args = make(Draw(seed))
+        referee.check(Call(op, tuple(args), {}))
+    assert not referee.mismatches, referee.report()
+    assert referee.counts["agreed"] > CASES / 2

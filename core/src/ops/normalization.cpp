@@ -310,9 +310,11 @@ void define_normalization(OpTable& ops) {
          "aten::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, "
          "Tensor? running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> "
          "Tensor",
-         {"aten::_native_batch_norm_legit_no_training", "aten::_native_batch_norm_legit.no_stats"},
+         {"aten::_native_batch_norm_legit_no_training", "aten::_native_batch_norm_legit.no_stats",
+          "aten::_native_batch_norm_legit"},
          batch_norm)
-      .unnamed_out();
+      .unnamed_out()
+      .parts_only();  // its schema does not say that it updates the running statistics
 }
 
 }  // namespace opmux

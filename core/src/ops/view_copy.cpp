@@ -70,7 +70,8 @@ void define_view_copy(OpTable& ops) {
   define(
       "aten::as_strided_copy(Tensor self, SymInt[] size, SymInt[] stride, "
       "SymInt? storage_offset=None) -> Tensor",
-      one<views::as_strided>);
+      one<views::as_strided>)
+      .parts_only();  // a kernel cannot see the storage
   define("aten::expand_copy(Tensor self, SymInt[] size, *, bool implicit=False) -> Tensor",
          one<views::expand>);
 

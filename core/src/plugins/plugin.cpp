@@ -23,6 +23,7 @@ const OpDef& op_served_by(const opmux_kernel& entry) {
           ", which serves this form too");
   require(op.kind == OpKind::Kernel || !op.out_arguments.empty(),
           "it may return a view, so core answers it");
+  require(op.may_run_whole, "it needs more than a kernel can see; register its parts");
   require(entry.run != nullptr, "its function is null");
   require(entry.device_type == OPMUX_DEVICE_CPU, "no plugin provides device type ",
           entry.device_type);

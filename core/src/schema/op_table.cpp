@@ -90,6 +90,11 @@ OpDef& OpDef::checked_by(Rule check, DTypeSet routing_dtypes) {
   return *this;
 }
 
+OpDef& OpDef::parts_only() {
+  may_run_whole = false;
+  return *this;
+}
+
 OpDef& OpDef::simplified_by(Body simplify) {
   body = simplify;
   return *this;

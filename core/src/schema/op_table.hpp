@@ -42,6 +42,7 @@ struct OpDef {
   bool is_elementwise = false;
   bool promotes_to_float = false;
   bool is_random = false;
+  bool may_run_whole = true;
 
   const std::string& name() const { return schema.name; }
 
@@ -63,6 +64,8 @@ struct OpDef {
   /// Gives a composite a rule, for the plugins that register it whole. Without one, they get the
   /// arguments as the caller gave them, and the outputs come from a dry run of the parts.
   OpDef& checked_by(Rule check, DTypeSet routing_dtypes);
+  /// No plugin may register this composite whole.
+  OpDef& parts_only();
   /// Gives a kernel op a body that sees each call before the rule, and may answer it with simpler
   /// calls. If it gives no result, the call goes on to the rule and the kernels.
   OpDef& simplified_by(Body simplify);

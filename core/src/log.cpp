@@ -14,8 +14,7 @@ namespace opmux {
 static_assert(OPMUX_LOG_DEBUG == SPDLOG_LEVEL_DEBUG && OPMUX_LOG_ERROR == SPDLOG_LEVEL_ERROR);
 
 Log::Log()
-    : level_(OPMUX_LOG_WARNING),
-      logger_(std::make_shared<spdlog::logger>("opmux",
+    : logger_(std::make_shared<spdlog::logger>("opmux",
                                                std::make_shared<spdlog::sinks::stderr_sink_mt>())) {
   logger_->set_pattern("opmux: %l: %v");
   logger_->set_level(spdlog::level::trace);

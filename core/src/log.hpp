@@ -1,6 +1,8 @@
 // A runtime's log, on standard error. OPMUX_LOG sets the level.
 #pragma once
 
+#include <opmux/abi.h>
+
 #include <memory>
 #include <string_view>
 
@@ -19,7 +21,7 @@ class Log {
   void write(int level, std::string_view message) const;
 
  private:
-  int level_;
+  int level_ = OPMUX_LOG_WARNING;
   std::shared_ptr<spdlog::logger> logger_;
 };
 

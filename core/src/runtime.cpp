@@ -12,8 +12,8 @@ namespace opmux {
 namespace {
 
 /// Binds to the first overload that fits. If none does, the first one's complaint is thrown.
-void bind_first(std::optional<BoundCall>& call, std::string_view name, const Values& args,
-                const Keywords& keywords) {
+BoundCall& bind_first(std::optional<BoundCall>& call, std::string_view name, const Values& args,
+                      const Keywords& keywords) {
   const OpTable& table = OpTable::builtin();
   std::exception_ptr complaint;
   const auto fits = [&](const OpForm& form) {
@@ -25,8 +25,14 @@ void bind_first(std::optional<BoundCall>& call, std::string_view name, const Val
     return call.has_value();
   };
   // Most calls give an exact name, and are spared the search for overloads.
-  if (const OpForm* exact = table.find(name); exact != nullptr && fits(*exact)) return;
-  if (!std::ranges::any_of(table.resolve(name), fits)) std::rethrow_exception(complaint);
+  const OpForm* exact = table.find(name);
+  if (exact == nullptr || !fits(*exact)) {
+    for (const OpForm& form : table.resolve(name)) {
+      if (fits(form)) break;
+    }
+  }
+  if (!call) std::rethrow_exception(complaint);
+  return *call;
 }
 
 }  // namespace
@@ -54,8 +60,7 @@ Runtime::~Runtime() = default;
 Values Runtime::call(std::string_view op, const Values& args, const Keywords& keywords,
                      Trace* trace) const {
   std::optional<BoundCall> bound;
-  bind_first(bound, op, args, keywords);
-  BoundCall& call = bound.value();
+  BoundCall& call = bind_first(bound, op, args, keywords);
   const Destination destination = call.destination();
   Results results;
   dispatch({*state_, trace}, call.op(), call.values(), destination, results);
@@ -65,8 +70,8 @@ Values Runtime::call(std::string_view op, const Values& args, const Keywords& ke
   return {tensors.begin(), tensors.end()};
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): devices are the plugins' to
-// provide
+// A member, since devices are the plugins' to provide.
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
 void Runtime::require_device(std::string_view name) const { require_available(parse_device(name)); }
 
 int Runtime::threads() const { return state_->threads; }

@@ -45,6 +45,7 @@ HWY_INLINE V exp_in_normal_range(D d, V x) {
   const V shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<T>), shifter);
   const V n = hn::Sub(shifted, shifter);
   // The head of log(2) is short enough for its product with n to be exact.
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   constexpr double kHead = sizeof(T) == 4 ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   constexpr double kTail = sizeof(T) == 4 ? 1.42860682030941723212e-6 : 1.90821492927058770002e-10;
   const V r = hn::NegMulAdd(n, hn::Set(d, static_cast<T>(kTail)),

@@ -99,7 +99,7 @@ class Benchmark {
     ours();
     for (std::size_t i = 0; i < outs.size(); ++i) {
       const double tolerance = outs[i].theirs.scalar_type() == at::kBFloat16 ? 1e-2 : 1e-5;
-      const double scale = expected[i].abs().max().item<double>();
+      const auto scale = expected[i].abs().max().item<double>();
       if (at::allclose(outs[i].theirs.to(at::kDouble), expected[i], tolerance, 1e-5 * scale))
         continue;
       std::printf("%-34s WRONG\n", name.c_str());

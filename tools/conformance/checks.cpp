@@ -133,17 +133,16 @@ std::vector<Variant> variants_of(const OpInfo& op, const Case& call,
   if (op.outputs.empty()) return variants;
 
   const Tensors outputs = outputs_among(op, expectation.plain_results());
-  for (const auto& [name, arrangement] :
-       {std::pair{"out", Arrangement::Contiguous}, std::pair{"strided out", Arrangement::Gapped},
-        std::pair{"transposed out", Arrangement::Transposed}}) {
-    if (arrangement == Arrangement::Transposed &&
-        (outputs.empty() || !outputs[0].defined() || outputs[0].rank() < 2))
-      continue;
+  const auto add_out = [&](const char* name, Arrangement arrangement) {
     variants.push_back(
         {name, [&op, &call, outputs, arrangement](const Runtime& runtime, Trace& trace) {
            return run_into(runtime, op, call, outputs, arrangement, trace);
          }});
-  }
+  };
+  add_out("out", Arrangement::Contiguous);
+  add_out("strided out", Arrangement::Gapped);
+  if (!outputs.empty() && outputs[0].defined() && outputs[0].rank() >= 2)
+    add_out("transposed out", Arrangement::Transposed);
   if (op.returns == std::vector<std::string>{"Tensor"} && call.takes_any_layout) {
     add_overwriting_variants(op, call, outputs[0], variants);
   }

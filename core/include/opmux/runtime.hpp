@@ -59,7 +59,7 @@ class OPMUX_API Runtime {
   OpInfo op(std::string_view name) const;
 
   /// Who gets a call on tensors of `dtype`, of which the largest has `elements` elements.
-  Explanation explain(std::string_view op, DType dtype, std::int64_t elements = 1) const;
+  Explanation explain(std::string_view name, DType dtype, std::int64_t elements = 1) const;
 
   /// Throws unless tensors can live on the device, such as "cpu".
   void require_device(std::string_view name) const;

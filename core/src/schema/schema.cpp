@@ -49,7 +49,7 @@ ArgType type_named(std::string_view name, bool is_list) {
       Entry{"MemoryFormat", ArgType::MemoryFormat, ArgType::MemoryFormat},
   };
   const auto* entry = std::ranges::find(kTypes, name, &Entry::name);
-  require(entry != kTypes.end() && !(is_list && entry->single == entry->list), "the type '", name,
+  require(entry != kTypes.end() && (!is_list || entry->single != entry->list), "the type '", name,
           is_list ? "[]" : "", "' is not supported");
   return is_list ? entry->list : entry->single;
 }

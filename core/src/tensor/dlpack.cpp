@@ -64,7 +64,7 @@ Tensor import_tensor(Managed* managed) {
 template <class Managed>
 Managed* export_tensor(const Tensor& tensor) {
   struct Export {
-    Managed managed{};
+    Managed managed;
     Tensor view;
   };
   return with_errors_named("cannot export to DLPack", [&] {

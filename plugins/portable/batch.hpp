@@ -9,8 +9,8 @@ namespace opmux::portable {
 
 inline IntList batch_of(TensorView tensor) { return tensor.sizes().first(tensor.rank() - 2); }
 
-/// Where `tensor` has the matrix for one position in a batch of shape `batch`. Each of its own batch
-/// sizes divides the batch's, and neighbours share a matrix: a size of 1 broadcasts.
+/// Where `tensor` has the matrix for one position in a batch of shape `batch`. Each of its own
+/// batch sizes divides the batch's, and neighbours share a matrix: a size of 1 broadcasts.
 inline int64_t matrix_offset(TensorView tensor, IntList batch, int64_t position) {
   int64_t offset = 0;
   for (int64_t own = tensor.rank() - 2, dim = batch.size(); own > 0; position /= batch[dim]) {

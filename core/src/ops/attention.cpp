@@ -29,10 +29,9 @@ Dims batch_of(const Check& call, int index) {
 void check_mask(const Check& call, IntList scores) {
   const TensorView mask = call.tensor(Mask);
   require(!call.flag(IsCausal), "give attn_mask or is_causal, not both");
-  require(mask.dtype() == DType::Bool || mask.dtype() == DType::Float32 ||
-              mask.dtype() == call.dtype(),
-          "attn_mask must be bool, float32 or the query's ", call.dtype(), ", but is ",
-          mask.dtype());
+  require(
+      mask.dtype() == DType::Bool || mask.dtype() == DType::Float32 || mask.dtype() == call.dtype(),
+      "attn_mask must be bool, float32 or the query's ", call.dtype(), ", but is ", mask.dtype());
   require(broadcasts_to(mask.sizes(), scores), "cannot broadcast attn_mask of shape ", mask.sizes(),
           " to the scores' shape ", scores);
 }

@@ -7,7 +7,8 @@
 namespace opmux {
 namespace {
 
-enum Argument : std::uint8_t { Self, Dim, Normalization, Onesided, LastDimSize = Onesided };
+enum Argument : std::uint8_t { Self, Dim, Normalization, Onesided };
+constexpr int kLastDimSize = Onesided;
 
 /// Returns the last of the dims, along which the spectrum is halved.
 int64_t check_transform(const Check& call) {
@@ -57,7 +58,7 @@ void check_r2c(Check& call) {
 void check_c2r(Check& call) {
   const DType dtype = call.route_as(call.tensor(Self).dtype());
   const int64_t last = check_transform(call);
-  const int64_t length = call.integer(LastDimSize);
+  const int64_t length = call.integer(kLastDimSize);
   Dims sizes = call.tensor(Self).sizes();
   require(length > 0, "last_dim_size must be positive, but is ", length);
   require(sizes[last] == (length / 2) + 1 || sizes[last] == length, "a signal of ", length,

@@ -76,7 +76,8 @@ void attend(const Call& call, int64_t begin, int64_t end) {
       weights.push_back(scale * dot(queries[0], keys[j], query.size(-1)));
     }
     if (mask) {
-      add_mask(mask, matrix_offset(mask, batch, matrix) + (i * broadcast_stride(mask, 0, 2)), weights);
+      add_mask(mask, matrix_offset(mask, batch, matrix) + (i * broadcast_stride(mask, 0, 2)),
+               weights);
     }
     softmax(weights);
     if (dropout_p > 0) drop(call, dropout_p, static_cast<std::uint64_t>(row * length), weights);

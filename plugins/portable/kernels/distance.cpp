@@ -53,7 +53,7 @@ void pdist(const Call& call) {
   const int64_t count = call.tensor(0).size(0);
   const int64_t length = call.tensor(0).size(1);
   const double p = call.real(1);
-  const double* rows = widened<double>(call, call.tensor(0));
+  const auto* rows = widened<double>(call, call.tensor(0));
   const Writer<double> out(result);
   call.parallel_for(result.numel(), grain_for(4 * length), [&](int64_t begin, int64_t end) {
     int64_t i = 0;

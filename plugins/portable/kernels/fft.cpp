@@ -22,7 +22,8 @@ Complex root_of_unity(size_t k, size_t n) {
 }
 
 /// The forward transform of one length. A power of two is halved again and again (Cooley and
-/// Tukey). Any other length becomes a convolution with a chirp, of a length that is one (Bluestein).
+/// Tukey). Any other length becomes a convolution with a chirp, of a length that is one
+/// (Bluestein).
 class Transform {
  public:
   /// `threads` is null where the transform itself runs on one of several.
@@ -42,7 +43,9 @@ class Transform {
     halve(filter_);
   }
 
-  int64_t cost() const { return kButterflyCost * static_cast<int64_t>(padded_ / 2 * std::bit_width(padded_)); }
+  int64_t cost() const {
+    return kButterflyCost * static_cast<int64_t>(padded_ / 2 * std::bit_width(padded_));
+  }
 
   void operator()(Signal& x) const {
     if (padded_ == length_) return halve(x);

@@ -72,7 +72,8 @@ void plain_samples(Samples& s) {
   add(s, {2, 3, 4, 8}, {2, 3, 0, 8});
   s.add({s.tensor({4, 0}), s.tensor({6, 0}), s.tensor({6, 3})});
   // A running sum in 16 bits would stick long before the end.
-  s.add({s.values({1, 1, 2, 4}, {1}), s.values({1, 1, 640, 4}, {1}), s.values({1, 1, 640, 4}, {3})});
+  s.add(
+      {s.values({1, 1, 2, 4}, {1}), s.values({1, 1, 640, 4}, {1}), s.values({1, 1, 640, 4}, {3})});
   // Scores that overflow exp, unless the largest is taken off. Small weights underflow to 0.
   s.add({s.tensor({1, 2, 3, 4}, {7, 8}), s.tensor({1, 2, 9, 4}, {7, 8}), s.tensor({1, 2, 9, 4})},
         {{"scale", 4.0}})

@@ -28,9 +28,8 @@ struct Convolution {
     for (size_t dim = 2; dim < input.size(); ++dim) {
       const auto along = [&](const Ints& list) { return list[list.size() == 1 ? 0 : dim - 2]; };
       const int64_t span = ((weight[dim] - 1) * along(dilation)) + 1 - (2 * along(padding));
-      sizes.push_back(transposed
-                          ? ((input[dim] - 1) * along(stride)) + span + along(output_padding)
-                          : ((input[dim] - span) / along(stride)) + 1);
+      sizes.push_back(transposed ? ((input[dim] - 1) * along(stride)) + span + along(output_padding)
+                                 : ((input[dim] - span) / along(stride)) + 1);
     }
     return sizes;
   }

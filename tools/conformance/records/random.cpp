@@ -29,7 +29,9 @@ std::string judge_uniform(Floats draws, double rounding) {
     if (!runs.insert(Floats(run, run + kRun)).second) return "a run of numbers comes twice";
   }
   size_t close_pairs = 0;
-  for (size_t i = 1; i < count; i += 2) close_pairs += std::abs(draws[i] - draws[i - 1]) < 0.5;
+  for (size_t i = 1; i < count; i += 2) {
+    if (std::abs(draws[i] - draws[i - 1]) < 0.5) ++close_pairs;
+  }
   if (count > 1 && std::abs(share(close_pairs, count / 2) - 0.75) > margin(count / 2) + rounding) {
     return "neighbouring numbers are not independent";
   }
@@ -71,8 +73,8 @@ std::string judge_randperm(const OpInfo& /*op*/, const Case& /*call*/, const Ten
   size_t rises = 0;
   for (size_t i = 0; i < count; ++i) {
     if (sorted[i] != static_cast<double>(i)) return text("it is no permutation: see number ", i);
-    stayed_low += i < count / 2 && 2 * numbers[i] < static_cast<double>(count);
-    rises += i % 2 == 1 && numbers[i] > numbers[i - 1];
+    if (i < count / 2 && 2 * numbers[i] < static_cast<double>(count)) ++stayed_low;
+    if (i % 2 == 1 && numbers[i] > numbers[i - 1]) ++rises;
   }
   for (const size_t part : {stayed_low, rises}) {
     if (count > 1 && std::abs(share(part, count / 2) - 0.5) > margin(count / 2)) {
@@ -110,7 +112,7 @@ std::string judge_dropout(const Case& call, const Tensor& result, const Tensor& 
     }
     if (!mask.defined() && kept && zeroed) continue;
     ++known;
-    dropped += !claims_kept;
+    if (!claims_kept) ++dropped;
   }
   if (known > 0 && std::abs(share(dropped, known) - p) > margin(known)) {
     return text(dropped, " of ", known, " elements were dropped");

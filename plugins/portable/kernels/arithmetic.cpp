@@ -13,9 +13,11 @@ T multiply(T a, T b) {
     return a && b;
   } else if constexpr (kIsComplex<T>) {
     // The schoolbook formula, as in PyTorch: the language's operator turns some NaNs into
-    // infinities.
-    return T((a.real() * b.real()) - (a.imag() * b.imag()),
-             (a.real() * b.imag()) + (a.imag() * b.real()));
+    // infinities. In double, complex64's products are exact, and so may cancel without harm.
+    const std::complex<double> x = a;
+    const std::complex<double> y = b;
+    return T(std::complex((x.real() * y.real()) - (x.imag() * y.imag()),
+                          (x.real() * y.imag()) + (x.imag() * y.real())));
   } else {
     return static_cast<T>(a * b);
   }

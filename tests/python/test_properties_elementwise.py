@@ -53,7 +53,9 @@ def random_call(draw, op):
         own = dtype if draw.random() < 0.7 else draw.choice(dtypes)
         if name in ("mask", "condition") and draw.random() < 0.9:
             own = torch.bool
-        sizes = draw.choice([shape, shape, draw.broadcastable(shape), draw.broadcastable(shape), []])
+        sizes = draw.choice(
+            [shape, shape, draw.broadcastable(shape), draw.broadcastable(shape), []]
+        )
         if draw.random() < 0.03:
             sizes = draw.shape()
         result = draw.tensor(sizes, own, -limit, limit, specials=True)

@@ -29,7 +29,7 @@ void describe_logic(Database& ops) {
         .samples([](Samples& s) {
           // Random floats are never 0, and a cast to an integer would make 0.25 false.
           s.add({s.values({70}, {0, 0.25, 2}), s.values({70}, {0, 1})});
-          s.add({s.values({70}, {0, 0.25, 2}), s.values({70}, {0, 0.25}, DType::Float32)});
+          s.add({s.values({70}, {0, 0.25, 2}), Samples::values({70}, {0, 0.25}, DType::Float32)});
         })
         .errors([](Samples& s) { s.add({s.tensor({2, 3}), s.tensor({2})}); });
   }

@@ -13,7 +13,7 @@ void describe_relations(Database& ops) {
         .samples([](Samples& s) {
           // Random floats are never equal.
           s.add({s.values({70}, {0, 1, 2.5}), s.values({70}, {0, 1, 2.5, 1})});
-          s.add({s.values({35}, {1, 2, 3}), s.values({35}, {1, 1.5}, DType::Float32)});
+          s.add({s.values({35}, {1, 2, 3}), Samples::values({35}, {1, 1.5}, DType::Float32)});
         })
         .errors(mismatched_shapes);
     ops.add(text(stem, ".Scalar"), exact())
@@ -104,7 +104,7 @@ void describe_comparison(Database& ops) {
       .samples([](Samples& s) {
         s.add({s.tensor({5, 7}), s.tensor({7})});
         s.add({s.tensor({5, 1}), kNone, s.tensor({5, 7})});
-        s.add({s.tensor({35}), s.values({}, {2.75}, DType::Float64)});
+        s.add({s.tensor({35}), Samples::values({}, {2.75}, DType::Float64)});
         s.add({s.mask({35}), s.mask({35})});
         s.add({s.mask({35}), kNone, s.mask({35})});
       })

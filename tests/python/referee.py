@@ -184,9 +184,12 @@ class Referee(TorchDispatchMode):
         self.names = {op["name"] for op in runtime.ops()}
         self.counts = Counter()
         self.mismatches = []
+        self.only_composites = False
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         call = Call(op, args, kwargs or {})
+        if self.only_composites and not op._can_decompose():
+            return op(*args, **call.kwargs)
         if op.name() in self.names and self._is_in_scope(call):
             result = self.check(call)
             if isinstance(result, Exception):

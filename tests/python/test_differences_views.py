@@ -23,7 +23,7 @@ def test_a_huge_step_does_not_overflow(portable):
     referee = Referee(portable)
     referee.check(Call(aten_op("slice.Tensor"), (x, 0, 1, 4, LARGEST), {}))
     referee.check(Call(aten_op("arange.start_step"), (0, 5, LARGEST), {}))
-    assert referee.counts["deliberate: a huge step does not overflow"] == 2
+    assert referee.counts["deliberate: no overflow on the way"] == 2
 
 
 def test_no_size_is_negative(portable):

@@ -33,8 +33,10 @@ def run_sample(referee, op, sample):
 
     reached = attempt(referee, call)
     # Only here do linear, attention and the other composites arrive whole.
+    referee.only_composites = True
     with torch.inference_mode():
         reached |= attempt(referee, call)
+    referee.only_composites = False
     if op.inplace_variant is not None and isinstance(sample.input, torch.Tensor):
         copy = sample.input.clone()
         attempt(referee, lambda: call(op.inplace_variant, copy))

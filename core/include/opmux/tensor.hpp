@@ -87,7 +87,7 @@ class OPMUX_API Tensor {
   friend struct TensorImpl;
 
   void release() noexcept;
-  void expect_dtype(DType dtype) const;
+  void expect_dtype(DType wanted) const;
 
   // The only member, so that an array of tensors is also the ABI's list of tensors.
   opmux_tensor* raw_ = nullptr;

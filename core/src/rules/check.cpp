@@ -126,7 +126,7 @@ void Check::cast_other(int index, DType dtype) {
   if (arg(index).kind == OPMUX_VALUE_TENSOR_LIST) {
     const TensorViews list = tensors(index);
     const auto fits = [&](TensorView item) { return !item || item.dtype() == dtype; };
-    if (std::all_of(list.begin(), list.end(), fits)) return;
+    if (std::ranges::all_of(list, fits)) return;
   } else if (!is_tensor(index)) {
     return replace_with_element(index, scalar(index), dtype);
   } else if (const TensorView single = tensor(index); single.rank() == 0 &&

@@ -100,7 +100,7 @@ class OpTable {
 
   /// By a name as people type it. One without an overload gives them all, the exact match first.
   /// Throws, with suggestions, if there are none.
-  std::vector<OpForm> resolve(std::string_view name) const;
+  std::vector<OpForm> resolve(std::string_view typed) const;
 
   /// The ops that have a name that `glob` matches.
   std::vector<const OpDef*> match(std::string_view glob) const;

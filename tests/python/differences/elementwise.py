@@ -19,7 +19,7 @@ def are_alike_floats(ours, theirs):
     )
 
 
-@difference("remainders of huge quotients", "fmod", "remainder")
+@difference("no overflow on the way", "fmod", "remainder")
 def huge_quotient(call, ours, theirs):
     """Where self / other overflows, PyTorch's vector body gives NaN and its tail the exact
     remainder. opmux always gives the remainder."""

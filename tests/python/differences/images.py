@@ -5,7 +5,7 @@ import torch
 from differences import difference
 
 
-@difference("max_pool3d does not depend on the layout", "max_pool3d_with_indices")
+@difference("one answer for every layout", "max_pool3d_with_indices")
 def volume_layout(call, ours, theirs):
     """PyTorch refuses some channels-last inputs, such as int8 volumes of over 127 elements, and in
     others gives another index for a window with no maximum. opmux gives its contiguous result."""
@@ -42,7 +42,7 @@ def one_column(call, ours, theirs):
 
 
 @difference(
-    "images of the wrong dtype are always refused",
+    "checks that PyTorch skips",
     *("_adaptive_avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d"),
     *("_upsample_bilinear2d_aa", "grid_sampler_2d"),
 )
@@ -56,7 +56,7 @@ def nothing_to_compute(call, ours, theirs):
     return unchanged or theirs.numel() == 0
 
 
-@difference("nearest pixels do not depend on the layout", "upsample_nearest2d")
+@difference("one answer for every layout", "upsample_nearest2d")
 def nearest_pixel(call, ours, theirs):
     """PyTorch has two kernels that can pick different pixels, and chooses between them by layout
     and size. opmux always picks those of the one for small or channels-last images."""
@@ -67,7 +67,7 @@ def nearest_pixel(call, ours, theirs):
     return identical(ours, expected[:, : ours.shape[1]])
 
 
-@difference("circular pads fit in what cropping leaves", "pad")
+@difference("nothing outside a tensor", "pad")
 def wraps_into_cropped(call, ours, theirs):
     """Where a pad is wider than what a negative pad at the other end leaves, PyTorch copies from
     parts of its result that it has not written. opmux raises."""

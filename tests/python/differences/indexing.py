@@ -5,7 +5,7 @@ import torch
 from differences import difference
 
 
-@difference("an embedding's gradient checks its indices", "embedding_dense_backward")
+@difference("nothing outside a tensor", "embedding_dense_backward")
 def gradient_index_out_of_range(call, ours, theirs):
     """PyTorch silently drops the gradient of an index that its own forward op rejects."""
     return isinstance(ours, Exception) and "is out of range for size" in str(ours)

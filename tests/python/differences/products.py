@@ -62,7 +62,7 @@ def with_work_to_do(call):
 
 
 @difference(
-    "operands are checked even if they go unused",
+    "checks that PyTorch skips",
     *("mm", "addmm", "bmm", "matmul", "linear", *CONVOLUTIONS, ATTENTION),
     *("_cdist_forward", "_pdist_forward"),
 )
@@ -72,7 +72,7 @@ def unchecked_when_unused(call, ours, theirs):
     return raised(ours) and not raised(theirs) and raised(on_pytorch(with_work_to_do(call)))
 
 
-@difference("linear's bias does not depend on the input's layout", "linear")
+@difference("one answer for every layout", "linear")
 def bias_by_layout(call, ours, theirs):
     """Which shapes and dtypes of bias PyTorch takes depends on whether the input is contiguous.
     opmux takes a bias that broadcasts to the result, and a vector only in the input's dtype."""
@@ -120,7 +120,7 @@ def fused_attention(call, ours, theirs):
     return agree(ours, exact)
 
 
-@difference("is_causal hides NaN too", ATTENTION)
+@difference("attention is PyTorch's unfused formula", ATTENTION)
 def hidden_nan(call, ours, theirs):
     """A NaN or an infinity in a later key or value never reaches an earlier query. In PyTorch it
     may, depending on the backend and its block size."""
@@ -141,9 +141,7 @@ def cdist_by_differences(call, ours, theirs):
     return ours.is_contiguous() and agree(ours, torch.linalg.vector_norm(gaps, call["p"], -1))
 
 
-@difference(
-    "private ops check what their public functions do", "_pdist_forward", "_fft_r2c", "_fft_c2r"
-)
+@difference("checks that PyTorch skips", "_pdist_forward", "_fft_r2c", "_fft_c2r")
 def left_to_the_public_function(call, ours, theirs):
     """torch.pdist rejects a negative p and a third dim, and makes its input contiguous; torch.fft
     has three normalizations. PyTorch's private ops rely on that, and ours do it themselves."""

@@ -43,7 +43,7 @@ def infinity_or_nan(call, ours, theirs):
     return differs
 
 
-@difference("a norm's tensors must fit its input", *BATCH_NORMS, "native_layer_norm_backward")
+@difference("nothing outside a tensor", *BATCH_NORMS, "native_layer_norm_backward")
 def unchecked_sizes(call, ours, theirs):
     """A parameter, statistic or gradient of another size is an error. PyTorch leaves the check out
     here, and reads past the end of a tensor that is too short."""
@@ -51,7 +51,7 @@ def unchecked_sizes(call, ours, theirs):
 
 
 @difference(
-    "an empty input needs dtypes that the op takes",
+    "checks that PyTorch skips",
     *("_softmax", "_log_softmax", "softmax", "log_softmax"),
     *("native_group_norm", "group_norm", "batch_norm", *BACKWARD),
 )

@@ -3,7 +3,7 @@
 from differences import difference
 
 
-@difference("a huge step does not overflow", "slice", "slice_copy", "arange")
+@difference("no overflow on the way", "slice", "slice_copy", "arange")
 def huge_step(call, ours, theirs):
     """Near 2**63 PyTorch's int64 arithmetic wraps, and it raises or drops elements. We give what
     Python's own slices and ranges do."""
@@ -12,7 +12,7 @@ def huge_step(call, ours, theirs):
     return is_huge and not isinstance(ours, Exception)
 
 
-@difference("no size is negative", "expand")
+@difference("nothing outside a tensor", "expand")
 def negative_size(call, ours, theirs):
     """PyTorch expands a 0-dim tensor to [0, -1], and the result keeps the -1 as a size. We raise,
     as it does for every other rank."""

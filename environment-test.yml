@@ -13,6 +13,7 @@ dependencies:
   - nanobind >=2.4,<3
   - clang-format 22.*
   - clang-tools 22.*
+  - clang-22
   - ruff >=0.14
   - mypy >=1.15
   - pip

@@ -9,7 +9,6 @@ dependencies:
   - ccache >=4.8
   - onednn >=3.13,<4 omp*
   - libhwy >=1.4,<2
-  - sleef >=3.9,<4
   - libboost-headers >=1.91,<2
   - spdlog >=1.15,<2
   - tomlplusplus >=3.3,<4

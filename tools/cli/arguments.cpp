@@ -170,7 +170,9 @@ Value parse_value(std::string_view word, const std::string& type) {
   if (type.starts_with("Tensor") && type.ends_with(']')) return parse_tensors(word);
   const bool names_file =
       word.ends_with(".npy") || word.ends_with(".npz") || word.find(".npz:") != kNowhere;
-  if (type.starts_with("Tensor") || names_file) return parse_tensor(word);
+  // The types are one overload's, and another may take a tensor here.
+  if (type.starts_with("Tensor") || names_file || literal.starts_with("[["))
+    return parse_tensor(word);
   if (is_list(literal) || type.find('[') != kNowhere) return parse_numbers(literal);
   return std::string(literal);
 }

@@ -33,7 +33,8 @@ struct OutName {
 
 void check_targets_apart(TensorList targets) {
   const auto check_pair = [](TensorView a, TensorView b) {
-    require(overlap_of(a, b) == Overlap::None, "two outputs share memory");
+    const Overlap overlap = overlap_of(a, b);
+    require(overlap == Overlap::None || overlap == Overlap::Unknown, "two outputs share memory");
   };
   constexpr int64_t kFew = 8;
   const TensorViews views = views_of(targets);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <numeric>
 #include <optional>
 
 namespace opmux {
@@ -30,6 +31,10 @@ class StrideSums {
 
   /// Null if the search gave up.
   std::optional<bool> can_reach(int64_t low, int64_t high) {
+    // Every sum is a multiple of this, which settles most interleaved layouts at once.
+    int64_t step = 0;
+    for (size_t i = 0; i < count_; ++i) step = std::gcd(step, terms_[i].stride);
+    if (step > 1 && high >= 0 && high - (high % step) < low) return false;
     const bool found = search(0, total_, low, high);
     return found || budget_ > 0 ? std::optional(found) : std::nullopt;
   }

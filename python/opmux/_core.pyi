@@ -55,9 +55,7 @@ class Runtime:
     def seed(self, seed: int, /) -> None: ...
 
 def from_storage(
-    owner: object,
-    address: int,
-    size: int,
+    storage: object,
     dtype: object,
     sizes: Sequence[int],
     strides: Sequence[int],

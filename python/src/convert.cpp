@@ -35,14 +35,7 @@ Tensor consume(nb::handle capsule, const char* name, const char* used_name) {
   return from_dlpack(managed);
 }
 
-Tensor import_tensor(nb::handle given) {
-  nb::object object = nb::borrow(given);
-  if (nb::hasattr(object, "is_neg")) {
-    // PyTorch's lazy negation is lost in DLPack, and it exports no tensor that needs a gradient.
-    if (nb::cast<bool>(object.attr("is_neg")()))
-      misuse("the tensor is lazily negated: call resolve_neg() on it");
-    if (nb::cast<bool>(object.attr("requires_grad"))) object = object.attr("detach")();
-  }
+Tensor import_elements(nb::handle object) {
   nb::object capsule;
   try {
     capsule = object.attr("__dlpack__")(
@@ -56,6 +49,19 @@ Tensor import_tensor(nb::handle given) {
                                              "used_dltensor_versioned");
   }
   return consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor");
+}
+
+Tensor import_tensor(nb::handle object) {
+  if (!nb::hasattr(object, "untyped_storage")) return import_elements(object);
+  // PyTorch's lazy negation is lost in DLPack, and it exports no tensor that needs a gradient.
+  if (nb::cast<bool>(object.attr("is_neg")()))
+    misuse("the tensor is lazily negated: call resolve_neg() on it");
+  const bool needs_gradient = nb::cast<bool>(object.attr("requires_grad"));
+  const Tensor elements =
+      import_elements(needs_gradient ? object.attr("detach")() : nb::borrow(object));
+  return view_of_storage(object.attr("untyped_storage")(), elements.dtype(), elements.sizes(),
+                         elements.strides(),
+                         nb::cast<std::int64_t>(object.attr("storage_offset")()));
 }
 
 Scalar to_integer(nb::handle object) {
@@ -177,12 +183,18 @@ nb::object to_python_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
-std::shared_ptr<const void> keep_alive(nb::handle object) {
-  return {object.inc_ref().ptr(), [](PyObject* kept) {
-            if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
-            Py_DECREF(kept);
-          }};
+Tensor view_of_storage(nb::handle storage, DType dtype, IntList sizes, IntList strides,
+                       std::int64_t offset) {
+  // The last view may be dropped on any thread, with or without the GIL.
+  const std::shared_ptr<const void> owner(storage.inc_ref().ptr(), [](PyObject* kept) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    Py_DECREF(kept);
+  });
+  const auto count = nb::cast<std::int64_t>(storage.attr("nbytes")()) / item_size(dtype);
+  return Tensor::borrow(PyLong_AsVoidPtr(storage.attr("data_ptr")().ptr()), {count}, dtype, {},
+                        owner)
+      .as_strided(sizes, strides, offset);
 }
 
 }  // namespace opmux::python

@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <memory>
+#include <cstdint>
 #include <opmux/value.hpp>
 #include <string_view>
 
@@ -19,7 +19,9 @@ nanobind::object to_python(const Value& value);
 /// Bytes that are not UTF-8 are replaced.
 nanobind::object to_python_text(std::string_view text);
 
-/// Keeps `object` alive. May be dropped on any thread, with or without the GIL.
-std::shared_ptr<const void> keep_alive(nanobind::handle object);
+/// A view of one of PyTorch's storages. DLPack tells only of a tensor's own elements, and
+/// `as_strided` and its kin count from the start of the storage.
+Tensor view_of_storage(nanobind::handle storage, DType dtype, IntList sizes, IntList strides,
+                       std::int64_t offset);
 
 }  // namespace opmux::python

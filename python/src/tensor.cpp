@@ -57,13 +57,10 @@ std::uintptr_t storage_address(const Tensor& tensor) {
          static_cast<std::uintptr_t>(offset * item_size(tensor.dtype()));
 }
 
-/// DLPack tells of a tensor's elements only; `as_strided` and its kin need the whole storage.
-Tensor from_storage(nb::handle owner, std::uintptr_t address, std::int64_t bytes, nb::handle dtype,
-                    nb::handle sizes, nb::handle strides, std::int64_t offset) {
-  const DType type = to_dtype(dtype);
-  void* data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
-  return Tensor::borrow(data, {bytes / item_size(type)}, type, {}, keep_alive(owner))
-      .as_strided(to_value(sizes).get<Ints>(), to_value(strides).get<Ints>(), offset);
+Tensor from_storage(nb::handle storage, nb::handle dtype, nb::handle sizes, nb::handle strides,
+                    std::int64_t offset) {
+  return view_of_storage(storage, to_dtype(dtype), to_value(sizes).get<Ints>(),
+                         to_value(strides).get<Ints>(), offset);
 }
 
 }  // namespace

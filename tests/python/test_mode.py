@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import opmux
 
@@ -123,3 +124,54 @@ def test_what_is_lacking_raises_or_is_counted(runtime):
 def test_a_rejected_call_is_no_fallback(runtime):
     with pytest.raises(opmux.InvalidArgumentError), opmux.torch.Mode(runtime, fallback=True):
         torch.ones(2, 3) @ torch.ones(2, 3)
+
+
+def test_checkpointing_repeats_the_same_dropout(runtime):
+    x = torch.ones(64, requires_grad=True)
+    with opmux.torch.Mode(runtime):
+        y = checkpoint(nn.functional.dropout, x, use_reentrant=False)
+        y.sum().backward()
+        assert not torch.equal(y, nn.functional.dropout(x))
+    assert torch.equal(x.grad, y)
+
+
+def test_another_default_dtype_is_refused(runtime):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with (
+            pytest.raises(opmux.UnsupportedError, match="default dtype"),
+            opmux.torch.Mode(runtime),
+        ):
+            torch.ones(2)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_views_follow_a_resized_result(runtime):
+    def program():
+        base = torch.arange(4.0) + 1
+        view = base.view(2, 2)
+        base.resize_(8).fill_(7)
+        return view
+
+    on_both(runtime, program)
+
+
+def test_random_fills_keep_their_bounds(runtime):
+    with opmux.torch.Mode(runtime):
+        x = torch.empty(10000, dtype=torch.bfloat16).uniform_(1, 2)
+        for fill in (lambda: x.uniform_(2, 1), lambda: x.normal_(0, -1), lambda: x.bernoulli_(2.0)):
+            with pytest.raises(opmux.InvalidArgumentError):
+                fill()
+    assert 1 <= x.min() < x.max() < 2
+
+
+def test_optimizers_step(runtime):
+    def program():
+        weight = nn.Parameter(torch.ones(3))
+        optimizer = torch.optim.Adam([weight], lr=0.1)
+        (weight * torch.arange(3.0)).sum().backward()
+        optimizer.step()
+        return copy.deepcopy(weight.detach())
+
+    on_both(runtime, program)

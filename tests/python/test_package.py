@@ -152,3 +152,16 @@ def test_more_than_2_to_the_31_elements(runtime):
     assert runtime.call("aten::index_select", x, 0, np.array([count - 3])).tolist() == [9]
     rows = runtime.call("aten::view", x, [-1, 8])
     assert np.from_dlpack(runtime.call("aten::select_copy.int", rows, 1, 5))[-1] == 9
+
+
+def test_offsets_count_from_the_start_of_pytorchs_storage(runtime):
+    view = torch.arange(6.0)[2:4]
+    assert runtime.call("aten::as_strided", view, [2], [4], 1).tolist() == [1, 5]
+    assert runtime.call("aten::sym_storage_offset", view) == 2
+
+
+def test_long_interleaved_outs_do_not_overlap(runtime):
+    memory = torch.zeros(80000)
+    outs = memory[::2][:20000], memory[1::4]
+    runtime.call("opmux::divmod", torch.full((20000,), 7.0), 4, out=outs)
+    assert memory[:6].tolist() == [1, 3, 1, 0, 1, 3]

@@ -1,4 +1,4 @@
-"""Runs one ATen call on opmux, taking and giving PyTorch's tensors without a copy."""
+"""Runs one ATen call on opmux, taking and giving PyTorch's tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,28 +11,22 @@ from opmux import _core
 from opmux._errors import InvalidArgumentError, UnsupportedError, UsageError
 from opmux._runtime import Runtime
 
-_UNINITIALISED = frozenset({"aten::empty.memory_format", "aten::empty_strided"})
-
 
 def view_of(base: torch.Tensor, view: _core.Tensor) -> torch.Tensor:
     """PyTorch's tensor for a view that opmux made of `base`."""
     return base.as_strided(view.shape, view.strides, view._storage_offset)
 
 
-def resize(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> None:
-    """Gives `tensor` a dense shape. Unlike `resize_`, this works on opmux's memory too."""
-    count = 1
-    for size in shape:
-        count *= size
-    storage, offset = tensor.untyped_storage(), int(tensor.storage_offset())
-    needed = (offset + count) * tensor.element_size()
-    if count > 0 and needed > storage.nbytes():
-        if storage.resizable():
-            storage.resize_(needed)
-        else:
-            old, storage = storage, torch.UntypedStorage(needed)
-            storage[: old.nbytes()].copy_(old)
-    tensor.set_(storage, offset, shape, strides)
+def _adopt(result: _core.Tensor) -> torch.Tensor:
+    """A copy in PyTorch's memory, which eager code expects to be able to resize."""
+    shared = from_dlpack(result)
+    storage = shared.untyped_storage().clone()
+    return torch.empty(0, dtype=shared.dtype).set_(storage, 0, result.shape, result.strides)
+
+
+def _resize(tensor: torch.Tensor, like: _core.Tensor) -> None:
+    """Only PyTorch can grow its own storages."""
+    tensor.resize_(like.shape).as_strided_(like.shape, like.strides)
 
 
 class _Call:
@@ -50,17 +44,9 @@ class _Call:
             raise UnsupportedError(f"only dense CPU tensors are supported, not {value.type()}")
         if value.is_conj() or value.is_neg() or value._is_zerotensor():
             raise UnsupportedError("lazily conjugated, negated or zero tensors are not supported")
-        storage = value.untyped_storage()
+        place = value.shape, value.stride(), int(value.storage_offset())
         try:
-            lent = _core.from_storage(
-                storage,
-                storage.data_ptr(),
-                storage.nbytes(),
-                value.dtype,
-                value.shape,
-                value.stride(),
-                int(value.storage_offset()),
-            )
+            lent = _core.from_storage(value.untyped_storage(), value.dtype, *place)
         except UsageError as error:
             raise UnsupportedError(str(error)) from None
         self._pairs.append((value, lent))
@@ -80,7 +66,7 @@ class _Call:
                 ours._storage_address or may_alias
             ):
                 return view_of(theirs, result)
-        return from_dlpack(result)
+        return _adopt(result)
 
 
 def _as_tuple(value: object) -> tuple[Any, ...]:
@@ -106,7 +92,7 @@ def _fit_outs(
     runtime.call(op.name(), *map(call.lend, args), **given, out=trial)
     for out, result in zip(outs, trial, strict=True):
         if out.shape != result.shape:
-            resize(out, result.shape, result.strides)
+            _resize(out, result)
         out.copy_(from_dlpack(result))
 
 
@@ -116,7 +102,7 @@ def run(runtime: Runtime, op: OpOverload, args: Sequence[Any], kwargs: Mapping[s
     if name == "aten::resize_":
         shaped = runtime.call("aten::empty.memory_format", args[1], dtype="bool", **kwargs)
         if args[0].shape != shaped.shape or kwargs.get("memory_format") is not None:
-            resize(args[0], shaped.shape, shaped.strides)
+            _resize(args[0], shaped)
         return args[0]
     call = _Call()
     try:
@@ -135,7 +121,4 @@ def run(runtime: Runtime, op: OpOverload, args: Sequence[Any], kwargs: Mapping[s
     returns = op._schema.returns
     if not returns:
         return None
-    if name in _UNINITIALISED:
-        # In PyTorch's memory, which its own code expects to be able to resize.
-        return torch.empty_strided(result.shape, result.strides, dtype=getattr(torch, result.dtype))
     return call.take(result, returns[0].alias_info is not None)

@@ -26,7 +26,11 @@ def _uniform(
 ) -> Any:
     if generator is not None:
         return NotImplemented
-    return self.copy_(torch.rand(self.shape, dtype=self.dtype) * (high - low) + low)
+    if not 0 <= high - low <= torch.finfo(self.dtype).max:
+        raise InvalidArgumentError(f"aten::uniform_: [{low}, {high}) is no range of {self.dtype}")
+    drawn = (torch.rand(self.shape, dtype=torch.float64) * (high - low) + low).to(self.dtype)
+    # Rounding can reach the bound that is left out.
+    return self.copy_(drawn.masked_fill(drawn == high, low))
 
 
 def _normal(
@@ -34,12 +38,16 @@ def _normal(
 ) -> Any:
     if generator is not None:
         return NotImplemented
+    if not std >= 0:
+        raise InvalidArgumentError(f"aten::normal_: std must not be negative, but is {std}")
     return self.copy_(torch.randn(self.shape, dtype=self.dtype) * std + mean)
 
 
 def _bernoulli(self: torch.Tensor, p: float = 0.5, *, generator: object = None) -> Any:
     if generator is not None:
         return NotImplemented
+    if not 0 <= p <= 1:
+        raise InvalidArgumentError(f"aten::bernoulli_: p must be from 0 to 1, but is {p}")
     return self.copy_(torch.rand(self.shape) < p)
 
 
@@ -88,9 +96,9 @@ def _through_twin(op: OpOverload, twin: OpOverload, *args: Any, **kwargs: Any) -
     results = twin(*args, **kwargs)
     targets = outs or [args[0]]
     for target, result in zip(targets, results if len(targets) > 1 else [results], strict=True):
-        if not torch.can_cast(result.dtype, target.dtype) or (
-            not outs and target.shape != result.shape
-        ):
+        # PyTorch may compute in an out's dtype, which a cast afterwards would not equal.
+        fits_in_place = torch.can_cast(result.dtype, target.dtype) and target.shape == result.shape
+        if not (result.dtype == target.dtype if outs else fits_in_place):
             raise InvalidArgumentError(
                 f"{op.name()}: a result of {result.dtype} and shape {list(result.shape)} cannot be "
                 f"written to a tensor of {target.dtype} and shape {list(target.shape)}"

@@ -1,9 +1,11 @@
 """Eager PyTorch code on opmux's kernels."""
 
+import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -11,6 +13,31 @@ from opmux._errors import UnsupportedError
 from opmux._runtime import Runtime
 from opmux.torch import _bridge
 from opmux.torch._decompose import decompositions
+
+
+class _Seeds:
+    """Gives each random op a seed that comes from the runtime.
+
+    Checkpointing repeats an op by putting PyTorch's generator back, and needs the same numbers
+    again. So a seed is remembered by what that generator draws at the time.
+    """
+
+    _REMEMBERED = 1 << 16
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._source: random.Random | None = None
+        self._by_draw: dict[int, int] = {}
+
+    def apply_next(self) -> None:
+        if self._source is None:
+            self._source = random.Random(self._runtime.call("rand", [], dtype="float64").tolist())
+        draw = int(torch.randint(2**62, ()))
+        if draw not in self._by_draw:
+            self._by_draw[draw] = self._source.getrandbits(64)
+        self._runtime.seed(self._by_draw[draw])
+        if len(self._by_draw) > self._REMEMBERED:
+            del self._by_draw[next(iter(self._by_draw))]
 
 
 class Mode(TorchDispatchMode):
@@ -21,12 +48,13 @@ class Mode(TorchDispatchMode):
     """
 
     def __init__(self, runtime: Runtime | None = None, fallback: bool = False) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.runtime = Runtime() if runtime is None else runtime
         self.fallbacks: Counter[str] = Counter()
         self._may_fall_back = fallback
         self._names = {op["name"] for op in self.runtime.ops()}
         self._decomposing: list[OpOverload] = []
+        self._seeds = _Seeds(self.runtime)
 
     def __torch_dispatch__(
         self,
@@ -36,6 +64,9 @@ class Mode(TorchDispatchMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        # These compute nothing.
+        if func.namespace == "profiler" or func.name().startswith("aten::set_"):
+            return func(*args, **kwargs)
         try:
             return self._run(func, args, kwargs)
         except UnsupportedError as error:
@@ -50,7 +81,13 @@ class Mode(TorchDispatchMode):
         return func(*args, **kwargs)
 
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if torch.get_default_dtype() != torch.float32:
+            raise UnsupportedError(
+                f"opmux's default dtype is float32, not {torch.get_default_dtype()}"
+            )
         if op.name() in self._names:
+            if torch.Tag.nondeterministic_seeded in op.tags:
+                self._seeds.apply_next()
             return _bridge.run(self.runtime, op, args, kwargs)
         lacking = UnsupportedError(f"opmux lacks {op.name()}")
         # Some decompositions lead back to the op that they came from.

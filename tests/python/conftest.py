@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,19 +24,34 @@ def runtime():
     return opmux.Runtime()
 
 
-def pytest_terminal_summary(terminalreporter):
-    """Adds up the counts that the tests against PyTorch recorded, whichever worker ran them."""
-    totals = {}
-    for reports in terminalreporter.stats.values():
-        for report in reports:
-            if getattr(report, "when", None) == "call":
-                for name, count in report.user_properties:
-                    totals[name] = totals.get(name, 0) + count
-    for name, count in sorted(totals.items()):
-        terminalreporter.write_line(f"{count:>9}  {name}")
-
-
 @pytest.fixture(scope="session")
 def test_plugins():
     """The folder of the plugins that exist only for tests."""
     return Path(shutil.which("opmux")).parent.parent / "test-plugins"
+
+
+# What the tests against PyTorch recorded, whichever worker ran them.
+TOTALS = Counter()
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call":
+        TOTALS.update(dict(report.user_properties))
+
+
+def too_few_samples():
+    """An entry that never reaches opmux passes, so a whole run must show that enough did."""
+    whole_run = TOTALS["OpInfo: entries"] >= 700
+    return whole_run and TOTALS["OpInfo: float32 samples that reached opmux"] <= 10_000
+
+
+def pytest_sessionfinish(session):
+    if too_few_samples():
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name, count in sorted(TOTALS.items()):
+        terminalreporter.write_line(f"{count:>9}  {name}")
+    if too_few_samples():
+        terminalreporter.write_line("FAILED: over 10,000 float32 samples must reach opmux")

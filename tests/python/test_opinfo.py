@@ -64,6 +64,7 @@ def test_opinfo(op, runtime, request, record_property):
         return chooser.sample(samples, min(SEEDED_PART, len(samples)))
 
     referee = Referee(runtime)
+    referee.counts["entries"] = 1
     dtypes = [dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")]
     for dtype in dtypes:
         for sample in part(op.sample_inputs("cpu", dtype), whole=dtype == torch.float32):

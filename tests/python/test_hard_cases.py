@@ -119,3 +119,9 @@ def test_addmm_into_its_own_operand(rt):
         "aten::addmm.out", self=ones(2, 2), mat1=matrix, mat2=tensor([[0.0, 1], [1, 0]]), out=matrix
     )
     assert matrix.tolist() == [[3, 2], [5, 4]]
+
+
+def test_floats_beyond_an_integers_range_cast_as_in_pytorch(portable):
+    x = tensor([nan, 3e9, -3e9, 70000, 1e19, -2.9])
+    for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64):
+        assert portable.call("aten::_to_copy", x, dtype=dtype).tolist() == x.to(dtype).tolist()

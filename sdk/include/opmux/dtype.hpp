@@ -139,8 +139,8 @@ inline constexpr bool kIsComplex =
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
-/// Casts one element as PyTorch does. Integers wrap around. A float that no int64 can hold gives an
-/// unspecified integer, but never undefined behaviour.
+/// Casts one element as PyTorch does. Integers wrap around. For a float that is out of the
+/// integer's range, kernels may give any value; this gives PyTorch's on x86.
 template <class To, class From>
 constexpr To cast(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -158,9 +158,12 @@ constexpr To cast(From value) {
   } else if constexpr (kIsHalf<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    const bool fits = value >= From(-0x1p63) && value < From(0x1p63);
-    return static_cast<To>(fits ? static_cast<std::int64_t>(value)
-                                : std::numeric_limits<std::int64_t>::min());
+    // As x86 converts: through 32 bits where they suffice, and to the lowest value if it cannot.
+    using Through =
+        std::conditional_t<std::is_signed_v<To> && sizeof(To) <= 4, std::int32_t, std::int64_t>;
+    constexpr Through kLowest = std::numeric_limits<Through>::min();
+    const bool fits = value >= static_cast<From>(kLowest) && value < -static_cast<From>(kLowest);
+    return static_cast<To>(fits ? static_cast<Through>(value) : kLowest);
   } else {
     return static_cast<To>(value);
   }

@@ -1,0 +1,71 @@
+"""The manual's examples run, and its generated parts are current."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import differences
+
+import opmux
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def first_example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def output_of(*command, **options):
+    return subprocess.check_output([str(word) for word in command], text=True, **options)
+
+
+def test_the_op_table_is_current():
+    assert (
+        output_of(sys.executable, ROOT / "scripts/op_table.py")
+        == (ROOT / "docs/ops.md").read_text()
+    )
+
+
+def test_every_deliberate_difference_is_listed():
+    page = (ROOT / "docs/differences.md").read_text()
+    assert [
+        known.name for known in differences.DIFFERENCES if f"| {known.name} |" not in page
+    ] == []
+
+
+def test_the_python_example():
+    exec(first_example("python.md", "python"), {})
+
+
+def test_the_config_example(tmp_path):
+    (tmp_path / "vendor/lib").mkdir(parents=True)
+    (tmp_path / "opmux.toml").write_text(first_example("config.md", "toml"))
+    assert (
+        opmux.Runtime(config=tmp_path / "opmux.toml").explain("mm", "float32")["chosen"]
+        == "portable"
+    )
+
+
+def test_the_plugin_example(tmp_path):
+    (tmp_path / "acme.cpp").write_text(first_example("plugins.md", "cpp"))
+    (tmp_path / "sdk").symlink_to(ROOT / "sdk")
+    commands = first_example("plugins.md", "sh").replace("./dev run ", "")
+    assert re.search(
+        r"^acme +[1-9]\d* +0 ", output_of("sh", "-ec", commands, cwd=tmp_path), re.MULTILINE
+    )
+
+
+def test_the_embedding_example_against_an_installed_tree(tmp_path, test_plugins):
+    output_of("cmake", "--install", test_plugins.parent, "--prefix", tmp_path)
+    (tmp_path / "main.cpp").write_text(first_example("embedding.md", "cpp"))
+    flags = [
+        "-std=c++20",
+        "-Iinclude",
+        "-Llib",
+        "-lopmux",
+        f"-Wl,-rpath,{tmp_path}/lib,--allow-shlib-undefined",
+    ]
+    output_of("g++", "main.cpp", *flags, cwd=tmp_path)
+    assert output_of(tmp_path / "a.out") == "float32[2] [17.0, 37.0]\n"
+    assert f"{tmp_path.resolve()}/lib/opmux/plugins" in output_of(tmp_path / "bin/opmux", "plugins")

@@ -1,6 +1,7 @@
 """Creates a conda environment with py-rattler, for machines that have no conda of any kind."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -20,3 +21,5 @@ async def create(specs: list[str], prefix: Path, cache: Path) -> None:
 if __name__ == "__main__":
     specs_file, target, cache_dir = map(Path, sys.argv[1:])
     asyncio.run(create(specs_file.read_text().splitlines(), target, cache_dir))
+    # rattler's threads can crash an interpreter that is shutting down, so skip that.
+    os._exit(0)

@@ -66,8 +66,7 @@ def test_indices_of_two_dims_are_read_in_order(portable):
 
 def test_offsets_must_not_decrease(portable):
     bags = ([0, 1, 2, 1], [0, 3, 1])
-    with pytest.raises(RuntimeError):
-        their_bags(*bags, torch.float32, SUM)
+    # In float32, whether PyTorch raises depends on its number of threads.
     assert their_bags(*bags, torch.float64, SUM) == [1, 2, 1]
     with pytest.raises(opmux.Error, match="offsets must not decrease"):
         our_bags(portable, *bags, torch.float64, SUM)

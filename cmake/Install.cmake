@@ -16,10 +16,12 @@ install(EXPORT opmux NAMESPACE opmux:: FILE opmuxTargets.cmake DESTINATION ${pac
 configure_file(cmake/package/opmux.pc.in opmux.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/opmux.pc DESTINATION lib/pkgconfig)
 
+install(FILES CHANGELOG.md DESTINATION share/opmux)
 install(DIRECTORY docs examples DESTINATION share/opmux PATTERN __pycache__ EXCLUDE)
 
-if(OPMUX_BUNDLE_LIBRARIES AND NOT OPMUX_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  add_subdirectory(cmake/bundle)
+if(OPMUX_BUNDLE_RENAMES)
+  install(CODE "set(patchelf [==[${OPMUX_PATCHELF}]==])")
+  install(SCRIPT cmake/install_rpaths.cmake)
 endif()
 
 set(CPACK_GENERATOR TGZ)

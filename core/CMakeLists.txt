@@ -1,16 +1,3 @@
-find_package(Boost 1.91 CONFIG QUIET COMPONENTS headers)
-if(NOT TARGET Boost::headers)
-  # conda-forge's headers come without a CMake package.
-  find_path(OPMUX_BOOST_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
-  add_library(Boost::headers INTERFACE IMPORTED)
-  target_include_directories(Boost::headers INTERFACE ${OPMUX_BOOST_INCLUDE_DIR})
-endif()
-find_package(dlpack CONFIG REQUIRED)
-find_package(libdeflate CONFIG REQUIRED GLOBAL)
-find_package(miniz CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED GLOBAL)
-
 set(exports ${PROJECT_SOURCE_DIR}/cmake/library_exports.map)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX /src/ops/[^/]*$)
@@ -19,18 +6,17 @@ opmux_add_families(opmux_library src/ops opmux define OpTable)
 target_include_directories(opmux_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(opmux_library
   PUBLIC opmux::sdk
-  PRIVATE Boost::headers dlpack::dlpack OpenMP::OpenMP_CXX spdlog::spdlog
-          libdeflate::libdeflate_shared miniz::miniz nlohmann_json::nlohmann_json opmux_support ${CMAKE_DL_LIBS})
+  PRIVATE dlpack::dlpack OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json opmux_support ${CMAKE_DL_LIBS})
+opmux_use_bundle(opmux_library)
 set_target_properties(opmux_library PROPERTIES
   OUTPUT_NAME opmux SOVERSION 1 EXPORT_NAME library LINK_DEPENDS ${exports})
 target_compile_options(opmux_library PRIVATE -fno-semantic-interposition)
 # conda's linker looks for a library's own dependencies only where it is told to.
 target_link_options(opmux_library PRIVATE LINKER:-Bsymbolic-functions "LINKER:--version-script=${exports}"
-  INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link,${spdlog_DIR}/../..>"
+  INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link,${OPMUX_BUNDLE}:${OPMUX_LIBRARY_FOLDER}>"
             $<INSTALL_INTERFACE:LINKER:-rpath-link,$<INSTALL_PREFIX>/lib/opmux/libraries>)
 set_source_files_properties(src/runtime.cpp PROPERTIES
   COMPILE_DEFINITIONS OPMUX_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/plugins/library.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DLL_USE_STD_FS)
 set_source_files_properties(src/tensor/convert.cpp PROPERTIES COMPILE_OPTIONS ${OPMUX_VECTORIZE})
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # GCC clears small structs with `rep stos` and pairs up their stores: a sixth of a small call.

@@ -1,6 +1,6 @@
-find_package(tomlplusplus CONFIG REQUIRED)
-
-# What core and the tools both need to read what people type, and to write files. Never installed.
-add_library(opmux_support STATIC text_file.cpp toml_file.cpp whole_file.cpp words.cpp)
+# What core and the tools both need to read and write files, and to survive a fork. Never installed.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(opmux_support STATIC ${sources})
 target_include_directories(opmux_support PUBLIC include PRIVATE ../core/include)
-target_link_libraries(opmux_support PUBLIC opmux::sdk PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(opmux_support PUBLIC opmux::sdk
+  PRIVATE Boost::headers libdeflate::libdeflate_shared miniz::miniz tomlplusplus::tomlplusplus)

@@ -1,72 +1,56 @@
 #include "support/text_file.hpp"
 
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
+#include <iconv.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <opmux/error.hpp>
 #include <opmux/sdk/text.hpp>
+
+#include "support/input_file.hpp"
 
 namespace opmux {
 namespace {
 
-using sdk::fail;
-using sdk::require;
-using std::int64_t;
 using std::size_t;
 
-void append_utf8(std::string& out, char32_t code) {
-  if (code < 0x80) {
-    out += static_cast<char>(code);
-    return;
-  }
-  const unsigned tail = 1U + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-  out += static_cast<char>((0xFF80U >> tail) | (code >> (6 * tail)));
-  for (unsigned i = tail; i-- > 0;) out += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
+constexpr std::int64_t kMaxBytes = 1 << 20;
+constexpr std::string_view kByteOrderMark = "\uFEFF";
 
-/// What Windows PowerShell's ">" and Notepad's "Unicode" write.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  require(bytes.size() % 2 == 0, "it starts as UTF-16 but has an odd length");
-  const auto unit = [&](size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? (first * 256U) + second : (second * 256U) + first;
-  };
-  std::string out;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >= 0xD800 && code < 0xDC00 && at + 2 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code - 0xD800) << 10U) + (unit(at) & 0x3FFU);
-    }
-    append_utf8(out, code);
-  }
-  return out;
+/// UTF-16 is what Windows PowerShell's ">" and Notepad's "Unicode" write.
+std::string decode(std::string bytes) {
+  const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+  const char* encoding = is_utf16 ? "UTF-16" : "UTF-8";
+  std::string text(2 * bytes.size(), '\0');
+  char* from = bytes.data();
+  char* to = text.data();
+  size_t unread = bytes.size();
+  size_t room = text.size();
+  iconv_t decoder = iconv_open("UTF-8", encoding);
+  sdk::require(reinterpret_cast<std::intptr_t>(decoder) != -1, "this system cannot decode ",
+               encoding);
+  iconv(decoder, &from, &unread, &to, &room);
+  iconv_close(decoder);
+  text.resize(text.size() - room);
+  sdk::require(unread == 0, "line ", std::ranges::count(text, '\n') + 1, " is not valid ", encoding,
+               "; save the file as UTF-8");
+  return text;
 }
 
 }  // namespace
 
-std::string read_text_file(const std::string& file, int64_t max_bytes) {
-  std::error_code ignored;
-  require(!std::filesystem::is_directory(file, ignored), "it is a folder");
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) fail(std::strerror(errno));
-  // Read rather than sized first, so that a pipe works too.
-  std::string bytes(static_cast<size_t>(max_bytes) + 1, '\0');
-  stream.read(bytes.data(), max_bytes + 1);
-  require(stream.gcount() <= max_bytes, "it is larger than the limit of ", max_bytes, " bytes");
-  bytes.resize(static_cast<size_t>(stream.gcount()));
-
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    bytes = from_utf16(bytes, bytes[0] == '\xFE');
-  }
-  std::string_view rest = bytes;
-  while (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
-  std::string out;
+std::string read_text_file(const std::string& file, std::string_view what) try {
+  const InputFile input(file, nullptr, kMaxBytes);
+  const std::string decoded = decode(input.read(0, input.size()));
+  std::string_view rest = decoded;
+  while (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+  std::string text;
   for (size_t i = 0; i < rest.size(); ++i) {
-    if (rest.substr(i, 2) != "\r\n") out += rest[i] == '\r' ? '\n' : rest[i];
+    if (rest.substr(i, 2) != "\r\n") text += rest[i] == '\r' ? '\n' : rest[i];
   }
-  return out;
+  return text;
+} catch (const std::invalid_argument& reason) {
+  throw Error(ErrorKind::File, sdk::text("cannot read ", what, " ", file, ": ", reason.what()));
 }
 
 }  // namespace opmux

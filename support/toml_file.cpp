@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "support/text_file.hpp"
 #include "support/words.hpp"
 #include "toml_library.hpp"
 
@@ -15,7 +14,6 @@ using sdk::text;
 using std::int64_t;
 using std::size_t;
 
-constexpr int64_t kMaxBytes = 1 << 20;
 /// toml++ recurses once per part of a dotted key, so one endless line could exhaust the stack.
 constexpr int64_t kMaxDotsInALine = 1000;
 
@@ -33,13 +31,7 @@ std::shared_ptr<const void> part_of(const std::shared_ptr<const void>& whole,
   return {whole, &part};
 }
 
-toml::table parse_file(const std::string& file, std::string_view what) {
-  std::string content;
-  try {
-    content = read_text_file(file, kMaxBytes);
-  } catch (const std::invalid_argument& reason) {
-    refuse("cannot read ", what, " ", file, ": ", reason.what());
-  }
+toml::table parse_text(const std::string& content, const std::string& file) {
   std::vector<std::string_view> lines;
   for (std::string_view rest = content; !rest.empty();) {
     lines.push_back(rest.substr(0, rest.find('\n')));
@@ -64,9 +56,9 @@ TomlEntry::TomlEntry(std::shared_ptr<const void> node, std::string file, std::st
                      std::string section)
     : node_(std::move(node)), file_(std::move(file)), key_(key), section_(std::move(section)) {}
 
-std::vector<TomlEntry> TomlEntry::read_file(const std::string& file, std::string_view what,
-                                            int64_t newest_version) {
-  const auto root = std::make_shared<toml::table>(parse_file(file, what));
+std::vector<TomlEntry> TomlEntry::parse(const std::string& content, const std::string& file,
+                                        int64_t newest_version) {
+  const auto root = std::make_shared<toml::table>(parse_text(content, file));
   std::vector<TomlEntry> entries = TomlEntry(part_of(root, *root), file, "", "").entries("");
   const auto version = std::ranges::find(entries, "version", &TomlEntry::key);
   if (version == entries.end()) return entries;

@@ -1,8 +1,7 @@
 #include "support/words.hpp"
 
 #include <algorithm>
-#include <array>
-#include <bit>
+#include <boost/locale/utf.hpp>
 #include <numeric>
 #include <utility>
 
@@ -35,37 +34,24 @@ std::string_view without_namespace(std::string_view name) {
   return end == std::string_view::npos ? name : name.substr(end + 2);
 }
 
-/// The first character of `text`, and its length. A length of 0 if it is no valid UTF-8.
-std::pair<char32_t, size_t> first_character(std::string_view text) {
-  const auto byte = [&](size_t i) -> char32_t { return static_cast<unsigned char>(text[i]); };
-  const auto length = static_cast<size_t>(std::countl_one(static_cast<unsigned char>(text[0])));
-  if (length == 0) return {byte(0), 1};
-  if (length == 1 || length > 4 || length > text.size()) return {};
-  char32_t code = byte(0) & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return {};
-    code = (code << 6U) | (byte(i) & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> kLowest{0, 0, 0x80, 0x800, 0x10000};
-  const bool is_valid =
-      code >= kLowest[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF);
-  return {code, is_valid ? length : 0};
-}
-
 }  // namespace
 
 std::string printable(std::string_view text) {
+  namespace utf = boost::locale::utf;
   std::string plain;
   while (!text.empty()) {
-    const auto [code, length] = first_character(text);
+    const char* end = text.data();
+    const utf::code_point code = utf::utf_traits<char>::decode(end, text.data() + text.size());
+    const bool is_valid = code != utf::illegal && code != utf::incomplete;
     const bool is_control =
         code < 0x20 || (code >= 0x7F && code < 0xA0) || code == 0xFFFE || code == 0xFFFF;
-    if (length == 0) {
-      plain += "\uFFFD";
-    } else {
+    const size_t length = is_valid ? static_cast<size_t>(end - text.data()) : 1;
+    if (is_valid) {
       plain += is_control ? " " : text.substr(0, length);
+    } else {
+      plain += "\uFFFD";
     }
-    text.remove_prefix(std::max<size_t>(length, 1));
+    text.remove_prefix(length);
   }
   return plain;
 }
@@ -75,10 +61,24 @@ std::string shell_word(std::string_view text) {
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,";
   if (!text.empty() && text.find_first_not_of(kPlain) == std::string_view::npos)
     return std::string(text);
-  std::string quoted = "'";
-  for (const char letter : text)
-    quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return quoted + "'";
+  std::string quoted;
+  if (printable(text) == text) {
+    for (const char letter : text)
+      quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+    return "'" + quoted + "'";
+  }
+  // A newline or an escape code cannot be shown, so printf makes it from its octal number.
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (letter != '-' && kPlain.find(letter) != std::string_view::npos) {
+      quoted += letter;
+      continue;
+    }
+    quoted += '\\';
+    for (const unsigned shift : {6U, 3U, 0U})
+      quoted += static_cast<char>('0' + ((byte >> shift) & 7U));
+  }
+  return "\"$(printf '" + quoted + "')\"";
 }
 
 std::string lower_case(std::string_view text) {

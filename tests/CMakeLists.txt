@@ -1,5 +1,4 @@
 find_package(GTest CONFIG REQUIRED)
-find_package(dlpack CONFIG REQUIRED)
 
 # The kit's headers are the SDK's, but it drives a runtime, so its target cannot be defined there.
 add_library(opmux_testing INTERFACE)
@@ -34,7 +33,7 @@ add_test(NAME units COMMAND opmux_tests --gtest_brief=1)
 
 # The suite uses every core by itself.
 function(add_suite_run name)
-  add_test(NAME conformance_${name} COMMAND opmux_command conform --timeout 300 ${ARGN})
+  add_test(NAME conformance_${name} COMMAND ${launcher} $<TARGET_FILE:opmux_command> conform --timeout 300 ${ARGN})
   set_tests_properties(conformance_${name} PROPERTIES RUN_SERIAL ON)
 endfunction()
 
@@ -49,9 +48,11 @@ if(OPMUX_SANITIZE)
   add_suite_run(shipped --dtype float32,int8,complex64)
   return()
 endif()
-add_suite_run(shipped)
 add_suite_run(test_device --load ${plugins}/late.so --plugin late --dtype float16,int64)
 add_suite_run(simulated_cuda --load ${plugins}/simulated.so --plugin simulated)
+# The shipped kernels must fit the 128 KiB stack that musl gives a thread. New threads inherit this.
+set(launcher sh -c "ulimit -s 128 && exec \"$@\"" sh)
+add_suite_run(shipped)
 if(OPMUX_SIMD)
   add_simd_run(baseline)
   file(READ /proc/cpuinfo processor LIMIT 16384)

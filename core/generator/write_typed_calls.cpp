@@ -80,18 +80,18 @@ Function allocating_form(const OpInfo& op) {
   Function function{op.schema, function_name(op.name)};
   const std::string first = op.returns.empty() ? "" : op.returns[0];
   if (first.empty()) {
-    function.body = "detail::call(rt, kOp, args, nullptr);";
+    function.body = "detail::call(rt, *cached, args, nullptr);";
   } else if (first == "Tensor[]") {
     function.result = "Tensors";
-    function.body = "return detail::call_for_list(rt, kOp, args);";
+    function.body = "return detail::call_for_list(rt, *cached, args);";
   } else if (first != "Tensor") {
     function.result = cpp_type(first);
-    function.body = text("return detail::call_for_number(rt, kOp, args)",
+    function.body = text("return detail::call_for_number(rt, *cached, args)",
                          first == "Scalar" ? "" : ".to<" + function.result + ">()", ";");
   } else {
     const bool single = op.returns.size() == 1;
     function.result = single ? "Tensor" : text("std::array<Tensor, ", op.returns.size(), ">");
-    function.body = text(function.result, " result;\n  detail::call(rt, kOp, args, ",
+    function.body = text(function.result, " result;\n  detail::call(rt, *cached, args, ",
                          single ? "&result" : "result.data()", ");\n  return result;");
   }
   return function;
@@ -102,13 +102,13 @@ Function out_form(const OpInfo& op) {
   const bool single = op.returns.size() == 1 && op.returns[0] == "Tensor";
   function.outs = {single ? "const Tensor& out" : "TensorList out"};
   function.body =
-      text("detail::call_out(rt, kOp, args, ", single ? "TensorList(&out, 1)" : "out", ");");
+      text("detail::call_out(rt, *cached, args, ", single ? "TensorList(&out, 1)" : "out", ");");
   return function;
 }
 
 Function in_place_form(const OpInfo& op, const OpInfo::Form& form) {
   Function function{form.schema, function_name(form.name)};
-  function.body = text("detail::call_in_place(rt, kOp, args, ", op.arguments[0].name, ");");
+  function.body = text("detail::call_in_place(rt, *cached, args, ", op.arguments[0].name, ");");
   return function;
 }
 
@@ -121,7 +121,7 @@ std::string source_of(const OpInfo& op, const Function& function) {
   for (const OpInfo::Argument& argument : op.arguments)
     borrowed.push_back("detail::borrow(" + argument.name + ")");
   return text("/// ", function.schema, "\ninline ", function.result, " ", function.name, "(",
-              join(parameters), ") {\n  static const OpDef& kOp = detail::builtin_op(\"", op.name,
+              join(parameters), ") {\n  static constinit detail::CachedOp cached(\"", op.name,
               "\");\n  opmux_value args[] = {", join(borrowed), "};\n  ", function.body, "\n}\n\n");
 }
 

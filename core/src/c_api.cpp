@@ -285,6 +285,10 @@ const opmux_error* opmux_program_instance(const opmux_program* program, opmux_pr
   });
 }
 
+const opmux_error* opmux_program_reset(const opmux_program* program) {
+  return guarded([&] { given(program, "the program")->program.reset(); });
+}
+
 const char* opmux_program_input_name(const opmux_program* program, int64_t index) {
   if (program == nullptr || index < 0 || index >= std::ssize(program->input_names)) return nullptr;
   return program->input_names[static_cast<size_t>(index)].c_str();

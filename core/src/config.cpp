@@ -5,7 +5,9 @@
 #include <filesystem>
 
 #include "common.hpp"
+#include "config_migration.hpp"
 #include "names.hpp"
+#include "support/output_file.hpp"
 #include "support/toml_file.hpp"
 #include "threads.hpp"
 
@@ -21,7 +23,11 @@ std::string read_path(const Entry& entry, const std::string& file, bool is_folde
   const char* home = std::getenv("HOME");
   if (home != nullptr && written.starts_with("~/")) written.replace(0, 1, home);
   std::error_code error;
-  const std::filesystem::path path = std::filesystem::absolute(file, error).parent_path() / written;
+  // A config that came through a pipe is in no folder of its own.
+  const std::filesystem::path folder = is_stream(file)
+                                           ? std::filesystem::current_path(error)
+                                           : std::filesystem::absolute(file, error).parent_path();
+  const std::filesystem::path path = folder / written;
   if (!(is_folder ? std::filesystem::is_directory(path, error)
                   : std::filesystem::is_regular_file(path, error)))
     entry.reject(": there is no ", is_folder ? "folder " : "file ", path.string());
@@ -92,9 +98,9 @@ RouteConfig read_route(const Entry& table) {
 
 }  // namespace
 
-Config read_config(const std::string& file) {
+Config parse_config(const std::string& content, const std::string& file) {
   Config config;
-  for (const Entry& entry : Entry::read_file(file, "the config", kFormatVersion)) {
+  for (const Entry& entry : Entry::parse(content, file, kFormatVersion)) {
     if (entry.key() == "plugin_dirs") {
       for (const Entry& item : entry.items())
         config.plugin_dirs.push_back(read_path(item, file, true));
@@ -114,6 +120,7 @@ Config read_config(const std::string& file) {
                         "plugins", "route"});
     }
   }
+  migrate(config);
   return config;
 }
 

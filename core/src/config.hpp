@@ -43,7 +43,7 @@ struct Config {
   std::vector<RouteConfig> routes;
 };
 
-/// Throws a File error that gives the file, the line and the key.
-Config read_config(const std::string& file);
+/// `content` is the text of `file`. Throws a File error that gives the file, the line and the key.
+Config parse_config(const std::string& content, const std::string& file);
 
 }  // namespace opmux

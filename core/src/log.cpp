@@ -1,41 +1,44 @@
 #include "log.hpp"
 
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
-
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <cstdlib>
 
 #include "common.hpp"
 #include "names.hpp"
 
 namespace opmux {
+namespace {
 
-static_assert(OPMUX_LOG_DEBUG == SPDLOG_LEVEL_DEBUG && OPMUX_LOG_ERROR == SPDLOG_LEVEL_ERROR);
+/// From OPMUX_LOG_DEBUG on.
+constexpr std::array<std::string_view, 5> kLevelNames{"debug", "info", "warning", "error", "off"};
 
-Log::Log()
-    : logger_(std::make_shared<spdlog::logger>("opmux",
-                                               std::make_shared<spdlog::sinks::stderr_sink_mt>())) {
-  logger_->set_pattern("opmux: %l: %v");
-  logger_->set_level(spdlog::level::trace);
+}  // namespace
+
+Log::Log() {
   const char* variable = std::getenv("OPMUX_LOG");
   const std::string name = lower_case(trim(variable == nullptr ? "" : variable));
-  if (name.empty()) return;
-  // spdlog reads every unknown name as "off".
-  const spdlog::level::level_enum level = spdlog::level::from_str(name);
-  if (level == spdlog::level::off && name != "off") {
+  const auto* found = std::ranges::find(kLevelNames, name);
+  if (found != kLevelNames.end()) {
+    level_ = OPMUX_LOG_DEBUG + static_cast<int>(found - kLevelNames.begin());
+  } else if (!name.empty()) {
     write(OPMUX_LOG_WARNING,
           text("OPMUX_LOG is '", variable, "'; use debug, info, warning, error or off"));
-  } else {
-    level_ = level;
   }
 }
 
-void Log::write(int level, std::string_view message) const {
+void Log::write(int level, std::string_view message) const noexcept {
   level = std::clamp<int>(level, OPMUX_LOG_DEBUG, OPMUX_LOG_ERROR);
   if (!shows(level)) return;
-  logger_->log(static_cast<spdlog::level::level_enum>(level),
-               spdlog::string_view_t(message.data(), message.size()));
+  // One call writes the whole line. The C library locks the stream, and unlocks it in a forked
+  // child.
+  try {
+    const std::string_view name = kLevelNames[static_cast<size_t>(level - OPMUX_LOG_DEBUG)];
+    std::fputs(text("opmux: ", name, ": ", printable(message), "\n").c_str(), stderr);
+  } catch (const std::bad_alloc&) {
+    std::fputs("opmux: error: out of memory while logging\n", stderr);
+  }
 }
 
 }  // namespace opmux

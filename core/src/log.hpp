@@ -3,12 +3,7 @@
 
 #include <opmux/abi.h>
 
-#include <memory>
 #include <string_view>
-
-namespace spdlog {
-class logger;
-}
 
 namespace opmux {
 
@@ -18,11 +13,11 @@ class Log {
 
   /// `level` is an OPMUX_LOG_*.
   bool shows(int level) const { return level >= level_; }
-  void write(int level, std::string_view message) const;
+  /// Writes one line, without the control characters that a plugin's text may hold.
+  void write(int level, std::string_view message) const noexcept;
 
  private:
   int level_ = OPMUX_LOG_WARNING;
-  std::shared_ptr<spdlog::logger> logger_;
 };
 
 }  // namespace opmux

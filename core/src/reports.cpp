@@ -70,7 +70,8 @@ std::string reason_for(const Plugin& plugin, const Route& route, const OpDef& op
       "by ", ranking.source, ranking.source == "priority" ? text(" ", plugin.info.priority) : "");
   const std::string work = whole ? "" : "; it has the main part " + parts;
   if (plugin.name() == chosen) return text("chosen: it is first ", rank, work);
-  return text("it ranks below ", chosen, " ", rank, ", and is tried if those above decline", work);
+  return text("it ranks below ", chosen, " ", rank, ", and is tried if those above decline",
+              plugin.is_last_resort ? " as unsupported" : "", work);
 }
 
 int64_t declines_of(const Plugin& plugin, const OpDef& op, DType dtype) {

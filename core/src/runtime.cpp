@@ -5,8 +5,10 @@
 #include "call/bind.hpp"
 #include "call/dispatch.hpp"
 #include "memory/stream.hpp"
+#include "plugins/library.hpp"
 #include "plugins/loader.hpp"
 #include "runtime_state.hpp"
+#include "support/fork.hpp"
 
 namespace opmux {
 namespace {
@@ -45,8 +47,18 @@ Stream& stream_on(const RuntimeState& state, Device device) {
 
 Runtime::Runtime() : Runtime(Options()) {}
 
-Runtime::Runtime(const Options& options) {
+Runtime::Runtime(const Options& options) try { start({options}); } catch (const std::bad_alloc&) {
+  rethrow_as_error("cannot start the runtime");
+}
+
+void Runtime::start(const detail::ToolOptions& options) {
   try {
+    {
+      // These are made on first use, and a child would wait for ever for one that was half made.
+      const auto held = hold_off_forks();
+      OpTable::builtin();
+      installed_plugin_folder();
+    }
     state_ = std::make_shared<RuntimeState>();
     const Settings settings = resolve_settings(options);
     state_->host_fallback = settings.config.host_fallback;
@@ -82,7 +94,9 @@ Values Runtime::call(std::string_view op, const Values& args, const Keywords& ke
 void Runtime::require_device(std::string_view name) const { state_->site_on(parse_device(name)); }
 
 void Runtime::synchronize() const {
-  for (const Site& site : state_->devices) site.place.stream->synchronize();
+  for (const Site& site : state_->devices) {
+    if (!site.place.stream->is_lost_to_fork()) site.place.stream->synchronize();
+  }
 }
 
 void* Runtime::stream(Device device) const { return stream_on(*state_, device).handle(); }

@@ -29,7 +29,7 @@ struct RuntimeState {
   Site cpu;
   std::deque<Site> devices;
   bool host_fallback = false;
-  std::uint64_t seed = 0;
+  std::atomic<std::uint64_t> seed{0};
   mutable std::atomic<std::uint64_t> random_offset{0};
 
   RuntimeState() = default;

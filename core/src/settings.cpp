@@ -6,6 +6,7 @@
 
 #include "common.hpp"
 #include "names.hpp"
+#include "support/text_file.hpp"
 #include "threads.hpp"
 
 namespace opmux {
@@ -36,12 +37,16 @@ int resolve_threads(int asked, int configured) {
 
 }  // namespace
 
-Settings resolve_settings(const Options& options) {
+Settings resolve_settings(const detail::ToolOptions& options) {
   Settings settings;
   const std::string file = options.config.value_or(environment("OPMUX_CONFIG"));
-  if (!file.empty()) settings.config = read_config(file);
+  if (!file.empty()) {
+    settings.config = parse_config(
+        options.config_text ? *options.config_text : read_text_file(file, "the config"), file);
+  }
   settings.load = options.load;
-  settings.require_loads = options.require_loads;
+  settings.require_named_plugins = options.require_named_plugins;
+  settings.always_allow_slower = options.always_allow_slower;
   settings.may_load = options.may_load;
   settings.plugin_dirs = settings.config.plugin_dirs;
   // Unlike in PATH, an empty entry does not mean the current folder.

@@ -1,7 +1,7 @@
 // The caller's options, the environment and the config file, merged in that order of strength.
 #pragma once
 
-#include <opmux/runtime.hpp>
+#include <opmux/detail/tool_options.hpp>
 #include <string>
 #include <vector>
 
@@ -16,10 +16,11 @@ struct Settings {
   std::vector<std::string> backends;
   std::vector<std::string> references;
   int threads = 1;
-  bool require_loads = true;
+  bool require_named_plugins = true;
+  bool always_allow_slower = false;
   std::function<bool(const PluginInfo&)> may_load;
 };
 
-Settings resolve_settings(const Options& options);
+Settings resolve_settings(const detail::ToolOptions& options);
 
 }  // namespace opmux

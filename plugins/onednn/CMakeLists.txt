@@ -1,7 +1,6 @@
 find_package(dnnl 3 CONFIG REQUIRED)
 
-opmux_add_shipped_plugin(onednn bfloat16.cpp convolution.cpp matrix.cpp plugin.cpp primitive.cpp)
+opmux_add_shipped_plugin(onednn bfloat16.cpp convolution.cpp fork_gate.cpp matrix.cpp plugin.cpp primitive.cpp)
 target_link_libraries(opmux_onednn PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
-target_compile_definitions(opmux_onednn PRIVATE
-  OPMUX_DEFER_TO_SIMD="$<IF:$<BOOL:${OPMUX_SIMD}>,true,false>")
+opmux_use_bundle(opmux_onednn)
 set_source_files_properties(bfloat16.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")

@@ -58,12 +58,12 @@ int finest_bit_of_argument(const Call& call, int64_t index) {
   return *prepared(call, index, {}, [&] { return finest_bit(call, call.tensor(index)); });
 }
 
-}  // namespace
-
 bool has_bfloat16_instructions() {
   constexpr auto kWanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kWanted) == kWanted;
 }
+
+}  // namespace
 
 bool may_stay_in_bfloat16(const Call& call, int64_t first, TensorView bias) {
   if (call.dtype() != DType::BFloat16 || !has_bfloat16_instructions()) return false;

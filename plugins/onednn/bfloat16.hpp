@@ -6,11 +6,6 @@
 
 namespace opmux::onednn {
 
-/// In a call with fewer multiply-adds, they win less than starting a primitive costs.
-inline constexpr int64_t kFewestBFloat16Products = 1'000'000;
-
-bool has_bfloat16_instructions();
-
 /// Whether the call is in bfloat16, the processor has those instructions, and no subnormal can
 /// arise in a sum of `bias` and products of the arguments `first` and the next. It reads them all.
 bool may_stay_in_bfloat16(const Call& call, int64_t first, TensorView bias);

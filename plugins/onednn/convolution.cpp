@@ -7,6 +7,7 @@
 
 #include "bfloat16.hpp"
 #include "epilogue.hpp"
+#include "fork_gate.hpp"
 #include "plan_cache.hpp"
 #include "primitive.hpp"
 
@@ -150,53 +151,9 @@ PlanKey key_of(const ConvolutionCall& call, TensorView input, TensorView weight,
 }
 
 struct State {
-  Deferral deferral;
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   PlanCache<Plan> plans{};
 };
-
-bool simd_is_faster_in_float32(const ConvolutionCall& call) {
-  const TensorView input = call.tensor(Input);
-  const TensorView weight = call.tensor(Weight);
-  const TensorView output = call.output();
-  const int64_t filter_size = weight.numel() / weight.size(0);
-  // Starting a primitive takes as long as about so many multiply-adds.
-  constexpr int64_t kSmall = 100'000;
-  if ((call.transposed ? input : output).numel() <= kSmall / filter_size) return true;
-  if (call.transposed) return false;
-  const bool is_pointwise =
-      filter_size == weight.size(1) && input.sizes().drop(2) == output.sizes().drop(2);
-  const int64_t groups = call.groups;
-  // Channels first, this plugin must reorder both images, and simd neither.
-  if (output.is_contiguous() && input.stride(-1) == 1) {
-    const int64_t group_outputs = weight.size(0) / groups;
-    if (weight.size(1) == 1 && group_outputs <= 4)
-      return input.rank() < 5 && std::ranges::max(call.ints(Stride)) <= 2;
-    // simd's vectors run along one image's pixels, which a batch of tiny images lacks.
-    const int64_t pixels = product(output.sizes().drop(2));
-    if (pixels < 16 && output.size(0) >= 4) return is_pointwise && pixels == 1;
-    // With few outputs for each patch that it gathers, simd spends too long on the gathering.
-    const bool has_few_outputs = group_outputs <= 64 && weight.size(1) >= 8;
-    // 16-bit images would be copied twice here, into scratch of four times their size.
-    return is_pointwise || groups > 1 || call.dtype() != DType::Float32 || !has_few_outputs;
-  }
-  if (!is_plain(input) || !is_plain(output)) return false;
-  if (groups > 1) {
-    // Of several groups, simd is quick only where each channel is one, and they fill a vector.
-    return weight.size(0) == groups && weight.size(1) == 1 && groups >= 8 && input.rank() < 5;
-  }
-  return is_pointwise || weight.size(0) > 32;
-}
-
-bool repays_bfloat16(const ConvolutionCall& call) {
-  const TensorView weight = call.tensor(Weight);
-  const TensorView output = call.output();
-  const int64_t filter_size = weight.numel() / weight.size(0);
-  if (weight.size(1) == 1 || output.numel() < kFewestBFloat16Products / filter_size) return false;
-  // What has to be reordered must then be used often.
-  return (weight.is_constant() || output.numel() / output.size(1) >= 128) &&
-         (is_channels_last(output) || filter_size > 256);
-}
 
 void fill_with_bias(const Call& call) {
   const TensorView output = call.output();
@@ -211,10 +168,7 @@ void fill_with_bias(const Call& call) {
 }
 
 Status convolution(State& state, const ConvolutionCall& call) {
-  const bool defers = state.deferral.applies_to(call) && simd_is_faster_in_float32(call);
-  const bool in_bfloat16 =
-      (!defers || repays_bfloat16(call)) && may_stay_in_bfloat16(call, Input, call.tensor(Bias));
-  if (defers && !in_bfloat16) return call.slower("simd does such a convolution faster");
+  const ForkGate no_fork;
   if (!call.epilogue) return call.unsupported("of the activations it has only relu and relu6");
   for (const int list : {Stride, Padding, Dilation}) {
     // oneDNN holds these in 32 bits, and multiplies them.
@@ -222,6 +176,7 @@ Status convolution(State& state, const ConvolutionCall& call) {
     if (std::ranges::max(call.ints(list)) > kLargest)
       return call.unsupported("a stride, padding or dilation is too large");
   }
+  const bool in_bfloat16 = may_stay_in_bfloat16(call, Input, call.tensor(Bias));
   const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
   Staged input(call, call.tensor(Input), dtype, is_plain(call.tensor(Input)));
   Staged weight(call, call.tensor(Weight), dtype, is_plain(call.tensor(Weight)));
@@ -258,12 +213,9 @@ Status convolution(State& state, const ConvolutionCall& call) {
 
 }  // namespace
 
-void register_convolution(Registry& registry, Deferral deferral) {
-  const auto state = std::make_shared<State>(deferral);
-  // The fused kernel keeps the same calls as the plain one, so simd's gets only what it does
-  // faster.
-  registry.add("aten::convolution", kSingleOrHalf,
-               kTakesStrides | (deferral.enabled ? kYieldsToFusions : 0),
+void register_convolution(Registry& registry) {
+  const auto state = std::make_shared<State>();
+  registry.add("aten::convolution", kSingleOrHalf, kTakesStrides,
                [state](const Call& call) { return convolution(*state, {call, false}); });
   registry.add("opmux::fused_convolution", kSingleOrHalf, kTakesStrides,
                [state](const Call& call) { return convolution(*state, {call, true}); });

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "bfloat16.hpp"
+#include "fork_gate.hpp"
 #include "plan_cache.hpp"
 #include "primitive.hpp"
 
@@ -93,37 +94,15 @@ void combine(const Call& call, TensorView out, const Terms& terms) {
                     {combine_block, &terms});
 }
 
-bool simd_is_faster_in_float32(TensorView a, TensorView b) {
-  // Below this, making and starting a primitive costs more than a better kernel could win.
-  constexpr int64_t kLarge = 128;
-  const bool is_large = std::min({a.size(-2), a.size(-1), b.size(-1)}) >= kLarge;
-  if (!is_large || a.dtype() != DType::Float32 || !is_plain(a) || !is_plain(b)) return true;
-  // simd transposes a left operand that lies in columns once for each block of the right one.
-  return runs_along(a, -1);
-}
-
-bool repays_bfloat16(TensorView a, TensorView b) {
-  // The right operand is checked and packed first, which takes as long as a few rows.
-  const int64_t fewest_rows = b.is_constant() ? 4 : 24;
-  return is_plain(a) && is_plain(b) && a.size(-2) >= fewest_rows &&
-         a.numel() >= kFewestBFloat16Products / b.size(-1);
-}
-
 class Multiplier {
  public:
-  explicit Multiplier(Deferral deferral) : deferral_(deferral) {}
-
   Status run(const Call& call, Terms terms) {
-    const TensorView a = call.tensor(terms.first);
-    const TensorView b = call.tensor(terms.first + 1);
+    const ForkGate no_fork;
     // oneDNN would leave the output of an empty product unwritten.
-    if (a.size(-1) == 0) terms.alpha = 0;
+    if (call.tensor(terms.first).size(-1) == 0) terms.alpha = 0;
     const bool has_bias = terms.adds_a_row(call.output());
-    const bool defers = deferral_.applies_to(call) && simd_is_faster_in_float32(a, b);
     const bool in_bfloat16 =
-        (!defers || repays_bfloat16(a, b)) &&
         may_stay_in_bfloat16(call, terms.first, has_bias ? terms.added : TensorView());
-    if (defers && !in_bfloat16) return call.slower("simd multiplies such matrices faster");
     const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
     // Products that still have terms to meet must not be rounded yet.
     const bool combines = !has_bias && !terms.is_product_alone();
@@ -171,28 +150,22 @@ class Multiplier {
     return true;
   }
 
-  Deferral deferral_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   PlanCache<Plan> plans_;
 };
 
 }  // namespace
 
-void register_matrix(Registry& registry, Deferral deferral) {
-  const auto multiplier = std::make_shared<Multiplier>(deferral);
+void register_matrix(Registry& registry) {
+  const auto multiplier = std::make_shared<Multiplier>();
   const auto product = [multiplier](const Call& call) { return multiplier->run(call, {}); };
   const auto sum = [multiplier](const Call& call) {
     return multiplier->run(
         call, {1, call.scalar(4).to<float>(), call.scalar(3).to<float>(), call.tensor(0)});
   };
-  // simd gets nearly every product in float32 anyway, and its attention beats separate products.
-  const std::uint32_t yielding = kTakesStrides | (deferral.enabled ? kYieldsToFusions : 0);
-  registry.add("aten::bmm", kSingleOrHalf, yielding, product);
-  for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
-    const bool beats_fusions = dtype == DType::BFloat16 && has_bfloat16_instructions();
-    registry.add("aten::mm", dtype, beats_fusions ? kTakesStrides : yielding, product);
-    registry.add("aten::addmm", dtype, beats_fusions ? kTakesStrides : yielding, sum);
-  }
+  registry.add("aten::mm", kSingleOrHalf, kTakesStrides, product);
+  registry.add("aten::bmm", kSingleOrHalf, kTakesStrides, product);
+  registry.add("aten::addmm", kSingleOrHalf, kTakesStrides, sum);
 }
 
 }  // namespace opmux::onednn

@@ -13,14 +13,6 @@ using std::int64_t;
 
 inline constexpr DTypeSet kSingleOrHalf = kHalves | DType::Float32;
 
-/// What the plugin knows of the one that ranks next.
-struct Deferral {
-  /// Whether calls that `simd` does faster are declined.
-  bool enabled;
-
-  bool applies_to(const Call& call) const { return enabled && call.may_decline_slower(); }
-};
-
 /// A tensor as `dtype`: the tensor itself if that will do, else a contiguous stand-in in scratch.
 class Staged {
  public:
@@ -70,7 +62,7 @@ class Staged {
   Dims strides_;
 };
 
-void register_matrix(Registry& registry, Deferral deferral);
-void register_convolution(Registry& registry, Deferral deferral);
+void register_matrix(Registry& registry);
+void register_convolution(Registry& registry);
 
 }  // namespace opmux::onednn

@@ -1,9 +1,10 @@
 find_package(hwy 1.4 CONFIG REQUIRED)
 
-opmux_add_shipped_plugin(simd plugin.cpp ordering.cpp reducer.cpp slabs.cpp)
+opmux_add_shipped_plugin(simd plugin.cpp ordering.cpp products/slow_cases.cpp reducer.cpp slabs.cpp)
 opmux_add_families(opmux_simd kernels opmux::simd choose Choice)
 target_sources(opmux_simd PRIVATE steps.cpp)
 target_link_libraries(opmux_simd PRIVATE hwy::hwy hwy::hwy_contrib)
+opmux_use_bundle(opmux_simd)
 # Fusing is asked for by name, so that every instruction set with FMA gives the same bits.
 target_compile_options(opmux_simd PRIVATE -fwrapv -ffp-contract=off)
 set_source_files_properties(reducer.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")

@@ -6,8 +6,6 @@
 #include <cstring>
 #include <utility>
 
-#include "workspace.hpp"
-
 namespace opmux::simd {
 namespace {
 
@@ -232,6 +230,17 @@ class Worker {
   alignas(64) std::array<std::byte, std::max(kPieceBytes, kRowsPerRead* kTileBytes)> buffer_;
 };
 
+/// Turns `body(worker, begin, end)` into a function of the range. A worker takes over half of a
+/// small thread's stack, so it is never inlined into a frame that may be below another worker's.
+template <class Body>
+auto with_worker(const Call& call, const Reducer& reducer, const Reduction& job, const Plan& plan,
+                 Body body) {
+  return [&, body](int64_t begin, int64_t end) __attribute__((noinline)) {
+    Worker worker(call, reducer, job, plan);
+    body(worker, begin, end);
+  };
+}
+
 /// For few and long lanes: threads reduce chunks of them, which are then merged in order.
 void reduce_in_chunks(const Call& call, const Reducer& reducer, const Reduction& job,
                       const Plan& plan) {
@@ -242,31 +251,35 @@ void reduce_in_chunks(const Call& call, const Reducer& reducer, const Reduction&
     return chunk == plan.chunks ? length : (chunk * (length / plan.chunks)) & ~int64_t{15};
   };
   const bool has_second = reducer.second != Second::None;
-  Workspace room(call);
-  const Partials parts{room.take(plan.chunks * lanes * item_size(reducer.first)),
-                       room.take<int64_t>(has_second ? plan.chunks * lanes : 0)};
+  // The first array's items have at most 8 bytes. Each array has room for whole vectors.
+  const int64_t count_of_parts = pieces_in(plan.chunks * lanes, 8) * 8;
+  auto* const room = call.scratch<int64_t>((has_second ? 2 : 1) * count_of_parts);
+  const Partials parts{room, room + count_of_parts};
   const int64_t grain = grain_for(plan.unit * (length / plan.chunks));
-  call.parallel_for(plan.chunks * units, grain, [&](int64_t begin, int64_t end) {
-    Worker worker(call, reducer, job, plan);
-    for (int64_t chunk = begin / units; chunk * units < end; ++chunk) {
-      const int64_t from = std::max<int64_t>(begin - (chunk * units), 0) * plan.unit;
-      const int64_t to = std::min(end - (chunk * units), units) * plan.unit;
-      worker.for_each_tile(from, to, [&](const Offsets& at, int64_t lane, int64_t count) {
-        const Partials part = worker.reduce(at[0], count, start_of(chunk), start_of(chunk + 1));
-        const Partials kept = advanced(reducer, parts, (chunk * lanes) + lane);
-        std::memcpy(kept.first, part.first, static_cast<size_t>(count * item_size(reducer.first)));
-        if (has_second) std::memcpy(kept.second, part.second, static_cast<size_t>(count) * 8);
-      });
-    }
-  });
+  call.parallel_for(
+      plan.chunks * units, grain,
+      with_worker(call, reducer, job, plan, [&](Worker& worker, int64_t begin, int64_t end) {
+        for (int64_t chunk = begin / units; chunk * units < end; ++chunk) {
+          const int64_t from = std::max<int64_t>(begin - (chunk * units), 0) * plan.unit;
+          const int64_t to = std::min(end - (chunk * units), units) * plan.unit;
+          worker.for_each_tile(from, to, [&](const Offsets& at, int64_t lane, int64_t count) {
+            const Partials part = worker.reduce(at[0], count, start_of(chunk), start_of(chunk + 1));
+            const Partials kept = advanced(reducer, parts, (chunk * lanes) + lane);
+            std::memcpy(kept.first, part.first,
+                        static_cast<size_t>(count * item_size(reducer.first)));
+            if (has_second) std::memcpy(kept.second, part.second, static_cast<size_t>(count) * 8);
+          });
+        }
+      }));
   for (int64_t chunk = 1; chunk < plan.chunks; ++chunk) {
     merge(reducer, parts, start_of(chunk), advanced(reducer, parts, chunk * lanes),
           start_of(chunk + 1) - start_of(chunk), lanes);
   }
-  Worker worker(call, reducer, job, plan);
-  worker.for_each_tile(0, lanes, [&](const Offsets& at, int64_t lane, int64_t count) {
-    worker.deliver(advanced(reducer, parts, lane), at, count);
-  });
+  with_worker(call, reducer, job, plan, [&](Worker& worker, int64_t begin, int64_t end) {
+    worker.for_each_tile(begin, end, [&](const Offsets& at, int64_t lane, int64_t count) {
+      worker.deliver(advanced(reducer, parts, lane), at, count);
+    });
+  })(0, lanes);
 }
 
 /// From the widest stride to the narrowest.
@@ -297,13 +310,14 @@ void reduce_lanes(const Call& call, const Reducer& reducer, const Reduction& red
   if (plan.chunks > 1) return reduce_in_chunks(call, reducer, reduction, plan);
   // Beside its elements, a lane's result costs about as much as a few more.
   const int64_t grain = grain_for(plan.unit * (length + 8) / 2);
-  call.parallel_for(reduction.across.count() / plan.unit, grain, [&](int64_t begin, int64_t end) {
-    Worker worker(call, reducer, reduction, plan);
-    worker.for_each_tile(begin * plan.unit, end * plan.unit,
-                         [&](const Offsets& at, int64_t /*lane*/, int64_t count) {
-                           worker.deliver(worker.reduce(at[0], count, 0, length), at, count);
-                         });
-  });
+  call.parallel_for(
+      reduction.across.count() / plan.unit, grain,
+      with_worker(call, reducer, reduction, plan, [&](Worker& worker, int64_t begin, int64_t end) {
+        worker.for_each_tile(begin * plan.unit, end * plan.unit,
+                             [&](const Offsets& at, int64_t /*lane*/, int64_t count) {
+                               worker.deliver(worker.reduce(at[0], count, 0, length), at, count);
+                             });
+      }));
 }
 
 void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorView first,

@@ -18,29 +18,23 @@ HERE = Path(__file__).resolve().parent
 LARGEST_BYTES = 40 << 20
 
 
-def needed_libraries(binary: Path, environment: Path) -> set[Path]:
-    """Those that come from the build environment. The system has the others."""
+def needed_libraries(binary: Path, build: Path) -> set[Path]:
+    """Our private copies, and OpenMP. The system has the others."""
     listing = subprocess.check_output(["ldd", binary], text=True)
     paths = map(Path, re.findall(r"=> (.+) \(0x", listing))
-    return {path for path in paths if path.resolve().is_relative_to(environment)}
+    private = build / "lib" / "opmux" / "libraries"
+    return {path for path in paths if path.parent.samefile(private) or "libgomp" in path.name}
 
 
-def make_relocatable(binary: Path, libraries: Path, tools: str) -> None:
+def make_relocatable(binary: Path, libraries: Path) -> None:
     """The compiler wrote the build environment's path in, which would hide a missing library."""
     rpath = f"$ORIGIN/{os.path.relpath(libraries, binary.parent)}"
-    with tempfile.NamedTemporaryFile("w", suffix=".cmake") as script:
-        script.write(f"file(RPATH_SET FILE [==[{binary}]==] NEW_RPATH [==[{rpath}]==])")
-        script.flush()
-        subprocess.run(["cmake", "-P", script.name], check=True)
-    subprocess.run([f"{tools}strip", "--strip-unneeded", binary], check=True)
+    subprocess.run(["patchelf", "--force-rpath", "--set-rpath", rpath, binary], check=True)
 
 
 def assemble(build: Path, bundle: Path) -> None:
-    compiler = Path(os.environ["CXX"])
-    tools = str(compiler).removesuffix("g++")
-    plugins = [
-        file for file in (build / "lib" / "opmux").rglob("*.so") if "onednn" not in file.name
-    ]
+    found = (build / "lib" / "opmux" / "plugins").rglob("*.so")
+    plugins = [file for file in found if "onednn" not in file.name]
     built = [build / "bin" / "opmux", build / "lib" / "libopmux.so.1", *plugins]
     extensions = list((build / "python" / "opmux").glob("*.abi3.so"))
     shutil.copytree(
@@ -50,16 +44,13 @@ def assemble(build: Path, bundle: Path) -> None:
     )
     libraries: set[Path] = set()
     for binary in built + extensions:
-        libraries |= needed_libraries(binary, compiler.parent.parent.resolve())
+        libraries |= needed_libraries(binary, build)
         copy = bundle / binary.relative_to(build)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(binary, copy)
-        make_relocatable(copy, bundle / "lib", tools)
+        make_relocatable(copy, bundle / "lib")
     for library in libraries:
-        subprocess.run(
-            [f"{tools}strip", "--strip-unneeded", library, "-o", bundle / "lib" / library.name],
-            check=True,
-        )
+        shutil.copy(library, bundle / "lib")
     for script in ("check.py", "versus_torch.py"):
         shutil.copy(HERE / script, bundle)
 

@@ -113,6 +113,7 @@ TEST_F(CApi, RunsAProgramAfterItsRuntimeIsGone) {
   ASSERT_EQ(message_of(opmux_program_run(instance, &input, 1, &outputs)), "");
   EXPECT_EQ(outputs->values[0].as.tensor->numel, 12);
   opmux_results_free(outputs);
+  EXPECT_EQ(opmux_program_reset(instance), nullptr);
   opmux_program_free(instance);
 }
 

@@ -20,7 +20,7 @@ Values linear_arguments() {
 
 TEST(Composite, GivesItsWorkToTheMainPart) {
   Trace trace;
-  const Runtime rt = runtime_from("[plugins.onednn.options]\ndefer_to_simd = false");
+  const Runtime rt = runtime_from("[plugins.onednn]\npriority = 200");
   EXPECT_THAT(rt.call("linear", linear_arguments(), {}, &trace)[0].tensor(),
               TensorEq(kFloat32.full({4, 5}, 3)));
   ASSERT_EQ(trace.size(), 1);

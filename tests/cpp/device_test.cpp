@@ -3,6 +3,7 @@
 
 #include <opmux/dlpack.hpp>
 #include <opmux/ops.hpp>
+#include <thread>
 
 #include "../plugins/late/late_stream.hpp"
 #include "support.hpp"
@@ -129,6 +130,15 @@ TEST(Device, StillWorksAfterBadDataAndAfterRunningOutOfMemory) {
   EXPECT_EQ(ones(149000).data(), first);
   // It fits only once the cache has given its idle block back.
   EXPECT_EQ(ops::sum(rt, ones(200000)).at(0), Scalar(200000));
+}
+
+TEST(Device, ReportsBadDataToTheThreadAtFaultWhoeverAsksFirst) {
+  const Runtime rt = late();
+  const Tensor x = on(rt, kFloat32.ones({3}));
+  const Tensor spoiled = ops::index_select(rt, x, 0, on(rt, kInt64.make({1}, {3})));
+  std::thread([&] { EXPECT_THAT([&] { rt.synchronize(); }, FailsWith("index_select")); }).join();
+  EXPECT_THAT([&] { fetched(spoiled); }, FailsWith("index_select"));
+  EXPECT_THAT(fetched(x), TensorEq(kFloat32.ones({3})));
 }
 
 TEST(Device, TensorsOutliveTheirRuntimeAndMoveBetweenRuntimes) {

@@ -169,14 +169,32 @@ TEST(Declines, ByAllLeaveTheOutAsItWas) {
   EXPECT_THAT(out, TensorEq(kFloat32.ones({1})));
 }
 
-TEST(Declines, AsSlowerAreForbiddenToTheLastAbleCandidate) {
+TEST(Declines, AsSlowerNeedALaterCandidateAbovePriorityZero) {
   const Values args{kFloat32.ones({2})};
-  EXPECT_EQ(who_runs(scripted("slower", {"scripted", "portable"}), "relu", args), "portable");
+  EXPECT_EQ(who_runs(scripted("slower", {"scripted", "simd"}), "relu", args), "simd");
+  EXPECT_EQ(who_runs(scripted("slower", {"scripted", "portable", "simd"}), "relu", args), "simd");
+  EXPECT_EQ(who_runs(scripted("slower", {"scripted", "portable"}), "relu", args), "scripted");
   EXPECT_EQ(who_runs(scripted("slower", {"scripted"}), "relu", args), "scripted");
   const Runtime unable_second = runtime_from(
-      scripted_config("slower"),
-      options_for({"scripted", "naive"}, {test_plugin("scripted"), test_plugin("naive")}));
+      scripted_config("slower"), options_for({"scripted", "naive", "portable"},
+                                             {test_plugin("scripted"), test_plugin("naive")}));
   EXPECT_EQ(who_runs(unable_second, "relu", args), "scripted");
+}
+
+TEST(Declines, LeaveEachTunedPluginAllOfItsCallsWhenItIsAlone) {
+  const Tensor rows = kFloat32.ones({128, 128});
+  const Tensor columns = rows.as_strided({128, 128}, {1, 128}, 0);
+  const Tensor image = kFloat32.ones({1, 16, 32, 32});
+  const Values convolution{
+      image, kFloat32.ones({16, 16, 3, 3}), {}, Ints{1}, Ints{0}, Ints{1}, false, Ints{0}, 1};
+  for (const auto& [op, args, faster] : std::vector<std::tuple<std::string, Values, std::string>>{
+           {"mm", {rows, rows}, "simd"},
+           {"mm", {columns, rows}, "onednn"},
+           {"convolution", convolution, "onednn"}}) {
+    EXPECT_EQ(who_runs(Runtime(options_for({})), op, args), faster) << op;
+    for (const char* tuned : {"simd", "onednn"})
+      EXPECT_EQ(who_runs(Runtime(options_for({tuned, "portable"})), op, args), tuned) << op;
+  }
 }
 
 TEST(Failures, AreNeverFallbacks) {

@@ -86,7 +86,12 @@ TEST(Loader, NeverSearchesTheCurrentFolder) {
 }
 
 TEST(Loader, ListsWhatIsUnavailableOrSkipped) {
-  const PluginInfo unavailable = plugin_named(scripted("unavailable"), "scripted");
+  EXPECT_THAT([] { scripted("unavailable"); }, FailsWith("scripted.so is unavailable"));
+  const TemporaryFolder folder;
+  fs::copy_file(test_plugin("scripted"), folder.path() / "scripted.so");
+  const std::string in_a_folder = text("plugin_dirs = '", folder.path().string(), "'\n");
+  const PluginInfo unavailable =
+      plugin_named(runtime_from(in_a_folder + scripted_config("unavailable")), "scripted");
   EXPECT_EQ(unavailable.status, PluginStatus::Unavailable);
   EXPECT_EQ(unavailable.reason, "there is no accelerator");
   EXPECT_THAT(plugin_named(scripted("odd_registrations"), "scripted").skipped,
@@ -96,7 +101,7 @@ TEST(Loader, ListsWhatIsUnavailableOrSkipped) {
 
 TEST(Routing, GoesByPriorityThenByName) {
   const Runtime plain(options_for({}));
-  EXPECT_EQ(chosen(plain, "mm"), "onednn");
+  EXPECT_EQ(chosen(plain, "mm"), "simd");
   EXPECT_EQ(chosen(plain, "mm", DType::Float64), "simd");
   EXPECT_EQ(chosen(plain, "mm", DType::Int32), "portable");
   EXPECT_EQ(plain.explain("exp", DType::Int32).dtype, DType::Float32);
@@ -154,6 +159,24 @@ TEST(Settings, OptionsBeatTheEnvironmentWhichBeatsTheFile) {
   EXPECT_EQ(Runtime(options).threads(), 7);
   EXPECT_EQ(chosen(Runtime(options), "exp"), "portable");
   EXPECT_THAT([] { Runtime(options_for({"smid"})); }, FailsWith("did you mean 'simd'"));
+}
+
+TEST(Config, WithDeferToSimdKeepsItsMeaning) {
+  const auto with = [](const std::string& lines) {
+    return chosen(runtime_from("[plugins.oneDNN]\n" + lines), "mm");
+  };
+  EXPECT_EQ(with("options = { defer_to_simd = true }"), "simd");
+  EXPECT_EQ(with("options = { defer_to_simd = false }"), "onednn");
+  EXPECT_EQ(with("options.defer_to_simd = 'false'"), "onednn");
+  EXPECT_EQ(with("options.defer_to_simd = false\npriority = 50"), "simd");
+  EXPECT_THAT([&] { with("options.defer_to_simd = 'maybe'"); }, FailsWith("unknown option"));
+}
+
+TEST(Config, LimitsTheSizeRangesOfOneOp) {
+  std::string routes;
+  for (int i = 1; i <= 257; ++i)
+    routes += text("[[route]]\nop = 'mm'\nuse = 'simd'\nmax_elements = ", i, "\n");
+  EXPECT_THAT([&] { runtime_from(routes); }, FailsWith("opmux.toml:1025", "the limit is 256"));
 }
 
 TEST(Config, FindsFoldersFromItsOwn) {

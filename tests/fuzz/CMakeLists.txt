@@ -1,8 +1,7 @@
 # Only the memory-checking build links these. In the others they are there for the linter.
-find_package(miniz CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
 
-add_library(opmux_fuzzing STATIC EXCLUDE_FROM_ALL fuzzing.cpp json_mutation.cpp ../../tools/cli/arguments.cpp)
+add_library(opmux_fuzzing STATIC EXCLUDE_FROM_ALL fuzzing.cpp json_mutation.cpp
+  ../../tools/cli/arguments.cpp ../../tools/cli/files.cpp)
 target_link_libraries(opmux_fuzzing PUBLIC
   opmux_arrays opmux_conformance miniz::miniz nlohmann_json::nlohmann_json)
 

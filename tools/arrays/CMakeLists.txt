@@ -1,7 +1,3 @@
-find_package(miniz CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-
 add_library(opmux_arrays STATIC array_file.cpp npy.cpp safetensors.cpp)
 target_include_directories(opmux_arrays PUBLIC ..)
-target_link_libraries(opmux_arrays
-  PUBLIC opmux_library PRIVATE miniz::miniz nlohmann_json::nlohmann_json opmux_support)
+target_link_libraries(opmux_arrays PUBLIC opmux_library PRIVATE nlohmann_json::nlohmann_json opmux_support)

@@ -13,17 +13,21 @@ struct NamedArray {
   Tensor tensor;
 };
 
+enum class Format : std::uint8_t { Npy, Npz, Safetensors };
+
+/// By the name's ending, in any letter case.
+std::optional<Format> format_named_by(std::string_view file);
+
+/// The same, but a stream takes an .npz, and any other name is an error.
+Format format_to_write(const std::string& file);
+
 /// All the arrays of an .npy, .npz or .safetensors file, whatever it is called, or just the one
-/// named `only`.
+/// named `only`. The others then take no memory.
 std::vector<NamedArray> read_arrays(const std::string& file,
                                     const std::optional<std::string>& only = {});
 
-/// Writes an .npz file, or an .npy or .safetensors file if it is called so. It appears whole or not
-/// at all.
+/// The file appears whole or not at all.
 void write_arrays(const std::string& file, const std::vector<NamedArray>& arrays);
-
-/// False if `write_arrays` would have to save it as float32.
-bool keeps_bfloat16(const std::string& file);
 
 /// An .npz file's bytes. These two throw the bare reason.
 std::string encode_npz(const std::vector<NamedArray>& arrays);

@@ -37,6 +37,10 @@ DType dtype_of(std::string_view descr) {
   for (const DType dtype : kDTypes) {
     if (code == code_of(dtype) && (dtype != DType::BFloat16 || descr[0] == '<')) return dtype;
   }
+  // The ml_dtypes package saves most of its 8-bit floats as "<V1", and one as "<f1".
+  require(code != "V1" && code != "f1",
+          "it holds float8 or other 8-bit values, and does not say which kind; save them as "
+          "float32, with astype");
   constexpr size_t kLongestQuote = 32;
   const std::string name = code == "u2" || code == "u4" || code == "u8"
                                ? text("uint", 8 * (code[1] - '0'))

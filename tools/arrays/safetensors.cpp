@@ -66,7 +66,8 @@ Entry entry_of(const std::string& name, const Json& entry, int64_t available) {
           offsets[1]};
 }
 
-Tensor tensor_of(const Entry& entry, std::string_view data) {
+/// `data_start` is where the elements of all arrays begin in the file.
+Tensor tensor_of(const Entry& entry, const InputFile& file, int64_t data_start) {
   constexpr size_t kLongestQuote = 32;
   const auto* code = std::ranges::find(kCodes, entry.code, &Code::name);
   require(code != kCodes.end(), "its dtype ", entry.code.substr(0, kLongestQuote),
@@ -78,10 +79,9 @@ Tensor tensor_of(const Entry& entry, std::string_view data) {
             " is too large: its size overflows");
   require(needed == entry.end - entry.begin, "its shape ", entry.shape, " needs ", needed,
           " bytes, and it has ", entry.end - entry.begin);
-  // A copy, since the format does not promise that the elements are aligned.
   Tensor tensor = Tensor::empty(entry.shape, code->dtype, OutKind::Static);
   char* const elements = static_cast<char*>(tensor.data());
-  std::copy_n(data.data() + entry.begin, needed, elements);
+  file.read(data_start + entry.begin, elements, needed);
   if (code->dtype == DType::Bool)
     std::replace_if(elements, elements + needed, [](char value) { return value != 0; }, 1);
   return tensor;
@@ -117,20 +117,22 @@ bool looks_like_safetensors(std::string_view bytes) {
   return bytes.size() > kPrefix && bytes[kPrefix] == '{';
 }
 
-std::vector<NamedArray> decode_safetensors(std::string_view bytes,
-                                           const std::optional<std::string>& only) {
+std::vector<NamedArray> read_safetensors(const InputFile& file,
+                                         const std::optional<std::string>& only) {
   std::uint64_t length = 0;
-  std::memcpy(&length, bytes.data(), kPrefix);
+  file.read(0, &length, kPrefix);
   require(length <= kLongestHeader, "its header claims ", length, " bytes, and the limit is ",
           kLongestHeader);
-  require(kPrefix + length <= bytes.size(), "it is truncated within its header");
-  const std::string_view data = bytes.substr(kPrefix + length);
+  const auto data_start = static_cast<int64_t>(kPrefix + length);
+  require(data_start <= file.size(), "it is truncated within its header");
+  const std::string header = file.read(kPrefix, static_cast<int64_t>(length));
   std::vector<NamedArray> arrays;
   std::vector<std::string> names;
-  for (const Entry& entry : entries_of(bytes.substr(kPrefix, length), std::ssize(data))) {
+  for (const Entry& entry : entries_of(header, file.size() - data_start)) {
     names.push_back(entry.name);
     if (only && entry.name != *only) continue;
-    arrays.push_back({entry.name, naming(entry.name, [&] { return tensor_of(entry, data); })});
+    arrays.push_back(
+        {entry.name, naming(entry.name, [&] { return tensor_of(entry, file, data_start); })});
   }
   if (only && arrays.empty()) sdk::fail("it has no array '", *only, "', but: ", join(names));
   return arrays;

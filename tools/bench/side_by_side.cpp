@@ -31,7 +31,7 @@ Case ready_to_time(const Runtime& runtime, Device device, const OpInfo& op, cons
 
 }  // namespace
 
-SideBySide::SideBySide(const Options& options, const std::vector<std::string>& plugins,
+SideBySide::SideBySide(const ToolOptions& options, const std::vector<std::string>& plugins,
                        Device device)
     : reference_(runtime_with_only(with_references(options, Runtime(options)), kReference)),
       device_(device) {

@@ -1,6 +1,7 @@
 // Times plugins against each other, each alone in a runtime, once their results have been checked.
 #pragma once
 
+#include <opmux/detail/tool_options.hpp>
 #include <opmux/runtime.hpp>
 #include <optional>
 #include <string>
@@ -34,7 +35,8 @@ struct Row {
 
 class SideBySide {
  public:
-  SideBySide(const Options& options, const std::vector<std::string>& plugins, Device device);
+  SideBySide(const detail::ToolOptions& options, const std::vector<std::string>& plugins,
+             Device device);
 
   const std::vector<std::string>& plugins() const { return names_; }
   /// Which of the plugins have the op.

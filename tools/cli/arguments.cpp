@@ -8,6 +8,9 @@
 #include <opmux/sdk/dispatch.hpp>
 #include <optional>
 
+#include "files.hpp"
+#include "support/words.hpp"
+
 namespace opmux::cli {
 namespace {
 
@@ -19,15 +22,7 @@ template <class... Pieces>
   throw Error(ErrorKind::Usage, text(pieces...));
 }
 
-std::string_view trim(std::string_view word) {
-  word.remove_prefix(std::min(word.size(), word.find_first_not_of(" \t")));
-  return word.substr(0, word.find_last_not_of(" \t") + 1);
-}
-
-bool is_word(std::string_view typed, std::string_view lower) {
-  return std::ranges::equal(typed, lower,
-                            [](unsigned char a, char b) { return std::tolower(a) == b; });
-}
+bool is_word(std::string_view typed, std::string_view lower) { return lower_case(typed) == lower; }
 
 bool is_none(std::string_view word) { return is_word(word, "none") || is_word(word, "null"); }
 
@@ -126,12 +121,15 @@ bool exists(std::string_view file) {
   return std::filesystem::exists(file, ignored);
 }
 
-/// Where the colon of "F.npz:KEY" or "F.safetensors:KEY" is.
+/// Where the colon of "F.npz:KEY", "F.safetensors:KEY" or "-:KEY" is.
 std::size_t key_mark(std::string_view word) {
+  if (word.starts_with("-:")) return 1;
+  const std::string lower = lower_case(word);
   for (const std::string_view mark : {".npz:", ".safetensors:"}) {
-    if (const std::size_t at = word.rfind(mark); at != kNowhere) return at + mark.size() - 1;
+    if (const std::size_t at = lower.rfind(mark); at != kNowhere) return at + mark.size() - 1;
   }
-  return kNowhere;
+  // The shell's <(COMMAND) has a name without an ending.
+  return word.starts_with("/dev/") ? word.find(':') : kNowhere;
 }
 
 Tensor parse_tensor(std::string_view word) {
@@ -165,8 +163,8 @@ Value parse_value(std::string_view word, const std::string& type) {
     return wants_list ? parse_numbers(literal) : *number;
   }
   if (type.starts_with("Tensor") && type.ends_with(']')) return parse_tensors(word);
-  const bool names_file = word.ends_with(".npy") || word.ends_with(".npz") ||
-                          word.ends_with(".safetensors") || key_mark(word) != kNowhere;
+  const bool names_file =
+      word == "-" || arrays::format_named_by(word) || key_mark(word) != kNowhere;
   // The types are one overload's, and another may take a tensor here.
   if (type.starts_with("Tensor") || names_file || literal.starts_with("[["))
     return parse_tensor(word);
@@ -185,9 +183,9 @@ std::string type_of_keyword(const OpInfo& op, const std::string& name) {
 
 std::vector<arrays::NamedArray> read_word(std::string_view word) {
   const std::size_t mark = key_mark(word);
-  if (mark == kNowhere || exists(word)) return arrays::read_arrays(std::string(word));
-  const std::vector<arrays::NamedArray> picked =
-      arrays::read_arrays(std::string(word.substr(0, mark)), std::string(word.substr(mark + 1)));
+  if (mark == kNowhere || exists(word)) return arrays::read_arrays(claim_input(std::string(word)));
+  const std::vector<arrays::NamedArray> picked = arrays::read_arrays(
+      claim_input(std::string(word.substr(0, mark))), std::string(word.substr(mark + 1)));
   return {{"", picked.front().tensor}};
 }
 

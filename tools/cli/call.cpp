@@ -5,6 +5,7 @@
 #include "arguments.hpp"
 #include "commands.hpp"
 #include "conformance/backend.hpp"
+#include "files.hpp"
 #include "output.hpp"
 #include "results.hpp"
 
@@ -32,6 +33,7 @@ Json declines_json(const Trace& trace) {
 }  // namespace
 
 int call(const Common& common, const CallRequest& request) {
+  const std::string output = claim_array_output(request.output);
   const Runtime runtime = common.runtime();
   const OpInfo op = runtime.op(request.op);
   const ParsedArguments parsed = parse_arguments(op, request.arguments);
@@ -56,8 +58,8 @@ int call(const Common& common, const CallRequest& request) {
   Trace trace;
   const Values values = runtime.call(request.op, given.args, given.keywords, &trace);
   const Results results = results_of(runtime, values);
-  const bool saves = !request.output.empty();
-  if (saves) save_results(request.output, results);
+  const bool saves = !output.empty();
+  if (saves) save_results(output, results);
   if (common.json) {
     print_json({{"op", op.name},
                 {"plugin", main_plugin(op, trace)},

@@ -2,22 +2,29 @@
 #pragma once
 
 #include <cstdint>
-#include <opmux/runtime.hpp>
+#include <opmux/detail/tool_options.hpp>
 #include <string>
 #include <vector>
 
 namespace opmux::cli {
 
+using detail::ToolOptions;
+
 inline constexpr int kFine = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongUsage = 2;
 
+/// It is made only when a case fails, so a run in a read-only folder is no error.
+inline constexpr const char* kDefaultCaseFolder = "opmux-failures";
+
 /// What every subcommand takes.
 struct Common {
-  Options options;
+  ToolOptions options;
   std::string device;  ///< empty if none was asked for
   bool json = false;
 
+  /// Sets the options' config and its text, from the flag or else the environment.
+  void read_config();
   /// Throws if no plugin provides the device.
   Runtime runtime() const;
   Device chosen_device() const { return device.empty() ? kCpu : parse_device(device); }
@@ -59,7 +66,7 @@ int run_model(const Common& common, const RunRequest& request);
 struct CompareRequest {
   ModelRequest model;
   std::string reference = "portable";
-  std::string cases = "opmux-failures";
+  std::string cases = kDefaultCaseFolder;
   std::string html;
 };
 int run_compare(const Common& common, const CompareRequest& given);
@@ -86,7 +93,7 @@ struct ConformRequest {
   int jobs = 0;
   double timeout = 10;
   std::string known_failures;
-  std::string cases = "opmux-failures";
+  std::string cases = kDefaultCaseFolder;
   std::string junit;
   std::string html;
 };

@@ -1,12 +1,23 @@
 // What the subcommands' shared options mean.
 #include <algorithm>
+#include <cstdlib>
 
 #include "commands.hpp"
+#include "files.hpp"
+#include "support/text_file.hpp"
 
 namespace opmux::cli {
 
+void Common::read_config() {
+  const char* variable = std::getenv("OPMUX_CONFIG");
+  const std::string file = options.config.value_or(variable == nullptr ? "" : variable);
+  options.config = file.empty() ? file : claim_input(file);
+  if (!file.empty()) options.config_text = read_text_file(*options.config, "the config");
+}
+
 Runtime Common::runtime() const {
   Runtime made(options);
+  for (const PluginInfo& plugin : made.plugins()) claim_input(plugin.path);
   if (!device.empty()) made.require_device(device);
   return made;
 }

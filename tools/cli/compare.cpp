@@ -6,6 +6,7 @@
 
 #include "commands.hpp"
 #include "compare/comparison.hpp"
+#include "files.hpp"
 #include "model_inputs.hpp"
 #include "output.hpp"
 
@@ -76,7 +77,9 @@ void print_verdict(const Report& report) {
   print_line(text("Kernel calls against ", report.reference, ": ", all.passed, " passed, ",
                   all.diverged, " diverged, ", all.self_compared, " self-compared, ",
                   all.not_judged, " not judged."));
-  if (!report.first_divergence) return print_line("No divergence.");
+  for (const std::string& objection : report.objections) print_line("FAILED: " + objection);
+  if (report.passes()) print_line("No divergence.");
+  if (!report.first_divergence) return;
   const compare::Divergence& found = *report.first_divergence;
   print_line(text("DIVERGED first at node ", found.node, found.module.empty() ? "" : " in ",
                   found.module, found.at_load ? ", which runs once, at load" : ""));
@@ -89,7 +92,7 @@ void print_verdict(const Report& report) {
 
 Report compared(const Common& common, const CompareRequest& given) {
   const compare::Request request{common.options,
-                                 given.model.file,
+                                 claim_input(given.model.file),
                                  common.chosen_device(),
                                  !given.model.no_optimize,
                                  given.reference,
@@ -112,7 +115,8 @@ Report compared(const Common& common, const CompareRequest& given) {
 }  // namespace
 
 int run_compare(const Common& common, const CompareRequest& given) {
-  check_can_write(given.html);
+  const std::string html = claim_output(given.html, {".html", ".htm"});
+  if (given.cases != kDefaultCaseFolder) check_output_folder(given.cases);
   const Report report = compared(common, given);
   if (common.json) {
     print_json_text(to_json(report));
@@ -121,8 +125,8 @@ int run_compare(const Common& common, const CompareRequest& given) {
     print_drift(report);
     print_verdict(report);
   }
-  if (!given.html.empty()) save_file(given.html, to_html(report));
-  return report.first_divergence ? kFailed : kFine;
+  if (!html.empty()) save_file(html, to_html(report));
+  return report.passes() ? kFine : kFailed;
 }
 
 }  // namespace opmux::cli

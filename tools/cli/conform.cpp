@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "files.hpp"
 #include "output.hpp"
 #include "run/suite.hpp"
 
@@ -99,16 +100,17 @@ int conform(const Common& common, const ConformRequest& given) {
   if (std::isnan(given.timeout))
     throw Error(ErrorKind::Usage, "--timeout takes a number of seconds");
   request.timeout_seconds = given.timeout;
-  request.known_failures = given.known_failures;
+  request.known_failures = claim_input(given.known_failures);
   request.case_folder = given.cases;
   request.on_progress = show_progress;
-  check_can_write(given.junit);
-  check_can_write(given.html);
+  const std::string junit = claim_output(given.junit, {".xml"});
+  const std::string html = claim_output(given.html, {".html", ".htm"});
+  if (!given.cases.empty() && given.cases != kDefaultCaseFolder) check_output_folder(given.cases);
 
   const Report report = run_suite(request);
   common.json ? print_json_text(to_json(report)) : print_report(report);
-  if (!given.junit.empty()) save_file(given.junit, to_junit(report));
-  if (!given.html.empty()) save_file(given.html, to_html(report));
+  if (!junit.empty()) save_file(junit, to_junit(report));
+  if (!html.empty()) save_file(html, to_html(report));
   return report.passes() ? kFine : kFailed;
 }
 

@@ -80,7 +80,7 @@ void print_ops_as_table(const std::vector<OpInfo>& ops, const std::vector<std::s
 
 int list_plugins(const Common& common) {
   Common lenient = common;
-  lenient.options.require_loads = false;
+  lenient.options.require_named_plugins = false;
   Json described = Json::array();
   std::vector<std::vector<std::string>> rows{{"name", "status", "priority", "path", "reason"}};
   for (const PluginInfo& plugin : lenient.runtime().plugins()) {

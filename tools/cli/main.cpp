@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "files.hpp"
 #include "output.hpp"
 #include "run/worker.hpp"
 
@@ -43,6 +44,9 @@ class CommandLine {
     }
     const CLI::App* chosen = app_.get_subcommands().front();
     if (chosen->count("--config") > 0) common_.options.config = config_;
+    common_.read_config();
+    for (const std::string& plugin : common_.options.load) claim_input(plugin);
+    if (common_.json) reserve_standard_output("--json");
     return actions_.at(chosen)();
   }
 

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <opmux/error.hpp>
 
-#include "support/whole_file.hpp"
+#include "files.hpp"
 
 namespace opmux::cli {
 
-void print_line(std::string_view line) { std::cout << printable(line) << '\n'; }
+void print_line(std::string_view line) {
+  (standard_output_is_a_file() ? std::cerr : std::cout) << printable(line) << '\n';
+}
 
 void print_warning(std::string_view line) { std::cerr << "opmux: " << printable(line) << '\n'; }
 
@@ -35,7 +35,8 @@ void print_json(const Json& report) {
   constexpr int kFormatVersion = 1;
   Json versioned{{"version", kFormatVersion}};
   versioned.update(report);
-  std::cout << versioned.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+  // As ASCII, since the library would leave DEL and the 8-bit control characters as they are.
+  std::cout << versioned.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
 }
 
 void print_json_text(const std::string& report) { print_json(Json::parse(report)); }
@@ -57,23 +58,6 @@ void show_status(std::string_view line) {
   if (isatty(STDERR_FILENO) == 0) return;
   std::cerr << "\r\033[K" + printable(line.substr(0, std::min(kWidth, line.find('\n'))))
             << std::flush;
-}
-
-void check_can_write(const std::string& file) {
-  if (file.empty()) return;
-  std::error_code ignored;
-  const std::filesystem::path folder = std::filesystem::absolute(file, ignored).parent_path();
-  if (std::filesystem::is_directory(file, ignored))
-    throw Error(ErrorKind::File, text("cannot write ", file, ": it is a folder"));
-  if (!std::filesystem::is_directory(folder, ignored))
-    throw Error(ErrorKind::File,
-                text("cannot write ", file, ": there is no folder ", folder.string()));
-}
-
-void save_file(const std::string& file, const std::string& content) try {
-  replace_file(file, content);
-} catch (const std::exception& reason) {
-  throw Error(ErrorKind::File, text("cannot write ", file, ": ", reason.what()));
 }
 
 std::string rounded(double number, int decimals) {

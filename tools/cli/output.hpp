@@ -1,4 +1,4 @@
-// Tables, JSON, files and progress.
+// Tables, JSON and progress.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -30,11 +30,6 @@ void show_progress(std::size_t done, std::size_t all);
 
 /// One line on standard error, if that is a terminal, over the last one. An empty one clears it.
 void show_status(std::string_view line);
-
-/// For before a long run, whose results would otherwise be lost. An empty name is fine.
-void check_can_write(const std::string& file);
-/// Whole or not at all.
-void save_file(const std::string& file, const std::string& content);
 
 std::string rounded(double number, int decimals);
 

@@ -5,6 +5,7 @@
 #include "catalogue.hpp"
 #include "checks.hpp"
 #include "commands.hpp"
+#include "files.hpp"
 #include "output.hpp"
 #include "saved_case.hpp"
 
@@ -45,7 +46,7 @@ void print_case(const SavedCase& saved, const OpInfo& op, const std::string& plu
 }  // namespace
 
 int replay(const Common& common, const ReplayRequest& request) {
-  const SavedCase saved = read_case(request.file);
+  const SavedCase saved = read_case(claim_input(request.file));
   const Check& saved_check = check_named(saved.check);
   std::optional<Bench> bench;
   try {

@@ -36,7 +36,8 @@ void save_results(const std::string& file, const Results& results) {
   const auto is_bfloat16 = [](const auto& result) {
     return result.tensor.dtype() == DType::BFloat16;
   };
-  if (!arrays::keeps_bfloat16(file) && std::ranges::any_of(results, is_bfloat16))
+  if (arrays::format_to_write(file) != arrays::Format::Safetensors &&
+      std::ranges::any_of(results, is_bfloat16))
     print_warning(
         "NumPy has no bfloat16, so those values are saved, exactly, as float32; a .safetensors "
         "file keeps the dtype");

@@ -3,6 +3,7 @@
 #include <opmux/program.hpp>
 
 #include "commands.hpp"
+#include "files.hpp"
 #include "model_inputs.hpp"
 #include "profile.hpp"
 #include "results.hpp"
@@ -10,25 +11,25 @@
 namespace opmux::cli {
 
 int run_model(const Common& common, const RunRequest& request) {
-  check_can_write(request.output);
-  check_can_write(request.trace);
+  const std::string model = claim_input(request.model.file);
+  const std::string output = claim_array_output(request.output);
+  const std::string trace = claim_output(request.trace, {".json"});
   const Runtime runtime = common.runtime();
-  const Program program(runtime, request.model.file,
-                        {common.chosen_device(), !request.model.no_optimize});
+  const Program program(runtime, model, {common.chosen_device(), !request.model.no_optimize});
   const ParsedArguments inputs = parse_inputs(program.input_names(), request.model.inputs);
   Results results = results_of(runtime, program.run(inputs.args, inputs.keywords));
 
   Timeline timeline;
-  if (request.profile || !request.trace.empty()) {
+  if (request.profile || !trace.empty()) {
     // An output may be an input that the model updates, and the timed runs would update it again.
     for (arrays::NamedArray& result : results)
       result.tensor = result.tensor.copy_as(result.tensor.dtype());
     timeline = record_timeline(runtime, program, inputs);
   }
-  if (!request.trace.empty()) save_file(request.trace, to_trace(timeline));
-  if (!request.output.empty()) save_results(request.output, results);
+  if (!trace.empty()) save_file(trace, to_trace(timeline));
+  if (!output.empty()) save_results(output, results);
 
-  const bool shows_values = request.output.empty() && !request.profile;
+  const bool shows_values = output.empty() && !request.profile;
   if (common.json) {
     Json report{{"inputs", program.input_names()},
                 {"outputs", results_json(results, shows_values)}};

@@ -1,7 +1,6 @@
 // opmux tune
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -9,6 +8,7 @@
 #include "bench/side_by_side.hpp"
 #include "catalogue.hpp"
 #include "commands.hpp"
+#include "files.hpp"
 #include "output.hpp"
 #include "run/suite.hpp"
 #include "support/toml_file.hpp"
@@ -128,12 +128,10 @@ class Tuner {
 };
 
 /// The plugins were tested and timed with these, so the routes hold only with them.
-std::string plugin_tables(const Options& options) {
-  const char* variable = std::getenv("OPMUX_CONFIG");
-  const std::string file = options.config.value_or(variable == nullptr ? "" : variable);
+std::string plugin_tables(const ToolOptions& options) {
   std::string tables;
-  for (const TomlEntry& top : file.empty() ? std::vector<TomlEntry>()
-                                           : TomlEntry::read_file(file, "the config", INT64_MAX)) {
+  for (const TomlEntry& top :
+       TomlEntry::parse(options.config_text.value_or(""), options.config.value_or(""), INT64_MAX)) {
     if (top.key() == "host_fallback")
       tables.insert(0, text("host_fallback = ", top.boolean(), "\n"));
     for (const TomlEntry& plugin :
@@ -164,8 +162,11 @@ std::string config_text(const Common& common, const Runtime& runtime,
   Names shipped;
   for (const PluginInfo& plugin : plugins) {
     if (plugin.status == PluginStatus::Rejected) continue;
-    folder_of(plugin) == shipped_folder ? shipped.push_back(plugin.name)
-                                        : files.push_back(plugin.path);
+    if (folder_of(plugin) == shipped_folder) {
+      shipped.push_back(plugin.name);
+    } else if (plugin.status != PluginStatus::Unavailable) {
+      files.push_back(plugin.path);
+    }
   }
   std::string config = text(
       "# Written by opmux tune. Each route lists the plugins that pass the suite, the fastest "
@@ -215,7 +216,7 @@ Report test_plugins(const Common& common, const Selection& selection) {
 
 int tune(Common common, const TuneRequest& request) {
   if (!common.options.backends.empty()) common.options.backends.emplace_back(kReference);
-  check_can_write(request.output);
+  const std::string output = claim_output(request.output, {".toml"});
   const Report report = test_plugins(common, request.selection);
   const Runtime runtime = common.runtime();
   Names plugins;
@@ -244,7 +245,7 @@ int tune(Common common, const TuneRequest& request) {
   if (!unserved.empty())
     throw Error(ErrorKind::KernelFailed,
                 "no plugin passes the suite for " + join(unserved) + "; see opmux conform");
-  save_file(request.output, config_text(common, runtime, routes));
+  save_file(output, config_text(common, runtime, routes));
 
   Json described = Json::array();
   std::map<std::string, int> firsts;

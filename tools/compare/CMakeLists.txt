@@ -1,5 +1,3 @@
-find_package(nlohmann_json CONFIG REQUIRED)
-
 add_library(opmux_compare STATIC comparison.cpp drift.cpp judge.cpp report.cpp reproduction.cpp)
 target_include_directories(opmux_compare PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opmux_compare PUBLIC opmux_conformance PRIVATE nlohmann_json::nlohmann_json)

@@ -14,6 +14,7 @@ namespace {
 
 using conformance::Case;
 using conformance::SavedCase;
+using conformance::ToolOptions;
 using sdk::text;
 
 class Comparison {
@@ -42,12 +43,34 @@ class Comparison {
     }
     report_.nodes = drift_.measured();
     if (report_.first_divergence) save(*report_.first_divergence);
-    if (const Counts counts = report_.total(); counts.passed + counts.diverged == 0)
-      report_.warnings.emplace_back("no kernel was checked against another plugin");
+    object_to_unjudged_plugins();
     return std::move(report_);
   }
 
  private:
+  /// A comparison has not passed if it judged nothing, or nothing of a plugin that ran.
+  void object_to_unjudged_plugins() {
+    std::map<std::string, std::int64_t> judged;
+    for (const auto& [kernel, result] : report_.kernels) {
+      if (kernel.plugin != report_.reference || result.counts.diverged > 0)
+        judged[kernel.plugin] += result.counts.passed + result.counts.diverged;
+    }
+    for (const auto& [plugin, count] : judged) {
+      if (count == 0) report_.objections.push_back(text("no call of ", plugin, " could be judged"));
+    }
+    if (judged.empty()) {
+      report_.objections.push_back(
+          report_.kernels.empty()
+              ? "nothing was judged: the model called no kernel"
+              : text("nothing was judged: every call ran on the reference, ", report_.reference,
+                     "; choose other backends, or another --reference"));
+    }
+    for (const PluginInfo& plugin : runtime_.plugins()) {
+      if (plugin.is_named && plugin.name != report_.reference && !judged.contains(plugin.name))
+        report_.warnings.push_back(text(plugin.name, " got none of the model's calls"));
+    }
+  }
+
   void run_tested() {
     Watcher watcher{.on_kernel = [this](const KernelRun& run) { see_kernel(run); }};
     const Program program(runtime_, request_.model, {request_.device, request_.optimize, watcher});
@@ -115,7 +138,7 @@ class Comparison {
   }
 
   void run_reference() {
-    Options options = request_.options;
+    ToolOptions options = request_.options;
     options.backends = {report_.reference};
     // Few plugins have all of a model's ops.
     if (report_.reference != conformance::kReference)

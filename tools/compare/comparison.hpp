@@ -10,7 +10,7 @@
 namespace opmux::compare {
 
 struct Request {
-  Options options;
+  detail::ToolOptions options;
   std::string model;
   Device device = kCpu;
   bool optimize = true;

@@ -55,7 +55,7 @@ Tensor on_cpu(const Tensor& tensor) {
   return !tensor.defined() || tensor.device().type == OPMUX_DEVICE_CPU ? tensor : kept_copy(tensor);
 }
 
-Judge::Judge(const Runtime& tested, const Options& options, const std::string& reference)
+Judge::Judge(const Runtime& tested, const ToolOptions& options, const std::string& reference)
     : oracle_(runtime_with_only(with_references(options, tested), kReference)),
       peer_device_(usual_device(options, reference)),
       peer_(runtime_with_only(options, reference, peer_device_)),

@@ -23,7 +23,7 @@ struct Verdict {
 class Judge {
  public:
   /// Throws a Usage error if `reference` is not loaded.
-  Judge(const Runtime& tested, const Options& options, const std::string& reference);
+  Judge(const Runtime& tested, const detail::ToolOptions& options, const std::string& reference);
 
   /// As the plugin spells it.
   const std::string& reference() const { return reference_; }

@@ -69,11 +69,13 @@ std::string to_json(const Report& report) {
   Json outputs = Json::array();
   for (const auto& [name, drift] : report.outputs)
     outputs.push_back({{"name", name}, {"drift", number(drift)}});
-  const Json whole{{"model", report.model},
+  const Json whole{{"passed", report.passes()},
+                   {"model", report.model},
                    {"reference", report.reference},
                    {"first_divergence",
                     report.first_divergence ? divergence_json(*report.first_divergence) : Json()},
                    {"counts", counts_json(report.total())},
+                   {"objections", report.objections},
                    {"warnings", report.warnings},
                    {"kernels", kernels},
                    {"outputs", outputs},

@@ -58,8 +58,11 @@ struct Report {
   std::optional<Divergence> first_divergence{};
   std::vector<NodeDrift> nodes{};
   std::vector<OutputDrift> outputs{};
+  /// Reasons, other than a divergence, for which the comparison does not pass.
+  std::vector<std::string> objections{};
   std::vector<std::string> warnings{};
 
+  bool passes() const { return !first_divergence && objections.empty(); }
   Counts total() const;
 };
 

@@ -9,7 +9,7 @@ namespace opmux::compare {
 using namespace conformance;
 using namespace std::chrono_literals;
 
-bool reproduce(SavedCase& saved, const Options& options) {
+bool reproduce(SavedCase& saved, const ToolOptions& options) {
   // A model's call can take the reference far longer than any of the suite's.
   constexpr Seconds kTimeout{300};
   Setup setup{options, saved.plugin, saved.device, saved.reference};

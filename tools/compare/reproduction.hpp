@@ -7,6 +7,6 @@ namespace opmux::compare {
 
 /// Finds a check under which the call fails outside its model too, and shrinks it. The plugin runs
 /// in a worker process, on guarded memory. Returns false, and leaves the case alone, if it passes.
-bool reproduce(conformance::SavedCase& saved, const Options& options);
+bool reproduce(conformance::SavedCase& saved, const detail::ToolOptions& options);
 
 }  // namespace opmux::compare

@@ -1,6 +1,3 @@
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(Threads REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB unhurried CONFIGURE_DEPENDS records/*.cpp report/*.cpp run/*.cpp)
 add_library(opmux_conformance STATIC ${sources} ${unhurried})

@@ -22,7 +22,7 @@ bool provides(const PluginInfo& plugin, Device device) {
   return !plugin.device.empty() && parse_device(plugin.device).type == device.type;
 }
 
-Options guarded(Options options, const GuardedMemory& memory) {
+ToolOptions guarded(ToolOptions options, const GuardedMemory& memory) {
   options.allocator = [memory](int64_t bytes, int64_t alignment) {
     return memory.allocate(bytes, alignment);
   };
@@ -31,8 +31,8 @@ Options guarded(Options options, const GuardedMemory& memory) {
 
 }  // namespace
 
-Runtime runtime_with_only(Options options, const std::string& plugin, Device device) {
-  const Options all = options;
+Runtime runtime_with_only(ToolOptions options, const std::string& plugin, Device device) {
+  const ToolOptions all = options;
   options.backends = {plugin};
   Runtime alone(options);
   const PluginInfo own = info_of(alone, plugin);
@@ -46,7 +46,7 @@ Runtime runtime_with_only(Options options, const std::string& plugin, Device dev
   return Runtime(options);
 }
 
-Options with_references(Options options, const Runtime& tested) {
+ToolOptions with_references(ToolOptions options, const Runtime& tested) {
   for (const OpInfo& op : tested.ops()) {
     if (!op.own || op.plugins.empty()) continue;
     learn_op(op);
@@ -61,7 +61,7 @@ bool has_op(const Runtime& runtime, const OpInfo& op) try {
   return false;
 }
 
-Device usual_device(const Options& options, const std::string& plugin) {
+Device usual_device(const ToolOptions& options, const std::string& plugin) {
   const PluginInfo info = info_of(runtime_with_only(options, plugin), plugin);
   const std::vector<std::int32_t>& types = info.kernel_devices;
   return types.empty() || types.front() == OPMUX_DEVICE_CPU ? kCpu : Device{types.front(), 0};
@@ -109,12 +109,13 @@ Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, con
   return results;
 }
 
-Backend::Backend(Options options, const std::string& plugin, Device where)
+Backend::Backend(ToolOptions options, const std::string& plugin, Device where)
     : device(where),
       runtime(runtime_with_only(guarded(options, memory), plugin, where)),
       name(loaded_name(runtime, plugin)) {
   if (name == kReference || !is_on_cpu()) return;
   options.backends = {name, kReference};
+  options.always_allow_slower = true;
   with_fallback.emplace(guarded(options, memory));
 }
 

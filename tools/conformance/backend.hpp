@@ -12,16 +12,16 @@ namespace opmux::conformance {
 inline constexpr const char* kReference = "portable";
 
 /// A runtime with just this plugin, and the one that provides `device`. Throws if it is not loaded.
-Runtime runtime_with_only(Options options, const std::string& plugin, Device device = kCpu);
+Runtime runtime_with_only(ToolOptions options, const std::string& plugin, Device device = kCpu);
 
 /// The references of the own ops in `tested`, to go with any backends. Learns those ops.
-Options with_references(Options options, const Runtime& tested);
+ToolOptions with_references(ToolOptions options, const Runtime& tested);
 
 /// False for another plugin's own op.
 bool has_op(const Runtime& runtime, const OpInfo& op);
 
 /// The CPU, unless all the plugin's kernels are for another device.
-Device usual_device(const Options& options, const std::string& plugin);
+Device usual_device(const ToolOptions& options, const std::string& plugin);
 
 /// As the plugin spells it. Throws if it is not loaded.
 std::string loaded_name(const Runtime& runtime, const std::string& plugin);
@@ -37,7 +37,7 @@ Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, con
 Case aimed_at(Device device, const OpInfo& op, Case call);
 
 struct Backend {
-  Backend(Options options, const std::string& plugin, Device where);
+  Backend(ToolOptions options, const std::string& plugin, Device where);
 
   bool is_on_cpu() const { return device.type == OPMUX_DEVICE_CPU; }
 

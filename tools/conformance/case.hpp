@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <opmux/runtime.hpp>
+#include <opmux/detail/tool_options.hpp>
 #include <opmux/sdk/text.hpp>
 #include <string>
 #include <string_view>
@@ -12,6 +12,8 @@
 #include <vector>
 
 namespace opmux::conformance {
+
+using detail::ToolOptions;
 
 using sdk::text;
 using std::int64_t;

@@ -9,13 +9,13 @@ namespace opmux::conformance {
 namespace {
 
 /// Threads would only compete with the other workers.
-Options on_one_thread(Options options) {
+ToolOptions on_one_thread(ToolOptions options) {
   options.threads = 1;
   return options;
 }
 
 /// A reused block could otherwise hold the last check's right answer.
-Options poisoning_devices(Options options) {
+ToolOptions poisoning_devices(ToolOptions options) {
   setenv("OPMUX_DEVICE_MEMORY", "poisoned", 0);
   return options;
 }

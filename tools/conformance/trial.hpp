@@ -12,7 +12,7 @@ namespace opmux::conformance {
 
 /// Who is tested, and against whom.
 struct Setup {
-  Options options;
+  ToolOptions options;
   std::string plugin;
   std::string device;  ///< empty for the plugin's usual one
   std::string reference = kReference;

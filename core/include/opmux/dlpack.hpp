@@ -2,6 +2,7 @@
 // inside.
 #pragma once
 
+#include <cstdint>
 #include <opmux/error.hpp>
 #include <opmux/runtime.hpp>
 #include <opmux/tensor.hpp>
@@ -25,5 +26,11 @@ OPMUX_API DLManagedTensorVersioned* to_dlpack(const Tensor& tensor,
 /// For consumers older than DLPack 1.0. Throws for a read-only tensor, which they cannot be told
 /// of.
 OPMUX_API DLManagedTensor* to_legacy_dlpack(const Tensor& tensor, std::optional<void*> stream = {});
+
+/// As a stream: the consumer orders its own work after the device's, so the export does not wait.
+/// It is Python's `stream=-1`.
+inline void* no_synchronization() {
+  return reinterpret_cast<void*>(std::intptr_t{-1});  // NOLINT(performance-no-int-to-ptr)
+}
 
 }  // namespace opmux

@@ -18,6 +18,7 @@ enum class ErrorKind : std::int32_t {
   Declined = 5,          ///< every plugin that did declined the call
   KernelFailed = 6,      ///< the outputs are unspecified
   OutOfMemory = 7,
+  Interrupted = 8,  ///< a watcher stopped a program
 };
 
 class OPMUX_API Error : public std::runtime_error {

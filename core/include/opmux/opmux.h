@@ -119,14 +119,17 @@ typedef struct opmux_program opmux_program;
 
 enum { OPMUX_PROGRAM_NO_OPTIMIZE = 1 << 0 };
 
-/* `device` is a name, such as "cuda"; NULL for the CPU. The file is mapped: do not write into it.
- */
+/* `device` is a name, such as "cuda"; NULL for the CPU. Once loaded, the program does not depend on
+ * its file. */
 OPMUX_EXPORT const opmux_error* opmux_program_load(const opmux_runtime* runtime, const char* file,
                                                    const char* device, uint32_t flags,
                                                    opmux_program** program);
 /* Another on the same weights, with the buffers that the model updates as they were saved. */
 OPMUX_EXPORT const opmux_error* opmux_program_instance(const opmux_program* program,
                                                        opmux_program** instance);
+/* Puts those buffers back as they were saved. After a run that began and failed, a program that has
+ * any refuses to run until this is called. */
+OPMUX_EXPORT const opmux_error* opmux_program_reset(const opmux_program* program);
 /* NULL past the last input. The text lives as long as the program. */
 OPMUX_EXPORT const char* opmux_program_input_name(const opmux_program* program, int64_t index);
 OPMUX_EXPORT const opmux_error* opmux_program_run(const opmux_program* program,

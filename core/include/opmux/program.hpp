@@ -35,11 +35,14 @@ struct KernelRun {
   std::chrono::nanoseconds duration{};
 };
 
-/// Either may be empty. A device is waited for after each kernel. Later nodes may overwrite the
-/// tensors, so copy what you keep.
+/// Each may be empty. With one of the first two, a device is waited for after each kernel. Later
+/// nodes may overwrite the tensors, so copy what you keep.
 struct Watcher {
   std::function<void(const NodeRun&)> on_node{};
   std::function<void(const KernelRun&)> on_kernel{};
+  /// Asked before each node, and while the run waits for its turn. True ends the run with an
+  /// Interrupted error.
+  std::function<bool()> should_stop{};
 };
 
 struct ProgramOptions {
@@ -53,7 +56,7 @@ struct ProgramOptions {
 struct ProgramState;
 
 /// Safe to run from many threads; those that share one with state take turns. It keeps the
-/// runtime's plugins alive. The file is mapped: replace it, if you must, but do not write into it.
+/// runtime's plugins alive. Once loaded, it does not depend on its file.
 class OPMUX_API Program {
  public:
   /// Throws a File error for a bad file, and one NoKernel error that names all that is lacking.
@@ -65,7 +68,11 @@ class OPMUX_API Program {
   /// Inputs and outputs are flat, in the order in which PyTorch flattens them. Inputs may be on any
   /// device and in any layout, and outputs are on the program's device. An input that the export
   /// fixed, such as a flag, may be left out. Inputs that do not fit are a Usage error.
+  /// After a run that began and failed, a program with state refuses to run until `reset`.
   Values run(const Values& inputs, const Keywords& named = {}, const Watcher& watcher = {}) const;
+
+  /// Puts the buffers that the model updates back as they were saved.
+  void reset() const;
 
   /// Another program on the same weights and plan, with the buffers that the model updates as they
   /// were saved.

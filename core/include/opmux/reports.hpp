@@ -23,6 +23,9 @@ struct PluginInfo {
   std::string device;  ///< the kind that it provides, such as "cuda"; empty if none
   std::vector<std::int32_t> kernel_devices;  ///< the types of device that it has kernels for
   std::vector<std::string> skipped;          ///< registrations that the host could not use, and why
+  bool is_named = false;  ///< by the caller or the config, rather than found in a folder
+  /// It was rejected, and is neither a plain library nor a second plugin of one name.
+  bool is_broken = false;
 };
 
 enum class OpKind : std::int32_t { Kernel = 0, View = 1, Composite = 2 };

@@ -1,6 +1,7 @@
 // A set of loaded plugins, and the routes to them.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -22,7 +23,8 @@ using Allocator = std::function<std::shared_ptr<void>(std::int64_t bytes, std::i
 struct Options {
   /// A TOML file. Default: OPMUX_CONFIG, else none. An empty path means none.
   std::optional<std::string> config;
-  /// Plugin files to load, ahead of those that are searched for.
+  /// Plugin files to load, ahead of those that are searched for. One that does not load is an
+  /// error.
   std::vector<std::string> load;
   /// Only these plugins, in this order, whatever the config's priorities and routes say.
   /// Default: OPMUX_BACKENDS, else all.
@@ -31,21 +33,17 @@ struct Options {
   int threads = 0;
   /// For random ops.
   std::uint64_t seed = 0;
-  /// If false, a file in `load` that is rejected is only listed, as those in folders are.
-  bool require_loads = true;
-  /// Asked before a plugin file is opened, and again, with the plugin's own name, before that is
-  /// started. A plugin that it refuses is passed over.
-  std::function<bool(const PluginInfo&)> may_load{};
   /// For results, copies and kernels' scratch. Default: the heap, with large blocks kept for reuse.
   Allocator allocator{};
   /// More folders to search, after the config's and OPMUX_PLUGIN_PATH.
   std::vector<std::string> plugin_dirs{};
-  /// For checking: plugins that supply only their own ops, on those ops' references where they have
-  /// them. They come after `backends`.
-  std::vector<std::string> references{};
 };
 
 struct RuntimeState;
+
+namespace detail {
+struct ToolOptions;
+}
 
 /// Several can live in one process, and each is safe to call from many threads. Tensors may outlive
 /// it. Every failure is an opmux::Error.
@@ -53,6 +51,11 @@ class OPMUX_API Runtime {
  public:
   Runtime();
   explicit Runtime(const Options& options);
+  /// For opmux's own use. A template, so that a braced list always means Options.
+  template <std::same_as<detail::ToolOptions> ToolOptions>
+  explicit Runtime(const ToolOptions& options) {
+    start(options);
+  }
   Runtime(Runtime&& other) noexcept;
   Runtime& operator=(Runtime&& other) noexcept;
   ~Runtime();
@@ -94,7 +97,7 @@ class OPMUX_API Runtime {
 
   int threads() const;
 
-  /// Restarts the random numbers. Not while another thread calls a random op.
+  /// Restarts the random numbers.
   void seed(std::uint64_t seed);
 
   /// For opmux's own use.
@@ -102,6 +105,8 @@ class OPMUX_API Runtime {
 
  private:
   friend class Program;
+
+  void start(const detail::ToolOptions& options);
 
   std::shared_ptr<RuntimeState> state_;
 };

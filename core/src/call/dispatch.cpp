@@ -101,7 +101,7 @@ namespace {
     note_in_survey(context, op, check.dtype(), route, args);
   }
   std::string declines;
-  if (!run_kernel(context, check, route.kernels, false, destination, results, declines)) {
+  if (!run_kernel(context, check, route, destination, results, declines)) {
     throw Unserved(ErrorKind::Declined, check.dtype(),
                    text("every plugin declined this ", check.dtype(), " call", declines));
   }
@@ -166,9 +166,7 @@ void describe_by_dry_run(const Context& context, Check& check, DType dtype) {
   if (!route.kernels.empty() && !context.dry_run) {
     if (op.rule == nullptr) describe_by_dry_run(context, check, dtype);
     std::string declines;
-    if (run_kernel(context, check, route.kernels, route.parts_plugin != nullptr, destination,
-                   results, declines))
-      return;
+    if (run_kernel(context, check, route, destination, results, declines)) return;
     if (route.parts_plugin == nullptr && !op.main_parts.empty() &&
         (context.device == nullptr || !context.runtime.host_fallback)) {
       raise(ErrorKind::Declined, "every plugin declined this ", dtype, " call", declines);

@@ -27,7 +27,8 @@ class KernelCall {
       take_on_device();
   }
 
-  bool run(Candidates candidates, bool has_fallback, std::string& declines) {
+  bool run(const Route& route, std::string& declines) {
+    const Candidates candidates = route.kernels;
     const bool watched = context_.trace != nullptr || runtime_.log.shows(OPMUX_LOG_DEBUG);
     if (watched) note_start();
     if (has_nothing_to_do()) {
@@ -35,24 +36,52 @@ class KernelCall {
       return true;
     }
     if (check_.op().is_random) offset_ = runtime_.random_offset.fetch_add(1);
-    const Kernel* slower = nullptr;
-    for (int64_t i = 0; i < candidates.size() + 1; ++i) {
-      // Last comes one that declined as slower, if those that it thought faster could not run.
-      const Kernel* kernel = i < candidates.size() ? candidates[i] : slower;
-      if (kernel == nullptr) break;
-      const bool others_follow = has_fallback || i + 1 < candidates.size();
-      const opmux_status status = offer(*kernel, others_follow, declines);
-      if (status == OPMUX_OK) {
-        if (watched) note_answer(*kernel, false);
-        return true;
-      }
-      if (status == OPMUX_SLOWER && others_follow && !has_fallback && slower == nullptr)
-        slower = kernel;
-    }
-    return false;
+    const bool may_decline_slower = has_faster_choice(route, 0);
+    const opmux_status status = offer(*candidates[0], may_decline_slower);
+    const Kernel* taker =
+        status == OPMUX_OK ? candidates[0]
+                           : offer_to_others(route, may_decline_slower && status == OPMUX_SLOWER);
+    if (taker == nullptr) declines = reasons_.text();
+    if (taker != nullptr && watched) note_answer(*taker, false);
+    return taker != nullptr;
   }
 
  private:
+  using Candidates = List<const Kernel*>;
+
+  /// Whether the candidate at `index` may decline as slower: something tuned must come after it.
+  static bool has_faster_choice(const Route& route, size_t index) {
+    for (size_t later = index + 1; later < route.kernels.size(); ++later) {
+      if (!route.kernels[later]->is_last_resort) return true;
+    }
+    return route.has_other_tuned_parts(*route.kernels[index]);
+  }
+
+  /// Goes on once the first candidate has declined. Returns the kernel that ran, if any did.
+  [[gnu::noinline]] const Kernel* offer_to_others(const Route& route, bool first_was_slower) {
+    // Those that can run the call, but are only to do so if no faster one can. They come before
+    // any last resort.
+    constexpr size_t kMostWaiting = 16;
+    std::array<const Kernel*, kMostWaiting> waiting;
+    size_t waiting_count = 0;
+    if (first_was_slower) waiting[waiting_count++] = route.kernels[0];
+    for (size_t i = 1; i < route.kernels.size(); ++i) {
+      const Kernel* kernel = route.kernels[i];
+      const bool may_wait = waiting_count < kMostWaiting;
+      const bool must_wait = may_wait && waiting_count > 0 && kernel->is_last_resort;
+      const bool may_decline_slower = may_wait && has_faster_choice(route, i);
+      const opmux_status status = must_wait ? OPMUX_SLOWER : offer(*kernel, may_decline_slower);
+      if (status == OPMUX_OK) return kernel;
+      if (must_wait || (status == OPMUX_SLOWER && may_decline_slower))
+        waiting[waiting_count++] = kernel;
+    }
+    if (waiting_count > 0 && route.has_other_tuned_parts(*waiting[0])) return nullptr;
+    for (size_t i = 0; i < waiting_count; ++i) {
+      if (offer(*waiting[i], false) == OPMUX_OK) return waiting[i];
+    }
+    return nullptr;
+  }
+
   /// The commonest call, in one pass: everything is contiguous and of the right dtype, and the one
   /// output has its shape already and is either an input or apart from them all.
   bool take_if_plain(TensorList targets) {
@@ -96,6 +125,7 @@ class KernelCall {
 
   [[gnu::noinline]] void take_on_device() {
     stream_ = place_.stream->handle();
+    if (!context_.dry_run) place_.stream->note_thread();
     for_each_tensor(check_.values(), check_.op().tensor_mask, [&](int, TensorView tensor) {
       if (tensor.is_on_cpu()) demands_ |= OPMUX_TAKES_HOST_NUMBERS;
     });
@@ -123,7 +153,7 @@ class KernelCall {
     return !check_.has_output_from_data() && !check_.runs_when_empty();
   }
 
-  opmux_status offer(const Kernel& kernel, bool may_decline_slower, std::string& declines) {
+  opmux_status offer(const Kernel& kernel, bool may_decline_slower) {
     opmux_context callback(kernel.plugin->name(), runtime_.log);
     const opmux_status status =
         (demands_ & ~kernel.takes) == 0
@@ -132,7 +162,7 @@ class KernelCall {
     if (status == OPMUX_OK) [[likely]] {
       if (check_.has_output_from_data()) collect_sized_outputs(kernel);
     } else {
-      note_refusal(kernel, status, callback.reason(), may_decline_slower ? nullptr : &declines);
+      note_refusal(kernel, status, callback.reason());
     }
     return status;
   }
@@ -220,7 +250,7 @@ class KernelCall {
 
   /// Throws if the kernel failed rather than declined.
   [[gnu::noinline]] void note_refusal(const Kernel& kernel, opmux_status status,
-                                      std::string_view reason, std::string* declines) {
+                                      std::string_view reason) {
     const std::string& plugin = kernel.plugin->name();
     if (status != OPMUX_UNSUPPORTED && status != OPMUX_SLOWER) {
       raise(ErrorKind::KernelFailed, reason, " (in ", plugin,
@@ -232,11 +262,7 @@ class KernelCall {
     const std::string_view how = status == OPMUX_SLOWER ? "slower: " : "unsupported: ";
     if (context_.trace != nullptr)
       context_.trace->back().declines.push_back({plugin, text(how, reason)});
-    if (declines != nullptr) {
-      *declines += text(pending_.take(), "; ", plugin, ": ", how, reason);
-    } else if (status == OPMUX_UNSUPPORTED) {
-      pending_.note(kernel, reason);
-    }
+    reasons_.add({"; ", plugin, ": ", how, reason});
     const bool first = kernel.declines.fetch_add(1, std::memory_order_relaxed) == 0;
     const int level = first ? OPMUX_LOG_INFO : OPMUX_LOG_DEBUG;
     if (runtime_.log.shows(level)) {
@@ -245,21 +271,19 @@ class KernelCall {
     }
   }
 
-  /// The reasons of candidates that were not the last. They are kept without allocating, since a
-  /// later candidate usually takes the call and nobody reads them.
-  class PendingReasons {
+  /// Why the candidates declined. It is kept without allocating, since a later candidate usually
+  /// takes the call and nobody reads it.
+  class Reasons {
    public:
-    void note(const Kernel& kernel, std::string_view reason) {
-      const std::array<std::string_view, 4> pieces{"; ", kernel.plugin->name(),
-                                                   ": unsupported: ", reason};
+    void add(std::initializer_list<std::string_view> pieces) {
       for (const std::string_view piece : pieces)
         size_ += piece.copy(text_.data() + size_, text_.size() - size_);
     }
-    std::string_view take() { return {text_.data(), std::exchange(size_, 0)}; }
+    std::string_view text() const { return {text_.data(), size_}; }
 
    private:
     size_t size_ = 0;
-    std::array<char, 1024> text_;
+    std::array<char, 2048> text_;
   };
 
   const Context& context_;
@@ -273,29 +297,28 @@ class KernelCall {
   std::uint64_t offset_ = 0;
   void* stream_ = nullptr;
   bool aliased_ = false;
-  PendingReasons pending_;
+  Reasons reasons_;
 };
 
 /// Where a shape depends on the data, the outs can be fitted only afterwards.
-[[gnu::noinline]] bool run_then_deliver(const Context& context, Check& check, Candidates candidates,
-                                        bool has_fallback, const Destination& destination,
-                                        std::string& declines) {
+[[gnu::noinline]] bool run_then_deliver(const Context& context, Check& check, const Route& route,
+                                        const Destination& destination, std::string& declines) {
   Results fresh;
-  if (!run_kernel(context, check, candidates, has_fallback, {}, fresh, declines)) return false;
+  if (!run_kernel(context, check, route, {}, fresh, declines)) return false;
   deliver(check, check.values(), fresh.list(), destination, context.site().place, context.dry_run);
   return true;
 }
 
 }  // namespace
 
-[[gnu::flatten]] bool run_kernel(const Context& context, Check& check, Candidates candidates,
-                                 bool has_fallback, const Destination& destination,
-                                 Results& results, std::string& declines) {
+[[gnu::flatten]] bool run_kernel(const Context& context, Check& check, const Route& route,
+                                 const Destination& destination, Results& results,
+                                 std::string& declines) {
   if (destination.given && check.has_output_from_data()) {
-    return run_then_deliver(context, check, candidates, has_fallback, destination, declines);
+    return run_then_deliver(context, check, route, destination, declines);
   }
   KernelCall call(context, check, destination, results);
-  const bool ran = context.dry_run || call.run(candidates, has_fallback, declines);
+  const bool ran = context.dry_run || call.run(route, declines);
   if (results.size() > 0 && (destination.given || !ran)) {
     if (ran && !context.dry_run) commit_outs(destination, results);
     results.clear();

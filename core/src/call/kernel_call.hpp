@@ -10,8 +10,8 @@
 namespace opmux {
 
 /// Returns false if every candidate declined: nothing has changed then, and `declines` says who
-/// and why. `has_fallback` lets even the last candidate decline as slower.
-bool run_kernel(const Context& context, Check& check, Candidates candidates, bool has_fallback,
+/// and why.
+bool run_kernel(const Context& context, Check& check, const Route& route,
                 const Destination& destination, Results& results, std::string& declines);
 
 }  // namespace opmux

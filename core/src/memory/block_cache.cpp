@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 
 namespace opmux {
 namespace {
@@ -19,13 +20,19 @@ int64_t rounded(int64_t bytes) {
 
 }  // namespace
 
-std::unique_lock<std::mutex> BlockCache::lock() {
-  return source_.is_cheap ? std::unique_lock(mutex_, std::try_to_lock) : std::unique_lock(mutex_);
+std::unique_lock<ForkSafeMutex> BlockCache::lock(bool may_wait) {
+  auto held = may_wait ? std::unique_lock(mutex_) : std::unique_lock(mutex_, std::try_to_lock);
+  if (held && mutex_.take_abandoned()) {
+    // The process forked while another thread was changing the list, so it cannot be trusted.
+    std::construct_at(&idle_);
+    idle_bytes_ = 0;
+  }
+  return held;
 }
 
 void* BlockCache::take(int64_t bytes) {
   const int64_t size = rounded(bytes);
-  if (const auto held = lock()) {
+  if (const auto held = lock(!source_.is_cheap)) {
     // The newest is the likeliest to be in the processor's cache.
     const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), size, &Idle::bytes);
     if (found != idle_.rend()) {
@@ -43,7 +50,7 @@ void* BlockCache::take(int64_t bytes) {
 
 void BlockCache::give_back(void* block, int64_t bytes) noexcept {
   const int64_t size = rounded(bytes);
-  const auto held = lock();
+  const auto held = lock(!source_.is_cheap);
   if (!held || size > source_.most_idle_bytes || idle_.capacity() == 0)
     return source_.release(block);
   idle_.push_back({block, size});
@@ -56,7 +63,7 @@ void BlockCache::give_back(void* block, int64_t bytes) noexcept {
 }
 
 void BlockCache::release_idle() noexcept {
-  const std::scoped_lock held(mutex_);
+  const auto held = lock(true);
   for (const Idle& idle : idle_) source_.release(idle.block);
   idle_.clear();
   idle_bytes_ = 0;

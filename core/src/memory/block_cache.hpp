@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common.hpp"
+#include "support/fork.hpp"
 
 namespace opmux {
 
@@ -36,10 +37,10 @@ class BlockCache {
     int64_t bytes;
   };
 
-  std::unique_lock<std::mutex> lock();
+  std::unique_lock<ForkSafeMutex> lock(bool may_wait);
 
   Source source_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Idle> idle_;  ///< the oldest first
   int64_t idle_bytes_ = 0;
 };

@@ -37,6 +37,7 @@ Tensor mirror_of(TensorView tensor) {
 
 template <class... Parameters, class... Args>
 bool Stream::attempt(opmux_status (*function)(void*, opmux_context*, Parameters...), Args... args) {
+  claim_for_this_process();
   opmux_context context(plugin_, log_);
   opmux_status status = OPMUX_FAILED;
   try {
@@ -79,7 +80,7 @@ void* Stream::allocate_block(int64_t bytes) {
 }
 
 void Stream::release_block(void* block) noexcept {
-  deferring_errors([&] { ask(api_.synchronize, current()); });
+  deferring_errors([&] { wait_until_idle(); });
   deferring_errors([&] { ask(api_.release, index_, block); });
 }
 
@@ -91,7 +92,7 @@ Stream::~Stream() {
   if (has_own_) deferring_errors([&] { ask(api_.synchronize, current()); });
   cache_.release_idle();
   if (has_own_) deferring_errors([&] { ask(api_.destroy_stream, opmux_stream{index_, 0, own_}); });
-  if (deferred_) log_.write(OPMUX_LOG_ERROR, deferred_->what());
+  if (deferred_ && !is_lost_to_fork()) log_.write(OPMUX_LOG_ERROR, deferred_->what());
 }
 
 bool Stream::shares_device_with(const Stream& other) const {
@@ -108,7 +109,23 @@ void* Stream::own_handle() {
   return own_;
 }
 
-void* Stream::handle() { return is_callers_ ? callers_.load() : own_handle(); }
+bool Stream::is_lost_to_fork() const {
+  return first_used_at_ != kUnused && first_used_at_ != fork_depth();
+}
+
+void Stream::claim_for_this_process() {
+  if (is_lost_to_fork()) {
+    raise(ErrorKind::Usage, name_of(device()),
+          " was in use before this process was forked, and cannot be used in a child; start the "
+          "process by spawning, or use the device only after the fork");
+  }
+  if (first_used_at_ == kUnused) first_used_at_ = fork_depth();
+}
+
+void* Stream::handle() {
+  claim_for_this_process();
+  return is_callers_ ? callers_.load() : own_handle();
+}
 
 void Stream::switch_to(std::optional<void*> callers) {
   if (!callers && !is_callers_) return;
@@ -122,13 +139,35 @@ void Stream::order(void* earlier, void* later) {
   if (earlier != later) ask(api_.wait, opmux_stream{index_, 0, later}, earlier);
 }
 
-void Stream::synchronize() {
-  if (is_callers_ || has_own_) ask(api_.synchronize, current());
+void Stream::note_thread() {
   const std::scoped_lock held(mutex_);
-  if (const auto error = std::exchange(deferred_, std::nullopt)) throw Error(*error);
+  threads_.try_emplace(std::this_thread::get_id());
+}
+
+void Stream::wait_until_idle() {
+  const std::scoped_lock waiting(waiting_);
+  try {
+    ask(api_.synchronize, current());
+  } catch (const Error& error) {
+    const std::scoped_lock held(mutex_);
+    for (auto& [thread, pending] : threads_) {
+      if (!pending && thread != std::this_thread::get_id()) pending = error;
+    }
+    throw;
+  }
+}
+
+void Stream::synchronize() {
+  if (is_callers_ || has_own_) wait_until_idle();
+  const std::scoped_lock held(mutex_);
+  const auto own = threads_.extract(std::this_thread::get_id());
+  const std::optional<Error> deferred = std::exchange(deferred_, std::nullopt);
+  if (own && own.mapped()) throw Error(*own.mapped());
+  if (deferred) throw Error(*deferred);
 }
 
 void Stream::deferring_errors(const std::function<void()>& step) noexcept {
+  if (is_lost_to_fork()) return;
   try {
     step();
   } catch (const Error& error) {
@@ -210,6 +249,7 @@ DeviceMemory::DeviceMemory(std::shared_ptr<Stream> stream, std::shared_ptr<const
     : home_(std::move(stream)), users_{home_}, owner_(std::move(owner)) {}
 
 DeviceMemory::~DeviceMemory() {
+  if (home_->is_lost_to_fork()) return;
   for (const std::weak_ptr<Stream>& known : users_) {
     const std::shared_ptr<Stream> user = known.lock();
     if (!user) continue;

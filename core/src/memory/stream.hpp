@@ -4,11 +4,13 @@
 #include <opmux/extensions.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <opmux/value.hpp>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "log.hpp"
@@ -35,12 +37,18 @@ class Stream {
   /// Goes on, in order, on the caller's stream; with none, on the runtime's own.
   void switch_to(std::optional<void*> callers);
   bool is_callers() const { return is_callers_; }
+  /// Whether this is a forked child, and the parent had used the device. Its driver's threads and
+  /// queues did not come along, so every use is an error.
+  bool is_lost_to_fork() const;
 
   /// What is queued from now on runs after all that is now queued on `earlier`.
   void wait_for(void* earlier) { order(earlier, handle()); }
   /// The reverse.
   void precede(void* later) { order(handle(), later); }
-  /// Throws what the device found wrong since the last time.
+  /// Call it before queueing a kernel, so that this thread hears of the kernel's failure.
+  void note_thread();
+  /// Throws what the device found wrong since the last time. The driver tells that only once, and
+  /// not whose kernel it was, so every other thread that had queued one gets the error too.
   void synchronize();
   /// For a destructor: a failure of `step` is kept for the next `synchronize`.
   void deferring_errors(const std::function<void()>& step) noexcept;
@@ -67,6 +75,9 @@ class Stream {
   /// False if the driver cannot copy.
   bool upload_and_spread(TensorView to, TensorView from);
   void* own_handle();
+  void wait_until_idle();
+  /// Call it before each use of the driver.
+  void claim_for_this_process();
   void order(void* earlier, void* later);
 
   const opmux_device_api& api_;
@@ -76,12 +87,18 @@ class Stream {
   std::int32_t index_;
   bool poisons_ = false;
   bool caches_ = true;
-  std::mutex mutex_;  ///< for making `own_`, and for `deferred_`
+  ForkSafeMutex mutex_;  ///< for making `own_`, and for `deferred_` and `threads_`
   std::atomic<bool> has_own_{false};
   void* own_ = nullptr;
   std::atomic<bool> is_callers_{false};
   std::atomic<void*> callers_{nullptr};
+  static constexpr std::uint32_t kUnused = UINT32_MAX;
+  std::atomic<std::uint32_t> first_used_at_{kUnused};  ///< a fork depth
   std::optional<Error> deferred_;
+  /// Held from asking the driver for errors until they are in `threads_`.
+  ForkSafeMutex waiting_;
+  /// The threads that have queued kernels since they last synchronised, each with its error.
+  std::map<std::thread::id, std::optional<Error>> threads_;
   BlockCache cache_;
 };
 
@@ -110,7 +127,7 @@ class DeviceMemory {
   std::shared_ptr<const void> owner_;
   void* block_ = nullptr;
   int64_t bytes_ = 0;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
 };
 
 }  // namespace opmux

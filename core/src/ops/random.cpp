@@ -77,14 +77,12 @@ void define_random(OpTable& ops) {
                     "(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, "
                     "Device? device=None, bool? pin_memory=None) -> Tensor"),
                kFloats, check_random_tensor)
-        .unnamed_out()
         .random();
   }
   ops.kernel(
          "aten::randperm(SymInt n, *, ScalarType? dtype=long, Layout? layout=None, "
          "Device? device=None, bool? pin_memory=None) -> Tensor",
          kNumbers, check_randperm)
-      .unnamed_out()
       .random();
   ops.kernel("aten::native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
              kAllTypes, check_native_dropout)

@@ -46,13 +46,17 @@ void identify(const fs::path& file, const Plugins& plugins, Plugin& plugin) {
     plugin.info.version = descriptor.version == nullptr ? "" : descriptor.version;
     plugin.info.priority = descriptor.priority;
     if (const Plugin* first = find_plugin(plugins, descriptor.name)) {
-      fail("a plugin of the same name, '", first->name(), "', was already found in ",
-           first->info.path);
+      plugin.info.reason = text("a plugin of the same name, '", first->name(),
+                                "', was already found in ", first->info.path);
+      return;
     }
     plugin.descriptor = &descriptor;
     plugin.info.status = PluginStatus::Disabled;
+  } catch (const NotAPlugin& reason) {
+    plugin.info.reason = reason.what();
   } catch (const std::invalid_argument& reason) {
     plugin.info.reason = reason.what();
+    plugin.info.is_broken = true;
   }
 }
 
@@ -83,19 +87,33 @@ void start_if_wanted(const Plugins& plugins, Plugin& plugin, const Settings& set
   if (config != nullptr && config->priority) plugin.info.priority = *config->priority;
   plugin.info.reason = why_disabled(plugins, plugin, settings, config);
   if (!plugin.info.reason.empty() || is_passed_over(plugin, settings)) return;
+  plugin.is_last_resort = plugin.info.priority <= 0 && !settings.always_allow_slower;
   plugin.start(config == nullptr ? PluginOptions() : config->options, log, table);
-  if (plugin.info.status == PluginStatus::Rejected && config != nullptr &&
-      !config->options.empty()) {
+  plugin.info.is_broken = plugin.info.status == PluginStatus::Rejected;
+  if (plugin.info.is_broken && config != nullptr && !config->options.empty()) {
     raise(ErrorKind::File, config->options_where, ": 'options' in [plugins.", config->name,
           "]: ", plugin.info.reason);
   }
 }
 
-void report_rejection(const Plugin& plugin, bool required, const Log& log) {
-  if (plugin.info.status != PluginStatus::Rejected) return;
-  const std::string message =
-      text("the plugin ", plugin.info.path, " was rejected: ", plugin.info.reason);
-  if (required) raise(ErrorKind::File, message);
+/// Whether the backends, or a route that applies, ask for the plugin by its name.
+bool is_chosen(const Plugins& plugins, const Plugin& plugin, const Settings& settings) {
+  if (!settings.backends.empty()) return is_among(settings.backends, plugins, plugin);
+  return std::ranges::any_of(settings.config.routes, [&](const RouteConfig& route) {
+    return is_among(route.use, plugins, plugin);
+  });
+}
+
+/// Other backends never stand in, unnoticed, for a plugin that the user asked for.
+void report_failure(const Plugins& plugins, const Plugin& plugin, const Settings& settings,
+                    const Log& log) {
+  const PluginInfo& info = plugin.info;
+  if (info.status == PluginStatus::Unavailable && info.is_named && settings.require_named_plugins)
+    raise(ErrorKind::File, "the plugin ", info.path, " is unavailable: ", info.reason);
+  if (info.status != PluginStatus::Rejected) return;
+  const std::string message = text("the plugin ", info.path, " was rejected: ", info.reason);
+  if (settings.require_named_plugins && (info.is_named || is_chosen(plugins, plugin, settings)))
+    raise(ErrorKind::File, message);
   log.write(OPMUX_LOG_WARNING, message);
 }
 
@@ -115,7 +133,7 @@ void check_names(const Settings& settings, const Plugins& plugins) {
 
 void load_plugins(const Settings& settings, const Log& log, OpTable& table, Plugins& plugins) {
   std::set<fs::path> seen;
-  const auto add = [&](const fs::path& file, bool required) {
+  const auto add = [&](const fs::path& file, bool is_named) {
     // Absolute, or dlopen would search the system's folders for a bare name.
     std::error_code error;
     fs::path path = fs::weakly_canonical(fs::absolute(file, error), error);
@@ -124,13 +142,13 @@ void load_plugins(const Settings& settings, const Log& log, OpTable& table, Plug
     Plugin& plugin = plugins.emplace_back();
     plugin.info.path = path.string();
     plugin.info.name = path.filename().string();
+    plugin.info.is_named = is_named;
     if (is_passed_over(plugin, settings)) return;
     identify(path, plugins, plugin);
-    report_rejection(plugin, required, log);
+    report_failure(plugins, plugin, settings, log);
   };
-  for (const std::string& file : settings.load) add(file, settings.require_loads);
-  const size_t required = settings.require_loads ? plugins.size() : 0;
-  for (const std::string& file : settings.config.plugin_files) add(file, false);
+  for (const std::string& file : settings.load) add(file, true);
+  for (const std::string& file : settings.config.plugin_files) add(file, true);
   std::vector<fs::path> folders(settings.plugin_dirs.begin(), settings.plugin_dirs.end());
   folders.push_back(installed_plugin_folder());
   for (const fs::path& folder : folders) {
@@ -138,11 +156,10 @@ void load_plugins(const Settings& settings, const Log& log, OpTable& table, Plug
   }
   check_names(settings, plugins);
 
-  for (size_t i = 0; i < plugins.size(); ++i) {
-    Plugin& plugin = plugins[i];
+  for (Plugin& plugin : plugins) {
     if (plugin.descriptor == nullptr) continue;
     start_if_wanted(plugins, plugin, settings, log, table);
-    report_rejection(plugin, i < required, log);
+    report_failure(plugins, plugin, settings, log);
     log.write(OPMUX_LOG_INFO, text(plugin.name(), " is ", name_of(plugin.info.status), ": ",
                                    plugin.is_loaded() ? plugin.info.path : plugin.info.reason));
     for (const std::string& skipped : plugin.info.skipped) {

@@ -6,7 +6,8 @@
 
 namespace opmux {
 
-/// A bad file is listed as rejected, and the others still load.
+/// A bad file in a folder is listed as rejected, and the others still load. One that the user named
+/// is an error.
 void load_plugins(const Settings& settings, const Log& log, OpTable& table, Plugins& plugins);
 
 }  // namespace opmux

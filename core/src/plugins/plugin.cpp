@@ -6,6 +6,7 @@
 #include "names.hpp"
 #include "plugins/host.hpp"
 #include "plugins/own_op.hpp"
+#include "support/fork.hpp"
 
 namespace opmux {
 namespace {
@@ -46,8 +47,9 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
     void* made = nullptr;
     status = descriptor->create(&kHost, &context, entries.data(), std::ssize(entries), &made);
     if (status == OPMUX_OK) {
-      instance = {made, [destroy = descriptor->destroy](void* done) {
-                    if (destroy != nullptr) destroy(done);
+      // In a forked child, `destroy` could wait for threads and locks that only the parent has.
+      instance = {made, [destroy = descriptor->destroy, made_at = fork_depth()](void* done) {
+                    if (destroy != nullptr && fork_depth() == made_at) destroy(done);
                   }};
       require(!context.lacked_memory, "out of memory");
       if (!only_references) find_device();
@@ -137,6 +139,7 @@ void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
     kernel.takes = entry.takes & (OPMUX_TAKES_STRIDES | OPMUX_TAKES_MIXED_DTYPES |
                                   OPMUX_TAKES_ALIASING | OPMUX_TAKES_HOST_NUMBERS);
     kernel.yields_to_fusions = (entry.takes & OPMUX_YIELDS_TO_FUSIONS) != 0;
+    kernel.is_last_resort = is_last_resort;
     kernel.dtype = dtype;
     kernel.plugin = this;
   }

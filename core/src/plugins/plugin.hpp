@@ -33,6 +33,7 @@ struct Kernel {
   const void* data = nullptr;
   std::uint32_t takes = 0;
   bool yields_to_fusions = false;
+  bool is_last_resort = false;  ///< as its plugin is
   DType dtype = DType::Float32;
   const Plugin* plugin = nullptr;
   std::uint64_t serial = 0;  ///< no other kernel of this process has had it
@@ -45,7 +46,9 @@ struct Plugin {
   std::shared_ptr<void> instance;            ///< shared with the memory of its device
   const opmux_device_api* device = nullptr;
   bool passed_over = false;      ///< the application would not have the file opened
-  bool only_references = false;  ///< see Options::references
+  bool only_references = false;  ///< see ToolOptions::references
+  /// Its priority is 0 or less, so no call that is declined as slower goes to it.
+  bool is_last_resort = false;
 
   Plugin() = default;
   Plugin(const Plugin&) = delete;

@@ -7,6 +7,9 @@
 namespace opmux {
 namespace {
 
+/// A call tries these one by one, and the table holds a route for each.
+constexpr size_t kMostSizeRanges = 256;
+
 void append_once(std::vector<const Plugin*>& plugins, const Plugin* plugin) {
   if (plugin != nullptr && std::ranges::count(plugins, plugin) == 0) plugins.push_back(plugin);
 }
@@ -62,6 +65,13 @@ bool is_about(const RouteConfig& rule, const std::vector<const Plugin*>& used,
 
 Route make_route(const Ranking& ranking, const OpDef& op, DType dtype) {
   Route route{&ranking, {}, nullptr};
+  for (const Plugin* plugin : ranking.plugins) {
+    const auto has = [&](const OpDef* part) {
+      return plugin->kernel_for(*part, dtype, ranking.device_type) != nullptr;
+    };
+    if (!plugin->is_last_resort && std::ranges::any_of(op.main_parts, has))
+      route.tuned_parts_plugins.push_back(plugin);
+  }
   for (const Plugin* plugin : ranking.plugins) {
     if (const Kernel* kernel = plugin->kernel_for(op, dtype, ranking.device_type))
       route.kernels.push_back(kernel);
@@ -154,6 +164,11 @@ void Router::add_rule(const Plugins& plugins, const RouteConfig& rule, bool appl
     for (const DType dtype : kDTypes) {
       Slot& slot = slots_[slot_of(op, dtype)];
       if (!rule.dtypes.contains(dtype) || slot.otherwise.ranking != nullptr) continue;
+      if (!any_size && slot.by_size.size() == kMostSizeRanges) {
+        raise(ErrorKind::File, rule.where, ": [[route]]: the limit is ", kMostSizeRanges,
+              " routes with min_elements or max_elements for one op and dtype, and ", op.name(),
+              " ", dtype, " has more");
+      }
       Route route = make_route(ranking, op, dtype);
       route.binds_parts = is_named(&op);
       (any_size ? slot.otherwise : slot.by_size.emplace_back()) = std::move(route);

@@ -23,8 +23,6 @@ struct Ranking {
 /// The ops that each glob names. A tuned config repeats a glob for each dtype.
 using Matches = std::map<std::string, std::vector<const OpDef*>>;
 
-using Candidates = List<const Kernel*>;
-
 struct Route {
   const Ranking* ranking = nullptr;
   /// For a composite, only the whole kernels that rank above `parts_plugin`, or are its own.
@@ -33,6 +31,14 @@ struct Route {
   const Plugin* parts_plugin = nullptr;
   /// For a composite that a rule names: the rule routes its main parts too.
   bool binds_parts = false;
+  /// For a composite: the plugins that have a main part, and are no last resort.
+  std::vector<const Plugin*> tuned_parts_plugins{};
+
+  /// Whether the parts may be faster than this whole kernel, since another plugin would get some.
+  bool has_other_tuned_parts(const Kernel& kernel) const {
+    return tuned_parts_plugins.size() > 1 ||
+           (!tuned_parts_plugins.empty() && tuned_parts_plugins[0] != kernel.plugin);
+  }
 };
 
 Route make_route(const Ranking& ranking, const OpDef& op, DType dtype);

@@ -3,10 +3,12 @@
 #include <map>
 #include <mutex>
 #include <opmux/program.hpp>
+#include <thread>
 
 #include "program/plan/plan.hpp"
 #include "program/run/executor.hpp"
 #include "program/run/layouts.hpp"
+#include "support/fork.hpp"
 #include "support/words.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
@@ -20,7 +22,11 @@ struct ProgramState {
 
   std::shared_ptr<const program::Plan> plan;
   std::vector<std::pair<program::ValueId, Tensor>> buffers;
-  std::mutex turn;
+  /// For the rest, and for the contents of `buffers`.
+  ForkSafeMutex turn;
+  std::atomic<std::thread::id> turn_holder;
+  /// Set while the buffers are being written, so that it stays set if that does not finish.
+  bool may_be_half_written = false;
 };
 
 namespace program {
@@ -77,6 +83,28 @@ Tensor handed_out(const Plan& plan, const TensorType* type, const Tensor& result
   return must_copy ? plan.target.copied(result, strides) : result;
 }
 
+/// One thread's sole use of a program's state.
+class Turn {
+ public:
+  Turn(ProgramState& state, const Watcher& watcher) : state_(state) {
+    constexpr std::chrono::milliseconds kBetweenStopChecks{20};
+    bool is_held = state.turn.try_lock();
+    if (!is_held && state.turn_holder == std::this_thread::get_id())
+      raise(ErrorKind::Usage, "a program with state cannot be used from within its own run");
+    for (; !is_held; is_held = state.turn.try_lock_for(kBetweenStopChecks)) stop_if_asked(watcher);
+    state.turn_holder = std::this_thread::get_id();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    state_.turn_holder = std::thread::id();
+    state_.turn.unlock();
+  }
+
+ private:
+  ProgramState& state_;
+};
+
 Values run_plan(ProgramState& state, const Values& given, const Watcher& watcher) {
   const Plan& plan = *state.plan;
   const Graph& graph = plan.graph;
@@ -91,6 +119,8 @@ Values run_plan(ProgramState& state, const Values& given, const Watcher& watcher
     if (plan.input_uses[i].is_written) updatable[graph.main.inputs[i]] = inputs[i].tensor();
   }
 
+  const bool has_state = !state.buffers.empty();
+  if (has_state) state.may_be_half_written = true;
   Values outputs = executor.run(graph.main, inputs);
   Tensors changing;
   for (const auto& [id, tensor] : updatable) changing.push_back(tensor);
@@ -111,6 +141,11 @@ Values run_plan(ProgramState& state, const Values& given, const Watcher& watcher
   }
   outputs.erase(outputs.begin(),
                 outputs.begin() + static_cast<std::ptrdiff_t>(graph.updated.size()));
+  if (has_state) {
+    // A device's kernel may yet fail, and then this is the run that failed.
+    plan.target.synchronize();
+    state.may_be_half_written = false;
+  }
   return outputs;
 }
 
@@ -144,9 +179,24 @@ Program::~Program() = default;
 Values Program::run(const Values& inputs, const Keywords& named, const Watcher& watcher) const {
   return program::as_errors([&] {
     const Values given = state_->plan->signature.accept(inputs, named);
-    std::unique_lock turn(state_->turn, std::defer_lock);
-    if (!state_->buffers.empty()) turn.lock();
+    if (state_->buffers.empty()) return program::run_plan(*state_, given, watcher);
+    const program::Turn turn(*state_, watcher);
+    if (state_->may_be_half_written) {
+      raise(ErrorKind::Usage,
+            "an earlier run of this program failed, was interrupted, or was under way when the "
+            "process forked, so its buffers may be half written; call reset() first");
+    }
     return program::run_plan(*state_, given, watcher);
+  });
+}
+
+void Program::reset() const {
+  program::as_errors([&] {
+    const auto fresh = state_->plan->fresh_state();
+    const program::Turn turn(*state_, {});
+    state_->may_be_half_written = true;
+    for (size_t i = 0; i < fresh.size(); ++i) state_->buffers[i].second = fresh[i].second;
+    state_->may_be_half_written = false;
   });
 }
 

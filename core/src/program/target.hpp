@@ -3,14 +3,14 @@
 
 #include "call/dispatch.hpp"
 #include "memory/stream.hpp"
-#include "program/read/mapped_file.hpp"
+#include "program/read/weight_file.hpp"
 
 namespace opmux::program {
 
 struct Target {
   const RuntimeState& runtime;
   const Site* device;  ///< null on the CPU
-  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<WeightFile> weights;
 
   Context context() const { return {.runtime = runtime, .device = device}; }
   const Place& place() const { return device == nullptr ? runtime.cpu.place : device->place; }
@@ -30,10 +30,10 @@ struct Target {
     if (device != nullptr) device->place.stream->synchronize();
   }
 
-  /// If it is a part of the file, that part no longer counts as memory in use.
-  void forget(const Tensor& tensor) const {
+  /// If the tensor lies in the weight file, its pages leave memory until they are read again.
+  void evict(const Tensor& tensor) const {
     if (TensorView(tensor.raw()).is_on_cpu())
-      file->forget(tensor.data(), tensor.numel() * item_size(tensor.dtype()));
+      weights->evict(tensor.data(), tensor.numel() * item_size(tensor.dtype()));
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <opmux/detail/typed_call.hpp>
 #include <type_traits>
 #include <utility>
@@ -85,8 +86,10 @@ class Parts : public OpArguments {
  private:
   template <OpName Name>
   static const OpForm& form_of() {
-    static const OpForm& form = find_form(Name.letters.data());
-    return form;
+    // A static that is initialised on first use has a lock, which a fork could leave held.
+    static constinit std::atomic<const OpForm*> form{nullptr};
+    if (form == nullptr) form = &find_form(Name.letters.data());
+    return *form;
   }
 
   template <class T>

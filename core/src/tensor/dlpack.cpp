@@ -82,12 +82,13 @@ Managed* export_tensor(const Tensor& tensor, std::optional<void*> consumer) {
     // A view of its own, which no later resize can change.
     exported->view = tensor.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
     const Tensor& view = exported->view;
-    if (DeviceMemory* memory = device_memory_of(view.raw())) {
+    DeviceMemory* memory = device_memory_of(view.raw());
+    if (memory != nullptr && consumer != no_synchronization()) {
       consumer ? memory->stream()->precede(*consumer) : memory->stream()->synchronize();
       exported->consumer = consumer;
     }
     Managed& managed = exported->managed;
-    managed.dl_tensor = {view.data(),
+    managed.dl_tensor = {view.numel() == 0 ? nullptr : view.data(),
                          {static_cast<DLDeviceType>(view.device().type), view.device().index},
                          static_cast<std::int32_t>(view.rank()),
                          to_dlpack_dtype(view.dtype()),

@@ -12,13 +12,15 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-/// `row` is the offset of the mask's row.
-void add_mask(TensorView mask, int64_t row, std::vector<double>& scores) {
+/// `row` is the offset of the mask's row. The sums are rounded as PyTorch's are: in float32, a mask
+/// of -1e9 on a whole row rounds the scores away, and leaves equal weights.
+void add_mask(TensorView mask, int64_t row, DType dtype, std::vector<double>& scores) {
   const Reader<double> elements(mask);
   const int64_t step = broadcast_stride(mask, 1, 2);
   for (double& score : scores) {
     if (mask.dtype() != DType::Bool) {
       score += elements[row];
+      if (dtype != DType::Float64) score = static_cast<float>(score);
     } else if (elements[row] == 0) {
       score += kHidden;
     }
@@ -77,7 +79,7 @@ void attend(const Call& call, int64_t begin, int64_t end) {
     }
     if (mask) {
       add_mask(mask, matrix_offset(mask, batch, matrix) + (i * broadcast_stride(mask, 0, 2)),
-               weights);
+               call.dtype(), weights);
     }
     softmax(weights);
     if (dropout_p > 0) drop(call, dropout_p, static_cast<std::uint64_t>(row * length), weights);

@@ -112,7 +112,7 @@ Filter antialias_filter(const Axis& axis, Rounding round) {
   for (int64_t index = 0; index < axis.to; ++index) {
     std::vector<Tap>& taps = filter[static_cast<size_t>(index)];
     if (axis.from == axis.to) {
-      taps = {{index, 1}};
+      taps.push_back({index, 1});
       continue;
     }
     const double center = round(step * (static_cast<double>(index) + 0.5));

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "products/flat.hpp"
+#include "products/slow_cases.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution.cpp"
@@ -251,15 +252,12 @@ Status convolution(const Call& call) {
     if (std::max(axis.in, axis.padding) >= kLargestPaddedSize / 4)
       return call.unsupported("the padded image is too large");
   }
+  if (const char* reason = call.may_decline_slower() ? why_convolution_is_slow(conv) : nullptr)
+    return call.slower(reason);
   const bool is_double = call.dtype() == DType::Float64;
   if (conv.transposed) {
     (is_double ? convolve_transposed<double> : convolve_transposed<float>)(call, conv);
   } else if (suits_channels_last(conv)) {
-    // Such groups fill little of a tile. In parts, a plugin with a kernel for them gets the call.
-    const bool has_narrow_groups =
-        conv.groups >= 8 && conv.group_inputs > 1 && conv.group_outputs < 32;
-    if (IsFused && has_narrow_groups && call.may_decline_slower())
-      return call.slower("its groups are narrow");
     if (conv.input.stride(1) == 1 || conv.input.size(1) == 1) {
       convolve_channels_last(call, conv);
     } else {

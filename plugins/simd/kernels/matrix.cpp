@@ -7,6 +7,7 @@
 #include "products/flat.hpp"
 #include "products/packed_memory.hpp"
 #include "products/product.hpp"
+#include "products/slow_cases.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/matrix.cpp"
@@ -75,14 +76,23 @@ Product product_of(const Call& call, int64_t first) {
           Matrix::of(a), Matrix::of(b), Matrix::of(call.output())};
 }
 
-void mm(const Call& call) {
+/// Null unless the product of the arguments `first` and `first + 1` is to be declined as slower.
+const char* why_decline(const Call& call, int64_t first) {
+  if (!call.may_decline_slower()) return nullptr;
+  return why_product_is_slow(call.tensor(first), call.tensor(first + 1));
+}
+
+Status mm(const Call& call) {
+  if (const char* reason = why_decline(call, 0)) return call.slower(reason);
   Product p = product_of(call, 0);
   const auto packed = pack_if_constant(call, 1, p);
   multiply_batch(call, p);
+  return Status::Ok;
 }
 
 /// A term whose factor is 0 is not read.
-void addmm(const Call& call) {
+Status addmm(const Call& call) {
+  if (const char* reason = why_decline(call, 1)) return call.slower(reason);
   Product p = product_of(call, 1);
   p.beta = call.real(3);
   p.alpha = call.real(4);
@@ -93,20 +103,26 @@ void addmm(const Call& call) {
   }
   const auto packed = pack_if_constant(call, 2, p);
   multiply_batch(call, p);
+  return Status::Ok;
 }
 
-void bmm(const Call& call) {
+Status bmm(const Call& call) {
+  if (const char* reason = why_decline(call, 0)) return call.slower(reason);
   const auto step = [](TensorView tensor)
                         HWY_ATTR { return tensor.numel() == 0 ? 0 : tensor.stride(0); };
   multiply_batch(
       call, product_of(call, 0),
       {call.output().size(0), step(call.tensor(0)), step(call.tensor(1)), step(call.output())});
+  return Status::Ok;
 }
 
 /// The input's leading dims are the rows of one product.
-void fused_linear(const Call& call) {
+Status fused_linear(const Call& call) {
   enum : std::uint8_t { Input, Weight, Bias, Residual, ActivationName };
   const TensorView weight = call.tensor(Weight);
+  if (const char* reason =
+          call.may_decline_slower() ? why_linear_is_slow(call.tensor(Input), weight) : nullptr)
+    return call.slower(reason);
   const TensorView result = call.output();
   const int64_t leading = call.tensor(Input).rank() - 1;
   const Flat input(call, call.tensor(Input), leading, Flat::Front::OneRun);
@@ -133,6 +149,7 @@ void fused_linear(const Call& call) {
   const auto packed = pack_if_constant(call, Weight, p);
   multiply_batch(call, p);
   output.write_back();
+  return Status::Ok;
 }
 
 void register_matrix(Registry& registry) {

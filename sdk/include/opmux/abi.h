@@ -247,7 +247,8 @@ typedef struct opmux_plugin {
   opmux_status (*create)(const opmux_host* host, opmux_context* context,
                          const opmux_option* options, int64_t option_count, void** instance);
 
-  /* Called once for each `create` that succeeded, when no kernel is running. May be NULL. */
+  /* Called once for each `create` that succeeded, when no kernel is running, and in the process
+   * that made the instance, not in a forked child. May be NULL. */
   void (*destroy)(void* instance);
 
   /* As the host's `find_extension`, for one instance. May be NULL. */

@@ -14,10 +14,10 @@ namespace opmux {
 /// One key of the file and its value.
 class TomlEntry {
  public:
-  /// The file's own keys, but for `version`, which may be at most `newest_version`. `what` names
-  /// the kind of file, such as "the config".
-  static std::vector<TomlEntry> read_file(const std::string& file, std::string_view what,
-                                          std::int64_t newest_version);
+  /// The top-level keys in `content`, which is the text of `file`, but for `version`. That may be
+  /// at most `newest_version`.
+  static std::vector<TomlEntry> parse(const std::string& content, const std::string& file,
+                                      std::int64_t newest_version);
 
   const std::string& key() const { return key_; }
   /// "FILE:LINE".

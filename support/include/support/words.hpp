@@ -16,7 +16,7 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 /// Text from a plugin or a file as valid UTF-8, without the control characters that would command a
 /// terminal or break XML.
 std::string printable(std::string_view text);
-/// Quoted, if a shell would read anything in it.
+/// One printable word that a POSIX shell reads as `text`.
 std::string shell_word(std::string_view text);
 
 /// "; did you mean 'a' or 'b'?", or nothing if no known name is near.

@@ -5,7 +5,7 @@
 void opmux::fuzzing::try_input(std::string_view bytes) {
   const std::string file = as_file(bytes);
   try {
-    Options options = small_options();
+    detail::ToolOptions options{small_options()};
     options.config = file;
     // The text may name any folder, and nothing in one may run.
     options.may_load = [](const PluginInfo& plugin) {

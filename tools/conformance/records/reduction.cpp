@@ -48,7 +48,7 @@ std::vector<bool> reduced_dims(const Widened& call, int64_t rank) {
   const Value dim = call.argument("dim");
   Ints dims;
   if (const auto* list = dim.get_if<Ints>()) dims = *list;
-  if (const auto* number = dim.get_if<Scalar>()) dims = {number->to<int64_t>()};
+  if (const auto* number = dim.get_if<Scalar>()) dims.push_back(number->to<int64_t>());
   std::vector<bool> reduced(static_cast<size_t>(rank), dims.empty());
   for (const int64_t given : dims) {
     if (rank > 0) reduced[static_cast<size_t>((given + rank) % rank)] = true;

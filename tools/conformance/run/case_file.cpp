@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "support/whole_file.hpp"
+#include "support/output_file.hpp"
 #include "support/words.hpp"
 
 namespace opmux::conformance {
@@ -17,17 +17,21 @@ std::string save_case(const SavedCase& saved, const std::string& folder,
   const fs::path file =
       fs::absolute(folder) / text(saved.plugin, "-", op, "-", saved.dtype, suffix, ".npz");
   fs::create_directories(file.parent_path());
-  replace_file(file, encode_case(saved));
+  write_file(file, encode_case(saved));
   return file.lexically_normal();
 }
 
-std::string replay_command(const std::string& file, const Options& options) {
+std::string replay_command(const std::string& file, const ToolOptions& options) {
   std::string command = "opmux replay " + shell_word(file);
   for (const std::string& plugin : options.load)
     command += " --load " + shell_word(fs::absolute(plugin).string());
   const std::string config = options.config.value_or("");
-  return config.empty() ? command
-                        : command + " --config " + shell_word(fs::absolute(config).string());
+  if (config.empty()) return command;
+  if (!is_stream(config)) return command + " --config " + shell_word(fs::absolute(config).string());
+  // A pipe cannot be read again. Through standard input, the copy's relative paths mean the same.
+  const std::string copy = fs::path(file).replace_extension(".toml");
+  write_file(copy, options.config_text.value_or(""));
+  return command + " --config - < " + shell_word(copy);
 }
 
 }  // namespace opmux::conformance

@@ -11,7 +11,8 @@ namespace opmux::conformance {
 /// throws the reason.
 std::string save_case(const SavedCase& saved, const std::string& folder, const std::string& suffix);
 
-/// With the plugin files and the config of the run that found it.
-std::string replay_command(const std::string& file, const Options& options);
+/// With the plugin files and the config of the run that found it. A config that came through a pipe
+/// is saved beside the case.
+std::string replay_command(const std::string& file, const ToolOptions& options);
 
 }  // namespace opmux::conformance

@@ -59,10 +59,11 @@ std::optional<Message> receive_message(int socket) {
 }
 
 Message encode_setup(const Setup& setup, const std::vector<std::string>& shunned) {
-  const Options& options = setup.options;
+  const ToolOptions& options = setup.options;
   Message message{"setup", setup.device, setup.reference, text(options.threads),
                   text(options.seed)};
   if (options.config) message.insert(message.end(), {"config", *options.config});
+  if (options.config_text) message.insert(message.end(), {"config text", *options.config_text});
   for (const std::string& file : options.load) message.insert(message.end(), {"load", file});
   for (const std::string& name : options.backends) message.insert(message.end(), {"backend", name});
   for (const std::string& file : shunned) message.insert(message.end(), {"shun", file});
@@ -76,6 +77,7 @@ Setup decode_setup(const Message& message, std::vector<std::string>& shunned) {
   for (size_t i = 5; i + 1 < message.size(); i += 2) {
     const std::string& value = message[i + 1];
     if (message[i] == "config") setup.options.config = value;
+    if (message[i] == "config text") setup.options.config_text = value;
     if (message[i] == "load") setup.options.load.push_back(value);
     if (message[i] == "backend") setup.options.backends.push_back(value);
     if (message[i] == "shun") shunned.push_back(value);

@@ -45,6 +45,8 @@ std::vector<std::string> Examiner::loaded_plugins() {
   return names;
 }
 
+std::vector<std::string> Examiner::broken_plugins() { return load({"broken plugins"}); }
+
 std::vector<std::string> Examiner::ops_matching(const std::string& glob) {
   return load({"match", glob});
 }

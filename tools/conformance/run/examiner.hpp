@@ -34,6 +34,9 @@ class Examiner {
 
   /// The plugins that load, whose own ops this process learns. Needs no plugin of its own.
   std::vector<std::string> loaded_plugins();
+  /// After `loaded_plugins`: the files in the searched folders that were meant to load, and did
+  /// not.
+  std::vector<std::string> broken_plugins();
   /// After that: the ops that a glob names. Throws if there are none.
   std::vector<std::string> ops_matching(const std::string& glob);
   /// The plugin's own name, its device, and then warnings about it.

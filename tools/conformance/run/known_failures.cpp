@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "catalogue.hpp"
+#include "support/text_file.hpp"
 #include "support/toml_file.hpp"
 #include "support/words.hpp"
 
@@ -36,7 +37,8 @@ KnownFailures::KnownFailures(const std::string& file, const OpMatcher& match) {
     if (entry.reason.empty()) table.reject(" lacks 'reason', which says why it may fail");
     return entry;
   };
-  for (const TomlEntry& top : TomlEntry::read_file(file, "the known failures", kFormatVersion)) {
+  for (const TomlEntry& top :
+       TomlEntry::parse(read_text_file(file, "the known failures"), file, kFormatVersion)) {
     if (top.key() != "failure") top.reject_key({"version", "failure"});
     for (const TomlEntry& table : top.items()) entries_.push_back(read_entry(table));
   }

@@ -46,9 +46,10 @@ class Run {
       workers.push_back(std::async(std::launch::async, [this] { work(); }));
     for (std::future<void>& worker : workers) worker.get();
     object_to_empty_runs();
-    if (request_.exhaustive &&
+    object_to_unchecked_kernels();
+    if (request_.exhaustive && request_.shard_count == 1 &&
         std::ranges::none_of(tasks_, [](const Task& task) { return task.job.sweep_part >= 0; }))
-      report_.warnings.emplace_back(
+      report_.objections.emplace_back(
           "nothing was swept: --exhaustive is for unary ops in 16 bits or float32");
     known_.apply(report_);
     return std::move(report_);
@@ -88,7 +89,10 @@ class Run {
         Examiner examiner = examiner_for("");
         const std::vector<std::string> loaded = examiner.loaded_plugins();
         choose_ops(examiner);
-        return request_.plugins.empty() ? loaded : request_.plugins;
+        if (!request_.plugins.empty()) return request_.plugins;
+        for (const std::string& file : examiner.broken_plugins())
+          report_.objections.push_back(text(file, " was rejected, and so not checked"));
+        return loaded;
       } catch (const LoadingDied& death) {
         if (death.path.empty() || std::ranges::count(shunned_, death.path) > 0)
           throw Error(ErrorKind::KernelFailed, text("a worker failed: ", death.what()));
@@ -124,8 +128,11 @@ class Run {
     if (request_.plugins.empty() && !request_.device.empty() &&
         std::ranges::all_of(jobs, [](const Job& job) { return job.input_dtypes.empty(); }))
       return;
-    for (size_t i = 2; i < introduction.size(); ++i)
-      report_.warnings.push_back(text(name, ": ", introduction[i]));
+    for (size_t i = 2; i + 1 < introduction.size(); i += 2) {
+      const std::string& op = introduction[i];
+      if (op.empty() || request_.ops.empty() || ops_.contains(op))
+        report_.objections.push_back(text(name, ": ", introduction[i + 1]));
+    }
     PluginResult& result = report_.plugins.emplace_back(PluginResult{name, introduction.at(1)});
     for (const Job& job : jobs) {
       const bool is_wanted = ops_.contains(job.op) && request_.dtypes.contains(job.dtype);
@@ -234,6 +241,19 @@ class Run {
           text("cannot save a case in ", request_.case_folder, ": ", reason.what()));
     }
     return failure;
+  }
+
+  /// A kernel that the plugin registered, and that no check reached, has not passed.
+  void object_to_unchecked_kernels() {
+    for (const Task& task : tasks_) {
+      const Cell& cell = report_.cells[task.cell];
+      // Another reference may lack the op, and the counts say so.
+      const bool must_run = task.job.is_own_kernel && task.job.sweep_part < 0 &&
+                            (report_.reference == kReference || op_named(cell.op).own);
+      if (must_run && cell.failures.empty() && cell.tally.counts.executed() == 0)
+        report_.objections.push_back(
+            text(cell.plugin, ": no check reached its ", cell.op, " ", cell.dtype));
+    }
   }
 
   void object_to_empty_runs() {

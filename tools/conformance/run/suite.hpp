@@ -13,7 +13,7 @@ namespace opmux::conformance {
 
 struct SuiteRequest {
   /// Where the plugins are, the seed and the threads. Routes and priorities are ignored.
-  Options options;
+  ToolOptions options;
   std::vector<std::string> plugins;  ///< none for all that load
   std::vector<std::string> ops;      ///< globs; none for all
   DTypeSet dtypes = kAllTypes;

@@ -25,6 +25,7 @@ class Worker {
     const std::string& what = request[0];
     if (what == "setup") return set_up(request);
     if (what == "plugins") return list_plugins();
+    if (what == "broken plugins") return list_broken_plugins();
     if (what == "own ops") return list_own_ops();
     if (what == "match") return match(request.at(1));
     if (what == "select") return select(request.at(1));
@@ -53,16 +54,26 @@ class Worker {
     if (!setup_.device.empty()) runtime.require_device(setup_.device);
     Message names{"ok"};
     for (const PluginInfo& plugin : runtime.plugins()) {
-      // One that was named to be loaded is not passed over in silence.
+      // One that was named with --load is tested even if the config or the environment leaves it
+      // out.
       const auto is_its_file = [&](const std::string& file) {
         std::error_code ignored;
         return std::filesystem::equivalent(file, plugin.path, ignored);
       };
-      const bool is_missed = plugin.status == PluginStatus::Unavailable &&
-                             std::ranges::any_of(setup_.options.load, is_its_file);
-      if (plugin.status == PluginStatus::Loaded || is_missed) names.push_back(plugin.name);
+      const bool is_left_out = plugin.status == PluginStatus::Disabled &&
+                               setup_.options.backends.empty() &&
+                               std::ranges::any_of(setup_.options.load, is_its_file);
+      if (plugin.status == PluginStatus::Loaded || is_left_out) names.push_back(plugin.name);
     }
     return names;
+  }
+
+  Message list_broken_plugins() const {
+    Message reply{"ok"};
+    for (const PluginInfo& plugin : all_plugins_->plugins()) {
+      if (plugin.is_broken) reply.push_back(plugin.path);
+    }
+    return reply;
   }
 
   Message list_own_ops() const {
@@ -79,7 +90,8 @@ class Worker {
     return names;
   }
 
-  /// Replies with the plugin's own name, its device, and warnings about it.
+  /// Replies with the plugin's own name, its device, and then pairs of an op and what keeps it from
+  /// being checked. The op is empty for a registration that was skipped.
   Message select(const std::string& plugin) {
     // The loader's warnings were shown with the list of plugins, and each runtime would repeat
     // them.
@@ -95,11 +107,11 @@ class Worker {
     for (const PluginInfo& info : subject.runtime.plugins()) {
       if (info.name != subject.name) continue;
       for (const std::string& skipped : info.skipped)
-        reply.push_back("a registration was skipped: " + skipped);
+        reply.insert(reply.end(), {"", "a registration was skipped: " + skipped});
     }
     for (const OpInfo& op : subject.runtime.ops()) {
       if (const std::string cause = why_untestable(op); !cause.empty())
-        reply.push_back(text(op.name, " was not checked: ", cause));
+        reply.insert(reply.end(), {op.name, text(op.name, " cannot be checked: ", cause)});
     }
     return reply;
   }

@@ -5,7 +5,6 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,8 +23,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kOutputKept = 600;
-/// MFD_CLOEXEC, which older C libraries lack, as they do memfd_create.
-constexpr unsigned kCloseOnExec = 1;
 /// The reference is slow by design, and its time is not the plugin's fault.
 constexpr Seconds kReferenceAllowance{120};
 
@@ -55,22 +52,16 @@ std::vector<char*> worker_environment() {
 
 }  // namespace
 
-void WorkerProcess::Descriptor::reset(int number) {
-  if (number_ >= 0) close(number_);
-  number_ = number;
-}
-
 WorkerProcess::WorkerProcess() {
   std::array<int, 2> ends{};
   check_system(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
-  socket_.reset(ends[0]);
+  socket_ = Descriptor(ends[0]);
   const Descriptor their_socket(raised(ends[1]));
   check_system(pipe2(ends.data(), O_CLOEXEC) == 0);
-  output_.reset(ends[0]);
+  output_ = Descriptor(ends[0]);
   const Descriptor their_output(raised(ends[1]));
   check_system(fcntl(output_.get(), F_SETFL, O_NONBLOCK) == 0);
-  const Descriptor page(
-      raised(static_cast<int>(syscall(SYS_memfd_create, "opmux-board", kCloseOnExec))));
+  const Descriptor page(raised(memfd_create("opmux-board", MFD_CLOEXEC)));
   check_system(ftruncate(page.get(), sizeof(Board)) == 0);
   void* mapped = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, page.get(), 0);
   check_system(mapped != MAP_FAILED);
@@ -104,9 +95,9 @@ WorkerProcess::~WorkerProcess() {
 }
 
 void WorkerProcess::pass_on_output() {
-  std::array<char, 1 << 16> chunk;
+  std::string chunk(1 << 16, '\0');
   const ssize_t count = read(output_.get(), chunk.data(), chunk.size());
-  if (count == 0) output_.reset();
+  if (count == 0) output_ = Descriptor();
   if (count <= 0) return;
   const std::string_view printed(chunk.data(), static_cast<size_t>(count));
   last_output_ += printed;
@@ -164,7 +155,7 @@ Message WorkerProcess::ask(const Message& request, Seconds timeout) {
 
 void WorkerProcess::finish(Seconds timeout) {
   ask({"unload"}, timeout);
-  socket_.reset();
+  socket_ = Descriptor();
   if (const std::string how = reap(timeout); !how.empty()) throw WorkerDied(how, false);
 }
 

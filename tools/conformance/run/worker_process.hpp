@@ -1,4 +1,4 @@
-// The suite's hold on one worker. It is spawned, since a forked child would hang in OpenMP.
+// The suite's hold on one worker. It is spawned, so that it shares no plugin state with the suite.
 #pragma once
 
 #include <sys/types.h>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "run/channel.hpp"
+#include "support/descriptor.hpp"
 
 namespace opmux::conformance {
 
@@ -39,20 +40,6 @@ class WorkerProcess {
   void silence() { is_silent_ = true; }
 
  private:
-  class Descriptor {
-   public:
-    explicit Descriptor(int number = -1) : number_(number) {}
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor() { reset(); }
-
-    int get() const { return number_; }
-    void reset(int number = -1);
-
-   private:
-    int number_;
-  };
-
   /// False if the worker hangs.
   bool wait_for_reply(Seconds timeout);
   void pass_on_output();

@@ -3,6 +3,7 @@
 
 #include <opmux/abi.h>
 
+#include <atomic>
 #include <cstdint>
 #include <opmux/runtime.hpp>
 #include <optional>
@@ -44,6 +45,21 @@ opmux_value borrow(const std::optional<T>& value) {
 }
 
 OPMUX_API const OpDef& builtin_op(std::string_view name);
+
+/// Looks an op up on first use. Unlike a plain static, it has no lock that a fork could leave held.
+class CachedOp {
+ public:
+  constexpr explicit CachedOp(const char* name) : name_(name) {}
+
+  const OpDef& operator*() {
+    if (op_ == nullptr) op_ = &builtin_op(name_);
+    return *op_;
+  }
+
+ private:
+  const char* name_;
+  std::atomic<const OpDef*> op_{nullptr};
+};
 
 // `args` has one value for each of the schema's arguments, and is overwritten.
 OPMUX_API void call(const Runtime& runtime, const OpDef& op, opmux_value* args, Tensor* results);

@@ -176,12 +176,12 @@ class AttentionMatcher {
     const Value* constant = r_.graph.constant(*mask_);
     if (constant == nullptr || constant->tensor().numel() == 0) return false;
     const Tensor mask = on_cpu(constant->tensor()).copy_as(DType::Float64);
-    // In 16 bits, a large finite mask rounds the scores away, which in attention it does not.
-    const double hidden = kHalves.contains(r_.type(*mask_).dtype) ? -16 : -kInfinity;
+    // A large mask on a whole row rounds the scores, and a fused kernel may round them otherwise.
+    const double large = kHalves.contains(r_.type(*mask_).dtype) ? 16 : 1024;
     const int64_t length = mask.rank() == 0 ? 1 : mask.sizes().back();
     for (const double* row = mask.data<double>(); row < mask.data<double>() + mask.numel();
          row += length) {
-      if (*std::max_element(row, row + length) <= hidden) return false;
+      if (std::abs(*std::max_element(row, row + length)) >= large) return false;
     }
     return true;
   }

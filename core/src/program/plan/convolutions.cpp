@@ -91,7 +91,7 @@ void fold_batch_norm(Rewriter& r, Node& norm) {
                                                                     : MemoryFormat::Contiguous),
                             filters->dtype());
   scaled.copy_from(*filters);
-  r.target.forget(*filters);
+  r.target.evict(*filters);
   (scaled.dtype() == DType::Float32 ? scale_filters<float> : scale_filters<double>)(scaled,
                                                                                     affine->scales);
   const Tensor bias =

@@ -49,7 +49,8 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
     try {
       executor.run(node);
       target.synchronize();
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Interrupted) throw;
       return false;
     }
     for (const ValueId id : node.results) {

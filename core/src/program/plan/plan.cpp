@@ -44,7 +44,7 @@ void place_weights(Graph& graph, const Target& target) {
     if (facts.uses(weight.id) == 0) return true;
     Tensor& storage = placed[weight.storage];
     if (!storage.defined()) storage = target.placed(graph.storages[weight.storage]);
-    target.forget(graph.storages[weight.storage]);
+    target.evict(graph.storages[weight.storage]);
     graph.values[weight.id].constant = constant(view_as(graph, weight, storage));
     return true;
   });
@@ -81,9 +81,9 @@ Plan::Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
     : runtime(std::move(on)),
       target{*runtime,
              options.device.type == OPMUX_DEVICE_CPU ? nullptr : &runtime->site_on(options.device),
-             from_file([&] { return std::make_shared<const MappedFile>(file); })},
-      graph(
-          from_file([&] { return read_graph(target.file, runtime->ops, target.place().device); })) {
+             std::make_shared<WeightFile>()},
+      graph(from_file(
+          [&] { return read_graph(file, *target.weights, runtime->ops, target.place().device); })) {
   if (has_unknown_ops(graph)) require_kernels(graph, target);
   place_weights(graph, target);
   if (options.optimize) optimize(graph, target, options.watcher);
@@ -102,7 +102,7 @@ std::vector<std::pair<ValueId, Tensor>> Plan::fresh_state() const {
   for (const Weight& weight : graph.weights) {
     Tensor& copy = copies[weight.storage];
     if (!copy.defined()) copy = target.copied(graph.storages[weight.storage]);
-    target.forget(graph.storages[weight.storage]);
+    target.evict(graph.storages[weight.storage]);
     state.emplace_back(weight.id, view_as(graph, weight, copy));
   }
   return state;

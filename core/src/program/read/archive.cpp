@@ -1,31 +1,31 @@
 #include "program/read/archive.hpp"
 
-#include <libdeflate.h>
-#include <miniz.h>
-
 #include <algorithm>
-#include <cstring>
+#include <filesystem>
 
 #include "support/words.hpp"
 
 namespace opmux::program {
 namespace {
 
-constexpr std::uint64_t kLargestJson = 512 << 20;
+constexpr int64_t kLargestJson = 512 << 20;
 constexpr int kDeepestJson = 512;
-constexpr std::uint64_t kBestDeflateRatio = 1033;
-/// Enough for every dtype. PyTorch aligns to 64, but other zip programs do not.
-constexpr std::uintptr_t kAlignment = 16;
+constexpr std::string_view kFormatEntry = "archive_format";
 
 constexpr std::string_view kHowToExport =
     "; in PyTorch, write a .pt2 with opmux.torch.export(model, args, path) or torch.export.save";
 constexpr std::string_view kGetItAgain = "; export or copy it again";
 
-/// For a file that does not start as a zip archive does.
-[[noreturn]] void refuse_other_format(std::string_view bytes) {
+void require_zip(std::string_view bytes) {
+  if (bytes.starts_with("PK")) return;
+  require(!bytes.empty(), "it is empty", kGetItAgain);
   const auto is = [](bool found, std::string_view kind) {
     require(!found, "it is ", kind, kHowToExport);
   };
+  // A FlatBuffers file names its format in its second four bytes.
+  const std::string_view identifier = bytes.size() < 8 ? "" : bytes.substr(4, 4);
+  is(identifier.starts_with("ET"), "an ExecuTorch program (.pte), which opmux does not read");
+  is(identifier == "TFL3", "a LiteRT model (.tflite), which opmux does not read");
   is(bytes.size() > 8 && bytes[8] == '{', "a safetensors file, which has weights but no graph");
   is(bytes.starts_with('\x80'), "a pickle, as old versions of torch.save wrote");
   // A model's first field is its IR version, and the next is a text or a number.
@@ -39,46 +39,30 @@ constexpr std::string_view kGetItAgain = "; export or copy it again";
   fail("it is not a zip archive, as a .pt2 file is", kHowToExport);
 }
 
-/// Where an entry's bytes are. The sizes in its local header may be zero, so they are not read.
-std::string_view stored_bytes(std::string_view file, const mz_zip_archive_file_stat& stat) {
-  constexpr size_t kHeaderBytes = 30;
-  const auto check = [&](bool holds) {
-    require(holds, "its entry ", printable(stat.m_filename), " is damaged", kGetItAgain);
-  };
-  check(stat.m_local_header_ofs < file.size());
-  const std::string_view header = file.substr(stat.m_local_header_ofs);
-  check(header.size() >= kHeaderBytes && header.starts_with("PK\3\4"));
-  const auto length_at = [&](size_t at) -> size_t {
-    return static_cast<unsigned char>(header[at]) +
-           (256U * static_cast<unsigned char>(header[at + 1]));
-  };
-  const size_t start = kHeaderBytes + length_at(26) + length_at(28);
-  check(start <= header.size() && stat.m_comp_size <= header.size() - start);
-  check(stat.m_method == 0 ? stat.m_uncomp_size == stat.m_comp_size
-                           : stat.m_uncomp_size / kBestDeflateRatio <= stat.m_comp_size);
-  return header.substr(start, stat.m_comp_size);
+InputFile open_model(const std::string& path) {
+  std::error_code ignored;
+  require(!std::filesystem::is_directory(path, ignored),
+          "it is a folder; give the .pt2 file that torch.export.save wrote");
+  return InputFile(path, require_zip);
 }
 
-bool inflate(std::string_view stored, const Tensor& bytes) {
-  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
-      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-  if (!inflater) throw std::bad_alloc();
-  return libdeflate_deflate_decompress(inflater.get(), stored.data(), stored.size(), bytes.data(),
-                                       static_cast<size_t>(bytes.numel()),
-                                       nullptr) == LIBDEFLATE_SUCCESS;
+/// Adds the way out to what the zip reader throws.
+template <class Read>
+auto unzip(const Read& read) try {
+  return read();
+} catch (const std::invalid_argument& reason) {
+  fail(reason.what(), kGetItAgain);
 }
 
-/// In pieces, so that a large weight never takes up memory whole.
-std::uint32_t checksum_of(const Tensor& bytes, const MappedFile& file) {
-  constexpr int64_t kPiece = 8 << 20;
-  std::uint32_t sum = 0;
-  for (int64_t done = 0; done < bytes.numel(); done += kPiece) {
-    const auto* piece = static_cast<const char*>(bytes.data()) + done;
-    const int64_t count = std::min(kPiece, bytes.numel() - done);
-    sum = libdeflate_crc32(sum, piece, static_cast<size_t>(count));
-    file.forget(piece, count);
+/// The folder that holds the format's entry. An archive that was zipped anew may have no such
+/// folder, or several within each other.
+std::string root_of(const std::vector<ZipReader::Entry>& entries) {
+  for (const ZipReader::Entry& entry : entries) {
+    if (entry.name == kFormatEntry || entry.name.ends_with(text("/", kFormatEntry)))
+      return entry.name.substr(0, entry.name.size() - kFormatEntry.size());
   }
-  return sum;
+  // PyTorch's other archives have one root folder too.
+  return entries.empty() ? "" : entries[0].name.substr(0, entries[0].name.find('/') + 1);
 }
 
 bool is_too_deep(std::string_view json) {
@@ -97,45 +81,23 @@ bool is_too_deep(std::string_view json) {
 
 }  // namespace
 
-Archive::Archive(std::shared_ptr<const MappedFile> file) : file_(std::move(file)) {
-  if (!file_->bytes().starts_with("PK")) refuse_other_format(file_->bytes());
-  read_directory();
+Archive::Archive(const std::string& path, WeightFile& weights)
+    : file_(open_model(path)), zip_(unzip([&] { return ZipReader(file_); })), weights_(weights) {
+  const std::string root = root_of(zip_.entries());
+  for (const ZipReader::Entry& found : zip_.entries()) {
+    if (!found.name.starts_with(root)) continue;
+    require(entries_.emplace(found.name.substr(root.size()), &found).second, "it has the entry ",
+            printable(found.name), " twice", kGetItAgain);
+  }
   require(!has("constants.pkl"), "it is a TorchScript file", kHowToExport);
   require(!has("data.pkl"), "it is a pickle from torch.save, which opmux never opens",
           kHowToExport);
   require(!has("serialized_exported_program.json"),
           "it is in an old format, whose weights are pickled; export it again "
           "with PyTorch 2.14");
-  require(has("archive_format"), "it is a zip archive, but not a .pt2 file", kHowToExport);
-  if (!has("byteorder")) return;
-  const Tensor order = bytes("byteorder");
-  require(std::string_view(static_cast<const char*>(order.data()),
-                           static_cast<size_t>(order.numel())) == "little",
+  require(has(std::string(kFormatEntry)), "it is a zip archive, but not a .pt2 file", kHowToExport);
+  require(!has("byteorder") || read("byteorder") == "little",
           "it was saved on a big-endian machine; export it again on this one");
-}
-
-void Archive::read_directory() {
-  const std::string_view file = file_->bytes();
-  mz_zip_archive zip{};
-  const std::unique_ptr<mz_zip_archive, decltype(&mz_zip_end)> closer(&zip, mz_zip_end);
-  const auto check = [&](mz_bool succeeded) {
-    if (succeeded != 0) return;
-    fail("it is a truncated or damaged zip archive (",
-         mz_zip_get_error_string(mz_zip_get_last_error(&zip)), ")", kGetItAgain);
-  };
-  check(mz_zip_reader_init_mem(&zip, file.data(), file.size(), 0));
-  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&zip); ++index) {
-    mz_zip_archive_file_stat stat;
-    check(mz_zip_reader_file_stat(&zip, index, &stat));
-    const std::string path = stat.m_filename;
-    if (stat.m_is_directory != 0 || path.starts_with("__MACOSX/")) continue;
-    require(stat.m_is_encrypted == 0 && (stat.m_method == 0 || stat.m_method == MZ_DEFLATED),
-            "its entry ", printable(path), " is encrypted, or compressed by an unusual method");
-    const Entry found{stored_bytes(file, stat), stat.m_uncomp_size, stat.m_crc32,
-                      stat.m_method != 0};
-    require(entries_.emplace(path.substr(path.find('/') + 1), found).second, "it has the entry ",
-            printable(path), " twice", kGetItAgain);
-  }
 }
 
 std::vector<std::string> Archive::names() const {
@@ -145,46 +107,29 @@ std::vector<std::string> Archive::names() const {
   return all;
 }
 
-const Archive::Entry& Archive::entry(const std::string& name) const {
+const ZipReader::Entry& Archive::entry(const std::string& name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) fail("it lacks the entry ", printable(name), kGetItAgain);
-  return found->second;
+  return *found->second;
+}
+
+std::string Archive::read(const std::string& name) const {
+  const ZipReader::Entry& found = entry(name);
+  require(found.size <= kLargestJson, name, " is larger than the limit of ", kLargestJson >> 20U,
+          " MiB");
+  return unzip([&] { return zip_.read(found); });
 }
 
 Tensor Archive::bytes(const std::string& name) const {
-  const Entry& found = entry(name);
-  const auto size = static_cast<int64_t>(found.size);
-  Tensor result;
-  bool is_whole = true;
-  if (!found.is_deflated &&
-      reinterpret_cast<std::uintptr_t>(found.stored.data()) % kAlignment == 0) {
-    result = Tensor::borrow(static_cast<const void*>(found.stored.data()), {size}, DType::UInt8, {},
-                            file_);
-  } else {
-    result = Tensor::empty({size}, DType::UInt8);
-    if (found.is_deflated) {
-      is_whole = inflate(found.stored, result);
-    } else {
-      std::memcpy(result.data(), found.stored.data(), found.size);
-    }
-    file_->forget(found.stored.data(), static_cast<int64_t>(found.stored.size()));
-  }
-  // PyTorch can be told to write zeros for checksums.
-  require(is_whole && (found.checksum == 0 || checksum_of(result, *file_) == found.checksum),
-          "its entry ", printable(name), " is corrupt: the checksum differs", kGetItAgain);
-  return result;
+  const ZipReader::Entry& found = entry(name);
+  return unzip([&] { return weights_.copy_in(zip_, found); });
 }
 
 StrictJson Archive::json(const std::string& name) const {
-  require(entry(name).size <= kLargestJson, name, " is larger than the limit of ",
-          kLargestJson >> 20U, " MiB");
-  const Tensor held = bytes(name);
-  const std::string_view source(static_cast<const char*>(held.data()),
-                                static_cast<size_t>(held.numel()));
+  const std::string source = read(name);
   require(!is_too_deep(source), name, " is nested deeper than the limit of ", kDeepestJson);
   StrictJson parsed = StrictJson::parse(source, nullptr, false);
   require(!parsed.is_discarded(), name, " is not valid JSON", kGetItAgain);
-  file_->forget(held.data(), held.numel());
   return parsed;
 }
 

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <opmux/tensor.hpp>
 #include <string>
 #include <vector>
 
-#include "program/read/mapped_file.hpp"
+#include "program/read/weight_file.hpp"
+#include "support/input_file.hpp"
 #include "support/strict_json.hpp"
+#include "support/zip.hpp"
 
 namespace opmux::program {
 
@@ -16,29 +17,23 @@ namespace opmux::program {
 class Archive {
  public:
   /// For a file of another kind, the reason says which, and how to get a .pt2.
-  explicit Archive(std::shared_ptr<const MappedFile> file);
+  Archive(const std::string& path, WeightFile& weights);
 
   bool has(const std::string& name) const { return entries_.contains(name); }
   std::vector<std::string> names() const;
 
-  /// Read-only bytes that have passed their checksum: a view of the file, unless it was zipped
-  /// anew.
+  /// Read-only bytes that have passed their checksum, and no longer depend on the archive.
   Tensor bytes(const std::string& name) const;
   StrictJson json(const std::string& name) const;
 
  private:
-  struct Entry {
-    std::string_view stored;
-    std::uint64_t size;
-    std::uint32_t checksum;
-    bool is_deflated;
-  };
+  const ZipReader::Entry& entry(const std::string& name) const;
+  std::string read(const std::string& name) const;
 
-  void read_directory();
-  const Entry& entry(const std::string& name) const;
-
-  std::shared_ptr<const MappedFile> file_;
-  std::map<std::string, Entry> entries_;
+  InputFile file_;
+  ZipReader zip_;
+  WeightFile& weights_;
+  std::map<std::string, const ZipReader::Entry*> entries_;
 };
 
 }  // namespace opmux::program

@@ -170,9 +170,11 @@ Graph read_program(const Archive& archive, const OpTable& ops, Device device) {
 
 }  // namespace
 
-Graph read_graph(const std::shared_ptr<const MappedFile>& file, const OpTable& ops, Device device) {
+Graph read_graph(const std::string& file, WeightFile& weights, const OpTable& ops, Device device) {
   try {
-    return read_program(Archive(file), ops, device);
+    Graph graph = read_program(Archive(file, weights), ops, device);
+    weights.close();
+    return graph;
   } catch (const Json::exception& error) {
     fail("its graph is damaged (", printable(error.what()), "); export the model again");
   }

@@ -4,11 +4,11 @@
 #include <memory>
 
 #include "program/graph.hpp"
-#include "program/read/mapped_file.hpp"
+#include "program/read/weight_file.hpp"
 
 namespace opmux::program {
 
 /// Ops that opmux lacks become nodes of kind Unknown. Throws the bare reason.
-Graph read_graph(const std::shared_ptr<const MappedFile>& file, const OpTable& ops, Device device);
+Graph read_graph(const std::string& file, WeightFile& weights, const OpTable& ops, Device device);
 
 }  // namespace opmux::program

@@ -72,6 +72,7 @@ Values Executor::run(const Block& block, Values inputs) {
 }
 
 void Executor::run(const Node& node) {
+  stop_if_asked(watcher_);
   const auto start =
       watcher_.on_node ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
   try {
@@ -86,7 +87,7 @@ void Executor::run(const Node& node) {
   }
   if (is_first_) {
     node.for_each_input([&](ValueId id) {
-      if (const auto* tensor = get(id).get_if<Tensor>()) target_.forget(*tensor);
+      if (const auto* tensor = get(id).get_if<Tensor>()) target_.evict(*tensor);
     });
   }
   for (const ValueId id : node.last_uses) set(id, {});
@@ -145,7 +146,10 @@ void Executor::run_loop(const Node& node) {
     for (const ValueId id : node.arguments[1].values) all.push_back(get(id));
     return all;
   };
-  while (is_true(run(node.blocks[0], operands())[0])) carried = run(node.blocks[1], operands());
+  while (is_true(run(node.blocks[0], operands())[0])) {
+    stop_if_asked(watcher_);
+    carried = run(node.blocks[1], operands());
+  }
   give(node, std::move(carried));
 }
 

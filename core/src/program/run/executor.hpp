@@ -9,6 +9,12 @@
 
 namespace opmux::program {
 
+/// Throws an Interrupted error if the watcher wants the run to end.
+inline void stop_if_asked(const Watcher& watcher) {
+  if (watcher.should_stop && watcher.should_stop())
+    raise(ErrorKind::Interrupted, "the run was interrupted");
+}
+
 class Executor {
  public:
   /// A first run lets go of each weight's pages after its use: most are packed by then.

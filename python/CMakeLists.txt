@@ -4,14 +4,13 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
-find_package(dlpack CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/opmux)
 
 # From Python 3.12 on, one binary serves every version.
 nanobind_add_module(opmux_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN opmux
   src/convert.cpp src/errors.cpp src/fingerprint.cpp src/module.cpp src/program.cpp
-  src/runtime.cpp src/tensor.cpp)
+  src/runtime.cpp src/tensor.cpp src/tensor_interchange.cpp src/tensor_operators.cpp)
 target_link_libraries(opmux_python PRIVATE opmux_library dlpack::dlpack)
 # By flag, not by path: Python's environment has a second OpenMP among its folders.
 target_compile_options(opmux_python PRIVATE ${OpenMP_CXX_FLAGS})

@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import threading
 from typing import Any
 
 from opmux import _core
@@ -16,7 +17,14 @@ class Program:
 
         Inputs and outputs are flat, in the order in which PyTorch flattens them.
         """
-        return self._core.run(args, kwargs)
+        return self._core.run(args, kwargs, threading.get_ident() == threading.main_thread().ident)
+
+    def reset(self) -> None:
+        """Puts the buffers that the model updates back as they were saved.
+
+        After a run that failed or was interrupted, a program that has any needs this to run again.
+        """
+        self._core.reset()
 
     def instance(self) -> "Program":
         """A program on the same weights, with the buffers that the model updates as saved."""

@@ -56,8 +56,8 @@ class Runtime:
         backends: Only these plugins, in this order. Default: all, by config and priority.
         config: A TOML file. Default: the one that OPMUX_CONFIG names, if any.
         threads: How many threads a call may use.
-        seed: For random ops.
-        plugins: Plugin files to load, besides those that are searched for.
+        seed: For random ops. Default: 0.
+        plugins: Plugin files to load, besides those that are searched for. Each must load.
     """
 
     def __init__(
@@ -65,18 +65,19 @@ class Runtime:
         backends: Iterable[str] | None = None,
         config: _Path | None = None,
         threads: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         plugins: Iterable[_Path] = (),
     ) -> None:
         names = [] if backends is None else _texts("backends", backends)
         if backends is not None and not names:
             raise UsageError("backends is empty: name at least one, or pass None for all")
+        self._seed = None if seed is None else _seed(seed)
         self._core = _core.Runtime(
             None if config is None else _text("config", config),
             _texts("plugins", plugins),
             [name for entry in names for name in entry.split(",")],
             0 if threads is None else _integer("threads", threads, 1, 2**31 - 1),
-            _seed(seed),
+            self._seed or 0,
             list(packaged_plugin_folders()),
         )
 
@@ -93,7 +94,7 @@ class Runtime:
     def load(self, path: _Path, device: object = "cpu", optimize: bool = True) -> Program:
         """Plans a `.pt2` file for a device. Without `optimize`, it runs as saved, node by node.
 
-        The file is mapped: replace it, if you must, but do not write into it.
+        Once loaded, the program does not depend on the file.
         """
         _text("path", path)
         program = _core.load(
@@ -123,7 +124,12 @@ class Runtime:
 
     def seed(self, seed: int) -> None:
         """Restarts the random numbers."""
-        self._core.seed(_seed(seed))
+        self._seed = _seed(seed)
+        self._core.seed(self._seed)
+
+    def _follow(self, draw: int) -> None:
+        """Makes the next random numbers depend on the seed, and on another generator's draw."""
+        self._core.seed((self._seed or 0) ^ draw)
 
     def plugins(self) -> list[Plugin]:
         """Every plugin file that was found, the loaded ones first and best first."""

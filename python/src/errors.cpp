@@ -24,6 +24,8 @@ const char* class_name(ErrorKind kind) {
       return "UnsupportedError";
     case ErrorKind::KernelFailed:
       return "KernelError";
+    case ErrorKind::Interrupted:
+      return "Error";
     case ErrorKind::OutOfMemory:
       break;
   }

@@ -1,6 +1,7 @@
 // What opmux.Program wraps.
 #include <nanobind/stl/string.h>
 
+#include <ctime>
 #include <opmux/program.hpp>
 
 #include "bindings.hpp"
@@ -36,14 +37,53 @@ Loaded instance(const Loaded& loaded) {
   return {loaded.runtime, copy_state()};
 }
 
-nb::tuple run(const Loaded& loaded, const nb::tuple& args, const nb::dict& kwargs) {
+/// Lets Python's signal handlers run, now and then, during work that has given up the GIL.
+class SignalCheck {
+ public:
+  /// True if a handler raised, as that of Ctrl-C does.
+  bool operator()() {
+    // Taking the GIL may mean waiting for another thread, so it is done rarely.
+    constexpr std::int64_t kMillisecondsBetweenChecks = 100;
+    const std::int64_t now = milliseconds();
+    if (now - last_ < kMillisecondsBetweenChecks) return false;
+    last_ = now;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) raised_.emplace();
+    return raised_.has_value();
+  }
+
+  void rethrow() const {
+    if (raised_) throw nb::python_error(*raised_);
+  }
+
+ private:
+  /// This clock takes only a few nanoseconds to read.
+  static std::int64_t milliseconds() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (now.tv_sec * 1000) + (now.tv_nsec / 1'000'000);
+  }
+
+  std::int64_t last_ = milliseconds();
+  std::optional<nb::python_error> raised_;
+};
+
+/// Python runs signal handlers only on its main thread.
+nb::tuple run(const Loaded& loaded, const nb::tuple& args, const nb::dict& kwargs,
+              bool on_main_thread) {
   const auto& runtime = nb::cast<const Runtime&>(loaded.runtime);
   const Values inputs = to_values(args, runtime);
   const Keywords named = to_keywords(kwargs, runtime);
+  SignalCheck signals;
+  Watcher watcher;
+  if (on_main_thread) watcher.should_stop = std::ref(signals);
   Values results;
-  {
+  try {
     const nb::gil_scoped_release unlocked;
-    results = loaded.program.run(inputs, named);
+    results = loaded.program.run(inputs, named, watcher);
+  } catch (const Error&) {
+    signals.rethrow();
+    throw;
   }
   nb::list outputs;
   for (const Value& result : results) outputs.append(to_python(result));
@@ -62,6 +102,9 @@ void bind_program(nb::module_& module) {
   nb::class_<Loaded>(module, "Program")
       .def("run", run)
       .def("instance", instance)
+      .def(
+          "reset", [](const Loaded& loaded) { loaded.program.reset(); },
+          nb::call_guard<nb::gil_scoped_release>())
       .def("input_names", input_names);
   module.def("load", load);
 }

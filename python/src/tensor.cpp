@@ -1,8 +1,7 @@
-// opmux.Tensor.
-#include <dlpack/dlpack.h>
+// opmux.Tensor: its attributes, its conversion to Python's numbers, and pickling.
+#include "tensor.hpp"
 
-#include <opmux/dlpack.hpp>
-#include <type_traits>
+#include <opmux/sdk/text.hpp>
 
 #include "bindings.hpp"
 #include "convert.hpp"
@@ -11,55 +10,9 @@ namespace opmux::python {
 namespace {
 
 namespace nb = nanobind;
-using namespace nb::literals;
+using sdk::text;
 
-template <class Managed>
-constexpr const char* kCapsuleName =
-    std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
-
-template <class Managed>
-nb::object capsule_of(Managed* managed) {
-  const auto destroy_unless_consumed = [](PyObject* capsule) {
-    if (PyCapsule_IsValid(capsule, kCapsuleName<Managed>) == 0) return;
-    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsuleName<Managed>));
-    const nb::error_scope pending_error;
-    unused->deleter(unused);
-  };
-  return nb::steal(PyCapsule_New(managed, kCapsuleName<Managed>, destroy_unless_consumed));
-}
-
-Tensor on_cpu(const Tensor& tensor) {
-  if (tensor.device().type == OPMUX_DEVICE_CPU) return tensor;
-  Tensor copy = Tensor::empty(tensor.sizes(), tensor.dtype());
-  copy.copy_from(tensor);
-  return copy;
-}
-
-/// None where the consumer names no stream, and so needs the work finished.
-std::optional<void*> consumer_stream(nb::handle stream, const Tensor& tensor) {
-  // On CUDA, None stands for the default stream.
-  if (stream.is_none() && tensor.device().type == kDLCUDA) return {static_cast<void*>(nullptr)};
-  if (stream.is_none() || nb::int_(stream).equal(nb::int_(-1))) return std::nullopt;
-  void* handle = PyLong_AsVoidPtr(nb::int_(stream).ptr());
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  return handle;
-}
-
-nb::object export_tensor(const Tensor& tensor, nb::handle stream, nb::handle max_version,
-                         nb::handle device, nb::handle copy) {
-  const Device own = tensor.device();
-  const bool moves = !device.is_none() &&
-                     (nb::int_(device[0]).not_equal(nb::int_(own.type)) ||
-                      (own.type != kDLCPU && nb::int_(device[1]).not_equal(nb::int_(own.index))));
-  if (moves && (nb::int_(device[0]).not_equal(nb::int_(+kDLCPU)) || copy.is(nb::bool_(false))))
-    throw nb::buffer_error(
-        "an opmux tensor can be exported only to its own device, or copied to the CPU");
-  Tensor exported = moves ? on_cpu(tensor) : tensor;
-  if (!moves && copy.is(nb::bool_(true))) exported = tensor.copy_as(tensor.dtype());
-  if (max_version.is_none() || nb::cast<int>(max_version[0]) < 1)
-    return capsule_of(to_legacy_dlpack(exported, consumer_stream(stream, exported)));
-  return capsule_of(to_dlpack(exported, consumer_stream(stream, exported)));
-}
+constexpr int kPickleVersion = 1;
 
 nb::object tuple_of(IntList items) {
   return nb::tuple(to_python(Ints(items.begin(), items.end())));
@@ -85,10 +38,73 @@ Tensor from_storage(nb::handle storage, nb::handle dtype, nb::handle sizes, nb::
                          to_value(strides).get<Ints>(), offset);
 }
 
+nb::object item(const Tensor& tensor) {
+  if (tensor.numel() != 1) {
+    throw nb::value_error(text("a tensor of shape ", tensor.sizes(),
+                               " is not one number; reduce it, or pick an element")
+                              .c_str());
+  }
+  return to_python(tensor.at(0));
+}
+
+/// A method that gives the one element to a builtin, such as `float`.
+auto item_as(const char* builtin) {
+  return [builtin](const Tensor& self) {
+    return nb::module_::import_("builtins").attr(builtin)(item(self));
+  };
+}
+
+/// Strict, since NumPy takes whatever has `__index__` for a single position.
+nb::object as_index(const Tensor& tensor) {
+  if (tensor.rank() != 0 || !kIntegers.contains(tensor.dtype()))
+    throw nb::type_error("only a 0-dim tensor of integers can be an index");
+  return item(tensor);
+}
+
+nb::object format(nb::handle self, const nb::str& specification) {
+  if (nb::len(specification) == 0) return nb::str(self);
+  return item(nb::cast<const Tensor&>(self)).attr("__format__")(specification);
+}
+
+Tensor duplicate(const Tensor& tensor) { return tensor.copy_as(tensor.dtype()); }
+
+/// In the form that every pickle protocol takes.
+nb::tuple reduce(const Tensor& tensor) {
+  if (tensor.device().type != OPMUX_DEVICE_CPU)
+    throw nb::type_error("a tensor on a device cannot be pickled; copy it to the CPU first");
+  const Tensor dense = tensor.is_contiguous() ? tensor : duplicate(tensor);
+  const nb::bytes elements(dense.data(),
+                           static_cast<std::size_t>(dense.numel() * item_size(dense.dtype())));
+  return nb::make_tuple(
+      nb::module_::import_("copyreg").attr("__newobj__"), nb::make_tuple(nb::type<Tensor>()),
+      nb::make_tuple(kPickleVersion, to_python(dense.dtype()), tuple_of(dense.sizes()), elements));
+}
+
+void unpickle(Tensor& self, const nb::tuple& state) {
+  if (nb::cast<int>(state[0]) > kPickleVersion)
+    throw Error(ErrorKind::File, "the pickled tensor needs a newer opmux");
+  const auto elements = nb::cast<nb::bytes>(state[3]);
+  const Tensor pickled =
+      Tensor::borrow(elements.data(), to_value(state[2]).get<Ints>(), to_dtype(state[1]));
+  if (std::cmp_not_equal(pickled.numel() * item_size(pickled.dtype()), elements.size()))
+    throw Error(ErrorKind::File, "the pickled tensor is damaged: its bytes do not fit its shape");
+  new (&self) Tensor(duplicate(pickled));
+}
+
 }  // namespace
 
+Tensor on_cpu(const Tensor& tensor) {
+  if (tensor.device().type == OPMUX_DEVICE_CPU) return tensor;
+  Tensor copy = Tensor::empty(tensor.sizes(), tensor.dtype());
+  copy.copy_from(tensor);
+  return copy;
+}
+
 void bind_tensor(nb::module_& module) {
-  nb::class_<Tensor>(module, "Tensor", "A result. Any DLPack consumer takes it without a copy.")
+  TensorClass tensor(module, "Tensor", "A result. Any DLPack consumer takes it without a copy.");
+  bind_interchange(tensor);
+  bind_operators(tensor);
+  tensor.def_prop_ro("ndim", &Tensor::rank)
       .def_prop_ro("shape", [](const Tensor& self) { return tuple_of(self.sizes()); })
       .def_prop_ro("strides", [](const Tensor& self) { return tuple_of(self.strides()); })
       .def_prop_ro("dtype", [](const Tensor& self) { return to_python(self.dtype()); })
@@ -103,12 +119,17 @@ void bind_tensor(nb::module_& module) {
            [](const Tensor& self) {
              return to_python_text("<opmux.Tensor " + to_string(self) + ">");
            })
-      .def("__dlpack__", export_tensor, nb::kw_only(), "stream"_a = nb::none(),
-           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack_device__",
-           [](const Tensor& self) {
-             return nb::make_tuple(self.device().type, self.device().index);
-           })
+      .def("item", item)
+      .def("__bool__", item_as("bool"))
+      .def("__int__", item_as("int"))
+      .def("__float__", item_as("float"))
+      .def("__complex__", item_as("complex"))
+      .def("__index__", as_index)
+      .def("__format__", format)
+      .def("__copy__", duplicate)
+      .def("__deepcopy__", [](const Tensor& self, nb::handle /*memo*/) { return duplicate(self); })
+      .def("__reduce__", reduce)
+      .def("__setstate__", unpickle)
       .def_prop_ro("_storage_offset", &Tensor::storage_offset)
       .def_prop_ro("_storage_address", storage_address)
       .def("_is",

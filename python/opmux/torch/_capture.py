@@ -20,6 +20,7 @@ from opmux._runtime import Runtime
 from opmux.torch._lower import lower
 from opmux.torch._memory import storage_of, tensors_of, written_storages
 from opmux.torch._outputs import Outputs
+from opmux.torch._random import is_random
 from opmux.torch._regions import attribute
 from opmux.torch._retrace import Retracer
 from opmux.torch._save import save
@@ -69,6 +70,7 @@ class Capture:
         self._module, self.outputs = self._trace(found, examples)
         lower(self._module, runtime, self._fake_mode, guarded=True)
         self._inputs = self._module.graph.find_nodes(op="placeholder")
+        self.is_random = is_random(self._module)
         written = written_storages(self._module.graph.nodes)
         self.mutated = [
             position

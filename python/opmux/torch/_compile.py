@@ -1,6 +1,7 @@
 """The backend of `torch.compile(model, backend="opmux")`."""
 
 import functools
+import os
 import tempfile
 import threading
 import weakref
@@ -20,6 +21,7 @@ from opmux._runtime import Runtime
 from opmux.torch._capture import Capture, example_of
 from opmux.torch._memory import overlap
 from opmux.torch._mode import Mode
+from opmux.torch._random import follow_generator
 from opmux.torch._weights import Watch
 
 # A program, and which of the graph's inputs it takes.
@@ -67,15 +69,19 @@ class _CompiledGraph:
         self._tracked_inputs = [at for at in self._capture.mutated if _has_history(inputs[at])]
         self._owners: dict[tuple[int, ...], _Owner] = {}
         self._owners_seen = 0
-        self._lock = threading.Lock()
+        self._without_constants: _Loaded | None = None
+        # A forked child gets a lock of its own, since another thread may have held the parent's.
+        self._locks: dict[int, threading.Lock] = {}
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if overlap(inputs, self._capture.mutated):
             # A program takes its inputs for separate, and may work on copies of them.
             with Mode(self._runtime):
                 return list(self._graph(*inputs))
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             program, passed = self._program_for([inputs[at] for at in self._capture.weights])
+        if self._capture.is_random:
+            follow_generator(self._runtime)
         results = program(*(_lend(inputs[at]) for at in passed))
         # Autograd must learn that tensors which it has saved were overwritten.
         written = (inputs[at] for at in self._capture.mutated)
@@ -102,9 +108,11 @@ class _CompiledGraph:
         owner = self._owner_of(weights)
         constants = owner.watch.settled(weights)
         if not constants:
+            self._without_constants = self._without_constants or self._load({})
             return self._without_constants
         if owner.loaded is None or constants != owner.constants:
-            owner.loaded = None  # so that its memory is free before the next is made
+            # The old program's memory is then free before the next is made.
+            owner.loaded, owner.constants = None, {}
             positions = self._capture.weights
             owner.loaded = self._load({positions[index]: weights[index] for index in constants})
             owner.constants = constants
@@ -121,10 +129,6 @@ class _CompiledGraph:
             owners[key] = _Owner(watch, alive)
             self._owners_seen += 1
         return owners[key]
-
-    @functools.cached_property
-    def _without_constants(self) -> _Loaded:
-        return self._load({})
 
     def _load(self, constants: Mapping[int, torch.Tensor]) -> _Loaded:
         with tempfile.TemporaryDirectory(prefix="opmux-") as folder:

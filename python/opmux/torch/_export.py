@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from opmux._errors import UnsupportedError, UsageError
 from opmux._runtime import Runtime
 from opmux.torch._lower import lower
-from opmux.torch._save import save
+from opmux.torch._save import check_writable, save
 
 
 def _require_plain_weights(program: ExportedProgram) -> None:
@@ -65,6 +65,7 @@ def export(
     """
     if not isinstance(path, (str, os.PathLike)):
         raise UsageError(f"path must name a file, not {path!r}")
+    check_writable(Path(path))
     inputs = (args,) if isinstance(args, torch.Tensor) else args
     try:
         program = torch.export.export(

@@ -1,6 +1,5 @@
 """Eager PyTorch code on opmux's kernels."""
 
-import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,31 +12,7 @@ from opmux._errors import UnsupportedError
 from opmux._runtime import Runtime
 from opmux.torch import _bridge
 from opmux.torch._decompose import decompositions
-
-
-class _Seeds:
-    """Gives each random op a seed that comes from the runtime.
-
-    Checkpointing repeats an op by putting PyTorch's generator back, and needs the same numbers
-    again. So a seed is remembered by what that generator draws at the time.
-    """
-
-    _REMEMBERED = 1 << 16
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._source: random.Random | None = None
-        self._by_draw: dict[int, int] = {}
-
-    def apply_next(self) -> None:
-        if self._source is None:
-            self._source = random.Random(self._runtime.call("rand", [], dtype="float64").tolist())
-        draw = int(torch.randint(2**62, ()))
-        if draw not in self._by_draw:
-            self._by_draw[draw] = self._source.getrandbits(64)
-        self._runtime.seed(self._by_draw[draw])
-        if len(self._by_draw) > self._REMEMBERED:
-            del self._by_draw[next(iter(self._by_draw))]
+from opmux.torch._random import Seeds, draws_numbers
 
 
 class Mode(TorchDispatchMode):
@@ -54,7 +29,7 @@ class Mode(TorchDispatchMode):
         self._may_fall_back = fallback
         self._names = {op["name"] for op in self.runtime.ops()}
         self._decomposing: list[OpOverload] = []
-        self._seeds = _Seeds(self.runtime)
+        self._seeds = Seeds(self.runtime)
 
     def __torch_dispatch__(
         self,
@@ -86,7 +61,7 @@ class Mode(TorchDispatchMode):
                 f"opmux's default dtype is float32, not {torch.get_default_dtype()}"
             )
         if op.name() in self._names:
-            if torch.Tag.nondeterministic_seeded in op.tags:
+            if draws_numbers(op, args, kwargs):
                 self._seeds.apply_next()
             return _bridge.run(self.runtime, op, args, kwargs)
         lacking = UnsupportedError(f"opmux lacks {op.name()}")

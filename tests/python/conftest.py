@@ -56,7 +56,7 @@ def pytest_runtest_logreport(report):
 
 
 def too_few_samples():
-    """An entry that never reaches opmux passes, so a whole run must show that enough did."""
+    """An entry that never reaches opmux is skipped, so a whole run must show that enough did."""
     whole_run = TOTALS["OpInfo: entries"] >= 700
     return whole_run and TOTALS["OpInfo: float32 samples that reached opmux"] <= 10_000
 

@@ -53,16 +53,17 @@ def run(rt, op, case, mark):
     )
 
 
+@pytest.mark.skipif(not HAS_INSTRUCTIONS, reason="needs a processor with AVX-512 BF16")
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("op", [product, convolution])
 def test_no_small_or_infinite_value_is_lost(op, case):
-    rt = opmux.Runtime()
+    rt = opmux.Runtime(backends=["onednn"])
     for mark in (lambda weight: weight, rt.constant):
         assert last_of(run(rt, op, case, mark)) == CASES[case][-1]
 
 
 @pytest.mark.parametrize("op", [product, convolution])
-def test_onednn_keeps_ordinary_numbers_only_where_it_has_the_instructions(op):
+def test_simd_declines_only_where_the_processor_has_the_instructions(op):
     rt = opmux.Runtime()
     run(rt, op, "ordinary numbers", rt.constant)
-    assert bool(rt.fallbacks()) != HAS_INSTRUCTIONS
+    assert [entry["plugin"] for entry in rt.fallbacks()] == (["simd"] if HAS_INSTRUCTIONS else [])

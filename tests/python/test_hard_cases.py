@@ -4,6 +4,7 @@ from math import nan
 
 import pytest
 import torch
+from exported import Formula
 from torch import arange, full, ones, tensor
 
 import opmux
@@ -125,3 +126,18 @@ def test_floats_beyond_an_integers_range_cast_as_in_pytorch(portable):
     x = tensor([nan, 3e9, -3e9, 70000, 1e19, -2.9])
     for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64):
         assert portable.call("aten::_to_copy", x, dtype=dtype).tolist() == x.to(dtype).tolist()
+
+
+@pytest.mark.parametrize("backend", ["portable", "simd"])
+@pytest.mark.parametrize("by_hand", [True, False])
+def test_a_large_mask_on_a_whole_row_rounds_the_scores_away(backend, by_hand, tmp_path):
+    def attend(q, k, v, mask):
+        if by_hand:
+            return (q @ k.transpose(-1, -2) + mask).softmax(-1) @ v
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+
+    model = Formula(attend, mask=torch.tensor([[-1e9, -1e9], [0, -1e9]]))
+    inputs = torch.ones(1, 2, 1), torch.tensor([[[0.0], [10]]]), torch.tensor([[[0.0], [10]]])
+    opmux.torch.export(model, inputs, tmp_path / "m.pt2")
+    program = opmux.Runtime(backends=[backend, "portable"]).load(tmp_path / "m.pt2")
+    assert program(*inputs)[0].tolist() == model(*inputs).tolist() == [[[5], [0]]]

@@ -16,6 +16,23 @@ def test_the_tree_needs_nothing_of_the_checkout(installed):
     assert "Apache" in (installed / "share/opmux/licences/onednn/LICENSE").read_text()
 
 
+def test_bundled_libraries_have_private_names(installed):
+    libraries = installed / "lib/opmux/libraries"
+    public = [file.name for file in libraries.iterdir() if not file.name.startswith("libopmux_")]
+    assert public == ["libgomp.so.1"]
+    symbols = shell("nm -D --defined-only libopmux_*.so | grep ' [B-Z] '", libraries).splitlines()
+    assert len(symbols) > 1000
+    assert [symbol for symbol in symbols if " opmux." not in symbol] == []
+
+
+def test_the_systems_compiler_links_a_new_plugins_test_against_the_build_tree(installed, tmp_path):
+    prefix = report("new-plugin", "acme")["prefix"]
+    script = (
+        'cmake -S acme -B b -DCMAKE_PREFIX_PATH="$PREFIX" && cmake --build b && ctest --test-dir b'
+    )
+    assert "0 tests failed out of 2" in shell(script, tmp_path, PREFIX=prefix)
+
+
 def test_only_public_symbols_are_exported(installed):
     def exported(file):
         return shell(f"nm -DC --defined-only -j {file}", installed).splitlines()
@@ -55,7 +72,7 @@ def test_the_plugin_in_c(installed, tmp_path):
 def test_the_archive(test_plugins, tmp_path):
     subprocess.run(["cpack", "--config", test_plugins.parent / "CPackConfig.cmake"], check=True)
     script = "tar xf opmux-*.tar.gz; rm -r _CPack*; opmux-*/bin/opmux bench --op mm --shape 8,8,8"
-    assert re.search("onednn +simd +portable", shell(script, tmp_path))
+    assert re.search("simd +onednn +portable", shell(script, tmp_path))
     assert_stands_alone(next(tmp_path.glob("opmux-*/")))
 
 

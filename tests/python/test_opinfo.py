@@ -99,3 +99,5 @@ def test_opinfo(op, runtime, request, record_property):
     for name, count in referee.counts.items():
         record_property(f"OpInfo: {name}", count)
     assert not referee.mismatches, referee.report()
+    if referee.counts["calls"] == 0:
+        pytest.skip("none of its calls is to an op that opmux has")

@@ -136,3 +136,49 @@ def test_threads_and_strides_change_nothing(name):
     mask = torch.empty(expected.shape, dtype=torch.bool)
     draw(fresh(), name, out=(out, mask) if name == "native_dropout" else out)
     assert torch.equal(out, expected)
+
+
+def test_the_out_forms_have_pytorchs_names():
+    for name, size, dtype in [
+        ("rand", [5], "float64"),
+        ("randn", [5], "float16"),
+        ("randperm", 5, "int32"),
+    ]:
+        out = torch.empty(5, dtype=getattr(torch, dtype))
+        fresh().call(f"aten::{name}.out", size, out=out)
+        assert out.tolist() == fresh().call(f"aten::{name}", size, dtype=dtype).tolist()
+
+
+def noisy(x):
+    return torch.nn.functional.dropout(x, 0.5) + torch.rand(x.shape)
+
+
+def under_mode(x):
+    with opmux.torch.Mode():
+        return noisy(x)
+
+
+@pytest.mark.parametrize("way", ["compiled", "under Mode"])
+def test_pytorchs_seed_decides(way):
+    function = (
+        torch.compile(noisy, backend=opmux.torch.backend) if way == "compiled" else under_mode
+    )
+
+    def two_draws(seed):
+        torch.manual_seed(seed)
+        return [function(torch.ones(32)).tolist() for _ in range(2)]
+
+    first, second = two_draws(1)
+    assert first != second
+    assert two_draws(2)[0] != first
+    assert two_draws(1) == [first, second]
+
+
+def test_a_graph_that_drops_nothing_leaves_pytorchs_generator_alone():
+    def attend(x):
+        x = torch.nn.functional.dropout(x, 0.5, training=False)
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+    before = torch.get_rng_state()
+    torch.compile(attend, backend=opmux.torch.backend)(torch.ones(1, 2, 3))
+    assert torch.equal(torch.get_rng_state(), before)

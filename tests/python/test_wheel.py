@@ -31,4 +31,4 @@ def test_the_wheel_and_a_vendors_package(tmp_path):
         python -c 'import opmux; print([p["name"] for p in opmux.Runtime().plugins()])'"""
     said = shell(script, tmp_path, PREFIX=package, **variables)
     assert re.search(r"^acme +cpu +[1-9]\d* +0 ", said, re.M)
-    assert said.endswith("['acme', 'onednn', 'simd', 'portable']\n")
+    assert said.endswith("['acme', 'simd', 'onednn', 'portable']\n")

@@ -15,7 +15,7 @@ target_compile_options(opmux_library PRIVATE -fno-semantic-interposition)
 target_link_options(opmux_library PRIVATE LINKER:-Bsymbolic-functions "LINKER:--version-script=${exports}"
   INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link,${OPMUX_BUNDLE}:${OPMUX_LIBRARY_FOLDER}>"
             $<INSTALL_INTERFACE:LINKER:-rpath-link,$<INSTALL_PREFIX>/lib/opmux/libraries>)
-set_source_files_properties(src/runtime.cpp PROPERTIES
+set_source_files_properties(src/api/runtime.cpp PROPERTIES
   COMPILE_DEFINITIONS OPMUX_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/tensor/convert.cpp PROPERTIES COMPILE_OPTIONS ${OPMUX_VECTORIZE})
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

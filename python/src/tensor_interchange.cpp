@@ -95,8 +95,8 @@ nb::object to_numpy(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
   const nb::module_ numpy = nb::module_::import_("numpy");
   const std::optional<bool> wish = copy_wish(copy);
   Tensor shared = on_cpu(tensor);
-  // NumPy has no bfloat16, and float32 holds it exactly.
-  if (shared.dtype() == DType::BFloat16) shared = shared.copy_as(DType::Float32);
+  // NumPy has no bfloat16 or 8-bit floats, and float32 holds them exactly.
+  if (dtype_info(shared.dtype()).numpy_code.empty()) shared = shared.copy_as(DType::Float32);
   if (shared.raw() != tensor.raw() && wish == false)
     throw nb::value_error(
         "NumPy needs a copy of a tensor that is on a device, or of a dtype that it lacks");

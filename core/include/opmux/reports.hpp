@@ -46,6 +46,11 @@ struct OpInfo {
     std::string plugin;
     DTypeSet dtypes;
   };
+  /// What a kernel for the op may count on, and what it must do. Both are empty for a view.
+  struct Contract {
+    std::string given;       ///< what core has checked and normalised
+    std::string must_check;  ///< what depends on the data; empty if nothing does
+  };
   /// What a plugin said of an op of its own: see opmux_op in <opmux/extensions.h>.
   struct Own {
     bool has_reference = false;
@@ -71,6 +76,7 @@ struct OpInfo {
   bool random = false;
   std::vector<Support> plugins;  ///< the loaded ones that registered it, best first
   std::optional<Own> own;
+  Contract contract;
 };
 
 struct Explanation {

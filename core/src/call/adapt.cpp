@@ -1,6 +1,6 @@
 #include "call/adapt.hpp"
 
-#include "call/operands.hpp"
+#include "rules/operands.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -20,6 +20,10 @@ std::uint32_t demands_of(TensorView tensor, DType wanted) {
   return demands;
 }
 
+std::uint32_t newness_of(TensorView tensor) {
+  return (tensor.raw()->flags & kHasNewerDType) != 0 ? kNeedsNewerDType : 0;
+}
+
 }  // namespace
 
 std::uint32_t demands_of(const Check& check, TensorList targets) {
@@ -27,18 +31,19 @@ std::uint32_t demands_of(const Check& check, TensorList targets) {
   if (check.broadcasts_any()) demands |= OPMUX_TAKES_STRIDES;
   if (check.has_wide_operand()) demands |= OPMUX_TAKES_MIXED_DTYPES;
   for_each_tensor(check.values(), check.op().tensor_mask, [&](int index, TensorView input) {
-    demands |= demands_of(input, check.wanted_dtype(index, input.dtype()));
+    demands |= demands_of(input, check.wanted_dtype(index, input.dtype())) | newness_of(input);
   });
   for (int64_t i = 0; i < targets.size(); ++i) {
     if (targets[i].defined())
-      demands |= demands_of(targets[i].raw(), check.outputs()[i].kernel_dtype);
+      demands |= demands_of(targets[i].raw(), check.outputs()[i].kernel_dtype) |
+                 newness_of(targets[i].raw());
   }
   return demands;
 }
 
 AdaptedCall::AdaptedCall(Check& check, TensorList targets, std::uint32_t takes, bool aliased,
-                         bool widen, const Place& place)
-    : check_(check), takes_(takes), widen_(widen), place_(place) {
+                         bool widen, const DeviceContext& device_context)
+    : check_(check), takes_(takes), widen_(widen), device_context_(device_context) {
   std::copy_n(check.values(), check.arg_count(), args_.begin());
   for_each_position(check.op().tensor_mask, [&](int index) {
     opmux_value& value = args_[static_cast<size_t>(index)];
@@ -57,7 +62,7 @@ AdaptedCall::AdaptedCall(Check& check, TensorList targets, std::uint32_t takes, 
 }
 
 void AdaptedCall::finish() const {
-  for (const auto& [to, from] : write_backs_) place_.copy(to, from);
+  for (const auto& [to, from] : write_backs_) device_context_.copy(to, from);
 }
 
 DType AdaptedCall::dtype_for(DType own, DType wanted) const {
@@ -65,7 +70,8 @@ DType AdaptedCall::dtype_for(DType own, DType wanted) const {
 }
 
 bool AdaptedCall::is_usable(TensorView tensor, DType dtype) const {
-  if (place_.stream && tensor.is_on_cpu() && (takes_ & OPMUX_TAKES_HOST_NUMBERS) == 0) return false;
+  if (device_context_.stream && tensor.is_on_cpu() && (takes_ & OPMUX_TAKES_HOST_NUMBERS) == 0)
+    return false;
   return tensor.dtype() == dtype && (demands_of(tensor, dtype) & ~takes_) == 0;
 }
 
@@ -78,8 +84,9 @@ const opmux_tensor* AdaptedCall::adapt_input(int index, TensorView input) {
   TensorView current = input;
   const auto copy_as = [&](DType copy_dtype) {
     const Dims strides = takes_strides ? strides_like(current) : Dims();
-    const TensorView copy = copies_.emplace_back(place_.allocate(sizes, strides, copy_dtype)).raw();
-    place_.copy(copy, current);
+    const TensorView copy =
+        copies_.emplace_back(device_context_.allocate(sizes, strides, copy_dtype)).raw();
+    device_context_.copy(copy, current);
     current = copy;
   };
   if (!is_usable(input, dtype) || input.sizes() != sizes) copy_as(dtype);
@@ -99,7 +106,7 @@ const opmux_tensor* AdaptedCall::adapt_output(const OutputSpec& spec, TensorView
   }
   const Dims strides = (takes_ & OPMUX_TAKES_STRIDES) != 0 ? strides_like(target) : Dims();
   const TensorView copy =
-      copies_.emplace_back(place_.allocate(target.sizes(), strides, dtype)).raw();
+      copies_.emplace_back(device_context_.allocate(target.sizes(), strides, dtype)).raw();
   write_backs_.emplace_back(target, copy);
   return copy.raw();
 }

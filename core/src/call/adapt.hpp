@@ -5,14 +5,16 @@
 #include <utility>
 #include <vector>
 
-#include "call/results.hpp"
-#include "memory/place.hpp"
+#include "memory/device_context.hpp"
 #include "rules/check.hpp"
+#include "rules/results.hpp"
 
 namespace opmux {
 
 /// In the bits of OPMUX_TAKES_*: something that no kernel takes.
 inline constexpr std::uint32_t kAlwaysAdapted = 1U << 31U;
+/// In the same bits: a tensor has a dtype that the kernel must have registered.
+inline constexpr std::uint32_t kNeedsNewerDType = 1U << 30U;
 
 /// What a kernel must take to be given the call as it is, aliasing aside.
 std::uint32_t demands_of(const Check& check, TensorList targets);
@@ -22,7 +24,7 @@ class AdaptedCall {
  public:
   /// With `widen`, the call's 16-bit tensors become float32.
   AdaptedCall(Check& check, TensorList targets, std::uint32_t takes, bool aliased, bool widen,
-              const Place& place);
+              const DeviceContext& device_context);
 
   const opmux_value* args() const { return args_.data(); }
   TensorViews outputs() const { return outputs_; }
@@ -39,7 +41,7 @@ class AdaptedCall {
   Check& check_;
   std::uint32_t takes_;
   bool widen_;
-  const Place& place_;
+  const DeviceContext& device_context_;
   std::array<opmux_value, kMaxArguments> args_;
   TensorViews outputs_;
   std::vector<Tensor> copies_;

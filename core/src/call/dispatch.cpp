@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "call/kernel_call.hpp"
-#include "call/operands.hpp"
 #include "call/outputs.hpp"
 #include "call/placement.hpp"
+#include "call/runtime_state.hpp"
+#include "rules/operands.hpp"
 #include "rules/parts.hpp"
 #include "rules/promotion.hpp"
-#include "runtime_state.hpp"
 
 namespace opmux {
 namespace {
@@ -67,9 +67,8 @@ namespace {
                                                      DType dtype, const opmux_value* args,
                                                      std::unique_ptr<Route>& storage) {
   if (context.ruled_op != nullptr) storage = inherited_route(context, op, dtype);
-  return storage
-             ? *storage
-             : context.site().router->route(op, dtype, [&] { return largest_tensor(op, args); });
+  return storage ? *storage
+                 : context.router().route(op, dtype, [&] { return largest_tensor(op, args); });
 }
 
 [[gnu::noinline]] void log_route(const Context& context, const OpDef& op, DType dtype,
@@ -116,7 +115,7 @@ namespace {
   if (!destination.given) {
     results = std::move(parts.results());
   } else if (!parts.delivered()) {
-    deliver(parts, args, parts.results().list(), destination, context.site().place,
+    deliver(parts, args, parts.results().list(), destination, context.device_context(),
             context.dry_run);
   }
   return true;

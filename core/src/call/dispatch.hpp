@@ -3,8 +3,8 @@
 
 #include <opmux/reports.hpp>
 
-#include "call/results.hpp"
-#include "runtime_state.hpp"
+#include "call/runtime_state.hpp"
+#include "rules/results.hpp"
 #include "schema/op_table.hpp"
 
 namespace opmux {
@@ -30,12 +30,15 @@ struct Context {
   const OpDef* ruled_op = nullptr;
   const Ranking* ruled_by = nullptr;
   /// Null on the CPU. A part that has no tensors, such as a fill, stays on its call's device.
-  const Site* device = nullptr;
+  const DeviceContext* device = nullptr;
   // For programs.
   CallWatch* watch = nullptr;
   std::vector<RoutedCall>* survey = nullptr;  ///< in a dry run
 
-  const Site& site() const { return device == nullptr ? runtime.cpu : *device; }
+  const DeviceContext& device_context() const { return device == nullptr ? runtime.cpu : *device; }
+  const Router& router() const {
+    return device == nullptr ? runtime.cpu_router() : runtime.router_for(device->device);
+  }
 };
 
 /// A kernel op's call that no plugin registered, or that all declined.

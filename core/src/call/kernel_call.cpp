@@ -1,11 +1,11 @@
 #include "call/kernel_call.hpp"
 
 #include "call/adapt.hpp"
-#include "call/operands.hpp"
 #include "call/outputs.hpp"
+#include "call/runtime_state.hpp"
 #include "memory/stream.hpp"
 #include "plugins/host.hpp"
-#include "runtime_state.hpp"
+#include "rules/operands.hpp"
 #include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -17,13 +17,13 @@ class KernelCall {
   KernelCall(const Context& context, Check& check, const Destination& destination, Results& results)
       : context_(context),
         runtime_(context.runtime),
-        place_(context.site().place),
+        device_context_(context.device_context()),
         check_(check),
         results_(results) {
     if (!destination.given) allocate_results();
     if (!take_if_plain(destination.given ? destination.outs : targets_))
       take_generally(destination);
-    if (place_.stream) [[unlikely]]
+    if (device_context_.stream) [[unlikely]]
       take_on_device();
   }
 
@@ -121,11 +121,24 @@ class KernelCall {
       if (unknown) takes_mask_ = ~std::uint32_t{OPMUX_TAKES_ALIASING};
     }
     demands_ |= demands_of(check_, targets_);
+    if ((demands_ & kNeedsNewerDType) != 0) find_newer_dtypes();
+  }
+
+  [[gnu::noinline]] void find_newer_dtypes() {
+    const OpDef& op = check_.op();
+    DTypeSet used;
+    for_each_tensor(check_.values(), op.tensor_mask,
+                    [&](int, TensorView tensor) { used = used | tensor.dtype(); });
+    for (const OutputSpec& spec : check_.outputs()) used = used | spec.dtype;
+    newer_dtypes_ = used - kAllTypes;
+    demands_ &= ~kNeedsNewerDType;
+    if (op.kind == OpKind::Kernel && !(newer_dtypes_ - op.dtypes).empty())
+      raise(ErrorKind::UnsupportedDType, "does not take ", newer_dtypes_, "; it takes ", op.dtypes);
   }
 
   [[gnu::noinline]] void take_on_device() {
-    stream_ = place_.stream->handle();
-    if (!context_.dry_run) place_.stream->note_thread();
+    stream_ = device_context_.stream->handle();
+    if (!context_.dry_run) device_context_.stream->note_thread();
     for_each_tensor(check_.values(), check_.op().tensor_mask, [&](int, TensorView tensor) {
       if (tensor.is_on_cpu()) demands_ |= OPMUX_TAKES_HOST_NUMBERS;
     });
@@ -140,7 +153,7 @@ class KernelCall {
       } else if (context_.dry_run) {
         results_.push_back(placeholder(spec.sizes, spec.strides, spec.dtype));
       } else {
-        results_.push_back(place_.allocate(spec.sizes, spec.strides, spec.dtype));
+        results_.push_back(device_context_.allocate(spec.sizes, spec.strides, spec.dtype));
       }
     }
     targets_ = results_.list();
@@ -154,6 +167,10 @@ class KernelCall {
   }
 
   opmux_status offer(const Kernel& kernel, bool may_decline_slower) {
+    if (!(newer_dtypes_ - kernel.registered_dtypes).empty()) [[unlikely]] {
+      note_refusal(kernel, OPMUX_UNSUPPORTED, "it has not registered one of the call's dtypes");
+      return OPMUX_UNSUPPORTED;
+    }
     opmux_context callback(kernel.plugin->name(), runtime_.log);
     const opmux_status status =
         (demands_ & ~kernel.takes) == 0
@@ -184,12 +201,12 @@ class KernelCall {
                           outputs.data(),
                           outputs.size(),
                           static_cast<opmux_dtype>(kernel.dtype),
-                          place_.threads,
-                          place_.device,
+                          device_context_.threads,
+                          device_context_.device,
                           stream_,
                           runtime_.seed,
                           offset_};
-    callback.place = &place_;
+    callback.device_context = &device_context_;
     callback.kernel = &kernel;
     callback.call = &call;
     try {
@@ -204,13 +221,14 @@ class KernelCall {
     // A 16-bit kernel cannot be given a float32 operand unless it takes mixed dtypes.
     const bool widen = check_.has_wide_operand() && (kernel.takes & OPMUX_TAKES_MIXED_DTYPES) == 0;
     const Kernel* used =
-        widen ? kernel.plugin->kernel_for(check_.op(), DType::Float32, place_.device.type)
+        widen ? kernel.plugin->kernel_for(check_.op(), DType::Float32, device_context_.device.type)
               : &kernel;
     if (used == nullptr) {
       return kHost.report(&callback, OPMUX_UNSUPPORTED,
                           "a scalar needs float32's precision, and there is no float32 kernel");
     }
-    const AdaptedCall adapted(check_, targets_, used->takes & takes_mask_, aliased_, widen, place_);
+    const AdaptedCall adapted(check_, targets_, used->takes & takes_mask_, aliased_, widen,
+                              device_context_);
     const opmux_status status =
         invoke(*used, callback, adapted.args(), adapted.outputs(), may_decline_slower);
     if (status == OPMUX_OK) adapted.finish();
@@ -225,8 +243,8 @@ class KernelCall {
       }
       if (spec.column_major && results_[i].rank() == 2 && results_[i].numel() > 0) {
         const Tensor rows = results_[i];
-        results_[i] = place_.allocate(rows.sizes(), {1, rows.sizes()[0]}, rows.dtype());
-        place_.copy(results_[i].raw(), rows.raw());
+        results_[i] = device_context_.allocate(rows.sizes(), {1, rows.sizes()[0]}, rows.dtype());
+        device_context_.copy(results_[i].raw(), rows.raw());
       }
     }
   }
@@ -288,11 +306,12 @@ class KernelCall {
 
   const Context& context_;
   const RuntimeState& runtime_;
-  const Place& place_;
+  const DeviceContext& device_context_;
   Check& check_;
   Results& results_;
   TensorList targets_;
   std::uint32_t demands_ = 0;
+  DTypeSet newer_dtypes_;  ///< those of the call that are not in kAllTypes
   std::uint32_t takes_mask_ = ~0U;
   std::uint64_t offset_ = 0;
   void* stream_ = nullptr;
@@ -305,7 +324,8 @@ class KernelCall {
                                         const Destination& destination, std::string& declines) {
   Results fresh;
   if (!run_kernel(context, check, route, {}, fresh, declines)) return false;
-  deliver(check, check.values(), fresh.list(), destination, context.site().place, context.dry_run);
+  deliver(check, check.values(), fresh.list(), destination, context.device_context(),
+          context.dry_run);
   return true;
 }
 

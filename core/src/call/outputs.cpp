@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "call/operands.hpp"
+#include "rules/operands.hpp"
 #include "rules/promotion.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
@@ -148,7 +148,7 @@ OutputSpec spec_of(const Tensor& result) {
 }
 
 void deliver(const OpArguments& call, const opmux_value* args, TensorList results,
-             const Destination& destination, const Place& place, bool dry_run) {
+             const Destination& destination, const DeviceContext& device_context, bool dry_run) {
   std::vector<OutputSpec> specs;
   for (const Tensor& result : results) specs.push_back(spec_of(result));
   Results staged;
@@ -161,7 +161,7 @@ void deliver(const OpArguments& call, const opmux_value* args, TensorList result
     // A result may be a view of an input, which the out may be too.
     const bool apart = overlap_of(targets[i].raw(), results[i].raw()) == Overlap::None;
     const Tensor source = apart ? results[i] : results[i].copy_as(results[i].dtype());
-    place.copy(targets[i].raw(), source.raw());
+    device_context.copy(targets[i].raw(), source.raw());
   }
   commit_outs(destination, staged);
 }

@@ -1,9 +1,9 @@
 // Checks and sizes the caller's `out` tensors. None of them changes until the call has succeeded.
 #pragma once
 
-#include "call/results.hpp"
-#include "memory/place.hpp"
+#include "memory/device_context.hpp"
 #include "rules/check.hpp"
+#include "rules/results.hpp"
 
 namespace opmux {
 
@@ -23,7 +23,7 @@ void commit_outs(const Destination& destination, Results& staged);
 
 /// Copies finished results into the outs, under the same checks.
 void deliver(const OpArguments& call, const opmux_value* args, TensorList results,
-             const Destination& destination, const Place& place, bool dry_run);
+             const Destination& destination, const DeviceContext& device_context, bool dry_run);
 
 /// What a rule would have said of this result.
 OutputSpec spec_of(const Tensor& result);

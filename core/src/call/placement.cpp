@@ -3,11 +3,11 @@
 #include <deque>
 #include <optional>
 
-#include "call/operands.hpp"
 #include "call/outputs.hpp"
+#include "call/runtime_state.hpp"
 #include "call/watch.hpp"
 #include "memory/stream.hpp"
-#include "runtime_state.hpp"
+#include "rules/operands.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -37,27 +37,28 @@ bool is_mutated(const OpDef& op, int index) {
 }
 
 /// After writing another library's tensor, which it may read at once on any stream of its own.
-void finish_for_owner(const Place& place) {
-  if (!place.stream->is_callers()) place.stream->synchronize();
+void finish_for_owner(const DeviceContext& device_context) {
+  if (!device_context.stream->is_callers()) device_context.stream->synchronize();
 }
 
 /// `_to_copy` between two devices, which needs no kernel on either.
-void transfer(const Place& place, const OpDef& op, opmux_value* args,
+void transfer(const DeviceContext& device_context, const OpDef& op, opmux_value* args,
               const Destination& destination, Results& results) {
   const Tensor source = TensorImpl::handle(args[0].as.tensor);
   Check check(op, args);
   op.rule(check);
   if (!destination.given) {
     const OutputSpec& spec = check.outputs()[0];
-    results.push_back(place.allocate(spec.sizes, spec.strides, spec.dtype));
-    return place.receive(results[0], source);
+    results.push_back(device_context.allocate(spec.sizes, spec.strides, spec.dtype));
+    return device_context.receive(results[0], source);
   }
   Results staged;
   const TensorList targets = fit_outs(op, check.outputs(), destination, staged);
   bool unknown = false;
   check_overlap(check, args, targets, unknown);
-  place.receive(targets[0], source);
-  if (place.stream && device_memory_of(targets[0].raw())->is_foreign()) finish_for_owner(place);
+  device_context.receive(targets[0], source);
+  if (device_context.stream && device_memory_of(targets[0].raw())->is_foreign())
+    finish_for_owner(device_context);
   commit_outs(destination, staged);
 }
 
@@ -81,25 +82,25 @@ void run_through_host(const Context& context, const OpDef& op, const opmux_value
   });
   Results computed;
   run_placed({context.runtime, context.trace}, op, args.data(), {}, computed);
-  const Place& place = context.site().place;
-  for (const auto& [original, copy] : mutated) place.receive(original, copy);
+  const DeviceContext& device_context = context.device_context();
+  for (const auto& [original, copy] : mutated) device_context.receive(original, copy);
   if (destination.given)
-    return deliver(OpArguments(op, given), given, computed.list(), destination, place, false);
+    return deliver(OpArguments(op, given), given, computed.list(), destination, device_context,
+                   false);
   for (const Tensor& result : computed) {
-    results.push_back(result.defined()
-                          ? place.allocate(result.sizes(), result.strides(), result.dtype())
-                          : result);
-    if (result.defined()) place.receive(results[results.size() - 1], result);
+    results.push_back(
+        result.defined() ? device_context.allocate(result.sizes(), result.strides(), result.dtype())
+                         : result);
+    if (result.defined()) device_context.receive(results[results.size() - 1], result);
   }
 }
 
 void note_host_trip(const Context& context, const OpDef& op, DType dtype, const Error& cause) {
-  const Site& site = *context.device;
   if (context.watch != nullptr) context.watch->host_trip = cause.what();
-  const bool first = site.host_trips[slot_of(*op.kernel_op, dtype)].fetch_add(1) == 0;
+  const bool first = context.router().host_trips(*op.kernel_op, dtype).fetch_add(1) == 0;
   const int level = first ? OPMUX_LOG_WARNING : OPMUX_LOG_DEBUG;
   if (!context.runtime.log.shows(level)) return;
-  context.runtime.log.write(level, text(op.name(), " goes from ", name_of(site.place.device),
+  context.runtime.log.write(level, text(op.name(), " goes from ", name_of(context.device->device),
                                         " through the host: ", cause.what()));
 }
 
@@ -155,20 +156,21 @@ void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
     if (out) outputs.add("out", out.raw()->device);
   }
   const Device device =
-      outputs.device.value_or(inputs.device.value_or(context.site().place.device));
+      outputs.device.value_or(inputs.device.value_or(context.device_context().device));
   crosses = crosses || (inputs.device && !is_same_device(*inputs.device, device));
 
   Context placed = context;
-  placed.device = device.type == OPMUX_DEVICE_CPU ? nullptr : &context.runtime.site_on(device);
-  const Place& place = placed.site().place;
-  if (crosses && op.kind == OpKind::Kernel) return transfer(place, op, args, destination, results);
+  placed.device = device.type == OPMUX_DEVICE_CPU ? nullptr : &context.runtime.context_for(device);
+  const DeviceContext& device_context = placed.device_context();
+  if (crosses && op.kind == OpKind::Kernel)
+    return transfer(device_context, op, args, destination, results);
   if (crosses) return run_as_parts(placed, op, args, destination, results);
   if (placed.device == nullptr || op.kind == OpKind::View)
     return run_placed(placed, op, args, destination, results);
 
   bool writes_foreign = false;
   const auto use = [&](TensorView tensor, bool is_written) {
-    device_memory_of(tensor)->use_on(place.stream);
+    device_memory_of(tensor)->use_on(device_context.stream);
     writes_foreign = writes_foreign || (is_written && device_memory_of(tensor)->is_foreign());
   };
   for_each_tensor(args, op.tensor_mask,
@@ -181,7 +183,7 @@ void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
   } else {
     run_placed(placed, op, args, destination, results);
   }
-  if (writes_foreign) finish_for_owner(place);
+  if (writes_foreign) finish_for_owner(device_context);
 }
 
 }  // namespace opmux

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "call/operands.hpp"
 #include "memory/stream.hpp"
+#include "rules/operands.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
@@ -12,25 +12,25 @@ namespace opmux {
 namespace {
 
 /// The tensor, or a copy if the call is about to write to it.
-Tensor as_it_is_now(const Place& place, TensorView view, bool is_mutated,
+Tensor as_it_is_now(const DeviceContext& device_context, TensorView view, bool is_mutated,
                     const Destination& destination) {
   Tensor tensor = TensorImpl::handle(view);
   const auto overwrites = [&](const Tensor& out) {
     return out.defined() && overlap_of(out.raw(), view) != Overlap::None;
   };
   if (!view || !(is_mutated || std::ranges::any_of(destination.outs, overwrites))) return tensor;
-  Tensor copy = place.allocate(view.sizes(), strides_like(view), view.dtype());
-  place.receive(copy, tensor);
+  Tensor copy = device_context.allocate(view.sizes(), strides_like(view), view.dtype());
+  device_context.receive(copy, tensor);
   return copy;
 }
 
 /// In the form that a call by name takes.
-Value owned(const Place& place, const Parameter& parameter, const opmux_value& value,
-            const Destination& destination) {
+Value owned(const DeviceContext& device_context, const Parameter& parameter,
+            const opmux_value& value, const Destination& destination) {
   const sdk::Arguments one(&value, 1);
   Tensors tensors;
   for (const TensorView view : tensors_in(value))
-    tensors.push_back(as_it_is_now(place, view, parameter.mutated, destination));
+    tensors.push_back(as_it_is_now(device_context, view, parameter.mutated, destination));
   switch (value.kind) {
     case OPMUX_VALUE_NONE:
     case OPMUX_VALUE_DEVICE:
@@ -73,24 +73,25 @@ void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args
   if (context.watch == nullptr || op.kind == OpKind::View)
     return dispatch(context, op, args, destination, results);
   CallWatch& watch = *context.watch;
-  const Place& place = context.site().place;
+  const DeviceContext& device_context = context.device_context();
   KernelRun run{std::string(watch.node), std::string(watch.module), {}, {}, {}, false, {}, {}};
   for (size_t i = 0; i < op.schema.parameters.size(); ++i) {
     const Parameter& parameter = op.schema.parameters[i];
-    run.arguments.emplace_back(parameter.name, owned(place, parameter, args[i], destination));
+    run.arguments.emplace_back(parameter.name,
+                               owned(device_context, parameter, args[i], destination));
   }
   const int64_t reports = watch.reports;
   run.start = std::chrono::steady_clock::now();
   dispatch(context, op, args, destination, results);
   // A call that went to its parts has been told of through them.
   if (watch.reports != reports || watch.steps.empty() || watch.steps.back().plugin.empty()) return;
-  if (place.stream) place.stream->synchronize();
+  if (device_context.stream) device_context.stream->synchronize();
   run.duration = std::chrono::steady_clock::now() - run.start;
   run.step = merged(std::exchange(watch.steps, {}));
   run.step.op = op.name();
   if (const std::optional<std::string> cause = std::exchange(watch.host_trip, std::nullopt)) {
     run.through_host = true;
-    run.step.declines.insert(run.step.declines.begin(), {name_of(place.device), *cause});
+    run.step.declines.insert(run.step.declines.begin(), {name_of(device_context.device), *cause});
   }
   const TensorList given = destination.given ? destination.outs : results.list();
   run.results.assign(given.begin(), given.end());

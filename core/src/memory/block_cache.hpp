@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "support/fork.hpp"
 
 namespace opmux {

@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 

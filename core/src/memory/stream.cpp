@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "plugins/host.hpp"
+#include "base/callback_context.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
@@ -217,8 +217,25 @@ Tensor Stream::fetch(TensorView from) {
   return mirror;
 }
 
+void Stream::copy_as_bytes(TensorView to, TensorView from) {
+  static_assert(item_size(DType::Float8E4M3FN) == 1 && item_size(DType::Float8E5M2) == 1);
+  Tensor converted;
+  if (to.dtype() != from.dtype()) {
+    converted = allocate(from.sizes(), {}, to.dtype());
+    copy_elements(converted.raw(), from.is_on_cpu() ? from : fetch(from).raw(), 1);
+    from = converted.raw();
+  }
+  std::array<opmux_tensor, 2> plain{*to.raw(), *from.raw()};
+  for (opmux_tensor& tensor : plain) {
+    if ((tensor.flags & kHasNewerDType) != 0) tensor.dtype = OPMUX_UINT8;
+    tensor.flags &= ~kHasNewerDType;
+  }
+  copy(plain.data(), &plain[1]);
+}
+
 void Stream::copy(TensorView to, TensorView from) {
   if (to.numel() == 0) return;
+  if (((to.raw()->flags | from.raw()->flags) & kHasNewerDType) != 0) return copy_as_bytes(to, from);
   Tensor fetched;
   if (!from.is_on_cpu()) {
     const bool regular = ((to.raw()->flags | from.raw()->flags) & kIrregular) == 0;
@@ -243,10 +260,17 @@ void Stream::copy(TensorView to, TensorView from) {
 }
 
 DeviceMemory::DeviceMemory(std::shared_ptr<Stream> stream, int64_t bytes)
-    : home_(std::move(stream)), users_{home_}, block_(home_->take(bytes)), bytes_(bytes) {}
+    : OnDevice{stream->device()},
+      home_(std::move(stream)),
+      users_{home_},
+      block_(home_->take(bytes)),
+      bytes_(bytes) {}
 
 DeviceMemory::DeviceMemory(std::shared_ptr<Stream> stream, std::shared_ptr<const void> owner)
-    : home_(std::move(stream)), users_{home_}, owner_(std::move(owner)) {}
+    : OnDevice{stream->device()},
+      home_(std::move(stream)),
+      users_{home_},
+      owner_(std::move(owner)) {}
 
 DeviceMemory::~DeviceMemory() {
   if (home_->is_lost_to_fork()) return;

@@ -13,8 +13,9 @@
 #include <thread>
 #include <vector>
 
-#include "log.hpp"
+#include "base/log.hpp"
 #include "memory/block_cache.hpp"
+#include "tensor/tensor_impl.hpp"
 
 namespace opmux {
 
@@ -72,6 +73,8 @@ class Stream {
   opmux_stream current() { return {index_, 0, handle()}; }
   void* allocate_block(int64_t bytes);
   void release_block(void* block) noexcept;
+  /// A driver may be older than the dtype, so the host casts, and the driver only moves bytes.
+  void copy_as_bytes(TensorView to, TensorView from);
   /// False if the driver cannot copy.
   bool upload_and_spread(TensorView to, TensorView from);
   void* own_handle();
@@ -103,7 +106,7 @@ class Stream {
 };
 
 /// A storage's memory on a device. Work on it stays in order even where it moves between streams.
-class DeviceMemory {
+class DeviceMemory : public OnDevice {
  public:
   DeviceMemory(std::shared_ptr<Stream> stream, int64_t bytes);
   /// Another library's, which `owner` keeps.
@@ -113,7 +116,6 @@ class DeviceMemory {
   ~DeviceMemory();
 
   void* address() const { return block_; }
-  Device device() const { return home_->device(); }
   bool is_foreign() const { return block_ == nullptr; }
   /// The stream that used it last.
   std::shared_ptr<Stream> stream();
@@ -129,5 +131,10 @@ class DeviceMemory {
   int64_t bytes_ = 0;
   ForkSafeMutex mutex_;
 };
+
+/// Null on the CPU.
+inline DeviceMemory* device_memory_of(TensorView tensor) {
+  return static_cast<DeviceMemory*>(TensorImpl::of(tensor).storage->on_device);
+}
 
 }  // namespace opmux

@@ -11,7 +11,7 @@ namespace {
 constexpr DTypeSet kAveraged = kFloats | DType::Int64;
 
 /// The places of the window's arguments, counted from `self`.
-enum Place : std::uint8_t { KernelSize = 1, Stride, Padding, Dilation };
+enum DeviceContext : std::uint8_t { KernelSize = 1, Stride, Padding, Dilation };
 constexpr int kAverageCeilMode = 4;
 constexpr int kAverageDivisor = 6;
 constexpr int kMaxCeilMode = 5;

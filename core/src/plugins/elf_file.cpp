@@ -8,7 +8,7 @@
 #include <map>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "support/input_file.hpp"
 
 namespace opmux {

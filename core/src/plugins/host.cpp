@@ -2,16 +2,10 @@
 
 #include <exception>
 
+#include "base/threads.hpp"
 #include "memory/prepared.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/tensor_impl.hpp"
-#include "threads.hpp"
-
-void opmux_context::free_scratch() {
-  for (ScratchBlock* block = scratch.exchange(nullptr); block != nullptr;) {
-    delete std::exchange(block, block->next);
-  }
-}
 
 namespace opmux {
 namespace {
@@ -49,12 +43,6 @@ std::int32_t keep_prepared(opmux_context* context, int64_t index, const int64_t*
   }
 }
 
-opmux_status report(opmux_context* context, opmux_status status, const char* reason) noexcept {
-  const std::string_view given = reason == nullptr ? "" : reason;
-  context->reason_size = given.copy(context->reason_text.data(), context->reason_text.size());
-  return status;
-}
-
 void log(opmux_context* context, std::int32_t level, const char* message) noexcept {
   if (message == nullptr || !context->log.shows(level)) return;
   try {
@@ -88,7 +76,9 @@ opmux_status add_output(opmux_context* context, opmux_dtype dtype, const int64_t
                         std::int32_t rank) noexcept {
   try {
     require(context->rule != nullptr, "add_output outside a shape rule");
-    require(dtype >= 0 && dtype < std::ssize(kDTypes), "an output's dtype is ", dtype);
+    require(
+        dtype >= 0 && dtype < std::ssize(kDTypes) && kAllTypes.contains(static_cast<DType>(dtype)),
+        "an output's dtype is ", dtype);
     require(rank == 0 || (rank > 0 && rank <= kMaxRank && sizes != nullptr),
             "an output's shape is missing, or has over ", kMaxRank, " dims");
     checked_numel(IntList(sizes, rank));
@@ -110,15 +100,16 @@ const void* find_extension(const char* name) noexcept {
 
 void lend_threads(opmux_context* context, int64_t count, int64_t grain, opmux_range_fn body,
                   void* data) noexcept {
-  parallel_for(context->place == nullptr ? 1 : context->place->threads, count, grain, body, data);
+  parallel_for(context->device_context == nullptr ? 1 : context->device_context->threads, count,
+               grain, body, data);
 }
 
 void* scratch(opmux_context* context, int64_t bytes) noexcept {
   constexpr int64_t kAlignment = 64;
-  if (bytes < 0 || context->place == nullptr) return nullptr;
+  if (bytes < 0 || context->device_context == nullptr) return nullptr;
   try {
-    auto* block =
-        new opmux_context::ScratchBlock{nullptr, context->place->reserve(bytes, kAlignment)};
+    auto* block = new opmux_context::ScratchBlock{
+        nullptr, context->device_context->reserve(bytes, kAlignment)};
     block->next = context->scratch.exchange(block);
     return block->memory.get();
   } catch (const std::exception&) {
@@ -135,7 +126,8 @@ const opmux_tensor* size_output(opmux_context* context, int64_t index, const int
             "output ", index, " is not waiting for its shape");
     require(rank == 0 || (rank > 0 && sizes != nullptr), "the shape is missing");
     Tensor& output = context->sized_outputs[index];
-    output = context->place->allocate(IntList(sizes, rank), {}, context->specs[index].dtype);
+    output =
+        context->device_context->allocate(IntList(sizes, rank), {}, context->specs[index].dtype);
     return output.raw();
   } catch (const std::exception& error) {
     report(context, OPMUX_FAILED, error.what());
@@ -148,15 +140,5 @@ const opmux_tensor* size_output(opmux_context* context, int64_t index, const int
 const opmux_host kHost{
     sizeof(opmux_host), OPMUX_ABI_MAJOR, OPMUX_ABI_MINOR, find_extension, report, log,
     add_kernel,         lend_threads,    scratch,         size_output,    convert};
-
-opmux_status report_escaped_exception(opmux_context& context) {
-  try {
-    throw;
-  } catch (const std::exception& error) {
-    return report(&context, OPMUX_FAILED, error.what());
-  } catch (...) {
-    return report(&context, OPMUX_FAILED, "an exception of an unknown type");
-  }
-}
 
 }  // namespace opmux

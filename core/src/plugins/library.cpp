@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "plugins/host.hpp"
 #include "plugins/loaded_libraries.hpp"
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "support/fork.hpp"
 
 namespace opmux {

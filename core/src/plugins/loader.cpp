@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <set>
 
-#include "names.hpp"
+#include "base/names.hpp"
 #include "plugins/library.hpp"
 
 namespace opmux {

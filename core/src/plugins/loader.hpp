@@ -1,8 +1,8 @@
 // Finds the plugin files, and starts those that are wanted.
 #pragma once
 
+#include "config/settings.hpp"
 #include "plugins/plugin.hpp"
-#include "settings.hpp"
 
 namespace opmux {
 

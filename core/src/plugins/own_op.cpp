@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "call/bind.hpp"
-#include "call/operands.hpp"
 #include "plugins/host.hpp"
+#include "rules/bind.hpp"
+#include "rules/operands.hpp"
 #include "support/words.hpp"
 
 namespace opmux {
@@ -136,7 +136,16 @@ void ask_plugin_for_shapes(Check& check) {
 }
 
 void rule(Check& check) {
-  const DType dtype = check.route_as(check.tensor(0).dtype());
+  const DType dtype = check.route_as(check.tensor(schema::kSelf).dtype());
+  const auto require_known = [](DType used) {
+    if (!kAllTypes.contains(used))
+      raise(ErrorKind::UnsupportedDType, "does not take ", used, ", as no plugin's own op does");
+  };
+  for_each_tensor(check.values(), check.op().tensor_mask,
+                  [&](int, TensorView tensor) { require_known(tensor.dtype()); });
+  for (int i = 0; i < check.arg_count(); ++i) {
+    if (check.arg(i).kind == OPMUX_VALUE_DTYPE) require_known(check.dtype_or(i, dtype));
+  }
   const std::vector<Parameter>& parameters = check.op().schema.parameters;
   for (int i = 0; is_float(dtype) && i < check.arg_count(); ++i) {
     if (parameters[static_cast<size_t>(i)].type == ArgType::Scalar && check.has(i))

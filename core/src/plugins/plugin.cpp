@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "names.hpp"
+#include "base/names.hpp"
 #include "plugins/host.hpp"
 #include "plugins/own_op.hpp"
 #include "support/fork.hpp"
@@ -128,11 +128,15 @@ void Plugin::define_op(const opmux_op* entry, const Log& log, OpTable& table) {
 }
 
 void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
-  const DTypeSet repeated = DTypeSet(entry.dtypes) & dtypes_for(op, entry.device_type);
+  // A plugin may have set every bit, meaning only the dtypes that its header had.
+  const DTypeSet known = descriptor->abi_minor == 0 ? kAllTypes : kEveryDType;
+  const DTypeSet dtypes = DTypeSet(entry.dtypes) & op.dtypes & known;
+  const DTypeSet repeated = dtypes & dtypes_for(op, entry.device_type);
   require(repeated.empty(), "it is already registered for ", repeated);
   for (const DType dtype : kDTypes) {
-    if (!(DTypeSet(entry.dtypes) & op.dtypes).contains(dtype)) continue;
+    if (!dtypes.contains(dtype)) continue;
     Kernel& kernel = kernels_[entry.device_type][slot_of(op, dtype)];
+    kernel.registered_dtypes = dtypes;
     kernel.serial = next_serial();
     kernel.run = entry.run;
     kernel.data = entry.data;

@@ -12,9 +12,9 @@
 #include <string>
 #include <unordered_map>
 
-#include "common.hpp"
-#include "config.hpp"
-#include "log.hpp"
+#include "base/common.hpp"
+#include "base/log.hpp"
+#include "config/config.hpp"
 #include "schema/op_table.hpp"
 
 namespace opmux {
@@ -35,6 +35,7 @@ struct Kernel {
   bool yields_to_fusions = false;
   bool is_last_resort = false;  ///< as its plugin is
   DType dtype = DType::Float32;
+  DTypeSet registered_dtypes;  ///< all those of its registration
   const Plugin* plugin = nullptr;
   std::uint64_t serial = 0;  ///< no other kernel of this process has had it
   mutable std::atomic<int64_t> declines{0};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "names.hpp"
+#include "base/names.hpp"
 
 namespace opmux {
 namespace {
@@ -117,7 +117,11 @@ std::string why_no_kernel(const Plugins& plugins, const Route& route, const OpDe
 
 Router::Router(const OpTable& table, const Plugins& plugins, const Settings& settings,
                std::int32_t device_type, const Plugin* provider)
-    : table_(table), device_type_(device_type), provider_(provider), slots_(slot_count(table)) {
+    : table_(table),
+      device_type_(device_type),
+      provider_(provider),
+      slots_(slot_count(table)),
+      host_trips_(provider == nullptr ? 0 : slots_.size()) {
   Matches known;
   // Chosen backends beat the file, whose mistakes are still reported.
   for (const RouteConfig& rule : settings.config.routes)

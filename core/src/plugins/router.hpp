@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "config/settings.hpp"
 #include "plugins/plugin.hpp"
-#include "settings.hpp"
 
 namespace opmux {
 
@@ -71,6 +71,14 @@ class Router {
     return slot.otherwise;
   }
 
+  std::int32_t device_type() const { return device_type_; }
+  /// The plugin that provides the device; null for the CPU.
+  const Plugin* provider() const { return provider_; }
+  /// On a device: how many of its calls of this op and dtype the CPU has run instead.
+  std::atomic<int64_t>& host_trips(const OpDef& op, DType dtype) const {
+    return host_trips_[slot_of(op, dtype)];
+  }
+
  private:
   struct Slot {
     Route otherwise;
@@ -87,6 +95,7 @@ class Router {
   const Plugin* provider_;
   std::deque<Ranking> rankings_;
   std::vector<Slot> slots_;
+  mutable std::vector<std::atomic<int64_t>> host_trips_;
 };
 
 }  // namespace opmux

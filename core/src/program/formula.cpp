@@ -6,7 +6,7 @@
 #include <charconv>
 #include <utility>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "support/words.hpp"
 
 namespace opmux::program {

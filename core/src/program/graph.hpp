@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "program/numbers.hpp"
 #include "schema/op_table.hpp"
 

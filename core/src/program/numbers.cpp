@@ -5,7 +5,7 @@
 #include <cmath>
 #include <functional>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux::program {
 namespace {

@@ -42,8 +42,8 @@ Tensor brought_in(const Plan& plan, size_t input, const Tensor& given) {
   const bool is_exact = use.is_pinned && given.sizes() == type.sizes &&
                         !overlaps_itself(placeholder(type.sizes, type.strides, type.dtype).raw());
   const Dims strides = is_exact ? Dims(type.strides) : strides_in_order(type, given.sizes());
-  if (is_same_device(given.device(), plan.target.place().device) && has_strides(given, strides) &&
-      (!use.is_addressed || given.storage_offset() == type.offset))
+  if (is_same_device(given.device(), plan.target.device_context().device) &&
+      has_strides(given, strides) && (!use.is_addressed || given.storage_offset() == type.offset))
     return given;
   if (use.is_addressed && type.offset != 0) {
     raise(ErrorKind::Usage, "the model addresses the memory around its input '",
@@ -132,7 +132,7 @@ Values run_plan(ProgramState& state, const Values& given, const Watcher& watcher
     const Tensor& target = updatable.at(graph.updated[i]);
     require(target.sizes() == outputs[i].tensor().sizes(), "the model updates a tensor of shape ",
             target.sizes(), " with one of shape ", outputs[i].tensor().sizes());
-    plan.target.place().receive(target, outputs[i].tensor());
+    plan.target.device_context().receive(target, outputs[i].tensor());
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (graph.type_of(graph.main.inputs[i]) != nullptr && plan.input_uses[i].is_written &&

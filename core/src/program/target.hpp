@@ -9,15 +9,15 @@ namespace opmux::program {
 
 struct Target {
   const RuntimeState& runtime;
-  const Site* device;  ///< null on the CPU
+  const DeviceContext* device;  ///< null on the CPU
   std::shared_ptr<WeightFile> weights;
 
   Context context() const { return {.runtime = runtime, .device = device}; }
-  const Place& place() const { return device == nullptr ? runtime.cpu.place : device->place; }
+  const DeviceContext& device_context() const { return device == nullptr ? runtime.cpu : *device; }
 
   Tensor copied(const Tensor& tensor, IntList strides = {}) const {
-    Tensor copy = place().allocate(tensor.sizes(), strides, tensor.dtype());
-    place().receive(copy, tensor);
+    Tensor copy = device_context().allocate(tensor.sizes(), strides, tensor.dtype());
+    device_context().receive(copy, tensor);
     return copy;
   }
   /// A dense tensor on the CPU, or its copy on the device.
@@ -27,7 +27,7 @@ struct Target {
 
   /// Throws what the device's kernels found wrong.
   void synchronize() const {
-    if (device != nullptr) device->place.stream->synchronize();
+    if (device != nullptr) device->stream->synchronize();
   }
 
   /// If the tensor lies in the weight file, its pages leave memory until they are read again.

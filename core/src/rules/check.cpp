@@ -5,7 +5,7 @@
 #include <opmux/sdk/dispatch.hpp>
 #include <utility>
 
-#include "names.hpp"
+#include "base/names.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/tensor_impl.hpp"

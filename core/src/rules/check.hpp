@@ -9,10 +9,10 @@
 #include <initializer_list>
 #include <limits>
 #include <opmux/detail/typed_call.hpp>
-#include <opmux/sdk/arguments.hpp>
+#include <opmux/sdk/schema.hpp>
 
-#include "call/arena.hpp"
-#include "common.hpp"
+#include "base/common.hpp"
+#include "rules/arena.hpp"
 #include "schema/op_table.hpp"
 
 namespace opmux {

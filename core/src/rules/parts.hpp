@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "call/results.hpp"
 #include "rules/check.hpp"
+#include "rules/results.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {

@@ -5,9 +5,15 @@
 namespace opmux {
 namespace {
 
-int category_of(DType dtype) {
-  if (is_integral(dtype)) return dtype == DType::Bool ? 0 : 1;
-  return is_float(dtype) ? 2 : 3;
+constexpr DTypeCategory category_of(DType dtype) { return dtype_info(dtype).category; }
+
+/// Whether `wide`, of the same category as `narrow` or complex, has all of its range and precision.
+constexpr bool holds(const DTypeInfo& wide, const DTypeInfo& narrow) {
+  if (narrow.category == DTypeCategory::Integer)
+    return wide.dtype == narrow.dtype ||
+           (wide.size > narrow.size && (wide.is_signed || !narrow.is_signed));
+  return wide.format.exponent_bits >= narrow.format.exponent_bits &&
+         wide.format.fraction_bits >= narrow.format.fraction_bits;
 }
 
 void widen(std::optional<DType>& so_far, DType dtype) {
@@ -17,7 +23,7 @@ void widen(std::optional<DType>& so_far, DType dtype) {
 std::optional<DType> outrank(std::optional<DType> higher, std::optional<DType> lower) {
   if (!higher || !lower) return higher ? higher : lower;
   if (category_of(*lower) <= category_of(*higher)) return higher;
-  if (!is_float(*higher)) return lower;
+  if (!is_float(*higher)) return promote_types(*higher, *lower);
   // A float meets a complex number: it keeps its own precision.
   if (kHalves.contains(*higher)) {
     raise(ErrorKind::UnsupportedDType, *higher,
@@ -30,13 +36,21 @@ std::optional<DType> outrank(std::optional<DType> higher, std::optional<DType> l
 
 DType promote_types(DType a, DType b) {
   if (a == b) return a;
-  // Within a category, the enum goes from narrow to wide.
-  const DType low = std::min(a, b);
-  const DType high = std::max(a, b);
-  if (low == DType::UInt8 && high == DType::Int8) return DType::Int16;
-  if (low == DType::Float16 && high == DType::BFloat16) return DType::Float32;
-  if (low == DType::Float64 && high == DType::Complex64) return DType::Complex128;
-  return high;
+  if (kFloat8s.contains(a) || kFloat8s.contains(b))
+    raise(ErrorKind::UnsupportedDType, a, " and ", b, " have no common dtype; cast one of them");
+  if (category_of(a) > category_of(b)) std::swap(a, b);
+  // A bool takes on any dtype, and an integer any float's, however narrow.
+  if (a == DType::Bool || (is_integral(a) && !is_integral(b))) return b;
+  const DTypeInfo* smallest = nullptr;
+  for (const DType dtype : kDTypes) {
+    const DTypeInfo& candidate = dtype_info(dtype);
+    if (candidate.category == category_of(b) && holds(candidate, dtype_info(a)) &&
+        holds(candidate, dtype_info(b)) && (smallest == nullptr || candidate.size < smallest->size))
+      smallest = &candidate;
+  }
+  if (smallest == nullptr)
+    raise(ErrorKind::UnsupportedDType, "no dtype holds both ", a, " and ", b);
+  return smallest->dtype;
 }
 
 bool can_cast(DType from, DType to) { return category_of(from) <= category_of(to); }

@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
-#include "common.hpp"
-#include "names.hpp"
+#include "base/common.hpp"
+#include "base/names.hpp"
 
 namespace opmux {
 namespace {
@@ -84,6 +84,11 @@ OpDef& OpDef::checked_by(Rule check, DTypeSet routing_dtypes) {
   return *this;
 }
 
+OpDef& OpDef::contract(const Contract& for_kernels) {
+  kernel_contract = for_kernels;
+  return *this;
+}
+
 OpDef& OpDef::parts_only() {
   may_run_whole = false;
   return *this;
@@ -156,6 +161,7 @@ OpDef& OpTable::scalar_form(std::string_view schema, std::string_view kernel_op)
 
 OpDef& OpTable::view(std::string_view schema, Body body) {
   OpDef& op = add(schema, OpKind::View);
+  op.dtypes = kEveryDType;
   op.body = body;
   return op;
 }

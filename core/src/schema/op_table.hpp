@@ -25,6 +25,15 @@ using Body = void (*)(Parts&);
 
 inline constexpr std::size_t kMaxArguments = 16;
 
+/// What the author of a kernel must know beyond the schema. It stands beside the op's rule, and
+/// `opmux ops --op NAME` and docs/ops.md show it. Both are whole sentences, in the schema's names.
+struct Contract {
+  /// What the rule has checked and normalised, and what the outputs are.
+  std::string_view given;
+  /// What depends on the data, and so is the kernel's to check. Empty if nothing is.
+  std::string_view must_check{};
+};
+
 struct OpDef {
   Schema schema;
   OpKind kind = OpKind::Kernel;
@@ -47,6 +56,7 @@ struct OpDef {
   bool promotes_to_float = false;
   bool is_random = false;
   bool may_run_whole = true;
+  Contract kernel_contract;
   std::shared_ptr<const OwnOp> own;  ///< if a plugin defined it
 
   const std::string& name() const { return schema.name; }
@@ -71,6 +81,8 @@ struct OpDef {
   /// Gives a composite a rule, for the plugins that register it whole. Without one, they get the
   /// arguments as the caller gave them, and the outputs come from a dry run of the parts.
   OpDef& checked_by(Rule check, DTypeSet routing_dtypes);
+  /// Every kernel op needs one, and so does a composite with a rule. A Scalar form has its op's.
+  OpDef& contract(const Contract& for_kernels);
   /// No plugin may register this composite whole.
   OpDef& parts_only();
   /// Gives a kernel op a body that sees each call before the rule, and may answer it with simpler

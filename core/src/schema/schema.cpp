@@ -5,8 +5,8 @@
 #include <charconv>
 #include <utility>
 
-#include "common.hpp"
-#include "names.hpp"
+#include "base/common.hpp"
+#include "base/names.hpp"
 
 namespace opmux {
 namespace {

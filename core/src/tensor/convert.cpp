@@ -7,7 +7,7 @@
 #include <opmux/sdk/strided_walk.hpp>
 #include <utility>
 
-#include "threads.hpp"
+#include "base/threads.hpp"
 
 namespace opmux {
 namespace {
@@ -84,13 +84,13 @@ void copy_elements(TensorView to, TensorView from, int threads) {
 
 Scalar read_element(const void* address, DType dtype) {
   Scalar value = 0;
-  sdk::dispatch<kAllTypes>(
+  sdk::dispatch<kEveryDType>(
       dtype, [&]<class T>() { value = load<T>(static_cast<const std::byte*>(address)); });
   return value;
 }
 
 void write_element(void* address, DType dtype, const Scalar& value) {
-  sdk::dispatch<kAllTypes>(
+  sdk::dispatch<kEveryDType>(
       dtype, [&]<class T>() { store(static_cast<std::byte*>(address), value.to<T>()); });
 }
 

@@ -4,7 +4,7 @@
 
 #include <opmux/scalar.hpp>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 

@@ -3,7 +3,7 @@
 
 #include <opmux/value.hpp>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 

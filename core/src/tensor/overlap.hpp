@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 

@@ -1,16 +1,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
-#include <opmux/sdk/dispatch.hpp>
-#include <opmux/sdk/strided_walk.hpp>
 #include <opmux/tensor.hpp>
 
-#include "memory/place.hpp"
-#include "memory/prepared.hpp"
-#include "memory/stream.hpp"
-#include "tensor/convert.hpp"
-#include "tensor/layout.hpp"
-#include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
@@ -115,6 +107,7 @@ void describe(TensorImpl& impl, StorageRef storage, int64_t offset_bytes, IntLis
   if (storage->prepared != nullptr) flags |= OPMUX_TENSOR_CONSTANT;
   if (contiguous || numel == 0) flags |= OPMUX_TENSOR_CONTIGUOUS;
   if (backwards || misaligned) flags |= kIrregular;
+  if (!kAllTypes.contains(dtype)) flags |= kHasNewerDType;
   static_cast<opmux_tensor&>(impl) = {
       data,
       own_sizes,
@@ -122,7 +115,7 @@ void describe(TensorImpl& impl, StorageRef storage, int64_t offset_bytes, IntLis
       numel,
       static_cast<std::int32_t>(rank),
       static_cast<opmux_dtype>(dtype),
-      storage->on_device == nullptr ? kCpu : storage->on_device->device(),
+      storage->on_device == nullptr ? kCpu : storage->on_device->device,
       flags};
   impl.offset_bytes = offset_bytes;
   const StorageRef old(std::exchange(impl.storage, storage.release()));
@@ -187,7 +180,7 @@ Tensor tensor_in(Memory memory, IntList sizes, IntList strides, DType dtype) {
 }
 
 Tensor borrow_memory(const void* data, IntList sizes, IntList strides, DType dtype,
-                     std::shared_ptr<const void> owner, bool read_only, DeviceMemory* on_device) {
+                     std::shared_ptr<const void> owner, bool read_only, OnDevice* on_device) {
   return with_errors_named("cannot borrow a tensor", [&] {
     const Reach reach = reach_of(sizes, strides, dtype);
     require(data != nullptr || reach.above == 0, "its data is null, but its shape is ", sizes);
@@ -202,34 +195,18 @@ Tensor borrow_memory(const void* data, IntList sizes, IntList strides, DType dty
   });
 }
 
-Tensor constant(const Tensor& tensor) {
-  return with_errors_named("constant", [&] {
-    require(tensor.defined(), "the tensor is None");
-    const TensorImpl& impl = TensorImpl::of(tensor.raw());
-    if (impl.storage->prepared != nullptr) return tensor;
-    struct Constant {
-      StorageRef elements;
-      PreparedStates prepared;
-
-      ~Constant() {
-        // Queued kernels may still read the states.
-        if (!elements || elements->on_device == nullptr || prepared.empty()) return;
-        const std::shared_ptr<Stream> stream = elements->on_device->stream();
-        stream->deferring_errors([&] { stream->synchronize(); });
-      }
-    };
-    const auto owner = std::make_shared<Constant>();
-    owner->elements = share(impl.storage);
-    StorageRef storage = new_storage(0);
-    storage->data = impl.storage->data;
-    storage->bytes = impl.storage->bytes;
-    storage->read_only = true;
-    storage->owner = owner;
-    storage->on_device = impl.storage->on_device;
-    storage->prepared = &owner->prepared;
-    return make_tensor(std::move(storage), impl.offset_bytes, tensor.sizes(), tensor.strides(),
-                       tensor.dtype(), OutKind::Static);
-  });
+Tensor constant_view(const Tensor& tensor, std::shared_ptr<const void> owner,
+                     PreparedStates* prepared) {
+  const TensorImpl& impl = TensorImpl::of(tensor.raw());
+  StorageRef storage = new_storage(0);
+  storage->data = impl.storage->data;
+  storage->bytes = impl.storage->bytes;
+  storage->read_only = true;
+  storage->owner = std::move(owner);
+  storage->on_device = impl.storage->on_device;
+  storage->prepared = prepared;
+  return make_tensor(std::move(storage), impl.offset_bytes, tensor.sizes(), tensor.strides(),
+                     tensor.dtype(), OutKind::Static);
 }
 
 Tensor placeholder(IntList sizes, IntList strides, DType dtype) {
@@ -246,23 +223,6 @@ Tensor view_of(TensorView base, IntList sizes, IntList strides, int64_t offset, 
 int64_t capacity_of(TensorView tensor) {
   const TensorImpl& impl = TensorImpl::of(tensor);
   return std::max<int64_t>(impl.storage->bytes - impl.offset_bytes, 0) / item_size(tensor.dtype());
-}
-
-Tensor resized(const Tensor& out, IntList sizes, IntList strides) {
-  const OutKind kind = out.out_kind();
-  require(kind != OutKind::Static, "the result has shape ", sizes, ", but out has shape ",
-          out.sizes(), " and cannot be resized");
-  const int64_t needed = reach_of(sizes, strides, out.dtype()).above / item_size(out.dtype());
-  const int64_t capacity = capacity_of(out.raw());
-  if (kind == OutKind::Bounded) {
-    require(out.rank() == sizes.size(), "the result has shape ", sizes, ", but out has shape ",
-            out.sizes(), " and is bounded, so its rank cannot change");
-    require(needed <= capacity, "the result has shape ", sizes,
-            ", but out is bounded, with room for only ", capacity, " elements");
-  }
-  if (needed > capacity) return Place::of(out).allocate(sizes, strides, out.dtype());
-  return view_at_byte(out.raw(), sizes, strides, TensorImpl::of(out.raw()).offset_bytes,
-                      out.dtype());
 }
 
 void become(const Tensor& tensor, const Tensor& replacement) {
@@ -327,37 +287,9 @@ void Tensor::expect_dtype(DType wanted) const {
   if (dtype() != wanted) raise(ErrorKind::Usage, "the tensor holds ", dtype(), ", not ", wanted);
 }
 
-Scalar Tensor::at(int64_t position) const {
-  if (position < 0 || position >= numel()) {
-    raise(ErrorKind::Usage, "a tensor of ", numel(), " elements has none at position ", position);
-  }
-  const int64_t offset = sdk::StridedWalk<1>(sizes(), {strides()}).offsets_at(position)[0];
-  if (TensorView(raw_).is_on_cpu()) return read_element(TensorView(raw_).address(offset), dtype());
-  return on_cpu(as_strided({}, {}, storage_offset() + offset)).at(0);
-}
-
 Tensor Tensor::as_strided(IntList sizes, IntList strides, int64_t storage_offset) const {
   return with_errors_named("as_strided",
                            [&] { return view_of(raw_, sizes, strides, storage_offset, dtype()); });
-}
-
-Tensor Tensor::copy_as(DType dtype) const {
-  return with_errors_named("copy_as", [&] {
-    const Place place = Place::of(*this);
-    Tensor copy = place.allocate(sizes(), {}, dtype);
-    place.copy(copy.raw_, raw_);
-    return copy;
-  });
-}
-
-void Tensor::copy_from(const Tensor& source) const {
-  with_errors_named("copy_from", [&] {
-    require(!is_read_only(), "the tensor is read-only");
-    require(broadcasts_to(source.sizes(), sizes()), "cannot broadcast ", source.sizes(), " to ",
-            sizes());
-    const bool shares = overlap_of(raw_, source.raw_) != Overlap::None;
-    Place::of(*this).receive(*this, shares ? source.copy_as(dtype()) : source);
-  });
 }
 
 }  // namespace opmux

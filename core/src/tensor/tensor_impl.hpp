@@ -7,7 +7,7 @@
 #include <opmux/tensor.hpp>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 
@@ -15,9 +15,15 @@ namespace opmux {
 inline constexpr std::uint64_t kReadOnly = std::uint64_t{1} << 63U;
 /// Misaligned or with a negative stride: the ABI promises kernels neither, so they get a copy.
 inline constexpr std::uint64_t kIrregular = std::uint64_t{1} << 62U;
+/// Of a dtype that is not in kAllTypes, and so only for kernels that registered that dtype.
+inline constexpr std::uint64_t kHasNewerDType = std::uint64_t{1} << 61U;
 
-class DeviceMemory;
 class PreparedStates;
+
+/// All that this layer knows of memory on a device. It is always a DeviceMemory.
+struct OnDevice {
+  Device device;
+};
 
 /// Memory that tensors share.
 struct Storage {
@@ -26,7 +32,7 @@ struct Storage {
   int64_t bytes = 0;
   bool read_only = false;
   std::shared_ptr<const void> owner;   ///< of memory that does not follow this header
-  DeviceMemory* on_device = nullptr;   ///< the owner keeps it
+  OnDevice* on_device = nullptr;       ///< the owner keeps it
   PreparedStates* prepared = nullptr;  ///< of a constant; the owner keeps it
 };
 
@@ -64,21 +70,20 @@ struct Memory {
   void* data;
   int64_t bytes;
   std::shared_ptr<const void> owner;
-  DeviceMemory* on_device;
+  OnDevice* on_device;
 };
 Tensor tensor_in(Memory memory, IntList sizes, IntList strides, DType dtype);
 
 /// Another library's tensor, on the CPU or on a device.
 Tensor borrow_memory(const void* data, IntList sizes, IntList strides, DType dtype,
                      std::shared_ptr<const void> owner, bool read_only,
-                     DeviceMemory* on_device = nullptr);
-
-/// Null on the CPU.
-inline DeviceMemory* device_memory_of(TensorView tensor) {
-  return TensorImpl::of(tensor).storage->on_device;
-}
+                     OnDevice* on_device = nullptr);
 
 inline bool is_same_device(Device a, Device b) { return a.type == b.type && a.index == b.index; }
+
+/// A read-only view with a storage of its own, which `owner` keeps alive, as it does `prepared`.
+Tensor constant_view(const Tensor& tensor, std::shared_ptr<const void> owner,
+                     PreparedStates* prepared);
 
 /// A shape without memory, for working out what a call would give.
 Tensor placeholder(IntList sizes, IntList strides, DType dtype);
@@ -88,10 +93,6 @@ Tensor view_of(TensorView base, IntList sizes, IntList strides, int64_t offset, 
 
 /// How many elements fit between the tensor's start and the end of its memory.
 int64_t capacity_of(TensorView tensor);
-
-/// What `out` would be if resized to this shape; `out` itself is not changed. Throws if its kind
-/// does not allow it. No strides means contiguous.
-Tensor resized(const Tensor& out, IntList sizes, IntList strides);
 
 /// Gives every handle to `tensor` the shape and memory of `replacement`.
 void become(const Tensor& tensor, const Tensor& replacement);

@@ -14,7 +14,7 @@ extern "C" {
 #endif
 
 #define OPMUX_ABI_MAJOR 1
-#define OPMUX_ABI_MINOR 0
+#define OPMUX_ABI_MINOR 1
 
 #define OPMUX_EXPORT __attribute__((visibility("default")))
 
@@ -33,7 +33,11 @@ enum {
   OPMUX_FLOAT32 = 8,
   OPMUX_FLOAT64 = 9,
   OPMUX_COMPLEX64 = 10,
-  OPMUX_COMPLEX128 = 11
+  OPMUX_COMPLEX128 = 11,
+  /* From ABI 1.1. A kernel is handed a tensor of one of these, as an input or as an output, only if
+   * that dtype is among the `dtypes` of its registration. */
+  OPMUX_FLOAT8_E4M3FN = 12,
+  OPMUX_FLOAT8_E5M2 = 13
 };
 
 /* A set of dtypes is the OR of these bits. */

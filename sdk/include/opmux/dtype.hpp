@@ -1,4 +1,4 @@
-// Element types: their names, sizes and C++ types, sets of them, and casts between them.
+// Sets of dtypes, their C++ types, and casts between those.
 #pragma once
 
 #include <opmux/abi.h>
@@ -9,47 +9,11 @@
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
-#include <opmux/float16.hpp>
+#include <opmux/dtype_table.hpp>
 #include <string_view>
 #include <type_traits>
 
 namespace opmux {
-
-enum class DType : std::int32_t {
-  Bool = OPMUX_BOOL,
-  UInt8 = OPMUX_UINT8,
-  Int8 = OPMUX_INT8,
-  Int16 = OPMUX_INT16,
-  Int32 = OPMUX_INT32,
-  Int64 = OPMUX_INT64,
-  Float16 = OPMUX_FLOAT16,
-  BFloat16 = OPMUX_BFLOAT16,
-  Float32 = OPMUX_FLOAT32,
-  Float64 = OPMUX_FLOAT64,
-  Complex64 = OPMUX_COMPLEX64,
-  Complex128 = OPMUX_COMPLEX128,
-};
-
-inline constexpr std::array kDTypes{DType::Bool,    DType::UInt8,     DType::Int8,
-                                    DType::Int16,   DType::Int32,     DType::Int64,
-                                    DType::Float16, DType::BFloat16,  DType::Float32,
-                                    DType::Float64, DType::Complex64, DType::Complex128};
-
-namespace detail {
-inline constexpr std::array<std::string_view, kDTypes.size()> kDTypeNames{
-    "bool",    "uint8",    "int8",    "int16",   "int32",     "int64",
-    "float16", "bfloat16", "float32", "float64", "complex64", "complex128"};
-inline constexpr std::array<std::int64_t, kDTypes.size()> kItemSizes{1, 1, 1, 2, 4, 8,
-                                                                     2, 2, 4, 8, 8, 16};
-}  // namespace detail
-
-constexpr std::string_view name_of(DType dtype) {
-  return detail::kDTypeNames[static_cast<std::size_t>(dtype)];
-}
-
-constexpr std::int64_t item_size(DType dtype) {
-  return detail::kItemSizes[static_cast<std::size_t>(dtype)];
-}
 
 /// A set of dtypes. Usable as a template argument.
 struct DTypeSet {
@@ -78,16 +42,36 @@ inline constexpr DTypeSet kFloats = kHalves | DType::Float32 | DType::Float64;
 inline constexpr DTypeSet kComplexes = DType::Complex64 | DType::Complex128;
 inline constexpr DTypeSet kNumbers = kIntegers | kFloats;
 inline constexpr DTypeSet kReals = kBool | kNumbers;
-inline constexpr DTypeSet kAllTypes = kReals | kComplexes;
+inline constexpr DTypeSet kAllTypes = kReals | kComplexes;  ///< the twelve of ABI 1.0
+inline constexpr DTypeSet kFloat8s = DType::Float8E4M3FN | DType::Float8E5M2;
 
-constexpr bool is_float(DType dtype) { return kFloats.contains(dtype); }
-constexpr bool is_complex(DType dtype) { return kComplexes.contains(dtype); }
+/// The dtypes of this header in a category. Unlike the sets above, these two grow with the table.
+constexpr DTypeSet dtypes_in(DTypeCategory category) {
+  DTypeSet found;
+  for (const DType dtype : kDTypes) {
+    if (dtype_info(dtype).category == category) found = found | dtype;
+  }
+  return found;
+}
+inline constexpr DTypeSet kEveryDType{(std::uint64_t{1} << kDTypes.size()) - 1};
+
+constexpr bool is_float(DType dtype) {
+  constexpr DTypeSet kSet = dtypes_in(DTypeCategory::Float);
+  return kSet.contains(dtype);
+}
+constexpr bool is_complex(DType dtype) {
+  constexpr DTypeSet kSet = dtypes_in(DTypeCategory::Complex);
+  return kSet.contains(dtype);
+}
 /// True for bool too.
-constexpr bool is_integral(DType dtype) { return (kBool | kIntegers).contains(dtype); }
+constexpr bool is_integral(DType dtype) {
+  constexpr DTypeSet kSet = kBool | dtypes_in(DTypeCategory::Integer);
+  return kSet.contains(dtype);
+}
 
 /// The dtype that arithmetic on `dtype` is done in.
 constexpr DType compute_dtype(DType dtype) {
-  return kHalves.contains(dtype) ? DType::Float32 : dtype;
+  return (kHalves | kFloat8s).contains(dtype) ? DType::Float32 : dtype;
 }
 
 /// The dtype of a complex number's parts; any other dtype itself.
@@ -95,36 +79,6 @@ constexpr DType real_dtype(DType dtype) {
   if (dtype == DType::Complex64) return DType::Float32;
   return dtype == DType::Complex128 ? DType::Float64 : dtype;
 }
-
-namespace detail {
-template <DType>
-struct TypeOf;
-template <class>
-struct DTypeOf;
-
-#define OPMUX_BIND_DTYPE(NAME, TYPE)            \
-  template <>                                   \
-  struct TypeOf<DType::NAME> {                  \
-    using type = TYPE;                          \
-  };                                            \
-  template <>                                   \
-  struct DTypeOf<TYPE> {                        \
-    static constexpr DType value = DType::NAME; \
-  };
-OPMUX_BIND_DTYPE(Bool, bool)
-OPMUX_BIND_DTYPE(UInt8, std::uint8_t)
-OPMUX_BIND_DTYPE(Int8, std::int8_t)
-OPMUX_BIND_DTYPE(Int16, std::int16_t)
-OPMUX_BIND_DTYPE(Int32, std::int32_t)
-OPMUX_BIND_DTYPE(Int64, std::int64_t)
-OPMUX_BIND_DTYPE(Float16, Half)
-OPMUX_BIND_DTYPE(BFloat16, BFloat16)
-OPMUX_BIND_DTYPE(Float32, float)
-OPMUX_BIND_DTYPE(Float64, double)
-OPMUX_BIND_DTYPE(Complex64, std::complex<float>)
-OPMUX_BIND_DTYPE(Complex128, std::complex<double>)
-#undef OPMUX_BIND_DTYPE
-}  // namespace detail
 
 template <DType D>
 using TypeOf = detail::TypeOf<D>::type;
@@ -139,13 +93,16 @@ inline constexpr bool kIsComplex =
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
+template <class T>
+inline constexpr bool kIsFloat8 = std::is_same_v<T, Float8E4M3FN> || std::is_same_v<T, Float8E5M2>;
+
 /// Casts one element as PyTorch does. Integers wrap around. For a float that is out of the
 /// integer's range, kernels may give any value; this gives PyTorch's on x86.
 template <class To, class From>
 constexpr To cast(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
-  } else if constexpr (kIsHalf<From>) {
+  } else if constexpr (kIsHalf<From> || kIsFloat8<From>) {
     return cast<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bool>) {
     return value != From{};
@@ -155,7 +112,7 @@ constexpr To cast(From value) {
     return cast<To>(value.real());
   } else if constexpr (kIsComplex<To>) {
     return To(static_cast<To::value_type>(value));
-  } else if constexpr (kIsHalf<To>) {
+  } else if constexpr (kIsHalf<To> || kIsFloat8<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     // As x86 converts: through 32 bits where they suffice, and to the lowest value if it cannot.

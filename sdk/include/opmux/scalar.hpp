@@ -27,6 +27,8 @@ class Scalar {
       : value_{OPMUX_VALUE_COMPLEX, {.parts = {value.real(), value.imag()}}} {}
   constexpr Scalar(Half value) : Scalar(static_cast<float>(value)) {}
   constexpr Scalar(BFloat16 value) : Scalar(static_cast<float>(value)) {}
+  template <unsigned FractionBits, bool HasInfinity>
+  constexpr Scalar(Float8<FractionBits, HasInfinity> value) : Scalar(static_cast<float>(value)) {}
   /// Without this, any pointer would be taken for a bool.
   Scalar(const void*) = delete;
   /// `value` must hold a number.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "call/operands.hpp"
+#include "rules/operands.hpp"
 
 namespace opmux::program {
 namespace {

@@ -79,11 +79,13 @@ bool has_unknown_ops(const Graph& graph) {
 Plan::Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
            const ProgramOptions& options)
     : runtime(std::move(on)),
-      target{*runtime,
-             options.device.type == OPMUX_DEVICE_CPU ? nullptr : &runtime->site_on(options.device),
-             std::make_shared<WeightFile>()},
-      graph(from_file(
-          [&] { return read_graph(file, *target.weights, runtime->ops, target.place().device); })) {
+      target{
+          *runtime,
+          options.device.type == OPMUX_DEVICE_CPU ? nullptr : &runtime->context_for(options.device),
+          std::make_shared<WeightFile>()},
+      graph(from_file([&] {
+        return read_graph(file, *target.weights, runtime->ops, target.device_context().device);
+      })) {
   if (has_unknown_ops(graph)) require_kernels(graph, target);
   place_weights(graph, target);
   if (options.optimize) optimize(graph, target, options.watcher);

@@ -137,10 +137,10 @@ void require_kernels(const Graph& graph, const Target& target) {
     const DryRun run = dry_run(graph, target, node);
     if (!run.refused_dtype.empty()) refused.add(run.refused_dtype, node);
     for (const RoutedCall& call : run.calls) {
-      const bool goes_to_host =
-          target.device != nullptr && runtime.host_fallback &&
-          !runtime.cpu.router->route(*call.op, call.dtype, [&] { return call.elements; })
-               .kernels.empty();
+      const bool goes_to_host = target.device != nullptr && runtime.host_fallback &&
+                                !runtime.cpu_router()
+                                     .route(*call.op, call.dtype, [&] { return call.elements; })
+                                     .kernels.empty();
       if (!call.route.kernels.empty() || goes_to_host) continue;
       lacking.insert(text(call.op->kernel_op->name(), " ", call.dtype));
       for (const Plugin& plugin : runtime.plugins) {
@@ -163,8 +163,9 @@ void require_kernels(const Graph& graph, const Target& target) {
     parts.push_back(text("these ops lack a dtype:", refused,
                          "\nCast to one that they take, and export again."));
   if (!unserved.empty()) {
-    parts.push_back(text("the chosen backends have no kernel on ", name_of(target.place().device),
-                         " for:", unserved, "\n", way_out(target, others)));
+    parts.push_back(text("the chosen backends have no kernel on ",
+                         name_of(target.device_context().device), " for:", unserved, "\n",
+                         way_out(target, others)));
   }
   if (!parts.empty()) raise(ErrorKind::NoKernel, join(parts, "\nAlso, "));
 }

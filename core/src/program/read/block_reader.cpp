@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "call/bind.hpp"
+#include "rules/bind.hpp"
 #include "support/words.hpp"
 
 namespace opmux::program {

@@ -28,31 +28,22 @@ double read_real(const Json& record) {
   return (name[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
 }
 
-/// The schema's numbers are not c10's.
 DType read_dtype(const Json& record) {
-  using enum DType;
-  constexpr auto kNumbered = std::to_array<std::pair<int64_t, DType>>({{1, UInt8},
-                                                                       {2, Int8},
-                                                                       {3, Int16},
-                                                                       {4, Int32},
-                                                                       {5, Int64},
-                                                                       {6, Float16},
-                                                                       {7, Float32},
-                                                                       {8, Float64},
-                                                                       {10, Complex64},
-                                                                       {11, Complex128},
-                                                                       {12, Bool},
-                                                                       {13, BFloat16}});
   const int64_t number = read_integer(record);
-  for (const auto& [known, dtype] : kNumbered) {
-    if (known == number) return dtype;
+  for (const DType dtype : kDTypes) {
+    if (dtype_info(dtype).pt2_code == number) return dtype;
   }
-  constexpr std::array kOthers{"uint16", "float8", "float8", "float8",
-                               "float8", "float8", "uint32", "uint64"};
-  const std::string name = number >= 28 && number <= 35
-                               ? kOthers.at(static_cast<size_t>(number - 28))
-                               : text("number ", number);
-  fail("opmux lacks the dtype ", name, "; cast to one of ", kAllTypes, ", and export again");
+  constexpr auto kLacking = std::to_array<std::pair<int64_t, const char*>>({{9, "complex32"},
+                                                                            {28, "uint16"},
+                                                                            {31, "float8_e4m3fnuz"},
+                                                                            {32, "float8_e5m2fnuz"},
+                                                                            {33, "float8_e8m0fnu"},
+                                                                            {34, "uint32"},
+                                                                            {35, "uint64"}});
+  const auto* known =
+      std::ranges::find(kLacking, number, [](const auto& row) { return row.first; });
+  fail("opmux lacks the dtype ", known == kLacking.end() ? text("number ", number) : known->second,
+       "; cast to one of ", kEveryDType, ", and export again");
 }
 
 Value read_memory_format(const Json& record) {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <opmux/tensor.hpp>
 
-#include "common.hpp"
+#include "base/common.hpp"
 #include "support/descriptor.hpp"
 #include "support/zip.hpp"
 

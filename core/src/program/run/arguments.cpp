@@ -1,7 +1,7 @@
 #include "program/run/arguments.hpp"
 
-#include "call/bind.hpp"
 #include "call/watch.hpp"
+#include "rules/bind.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -29,10 +29,10 @@ Value list_of(const Parameter& parameter, const ValueIds& ids, const Lookup& val
 /// An export leaves a plain number where PyTorch wrapped it in a tensor.
 Tensor wrapped(const Context& context, Scalar number) {
   if (context.dry_run) return placeholder({}, {}, number.dtype());
-  Tensor tensor = context.site().place.allocate({}, {}, number.dtype());
+  Tensor tensor = context.device_context().allocate({}, {}, number.dtype());
   const Tensor host = allocate({}, {}, number.dtype());
   write_element(host.data(), host.dtype(), number);
-  context.site().place.receive(tensor, host);
+  context.device_context().receive(tensor, host);
   return tensor;
 }
 

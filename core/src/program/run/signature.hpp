@@ -1,7 +1,7 @@
 // What a program takes: the inputs' count, dtypes and shapes, and the ranges of those that vary.
 #pragma once
 
-#include "log.hpp"
+#include "base/log.hpp"
 #include "program/formula.hpp"
 #include "program/graph.hpp"
 

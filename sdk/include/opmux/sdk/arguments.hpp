@@ -1,4 +1,4 @@
-// Reads an op's arguments by their position in its schema.
+// Reads an op's arguments by their position in its schema. <opmux/sdk/schema.hpp> has them by name.
 #pragma once
 
 #include <opmux/abi.h>

@@ -34,11 +34,12 @@ void dispatch(DType dtype, const Body& body) {
   require(ran, "the kernel was not built for ", dtype);
 }
 
-/// The same, with the type that `dtype` is computed in: float for the 16-bit floats.
+/// The same, with the type that `dtype` is computed in: float for the narrower floats.
 template <DTypeSet Types, class Body>
 void dispatch_compute(DType dtype, const Body& body) {
-  constexpr DTypeSet kWidened = (Types & kHalves).empty() ? Types : Types | DType::Float32;
-  dispatch<kWidened - kHalves>(compute_dtype(dtype), body);
+  constexpr DTypeSet kNarrow = kHalves | kFloat8s;
+  constexpr DTypeSet kWidened = (Types & kNarrow).empty() ? Types : Types | DType::Float32;
+  dispatch<kWidened - kNarrow>(compute_dtype(dtype), body);
 }
 
 }  // namespace opmux::sdk

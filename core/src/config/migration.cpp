@@ -1,6 +1,6 @@
-#include "config_migration.hpp"
+#include "config/migration.hpp"
 
-#include "names.hpp"
+#include "base/names.hpp"
 
 namespace opmux {
 namespace {

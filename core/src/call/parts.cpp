@@ -1,7 +1,7 @@
 #include "rules/parts.hpp"
 
-#include "call/bind.hpp"
 #include "call/watch.hpp"
+#include "rules/bind.hpp"
 
 namespace opmux {
 
@@ -38,10 +38,10 @@ Results Parts::run(const OpForm& form, std::initializer_list<opmux_value> args,
 
 Tensor Parts::empty(IntList sizes, DType dtype, IntList strides) const {
   return is_dry_run() ? placeholder(sizes, strides, dtype)
-                      : context_.site().place.allocate(sizes, strides, dtype);
+                      : context_.device_context().allocate(sizes, strides, dtype);
 }
 
-Device Parts::device() const { return context_.site().place.device; }
+Device Parts::device() const { return context_.device_context().device; }
 
 bool Parts::is_dry_run() const { return context_.dry_run; }
 

@@ -1,12 +1,12 @@
-#include "log.hpp"
+#include "base/log.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 
-#include "common.hpp"
-#include "names.hpp"
+#include "base/common.hpp"
+#include "base/names.hpp"
 
 namespace opmux {
 namespace {

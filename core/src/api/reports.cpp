@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <opmux/runtime.hpp>
 
+#include "base/names.hpp"
+#include "call/runtime_state.hpp"
 #include "memory/stream.hpp"
-#include "names.hpp"
 #include "plugins/own_op.hpp"
-#include "runtime_state.hpp"
 
 namespace opmux {
 namespace {
@@ -32,6 +32,8 @@ OpInfo info_of(const OpDef& op, const Plugins& plugins) {
   info.dtypes = op.dtypes;
   info.elementwise = op.is_elementwise;
   info.random = op.is_random;
+  const Contract& contract = op.kernel_op->kernel_contract;
+  info.contract = {std::string(contract.given), std::string(contract.must_check)};
   if (op.own) info.own = op.own->info;
   for (const Plugin* plugin : by_priority(plugins)) {
     DTypeSet dtypes;
@@ -112,7 +114,7 @@ Explanation Runtime::explain(std::string_view name, DType dtype, int64_t element
                              Device device) const {
   const OpDef& op = *state_->ops.resolve(name).front().op;
   if (op.promotes_to_float && is_integral(dtype)) dtype = DType::Float32;
-  const Route& route = state_->site_on(device).router->route(op, dtype, [&] { return elements; });
+  const Route& route = state_->router_for(device).route(op, dtype, [&] { return elements; });
   Explanation explanation{op.name(), dtype, {}, describe(route), {}};
   if (!route.kernels.empty()) {
     explanation.chosen = route.kernels.front()->plugin->name();
@@ -152,9 +154,11 @@ std::vector<Fallback> Runtime::fallbacks() const {
         if (const int64_t count = declines_of(*plugin, op, dtype); count > 0)
           fallbacks.push_back({op.name(), dtype, plugin->name(), count});
       }
-      for (const Site& site : state_->devices) {
-        if (const int64_t count = site.host_trips[slot_of(op, dtype)]; count > 0)
-          fallbacks.push_back({op.name(), dtype, site.place.stream->plugin(), count, true});
+      for (const Router& router : state_->routers) {
+        const int64_t count =
+            router.provider() == nullptr ? 0 : router.host_trips(op, dtype).load();
+        if (count > 0)
+          fallbacks.push_back({op.name(), dtype, router.provider()->name(), count, true});
       }
     }
   }

@@ -4,7 +4,7 @@
 #include <array>
 #include <opmux/value.hpp>
 
-#include "call/results.hpp"
+#include "rules/results.hpp"
 #include "schema/op_table.hpp"
 
 namespace opmux {

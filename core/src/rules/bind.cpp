@@ -1,10 +1,10 @@
-#include "call/bind.hpp"
+#include "rules/bind.hpp"
 
 #include <algorithm>
 #include <opmux/detail/typed_call.hpp>
 #include <optional>
 
-#include "names.hpp"
+#include "base/names.hpp"
 
 namespace opmux {
 namespace {

@@ -1,26 +1,26 @@
-// Where a call runs, and so where its results, copies and scratch live: the CPU, or one device.
+// A runtime's use of the CPU or of one device: where a call's results, copies and scratch live.
 #pragma once
 
 #include <memory>
 #include <opmux/runtime.hpp>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 
 class BlockCache;
 class Stream;
 
-struct Place {
+struct DeviceContext {
   Device device = kCpu;
   int threads = 1;
   std::shared_ptr<Stream> stream;            ///< null on the CPU
   Allocator allocator;                       ///< the application's, for the CPU
   std::shared_ptr<BlockCache> large_blocks;  ///< on the CPU
 
-  static Place cpu(int threads, Allocator allocator);
+  static DeviceContext cpu(int threads, Allocator allocator);
   /// Where the tensor is, for work that has no runtime.
-  static Place of(const Tensor& tensor);
+  static DeviceContext of(const Tensor& tensor);
 
   /// Uninitialised. No strides means contiguous.
   Tensor allocate(IntList sizes, IntList strides, DType dtype) const;
@@ -31,6 +31,10 @@ struct Place {
   /// The same from anywhere.
   void receive(const Tensor& to, const Tensor& from) const;
 };
+
+/// What `out` would be if resized to this shape; `out` itself is not changed. Throws if its kind
+/// does not allow it. No strides means contiguous.
+Tensor resized(const Tensor& out, IntList sizes, IntList strides);
 
 /// The tensor itself, or a copy on the CPU with its strides.
 Tensor on_cpu(const Tensor& tensor);

@@ -6,28 +6,20 @@
 #include <deque>
 #include <vector>
 
-#include "log.hpp"
-#include "memory/place.hpp"
+#include "base/log.hpp"
+#include "memory/device_context.hpp"
 #include "plugins/plugin.hpp"
 #include "plugins/router.hpp"
 
 namespace opmux {
 
-/// The CPU or one device, and the routes there.
-struct Site {
-  Place place;
-  const Router* router = nullptr;
-  /// By `slot_of`: how many of a device's calls the CPU ran instead.
-  mutable std::vector<std::atomic<int64_t>> host_trips{};
-};
-
 struct RuntimeState {
   Log log;
   OpTable ops{&OpTable::builtin()};
   Plugins plugins;
-  std::deque<Router> routers;
-  Site cpu;
-  std::deque<Site> devices;
+  std::deque<Router> routers;  ///< one for each type of device, the CPU's first
+  DeviceContext cpu;
+  std::deque<DeviceContext> devices;
   bool host_fallback = false;
   std::atomic<std::uint64_t> seed{0};
   mutable std::atomic<std::uint64_t> random_offset{0};
@@ -38,9 +30,12 @@ struct RuntimeState {
   ~RuntimeState();
 
   /// Once the plugins are loaded.
-  void build_sites(const Settings& settings, const Allocator& allocator);
+  void set_up_devices(const Settings& settings, const Allocator& allocator);
   /// Throws if no plugin provides the device.
-  const Site& site_on(Device device) const;
+  const DeviceContext& context_for(Device device) const;
+  const Router& cpu_router() const { return routers.front(); }
+  /// Throws if no plugin provides the device.
+  const Router& router_for(Device device) const;
 };
 
 }  // namespace opmux

@@ -1,13 +1,13 @@
-#include "settings.hpp"
+#include "config/settings.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
-#include "common.hpp"
-#include "names.hpp"
+#include "base/common.hpp"
+#include "base/names.hpp"
+#include "base/threads.hpp"
 #include "support/text_file.hpp"
-#include "threads.hpp"
 
 namespace opmux {
 namespace {

@@ -1,15 +1,15 @@
-#include "config.hpp"
+#include "config/config.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
-#include "common.hpp"
-#include "config_migration.hpp"
-#include "names.hpp"
+#include "base/common.hpp"
+#include "base/names.hpp"
+#include "base/threads.hpp"
+#include "config/migration.hpp"
 #include "support/output_file.hpp"
 #include "support/toml_file.hpp"
-#include "threads.hpp"
 
 namespace opmux {
 namespace {

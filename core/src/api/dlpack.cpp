@@ -3,21 +3,16 @@
 #include <memory>
 #include <opmux/dlpack.hpp>
 
-#include "common.hpp"
+#include "base/common.hpp"
+#include "call/runtime_state.hpp"
 #include "memory/stream.hpp"
-#include "runtime_state.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
 namespace {
 
 DLDataType to_dlpack_dtype(DType dtype) {
-  DLDataTypeCode code = kDLInt;
-  if (dtype == DType::Bool) code = kDLBool;
-  if (dtype == DType::UInt8) code = kDLUInt;
-  if (is_float(dtype)) code = dtype == DType::BFloat16 ? kDLBfloat : kDLFloat;
-  if (is_complex(dtype)) code = kDLComplex;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+  return {dtype_info(dtype).dlpack_code, static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
 }
 
 DType from_dlpack_dtype(DLDataType foreign) {
@@ -30,7 +25,7 @@ DType from_dlpack_dtype(DLDataType foreign) {
                                : text("of code ", foreign.code, " with ", foreign.lanes,
                                       " lanes of ", foreign.bits, " bits");
   raise(ErrorKind::UnsupportedDType, "the dtype ", name, " is not supported; use one of ",
-        kAllTypes);
+        kEveryDType);
 }
 
 template <class Managed>
@@ -64,7 +59,7 @@ Tensor import_tensor(Managed* managed, const Runtime* runtime) {
                 0,
             "on a device, its data must be aligned to its dtype");
     const auto memory =
-        std::make_shared<DeviceMemory>(runtime->state().site_on(device).place.stream, owner);
+        std::make_shared<DeviceMemory>(runtime->state().context_for(device).stream, owner);
     return borrow_memory(data, sizes, strides, dtype, memory, read_only, memory.get());
   });
 }

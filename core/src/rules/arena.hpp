@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 

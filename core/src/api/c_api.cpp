@@ -4,7 +4,7 @@
 #include <opmux/dlpack.hpp>
 #include <opmux/program.hpp>
 
-#include "call/bind.hpp"
+#include "rules/bind.hpp"
 #include "tensor/tensor_impl.hpp"
 
 struct opmux_runtime {

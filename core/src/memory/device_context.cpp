@@ -1,4 +1,4 @@
-#include "memory/place.hpp"
+#include "memory/device_context.hpp"
 
 #include <sys/mman.h>
 
@@ -39,18 +39,18 @@ void free_memory(void* block) { std::free(block); }
 
 }  // namespace
 
-Place Place::cpu(int threads, Allocator allocator) {
+DeviceContext DeviceContext::cpu(int threads, Allocator allocator) {
   return {kCpu, threads, nullptr, std::move(allocator),
           std::make_shared<BlockCache>(
               BlockCache::Source{aligned_memory, free_memory, kMostIdleBytes, true})};
 }
 
-Place Place::of(const Tensor& tensor) {
+DeviceContext DeviceContext::of(const Tensor& tensor) {
   DeviceMemory* memory = device_memory_of(tensor.raw());
   return {tensor.device(), 1, memory == nullptr ? nullptr : memory->stream(), {}, {}};
 }
 
-Tensor Place::allocate(IntList sizes, IntList strides, DType dtype) const {
+Tensor DeviceContext::allocate(IntList sizes, IntList strides, DType dtype) const {
   const int64_t bytes = bytes_to_allocate(sizes, strides, dtype);
   if (stream) {
     auto memory = std::make_shared<DeviceMemory>(stream, bytes);
@@ -61,7 +61,7 @@ Tensor Place::allocate(IntList sizes, IntList strides, DType dtype) const {
   return tensor_in({memory.get(), bytes, memory, nullptr}, sizes, strides, dtype);
 }
 
-std::shared_ptr<void> Place::reserve(int64_t bytes, int64_t alignment) const {
+std::shared_ptr<void> DeviceContext::reserve(int64_t bytes, int64_t alignment) const {
   if (stream) {
     const auto memory = std::make_shared<DeviceMemory>(stream, bytes);
     return {memory, memory->address()};
@@ -82,11 +82,11 @@ std::shared_ptr<void> Place::reserve(int64_t bytes, int64_t alignment) const {
   return memory;
 }
 
-void Place::copy(TensorView to, TensorView from) const {
+void DeviceContext::copy(TensorView to, TensorView from) const {
   stream ? stream->copy(to, from) : copy_elements(to, from, threads);
 }
 
-void Place::receive(const Tensor& to, const Tensor& from) const {
+void DeviceContext::receive(const Tensor& to, const Tensor& from) const {
   DeviceMemory* source = device_memory_of(from.raw());
   const bool is_here = stream && source != nullptr && source->stream()->shares_device_with(*stream);
   if (is_here) source->use_on(stream);

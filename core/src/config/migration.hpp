@@ -1,7 +1,7 @@
 // Brings what an earlier release's config says into today's terms.
 #pragma once
 
-#include "config.hpp"
+#include "config/config.hpp"
 
 namespace opmux {
 

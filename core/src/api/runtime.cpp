@@ -2,12 +2,12 @@
 #include <opmux/runtime.hpp>
 #include <optional>
 
-#include "call/bind.hpp"
 #include "call/dispatch.hpp"
+#include "call/runtime_state.hpp"
 #include "memory/stream.hpp"
 #include "plugins/library.hpp"
 #include "plugins/loader.hpp"
-#include "runtime_state.hpp"
+#include "rules/bind.hpp"
 #include "support/fork.hpp"
 
 namespace opmux {
@@ -38,9 +38,9 @@ BoundCall& bind_first(std::optional<BoundCall>& call, const OpTable& table, std:
 }
 
 Stream& stream_on(const RuntimeState& state, Device device) {
-  const Place& place = state.site_on(device).place;
-  if (!place.stream) raise(ErrorKind::Usage, "the cpu has no streams");
-  return *place.stream;
+  const DeviceContext& device_context = state.context_for(device);
+  if (!device_context.stream) raise(ErrorKind::Usage, "the cpu has no streams");
+  return *device_context.stream;
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ void Runtime::start(const detail::ToolOptions& options) {
     state_->host_fallback = settings.config.host_fallback;
     state_->seed = options.seed;
     load_plugins(settings, state_->log, state_->ops, state_->plugins);
-    state_->build_sites(settings, options.allocator);
+    state_->set_up_devices(settings, options.allocator);
   } catch (const Error&) {
     throw;
   } catch (...) {
@@ -91,11 +91,13 @@ Values Runtime::call(std::string_view op, const Values& args, const Keywords& ke
   rethrow_as_error(op);
 }
 
-void Runtime::require_device(std::string_view name) const { state_->site_on(parse_device(name)); }
+void Runtime::require_device(std::string_view name) const {
+  state_->context_for(parse_device(name));
+}
 
 void Runtime::synchronize() const {
-  for (const Site& site : state_->devices) {
-    if (!site.place.stream->is_lost_to_fork()) site.place.stream->synchronize();
+  for (const DeviceContext& device_context : state_->devices) {
+    if (!device_context.stream->is_lost_to_fork()) device_context.stream->synchronize();
   }
 }
 
@@ -105,7 +107,7 @@ void Runtime::use_stream(Device device, std::optional<void*> stream) {
   stream_on(*state_, device).switch_to(stream);
 }
 
-int Runtime::threads() const { return state_->cpu.place.threads; }
+int Runtime::threads() const { return state_->cpu.threads; }
 
 void Runtime::seed(std::uint64_t seed) {
   state_->seed = seed;

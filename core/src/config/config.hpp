@@ -24,7 +24,7 @@ struct PluginConfig {
 
 struct RouteConfig {
   std::vector<std::string> ops;  ///< globs; none means every op
-  DTypeSet dtypes = kAllTypes;
+  DTypeSet dtypes = kEveryDType;
   std::optional<std::int32_t> device_type;
   std::int64_t min_elements = 0;
   std::int64_t max_elements = INT64_MAX;

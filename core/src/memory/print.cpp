@@ -1,8 +1,8 @@
 // Tensors and values as text.
 #include <opmux/value.hpp>
 
-#include "common.hpp"
-#include "memory/place.hpp"
+#include "base/common.hpp"
+#include "memory/device_context.hpp"
 
 namespace opmux {
 namespace {

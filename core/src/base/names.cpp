@@ -1,11 +1,11 @@
-#include "names.hpp"
+#include "base/names.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <opmux/reports.hpp>
 #include <utility>
 
-#include "common.hpp"
+#include "base/common.hpp"
 
 namespace opmux {
 namespace {
@@ -50,19 +50,15 @@ T look_up(std::string_view what, std::string_view name,
 }  // namespace
 
 DType parse_dtype(std::string_view name) {
-  return look_up<DType>("dtype", name,
-                        {{"bool boolean", DType::Bool},
-                         {"uint8 u8 byte", DType::UInt8},
-                         {"int8 char", DType::Int8},  // not "i8", which is int64 to NumPy
-                         {"int16 i16 short", DType::Int16},
-                         {"int32 i32 int", DType::Int32},
-                         {"int64 i64 long", DType::Int64},
-                         {"float16 fp16 f16 half", DType::Float16},
-                         {"bfloat16 bf16", DType::BFloat16},
-                         {"float32 fp32 f32 float single", DType::Float32},
-                         {"float64 fp64 f64 double", DType::Float64},
-                         {"complex64 cfloat", DType::Complex64},
-                         {"complex128 cdouble", DType::Complex128}});
+  const std::string plain = plain_name(name);
+  std::vector<std::string> usual;
+  for (const DType dtype : kDTypes) {
+    const DTypeInfo& info = dtype_info(dtype);
+    if (plain == info.name || std::ranges::count(split(info.spellings, ' '), plain) > 0)
+      return dtype;
+    usual.emplace_back(info.name);
+  }
+  raise(ErrorKind::Usage, "unknown dtype '", name, "'", suggestion_or_choices(plain, usual));
 }
 
 MemoryFormat parse_memory_format(std::string_view name) {

@@ -1,17 +1,17 @@
 find_package(hwy 1.4 CONFIG REQUIRED)
 
-opmux_add_shipped_plugin(simd plugin.cpp ordering.cpp products/slow_cases.cpp reducer.cpp slabs.cpp)
+opmux_add_shipped_plugin(simd plugin.cpp elementwise/driver.cpp products/slow_cases.cpp
+  reductions/reducer.cpp reductions/row_tiles.cpp sorting/argsort.cpp)
 opmux_add_families(opmux_simd kernels opmux::simd choose Choice)
-target_sources(opmux_simd PRIVATE steps.cpp)
 target_link_libraries(opmux_simd PRIVATE hwy::hwy hwy::hwy_contrib)
 opmux_use_bundle(opmux_simd)
 # Fusing is asked for by name, so that every instruction set with FMA gives the same bits.
 target_compile_options(opmux_simd PRIVATE -fwrapv -ffp-contract=off)
-set_source_files_properties(reducer.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")
+set_source_files_properties(reductions/reducer.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")
 # Only on x86 does a runtime choose among instruction sets.
 if(OPMUX_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_definitions(opmux_simd PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
-# Interleaves the vectors of an unrolled formula, whose latency otherwise sets its speed.
+# Interleaves the vectors of an unrolled functor, whose latency otherwise sets its speed.
 set_source_files_properties(kernels/activation.cpp kernels/math.cpp kernels/trigonometry.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

@@ -12,8 +12,8 @@
 #define HWY_TARGET_INCLUDE "kernels/activation.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "functions-inl.hpp"
-#include "map-inl.hpp"
+#include "elementwise/map-inl.hpp"
+#include "math/exponentials-inl.hpp"
 #include "products/fusion-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "kernels/arithmetic.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "map-inl.hpp"
+#include "elementwise/map-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "kernels/attention.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "functions-inl.hpp"
+#include "math/exponentials-inl.hpp"
 #include "products/gemm-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

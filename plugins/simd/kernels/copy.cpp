@@ -5,8 +5,8 @@
 #define HWY_TARGET_INCLUDE "kernels/copy.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "casts-inl.hpp"
-#include "shuffles-inl.hpp"
+#include "movement/casts-inl.hpp"
+#include "movement/shuffles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

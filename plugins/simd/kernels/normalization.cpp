@@ -3,14 +3,14 @@
 #include <array>
 #include <cmath>
 
-#include "workspace.hpp"
+#include "common/workspace.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/normalization.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "channel_affine-inl.hpp"
-#include "moments-inl.hpp"
+#include "reductions/channel_affine-inl.hpp"
+#include "reductions/moments-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

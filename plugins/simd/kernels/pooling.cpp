@@ -7,8 +7,8 @@
 #define HWY_TARGET_INCLUDE "kernels/pooling.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "window_channels-inl.hpp"
-#include "window_rows-inl.hpp"
+#include "images/pooling_channels-inl.hpp"
+#include "images/pooling_rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

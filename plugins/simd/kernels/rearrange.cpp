@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "kernels/rearrange.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "movement-inl.hpp"
+#include "movement/movement-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

@@ -2,15 +2,15 @@
 // extremes and truths.
 #include <array>
 
-#include "reducer.hpp"
+#include "reductions/reducer.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reduction.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "argmax-inl.hpp"
-#include "cumsum-inl.hpp"
-#include "folds-inl.hpp"
+#include "reductions/argmax-inl.hpp"
+#include "reductions/associative-inl.hpp"
+#include "reductions/cumsum-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/resampling.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "taps-inl.hpp"
+#include "images/resize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

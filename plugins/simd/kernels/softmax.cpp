@@ -6,14 +6,14 @@
 #include <cmath>
 #include <numbers>
 
-#include "slabs.hpp"
+#include "reductions/row_tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "functions-inl.hpp"
-#include "widening-inl.hpp"
+#include "common/widening-inl.hpp"
+#include "math/exponentials-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

@@ -7,16 +7,16 @@
 #include <numeric>
 #include <utility>
 
-#include "ordering.hpp"
-#include "slabs.hpp"
-#include "workspace.hpp"
+#include "common/workspace.hpp"
+#include "reductions/row_tiles.hpp"
+#include "sorting/argsort.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/sorting.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "sort_keys-inl.hpp"
-#include "sorting_network-inl.hpp"
+#include "sorting/keys-inl.hpp"
+#include "sorting/network-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

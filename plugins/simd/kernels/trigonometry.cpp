@@ -10,9 +10,9 @@
 #define HWY_TARGET_INCLUDE "kernels/trigonometry.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "functions-inl.hpp"
-#include "logarithms-inl.hpp"
-#include "map-inl.hpp"
+#include "elementwise/map-inl.hpp"
+#include "math/exponentials-inl.hpp"
+#include "math/logarithms-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

@@ -1,10 +1,10 @@
 // The commonest depthwise convolution, 3 by 3 and keeping the image's size, with no copy of the
 // image: the filter stays in registers and slides down one vector's width of columns at a time.
-#if defined(OPMUX_SIMD_DEPTHWISE_3X3) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_DEPTHWISE_3X3
-#undef OPMUX_SIMD_DEPTHWISE_3X3
+#if defined(OPMUX_SIMD_PRODUCTS_DEPTHWISE_3X3) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_DEPTHWISE_3X3
+#undef OPMUX_SIMD_PRODUCTS_DEPTHWISE_3X3
 #else
-#define OPMUX_SIMD_DEPTHWISE_3X3
+#define OPMUX_SIMD_PRODUCTS_DEPTHWISE_3X3
 #endif
 
 #include <algorithm>

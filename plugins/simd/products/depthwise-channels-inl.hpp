@@ -1,9 +1,9 @@
 // Convolutions in which each channel is filtered by itself, with vectors along the channels.
-#if defined(OPMUX_SIMD_DEPTHWISE_CHANNELS) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_DEPTHWISE_CHANNELS
-#undef OPMUX_SIMD_DEPTHWISE_CHANNELS
+#if defined(OPMUX_SIMD_PRODUCTS_DEPTHWISE_CHANNELS) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_DEPTHWISE_CHANNELS
+#undef OPMUX_SIMD_PRODUCTS_DEPTHWISE_CHANNELS
 #else
-#define OPMUX_SIMD_DEPTHWISE_CHANNELS
+#define OPMUX_SIMD_PRODUCTS_DEPTHWISE_CHANNELS
 #endif
 
 #include <algorithm>

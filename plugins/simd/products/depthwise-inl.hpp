@@ -1,10 +1,10 @@
 // Convolutions in which each output channel reads one input channel, with vectors along the rows.
 // A band of the image is first copied between margins of zeros, so that the loops test no edge.
-#if defined(OPMUX_SIMD_DEPTHWISE) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_DEPTHWISE
-#undef OPMUX_SIMD_DEPTHWISE
+#if defined(OPMUX_SIMD_PRODUCTS_DEPTHWISE) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_DEPTHWISE
+#undef OPMUX_SIMD_PRODUCTS_DEPTHWISE
 #else
-#define OPMUX_SIMD_DEPTHWISE
+#define OPMUX_SIMD_PRODUCTS_DEPTHWISE
 #endif
 
 #include <algorithm>

@@ -1,10 +1,10 @@
 // The last steps of a fused op, on sums that are still in the cache. kernels/activation.cpp
 // compiles them, once.
-#if defined(OPMUX_SIMD_FUSION) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_FUSION
-#undef OPMUX_SIMD_FUSION
+#if defined(OPMUX_SIMD_PRODUCTS_FUSION) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_FUSION
+#undef OPMUX_SIMD_PRODUCTS_FUSION
 #else
-#define OPMUX_SIMD_FUSION
+#define OPMUX_SIMD_PRODUCTS_FUSION
 #endif
 
 #include <hwy/highway.h>

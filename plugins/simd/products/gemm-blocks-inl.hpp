@@ -1,9 +1,9 @@
 // One thread's matrix product, cut into blocks that fit the caches.
-#if defined(OPMUX_SIMD_GEMM_BLOCKS) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_GEMM_BLOCKS
-#undef OPMUX_SIMD_GEMM_BLOCKS
+#if defined(OPMUX_SIMD_PRODUCTS_GEMM_BLOCKS) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_GEMM_BLOCKS
+#undef OPMUX_SIMD_PRODUCTS_GEMM_BLOCKS
 #else
-#define OPMUX_SIMD_GEMM_BLOCKS
+#define OPMUX_SIMD_PRODUCTS_GEMM_BLOCKS
 #endif
 
 #include <algorithm>

@@ -1,16 +1,16 @@
 // Matrix products for other kernels to build on. kernels/matrix.cpp compiles them, once.
-#if defined(OPMUX_SIMD_GEMM) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_GEMM
-#undef OPMUX_SIMD_GEMM
+#if defined(OPMUX_SIMD_PRODUCTS_GEMM) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_GEMM
+#undef OPMUX_SIMD_PRODUCTS_GEMM
 #else
-#define OPMUX_SIMD_GEMM
+#define OPMUX_SIMD_PRODUCTS_GEMM
 #endif
 
 #include <hwy/highway.h>
 
 #include <type_traits>
 
-#include "loops-inl.hpp"
+#include "common/loops-inl.hpp"
 #include "products/flat.hpp"
 #include "products/product.hpp"
 

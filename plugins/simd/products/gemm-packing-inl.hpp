@@ -1,9 +1,9 @@
 // Copies blocks of a product's operands into the layout and the type that its tiles read.
-#if defined(OPMUX_SIMD_GEMM_PACKING) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_GEMM_PACKING
-#undef OPMUX_SIMD_GEMM_PACKING
+#if defined(OPMUX_SIMD_PRODUCTS_GEMM_PACKING) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_GEMM_PACKING
+#undef OPMUX_SIMD_PRODUCTS_GEMM_PACKING
 #else
-#define OPMUX_SIMD_GEMM_PACKING
+#define OPMUX_SIMD_PRODUCTS_GEMM_PACKING
 #endif
 
 #include <algorithm>

@@ -1,9 +1,9 @@
 // The ways to multiply matrices that are thin or small, and the choice of a way.
-#if defined(OPMUX_SIMD_GEMM_PATHS) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_GEMM_PATHS
-#undef OPMUX_SIMD_GEMM_PATHS
+#if defined(OPMUX_SIMD_PRODUCTS_GEMM_PATHS) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_GEMM_PATHS
+#undef OPMUX_SIMD_PRODUCTS_GEMM_PATHS
 #else
-#define OPMUX_SIMD_GEMM_PATHS
+#define OPMUX_SIMD_PRODUCTS_GEMM_PATHS
 #endif
 
 #include <algorithm>

@@ -1,16 +1,16 @@
 // The innermost loops of a matrix product, whose sums stay in registers.
-#if defined(OPMUX_SIMD_GEMM_TILES) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_GEMM_TILES
-#undef OPMUX_SIMD_GEMM_TILES
+#if defined(OPMUX_SIMD_PRODUCTS_GEMM_TILES) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_GEMM_TILES
+#undef OPMUX_SIMD_PRODUCTS_GEMM_TILES
 #else
-#define OPMUX_SIMD_GEMM_TILES
+#define OPMUX_SIMD_PRODUCTS_GEMM_TILES
 #endif
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
-#include "formulas-inl.hpp"
+#include "math/basics-inl.hpp"
 #include "products/gemm-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

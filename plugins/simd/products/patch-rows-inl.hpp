@@ -1,10 +1,10 @@
 // Channels last, a convolution is a matrix with one row of inputs per output pixel, times its
 // weights. That matrix is never stored: a product copies each strip from the image as it goes.
-#if defined(OPMUX_SIMD_PATCH_ROWS) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_PATCH_ROWS
-#undef OPMUX_SIMD_PATCH_ROWS
+#if defined(OPMUX_SIMD_PRODUCTS_PATCH_ROWS) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_PATCH_ROWS
+#undef OPMUX_SIMD_PRODUCTS_PATCH_ROWS
 #else
-#define OPMUX_SIMD_PATCH_ROWS
+#define OPMUX_SIMD_PRODUCTS_PATCH_ROWS
 #endif
 
 #include <algorithm>

@@ -1,10 +1,10 @@
 // A convolution is its weights times a matrix with one column of inputs per output pixel. That
 // matrix is never stored: each block goes straight from the image into a product's panels.
-#if defined(OPMUX_SIMD_PATCHES) == defined(HWY_TARGET_TOGGLE)
-#ifdef OPMUX_SIMD_PATCHES
-#undef OPMUX_SIMD_PATCHES
+#if defined(OPMUX_SIMD_PRODUCTS_PATCHES) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_PRODUCTS_PATCHES
+#undef OPMUX_SIMD_PRODUCTS_PATCHES
 #else
-#define OPMUX_SIMD_PATCHES
+#define OPMUX_SIMD_PRODUCTS_PATCHES
 #endif
 
 #include <algorithm>

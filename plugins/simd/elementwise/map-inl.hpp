@@ -1,0 +1,221 @@
+// Makes an elementwise kernel of a formula on vectors.
+#if defined(OPMUX_SIMD_ELEMENTWISE_MAP) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_ELEMENTWISE_MAP
+#undef OPMUX_SIMD_ELEMENTWISE_MAP
+#else
+#define OPMUX_SIMD_ELEMENTWISE_MAP
+#endif
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+#include <utility>
+
+#include "elementwise/driver-inl.hpp"
+#include "math/basics-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace opmux::simd::HWY_NAMESPACE {
+
+struct MapTuning {
+  /// As in StepKernel.
+  int64_t cost = 0;
+  /// Vectors in a step. More hide a long formula's latency, and take longer to compile.
+  size_t unroll = 4;
+  /// Whether 16-bit floats get code of their own, rather than buffers of float32. The formula may
+  /// then give no NaN but its operands' and the processor's own.
+  bool halves = false;
+};
+
+/// For a formula so short that memory sets its speed.
+inline constexpr MapTuning kShortFormula{.halves = true};
+
+/// uint8 and bool as int8, for formulas that wrap around or only look at bits.
+constexpr DType signless(DType dtype) { return item_size(dtype) == 1 ? DType::Int8 : dtype; }
+
+template <class V, size_t Unroll>
+HWY_INLINE void store_step(const std::array<V, Unroll>& results, const StepCursor& cursor,
+                           bool stream) {
+  const hn::DFromV<V> d;
+  if (HWY_UNLIKELY(stream)) {
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < Unroll; ++i)
+      hn::Stream(results[i], d, cursor.at[0] + (i * hn::Lanes(d)));
+  } else {
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < Unroll; ++i) cursor.store(results[i], d, 0, i);
+  }
+}
+
+template <size_t Inputs, size_t Unroll, class Producer>
+HWY_INLINE void produce_each(const StepGrid& grid, const Producer& produce) {
+  grid.for_each<1 + Inputs>([&, stream = grid.stream](const StepCursor& cursor) HWY_ATTR {
+    const hn::Repartition<std::uint8_t, hn::DFromV<decltype(produce(cursor, 0))>> d;
+    std::array<hn::Vec<decltype(d)>, Unroll> results;
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < Unroll; ++i) results[i] = hn::BitCast(d, produce(cursor, i));
+    store_step(results, cursor, stream);
+  });
+}
+
+template <size_t Inputs, size_t Unroll, class Producer>
+HWY_FLATTEN void produce_steps(const void* state, const StepGrid& grid) {
+  const Producer produce = *static_cast<const Producer*>(state);
+  produce_each<Inputs, Unroll>(grid, produce);
+}
+
+/// `produce(cursor, i)` gives the i-th vector of a step's output, whose elements are `Result`s. It
+/// must outlive the kernel.
+template <class Result, size_t Inputs, size_t Unroll, class Producer>
+HWY_INLINE StepKernel kernel_of(const Producer& produce, int64_t cost = 0) {
+  return {produce_steps<Inputs, Unroll, Producer>, &produce,
+          Unroll * kBytesPerVector / sizeof(Result), cost};
+}
+
+/// One test covers all of a step's attempts, so that their instructions can interleave.
+template <class T, size_t Unroll, class Function, size_t... In>
+HWY_FLATTEN void attempt_steps(const void* state, const StepGrid& grid) {
+  const Function function = *static_cast<const Function*>(state);
+  const hn::ScalableTag<T> d;
+  grid.for_each<1 + sizeof...(In)>([&, stream = grid.stream](const StepCursor& cursor) HWY_ATTR {
+    std::array<ByteVector, Unroll> results;
+    auto right = hn::MaskFalse(d);
+    HWY_UNROLL(8)
+    for (size_t i = 0; i < Unroll; ++i) {
+      const auto quick = function.attempt(d, cursor.load(d, 1 + In, i)...);
+      results[i] = hn::BitCast(ByteTag(), quick.value);
+      right = i == 0 ? quick.right : hn::And(right, quick.right);
+    }
+    if (HWY_LIKELY(hn::AllTrue(d, right))) return store_step(results, cursor, stream);
+    HWY_UNROLL(1)
+    for (size_t i = 0; i < Unroll; ++i)
+      cursor.store(attempt_or_otherwise(function, d, cursor.load(d, 1 + In, i)...), d, 0, i);
+  });
+}
+
+/// The formula on a vector of each input's bfloat16 numbers. Those in odd lanes are floats where
+/// they lie, so nothing is shuffled.
+template <class Formula, class... V>
+HWY_INLINE auto on_bfloat16(const Formula& formula, V... pairs) {
+  const hn::ScalableTag<float> d;
+  const hn::ScalableTag<std::uint32_t> d_pairs;
+  const hn::ScalableTag<std::uint16_t> d_halves;
+  const auto upper = hn::Set(d_pairs, 0xFFFF0000U);
+  const auto even = hn::BitCast(d_pairs, formula(d, hn::BitCast(d, hn::ShiftLeft<16>(pairs))...));
+  const auto odd = hn::BitCast(d_pairs, formula(d, hn::BitCast(d, hn::And(pairs, upper))...));
+  const auto kept =
+      hn::OddEven(hn::BitCast(d_halves, odd), hn::BitCast(d_halves, hn::ShiftRight<16>(even)));
+  const auto cut =
+      hn::OddEven(hn::BitCast(d_halves, hn::ShiftLeft<16>(odd)), hn::BitCast(d_halves, even));
+  // The top bit of (cut + 0x7FFF + the last bit kept) / 2 says whether to round up.
+  const auto bias = hn::Or(hn::And(kept, hn::Set(d_halves, 1)), hn::Set(d_halves, 0x7FFE));
+  return hn::Add(kept, hn::ShiftRight<15>(hn::AverageRound(cut, bias)));
+}
+
+/// Returns false if the call is not one on 16-bit floats alone.
+template <class Formula, size_t... In>
+HWY_INLINE bool map_halves(const Call& call, const Formula& formula, int64_t cost,
+                           std::index_sequence<In...> /*inputs*/) {
+  constexpr size_t kInputs = sizeof...(In);
+  const DType dtype = call.dtype();
+  if (!kHalves.contains(dtype) || !has_uniform_inputs(call, kInputs)) return false;
+  const auto run = [&](const auto& produce) HWY_ATTR {
+    run_in_steps(call, kernel_of<std::uint16_t, kInputs, 2>(produce, (2 * cost) + 16), dtype, dtype,
+                 kInputs);
+    return true;
+  };
+  if (dtype == DType::BFloat16) {
+    return run([formula](const StepCursor& cursor, size_t i) HWY_ATTR {
+      return on_bfloat16(formula, cursor.load(hn::ScalableTag<std::uint32_t>(), 1 + In, i)...);
+    });
+  }
+  if constexpr (kHasFloat16Casts) {
+    return run([formula](const StepCursor& cursor, size_t i) HWY_ATTR {
+      const hn::ScalableTag<float> d;
+      const hn::Rebind<hwy::float16_t, decltype(d)> d_half;
+      const hn::RebindToUnsigned<decltype(d_half)> d_bits;
+      const auto low = formula(d, hn::PromoteTo(d, cursor.load(d_half, 1 + In, 2 * i))...);
+      const auto high = formula(d, hn::PromoteTo(d, cursor.load(d_half, 1 + In, (2 * i) + 1))...);
+      return hn::Combine(hn::ScalableTag<std::uint16_t>(),
+                         hn::BitCast(d_bits, hn::DemoteTo(d_half, high)),
+                         hn::BitCast(d_bits, hn::DemoteTo(d_half, low)));
+    });
+  }
+  return false;
+}
+
+template <class T, class Formula, size_t... In>
+HWY_FLATTEN ByteVector one_vector(const void* state, ByteVector first,
+                                  [[maybe_unused]] ByteVector second) {
+  const Formula& formula = *static_cast<const Formula*>(state);
+  const hn::ScalableTag<T> d;
+  if constexpr (std::is_base_of_v<InTwoParts, Formula>) {
+    return hn::BitCast(
+        ByteTag(), attempt_or_otherwise(formula, d, hn::BitCast(d, In == 0 ? first : second)...));
+  } else {
+    return hn::BitCast(ByteTag(), formula(d, hn::BitCast(d, In == 0 ? first : second)...));
+  }
+}
+
+template <class D, size_t Unroll, class Formula, size_t... In>
+HWY_FLATTEN void formula_steps(const void* state, const StepGrid& grid) {
+  const Formula formula = *static_cast<const Formula*>(state);
+  produce_each<sizeof...(In), Unroll>(grid, [&](const StepCursor& cursor, size_t i) HWY_ATTR {
+    return formula(D(), cursor.load(D(), 1 + In, i)...);
+  });
+}
+
+/// The formula must outlive the kernel.
+template <class T, MapTuning Tuning, class Formula, size_t... In>
+HWY_INLINE StepKernel kernel_of_formula(const Formula& formula,
+                                        std::index_sequence<In...> /*inputs*/) {
+  StepKernel kernel{nullptr, &formula, Tuning.unroll * kBytesPerVector / sizeof(T), Tuning.cost};
+  if constexpr (std::is_base_of_v<InTwoParts, Formula>) {
+    kernel.run = attempt_steps<T, Tuning.unroll, Formula, In...>;
+  } else {
+    // Where memory sets the speed, wider vectors only outrun the prefetcher.
+    constexpr int64_t kBytes =
+        Tuning.cost == 0 ? std::min<int64_t>(kBytesPerVector, 32) : kBytesPerVector;
+    static_assert(Tuning.unroll * kBytes >= kBytesPerVector);
+    kernel.run = formula_steps<hn::CappedTag<T, kBytes / sizeof(T)>, Tuning.unroll, Formula, In...>;
+    kernel.step = Tuning.unroll * kBytes / sizeof(T);
+  }
+  // Only the common ops are worth compiling again.
+  if constexpr (Tuning.unroll >= 4 && sizeof...(In) <= 2 && sizeof(T) >= 4)
+    kernel.run_one = one_vector<T, Formula, In...>;
+  return kernel;
+}
+
+/// Fills the output with `formula(d, vector...)` of the op's first `Inputs` tensors, as T. If T is
+/// as wide as the call's dtype, it gets that dtype's bits.
+template <class T, size_t Inputs, MapTuning Tuning = MapTuning{}, class Formula>
+HWY_INLINE void map_as(const Call& call, const Formula& formula) {
+  constexpr auto kInputs = std::make_index_sequence<Inputs>{};
+  if constexpr (Tuning.halves && std::is_same_v<T, float>) {
+    if (map_halves(call, formula, Tuning.cost, kInputs)) return;
+  }
+  const DType dtype = item_size(call.dtype()) == sizeof(T) ? call.dtype() : kDTypeOf<T>;
+  run_in_steps(call, kernel_of_formula<T, Tuning>(formula, kInputs), dtype, dtype, Inputs);
+}
+
+/// The same in the type that the call computes in.
+template <DTypeSet Types, size_t Inputs, MapTuning Tuning = MapTuning{}, class Formula>
+HWY_INLINE void map_each(const Call& call, const Formula& formula) {
+  const DType dtype = call.dtype() == DType::Bool ? DType::UInt8 : call.dtype();
+  dispatch_compute<Types - kBool>(
+      dtype, [&]<class T>() HWY_ATTR { map_as<T, Inputs, Tuning>(call, formula); });
+}
+
+/// Registers a kernel that is one formula, which has no state.
+template <DTypeSet Types, size_t Inputs, MapTuning Tuning = MapTuning{}, class Formula>
+void add_formula(Registry& registry, const char* op, Formula /*formula*/) {
+  void (*const kernel)(const Call&) = [](const Call& call) HWY_ATTR {
+    map_each<Types, Inputs, Tuning>(call, Formula{});
+  };
+  registry.add(op, Types, kTakesAnything, kernel);
+}
+
+}  // namespace opmux::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,222 @@
+// What the kernels that move data share. What is only declared here is in kernels/copy.cpp.
+#if defined(OPMUX_SIMD_MOVEMENT_MOVEMENT) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPMUX_SIMD_MOVEMENT_MOVEMENT
+#undef OPMUX_SIMD_MOVEMENT_MOVEMENT
+#else
+#define OPMUX_SIMD_MOVEMENT_MOVEMENT
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "movement/tiling.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace opmux::simd::HWY_NAMESPACE::movement {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using std::byte;
+
+inline constexpr int64_t kLineBytes = 64;
+/// An output this large, beside its input, outgrows one call's share of the cache. Its stores go
+/// around the cache, which spares reading each line first.
+inline constexpr int64_t kStreamingBytes = 8 << 20;
+/// Streaming pays only for whole lines.
+inline constexpr int64_t kShortestStream = 8 * kLineBytes;
+/// Without F16C, Highway's float16 has no infinity or NaN.
+inline constexpr bool kConvertsFloat16 =
+    HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2);
+
+/// Vectors of at most 32 bytes, for shuffles and for rows that are often short.
+template <class T>
+using NarrowTag = hn::CappedTag<T, 32 / sizeof(T)>;
+
+template <class D>
+inline constexpr int64_t kLanesOf = static_cast<int64_t>(hn::MaxLanes(D()));
+
+template <class T>
+HWY_INLINE T* typed(byte* address) {
+  return reinterpret_cast<T*>(address);
+}
+template <class T>
+HWY_INLINE const T* typed(const byte* address) {
+  return reinterpret_cast<const T*>(address);
+}
+
+/// Calls `body(start)` for steps that cover [0, count), which holds at least one. The last step
+/// overlaps the one before it, which is cheaper than a partial one.
+template <class Body>
+HWY_INLINE HWY_FLATTEN void for_each_step(int64_t count, int64_t step, const Body& body) {
+  const int64_t last = count - step;
+  for (int64_t start = 0; start < last; start += step) body(start);
+  body(last);
+}
+
+/// Runs `body`, a `[&]<size_t Size>() {...}`, for the size of a dtype.
+template <class Body>
+HWY_INLINE void dispatch_size(int64_t size, const Body& body) {
+  if (size == 4) return body.template operator()<4>();
+  if (size == 2) return body.template operator()<2>();
+  if (size == 8) return body.template operator()<8>();
+  if (size == 1) return body.template operator()<1>();
+  body.template operator()<16>();
+}
+
+/// Into the second-level cache only, so that nothing in use is evicted from the first.
+HWY_INLINE void prefetch_bytes(const byte* start, int64_t size) {
+  for (int64_t at = 0; at < size; at += kLineBytes) __builtin_prefetch(start + at, 0, 2);
+}
+
+/// How far the next line of the cache starts from `address`: 1 to 64 bytes.
+HWY_INLINE int64_t distance_to_line(const byte* address) {
+  return kLineBytes - static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(address) % kLineBytes);
+}
+
+/// Writes up to one line as two pieces that may overlap. `Advances` is false for a pattern.
+template <bool Advances, int64_t Piece = kLineBytes / 2>
+HWY_INLINE void write_short(byte* to, const byte* from, int64_t size) {
+  if (size >= Piece) {
+    std::memcpy(to, from, Piece);
+    std::memcpy(to + (size - Piece), from + (Advances ? size - Piece : 0), Piece);
+  } else if constexpr (Piece > 1) {
+    write_short<Advances, Piece / 2>(to, from, size);
+  }
+}
+
+template <bool Streams = false>
+HWY_INLINE void copy_line(byte* to, const byte* from) {
+  using D = hn::ScalableTag<std::uint8_t>;
+  HWY_UNROLL(4)
+  for (int64_t at = 0; at < kLineBytes; at += kLanesOf<D>) {
+    const auto piece = hn::LoadU(D(), typed<std::uint8_t>(from + at));
+    (Streams ? hn::Stream(piece, D(), typed<std::uint8_t>(to + at))
+             : hn::StoreU(piece, D(), typed<std::uint8_t>(to + at)));
+  }
+}
+
+/// As memcpy, whose string instructions are several times slower at some lengths and alignments.
+template <bool Streams = false>
+HWY_INLINE void copy_bytes(byte* to, const byte* from, int64_t size) {
+  if (size <= kLineBytes) return write_short<true>(to, from, size);
+  const int64_t last = size - kLineBytes;
+  int64_t at = distance_to_line(to);
+  if (Streams) {
+    // A line that gets both kinds of store is written to memory twice.
+    write_short<true>(to, from, at % kLineBytes);
+    for (at %= kLineBytes; at <= last; at += kLineBytes) copy_line<true>(to + at, from + at);
+    return write_short<true>(to + at, from + at, size - at);
+  }
+  copy_line(to, from);
+  for (; at < last; at += kLineBytes) copy_line(to + at, from + at);
+  copy_line(to + last, from + last);
+}
+
+/// One element, repeated for long enough that a whole line may start anywhere in the first.
+class Pattern {
+ public:
+  HWY_INLINE Pattern(const byte* element, int64_t size) {
+    dispatch_size(size, [&]<size_t Size>() HWY_ATTR {
+      using D = hn::ScalableTag<hwy::UnsignedFromSize<std::min<size_t>(Size, 8)>>;
+      std::array<hn::TFromD<D>, 2> words{};
+      std::memcpy(words.data(), element, Size);
+      const auto even = hn::Set(D(), words[0]);
+      const auto all = Size == 16 ? hn::OddEven(hn::Set(D(), words[1]), even) : even;
+      for (size_t at = 0; at < bytes_.size(); at += hn::MaxLanes(D()) * sizeof(words[0])) {
+        hn::StoreU(all, D(), typed<hn::TFromD<D>>(bytes_.data() + at));
+      }
+    });
+  }
+
+  /// `size` is a whole number of elements.
+  template <bool Streams = false>
+  HWY_INLINE void fill(byte* to, int64_t size) const {
+    if (size <= kLineBytes) return write_short<false>(to, bytes_.data(), size);
+    const int64_t last = size - kLineBytes;
+    int64_t at = distance_to_line(to);
+    // A complex number need not be aligned to its size.
+    const byte* const line = bytes_.data() + (at % 16);
+    copy_line(to, bytes_.data());
+    for (; at < last; at += kLineBytes) copy_line<Streams>(to + at, line);
+    copy_line(to + last, bytes_.data());
+  }
+
+ private:
+  alignas(kLineBytes) std::array<byte, 2 * kLineBytes> bytes_;
+};
+
+/// Rows and columns to copy. Steps are in bytes, and those of `from` may be negative or 0.
+struct Block {
+  byte* to;
+  const byte* from;
+  int64_t rows;
+  int64_t columns;
+  int64_t to_row;
+  int64_t from_row;
+  int64_t to_column;
+  int64_t from_column;
+  int64_t item;            ///< the size of an element of `from`
+  int64_t whole_size = 0;  ///< the bytes of the op's whole output, which tell how to use the cache
+};
+
+void copy_block(const Block& block);
+
+inline constexpr int64_t kMostWays = 4;
+using Planes = std::array<byte*, kMostWays>;
+
+constexpr bool can_interleave(int64_t ways, int64_t item) {
+  return ways >= 2 && ways <= kMostWays && item <= 8;
+}
+
+/// Element i of plane k is element `i * ways + k` of `woven`. Each plane has `count` elements.
+void interleave(byte* woven, const Planes& planes, int64_t ways, int64_t count, int64_t item);
+void deinterleave(const byte* woven, const Planes& planes, int64_t ways, int64_t count,
+                  int64_t item);
+
+/// Some memory, seen along a shape that is given apart. Strides are in elements.
+struct Strided {
+  byte* data;
+  DType dtype;
+  IntList strides;
+
+  static Strided of(TensorView tensor) {
+    return {tensor.data<byte>(), tensor.dtype(), tensor.strides()};
+  }
+};
+
+/// Copies and casts, on the call's threads. The strides of `from` may be negative.
+void copy_strided(const Call& call, IntList sizes, const Strided& to, const Strided& from);
+
+/// One element of `dtype`.
+std::array<byte, 16> element_of(const Call& call, const Scalar& value, DType dtype);
+
+/// The dims from the outermost in memory to the innermost.
+Dims memory_order(TensorView tensor);
+bool is_dense_in(TensorView tensor, IntList order);
+
+/// A kernel's first input and outputs, without gaps and with their dims in one order. One that is
+/// laid out otherwise goes through scratch memory.
+class DenseOperands {
+ public:
+  DenseOperands(const Call& call, IntList order);
+
+  const byte* input() const { return input_; }
+  /// Null if there is no such output.
+  byte* output(size_t index = 0) const { return outputs_[index]; }
+  /// Call once the outputs are written.
+  void deliver() const;
+
+ private:
+  const Call& call_;
+  IntList order_;
+  byte* input_;
+  std::array<byte*, 2> outputs_{};
+};
+
+}  // namespace opmux::simd::HWY_NAMESPACE::movement
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -2,8 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
-#include "conformance/backend.hpp"
-#include "conformance/samples.hpp"
+#include "conformance/runtimes/backend.hpp"
+#include "conformance/cases/samples.hpp"
 #include "convert.hpp"
 
 namespace {

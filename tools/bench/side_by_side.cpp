@@ -1,10 +1,10 @@
 #include "side_by_side.hpp"
 
-#include "backend.hpp"
+#include "conformance/runtimes/backend.hpp"
 #include "ceilings.hpp"
-#include "conformance/catalogue.hpp"
-#include "expectation.hpp"
-#include "resizing.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/bounds/expectation.hpp"
+#include "conformance/cases/resizing.hpp"
 #include "timing.hpp"
 
 namespace opmux::bench {

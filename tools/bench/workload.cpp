@@ -4,9 +4,9 @@
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
 
-#include "conformance/catalogue.hpp"
-#include "resizing.hpp"
-#include "samples.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/cases/resizing.hpp"
+#include "conformance/cases/samples.hpp"
 
 namespace opmux::bench {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "case.hpp"
+#include "conformance/cases/case.hpp"
 
 namespace opmux::bench {
 

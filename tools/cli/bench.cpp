@@ -4,7 +4,7 @@
 
 #include "arguments.hpp"
 #include "bench/side_by_side.hpp"
-#include "catalogue.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "commands.hpp"
 #include "output.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "arguments.hpp"
 #include "commands.hpp"
-#include "conformance/backend.hpp"
+#include "conformance/runtimes/backend.hpp"
 #include "files.hpp"
 #include "output.hpp"
 #include "results.hpp"

@@ -6,7 +6,7 @@
 #include "commands.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "run/suite.hpp"
+#include "conformance/run/suite.hpp"
 
 namespace opmux::cli {
 namespace {

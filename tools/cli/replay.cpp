@@ -2,12 +2,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "catalogue.hpp"
-#include "checks.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/checks/checks.hpp"
 #include "commands.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "saved_case.hpp"
+#include "conformance/cases/saved_case.hpp"
 
 namespace opmux::cli {
 namespace {

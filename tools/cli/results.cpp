@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "conformance/backend.hpp"
+#include "conformance/runtimes/backend.hpp"
 
 namespace opmux::cli {
 namespace {
@@ -33,14 +33,13 @@ Results results_of(const Runtime& runtime, const Values& values) {
 
 void save_results(const std::string& file, const Results& results) {
   arrays::write_arrays(file, results);
-  const auto is_bfloat16 = [](const auto& result) {
-    return result.tensor.dtype() == DType::BFloat16;
-  };
-  if (arrays::format_to_write(file) != arrays::Format::Safetensors &&
-      std::ranges::any_of(results, is_bfloat16))
-    print_warning(
-        "NumPy has no bfloat16, so those values are saved, exactly, as float32; a .safetensors "
-        "file keeps the dtype");
+  const auto widened = std::ranges::find_if(results, [](const auto& result) {
+    return dtype_info(result.tensor.dtype()).numpy_code.empty();
+  });
+  if (widened != results.end() && arrays::format_to_write(file) != arrays::Format::Safetensors) {
+    print_warning(text("NumPy has no ", widened->tensor.dtype(),
+                       ", so those values are saved, exactly, as float32; a .safetensors file keeps the dtype"));
+  }
 }
 
 void print_results(const Results& results) {

@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/side_by_side.hpp"
-#include "catalogue.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "commands.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "run/suite.hpp"
+#include "conformance/run/suite.hpp"
 #include "support/toml_file.hpp"
 
 namespace opmux::cli {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "conformance/backend.hpp"
-#include "conformance/catalogue.hpp"
+#include "conformance/runtimes/backend.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "conformance/run/case_file.hpp"
 #include "judge.hpp"
 #include "reproduction.hpp"

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "conformance/case.hpp"
+#include "conformance/cases/case.hpp"
 #include "report.hpp"
 
 namespace opmux::compare {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cfenv>
 
-#include "conformance/backend.hpp"
-#include "conformance/catalogue.hpp"
-#include "conformance/constants.hpp"
-#include "conformance/expectation.hpp"
+#include "conformance/runtimes/backend.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/cases/constants.hpp"
+#include "conformance/bounds/expectation.hpp"
 
 namespace opmux::compare {
 namespace {

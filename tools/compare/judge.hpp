@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "conformance/case.hpp"
+#include "conformance/cases/case.hpp"
 
 namespace opmux::compare {
 

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "conformance/run/examiner.hpp"
+#include "conformance/run/worker_client.hpp"
 
 namespace opmux::compare {
 

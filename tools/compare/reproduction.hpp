@@ -1,7 +1,7 @@
 // Turns a model's divergent kernel call into a case that `opmux replay` reproduces.
 #pragma once
 
-#include "conformance/saved_case.hpp"
+#include "conformance/cases/saved_case.hpp"
 
 namespace opmux::compare {
 

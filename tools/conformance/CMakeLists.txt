@@ -1,15 +1,16 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB unhurried CONFIGURE_DEPENDS records/*.cpp report/*.cpp run/*.cpp)
-add_library(opmux_conformance STATIC ${sources} ${unhurried})
-opmux_add_families(opmux_conformance records opmux::conformance describe Database)
-target_include_directories(opmux_conformance PUBLIC . .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp runtimes/*.cpp)
+file(GLOB unoptimised CONFIGURE_DEPENDS op_infos/*.cpp report/*.cpp run/*.cpp)
+add_library(opmux_conformance STATIC ${sources} ${unoptimised})
+opmux_add_families(opmux_conformance op_infos opmux::conformance describe Database)
+target_include_directories(opmux_conformance PUBLIC .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opmux_conformance
   PUBLIC opmux_library opmux_support PRIVATE opmux_arrays nlohmann_json::nlohmann_json Threads::Threads rt)
 # These only build lists and text, and optimising them would take longer than running them.
-set_source_files_properties(${unhurried} catalogue.cpp own_record.cpp plan.cpp saved_case.cpp shrink.cpp PROPERTIES COMPILE_OPTIONS -O0)
-# The bounds of these take longer to work out than to optimise.
+set_source_files_properties(${unoptimised} cases/plan.cpp cases/saved_case.cpp cases/shrink.cpp
+  database/catalogue.cpp database/own_test_info.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# These families spend more time computing their bounds than the compiler does optimising them.
 foreach(family distance normalization random reduction softmax sorting)
-  set_source_files_properties(records/${family}.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(op_infos/${family}.cpp PROPERTIES COMPILE_OPTIONS -O1)
 endforeach()
 
 file(READ report/page.html page)

@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <map>
 
-#include "catalogue.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "fuzzing.hpp"
-#include "resizing.hpp"
-#include "samples.hpp"
+#include "conformance/cases/resizing.hpp"
+#include "conformance/cases/samples.hpp"
 
 namespace opmux::fuzzing {
 namespace {

@@ -1,8 +1,8 @@
 // A saved case, or just its description, which then gets a few arrays.
-#include "saved_case.hpp"
+#include "conformance/cases/saved_case.hpp"
 
 #include "arrays/array_file.hpp"
-#include "catalogue.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "fuzzing.hpp"
 
 void opmux::fuzzing::try_input(std::string_view bytes) try {

@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "page.hpp"
-#include "report/fill_page.hpp"
-#include "report/report.hpp"
+#include "conformance/report/fill_page.hpp"
+#include "conformance/report/report.hpp"
 
 namespace opmux::conformance {
 namespace {

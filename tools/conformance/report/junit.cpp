@@ -1,7 +1,7 @@
 // The report as JUnit XML: a suite for each plugin, and a test for each op and dtype.
 #include <algorithm>
 
-#include "report/report.hpp"
+#include "conformance/report/report.hpp"
 #include "support/words.hpp"
 
 namespace opmux::conformance {

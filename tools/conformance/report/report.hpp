@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "case.hpp"
-#include "tally.hpp"
+#include "conformance/cases/case.hpp"
+#include "conformance/bounds/tally.hpp"
 
 namespace opmux::conformance {
 

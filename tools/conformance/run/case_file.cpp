@@ -1,4 +1,4 @@
-#include "run/case_file.hpp"
+#include "conformance/run/case_file.hpp"
 
 #include <algorithm>
 #include <filesystem>

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "saved_case.hpp"
+#include "conformance/cases/saved_case.hpp"
 
 namespace opmux::conformance {
 

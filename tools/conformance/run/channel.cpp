@@ -1,4 +1,4 @@
-#include "run/channel.hpp"
+#include "conformance/run/channel.hpp"
 
 #include <sys/socket.h>
 

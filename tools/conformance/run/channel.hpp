@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "plan.hpp"
-#include "tally.hpp"
-#include "trial.hpp"
+#include "conformance/cases/plan.hpp"
+#include "conformance/bounds/tally.hpp"
+#include "conformance/checks/test.hpp"
 
 namespace opmux::conformance {
 

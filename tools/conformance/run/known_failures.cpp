@@ -1,8 +1,8 @@
-#include "run/known_failures.hpp"
+#include "conformance/run/known_failures.hpp"
 
 #include <algorithm>
 
-#include "catalogue.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "support/text_file.hpp"
 #include "support/toml_file.hpp"
 #include "support/words.hpp"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "report/report.hpp"
+#include "conformance/report/report.hpp"
 
 namespace opmux::conformance {
 

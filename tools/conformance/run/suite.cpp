@@ -1,4 +1,4 @@
-#include "run/suite.hpp"
+#include "conformance/run/suite.hpp"
 
 #include <sched.h>
 
@@ -6,10 +6,10 @@
 #include <mutex>
 #include <set>
 
-#include "catalogue.hpp"
-#include "run/case_file.hpp"
-#include "run/examiner.hpp"
-#include "run/known_failures.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/run/case_file.hpp"
+#include "conformance/run/worker_client.hpp"
+#include "conformance/run/known_failures.hpp"
 #include "support/words.hpp"
 
 namespace opmux::conformance {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "backend.hpp"
-#include "report/report.hpp"
+#include "conformance/runtimes/backend.hpp"
+#include "conformance/report/report.hpp"
 
 namespace opmux::conformance {
 

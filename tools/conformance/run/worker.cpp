@@ -1,4 +1,4 @@
-#include "run/worker.hpp"
+#include "conformance/run/worker.hpp"
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -9,10 +9,10 @@
 #include <filesystem>
 #include <map>
 
-#include "catalogue.hpp"
-#include "checks.hpp"
-#include "run/channel.hpp"
-#include "saved_case.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/run/channel.hpp"
+#include "conformance/cases/saved_case.hpp"
 
 namespace opmux::conformance {
 namespace {

@@ -1,4 +1,4 @@
-#include "run/worker_process.hpp"
+#include "conformance/run/worker_process.hpp"
 
 #include <fcntl.h>
 #include <poll.h>

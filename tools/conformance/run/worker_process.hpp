@@ -6,7 +6,7 @@
 #include <chrono>
 #include <string>
 
-#include "run/channel.hpp"
+#include "conformance/run/channel.hpp"
 #include "support/descriptor.hpp"
 
 namespace opmux::conformance {

@@ -1,0 +1,30 @@
+// The error bounds of the activations, alone or at the end of a fused op.
+#pragma once
+
+#include <algorithm>
+
+#include "conformance/bounds/precision.hpp"
+
+namespace opmux::conformance {
+
+/// For a product with an exponential in it. The exponential's 4 ulps can be 8 of a result that lies
+/// differently between powers of two, and up to four roundings follow.
+inline constexpr double kExponentialUlps = 12;
+
+inline constexpr double kGeluUlps = 4;
+
+/// Once exp(-x) overflows, 1 / (1 + exp(-x)) is 0 where it should be subnormal.
+inline double sigmoid_underflow(DType dtype) {
+  const FloatFormat format = format_of(compute_dtype(dtype));
+  return format.smallest_normal() / format.epsilon();
+}
+
+/// Below -750 the sigmoid is 0 even in float64.
+inline double silu_underflow(double magnitude, DType dtype) {
+  return std::min(magnitude, 750.0) * sigmoid_underflow(dtype);
+}
+
+/// x / 2 * (1 + erf) cancels in the negative tail, until erf is -1 and the result is 0.
+inline double gelu_cancellation(double magnitude) { return 2 * std::min(magnitude, 9.0); }
+
+}  // namespace opmux::conformance

@@ -1,0 +1,270 @@
+#include "conformance/bounds/expectation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "conformance/bounds/precision.hpp"
+
+namespace opmux::conformance {
+namespace {
+
+using Kind = Accuracy::Kind;
+
+DType widest(DType dtype) {
+  if (is_integral(dtype)) return dtype;
+  return is_complex(dtype) ? DType::Complex128 : DType::Float64;
+}
+
+Ints index_of(int64_t position, IntList sizes) {
+  Ints index(static_cast<size_t>(sizes.size()));
+  for (int64_t dim = sizes.size(); dim-- > 0; position /= sizes[dim]) {
+    index[static_cast<size_t>(dim)] = position % sizes[dim];
+  }
+  return index;
+}
+
+std::string mismatch(const Tensor& actual, const Tensor& expected, int64_t position) {
+  if (actual.dtype() == DType::Bool && actual.at(position) == expected.at(position))
+    return text("at ", index_of(position, actual.sizes()), " is a byte other than 0 or 1");
+  return text("at ", index_of(position, actual.sizes()), " is ", actual.at(position),
+              ", but should be ", expected.at(position));
+}
+
+/// `allowed` may be 0. A result that is within it of overflowing may be infinite.
+bool is_close(double actual, double expected, double allowed, const FloatFormat& format,
+              bool zero_signs_count) {
+  if (std::isnan(actual) || std::isnan(expected)) return std::isnan(actual) && std::isnan(expected);
+  if (actual == expected)
+    return !zero_signs_count || std::signbit(actual) == std::signbit(expected);
+  if (std::isinf(expected)) return false;
+  if (!std::isinf(actual)) return std::abs(actual - expected) <= allowed;
+  return allowed > 0 && std::signbit(actual) == std::signbit(expected) &&
+         std::abs(expected) + allowed > format.largest();
+}
+
+/// A tensor's elements as doubles, in row-major order. A complex number is two.
+struct Numbers {
+  Tensor memory;
+  const double* values = nullptr;
+  int64_t parts = 1;
+
+  explicit Numbers(const Tensor& tensor) {
+    if (!tensor.defined()) return;
+    const DType wide = widest(tensor.dtype());
+    memory = tensor.dtype() == wide && tensor.is_contiguous() ? tensor : tensor.copy_as(wide);
+    values = static_cast<const double*>(memory.data());
+    parts = is_complex(wide) ? 2 : 1;
+  }
+  double magnitude(int64_t i) const {
+    return parts == 1 ? values[i] : std::hypot(values[2 * i], values[(2 * i) + 1]);
+  }
+};
+
+std::string shape_fault(const Tensors& results, const Tensors& expected) {
+  if (results.size() != expected.size())
+    return text("there are ", results.size(), " results, not ", expected.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor& a = results[i];
+    const Tensor& b = expected[i];
+    if (a.defined() == b.defined() &&
+        (!a.defined() || (a.dtype() == b.dtype() && a.sizes() == b.sizes())))
+      continue;
+    return text("output ", i, " is ", to_string(Value(a)), ", but should be ", to_string(Value(b)));
+  }
+  return {};
+}
+
+/// The dtype of the first kernel that ran, else of the first floating result.
+DType routing_dtype(const Trace& trace, const Tensors& results, const OpInfo& op) {
+  if (op.kind == OpKind::Kernel && !trace.empty()) return trace.front().dtype;
+  for (const Tensor& result : results) {
+    if (result.defined() && !is_integral(result.dtype())) return result.dtype();
+  }
+  return trace.empty() ? DType::Int64 : trace.back().dtype;
+}
+
+}  // namespace
+
+int64_t first_bit_difference(const Tensor& a, const Tensor& b) {
+  const Tensor dense_a = a.is_contiguous() ? a : a.copy_as(a.dtype());
+  const Tensor dense_b = b.is_contiguous() ? b : b.copy_as(b.dtype());
+  const int64_t item = item_size(a.dtype());
+  const auto* bytes_a = static_cast<const std::byte*>(dense_a.data());
+  const auto* bytes_b = static_cast<const std::byte*>(dense_b.data());
+  if (a.numel() == 0 || std::memcmp(bytes_a, bytes_b, static_cast<size_t>(a.numel() * item)) == 0)
+    return -1;
+  return (std::mismatch(bytes_a, bytes_a + (a.numel() * item), bytes_b).first - bytes_a) / item;
+}
+
+Expectation::Expectation(const Runtime& reference, const OpInfo& op, const Record& record,
+                         Case call, const Tensors& known, DType routed)
+    : op_(op), record_(record), call_(std::move(call)), routed_(routed), plain_(known) {
+  const Accuracy& accuracy = record.accuracy;
+  const auto is_inexact = [&](const Tensor& result) {
+    return result.defined() && result.dtype() == routed && !is_integral(routed);
+  };
+  if (known.empty() || accuracy.kind != Kind::Bounded || !std::ranges::all_of(known, is_inexact)) {
+    Trace trace;
+    plain_ = evaluate(reference, op, call_, &trace);
+    routed_ = routing_dtype(trace, plain_, op);
+    needs_a_kernel_ = !std::ranges::all_of(trace, &Step::empty);
+  }
+  independent_ = accuracy.kind == Kind::ByProperty;
+  if (accuracy.kind != Kind::Bounded || is_integral(routed_)) return;
+  independent_ = widest(routed_) != routed_;
+  const Case widened = widen(routed_);
+  wide_ = evaluate(reference, op, widened);
+  const auto is_alike = [](const Tensor& a, const Tensor& b) {
+    return a.defined() == b.defined() && (!a.defined() || a.sizes() == b.sizes());
+  };
+  if (!known.empty() && !std::ranges::equal(known, wide_, is_alike))
+    throw Error(ErrorKind::InvalidArgument, "the reference's results differ in number or shape");
+  slack_.resize(wide_.size());
+  for (size_t i = 0; accuracy.slack && !call_.sums_exactly && i < wide_.size(); ++i) {
+    if (!wide_[i].defined() || is_integral(wide_[i].dtype())) continue;
+    slack_[i] = accuracy.slack({reference, op, widened, wide_, routed_}, i);
+  }
+}
+
+/// Every operand is first rounded as the op would round it, and only then widened.
+Case Expectation::widen(DType routed) const {
+  const Accuracy& accuracy = record_.accuracy;
+  const auto names_dtype = [&](const OpInfo::Argument& argument) {
+    const Value* value = argument.type.starts_with("ScalarType")
+                             ? find_argument(op_, call_, argument.name)
+                             : nullptr;
+    return value != nullptr && !value->is_none();
+  };
+  const bool casts_input = std::ranges::any_of(op_.arguments, names_dtype);
+  const auto single_dtype = [&](size_t place, bool is_scalar) {
+    const bool wide =
+        (is_scalar && accuracy.scalars_are_wide) || (place == 1 && accuracy.second_operand_is_wide);
+    return wide ? compute_dtype(routed) : routed;
+  };
+  const Case tensors = map_tensors(op_, call_, [&](size_t place, const Tensor& tensor) {
+    const bool promoted =
+        (op_.elementwise && !record_.fixed_dtypes.contains(place)) || (casts_input && place == 0);
+    if (!promoted)
+      return is_integral(tensor.dtype()) ? tensor : tensor.copy_as(widest(tensor.dtype()));
+    return tensor.copy_as(tensor.numel() == 1 ? single_dtype(place, false) : routed)
+        .copy_as(widest(routed));
+  });
+  return map_arguments(op_, tensors, [&](size_t place, const Value& value) -> Value {
+    const std::string& type = op_.arguments[place].type;
+    if (const auto* dtype = value.get_if<DType>()) return widest(*dtype);
+    const auto* number = value.get_if<Scalar>();
+    if (number == nullptr || !(type.starts_with("Scalar") || type.starts_with("Tensor")))
+      return value;
+    const DType rounded = single_dtype(place, type.starts_with("Scalar"));
+    const Scalar result =
+        scalar_tensor(*number, number->is_complex() ? rounded : real_dtype(rounded)).at(0);
+    return result == *number ? value : Value(result);
+  });
+}
+
+void Expectation::compare_with(Tensors peers) {
+  if (const std::string fault = shape_fault(peers, plain_); !fault.empty())
+    throw Error(ErrorKind::KernelFailed, fault);
+  for (Tensor& result : peers) {
+    if (result.defined()) result = result.copy_as(result.dtype());
+  }
+  plain_ = std::move(peers);
+  has_peer_ = true;
+  independent_ = record_.accuracy.kind == Kind::ByProperty;
+}
+
+std::string Expectation::judge(const Tensors& results, ErrorSpread* spread) const {
+  if (std::string fault = shape_fault(results, plain_); !fault.empty()) return fault;
+  const auto is_same = [](const Tensor& a, const Tensor& b) {
+    return !a.defined() || first_bit_difference(a, b) < 0;
+  };
+  if (spread == nullptr && !accepted_.empty() && std::ranges::equal(results, accepted_, is_same))
+    return {};
+  if (record_.accuracy.kind == Kind::ByProperty) {
+    if (std::string fault = record_.accuracy.property(op_, call_, results); !fault.empty())
+      return fault;
+  } else {
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!results[i].defined()) continue;
+      if (const std::string fault = judge_output(i, results[i], spread); !fault.empty())
+        return text("output ", i, " ", fault);
+    }
+  }
+  accepted_.clear();
+  for (const Tensor& result : results)
+    accepted_.push_back(result.defined() ? result.copy_as(result.dtype()) : result);
+  return {};
+}
+
+std::string Expectation::judge_cast(const Tensor& result) const {
+  if (result.dtype() == plain_.at(0).dtype()) return judge({result});
+  const std::string fault = judge_output(0, result, nullptr);
+  return fault.empty() ? fault : "the result, cast back, " + fault;
+}
+
+double Expectation::allowed_error(size_t output, size_t position, double truth,
+                                  DType stored) const {
+  const double slack = slack_[output].empty() ? 0 : slack_[output][position];
+  if (std::isinf(slack)) return slack;
+  if (std::isnan(truth)) return 0;
+  const DType dtype = plain_[output].dtype();
+  const FloatFormat computed = format_of(compute_dtype(dtype));
+  const double ulps = record_.accuracy.ulps;
+  // In float64 the reference is no better than the result, and may be off as far the other way.
+  const double sides = has_peer_ || real_dtype(dtype) == DType::Float64 ? 2 : 1;
+  const bool rounds_again = stored != dtype || (kHalves.contains(dtype) && ulps > 0);
+  return (sides * ((ulps * computed.ulp(truth)) + (slack * computed.epsilon()))) +
+         (rounds_again ? format_of(stored).ulp(truth) : 0);
+}
+
+std::string Expectation::judge_output(size_t output, const Tensor& actual,
+                                      ErrorSpread* spread) const {
+  const Accuracy& accuracy = record_.accuracy;
+  const DType dtype = actual.dtype();
+  if (!wide_.empty() && !is_integral(dtype))
+    return judge_values(output, actual, has_peer_ ? plain_[output] : wide_[output], true, spread);
+  const Tensor expected =
+      plain_[output].dtype() == dtype ? plain_[output] : plain_[output].copy_as(dtype);
+  const int64_t position = first_bit_difference(actual, expected);
+  if (position < 0) return {};
+  if (accuracy.kind == Kind::Bits || is_integral(dtype))
+    return mismatch(actual, expected, position) + ", bit for bit";
+  return judge_values(output, actual, expected, false, nullptr);
+}
+
+std::string Expectation::judge_values(size_t output, const Tensor& actual, const Tensor& expected,
+                                      bool bounded, ErrorSpread* spread) const {
+  const DType dtype = actual.dtype();
+  const Numbers got(actual);
+  const Numbers wanted(expected);
+  const Numbers truth(bounded && has_peer_ ? wide_[output] : Tensor());
+  const FloatFormat stored = format_of(dtype);
+  const bool zero_signs_count =
+      record_.accuracy.zero_signs_count && !(bounded && is_complex(dtype));
+  const Numbers& scale = truth.values != nullptr ? truth : wanted;
+  std::string fault;
+  for (int64_t i = 0; i < actual.numel(); ++i) {
+    const double magnitude = scale.magnitude(i);
+    const double allowed =
+        bounded ? allowed_error(output, static_cast<size_t>(i), magnitude, dtype) : 0;
+    if (std::isinf(allowed)) continue;
+    for (int64_t part = i * got.parts; part < (i + 1) * got.parts; ++part) {
+      const double x = got.values[part];
+      const double y = wanted.values[part];
+      if (const double error = std::abs(x - y); spread != nullptr && std::isfinite(error))
+        spread->add(error / stored.ulp(magnitude), allowed > 0 ? error / allowed : 0);
+      if (is_close(x, y, allowed, stored, zero_signs_count) ||
+          (has_peer_ && is_close(y, x, allowed, stored, zero_signs_count)))
+        continue;
+      if (fault.empty())
+        fault = mismatch(actual, expected, i) +
+                (allowed > 0 ? text(", within ", static_cast<float>(allowed)) : "");
+      if (spread == nullptr) return fault;
+    }
+  }
+  return fault;
+}
+
+}  // namespace opmux::conformance

@@ -1,0 +1,61 @@
+// What a case must give, according to the reference and the op's accuracy.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "conformance/database/op_test_info.hpp"
+#include "conformance/bounds/tally.hpp"
+
+namespace opmux::conformance {
+
+class Expectation {
+ public:
+  /// Runs the reference. Throws if that fails. A caller that only judges may give the `known`
+  /// results of the call. If they are inexact and of its `routed` dtype, the reference need only
+  /// run in float64, and they stand in for its plain results.
+  Expectation(const Runtime& reference, const OpInfo& op, const Record& record, Case call,
+              const Tensors& known = {}, DType routed = DType::Float32);
+
+  /// Expects another backend's results instead. Both sides may be off, so the bounds double.
+  void compare_with(Tensors peers);
+
+  /// What is wrong with these results of `evaluate`, or nothing.
+  std::string judge(const Tensors& results, ErrorSpread* spread = nullptr) const;
+  /// The same for an op's one result, which may have been cast to another floating dtype.
+  std::string judge_cast(const Tensor& result) const;
+
+  /// The reference's results in the case's own dtype. Their shapes, dtypes and strides are core's.
+  const Tensors& plain_results() const { return plain_; }
+
+  /// False if the reference ran on the case as it is, and so would only agree with itself.
+  bool is_independent() const { return independent_; }
+  /// False where core answered alone.
+  bool needs_a_kernel() const { return needs_a_kernel_; }
+
+ private:
+  Case widen(DType routed) const;
+  std::string judge_output(size_t output, const Tensor& actual, ErrorSpread* spread) const;
+  std::string judge_values(size_t output, const Tensor& actual, const Tensor& expected,
+                           bool bounded, ErrorSpread* spread) const;
+  /// How far an element may be from `truth`. Infinite if it is not compared.
+  double allowed_error(size_t output, size_t position, double truth, DType stored) const;
+
+  const OpInfo& op_;
+  const Record& record_;
+  Case call_;
+  DType routed_;
+  Tensors plain_;
+  Tensors wide_;
+  std::vector<std::vector<double>> slack_;
+  bool independent_ = false;
+  bool needs_a_kernel_ = true;
+  bool has_peer_ = false;
+  /// The last results that were right. Most checks give the same bits again.
+  mutable Tensors accepted_;
+};
+
+/// The first position at which two tensors of one shape and dtype differ in a bit, or -1.
+int64_t first_bit_difference(const Tensor& a, const Tensor& b);
+
+}  // namespace opmux::conformance

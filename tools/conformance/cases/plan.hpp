@@ -1,0 +1,40 @@
+// All the cases of one op in one dtype: the record's own, and those that are derived from them.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "conformance/database/op_test_info.hpp"
+
+namespace opmux::conformance {
+
+struct Planned {
+  /// Gives the same case each time. Most are made only when their turn comes.
+  std::function<Case()> make;
+  unsigned groups;  ///< of checks
+  /// Derived without knowing the op, so dropped if the reference rejects it.
+  bool is_guess = false;
+};
+
+using Plan = std::vector<Planned>;
+
+/// One op in one routing dtype.
+struct Job {
+  std::string op;
+  DType dtype = DType::Float32;
+  /// Those that are routed so: exp takes integers too, as float32.
+  DTypeSet input_dtypes;
+  /// False for a Scalar form or a composite, whose kernels have jobs of their own.
+  bool is_own_kernel = false;
+  /// -1, or which part of all the dtype's values this job sweeps instead.
+  int64_t sweep_part = -1;
+};
+
+/// Valid while `op` is. The same seed gives the same plan on every machine.
+Plan plan_for(const OpInfo& op, const Job& job, std::uint64_t seed);
+
+/// How many parts the sweep of a job has: none unless the op is unary, in 16 bits or float32.
+int64_t sweep_parts(const OpInfo& op, const Job& job);
+Plan plan_sweep(const OpInfo& op, const Job& job);
+
+}  // namespace opmux::conformance

@@ -1,0 +1,105 @@
+#include "conformance/checks/buffer_layout.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "conformance/cases/constants.hpp"
+
+namespace opmux::conformance {
+namespace {
+
+/// A device has no guard pages, so there the elements around a tensor are watched.
+constexpr int64_t kDeviceMargin = 64;
+
+Ints strides_for(IntList sizes, Arrangement arrangement) {
+  Ints order(static_cast<size_t>(sizes.size()));
+  std::iota(order.begin(), order.end(), 0);
+  if (arrangement == Arrangement::ChannelsLast && order.size() > 2)
+    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  if (arrangement != Arrangement::Transposed) std::ranges::reverse(order);
+  const bool has_gaps = arrangement == Arrangement::Gapped || arrangement == Arrangement::Sliced;
+  Ints strides(order.size());
+  int64_t extent = arrangement == Arrangement::Gapped ? 2 : 1;
+  for (const int64_t dim : order) {
+    strides[static_cast<size_t>(dim)] = extent;
+    extent = (extent * std::max<int64_t>(sizes[dim], 1)) + (has_gaps ? 3 : 0);
+  }
+  return strides;
+}
+
+size_t bytes_of(const Tensor& dense) {
+  return static_cast<size_t>(dense.numel() * item_size(dense.dtype()));
+}
+
+Tensor poison(int64_t count, DType dtype) {
+  Tensor memory = Tensor::empty({count}, dtype);
+  int pattern = is_integral(dtype) ? 0x5B : 0xFF;
+  if (dtype == DType::Bool) pattern = 2;
+  std::memset(memory.data(), pattern, bytes_of(memory));
+  return memory;
+}
+
+}  // namespace
+
+Tensor Stage::place(const Tensor& like, Arrangement arrangement, bool has_values,
+                    bool is_writable) {
+  const bool keeps_strides = arrangement == Arrangement::Own && has_values;
+  const Ints strides = keeps_strides ? Ints(like.strides().begin(), like.strides().end())
+                                     : strides_for(like.sizes(), arrangement);
+  const DType dtype = like.dtype();
+  const int64_t margin = backend_.is_on_cpu() || keeps_strides ? 0 : kDeviceMargin;
+  const int64_t offset = margin + (arrangement == Arrangement::Unaligned ? 1 : 0);
+  const int64_t count = offset + extent_of(like.sizes(), strides) + margin;
+
+  Staged staged{poison(count, dtype), {}, {}, is_writable};
+  if (has_values) staged.before.as_strided(like.sizes(), strides, offset).copy_from(like);
+  if (backend_.is_on_cpu()) {
+    const std::shared_ptr<void> block =
+        backend_.memory.allocate(count * item_size(dtype), item_size(real_dtype(dtype)));
+    if (!block) throw std::bad_alloc();
+    std::memcpy(block.get(), staged.before.data(), bytes_of(staged.before));
+    staged.memory = Tensor::borrow(block.get(), {count}, dtype, {}, block);
+  } else {
+    staged.memory = moved_to(backend_.runtime, backend_.device, staged.before);
+  }
+  staged.view = staged.memory.as_strided(like.sizes(), strides, offset);
+  return staged_.emplace_back(std::move(staged)).view;
+}
+
+Tensor Stage::input(const Tensor& values, Arrangement arrangement) {
+  return as_constant_as(values, place(values, arrangement, true, false));
+}
+
+Tensor Stage::in_out(const Tensor& values, Arrangement arrangement) {
+  return place(values, arrangement, true, true);
+}
+
+Tensor Stage::output(const Tensor& like, Arrangement arrangement) {
+  return place(like, arrangement, false, true);
+}
+
+std::string Stage::stray_writes(bool declined) const {
+  for (const auto& [before, memory, view, is_writable] : staged_) {
+    const bool may_differ = is_writable && !declined;
+    if (may_differ && view.numel() == memory.numel()) continue;
+    const Tensor now = moved_to(backend_.runtime, kCpu, memory);
+    if (may_differ) {
+      const auto elements = [&](const Tensor& all) {
+        // As bytes, since a copy of bools would turn the poison into true.
+        const Tensor raw = all.dtype() == DType::Bool
+                               ? Tensor::borrow(all.data(), all.sizes(), DType::UInt8)
+                               : all;
+        return raw.as_strided(view.sizes(), view.strides(), view.storage_offset());
+      };
+      elements(before).copy_from(elements(now));
+    }
+    if (std::memcmp(now.data(), before.data(), bytes_of(before)) == 0) continue;
+    if (!is_writable) return text("an input of shape ", view.sizes(), " was changed");
+    return declined ? "an output was written, and then the call was declined"
+                    : "memory beside an output's elements was written";
+  }
+  return {};
+}
+
+}  // namespace opmux::conformance

@@ -1,0 +1,145 @@
+// Attention.
+#include <algorithm>
+#include <cmath>
+
+#include "conformance/bounds/precision.hpp"
+#include "conformance/cases/samples.hpp"
+
+namespace opmux::conformance {
+namespace {
+
+/// The largest Euclidean norm of a row's finite elements.
+double largest_norm(const Tensor& tensor) {
+  const std::vector<double> elements = elements_of(tensor);
+  const auto length = static_cast<size_t>(tensor.sizes().back());
+  double largest = 0;
+  double squares = 0;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (i % length == 0) squares = 0;
+    if (std::isfinite(elements[i])) squares += elements[i] * elements[i];
+    largest = std::max(largest, squares);
+  }
+  return std::sqrt(largest);
+}
+
+/// A result is a mean of values, so it is judged against the same mean of their magnitudes. Each
+/// weight is off by the error of its score and of the largest score, which the rows' norms bound
+/// (Cauchy and Schwarz); by that of adding a mask and taking an exponential; and by two sums.
+std::vector<double> attention_slack(const Widened& call, size_t /*output*/) {
+  const Tensor query = call.argument("query").tensor();
+  const Tensor key = call.argument("key").tensor();
+  const int64_t features = std::max<int64_t>(query.sizes().back(), 1);
+  const auto scale =
+      call.number("scale", 1 / std::sqrt(static_cast<double>(features))).to<double>();
+  const double scores = std::abs(scale) * largest_norm(query) * largest_norm(key);
+  double growth =
+      (2 * scores * (sum_growth(features) + 2)) + 16 + (2 * sum_growth(key.sizes().last(2)[0]));
+  // With dropout, a result and the reference can each be anywhere within the scaled-up mean.
+  if (const auto p = call.number("dropout_p", 0).to<double>(); p > 0 && p < 1) {
+    growth += 2 / (1 - p) / format_of(compute_dtype(call.dtype)).epsilon();
+  }
+
+  Case positive = map_tensors(call.op, call.call, [](size_t place, const Tensor& tensor) {
+    if (place != 2) return tensor;
+    const std::vector<double> magnitudes = magnitudes_of(tensor);
+    return Tensor::borrow(magnitudes.data(), tensor.sizes(), DType::Float64)
+        .copy_as(DType::Float64);
+  });
+  std::erase_if(positive.keywords, [](const auto& entry) { return entry.first == "dropout_p"; });
+  std::vector<double> slack = magnitudes_of(evaluate(call.reference, call.op, positive).at(0));
+  for (double& mean : slack) mean = std::isfinite(mean) ? mean * growth : 0;
+  return slack;
+}
+
+Case& add(Samples& s, IntList query, IntList key, Keywords keywords = {}) {
+  return s.add({s.tensor(query), s.tensor(key), s.tensor(key)}, std::move(keywords));
+}
+
+void plain_samples(Samples& s) {
+  add(s, {5, 8}, {7, 8});
+  add(s, {3, 5, 19}, {3, 5, 19});
+  add(s, {2, 3, 1, 16}, {2, 3, 37, 16});
+  add(s, {2, 3, 4, 8}, {2, 3, 1, 8});
+  add(s, {2, 3, 4, 8}, {2, 3, 6, 8}, {{"scale", -0.7}});
+  add(s, {2, 3, 4, 8}, {2, 1, 6, 8});
+  add(s, {2, 1, 3, 4, 8}, {2, 1, 6, 8});
+  add(s, {2, 6, 4, 8}, {2, 2, 5, 8}, {{"enable_gqa", true}});
+  add(s, {1, 2, 33, 16}, {1, 2, 70, 16});
+  s.add({s.tensor({2, 4, 8}), s.tensor({2, 6, 8}), s.tensor({3, 1, 6, 5})});
+  s.add({s.tensor({6, 4, 8}), s.tensor({3, 5, 8}), s.tensor({2, 5, 3})}, {{"enable_gqa", true}});
+  add(s, {0, 3, 4, 8}, {0, 3, 6, 8});
+  add(s, {2, 3, 0, 8}, {2, 3, 6, 8});
+  add(s, {2, 3, 4, 8}, {2, 3, 0, 8});
+  s.add({s.tensor({4, 0}), s.tensor({6, 0}), s.tensor({6, 3})});
+  // A running sum in 16 bits would stick long before the end.
+  s.add(
+      {s.values({1, 1, 2, 4}, {1}), s.values({1, 1, 640, 4}, {1}), s.values({1, 1, 640, 4}, {3})});
+  // Scores that overflow exp, unless the largest is taken off. Small weights underflow to 0.
+  s.add({s.tensor({1, 2, 3, 4}, {7, 8}), s.tensor({1, 2, 9, 4}, {7, 8}), s.tensor({1, 2, 9, 4})},
+        {{"scale", 4.0}})
+      .finite_only();
+}
+
+/// Whether a NaN or an infinity that is hidden still spreads depends on the algorithm.
+void masked_samples(Samples& s) {
+  const auto masked = [&](IntList query, IntList key, const Tensor& mask) {
+    add(s, query, key, {{"attn_mask", mask}}).finite_only();
+  };
+  for (const Ints& shape : std::vector<Ints>{{4, 6}, {1, 6}, {4, 1}, {3, 4, 6}, {2, 1, 4, 6}}) {
+    masked({2, 3, 4, 8}, {2, 3, 6, 8}, s.mask(shape));
+    masked({2, 3, 4, 8}, {2, 3, 6, 8}, s.tensor(shape));
+  }
+  masked({4, 8}, {6, 8}, s.tensor({4, 6}, DType::Float32));
+  masked({1, 2, 3, 8}, {1, 2, 2, 8}, Samples::values({3, 2}, {0, 0, 1, 0}, DType::Bool));
+  masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {-kInfinity, -kInfinity, 1, -kInfinity}));
+  masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {0, -format_of(s.dtype()).largest()}));
+  // A kernel that works in blocks meets a first one in which every key is hidden.
+  Floats late(600, -kInfinity);
+  std::fill_n(late.rbegin(), 3, 0);
+  masked({1, 1, 2, 4}, {1, 1, 600, 4}, s.values({1, 600}, late));
+  // And it may skip the last keys, where a mask hides them from a whole block.
+  Floats triangle;
+  for (int i = 0; i < 70 * 70; ++i) triangle.push_back(i % 70 <= i / 70 ? 1 : 0);
+  masked({1, 1, 70, 4}, {1, 1, 70, 4}, Samples::values({70, 70}, triangle, DType::Bool));
+  masked({3, 1, 2, 4}, {3, 1, 35, 4}, Samples::values({3, 1, 1, 35}, triangle, DType::Bool));
+
+  for (const int64_t keys : {1, 3, 19, 37}) {
+    add(s, {2, 2, 19, 8}, {2, 2, keys, 8}, {{"is_causal", true}}).finite_only();
+  }
+  add(s, {1, 4, 5, 8}, {1, 2, 5, 8}, {{"is_causal", true}, {"enable_gqa", true}}).finite_only();
+  for (const double p : {0.3, 1.0}) {
+    add(s, {2, 3, 4, 8}, {2, 3, 6, 8}, {{"dropout_p", p}}).finite_only();
+  }
+}
+
+void attention_errors(Samples& s) {
+  add(s, {8}, {6, 8});
+  add(s, {4, 8}, {6, 7});
+  add(s, {2, 6, 4, 8}, {2, 2, 5, 8});
+  add(s, {2, 6, 4, 8}, {2, 4, 5, 8}, {{"enable_gqa", true}});
+  add(s, {4, 8}, {6, 8}, {{"enable_gqa", true}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({6, 4})}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({2, 4, 6})}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.indices({4, 6}, 0, 2)}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({4, 6})}, {"is_causal", true}});
+  add(s, {4, 8}, {6, 8}, {{"dropout_p", 1.5}});
+  s.add({s.tensor({4, 8}), s.tensor({6, 8}), s.tensor({5, 8})});
+  s.add({s.tensor({4, 8}), s.tensor({6, 8}), s.mask({6, 8})});
+}
+
+}  // namespace
+
+void describe_attention(Database& ops) {
+  ops.add("aten::scaled_dot_product_attention", within(1, attention_slack))
+      .grows_up_to(301)
+      .domain({-2, 2})
+      .samples([](Samples& s) {
+        plain_samples(s);
+        masked_samples(s);
+        // More queries, keys and features than one tile holds.
+        s.add({s.tensor({1, 1, 70, 72}), s.tensor({1, 1, 131, 72}), s.tensor({1, 1, 131, 67})});
+      })
+      .errors(attention_errors);
+}
+
+}  // namespace opmux::conformance

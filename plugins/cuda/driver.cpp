@@ -78,7 +78,8 @@ class Driver final : public DeviceDriver {
 
   bool copy(opmux_stream stream, TensorView to, TensorView from) override {
     const CurrentDevice current(stream.index);
-    return copy_tensor({gpus_->at(stream.index), handle_of(stream), "a copy"}, to, from);
+    copy_tensor({gpus_->at(stream.index), handle_of(stream), "a copy"}, to, from);
+    return true;
   }
 
  private:

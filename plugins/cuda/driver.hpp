@@ -10,7 +10,7 @@ namespace opmux::cuda {
 
 std::shared_ptr<DeviceDriver> make_driver(std::shared_ptr<Gpus> gpus);
 
-/// The device extension's `copy`, from kernels/movement.cpp. It takes any strides and dtypes.
-bool copy_tensor(const Queue& queue, TensorView to, TensorView from);
+/// Copies between GPU tensors of any strides and dtypes. It is defined in kernels/movement.cpp.
+void copy_tensor(const Queue& queue, TensorView to, TensorView from);
 
 }  // namespace opmux::cuda

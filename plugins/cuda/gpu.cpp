@@ -59,11 +59,6 @@ void Gpu::throw_any_fault() {
   fail(message);
 }
 
-void Queue::read_back(void* to, const void* from, size_t bytes) const {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream), "copying from the GPU");
-  check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
-}
-
 template <class Function>
 void Kernels::add_any(const char* op, DTypeSet dtypes, std::uint32_t takes, Function kernel) {
   registry_.add(op, dtypes, takes, [op, kernel, gpus = gpus_](const Call& call) {

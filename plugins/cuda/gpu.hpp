@@ -100,9 +100,6 @@ struct Queue {
   Gpu& gpu;
   cudaStream_t stream;
   const char* op;
-
-  /// Waits for the queue and reads a result, for a shape that depends on the data.
-  void read_back(void* to, const void* from, size_t bytes) const;
 };
 
 class Kernels {

@@ -37,11 +37,6 @@ inline bool is_only_channels_last(TensorView tensor) {
          is_laid_out_as(tensor, packed_strides(tensor.sizes(), true));
 }
 
-inline void copy_or_fail(const Queue& queue, TensorView to, TensorView from) {
-  require(copy_tensor(queue, to, from), "cannot copy a tensor of shape ", from.sizes(),
-          " with strides ", from.strides());
-}
-
 /// A tensor itself, or a stand-in for it in scratch memory.
 class StagedTensor {
  public:
@@ -63,12 +58,12 @@ class StagedTensor {
 
   /// The view, with the tensor's elements in it.
   TensorView read() const {
-    if (stand_in_ && view_.numel() > 0) copy_or_fail(queue_, view_, tensor_);
+    if (stand_in_ && view_.numel() > 0) copy_tensor(queue_, view_, tensor_);
     return view_;
   }
 
   void write_back() const {
-    if (stand_in_ && view_.numel() > 0) copy_or_fail(queue_, tensor_, view_);
+    if (stand_in_ && view_.numel() > 0) copy_tensor(queue_, tensor_, view_);
   }
 
  private:

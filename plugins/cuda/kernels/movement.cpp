@@ -8,14 +8,13 @@
 
 namespace opmux::cuda {
 
-bool copy_tensor(const Queue& queue, TensorView to, TensorView from) {
-  if (to.numel() == 0) return true;
+void copy_tensor(const Queue& queue, TensorView to, TensorView from) {
+  if (to.numel() == 0) return;
   if (to.dtype() == from.dtype()) {
     loops::copy_bits(queue, to, from);
   } else {
     loops::copy_casting(queue, to, from);
   }
-  return true;
 }
 
 void register_movement(Kernels& kernels) {

@@ -1,4 +1,6 @@
 // Convolutions in 1 to 3 dims, on cuDNN 9.
+#include <opmux/sdk/schema.hpp>
+
 #include "staged_tensor.hpp"
 
 #if __has_include(<cudnn.h>)
@@ -13,18 +15,6 @@ namespace opmux::cuda {
 namespace {
 
 #if CUDNN_MAJOR == 9
-
-enum Argument : std::uint8_t {
-  Input,
-  Weight,
-  Bias,
-  Stride,
-  Padding,
-  Dilation,
-  Transposed,
-  OutputPadding,
-  Groups
-};
 
 /// How all three tensors are given to cuDNN.
 struct Form {
@@ -41,7 +31,8 @@ Dims with_rows(IntList values, int64_t spatial_dims, int64_t for_rows) {
 
 /// The bias is put in the output first and cuDNN adds to it, so that the sum is rounded once.
 bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Form form) {
-  const int64_t count = call.ints(Stride).size();
+  const schema::convolution args{call};
+  const int64_t count = args.stride.size();
   const auto stage = [&](TensorView tensor) {
     return StagedTensor(call, queue, tensor, packed_strides(tensor.sizes(), form.channels_last),
                         form.dtype);
@@ -50,17 +41,17 @@ bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Form form) 
     const Dims sizes = with_rows(tensor.view().sizes(), count, 1);
     return CudnnTensor{tensor.view().data(), sizes, packed_strides(sizes, form.channels_last)};
   };
-  const StagedTensor input = stage(call.tensor(Input));
-  const StagedTensor weight = stage(call.tensor(Weight));
+  const StagedTensor input = stage(args.input);
+  const StagedTensor weight = stage(args.weight);
   const StagedTensor output = stage(call.output());
-  const TensorView bias = call.tensor(Bias);
+  const TensorView bias = args.bias;
   // Tensor cores cut float32 to TF32, which still holds any 16-bit float exactly.
   const CudnnConvolution problem{{describe(input), describe(weight), describe(output)},
                                  form.dtype,
-                                 with_rows(call.ints(Stride), count, 1),
-                                 with_rows(call.ints(Padding), count, 0),
-                                 with_rows(call.ints(Dilation), count, 1),
-                                 call.flag(Transposed),
+                                 with_rows(args.stride, count, 1),
+                                 with_rows(args.padding, count, 0),
+                                 with_rows(args.dilation, count, 1),
+                                 args.transposed,
                                  static_cast<bool>(bias),
                                  call.dtype() != DType::Float32 || queue.gpu.allows_tf32()};
   const bool ran = cudnn.convolve(call, queue, problem, [&] {
@@ -69,7 +60,7 @@ bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Form form) 
     if (!bias) return;
     Dims strides = Dims::filled(count + 2, 0);
     strides[1] = bias.stride(0);
-    copy_or_fail(queue, output.view(), SubView(bias, call.output().sizes(), strides).at(0));
+    copy_tensor(queue, output.view(), SubView(bias, call.output().sizes(), strides).at(0));
   });
   if (ran) output.write_back();
   return ran;
@@ -78,36 +69,39 @@ bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Form form) 
 /// Whether 16-bit engines can work on channels-last tensors in place. Otherwise they may pad or
 /// rearrange them, and round the result to 16 bits before they add it to the output.
 bool fills_vectors(const Call& call) {
+  const schema::convolution args{call};
   constexpr int64_t kVectorItems = 8;
-  const TensorView weight = call.tensor(Weight);
-  return !call.flag(Transposed) && call.integer(Groups) == 1 &&
-         weight.size(0) % kVectorItems == 0 && weight.size(1) % kVectorItems == 0 &&
-         std::ranges::all_of(
-             std::array{call.tensor(Input), weight, call.output()},
-             [](TensorView tensor) { return alignment_of(tensor.data(), 16) == 16; });
+  const TensorView weight = args.weight;
+  return !args.transposed && args.groups == 1 && weight.size(0) % kVectorItems == 0 &&
+         weight.size(1) % kVectorItems == 0 &&
+         std::ranges::all_of(std::array{args.input, weight, call.output()}, [](TensorView tensor) {
+           return alignment_of(tensor.data(), 16) == 16;
+         });
 }
 
 /// The best first.
 std::vector<Form> forms_for(const Call& call) {
+  const schema::convolution args{call};
   const DType dtype = call.dtype();
   const DType computed = compute_dtype(dtype);
   const bool channels_last = dtype != DType::Float64 && (is_only_channels_last(call.output()) ||
-                                                         is_only_channels_last(call.tensor(Input)));
+                                                         is_only_channels_last(args.input));
   std::vector<Form> forms;
-  if (dtype != computed && !call.has(Bias)) forms.push_back({dtype, channels_last});
-  if (dtype != computed && call.has(Bias) && fills_vectors(call)) forms.push_back({dtype, true});
+  if (dtype != computed && !args.bias) forms.push_back({dtype, channels_last});
+  if (dtype != computed && args.bias && fills_vectors(call)) forms.push_back({dtype, true});
   if (channels_last) forms.push_back({computed, true});
   forms.push_back({computed, false});
   return forms;
 }
 
 Status convolution(const Call& call, const Queue& queue) {
-  for (int64_t dim = 0; call.flag(Transposed) && dim < call.ints(Stride).size(); ++dim) {
-    if (call.ints(OutputPadding)[dim] >= call.ints(Stride)[dim])
+  const schema::convolution args{call};
+  for (int64_t dim = 0; args.transposed && dim < args.stride.size(); ++dim) {
+    if (args.output_padding[dim] >= args.stride[dim])
       return call.unsupported("cuDNN needs an output_padding below the stride");
   }
-  for (const Argument list : {Stride, Padding, Dilation}) {
-    if (std::ranges::max(call.ints(list)) > INT32_MAX)
+  for (const IntList list : {args.stride, args.padding, args.dilation}) {
+    if (std::ranges::max(list) > INT32_MAX)
       return call.unsupported("cuDNN takes a stride, padding and dilation below 2^31");
   }
   auto& cudnn = queue.gpu.shared<Cudnn>();

@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include <memory>
+#include <opmux/sdk/schema.hpp>
 #include <optional>
 
 #include "staged_tensor.hpp"
@@ -252,7 +253,7 @@ void broadcast_into(const Queue& queue, TensorView out, TensorView added) {
   const auto stride = [&](int64_t dim) {
     return -dim <= added.rank() && added.size(dim) > 1 ? added.stride(dim) : 0;
   };
-  copy_or_fail(queue, out, SubView(added, out.sizes(), {stride(-2), stride(-1)}).at(0));
+  copy_tensor(queue, out, SubView(added, out.sizes(), {stride(-2), stride(-1)}).at(0));
 }
 
 /// A column and a row of zeros, whose product stands for one that is left out.
@@ -306,13 +307,15 @@ Status multiply_add(const Call& call, const Queue& queue, TensorView a, TensorVi
 
 /// Serves bmm too.
 Status mm(const Call& call, const Queue& queue) {
-  return multiply_add(call, queue, call.tensor(0), call.tensor(1), 1, {}, 0);
+  const schema::mm args{call};
+  return multiply_add(call, queue, args.self, args.mat2, 1, {}, 0);
 }
 
 /// Core turns linear into this, with the bias as a row.
 Status addmm(const Call& call, const Queue& queue) {
-  return multiply_add(call, queue, call.tensor(1), call.tensor(2), call.real(4), call.tensor(0),
-                      call.real(3));
+  const schema::addmm args{call};
+  return multiply_add(call, queue, args.mat1, args.mat2, args.alpha.to<double>(), args.self,
+                      args.beta.to<double>());
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // with each lane's number above its keys' bits.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
+#include <opmux/sdk/schema.hpp>
 
 #include "launch.hpp"
 
@@ -156,10 +157,10 @@ class Sorter {
 };
 
 /// Writes as many of each sorted lane's first elements as the outputs hold.
-Status sort_along(const Call& call, const Queue& queue, int64_t dim, bool descending) {
+Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t dim,
+                  bool descending) {
   // Enough to fill the GPU, in 400 MB of scratch memory.
   constexpr int64_t kMostAtOnce = int64_t{1} << 24U;
-  const TensorView self = call.tensor(0);
   const TensorView values = call.output(0);
   if (values.numel() == 0) return Status::Ok;
   const int64_t length = self.size(dim);
@@ -191,11 +192,13 @@ Status sort_along(const Call& call, const Queue& queue, int64_t dim, bool descen
 }
 
 Status sort(const Call& call, const Queue& queue) {
-  return sort_along(call, queue, call.integer(1), call.flag(2));
+  const schema::sort args{call};
+  return sort_along(call, queue, args.self, args.dim, args.descending);
 }
 
 Status topk(const Call& call, const Queue& queue) {
-  return sort_along(call, queue, call.integer(2), call.flag(3));
+  const schema::topk args{call};
+  return sort_along(call, queue, args.self, args.dim, args.largest);
 }
 
 }  // namespace

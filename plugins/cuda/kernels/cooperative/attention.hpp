@@ -3,14 +3,13 @@
 #pragma once
 
 #include <cmath>
+#include <opmux/sdk/schema.hpp>
 
 #include "attention_shape.hpp"
 #include "teams/quads.hpp"
 #include "teams/team.hpp"
 
 namespace opmux::cuda::teams {
-
-enum Argument : std::uint8_t { Query, Key, Value, Mask, DropoutP, IsCausal, Scale };
 
 template <class W>
 struct Attention {
@@ -292,17 +291,18 @@ struct Attention {
 template <class W>
 void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
   using Kernel = Attention<W>;
-  const TensorView mask = call.tensor(Mask);
+  const schema::scaled_dot_product_attention args{call};
+  const TensorView mask = args.attn_mask;
   const DType mask_dtype = mask ? compute_dtype(mask.dtype()) : DType::Float32;
-  const Kernel kernel{Computed<W>(call.tensor(Query)),
-                      Computed<W>(call.tensor(Key)),
-                      Computed<W>(call.tensor(Value)),
+  const Kernel kernel{Computed<W>(args.query),
+                      Computed<W>(args.key),
+                      Computed<W>(args.value),
                       Computed<W>(call.output()),
                       mask_dtype == DType::Bool ? mask.data<const std::uint8_t>() : nullptr,
                       Computed<float>(mask_dtype == DType::Float32 ? mask : TensorView()),
                       mask_dtype == DType::Float64 ? mask.data<const double>() : nullptr,
                       shape,
-                      static_cast<W>(call.real(Scale))};
+                      static_cast<W>(*args.scale)};
   const int64_t matrices = call.output().numel() / (shape.queries * shape.value_features);
   const int64_t teams = matrices * pieces_of(shape.queries, Kernel::kTile) *
                         pieces_of(shape.value_features, Kernel::kWidth);
@@ -310,7 +310,8 @@ void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
 }
 
 inline Status attention(const Call& call, const Queue& queue) {
-  if (call.real(DropoutP) > 0) return call.unsupported("it has no dropout");
+  const schema::scaled_dot_product_attention args{call};
+  if (args.dropout_p > 0) return call.unsupported("it has no dropout");
   const TensorView output = call.output();
   if (output.numel() == 0) return Status::Ok;
   BatchShape batch{};
@@ -319,18 +320,17 @@ inline Status attention(const Call& call, const Queue& queue) {
     if (batch.rank == kMostBatchDims) return call.unsupported("it takes at most 8 batch dims");
     batch.sizes[batch.rank++] = output.size(dim);
   }
-  const TensorView key = call.tensor(Key);
   const AttentionShape shape{batch,
-                             matrices_of(call.tensor(Query), output),
-                             matrices_of(key, output),
-                             matrices_of(call.tensor(Value), output),
-                             matrices_of(call.tensor(Mask), output),
+                             matrices_of(args.query, output),
+                             matrices_of(args.key, output),
+                             matrices_of(args.value, output),
+                             matrices_of(args.attn_mask, output),
                              matrices_of(output, output),
                              output.size(-2),
-                             key.size(-2),
-                             key.size(-1),
+                             args.key.size(-2),
+                             args.key.size(-1),
                              output.size(-1),
-                             call.flag(IsCausal)};
+                             args.is_causal};
   dispatch_computed<kFloats>(call.dtype(), [&]<class W>() { attend<W>(call, queue, shape); });
   return Status::Ok;
 }

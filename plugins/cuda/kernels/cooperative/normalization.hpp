@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <opmux/sdk/schema.hpp>
 
 #include "folds.hpp"
 #include "staged_tensor.hpp"
@@ -104,17 +105,18 @@ struct LayerNorm {
 };
 
 inline void layer_norm(const Call& call, const Queue& queue) {
-  const int64_t length = product(call.ints(1));
+  const schema::native_layer_norm args{call};
+  const int64_t length = product(args.normalized_shape);
   dispatch_computed<kFloats>(call.dtype(), [&]<class W>() {
     launch_rows<W>(queue, call.output(1).numel(), pieces_of(length, kQuad), [&]<int Quads>() {
-      return LayerNorm<W, Quads>{Computed<W>(call.tensor(0)),
-                                 Computed<W>(call.tensor(2)),
-                                 Computed<W>(call.tensor(3)),
+      return LayerNorm<W, Quads>{Computed<W>(args.input),
+                                 Computed<W>(args.weight),
+                                 Computed<W>(args.bias),
                                  Computed<W>(call.output(0)),
                                  Computed<W>(call.output(1)),
                                  Computed<W>(call.output(2)),
                                  length,
-                                 static_cast<W>(call.real(4))};
+                                 static_cast<W>(args.eps)};
     });
   });
 }
@@ -188,6 +190,15 @@ struct TabulateChannels {
   }
 };
 
+/// All but the input may be None. Group norm has no running statistics.
+struct ChannelTensors {
+  TensorView input;
+  TensorView weight;
+  TensorView bias;
+  TensorView running_mean;
+  TensorView running_var;
+};
+
 struct ChannelProblem {
   int64_t images;
   int64_t channels;
@@ -199,8 +210,9 @@ struct ChannelProblem {
 };
 
 template <class W>
-void normalize_channels(const Call& call, const Queue& queue, const ChannelProblem& problem) {
-  const TensorView self = call.tensor(0);
+void normalize_channels(const Call& call, const Queue& queue, const ChannelTensors& tensors,
+                        const ChannelProblem& problem) {
+  const TensorView self = tensors.input;
   if (self.numel() == 0) return;
   const auto [images, channels, pixels, eps, groups, measures, momentum] = problem;
   const bool is_batch = groups == 0;
@@ -210,10 +222,10 @@ void normalize_channels(const Call& call, const Queue& queue, const ChannelProbl
   const Dims strides = packed_strides(self.sizes(), channels_last);
   const StagedTensor input(call, queue, self, strides, self.dtype());
   const StagedTensor output(call, queue, call.output(), strides, self.dtype());
-  const StagedTensor weight(call, queue, call.tensor(1));
-  const StagedTensor bias(call, queue, call.tensor(2));
-  const StagedTensor running_means(call, queue, is_batch ? call.tensor(3) : TensorView());
-  const StagedTensor running_variances(call, queue, is_batch ? call.tensor(4) : TensorView());
+  const StagedTensor weight(call, queue, tensors.weight);
+  const StagedTensor bias(call, queue, tensors.bias);
+  const StagedTensor running_means(call, queue, tensors.running_mean);
+  const StagedTensor running_variances(call, queue, tensors.running_var);
   const StagedTensor means(call, queue, call.output(1));
   const StagedTensor rstds(call, queue, call.output(2));
 
@@ -244,14 +256,16 @@ void normalize_channels(const Call& call, const Queue& queue, const ChannelProbl
     written->write_back();
 }
 
-inline void normalize(const Call& call, const Queue& queue, const ChannelProblem& problem) {
-  dispatch_computed<kFloats>(call.dtype(),
-                             [&]<class W>() { normalize_channels<W>(call, queue, problem); });
+inline void normalize(const Call& call, const Queue& queue, const ChannelTensors& tensors,
+                      const ChannelProblem& problem) {
+  dispatch_computed<kFloats>(
+      call.dtype(), [&]<class W>() { normalize_channels<W>(call, queue, tensors, problem); });
 }
 
 inline void group_norm(const Call& call, const Queue& queue) {
-  normalize(call, queue,
-            {call.integer(3), call.integer(4), call.integer(5), call.real(7), call.integer(6)});
+  const schema::native_group_norm args{call};
+  normalize(call, queue, {args.input, args.weight, args.bias, {}, {}},
+            {args.N, args.C, args.HxW, args.eps, args.group});
 }
 
 inline ChannelProblem batch_problem(TensorView input, bool trains, double momentum, double eps) {
@@ -259,11 +273,15 @@ inline ChannelProblem batch_problem(TensorView input, bool trains, double moment
 }
 
 inline void batch_norm(const Call& call, const Queue& queue) {
-  normalize(call, queue, batch_problem(call.tensor(0), call.flag(5), call.real(6), call.real(7)));
+  const schema::_native_batch_norm_legit args{call};
+  normalize(call, queue, {args.input, args.weight, args.bias, args.running_mean, args.running_var},
+            batch_problem(args.input, args.training, args.momentum, args.eps));
 }
 
 inline void batch_norm_without_training(const Call& call, const Queue& queue) {
-  normalize(call, queue, batch_problem(call.tensor(0), false, 0, call.real(6)));
+  const schema::_native_batch_norm_legit_no_training args{call};
+  normalize(call, queue, {args.input, args.weight, args.bias, args.running_mean, args.running_var},
+            batch_problem(args.input, false, 0, args.eps));
 }
 
 inline void register_normalization(Kernels& kernels) {

@@ -1,6 +1,8 @@
 // Average, adaptive and max pooling, with a thread for each result.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "folds.hpp"
 #include "reduction.hpp"
 
@@ -72,23 +74,21 @@ struct Pooling {
   }
 };
 
-/// Unless it is `adaptive`, the window's size, stride and padding follow the input.
-inline Pooling pooling_of(const Call& call, bool adaptive) {
-  const TensorView input = call.tensor(0);
-  const TensorView output = call.output();
-  const int64_t count = call.ints(1).size();
-  const auto window = [&](int64_t index, int64_t fallback) {
-    return per_dim(adaptive ? IntList() : call.ints(index), count, fallback);
-  };
+/// Adaptive pooling leaves the lists empty.
+struct Window {
+  IntList kernel_size;
+  IntList stride;
+  IntList padding;
+};
+
+/// The last `count` dims of the tensors are spatial.
+inline Pooling pooling_of(TensorView input, TensorView output, int64_t count,
+                          const Window& window) {
   const PerDim strides = per_dim(output.strides(), count, 0);
-  return {per_dim(input.sizes(), count, 1),
-          per_dim(input.strides(), count, 0),
-          per_dim(output.sizes(), count, 1),
-          strides,
-          window(1, 1),
-          window(2, 1),
-          window(3, 0),
-          output.numel(),
+  return {per_dim(input.sizes(), count, 1),      per_dim(input.strides(), count, 0),
+          per_dim(output.sizes(), count, 1),     strides,
+          per_dim(window.kernel_size, count, 1), per_dim(window.stride, count, 1),
+          per_dim(window.padding, count, 0),     output.numel(),
           strides[Channel] < strides[Width]};
 }
 
@@ -201,26 +201,34 @@ struct MaxPool {
   }
 };
 
-inline void average(const Call& call, const Queue& queue, bool adaptive) {
-  const Pooling pooling = pooling_of(call, adaptive);
-  const bool counts_padding = !adaptive && call.flag(5);
-  const int64_t divisor = !adaptive && call.has(6) ? call.integer(6) : 0;
+inline void average(const Call& call, const Queue& queue, TensorView self, const Pooling& pooling,
+                    bool adaptive, bool counts_padding, int64_t divisor) {
   dispatch_computed<kNumbers>(call.dtype(), [&]<class W>() {
     launch(queue, grid_for(queue, pooling.results),
-           AveragePool<W>{Computed<W>(call.tensor(0)), Computed<W>(call.output()), pooling,
-                          adaptive, counts_padding, divisor});
+           AveragePool<W>{Computed<W>(self), Computed<W>(call.output()), pooling, adaptive,
+                          counts_padding, divisor});
   });
 }
 
-inline void avg_pool(const Call& call, const Queue& queue) { average(call, queue, false); }
+inline void avg_pool(const Call& call, const Queue& queue) {
+  const schema::avg_pool2d args{call};
+  const Pooling pooling = pooling_of(args.self, call.output(), args.kernel_size.size(),
+                                     {args.kernel_size, args.stride, args.padding});
+  average(call, queue, args.self, pooling, /*adaptive=*/false, args.count_include_pad,
+          args.divisor_override.value_or(0));
+}
 
-/// One result for each plane is a mean, for which many threads can share a plane.
 inline void adaptive_avg_pool(const Call& call, const Queue& queue) {
-  if (product(call.ints(1)) != 1) return average(call, queue, true);
-  const TensorView self = call.tensor(0);
+  const schema::_adaptive_avg_pool2d args{call};
+  const TensorView self = args.self;
+  const int64_t count = args.output_size.size();
+  if (product(args.output_size) != 1) {
+    return average(call, queue, self, pooling_of(self, call.output(), count, {}), /*adaptive=*/true,
+                   /*counts_padding=*/false, /*divisor=*/0);
+  }
+  // Global pooling is a mean over each plane, and the reduction lets many threads share a plane.
   Dims dims;
-  for (int64_t dim = self.rank() - call.ints(1).size(); dim < self.rank(); ++dim)
-    dims.push_back(dim);
+  for (int64_t dim = self.rank() - count; dim < self.rank(); ++dim) dims.push_back(dim);
   write_sums(call, queue, self, dims, call.output(), SumAs::Mean);
 }
 
@@ -233,14 +241,16 @@ W lowest_of(DType dtype) {
 }
 
 inline void max_pool(const Call& call, const Queue& queue) {
-  const Pooling pooling = pooling_of(call, false);
-  const int64_t count = call.ints(1).size();
+  const schema::max_pool2d args{call};
+  const int64_t count = args.kernel_size.size();
+  const Pooling pooling =
+      pooling_of(args.self, call.output(), count, {args.kernel_size, args.stride, args.padding});
   const TensorView last = call.outputs().back();
   int64_t* const indices = call.outputs().size() > 1 ? last.data<int64_t>() : nullptr;
   dispatch_computed<kNumbers>(call.dtype(), [&]<class W>() {
     launch(queue, grid_for(queue, pooling.results),
-           MaxPool<W>{Computed<W>(call.tensor(0)), Computed<W>(call.output()), indices,
-                      per_dim(last.strides(), count, 0), pooling, per_dim(call.ints(4), count, 1),
+           MaxPool<W>{Computed<W>(args.self), Computed<W>(call.output()), indices,
+                      per_dim(last.strides(), count, 0), pooling, per_dim(args.dilation, count, 1),
                       lowest_of<W>(call.dtype())});
   });
 }

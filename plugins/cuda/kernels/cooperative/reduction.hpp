@@ -1,6 +1,8 @@
 // Ops that reduce along dims.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "folds.hpp"
 #include "running_sum.hpp"
 #include "teams/reduce.hpp"
@@ -24,55 +26,60 @@ inline void write_sums(const Call& call, const Queue& queue, TensorView input, I
 }
 
 inline void sum(const Call& call, const Queue& queue) {
-  write_sums(call, queue, call.tensor(0), call.ints(1), call.output(), SumAs::Total);
+  const schema::sum_dim_IntList args{call};
+  write_sums(call, queue, args.self, args.dim, call.output(), SumAs::Total);
 }
 
 inline void mean(const Call& call, const Queue& queue) {
-  write_sums(call, queue, call.tensor(0), call.ints(1), call.output(), SumAs::Mean);
+  const schema::mean_dim args{call};
+  write_sums(call, queue, args.self, args.dim, call.output(), SumAs::Mean);
 }
 
 /// Counts the elements that are true.
-inline void test_truth(const Call& call, const Queue& queue, IntList dims, SumAs kind) {
-  const TensorView self = call.tensor(0);
+inline void test_truth(const Call& call, const Queue& queue, TensorView self, IntList dims,
+                       SumAs kind) {
   if (self.dtype() == DType::Bool) return write_sums(call, queue, self, dims, call.output(), kind);
   const StagedTensor truths(call, queue, self, packed_strides(self.sizes()), DType::Bool);
   write_sums(call, queue, truths.read(), dims, call.output(), kind);
 }
 
 inline void any(const Call& call, const Queue& queue) {
-  test_truth(call, queue, call.ints(1), SumAs::Any);
+  const schema::any_dims args{call};
+  test_truth(call, queue, args.self, args.dim, SumAs::Any);
 }
 
 inline void all(const Call& call, const Queue& queue) {
+  const schema::all args{call};
   Dims dims;
-  for (int64_t dim = 0; dim < call.tensor(0).rank(); ++dim) dims.push_back(dim);
-  test_truth(call, queue, dims, SumAs::All);
+  for (int64_t dim = 0; dim < args.self.rank(); ++dim) dims.push_back(dim);
+  test_truth(call, queue, args.self, dims, SumAs::All);
 }
 
 inline void prod(const Call& call, const Queue& queue) {
+  const schema::prod_dim_int args{call};
   const StagedTensor products(call, queue, call.output());
   dispatch_computed<kReals>(call.dtype(), [&]<class W>() {
-    fold_lanes(call, queue, call.tensor(0), {call.integer(1)},
-               ProductFold<W>{Computed<W>(products.view())});
+    fold_lanes(call, queue, args.self, {args.dim}, ProductFold<W>{Computed<W>(products.view())});
   });
   products.write_back();
 }
 
 inline void cumsum(const Call& call, const Queue& queue) {
-  dispatch_computed<kReals>(call.dtype(), [&]<class W>() {
-    write_running_sums<W>(call, queue, call.tensor(0), call.integer(1));
-  });
+  const schema::cumsum args{call};
+  dispatch_computed<kReals>(
+      call.dtype(), [&]<class W>() { write_running_sums<W>(call, queue, args.self, args.dim); });
 }
 
-/// With a second output, the op takes one dim and not a list.
+/// Serves amax and amin, which take a list of dims, and max.dim and min.dim, which take one dim and
+/// also return indices.
 inline void pick(const Call& call, const Queue& queue, int direction) {
   const bool has_indices = call.outputs().size() > 1;
-  const Dims dims = has_indices ? Dims{call.integer(1)} : Dims(call.ints(1));
+  const Dims dims = has_indices ? Dims{schema::max_dim{call}.dim} : Dims(schema::amax{call}.dim);
   const StagedTensor values(call, queue, call.output(0));
   const StagedTensor indices(call, queue, has_indices ? call.output(1) : TensorView());
   int64_t* const positions = has_indices ? indices.view().data<int64_t>() : nullptr;
   dispatch_computed<kReals>(call.dtype(), [&]<class W>() {
-    fold_lanes(call, queue, call.tensor(0), dims,
+    fold_lanes(call, queue, call.tensor(schema::kSelf), dims,
                ExtremeFold<W>{Computed<W>(values.view()), positions, static_cast<W>(direction)});
   });
   values.write_back();
@@ -83,8 +90,10 @@ inline void largest(const Call& call, const Queue& queue) { pick(call, queue, 1)
 inline void smallest(const Call& call, const Queue& queue) { pick(call, queue, -1); }
 
 inline void var_mean(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
-  const double freedom = static_cast<double>(lane_length(self, call.ints(1))) - call.real(2);
+  const schema::var_mean_correction args{call};
+  const TensorView self = args.self;
+  const double freedom =
+      static_cast<double>(lane_length(self, args.dim)) - args.correction->to<double>();
   // Over 0, squares that underflow in float would give NaN where the variance is infinite.
   const DType dtype = freedom == 0 ? DType::Float64 : self.dtype();
   const auto stage = [&](TensorView tensor) {
@@ -95,7 +104,7 @@ inline void var_mean(const Call& call, const Queue& queue) {
   const StagedTensor variances = stage(call.output(0));
   const StagedTensor means = stage(call.output(1));
   dispatch_computed<kFloats>(dtype, [&]<class W>() {
-    fold_lanes(call, queue, input.read(), call.ints(1),
+    fold_lanes(call, queue, input.read(), args.dim,
                MomentsFold<W>{nullptr, Computed<W>(variances.view()), Computed<W>(means.view()),
                               static_cast<W>(freedom)});
   });

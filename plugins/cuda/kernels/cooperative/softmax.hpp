@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <opmux/sdk/schema.hpp>
 
 #include "teams/reduce.hpp"
 #include "teams/rows.hpp"
@@ -111,9 +112,10 @@ struct SoftmaxFold {
 
 template <class W>
 void write_softmax(const Call& call, const Queue& queue, bool logarithmic) {
-  const TensorView self = call.tensor(0);
+  const schema::_softmax args{call};
+  const TensorView self = args.self;
   if (self.numel() == 0) return;
-  const int64_t dim = call.integer(1);
+  const int64_t dim = args.dim;
   const int64_t length = self.size(dim);
   const int64_t inner = self.rank() == 0 ? 1 : product(self.sizes().drop(dim + 1));
   const int64_t lanes = self.numel() / length;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <numbers>
+#include <opmux/sdk/schema.hpp>
 
 #include "comparison.hpp"
 #include "loops/formula.hpp"
@@ -70,38 +71,42 @@ struct Elu : Formula<1> {
 };
 
 inline void relu(const Call& call, const Queue& queue) {
-  apply<kReals, kModelFloats>(call, queue, Extreme{{}, true}, {call.arg(0), Scalar(0).raw()});
+  apply<kReals, kModelFloats>(call, queue, Extreme{{}, true},
+                              {call.arg(schema::kSelf), Scalar(0).raw()});
 }
 
 inline void gelu(const Call& call, const Queue& queue) {
-  if (call.string(1) == "none") return apply<kFloats, kModelFloats>(call, queue, Gelu{});
+  const schema::gelu args{call};
+  if (args.approximate == "none") return apply<kFloats, kModelFloats>(call, queue, Gelu{});
   apply<kFloats, kModelFloats>(call, queue, TanhGelu{});
 }
 
 inline void sigmoid(const Call& call, const Queue& queue) {
-  apply<kFloats, kModelFloats>(call, queue, Gated{}, {Scalar(1).raw(), call.arg(0)});
+  apply<kFloats, kModelFloats>(call, queue, Gated{}, {Scalar(1).raw(), call.arg(schema::kSelf)});
 }
 
 /// The second half of the dim gates the first.
 inline void glu(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
+  const schema::glu args{call};
+  const TensorView self = args.self;
   const IntList sizes = call.output().sizes();
-  const int64_t dim = call.integer(1);
   SubView values(self, sizes, self.strides());
   SubView gates(self, sizes, self.strides());
-  std::array<opmux_value, 2> halves{call.arg(0), call.arg(0)};
+  std::array<opmux_value, 2> halves{call.arg(args.kSelf), call.arg(args.kSelf)};
   halves[0].as.tensor = values.at(0).raw();
-  halves[1].as.tensor = gates.at(sizes[dim] * self.stride(dim)).raw();
+  halves[1].as.tensor = gates.at(sizes[args.dim] * self.stride(args.dim)).raw();
   apply<kFloats, kModelFloats>(call, queue, Gated{}, halves);
 }
 
 inline void leaky_relu(const Call& call, const Queue& queue) {
-  apply<kFloats, kModelFloats>(call, queue, LeakyRelu{{}, Number(call.scalar(1))});
+  const schema::leaky_relu args{call};
+  apply<kFloats, kModelFloats>(call, queue, LeakyRelu{{}, Number(args.negative_slope)});
 }
 
 inline void elu(const Call& call, const Queue& queue) {
+  const schema::elu args{call};
   apply<kFloats, kModelFloats>(
-      call, queue, Elu{{}, Number(call.scalar(1)), Number(call.scalar(2)), Number(call.scalar(3))});
+      call, queue, Elu{{}, Number(args.alpha), Number(args.scale), Number(args.input_scale)});
 }
 
 inline void register_activation(Kernels& kernels) {

@@ -1,6 +1,8 @@
 // Sums, products, quotients, remainders, powers and signs.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "loops/formula.hpp"
 
 namespace opmux::cuda::loops {
@@ -149,14 +151,15 @@ struct Sign : Formula<1> {
 
 inline constexpr DTypeSet kPackedInSums = kFloats | DType::Int32 | DType::Int64;
 
-/// Argument `First` plus or minus alpha times the other.
-template <int First, bool Subtracts>
+/// Computes `first + alpha * second`, or the difference. First and Second are argument positions.
+template <int First, int Second, bool Subtracts>
 void scaled_sum(const Call& call, const Queue& queue) {
-  Scalar alpha = call.scalar(2);
+  const schema::add_Tensor args{call};
+  Scalar alpha = args.alpha;
   if (Subtracts && is_integral(call.dtype())) alpha = 0 - alpha.to<std::uint64_t>();
   if (Subtracts && is_float(call.dtype())) alpha = -alpha.to<double>();
   apply<kReals, kPackedInSums>(call, queue, ScaledSum{{}, Number(alpha)},
-                               {call.arg(First), call.arg(1 - First)});
+                               {call.arg(First), call.arg(Second)});
 }
 
 inline void whole_division(const Call& call, const Queue& queue, bool floors, bool is_remainder) {
@@ -164,8 +167,9 @@ inline void whole_division(const Call& call, const Queue& queue, bool floors, bo
 }
 
 inline void rounded_division(const Call& call, const Queue& queue) {
-  if (!call.has(2)) return apply<kFloats, kModelFloats>(call, queue, Quotient{});
-  whole_division(call, queue, call.string(2) == "floor", false);
+  const schema::div_Tensor_mode args{call};
+  if (!args.rounding_mode) return apply<kFloats, kModelFloats>(call, queue, Quotient{});
+  whole_division(call, queue, *args.rounding_mode == "floor", false);
 }
 
 template <bool Floors>
@@ -178,9 +182,11 @@ inline void divmod(const Call& call, const Queue& queue) {
 }
 
 inline void register_arithmetic(Kernels& kernels) {
-  kernels.add("aten::add.Tensor", kReals, kTakesOperands, scaled_sum<0, false>);
-  kernels.add("aten::sub.Tensor", kNumbers, kTakesOperands, scaled_sum<0, true>);
-  kernels.add("aten::rsub.Tensor", kNumbers, kTakesOperands, scaled_sum<1, true>);
+  using schema::kOther;
+  using schema::kSelf;
+  kernels.add("aten::add.Tensor", kReals, kTakesOperands, scaled_sum<kSelf, kOther, false>);
+  kernels.add("aten::sub.Tensor", kNumbers, kTakesOperands, scaled_sum<kSelf, kOther, true>);
+  kernels.add("aten::rsub.Tensor", kNumbers, kTakesOperands, scaled_sum<kOther, kSelf, true>);
   add_formula<Product, kReals, kPackedInSums>(kernels, "aten::mul.Tensor");
   add_formula<Power, kNumbers, kModelFloats>(kernels, "aten::pow.Tensor_Tensor");
 

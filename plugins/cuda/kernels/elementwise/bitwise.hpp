@@ -1,6 +1,8 @@
 // Ops on the bits of integers, and on the truth of any numbers.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "loops/formula.hpp"
 
 namespace opmux::cuda::loops {
@@ -42,12 +44,13 @@ struct Connective : Formula<2, FormulaKind::Test> {
 inline void apply_bitwise(const Call& call, const Queue& queue, bool if_both, bool if_one,
                           const opmux_value& other) {
   apply<kBitTypes, kBytes | DType::Int32 | DType::Int64>(
-      call, queue, Bitwise{{}, if_both ? -1 : 0, if_one ? -1 : 0}, {call.arg(0), other});
+      call, queue, Bitwise{{}, if_both ? -1 : 0, if_one ? -1 : 0},
+      {call.arg(schema::kSelf), other});
 }
 
 template <bool IfBoth, bool IfOne>
 void bitwise(const Call& call, const Queue& queue) {
-  apply_bitwise(call, queue, IfBoth, IfOne, call.arg(1));
+  apply_bitwise(call, queue, IfBoth, IfOne, call.arg(schema::kOther));
 }
 
 inline void bitwise_not(const Call& call, const Queue& queue) {
@@ -65,7 +68,8 @@ void logical(const Call& call, const Queue& queue) {
 }
 
 inline void logical_not(const Call& call, const Queue& queue) {
-  apply<kReals, kBytes>(call, queue, Connective{{}, false, true}, {call.arg(0), Scalar(1).raw()});
+  apply<kReals, kBytes>(call, queue, Connective{{}, false, true},
+                        {call.arg(schema::kSelf), Scalar(1).raw()});
 }
 
 inline void register_bitwise(Kernels& kernels) {

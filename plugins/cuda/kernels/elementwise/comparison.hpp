@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <opmux/sdk/schema.hpp>
 
 #include "loops/formula.hpp"
 
@@ -77,7 +78,7 @@ void take_extreme(const Call& call, const Queue& queue) {
   apply<kReals, kModelFloats>(call, queue, Extreme{{}, Largest});
 }
 
-/// The template's parameters are the places of the op's arguments.
+/// The template's parameters are the positions of the op's arguments.
 template <int Condition, int IfTrue, int IfFalse>
 void choose(const Call& call, const Queue& queue) {
   apply<kIntegers, DType::Int16 | DType::Int32 | DType::Int64>(
@@ -99,8 +100,13 @@ inline void register_comparison(Kernels& kernels) {
   add_formula<Clamp, kReals, kModelFloats>(kernels, "aten::clamp.Tensor");
 
   constexpr std::uint32_t kTakes = kTakesOperands & ~kTakesMixedDTypes;
-  kernels.add("aten::where.self", kReals, kTakes, choose<0, 1, 2>);
-  kernels.add("aten::masked_fill.Scalar", kReals, kTakes, choose<1, 2, 0>);
+  using schema::masked_fill_Scalar;
+  using schema::where_self;
+  kernels.add("aten::where.self", kReals, kTakes,
+              choose<where_self::kCondition, where_self::kSelf, where_self::kOther>);
+  kernels.add(
+      "aten::masked_fill.Scalar", kReals, kTakes,
+      choose<masked_fill_Scalar::kMask, masked_fill_Scalar::kValue, masked_fill_Scalar::kSelf>);
 }
 
 }  // namespace opmux::cuda::loops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <opmux/sdk/schema.hpp>
 
 #include "driver.hpp"
 #include "loops/formula.hpp"
@@ -81,9 +82,11 @@ struct Frexp : Formula<1, FormulaKind::Arithmetic, 2> {
 };
 
 inline void logit(const Call& call, const Queue& queue) {
+  const schema::logit args{call};
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   Logit formula{{}, Number(-kInfinity), Number(kInfinity)};
-  if (const double eps = call.real(1); eps >= 0) {
+  // Core has replaced an eps of None with a negative one.
+  if (const double eps = *args.eps; eps >= 0) {
     formula.low = Number(eps);
     // As in PyTorch, the upper bound is a number of the dtype: for a tiny eps it is 1.
     dispatch<kFloats>(call.dtype(), [&]<class T>() { formula.high = Number(cast<T>(1 - eps)); });
@@ -93,8 +96,8 @@ inline void logit(const Call& call, const Queue& queue) {
 
 /// Integers are whole already.
 inline void keep_whole(const Call& call, const Queue& queue) {
-  if (call.output().data() != call.tensor(0).data())
-    copy_tensor(queue, call.output(), call.tensor(0));
+  const TensorView self = call.tensor(schema::kSelf);
+  if (call.output().data() != self.data()) copy_tensor(queue, call.output(), self);
 }
 
 template <class F>

@@ -1,6 +1,8 @@
 // Copies and casts.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "driver.hpp"
 #include "loops/access.hpp"
 #include "loops/strided_loop.hpp"
@@ -91,17 +93,17 @@ inline void copy_casting(const Queue& queue, TensorView to, TensorView from) {
 }
 
 inline void copy_self(const Call& call, const Queue& queue) {
-  copy_tensor(queue, call.output(), call.tensor(0));
+  copy_tensor(queue, call.output(), call.tensor(schema::kSelf));
 }
 
 inline void unbind_copy(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
+  const schema::unbind_copy_int args{call};
+  const TensorView self = args.self;
   Dims strides = self.strides();
-  strides.erase(dim);
+  strides.erase(args.dim);
   SubView slice(self, call.output().sizes(), strides);
-  for (int64_t i = 0; i < self.size(dim); ++i) {
-    copy_tensor(queue, call.output(i), slice.at(i * self.stride(dim)));
+  for (int64_t i = 0; i < self.size(args.dim); ++i) {
+    copy_tensor(queue, call.output(i), slice.at(i * self.stride(args.dim)));
   }
 }
 

@@ -1,6 +1,8 @@
 // Ops that make a tensor from numbers.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "loops/access.hpp"
 #include "loops/strided_loop.hpp"
 
@@ -51,7 +53,8 @@ inline void fill(const Queue& queue, TensorView to, const Pattern& pattern) {
 }
 
 inline void full(const Call& call, const Queue& queue) {
-  fill(queue, call.output(), Pattern(call, Operand(call.arg(1)).view(), call.dtype()));
+  fill(queue, call.output(),
+       Pattern(call, Operand(call.arg(schema::full::kFillValue)).view(), call.dtype()));
 }
 
 /// Each element is computed from its index, so that no error builds up. Integers wrap.
@@ -74,12 +77,13 @@ struct Arange {
 };
 
 inline void arange(const Call& call, const Queue& queue) {
+  const schema::arange_start_step args{call};
   const TensorView out = call.output();
   Walk walk;
   walk.add_dim(out.numel(), {byte_stride(out, 0), 1});
   for_each_position<2>(queue, walk,
                        Arange{out.data<std::byte>(), out.dtype(), is_integral(out.dtype()),
-                              Number(call.scalar(0)), Number(call.scalar(2))});
+                              Number(args.start), Number(args.step)});
 }
 
 inline void register_factory(Kernels& kernels) {

@@ -1,6 +1,7 @@
 // Ops that pick or replace elements by tensors of indices.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
 #include <optional>
 #include <string_view>
 
@@ -10,10 +11,10 @@
 namespace opmux::cuda::loops {
 
 inline void gather(const Call& call, const Queue& queue) {
+  const schema::gather args{call};
   const TensorView out = call.output();
-  read_selection(
-      call, queue,
-      select_along(queue, call.tensor(0), call.integer(1), call.tensor(2), out, out.sizes(), 0));
+  read_selection(call, queue,
+                 select_along(queue, args.self, args.dim, args.index, out, out.sizes(), 0));
 }
 
 struct CheckIndices {
@@ -23,19 +24,20 @@ struct CheckIndices {
 };
 
 inline void index_select(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
-  const TensorView index = call.tensor(2);
+  const schema::index_select args{call};
   const TensorView out = call.output();
   if (out.numel() == 0) {
-    return for_each_position<1>(queue, Walk::over({index}),
-                                CheckIndices{IndexReader(queue, index, self, dim, false)});
+    return for_each_position<1>(
+        queue, Walk::over({args.index}),
+        CheckIndices{IndexReader(queue, args.index, args.self, args.dim, false)});
   }
-  read_selection(call, queue, select_along(queue, self, dim, index, out, out.sizes(), dim));
+  read_selection(call, queue,
+                 select_along(queue, args.self, args.dim, args.index, out, out.sizes(), args.dim));
 }
 
 inline void index_tensor(const Call& call, const Queue& queue) {
-  read_selection(call, queue, select_by(queue, call.tensor(0), call.tensors(1), call.output()));
+  const schema::index_Tensor args{call};
+  read_selection(call, queue, select_by(queue, args.self, args.indices, call.output()));
 }
 
 /// What an op writes into its output, in GPU memory that is not the output's.
@@ -62,7 +64,7 @@ class NewValues {
 
 /// Gives the output self's elements. In place that costs nothing, however large self is.
 inline void start_from_self(const Call& call, const Queue& queue) {
-  if (call.output().data() != call.tensor(0).data()) copy_self(call, queue);
+  if (call.output().data() != call.tensor(schema::kSelf).data()) copy_self(call, queue);
 }
 
 /// Makes the output self, with the selection replaced, or combined with the new values.
@@ -76,26 +78,28 @@ inline void update(const Call& call, const Queue& queue, const Selection& select
 }
 
 inline Status index_put(const Call& call, const Queue& queue) {
-  const bool accumulates = call.flag(3);
-  if (accumulates && is_complex(call.dtype())) return call.unsupported("a sum of complex numbers");
-  if (call.tensor(2).numel() == 0) {
+  const schema::index_put args{call};
+  if (args.accumulate && is_complex(call.dtype()))
+    return call.unsupported("a sum of complex numbers");
+  if (args.values.numel() == 0) {
     start_from_self(call, queue);
     return Status::Ok;
   }
-  const NewValues values(call, queue, call.tensor(2));
-  update(call, queue, select_by(queue, call.output(), call.tensors(1), values.view()),
-         accumulates ? std::optional(Combination::Sum) : std::nullopt, true);
+  const NewValues values(call, queue, args.values);
+  update(call, queue, select_by(queue, call.output(), args.indices, values.view()),
+         args.accumulate ? std::optional(Combination::Sum) : std::nullopt, true);
   return Status::Ok;
 }
 
 inline void scatter_with(const Call& call, const Queue& queue, std::optional<Combination> how,
                          bool includes_self) {
-  const TensorView index = call.tensor(2);
-  if (index.numel() == 0) return start_from_self(call, queue);
-  const NewValues src(call, queue, call.tensor(3));
-  update(call, queue,
-         select_along(queue, call.output(), call.integer(1), index, src.view(), index.sizes(), 0),
-         how, includes_self);
+  const schema::scatter_src args{call};
+  if (args.index.numel() == 0) return start_from_self(call, queue);
+  const NewValues src(call, queue, args.src);
+  update(
+      call, queue,
+      select_along(queue, call.output(), args.dim, args.index, src.view(), args.index.sizes(), 0),
+      how, includes_self);
 }
 
 inline void scatter(const Call& call, const Queue& queue) {
@@ -110,7 +114,8 @@ inline Combination combination_named(std::string_view name) {
 }
 
 inline void scatter_reduce(const Call& call, const Queue& queue) {
-  scatter_with(call, queue, combination_named(call.string(4)), call.flag(5));
+  const schema::scatter_reduce_two args{call};
+  scatter_with(call, queue, combination_named(args.reduce), args.include_self);
 }
 
 inline void register_indexing(Kernels& kernels) {

@@ -1,6 +1,8 @@
 // Padding. A list of pads has a pair for each dim, from the last dim backwards; negative ones crop.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "copy.hpp"
 #include "factory.hpp"
 
@@ -38,31 +40,29 @@ struct Pad {
   }
 };
 
-inline int64_t pad_before(const Call& call, int64_t dim) {
-  const int64_t place = 2 * (call.tensor(0).rank() - 1 - dim);
-  return place < call.ints(1).size() ? call.ints(1)[place] : 0;
+/// How much `pads` adds at the start of a dim of `self`.
+inline int64_t pad_before(TensorView self, IntList pads, int64_t dim) {
+  const int64_t index = 2 * (self.rank() - 1 - dim);
+  return index < pads.size() ? pads[index] : 0;
 }
 
-inline Dims padded_dims(const Call& call) {
-  const TensorView self = call.tensor(0);
+inline Dims padded_dims(TensorView out, TensorView self, IntList pads) {
   Dims dims;
   for (int64_t dim = 0; dim < self.rank(); ++dim) {
-    if (pad_before(call, dim) != 0 || call.output().size(dim) != self.size(dim))
-      dims.push_back(dim);
+    if (pad_before(self, pads, dim) != 0 || out.size(dim) != self.size(dim)) dims.push_back(dim);
   }
   return dims;
 }
 
-inline void pad(const Call& call, const Queue& queue, Margin margin, const Pattern& value) {
-  const TensorView self = call.tensor(0);
-  const TensorView out = call.output();
-  const Dims padded = padded_dims(call);
+inline void pad(const Queue& queue, TensorView out, TensorView self, IntList pads, Margin margin,
+                const Pattern& value) {
+  const Dims padded = padded_dims(out, self, pads);
   Tracks starts{};
   std::array<Pad::Axis, kMostPaddedDims> axes;
   int64_t strides = 0;
   for (size_t k = 0; const int64_t dim : padded) {
     // Past the end of a reflection, a longer crop changes nothing, and could overflow.
-    starts.at(2 + k) = -std::max(pad_before(call, dim), -2 * self.size(dim));
+    starts.at(2 + k) = -std::max(pad_before(self, pads, dim), -2 * self.size(dim));
     axes.at(k++) = {self.size(dim) - 1, byte_stride(self, dim)};
     strides |= byte_stride(self, dim);
   }
@@ -82,17 +82,20 @@ inline void pad(const Call& call, const Queue& queue, Margin margin, const Patte
 }
 
 inline void constant_pad(const Call& call, const Queue& queue) {
-  const Pattern value(call, Operand(call.arg(2)).view(), call.dtype());
-  const Dims padded = padded_dims(call);
-  if (padded.size() <= int64_t{kMostPaddedDims}) return pad(call, queue, Margin::Constant, value);
-  const TensorView self = call.tensor(0);
+  const schema::constant_pad_nd args{call};
+  const TensorView self = args.self;
   const TensorView out = call.output();
+  const Pattern value(call, Operand(call.arg(args.kValue)).view(), call.dtype());
+  const Dims padded = padded_dims(out, self, args.pad);
+  if (padded.size() <= int64_t{kMostPaddedDims})
+    return pad(queue, out, self, args.pad, Margin::Constant, value);
+  // The kernel cannot pad so many dims, so fill the output and copy the input into it.
   Dims kept = self.sizes();
   int64_t source = 0;
   int64_t target = 0;
   for (const int64_t dim : padded) {
-    const int64_t cropped = std::max<int64_t>(-pad_before(call, dim), 0);
-    const int64_t added = std::max<int64_t>(pad_before(call, dim), 0);
+    const int64_t cropped = std::max<int64_t>(-pad_before(self, args.pad, dim), 0);
+    const int64_t added = std::max<int64_t>(pad_before(self, args.pad, dim), 0);
     kept[dim] = std::min(self.size(dim) - cropped, out.size(dim) - added);
     source += cropped * self.stride(dim);
     target += added * out.stride(dim);
@@ -104,7 +107,8 @@ inline void constant_pad(const Call& call, const Queue& queue) {
 
 template <Margin From>
 void pad_from_edges(const Call& call, const Queue& queue) {
-  pad(call, queue, From, {});
+  const schema::reflection_pad1d args{call};
+  pad(queue, call.output(), args.self, args.padding, From, {});
 }
 
 inline void register_padding(Kernels& kernels) {

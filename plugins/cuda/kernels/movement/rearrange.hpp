@@ -1,27 +1,30 @@
 // Ops that join tensors, or put their elements in another order.
 #pragma once
 
+#include <opmux/sdk/schema.hpp>
+
 #include "copy.hpp"
 #include "factory.hpp"
 
 namespace opmux::cuda::loops {
 
 inline void cat(const Call& call, const Queue& queue) {
+  const schema::cat args{call};
   const TensorView out = call.output();
-  const int64_t dim = call.integer(1);
   int64_t start = 0;
-  for (const TensorView tensor : call.tensors(0)) {
+  for (const TensorView tensor : args.tensors) {
     SubView part(out, tensor.sizes(), out.strides());
-    copy_tensor(queue, part.at(start * out.stride(dim)), tensor);
-    start += tensor.size(dim);
+    copy_tensor(queue, part.at(start * out.stride(args.dim)), tensor);
+    start += tensor.size(args.dim);
   }
 }
 
 inline void flip(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
+  const schema::flip args{call};
+  const TensorView self = args.self;
   Dims strides = self.strides();
   int64_t start = 0;
-  for (const int64_t dim : call.ints(1)) {
+  for (const int64_t dim : args.dims) {
     start += (self.size(dim) - 1) * strides[dim];
     strides[dim] = -strides[dim];
   }
@@ -40,9 +43,10 @@ struct LowerTriangle {
 };
 
 inline void tril(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
+  const schema::tril args{call};
+  const TensorView self = args.self;
   const TensorView out = call.output();
-  Walk walk(Tracks{0, 0, call.integer(1)});
+  Walk walk(Tracks{0, 0, args.diagonal});
   for (int64_t dim = -self.rank(); dim < 0; ++dim) {
     const int64_t downwards = int64_t{dim == -2} - int64_t{dim == -1};
     walk.add_dim(out.size(dim), {byte_stride(out, dim), byte_stride(self, dim), downwards});

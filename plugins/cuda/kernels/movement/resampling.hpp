@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <opmux/sdk/schema.hpp>
 
 #include "copy.hpp"
 
@@ -15,10 +16,11 @@ struct ResizedAxis {
   bool align_corners;
   Number step;  ///< how many of the input's pixels lie between two of the output's
 
-  ResizedAxis(const Call& call, int64_t dim, FloatList factors, bool aligns_corners)
-      : from(call.tensor(0).size(dim)),
-        to(call.output().size(dim)),
-        stride(byte_stride(call.tensor(0), dim)),
+  ResizedAxis(TensorView input, TensorView output, int64_t dim, FloatList factors,
+              bool aligns_corners)
+      : from(input.size(dim)),
+        to(output.size(dim)),
+        stride(byte_stride(input, dim)),
         align_corners(aligns_corners) {
     const auto ratio = [](int64_t a, int64_t b) {
       return b > 0 ? static_cast<double>(a) / static_cast<double>(b) : 0;
@@ -110,22 +112,24 @@ struct Bilinear {
 };
 
 inline void upsample_nearest(const Call& call, const Queue& queue) {
-  const ResizedAxis rows(call, 2, call.reals(2), false);
-  const ResizedAxis columns(call, 3, call.reals(2), false);
-  Walk walk = walk_over_pixels(call.output(), call.tensor(0));
-  const Mover move(walk, call.output(), call.tensor(0), rows.stride | columns.stride);
+  const schema::upsample_nearest2d_vec args{call};
+  const TensorView out = call.output();
+  const ResizedAxis rows(args.input, out, 2, args.scale_factors, false);
+  const ResizedAxis columns(args.input, out, 3, args.scale_factors, false);
+  Walk walk = walk_over_pixels(out, args.input);
+  const Mover move(walk, out, args.input, rows.stride | columns.stride);
   for_each_position<4>(queue, walk, Nearest{move, rows, columns});
 }
 
 inline void upsample_bilinear(const Call& call, const Queue& queue) {
-  const TensorView self = call.tensor(0);
+  const schema::upsample_bilinear2d_vec args{call};
   const TensorView out = call.output();
-  const ResizedAxis rows(call, 2, call.reals(3), call.flag(2));
-  const ResizedAxis columns(call, 3, call.reals(3), call.flag(2));
+  const ResizedAxis rows(args.input, out, 2, args.scale_factors, args.align_corners);
+  const ResizedAxis columns(args.input, out, 3, args.scale_factors, args.align_corners);
   dispatch_wide<kFloats>(call.dtype(), [&]<class W>() {
-    for_each_position<4>(
-        queue, walk_over_pixels(out, self),
-        Bilinear<W>{out.data<std::byte>(), self.data<std::byte>(), call.dtype(), rows, columns});
+    for_each_position<4>(queue, walk_over_pixels(out, args.input),
+                         Bilinear<W>{out.data<std::byte>(), args.input.data<std::byte>(),
+                                     call.dtype(), rows, columns});
   });
 }
 

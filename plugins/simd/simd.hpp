@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <opmux/sdk.hpp>
+#include <opmux/sdk/schema.hpp>
 
 namespace opmux::simd {
 

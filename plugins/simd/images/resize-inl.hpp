@@ -24,7 +24,7 @@ enum class Placement : std::uint8_t { Nearest, Centres, Corners };
 class ResizedAxis {
  public:
   ResizedAxis(const Call& call, int64_t dim, FloatList scales, Placement placement)
-      : from(call.tensor(0).size(dim)),
+      : from(call.tensor(schema::kSelf).size(dim)),
         to(call.output().size(dim)),
         placement_(placement),
         is_single_(placement == Placement::Nearest || call.dtype() == DType::Float32) {

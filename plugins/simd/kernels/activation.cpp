@@ -71,9 +71,10 @@ struct Gated : InTwoParts {
 
 /// The second half of the dim gates the first.
 void glu(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::glu args{call};
+  const TensorView self = args.self;
   const TensorView out = call.output();
-  const int64_t dim = call.integer(1);
+  const int64_t dim = args.dim;
   SubView values(self, out.sizes(), self.strides());
   SubView gates(self, out.sizes(), self.strides());
   dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
@@ -112,13 +113,15 @@ struct GeluByTanh {
 };
 
 void gelu(const Call& call) {
-  if (call.string(1) == "none") return map_each<kFloats, 1, kExponential>(call, Gelu{});
+  const schema::gelu args{call};
+  if (args.approximate == "none") return map_each<kFloats, 1, kExponential>(call, Gelu{});
   map_each<kFloats, 1, kExponential>(call, GeluByTanh{});
 }
 
 void leaky_relu(const Call& call) {
+  const schema::leaky_relu args{call};
   dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
-    const T given = call.scalar(1).to<T>();
+    const T given = args.negative_slope.to<T>();
     const T slope = std::isnan(given) ? std::numeric_limits<T>::quiet_NaN() : given;
     map_as<T, 1, kShortFormula>(call, [slope](auto d, auto x) HWY_ATTR {
       return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, x * hn::Set(d, slope));
@@ -128,10 +131,11 @@ void leaky_relu(const Call& call) {
 
 /// expm1's bound, and three roundings.
 void elu(const Call& call) {
+  const schema::elu args{call};
   dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
-    const T scale = call.scalar(2).to<T>();
-    const T depth = call.scalar(1).to<T>() * scale;
-    const T input_scale = call.scalar(3).to<T>();
+    const T scale = args.scale.to<T>();
+    const T depth = args.alpha.to<T>() * scale;
+    const T input_scale = args.input_scale.to<T>();
     map_as<T, 1, MapTuning{.cost = 28, .unroll = 1}>(call, [=](auto d, auto x) HWY_ATTR {
       const auto negative = hn::Lt(x, hn::Zero(d));
       const auto power = hn::IfThenElseZero(negative, x * hn::Set(d, input_scale));

@@ -32,7 +32,8 @@ void add_scaled_as(const Call& call, T alpha) {
 
 template <class T>
 T alpha_of(const Call& call, bool negated) {
-  const T alpha = call.scalar(2).to<T>();
+  const schema::add_Tensor args{call};
+  const T alpha = args.alpha.to<T>();
   return negated ? static_cast<T>(-alpha) : alpha;
 }
 
@@ -55,7 +56,7 @@ void rsub(const Call& call) {
 /// Under a 16-bit dtype, a second operand that is one value may be a float32.
 template <DTypeSet Types, class Formula>
 void scale(const Call& call, Formula formula) {
-  const TensorView other = call.tensor(1);
+  const TensorView other = call.tensor(schema::kOther);
   if (kHalves.contains(call.dtype()) && other.numel() == 1 && other.dtype() == DType::Float32) {
     const float given = *other.data<float>();
     const float factor = std::isnan(given) ? std::numeric_limits<float>::quiet_NaN() : given;
@@ -157,8 +158,9 @@ void divide(const Call& call, Formula formula) {
 }
 
 void div_rounding(const Call& call) {
-  if (!call.has(2)) return div(call);
-  if (call.string(2) == "trunc")
+  const schema::div_Tensor_mode args{call};
+  if (!args.rounding_mode) return div(call);
+  if (*args.rounding_mode == "trunc")
     return divide(call,
                   [](auto d, auto a, auto b) HWY_ATTR { return truncated_quotient(d, a, b); });
   divide(call, [](auto d, auto a, auto b) HWY_ATTR { return floored_division(d, a, b).quotient; });
@@ -183,13 +185,14 @@ HWY_FLATTEN void divmod_steps(const void* /*state*/, const StepGrid& grid) {
 }
 
 void divmod(const Call& call) {
+  const schema::opmux_divmod args{call};
   dispatch_division(call.dtype(), [&]<class T>() HWY_ATTR {
     constexpr DType kType = kDTypeOf<T>;
     run_in_steps(call, {divmod_steps<T>, nullptr, kBytesPerVector / sizeof(T), kDivision.cost, 2},
                  {{call.output(0), kType},
                   {call.output(1), kType},
-                  {call.tensor(0), kType},
-                  {call.tensor(1), kType}});
+                  {args.self, kType},
+                  {args.other, kType}});
   });
 }
 

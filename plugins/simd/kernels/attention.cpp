@@ -19,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 namespace {
 
-enum Argument : std::uint8_t { Query, Key, Value, Mask, DropoutP, IsCausal, Scale };
+using AttentionArgs = schema::scaled_dot_product_attention;
 
 constexpr int64_t kMostQueries = 132;
 /// A causal block also computes the half of its last square that is hidden, so it is kept small.
@@ -75,11 +75,11 @@ inline int64_t keys_in_sight(const Matrix& mask, int64_t rows, int64_t keys) {
 }
 
 /// Whether the first query sees no more than half of the keys that the last one does.
-inline bool looks_causal(const Call& call) {
-  const TensorView mask = call.tensor(Mask);
-  if (!mask || mask.dtype() != DType::Bool || mask.numel() == 0) return call.flag(IsCausal);
+inline bool looks_causal(const Call& call, const AttentionArgs& args) {
+  const TensorView mask = args.attn_mask;
+  if (!mask || mask.dtype() != DType::Bool || mask.numel() == 0) return args.is_causal;
   const auto seen_by = [&](int64_t query) HWY_ATTR {
-    return keys_in_sight(Matrix::of(mask).from(query, 0), 1, call.tensor(Key).size(-2));
+    return keys_in_sight(Matrix::of(mask).from(query, 0), 1, args.key.size(-2));
   };
   return 2 * seen_by(0) <= seen_by(call.output().size(-2) - 1);
 }
@@ -132,13 +132,17 @@ void scale_row(T* row, int64_t count, T factor) {
 template <class T>
 class Attention {
  public:
-  Attention(const Call& call, int64_t query_step)
+  Attention(const Call& call, const AttentionArgs& args, int64_t query_step)
       : own_room_(call),
         products_room_(call),
         call_(call),
-        mask_(call.tensor(Mask)),
-        is_causal_(call.flag(IsCausal)),
-        keys_(call.tensor(Key).size(-2)),
+        query_(args.query),
+        key_(args.key),
+        value_(args.value),
+        mask_(args.attn_mask),
+        scale_(*args.scale),
+        is_causal_(args.is_causal),
+        keys_(args.key.size(-2)),
         features_(call.output().size(-1)),
         key_step_(whole_steps(even_step(keys_, kMostKeys), kVectorWidth<T>)),
         // Rows a power of two apart would compete for the same few places in the cache.
@@ -150,16 +154,16 @@ class Attention {
     const TensorView result = call_.output();
     const auto matrix = [&](TensorView tensor)
                             HWY_ATTR { return matrix_at(tensor, result, position); };
-    const Matrix key = matrix(call_.tensor(Key));
-    const Matrix value = matrix(call_.tensor(Value));
+    const Matrix key = matrix(key_);
+    const Matrix value = matrix(value_);
     const Matrix mask = mask_ ? matrix(mask_).from(first, 0) : Matrix();
     const Matrix scores{scores_, kDTypeOf<T>, pitch_, 1};
     const Matrix sums{sums_, kDTypeOf<T>, features_, 1};
     Product scoring{.rows = rows,
-                    .depth = call_.tensor(Query).size(-1),
-                    .a = matrix(call_.tensor(Query)).from(first, 0),
+                    .depth = query_.size(-1),
+                    .a = matrix(query_).from(first, 0),
                     .out = scores,
-                    .alpha = call_.real(Scale)};
+                    .alpha = scale_};
     Product mixing{.rows = rows, .columns = features_, .a = scores, .out = sums};
 
     std::fill_n(largest_.begin(), rows, std::numeric_limits<T>::lowest());
@@ -228,7 +232,11 @@ class Attention {
   BlockRoom own_room_;
   BlockRoom products_room_;
   const Call& call_;
+  TensorView query_;
+  TensorView key_;
+  TensorView value_;
   TensorView mask_;
+  double scale_;
   bool is_causal_;
   int64_t keys_;
   int64_t features_;
@@ -241,19 +249,19 @@ class Attention {
 };
 
 template <class T>
-void attention_as(const Call& call) {
+void attention_as(const Call& call, const AttentionArgs& args) {
   const TensorView result = call.output();
   const int64_t queries = result.size(-2);
   const int64_t matrices = result.numel() / (queries * result.size(-1));
   // With fewer matrices than threads, smaller blocks give each thread some.
   const int64_t share = steps_over(queries, steps_over(call.threads(), matrices));
-  const int64_t most = looks_causal(call) ? kMostCausalQueries : kMostQueries;
+  const int64_t most = looks_causal(call, args) ? kMostCausalQueries : kMostQueries;
   const int64_t step = even_step(queries, std::clamp(share, 4 * kTileRows, most));
   const int64_t blocks = steps_over(queries, step);
-  const TensorView key = call.tensor(Key);
+  const TensorView key = args.key;
   const int64_t cost = (step + 4) * key.size(-2) * (key.size(-1) + result.size(-1) + 32) / 8;
   call.parallel_for(matrices * blocks, grain_for(cost), [&](int64_t begin, int64_t end) HWY_ATTR {
-    Attention<T> attention(call, step);
+    Attention<T> attention(call, args, step);
     for (int64_t item = begin; item < end; ++item) {
       // Early and late blocks take turns, since causal ones see ever more keys.
       const int64_t turn = item % blocks;
@@ -264,8 +272,9 @@ void attention_as(const Call& call) {
 }
 
 Status attention(const Call& call) {
-  if (call.real(DropoutP) > 0) return call.unsupported("it has no dropout");
-  (call.dtype() == DType::Float64 ? attention_as<double> : attention_as<float>)(call);
+  const AttentionArgs args{call};
+  if (args.dropout_p > 0) return call.unsupported("it has no dropout");
+  (call.dtype() == DType::Float64 ? attention_as<double> : attention_as<float>)(call, args);
   return Status::Ok;
 }
 

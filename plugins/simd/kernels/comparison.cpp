@@ -32,7 +32,7 @@ HWY_INLINE hn::Vec<hn::ScalableTag<Narrow>> narrowed_masks(const Test& test, siz
   }
 }
 
-/// Fills a bool output with `relation` of two of the op's tensors.
+/// Fills a bool output with `relation` of the tensors at the positions `first` and `second`.
 template <DTypeSet Types, class Relation>
 void relate(const Call& call, DType dtype, int64_t first, int64_t second, Relation relation) {
   dispatch_compute<Types>(dtype, [&]<class T>() HWY_ATTR {
@@ -64,24 +64,25 @@ void less_or_equal(const Call& call, int64_t first, int64_t second) {
                    [](auto a, auto b) HWY_ATTR { return hn::Le(a, b); });
 }
 
-void lt(const Call& call) { less(call, 0, 1); }
-void gt(const Call& call) { less(call, 1, 0); }
-void le(const Call& call) { less_or_equal(call, 0, 1); }
-void ge(const Call& call) { less_or_equal(call, 1, 0); }
+void lt(const Call& call) { less(call, schema::kSelf, schema::kOther); }
+void gt(const Call& call) { less(call, schema::kOther, schema::kSelf); }
+void le(const Call& call) { less_or_equal(call, schema::kSelf, schema::kOther); }
+void ge(const Call& call) { less_or_equal(call, schema::kOther, schema::kSelf); }
 
 void eq(const Call& call) {
-  relate<kNumbers - DType::UInt8>(call, signless(call.dtype()), 0, 1,
+  relate<kNumbers - DType::UInt8>(call, signless(call.dtype()), schema::kSelf, schema::kOther,
                                   [](auto a, auto b) HWY_ATTR { return hn::Eq(a, b); });
 }
 
 void ne(const Call& call) {
   // Highway's Ne is false for a NaN on some instruction sets.
-  relate<kNumbers - DType::UInt8>(call, signless(call.dtype()), 0, 1,
+  relate<kNumbers - DType::UInt8>(call, signless(call.dtype()), schema::kSelf, schema::kOther,
                                   [](auto a, auto b) HWY_ATTR { return hn::Not(hn::Eq(a, b)); });
 }
 
 void isinf(const Call& call) {
-  relate<kFloats>(call, call.dtype(), 0, 0, [](auto x, auto) HWY_ATTR { return hn::IsInf(x); });
+  relate<kFloats>(call, call.dtype(), schema::kSelf, schema::kSelf,
+                  [](auto x, auto) HWY_ATTR { return hn::IsInf(x); });
 }
 
 /// A NaN in either operand wins.
@@ -98,9 +99,10 @@ HWY_INLINE V smaller(V a, V b) {
 }
 
 void clamp(const Call& call) {
+  const schema::clamp args{call};
   dispatch_compute<kNumbers>(call.dtype(), [&]<class T>() HWY_ATTR {
-    const T low = call.scalar(1).to<T>();
-    const T high = call.scalar(2).to<T>();
+    const T low = args.min->to<T>();
+    const T high = args.max->to<T>();
     if constexpr (std::is_floating_point_v<T>) {
       if (std::isnan(low) || std::isnan(high))
         return map_as<T, 1>(call, [](auto d, auto) HWY_ATTR { return hn::NaN(d); });
@@ -133,11 +135,15 @@ void choose(const Call& call, TensorView condition, TensorView if_true, TensorVi
   });
 }
 
-void where(const Call& call) { choose(call, call.tensor(0), call.tensor(1), call.tensor(2)); }
+void where(const Call& call) {
+  const schema::where_self args{call};
+  choose(call, args.condition, args.self, args.other);
+}
 
 void masked_fill(const Call& call) {
-  const Operand value(call.arg(2));
-  choose(call, call.tensor(1), value.view(), call.tensor(0));
+  const schema::masked_fill_Scalar args{call};
+  const Operand value(call.arg(args.kValue));
+  choose(call, args.mask, value.view(), args.self);
 }
 
 /// Runs a formula on bytes, whatever the width of `dtype`, to which the operands are cast.

@@ -195,9 +195,9 @@ void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix
   }
   std::shared_ptr<const void> packed;
   if (conv.groups == 1) {
-    packed = pack_if_constant(call, Convolution::Weight, p, &weight);
+    packed = pack_if_constant(call, Convolution::kWeight, p, &weight);
   } else {
-    packed = weight.read_once(Convolution::Weight);
+    packed = weight.read_once(Convolution::kWeight);
     p.b.data = weight.view().data();
   }
   multiply_batch(
@@ -245,9 +245,10 @@ bool suits_channels_last(const Convolution& conv) {
          (conv.group_inputs > 1 || conv.group_outputs > 4 || suits_depthwise_channels(conv));
 }
 
-template <bool IsFused>
+template <class Args>
 Status convolution(const Call& call) {
-  const Convolution conv(call, call.tensor(Convolution::Input), IsFused);
+  const Args args{call};
+  const Convolution conv(call, args, args.input);
   for (const ConvolutionAxis& axis : conv.axes) {
     if (std::max(axis.in, axis.padding) >= kLargestPaddedSize / 4)
       return call.unsupported("the padded image is too large");
@@ -264,7 +265,7 @@ Status convolution(const Call& call) {
       opmux_tensor memory;
       SubView reordered = reordered_input(call, conv.input, memory);
       copy(call, reordered.at(0), conv.input);
-      convolve_channels_last(call, Convolution(call, reordered.at(0), IsFused));
+      convolve_channels_last(call, Convolution(call, args, reordered.at(0)));
     }
   } else if (suits_depthwise(conv) || suits_depthwise_3x3(conv)) {
     if (suits_depthwise_3x3(conv)) {
@@ -280,8 +281,9 @@ Status convolution(const Call& call) {
 }
 
 void register_convolution(Registry& registry) {
-  registry.add("aten::convolution", kFloats, kTakesStrides, convolution<false>);
-  registry.add("opmux::fused_convolution", kFloats, kTakesStrides, convolution<true>);
+  registry.add("aten::convolution", kFloats, kTakesStrides, convolution<schema::convolution>);
+  registry.add("opmux::fused_convolution", kFloats, kTakesStrides,
+               convolution<schema::opmux_fused_convolution>);
 }
 
 }  // namespace

@@ -174,8 +174,8 @@ bool is_dense_in(TensorView tensor, IntList order) {
 }
 
 DenseOperands::DenseOperands(const Call& call, IntList order)
-    : call_(call), order_(order), input_(dense_memory(call, call.tensor(0), order)) {
-  const TensorView self = call.tensor(0);
+    : call_(call), order_(order), input_(dense_memory(call, call.tensor(schema::kSelf), order)) {
+  const TensorView self = call.tensor(schema::kSelf);
   if (input_ != self.data()) {
     copy_strided(call, self.sizes(), {input_, self.dtype(), strides_in(self.sizes(), order)},
                  Strided::of(self));
@@ -202,7 +202,7 @@ namespace {
 using namespace movement;
 
 void to_copy(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const TensorView self = call.tensor(schema::kSelf);
   const TensorView out = call.output();
   const int64_t count = out.numel();
   const int64_t widest = std::max(item_size(self.dtype()), item_size(out.dtype()));
@@ -216,8 +216,9 @@ void to_copy(const Call& call) {
 }
 
 void full(const Call& call) {
+  const schema::full args{call};
   const TensorView out = call.output();
-  auto element = element_of(call, call.scalar(1), out.dtype());
+  auto element = element_of(call, args.fill_value, out.dtype());
   const int64_t item = item_size(out.dtype());
   if (out.is_contiguous() && out.numel() * item < 2 * kBytesPerThread) {
     return Pattern(element.data(), item).fill(out.data<byte>(), out.numel() * item);
@@ -227,10 +228,11 @@ void full(const Call& call) {
 }
 
 void flip(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::flip args{call};
+  const TensorView self = args.self;
   Dims strides = self.strides();
   int64_t last = 0;
-  for (const int64_t dim : call.ints(1)) {
+  for (const int64_t dim : args.dims) {
     last += (self.size(dim) - 1) * strides[dim];
     strides[dim] = -strides[dim];
   }

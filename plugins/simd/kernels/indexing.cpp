@@ -114,7 +114,7 @@ HWY_NOINLINE void pick_elements(const Lookup t) {
 void look_up(const Call& call, IntList self_strides, const int64_t* index, IntList index_strides,
              const Choices& choices) {
   const TensorView out = call.output();
-  const byte* const self = call.tensor(0).data<byte>();
+  const byte* const self = call.tensor(schema::kSelf).data<byte>();
   const int64_t item = item_size(out.dtype());
   TiledLoops<3> loops;
   for (int64_t dim = 0; dim < out.rank(); ++dim) {
@@ -156,18 +156,20 @@ Dims strides_without(TensorView self, int64_t dim) {
 }
 
 void gather(const Call& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
-  const TensorView index = call.tensor(2);
+  const schema::gather args{call};
+  const TensorView self = args.self;
+  const int64_t dim = args.dim;
+  const TensorView index = args.index;
   // A 0-dim self goes with an index of one dim too.
   const Dims self_strides = self.rank() == 0 ? Dims{0} : strides_without(self, dim);
   look_up(call, self_strides, index.data<int64_t>(), index.strides(), along(self, dim, false));
 }
 
 void index_select(const Call& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
-  const TensorView index = call.tensor(2);
+  const schema::index_select args{call};
+  const TensorView self = args.self;
+  const int64_t dim = args.dim;
+  const TensorView index = args.index;
   if (self.numel() == 0 || index.numel() == 0) {
     for (int64_t i = 0; i < index.numel(); ++i) {
       checked_index(index.data<int64_t>()[i * index.stride(0)], self.size(dim));
@@ -182,12 +184,13 @@ void index_select(const Call& call) {
 
 /// Makes several indices into one, of offsets in bytes, which is contiguous.
 const int64_t* combine_indices(const Call& call, IntList indexed, IntList sizes, IntList strides) {
+  const schema::index_Tensor args{call};
   auto* const offsets = call.scratch<int64_t>(product(sizes));
   call.parallel_for(product(sizes), grain_for(4), [&](int64_t begin, int64_t end) HWY_ATTR {
     std::fill(offsets + begin, offsets + end, 0);
     for (const int64_t dim : indexed) {
-      const TensorView index = call.tensors(1)[dim];
-      const Choices choices = along(call.tensor(0), dim, true);
+      const TensorView index = args.indices[dim];
+      const Choices choices = along(args.self, dim, true);
       const StridedWalk<2> walk(sizes, {strides, index.strides()});
       walk.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
         const int64_t* const row = index.data<int64_t>() + at[1];
@@ -200,8 +203,9 @@ const int64_t* combine_indices(const Call& call, IntList indexed, IntList sizes,
 }
 
 void index_tensor(const Call& call) {
-  const TensorView self = call.tensor(0);
-  const TensorViews indices = call.tensors(1);
+  const schema::index_Tensor args{call};
+  const TensorView self = args.self;
+  const TensorViews indices = args.indices;
   Dims indexed;
   Dims self_strides;
   for (int64_t dim = 0; dim < self.rank(); ++dim) {

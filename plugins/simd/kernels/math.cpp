@@ -130,7 +130,8 @@ struct Atanh : InTwoParts {
 /// The logarithm's bound, and one epsilon absolutely for the quotient.
 void logit(const Call& call) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const double eps = call.real(1);
+  const schema::logit args{call};
+  const double eps = *args.eps;
   double high = kInfinity;
   // As in PyTorch, the upper bound is a number of the dtype.
   if (eps >= 0)
@@ -201,7 +202,7 @@ void frexp(const Call& call) {
     run_in_steps(call, {frexp_steps<T>, nullptr, 2 * kBytesPerVector / sizeof(T), 8, 2},
                  {{call.output(0), kDTypeOf<T>},
                   {call.output(1), DType::Int32},
-                  {call.tensor(0), kDTypeOf<T>}});
+                  {call.tensor(schema::kSelf), kDTypeOf<T>}});
   });
 }
 

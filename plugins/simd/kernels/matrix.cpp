@@ -68,64 +68,64 @@ std::shared_ptr<const void> packed_once(const Call& call, int64_t index, Product
   return packed;
 }
 
-/// Of the call's arguments `first` and `first + 1`, or of their first matrices.
-Product product_of(const Call& call, int64_t first) {
-  const TensorView a = call.tensor(first);
-  const TensorView b = call.tensor(first + 1);
+/// The product of `a` and `b` into the call's output. Of batches, it takes the first matrices.
+Product product_of(const Call& call, TensorView a, TensorView b) {
   return {a.size(-2),    a.size(-1),    b.size(-1),
           Matrix::of(a), Matrix::of(b), Matrix::of(call.output())};
 }
 
-/// Null unless the product of the arguments `first` and `first + 1` is to be declined as slower.
-const char* why_decline(const Call& call, int64_t first) {
+/// The reason to decline the product of `a` and `b` as slower, or null.
+const char* why_decline(const Call& call, TensorView a, TensorView b) {
   if (!call.may_decline_slower()) return nullptr;
-  return why_product_is_slow(call.tensor(first), call.tensor(first + 1));
+  return why_product_is_slow(a, b);
 }
 
 Status mm(const Call& call) {
-  if (const char* reason = why_decline(call, 0)) return call.slower(reason);
-  Product p = product_of(call, 0);
-  const auto packed = pack_if_constant(call, 1, p);
+  const schema::mm args{call};
+  if (const char* reason = why_decline(call, args.self, args.mat2)) return call.slower(reason);
+  Product p = product_of(call, args.self, args.mat2);
+  const auto packed = pack_if_constant(call, args.kMat2, p);
   multiply_batch(call, p);
   return Status::Ok;
 }
 
 /// A term whose factor is 0 is not read.
 Status addmm(const Call& call) {
-  if (const char* reason = why_decline(call, 1)) return call.slower(reason);
-  Product p = product_of(call, 1);
-  p.beta = call.real(3);
-  p.alpha = call.real(4);
-  if (p.beta != 0) p.added = Matrix::of(call.tensor(0));
+  const schema::addmm args{call};
+  if (const char* reason = why_decline(call, args.mat1, args.mat2)) return call.slower(reason);
+  Product p = product_of(call, args.mat1, args.mat2);
+  p.beta = args.beta.to<double>();
+  p.alpha = args.alpha.to<double>();
+  if (p.beta != 0) p.added = Matrix::of(args.self);
   if (p.alpha == 0 || p.depth == 0) {
     p.depth = 0;
     p.alpha = 0;
   }
-  const auto packed = pack_if_constant(call, 2, p);
+  const auto packed = pack_if_constant(call, args.kMat2, p);
   multiply_batch(call, p);
   return Status::Ok;
 }
 
 Status bmm(const Call& call) {
-  if (const char* reason = why_decline(call, 0)) return call.slower(reason);
+  const schema::bmm args{call};
+  if (const char* reason = why_decline(call, args.self, args.mat2)) return call.slower(reason);
   const auto step = [](TensorView tensor)
                         HWY_ATTR { return tensor.numel() == 0 ? 0 : tensor.stride(0); };
-  multiply_batch(
-      call, product_of(call, 0),
-      {call.output().size(0), step(call.tensor(0)), step(call.tensor(1)), step(call.output())});
+  multiply_batch(call, product_of(call, args.self, args.mat2),
+                 {call.output().size(0), step(args.self), step(args.mat2), step(call.output())});
   return Status::Ok;
 }
 
 /// The input's leading dims are the rows of one product.
 Status fused_linear(const Call& call) {
-  enum : std::uint8_t { Input, Weight, Bias, Residual, ActivationName };
-  const TensorView weight = call.tensor(Weight);
+  const schema::opmux_fused_linear args{call};
+  const TensorView weight = args.weight;
   if (const char* reason =
-          call.may_decline_slower() ? why_linear_is_slow(call.tensor(Input), weight) : nullptr)
+          call.may_decline_slower() ? why_linear_is_slow(args.input, weight) : nullptr)
     return call.slower(reason);
   const TensorView result = call.output();
-  const int64_t leading = call.tensor(Input).rank() - 1;
-  const Flat input(call, call.tensor(Input), leading, Flat::Front::OneRun);
+  const int64_t leading = args.input.rank() - 1;
+  const Flat input(call, args.input, leading, Flat::Front::OneRun);
   const Flat output(call, result, leading, Flat::Front::OneRun);
   input.read();
   Product p{.rows = product(result.sizes().first(leading)),
@@ -134,7 +134,7 @@ Status fused_linear(const Call& call) {
             .a = input.matrix(),
             .b = Matrix::of(weight).transposed(),
             .out = output.matrix(),
-            .fusion = {activation_named(call.string(ActivationName))}};
+            .fusion = {activation_named(args.activation)}};
   const auto matrix_of = [&](TensorView term) HWY_ATTR {
     Dims strides = Dims::filled(result.rank(), 0);
     for (int64_t dim = -term.rank(); dim < 0; ++dim)
@@ -144,9 +144,9 @@ Status fused_linear(const Call& call) {
     flat.read();
     return flat.matrix();
   };
-  if (call.has(Bias)) p.added = matrix_of(call.tensor(Bias));
-  if (call.has(Residual)) p.fusion.residual = matrix_of(call.tensor(Residual));
-  const auto packed = pack_if_constant(call, Weight, p);
+  if (args.bias) p.added = matrix_of(args.bias);
+  if (args.residual) p.fusion.residual = matrix_of(args.residual);
+  const auto packed = pack_if_constant(call, args.kWeight, p);
   multiply_batch(call, p);
   output.write_back();
   return Status::Ok;

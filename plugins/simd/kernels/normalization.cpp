@@ -19,9 +19,10 @@ namespace {
 constexpr int64_t kCost = 3;
 
 void var_mean(const Call& call) {
-  const auto length = static_cast<double>(lane_length(call.tensor(0), call.ints(1)));
-  reduce_dims(call, call.dtype() == DType::Float64 ? kMoments<double> : kMoments<float>,
-              call.ints(1), call.output(1), call.output(0), 1, length - call.real(2));
+  const schema::var_mean_correction args{call};
+  const auto length = static_cast<double>(lane_length(args.self, args.dim));
+  reduce_dims(call, call.dtype() == DType::Float64 ? kMoments<double> : kMoments<float>, args.dim,
+              call.output(1), call.output(0), 1, length - args.correction->to<double>());
 }
 
 /// The elements of a parameter that is contiguous or has one dim. Null for None.
@@ -100,12 +101,12 @@ HWY_FLATTEN void normalize_rows(const Call& call, const Slab& slab, double eps,
 }
 
 template <class T>
-void layer_norm_as(const Call& call, int64_t size) {
-  const TensorView input = call.tensor(0);
-  const double eps = call.real(4);
+void layer_norm_as(const Call& call, const schema::native_layer_norm& args, int64_t size) {
+  const TensorView input = args.input;
+  const double eps = args.eps;
   Workspace room(call);
-  const T* const weights = parameter_as<T>(call, room, call.tensor(2));
-  const T* const biases = parameter_as<T>(call, room, call.tensor(3));
+  const T* const weights = parameter_as<T>(call, room, args.weight);
+  const T* const biases = parameter_as<T>(call, room, args.bias);
   const auto apply = [=](const T* x, T* y, int64_t /*row*/, T mean, T rest, T rstd,
                          const T* next) HWY_ATTR {
     const hn::ScalableTag<T> d;
@@ -136,10 +137,12 @@ void layer_norm_as(const Call& call, int64_t size) {
                     [&](const Slab& slab) HWY_ATTR { normalize_rows<T>(call, slab, eps, apply); });
 }
 
+/// It also serves aten::layer_norm, whose arguments start the same.
 Status layer_norm(const Call& call) {
-  const int64_t size = product(call.ints(1));
+  const schema::native_layer_norm args{call};
+  const int64_t size = product(args.normalized_shape);
   if (size == 0) return call.unsupported("the rows are empty");
-  (call.dtype() == DType::Float64 ? layer_norm_as<double> : layer_norm_as<float>)(call, size);
+  (call.dtype() == DType::Float64 ? layer_norm_as<double> : layer_norm_as<float>)(call, args, size);
   return Status::Ok;
 }
 
@@ -171,8 +174,7 @@ HWY_INLINE double sum_of_squares(const T* x, int64_t size) {
 }
 
 template <class T>
-void rms_norm_as(const Call& call, int64_t size, TensorView weight, double eps) {
-  const TensorView input = call.tensor(0);
+void rms_norm_as(const Call& call, TensorView input, int64_t size, TensorView weight, double eps) {
   Workspace room(call);
   const T* const weights = parameter_as<T>(call, room, weight);
   const auto normalize = [=](const Slab& slab) HWY_ATTR {
@@ -190,23 +192,27 @@ void rms_norm_as(const Call& call, int64_t size, TensorView weight, double eps) 
                     normalize);
 }
 
-/// The weight and eps are the last two arguments of both ops.
-void rms_norm(const Call& call, int64_t size) {
-  (call.dtype() == DType::Float64 ? rms_norm_as<double>
-                                  : rms_norm_as<float>)(call, size,
-                                                        call.tensor(call.arg_count() - 2),
-                                                        call.real(call.arg_count() - 1));
+auto rms_norm_for(DType dtype) {
+  return dtype == DType::Float64 ? rms_norm_as<double> : rms_norm_as<float>;
 }
 
-void rms_norm_of_last_dim(const Call& call) { rms_norm(call, call.tensor(0).size(-1)); }
-void rms_norm_of_shape(const Call& call) { rms_norm(call, product(call.ints(1))); }
+void rms_norm_of_last_dim(const Call& call) {
+  const schema::opmux_rms_norm args{call};
+  rms_norm_for(call.dtype())(call, args.input, args.input.size(-1), args.weight, args.eps);
+}
+
+void rms_norm_of_shape(const Call& call) {
+  const schema::rms_norm args{call};
+  rms_norm_for(call.dtype())(call, args.input, product(args.normalized_shape), args.weight,
+                             *args.eps);
+}
 
 // Ops with parameters for each channel.
 
 template <class T>
-const T* channel_parameter(const Call& call, Workspace& room, int64_t index, int64_t channels,
+const T* channel_parameter(const Call& call, Workspace& room, TensorView tensor, int64_t channels,
                            T neutral) {
-  if (call.has(index)) return parameter_as<T>(call, room, call.tensor(index));
+  if (tensor) return parameter_as<T>(call, room, tensor);
   T* filled = room.take<T>(channels);
   std::fill_n(filled, channels, neutral);
   return filled;
@@ -214,14 +220,15 @@ const T* channel_parameter(const Call& call, Workspace& room, int64_t index, int
 
 template <class T>
 void batch_norm_as(const Call& call, const ChannelLayout& images) {
+  const schema::_native_batch_norm_legit_no_training args{call};
   const hn::ScalableTag<T> d;
   const int64_t channels = images.channels;
   Workspace room(call);
-  const T* weights = channel_parameter<T>(call, room, 1, channels, 1);
-  const T* biases = channel_parameter<T>(call, room, 2, channels, 0);
-  const T* means = parameter_as<T>(call, room, call.tensor(3));
-  const T* variances = parameter_as<T>(call, room, call.tensor(4));
-  const auto eps = hn::Set(d, static_cast<T>(call.real(6)));
+  const T* weights = channel_parameter<T>(call, room, args.weight, channels, 1);
+  const T* biases = channel_parameter<T>(call, room, args.bias, channels, 0);
+  const T* means = parameter_as<T>(call, room, args.running_mean);
+  const T* variances = parameter_as<T>(call, room, args.running_var);
+  const auto eps = hn::Set(d, static_cast<T>(args.eps));
   T* scales = room.take<T>(channels);
   for_each_span(d, channels, [&](auto span) HWY_ATTR {
     const auto deviation = hn::Sqrt(hn::Add(span.load(d, variances), eps));
@@ -231,7 +238,7 @@ void batch_norm_as(const Call& call, const ChannelLayout& images) {
 }
 
 Status batch_norm(const Call& call) {
-  const TensorView input = call.tensor(0);
+  const TensorView input = schema::_native_batch_norm_legit_no_training{call}.input;
   ChannelLayout images{input, input.size(0), input.size(1), product(input.sizes().drop(2))};
   if (!arrange_channels(call, images)) return call.unsupported("an output is not dense");
   (call.dtype() == DType::Float64 ? batch_norm_as<double> : batch_norm_as<float>)(call, images);
@@ -286,15 +293,13 @@ void group_norm_by_channel(const Call& call, const ChannelLayout& images, const 
   apply_affine<T>(call, images, {means, scales, biases, planes});
 }
 
-/// The weight and the bias are the arguments from `weight_index` on.
 template <class T>
-void group_norm_as(const Call& call, const ChannelLayout& images, int64_t count,
-                   int64_t weight_index, double eps) {
+void group_norm_as(const Call& call, const ChannelLayout& images, int64_t count, TensorView weight,
+                   TensorView bias, double eps) {
   Workspace room(call);
   const Groups<T> groups{count, images.channels / count,
-                         channel_parameter<T>(call, room, weight_index, images.channels, 1),
-                         channel_parameter<T>(call, room, weight_index + 1, images.channels, 0),
-                         eps};
+                         channel_parameter<T>(call, room, weight, images.channels, 1),
+                         channel_parameter<T>(call, room, bias, images.channels, 0), eps};
   const int64_t rows = images.batch * count;
   const int64_t pixels = images.pixels;
   // With large planes, two sweeps also cost less than a converted copy of each group.
@@ -314,23 +319,25 @@ void group_norm_as(const Call& call, const ChannelLayout& images, int64_t count,
                     [&](const Slab& slab) HWY_ATTR { normalize_rows<T>(call, slab, eps, apply); });
 }
 
-Status group_norm(const Call& call, ChannelLayout images, int64_t count, int64_t weight_index,
-                  double eps) {
+Status group_norm(const Call& call, ChannelLayout images, int64_t count, TensorView weight,
+                  TensorView bias, double eps) {
   if (!arrange_channels(call, images)) return call.unsupported("an output is not dense");
   (call.dtype() == DType::Float64 ? group_norm_as<double>
-                                  : group_norm_as<float>)(call, images, count, weight_index, eps);
+                                  : group_norm_as<float>)(call, images, count, weight, bias, eps);
   return Status::Ok;
 }
 
 Status native_group_norm(const Call& call) {
-  return group_norm(call, {call.tensor(0), call.integer(3), call.integer(4), call.integer(5)},
-                    call.integer(6), 1, call.real(7));
+  const schema::native_group_norm args{call};
+  return group_norm(call, {args.input, args.N, args.C, args.HxW}, args.group, args.weight,
+                    args.bias, args.eps);
 }
 
 Status whole_group_norm(const Call& call) {
-  const TensorView input = call.tensor(0);
+  const schema::group_norm args{call};
+  const TensorView input = args.input;
   return group_norm(call, {input, input.size(0), input.size(1), product(input.sizes().drop(2))},
-                    call.integer(1), 2, call.real(4));
+                    args.num_groups, args.weight, args.bias, args.eps);
 }
 
 void register_normalization(Registry& registry) {

@@ -36,10 +36,9 @@ struct PaddedDim {
 /// The output as rows along its innermost padded dim. What lies inside that is one pixel.
 class Padder {
  public:
-  Padder(const Call& call, IntList order, Margin margin, const Pattern& constant)
+  Padder(const Call& call, IntList pads, IntList order, Margin margin, const Pattern& constant)
       : margin_(margin), constant_(constant), pixel_(item_size(call.dtype())) {
-    const TensorView self = call.tensor(0);
-    const IntList pads = call.ints(1);
+    const TensorView self = call.tensor(schema::kSelf);
     int64_t step = pixel_;
     for (int64_t place = order.size(); place-- > 0; step *= self.size(order[place])) {
       const int64_t dim = order[place];
@@ -146,13 +145,13 @@ class Padder {
   std::array<PaddedDim, kMaxRank> dims_;  ///< the innermost first
 };
 
-void pad(const Call& call, Margin margin, const Scalar& value) {
+void pad(const Call& call, IntList pads, Margin margin, const Scalar& value) {
   const TensorView out = call.output();
   const int64_t item = item_size(out.dtype());
   const Dims order = memory_order(out);
   const DenseOperands operands(call, order);
   const Pattern constant(element_of(call, value, out.dtype()).data(), item);
-  const Padder padder(call, order, margin, constant);
+  const Padder padder(call, pads, order, margin, constant);
   const int64_t rows = out.numel() * item / (padder.row_pixels() * padder.pixel_size());
   TiledLoops<2> none;
   for_each_tile<2>(
@@ -163,9 +162,20 @@ void pad(const Call& call, Margin margin, const Scalar& value) {
   operands.deliver();
 }
 
-void constant_pad(const Call& call) { pad(call, Margin::Constant, call.scalar(2)); }
-void reflection_pad(const Call& call) { pad(call, Margin::Reflected, 0); }
-void replication_pad(const Call& call) { pad(call, Margin::Replicated, 0); }
+void constant_pad(const Call& call) {
+  const schema::constant_pad_nd args{call};
+  pad(call, args.pad, Margin::Constant, args.value);
+}
+
+void reflection_pad(const Call& call) {
+  const schema::reflection_pad1d args{call};
+  pad(call, args.padding, Margin::Reflected, 0);
+}
+
+void replication_pad(const Call& call) {
+  const schema::replication_pad1d args{call};
+  pad(call, args.padding, Margin::Replicated, 0);
+}
 
 void register_padding(Registry& registry) {
   registry.add("aten::constant_pad_nd", kAllTypes, kTakesStrides, constant_pad);

@@ -150,10 +150,11 @@ RowPooler choose_row_pooler(const PoolingJob& job) {
 
 template <Pooling Kind>
 void pool(const Call& call, PoolingJob job) {
-  const ImageLayout layout(call.tensor(0));
+  const TensorView self = call.tensor(schema::kSelf);
+  const ImageLayout layout(self);
   const DenseOperands operands(call, layout.order);
   job.channels = layout.channels;
-  job.input_size = call.tensor(0).numel();
+  job.input_size = self.numel();
   job.input = operands.input();
   job.values = operands.output(0);
   job.indices = typed<int64_t>(operands.output(1));
@@ -189,21 +190,24 @@ void pool(const Call& call, PoolingJob job) {
 }
 
 /// `dim` is 0 for the rows and 1 for the columns.
-WindowAxis sliding_axis(const Call& call, int64_t dim) {
-  return {call.tensor(0).size(dim - 2), call.output().size(dim - 2), call.ints(1)[dim],
-          call.ints(2)[dim], call.ints(3)[dim]};
+template <class Args>
+WindowAxis sliding_axis(const Call& call, const Args& args, int64_t dim) {
+  return {args.self.size(dim - 2), call.output().size(dim - 2), args.kernel_size[dim],
+          args.stride[dim], args.padding[dim]};
 }
 
 WindowAxis adaptive_axis(const Call& call, int64_t dim) {
-  const int64_t from = call.tensor(0).size(dim - 2);
+  const int64_t from = call.tensor(schema::kSelf).size(dim - 2);
   const int64_t to = call.output().size(dim - 2);
   if (from % to == 0) return {from, to, from / to, from / to};
   return {from, to, (from / to) + 2, 0};
 }
 
 void avg_pool(const Call& call) {
-  PoolingJob job{sliding_axis(call, 0), sliding_axis(call, 1), call.has(6) ? call.integer(6) : 0};
-  job.rows.counts_padding = job.columns.counts_padding = call.flag(5);
+  const schema::avg_pool2d args{call};
+  PoolingJob job{sliding_axis(call, args, 0), sliding_axis(call, args, 1),
+                 args.divisor_override.value_or(0)};
+  job.rows.counts_padding = job.columns.counts_padding = args.count_include_pad;
   pool<Pooling::Average>(call, job);
 }
 
@@ -213,9 +217,10 @@ void adaptive_avg_pool(const Call& call) {
 
 template <Pooling Kind>
 void max_pool(const Call& call) {
-  PoolingJob job{sliding_axis(call, 0), sliding_axis(call, 1)};
-  job.rows.dilation = call.ints(4)[0];
-  job.columns.dilation = call.ints(4)[1];
+  const schema::max_pool2d args{call};
+  PoolingJob job{sliding_axis(call, args, 0), sliding_axis(call, args, 1)};
+  job.rows.dilation = args.dilation[0];
+  job.columns.dilation = args.dilation[1];
   pool<Kind>(call, job);
 }
 

@@ -81,9 +81,10 @@ struct Joint {
 };
 
 void cat(const Call& call) {
+  const schema::cat args{call};
   const TensorView out = call.output();
-  const TensorViews pieces = call.tensors(0);
-  const int64_t dim = call.integer(1);
+  const TensorViews pieces = args.tensors;
+  const int64_t dim = args.dim;
   const Dims order = memory_order(out);
   bool alike = is_dense_in(out, order);
   for (const TensorView piece : pieces) {
@@ -106,9 +107,10 @@ void cat(const Call& call) {
 }
 
 HWY_NOINLINE void unbind_slices(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::unbind_copy_int args{call};
+  const TensorView self = args.self;
   const TensorViews outs = call.outputs();
-  const int64_t dim = call.integer(1);
+  const int64_t dim = args.dim;
   bool contiguous = self.is_contiguous();
   for (const TensorView out : outs) contiguous = contiguous && out.is_contiguous();
   if (contiguous) {
@@ -124,7 +126,7 @@ HWY_NOINLINE void unbind_slices(const Call& call) {
 }
 
 void unbind_copy(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const TensorView self = call.tensor(schema::kSelf);
   if (self.rank() > 1) return unbind_slices(call);
   const TensorViews outs = call.outputs();
   const int64_t item = item_size(self.dtype());

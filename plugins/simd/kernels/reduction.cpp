@@ -101,7 +101,8 @@ Reducer accumulator_for(DType dtype) {
 }
 
 Reducer sum_for(const Call& call) {
-  const DType stored = call.dtype() == DType::Float32 ? call.tensor(0).dtype() : call.dtype();
+  const DType stored =
+      call.dtype() == DType::Float32 ? call.tensor(schema::kSelf).dtype() : call.dtype();
   if (stored == DType::BFloat16) return fold_of<Sum, hwy::bfloat16_t>(DType::BFloat16);
   if constexpr (kHasFloat16Casts) {
     if (stored == DType::Float16) return fold_of<Sum, hwy::float16_t>(DType::Float16);
@@ -134,7 +135,8 @@ Reducer extreme_for(DType dtype) {
 }
 
 void sum(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::sum_dim_IntList args{call};
+  const TensorView self = args.self;
   const TensorView out = call.output();
   // In a small call, planning the walk would cost more than the sum.
   if (out.numel() == 1 && self.numel() <= 256 && self.is_contiguous() &&
@@ -143,21 +145,24 @@ void sum(const Call& call) {
     *out.data<float>() = finish_row<Sum>(d, hn::Zero(d), self.data<float>(), self.numel());
     return;
   }
-  reduce_dims(call, sum_for(call), call.ints(1), out);
+  reduce_dims(call, sum_for(call), args.dim, out);
 }
 
 void mean(const Call& call) {
-  const auto length = static_cast<double>(lane_length(call.tensor(0), call.ints(1)));
-  reduce_dims(call, sum_for(call), call.ints(1), call.output(), {}, length);
+  const schema::mean_dim args{call};
+  const auto length = static_cast<double>(lane_length(args.self, args.dim));
+  reduce_dims(call, sum_for(call), args.dim, call.output(), {}, length);
 }
 
 void prod(const Call& call) {
-  reduce_dims(call, accumulator_for<Product>(call.dtype()), {call.integer(1)}, call.output());
+  const schema::prod_dim_int args{call};
+  reduce_dims(call, accumulator_for<Product>(call.dtype()), {args.dim}, call.output());
 }
 
 template <bool Largest>
 void extreme(const Call& call) {
-  reduce_dims(call, extreme_for<Largest>(call.dtype()), call.ints(1), call.output());
+  const schema::amax args{call};
+  reduce_dims(call, extreme_for<Largest>(call.dtype()), args.dim, call.output());
 }
 
 /// Bytes need not become bools until the end.
@@ -166,11 +171,12 @@ DType truth_dtype(const Call& call) {
 }
 
 void any(const Call& call) {
-  reduce_dims(call, extreme_for<true>(truth_dtype(call)), call.ints(1), call.output());
+  const schema::any_dims args{call};
+  reduce_dims(call, extreme_for<true>(truth_dtype(call)), args.dim, call.output());
 }
 
 void all(const Call& call) {
-  reduce_dims(call, extreme_for<false>(truth_dtype(call)), every_dim(call.tensor(0)),
+  reduce_dims(call, extreme_for<false>(truth_dtype(call)), every_dim(call.tensor(schema::kSelf)),
               call.output());
 }
 

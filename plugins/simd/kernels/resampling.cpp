@@ -247,7 +247,7 @@ void resize(const Call& call, const ImageLayout& layout, FloatList scales, Place
   const ResizedAxis across(call, 3, scales, placement);
   const auto resize_rows = [&](int64_t begin, int64_t end) HWY_ATTR {
     Patch p{operands.input(),
-            operands.input() + (call.tensor(0).numel() * item),
+            operands.input() + (call.tensor(schema::kSelf).numel() * item),
             operands.output(),
             layout.channels,
             item,
@@ -281,17 +281,19 @@ void resize(const Call& call, const ImageLayout& layout, FloatList scales, Place
 }
 
 void upsample_nearest(const Call& call) {
-  resize(call, ImageLayout(call.tensor(0)), call.reals(2), Placement::Nearest, resize_nearest,
+  const schema::upsample_nearest2d_vec args{call};
+  resize(call, ImageLayout(args.input), args.scale_factors, Placement::Nearest, resize_nearest,
          kPatchColumns);
 }
 
 Status upsample_bilinear(const Call& call) {
-  if (call.tensor(0).size(3) >= 1 << 28) return call.unsupported("the rows are too long");
-  const ImageLayout layout(call.tensor(0));
-  const Placement placement = call.flag(2) ? Placement::Corners : Placement::Centres;
+  const schema::upsample_bilinear2d_vec args{call};
+  if (args.input.size(3) >= 1 << 28) return call.unsupported("the rows are too long");
+  const ImageLayout layout(args.input);
+  const Placement placement = args.align_corners ? Placement::Corners : Placement::Centres;
   dispatch<kVectorFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
     const bool is_deep = layout.channels >= Pixels<T>::kLanes;
-    resize(call, layout, call.reals(3), placement, is_deep ? blend_pixels<T> : blend_rows<T>,
+    resize(call, layout, args.scale_factors, placement, is_deep ? blend_pixels<T> : blend_rows<T>,
            is_deep ? kPatchColumns : kPatchColumns / layout.channels);
   });
   return Status::Ok;

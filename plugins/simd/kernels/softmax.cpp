@@ -205,8 +205,9 @@ HWY_FLATTEN void softmax_of_columns(const Slab& slab) {
 
 template <bool Log>
 void softmax(const Call& call) {
+  const schema::_softmax args{call};
   const DType computed = compute_dtype(call.dtype());
-  const Slabs slabs = slabs_along(call, call.integer(1), computed, kCost, convert);
+  const Slabs slabs = slabs_along(call, args.dim, computed, kCost, convert);
   const bool single = computed == DType::Float32;
   if (slabs.inner == 1) {
     return for_slabs_of_rows(call, slabs,

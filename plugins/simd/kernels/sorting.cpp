@@ -299,7 +299,7 @@ void order_lanes(const Sorting& job) {
 }
 
 void order_along(const Call& call, int64_t dim, bool descending) {
-  const TensorView input = call.tensor(0);
+  const TensorView input = call.tensor(schema::kSelf);
   const TensorView values = call.output(0);
   const TensorView indices = call.output(1);
   const Sorting job{call,
@@ -314,9 +314,15 @@ void order_along(const Call& call, int64_t dim, bool descending) {
   (item_size(input.dtype()) == 8 ? order_lanes<int64_t> : order_lanes<std::int32_t>)(job);
 }
 
-void sort(const Call& call) { order_along(call, call.integer(1), call.flag(2)); }
+void sort(const Call& call) {
+  const schema::sort args{call};
+  order_along(call, args.dim, args.descending);
+}
 
-void topk(const Call& call) { order_along(call, call.integer(2), call.flag(3)); }
+void topk(const Call& call) {
+  const schema::topk args{call};
+  order_along(call, args.dim, args.largest);
+}
 
 void register_sorting(Registry& registry) {
   registry.add("aten::sort", kReals, kTakesStrides, sort);

@@ -166,7 +166,8 @@ struct Pow : InTwoParts {
 };
 
 void pow(const Call& call) {
-  const TensorView exponents = call.tensor(1);
+  const schema::pow_Tensor_Tensor args{call};
+  const TensorView exponents = args.exponent;
   double exponent = 0;
   if (exponents.numel() == 1)
     call.convert(&exponent, DType::Float64, 1, exponents.data(), exponents.dtype(), 1, 1);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <type_traits>
 
 #include "products/product.hpp"
 
@@ -24,42 +25,36 @@ struct ConvolutionAxis {
 };
 
 struct Convolution {
-  enum Argument : std::uint8_t {
-    Input,
-    Weight,
-    Bias,
-    Stride,
-    Padding,
-    Dilation,
-    Transposed,
-    OutputPadding,
-    Groups
-  };
+  /// The weight's position among the arguments, which is the same in both ops.
+  static constexpr int kWeight = schema::convolution::kWeight;
+  static_assert(kWeight == schema::opmux_fused_convolution::kWeight);
 
-  /// What opmux::fused_convolution has after the dilation instead.
-  enum FusedArgument : std::uint8_t { FusedGroups = Dilation + 1, Residual, ActivationName };
-
-  /// `images` is the call's input, or a copy of it.
-  Convolution(const Call& call, TensorView images, bool is_fused)
+  /// `Args` is schema::convolution or schema::opmux_fused_convolution. `images` is the call's
+  /// input, or a copy of it.
+  template <class Args>
+  Convolution(const Call& call, const Args& args, TensorView images)
       : input(images),
-        weight(call.tensor(Weight)),
-        bias(call.tensor(Bias)),
+        weight(args.weight),
+        bias(args.bias),
         output(call.output()),
-        residual(is_fused ? call.tensor(Residual) : TensorView()),
-        activation(is_fused ? activation_named(call.string(ActivationName)) : Activation::None),
-        transposed(!is_fused && call.flag(Transposed)),
-        groups(call.integer(is_fused ? int{FusedGroups} : Groups)),
+        groups(args.groups),
         group_inputs(input.size(1) / groups),
         group_outputs(output.size(1) / groups) {
+    if constexpr (std::is_same_v<Args, schema::opmux_fused_convolution>) {
+      residual = args.residual;
+      activation = activation_named(args.activation);
+    } else {
+      transposed = args.transposed;
+    }
     const TensorView stepped = transposed ? input : output;
     for (int64_t dim = 2; dim < input.rank(); ++dim) {
       axes.at(static_cast<size_t>(dim + 3 - input.rank())) = {
           input.size(dim),
           output.size(dim),
           weight.size(dim),
-          stepped.size(dim) == 1 ? 1 : call.ints(Stride)[dim - 2],
-          call.ints(Padding)[dim - 2],
-          weight.size(dim) == 1 ? 1 : call.ints(Dilation)[dim - 2],
+          stepped.size(dim) == 1 ? 1 : args.stride[dim - 2],
+          args.padding[dim - 2],
+          weight.size(dim) == 1 ? 1 : args.dilation[dim - 2],
           input.size(dim) == 1 ? 0 : input.stride(dim)};
     }
   }
@@ -72,8 +67,8 @@ struct Convolution {
   TensorView bias;
   TensorView output;
   TensorView residual;
-  Activation activation;
-  bool transposed;
+  Activation activation = Activation::None;
+  bool transposed = false;
   int64_t groups;
   int64_t group_inputs;
   int64_t group_outputs;

@@ -126,7 +126,7 @@ void convolve_depthwise_channels(const Call& call, const Convolution& conv, cons
   const ConvolutionAxis& down = conv.axes[1];
   const ConvolutionAxis& across = conv.axes[2];
   const int64_t channels = conv.groups;
-  const auto weights = prepared(call, Convolution::Weight, {}, [&]() HWY_ATTR {
+  const auto weights = prepared(call, Convolution::kWeight, {}, [&]() HWY_ATTR {
     std::vector<T> by_tap(static_cast<size_t>(conv.taps() * channels));
     const TensorView weight = conv.weight;
     for (int64_t y = 0; y < down.taps; ++y) {

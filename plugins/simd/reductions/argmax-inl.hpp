@@ -158,13 +158,14 @@ const Reducer& search_for(DType dtype) {
 
 template <bool Largest>
 void extreme_with_index(const Call& call) {
-  reduce_dims(call, search_for<Largest>(call.dtype()), {call.integer(1)}, call.output(0),
-              call.output(1));
+  const schema::max_dim args{call};
+  reduce_dims(call, search_for<Largest>(call.dtype()), {args.dim}, call.output(0), call.output(1));
 }
 
 template <bool Largest>
 void index_of_extreme(const Call& call) {
-  const Dims dims = call.has(1) ? Dims{call.integer(1)} : every_dim(call.tensor(0));
+  const schema::argmax args{call};
+  const Dims dims = args.dim ? Dims{*args.dim} : every_dim(args.self);
   reduce_dims(call, search_for<Largest>(call.dtype()), dims, {}, call.output());
 }
 

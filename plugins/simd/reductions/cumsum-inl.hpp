@@ -101,7 +101,8 @@ HWY_FLATTEN void cumsum_of_columns(const Slab& slab) {
 template <class T>
 void cumsum_as(const Call& call) {
   constexpr int64_t kElementCost = 3;
-  const Slabs slabs = slabs_along(call, call.integer(1), kDTypeOf<T>, kElementCost, convert);
+  const schema::cumsum args{call};
+  const Slabs slabs = slabs_along(call, args.dim, kDTypeOf<T>, kElementCost, convert);
   if (slabs.inner == 1) return for_slabs_of_rows(call, slabs, &cumsum_of_rows<T>);
   for_slabs_of_columns(call, slabs, &cumsum_of_columns<T>);
 }

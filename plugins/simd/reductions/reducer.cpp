@@ -322,7 +322,7 @@ void reduce_lanes(const Call& call, const Reducer& reducer, const Reduction& red
 
 void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorView first,
                  TensorView second, double first_divisor, double second_divisor) {
-  const TensorView self = call.tensor(0);
+  const TensorView self = call.tensor(schema::kSelf);
   Reduction job;
   job.data = self.data();
   job.dtype = self.dtype();

@@ -40,7 +40,7 @@ void run_converted(const Call& call, const Slabs& slabs, int64_t offset, Slab sl
 }  // namespace
 
 Slabs slabs_along(const Call& call, int64_t dim, DType computed, int64_t cost, Converter convert) {
-  const TensorView input = call.tensor(0);
+  const TensorView input = call.tensor(schema::kSelf);
   if (input.rank() == 0) return {input, 1, 1, 1, computed, cost, convert};
   const IntList sizes = input.sizes();
   const int64_t inner = product(sizes.drop(dim + 1));

@@ -82,8 +82,10 @@ TEST(OwnOp, GoesWithItsPluginAndARouteForItDoesNoHarm) {
   const Options options = options_for({}, {test_plugin("own_ops")});
   EXPECT_THAT(runtime_from(route, options).explain("step", DType::Float32).summary,
               HasSubstr("the route at"));
-  const Runtime rt =
-      runtime_from("plugins.own_ops.options.fault = 'unavailable'\n" + route, options);
+  const TemporaryFolder folder;
+  std::filesystem::copy_file(test_plugin("own_ops"), folder.path() / "own_ops.so");
+  const Runtime rt = runtime_from(text("plugin_dirs = '", folder.path().string(), "'\n",
+                                       "plugins.own_ops.options.fault = 'unavailable'\n", route));
   EXPECT_THAT([&] { rt.op("own::step"); }, FailsWith("unknown op"));
 }
 

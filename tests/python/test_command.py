@@ -199,7 +199,7 @@ def test_ops_and_explain(tmp_path):
     (tmp_path / "c.toml").write_text(
         '[[route]]\nop = "mm"\nmax_elements = 4096\nuse = ["portable"]'
     )
-    for shape, chosen in (("64,64", "portable"), ("64x65", "onednn")):
+    for shape, chosen in (("64,64", "portable"), ("64x65", "simd")):
         why = report(
             "explain", "aten::mm", "--dtype", "fp32", "--shape", shape, OPMUX_CONFIG="c.toml"
         )

@@ -97,7 +97,7 @@ def test_a_tuned_config_keeps_the_ops_that_it_did_not_tune(test_plugins):
 
 def test_what_cannot_be_checked_does_not_pass(own_ops):
     said = command("conform", *own_ops(fault="no reference"), "--plugin", "own_ops", status=1)
-    assert "own::step was not checked: it has no reference" in said.stdout
+    assert "own::step cannot be checked: it has no reference" in said.stdout
     for case in ("T[3", "float[2], 1 2", "T[99999, 99999]", "T[2]:[3, 1]"):
         said = command("conform", *own_ops(case=case), "--plugin", "own_ops", status=2)
         assert f"cannot read the case '{case}'" in said.stderr

@@ -212,7 +212,7 @@ def test_debians_highway_in_the_process_changes_nothing(mode):
         import ctypes
         for name in ("libhwy.so.1", "libhwy_contrib.so.1"):
             ctypes.CDLL(os.path.join(sys.argv[1], name), getattr(os, sys.argv[2]))
-        rt = opmux.Runtime(["simd"])
+        rt = opmux.Runtime(["simd", "portable"])
         assert rt.call("sort", rt.call("arange.start_step", 9999.0, -1, -1))[0][7] == 7
     """
     bindings = script(code, older.parent, mode, LD_DEBUG="bindings").stderr.splitlines()

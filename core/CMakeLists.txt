@@ -6,7 +6,7 @@ opmux_add_families(opmux_library src/ops opmux define OpTable)
 target_include_directories(opmux_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(opmux_library
   PUBLIC opmux::sdk
-  PRIVATE dlpack::dlpack OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json opmux_support ${CMAKE_DL_LIBS})
+  PRIVATE dlpack::dlpack OpenMP::OpenMP_CXX Boost::headers opmux_support ${CMAKE_DL_LIBS})
 opmux_use_bundle(opmux_library)
 set_target_properties(opmux_library PROPERTIES
   OUTPUT_NAME opmux SOVERSION 1 EXPORT_NAME library LINK_DEPENDS ${exports})

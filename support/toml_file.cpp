@@ -5,7 +5,12 @@
 #include <utility>
 
 #include "support/words.hpp"
-#include "toml_library.hpp"
+
+// toml++ asserts some things that a wrong file breaks, just before it reports the mistake, and with
+// NDEBUG it lets the compiler assume them. TOML_ASSERT is its option for that.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
+#include <toml++/toml.h>
 
 namespace opmux {
 namespace {
@@ -31,6 +36,38 @@ std::shared_ptr<const void> part_of(const std::shared_ptr<const void>& whole,
   return {whole, &part};
 }
 
+/// toml++'s test for white space has undefined behaviour on letters such as 'é'. So it gets only
+/// ASCII: each other byte becomes this mark and two letters, which are legal where the byte is.
+constexpr std::string_view kByteMark = "?~b7e3:";
+constexpr unsigned kLetters = 16;
+
+std::string masked(std::string_view content) {
+  std::string ascii;
+  for (const char letter : content) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (byte < 0x80) {
+      ascii += letter;
+    } else {
+      ascii += text(kByteMark, static_cast<char>('a' + (byte / kLetters)),
+                    static_cast<char>('a' + (byte % kLetters)));
+    }
+  }
+  return ascii;
+}
+
+std::string unmasked(std::string_view ascii) {
+  std::string content;
+  while (!ascii.empty()) {
+    const bool is_masked = ascii.starts_with(kByteMark) && ascii.size() >= kByteMark.size() + 2;
+    const auto digit = [&](size_t at) {
+      return static_cast<unsigned>(ascii[kByteMark.size() + at] - 'a');
+    };
+    content += is_masked ? static_cast<char>((digit(0) * kLetters) + digit(1)) : ascii[0];
+    ascii.remove_prefix(is_masked ? kByteMark.size() + 2 : 1);
+  }
+  return content;
+}
+
 toml::table parse_text(const std::string& content, const std::string& file) {
   std::vector<std::string_view> lines;
   for (std::string_view rest = content; !rest.empty();) {
@@ -41,12 +78,13 @@ toml::table parse_text(const std::string& content, const std::string& file) {
     }
   }
   try {
-    return toml::parse(content, file);
+    return toml::parse(masked(content));
   } catch (const toml::parse_error& error) {
     constexpr size_t kLongestQuote = 120;
     const size_t line = error.source().begin.line;
     const std::string_view quote = line >= 1 && line <= lines.size() ? trim(lines[line - 1]) : "";
-    refuse(file, ":", line, ": ", error.description(), ", in: ", quote.substr(0, kLongestQuote));
+    refuse(file, ":", line, ": ", unmasked(error.description()),
+           ", in: ", quote.substr(0, kLongestQuote));
   }
 }
 
@@ -93,7 +131,7 @@ bool TomlEntry::boolean() const {
 
 std::string TomlEntry::string() const {
   if (!node_of(node_).is_string()) reject(" must be text in quotes");
-  return node_of(node_).as_string()->get();
+  return unmasked(node_of(node_).as_string()->get());
 }
 
 std::vector<TomlEntry> TomlEntry::items() const {
@@ -131,8 +169,8 @@ std::vector<TomlEntry> TomlEntry::entries(const std::string& section) const {
   if (!node_of(node_).is_table()) reject(" must be a table, as in ", section);
   std::vector<TomlEntry> entries;
   for (const auto& [key, node] : *node_of(node_).as_table())
-    entries.push_back(
-        {part_of(node_, node), file_, key.str(), section.empty() ? "" : " in " + section});
+    entries.push_back({part_of(node_, node), file_, unmasked(key.str()),
+                       section.empty() ? "" : " in " + section});
   std::ranges::stable_sort(
       entries, {}, [](const TomlEntry& entry) { return node_of(entry.node_).source().begin.line; });
   return entries;

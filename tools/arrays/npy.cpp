@@ -19,28 +19,20 @@ using std::size_t;
 static_assert(std::endian::native == std::endian::little);
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-/// NumPy's type code, without the byte order. The ml_dtypes package saves bfloat16 as "<V2".
-std::string code_of(DType dtype) {
-  char kind = 'i';
-  if (dtype == DType::Bool) kind = 'b';
-  if (dtype == DType::UInt8) kind = 'u';
-  if (is_float(dtype)) kind = dtype == DType::BFloat16 ? 'V' : 'f';
-  if (is_complex(dtype)) kind = 'c';
-  return text(kind, item_size(dtype));
-}
-
 DType dtype_of(std::string_view descr) {
   std::string_view code = descr;
   if (!code.empty() && std::string_view("<>|=").find(code[0]) != std::string_view::npos)
     code.remove_prefix(1);
   require(!code.starts_with('O'), "it holds pickled Python objects, not numbers");
   for (const DType dtype : kDTypes) {
-    if (code == code_of(dtype) && (dtype != DType::BFloat16 || descr[0] == '<')) return dtype;
+    if (!code.empty() && code == dtype_info(dtype).numpy_code) return dtype;
   }
+  // This is how the ml_dtypes package saves bfloat16.
+  if (descr == "<V2") return DType::BFloat16;
   // The ml_dtypes package saves most of its 8-bit floats as "<V1", and one as "<f1".
   require(code != "V1" && code != "f1",
           "it holds float8 or other 8-bit values, and does not say which kind; save them as "
-          "float32, with astype");
+          "float32, or in a .safetensors file");
   constexpr size_t kLongestQuote = 32;
   const std::string name = code == "u2" || code == "u4" || code == "u8"
                                ? text("uint", 8 * (code[1] - '0'))
@@ -173,11 +165,13 @@ Tensor decode_npy(std::string bytes) {
 }
 
 std::string encode_npy(const Tensor& tensor) {
-  const DType dtype = tensor.dtype() == DType::BFloat16 ? DType::Float32 : tensor.dtype();
+  const DType dtype =
+      dtype_info(tensor.dtype()).numpy_code.empty() ? DType::Float32 : tensor.dtype();
   std::string shape;
   for (const int64_t size : tensor.sizes()) shape += text(size, ", ");
-  std::string header = text("{'descr': '", item_size(dtype) == 1 ? '|' : '<', code_of(dtype),
-                            "', 'fortran_order': False, 'shape': (", shape, "), }");
+  std::string header =
+      text("{'descr': '", item_size(dtype) == 1 ? '|' : '<', dtype_info(dtype).numpy_code,
+           "', 'fortran_order': False, 'shape': (", shape, "), }");
   constexpr size_t kAlignment = 64;
   const size_t prefix = kMagic.size() + 4;
   header.append(kAlignment - 1 - ((prefix + header.size()) % kAlignment), ' ').append("\n");

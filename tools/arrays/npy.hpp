@@ -13,7 +13,8 @@ bool looks_like_npy(std::string_view bytes);
 /// hold.
 Tensor decode_npy(std::string bytes);
 
-/// NumPy has no bfloat16, so that is written as float32, which holds it exactly.
+/// NumPy has no bfloat16 or 8-bit floats, so those are written as float32, which holds them
+/// exactly.
 std::string encode_npy(const Tensor& tensor);
 
 }  // namespace opmux::arrays

@@ -1,7 +1,6 @@
 #include "safetensors.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <opmux/sdk/dims.hpp>
@@ -20,22 +19,6 @@ using std::size_t;
 constexpr size_t kPrefix = sizeof(std::uint64_t);
 /// Enough for about 100,000 arrays.
 constexpr size_t kLongestHeader = size_t{16} << 20U;
-
-struct Code {
-  std::string_view name;
-  DType dtype;
-};
-constexpr std::array<Code, 11> kCodes{{{"BOOL", DType::Bool},
-                                       {"U8", DType::UInt8},
-                                       {"I8", DType::Int8},
-                                       {"I16", DType::Int16},
-                                       {"I32", DType::Int32},
-                                       {"I64", DType::Int64},
-                                       {"F16", DType::Float16},
-                                       {"BF16", DType::BFloat16},
-                                       {"F32", DType::Float32},
-                                       {"F64", DType::Float64},
-                                       {"C64", DType::Complex64}}};
 
 struct Entry {
   std::string name;
@@ -69,20 +52,22 @@ Entry entry_of(const std::string& name, const Json& entry, int64_t available) {
 /// `data_start` is where the elements of all arrays begin in the file.
 Tensor tensor_of(const Entry& entry, const InputFile& file, int64_t data_start) {
   constexpr size_t kLongestQuote = 32;
-  const auto* code = std::ranges::find(kCodes, entry.code, &Code::name);
-  require(code != kCodes.end(), "its dtype ", entry.code.substr(0, kLongestQuote),
-          " is not supported; convert it to one of ", kAllTypes);
+  const auto* dtype = std::ranges::find(kDTypes, entry.code,
+                                        [](DType one) { return dtype_info(one).safetensors_code; });
+  require(dtype != kDTypes.end() && !entry.code.empty(), "its dtype ",
+          entry.code.substr(0, kLongestQuote), " is not supported; convert it to one of ",
+          kEveryDType);
   require(std::ssize(entry.shape) <= sdk::kMaxRank, "it has more than ", sdk::kMaxRank, " dims");
-  int64_t needed = item_size(code->dtype);
+  int64_t needed = item_size(*dtype);
   for (const int64_t size : entry.shape)
     require(!__builtin_mul_overflow(needed, size, &needed), "its shape ", entry.shape,
             " is too large: its size overflows");
   require(needed == entry.end - entry.begin, "its shape ", entry.shape, " needs ", needed,
           " bytes, and it has ", entry.end - entry.begin);
-  Tensor tensor = Tensor::empty(entry.shape, code->dtype, OutKind::Static);
+  Tensor tensor = Tensor::empty(entry.shape, *dtype, OutKind::Static);
   char* const elements = static_cast<char*>(tensor.data());
   file.read(data_start + entry.begin, elements, needed);
-  if (code->dtype == DType::Bool)
+  if (*dtype == DType::Bool)
     std::replace_if(elements, elements + needed, [](char value) { return value != 0; }, 1);
   return tensor;
 }
@@ -146,10 +131,10 @@ std::string encode_safetensors(const std::vector<NamedArray>& arrays) {
   Json entries = Json::object();
   int64_t size = 0;
   for (const auto& [name, tensor] : ordered) {
-    const auto* code = std::ranges::find(kCodes, tensor.dtype(), &Code::dtype);
-    require(code != kCodes.end(), "the format has no ", tensor.dtype(), "; use .npz");
+    const std::string_view code = dtype_info(tensor.dtype()).safetensors_code;
+    require(!code.empty(), "the format has no ", tensor.dtype(), "; use .npz");
     const int64_t begin = std::exchange(size, size + (tensor.numel() * item_size(tensor.dtype())));
-    entries[name] = {{"dtype", code->name},
+    entries[name] = {{"dtype", code},
                      {"shape", Ints(tensor.sizes().begin(), tensor.sizes().end())},
                      {"data_offsets", {begin, size}}};
   }

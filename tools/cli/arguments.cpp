@@ -105,8 +105,9 @@ Tensor parse_tensor_literal(std::string_view literal) {
   std::vector<Scalar> numbers;
   DType dtype = level.empty() ? DType::Float32 : DType::Bool;
   for (const std::string_view item : level) {
-    dtype =
-        std::max(dtype, std::min(numbers.emplace_back(number_in(item)).dtype(), DType::Float32));
+    const Scalar& number = numbers.emplace_back(number_in(item));
+    if (number.is_float()) dtype = DType::Float32;
+    if (dtype == DType::Bool && !number.is_bool()) dtype = DType::Int64;
   }
   Tensor tensor = Tensor::empty(shape, dtype, OutKind::Static);
   sdk::dispatch<DType::Bool | DType::Int64 | DType::Float32>(dtype, [&]<class T>() {

@@ -1,4 +1,5 @@
 // opmux plugins, opmux ops and opmux explain
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <opmux/sdk/dims.hpp>
 
@@ -19,17 +20,18 @@ Json dtype_names(DTypeSet dtypes) {
 
 /// Whole groups are named as one, to keep the table narrow.
 std::string short_list(DTypeSet dtypes) {
-  if (dtypes == kAllTypes) return "all";
   std::string list;
   const auto take = [&](DTypeSet group, std::string_view name) {
     if ((dtypes & group) != group) return;
     list += text(list.empty() ? "" : ",", name);
     dtypes = dtypes - group;
   };
+  take(kAllTypes, "all");
   take(kBool, "bool");
   take(kIntegers, "integers");
   take(kFloats, "floats");
   take(kComplexes, "complex");
+  take(kFloat8s, "float8");
   for (const DType dtype : kDTypes) take(dtype, name_of(dtype));
   return list.empty() ? "-" : list;
 }
@@ -47,12 +49,14 @@ void print_ops_as_json(const std::vector<OpInfo>& ops) {
     Json plugins = Json::object();
     for (const auto& [plugin, dtypes] : op.plugins) plugins[plugin] = dtype_names(dtypes);
     for (const auto& [name, schema] : forms_of(op)) {
-      rows.push_back({{"name", name},
-                      {"schema", schema},
-                      {"kind", name_of(op.kind)},
-                      {"plugins", plugins},
-                      {"registered_as", op.registered_as},
-                      {"main_parts", op.main_parts}});
+      rows.push_back(
+          {{"name", name},
+           {"schema", schema},
+           {"kind", name_of(op.kind)},
+           {"plugins", plugins},
+           {"registered_as", op.registered_as},
+           {"main_parts", op.main_parts},
+           {"contract", {{"given", op.contract.given}, {"must_check", op.contract.must_check}}}});
     }
   }
   print_json({{"ops", rows}});
@@ -74,6 +78,19 @@ void print_ops_as_table(const std::vector<OpInfo>& ops, const std::vector<std::s
     }
   }
   print_table(rows);
+}
+
+/// What the author of a kernel needs to know.
+void print_contract(const OpInfo& op) {
+  print_line("");
+  print_line(op.schema);
+  if (op.registered_as != op.name)
+    return print_line("  The kernel for " + op.registered_as + " serves it.");
+  if (!op.main_parts.empty()) print_paragraph("Main parts: " + join(op.main_parts) + ".");
+  if (op.contract.given.empty()) return;
+  print_paragraph("A kernel is given: " + op.contract.given);
+  print_paragraph("It must check: " +
+                  (op.contract.must_check.empty() ? "Nothing." : op.contract.must_check));
 }
 
 }  // namespace
@@ -105,6 +122,7 @@ int list_ops(const Common& common, const std::vector<std::string>& globs) {
   const Selection selection{{}, globs};
   const std::vector<OpInfo> ops = selection.op_infos(runtime);
   common.json ? print_ops_as_json(ops) : print_ops_as_table(ops, selection.plugin_names(runtime));
+  if (!common.json && !globs.empty()) std::ranges::for_each(ops, print_contract);
   return kFine;
 }
 

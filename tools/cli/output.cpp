@@ -15,6 +15,16 @@ void print_line(std::string_view line) {
   (standard_output_is_a_file() ? std::cerr : std::cout) << printable(line) << '\n';
 }
 
+void print_paragraph(std::string_view paragraph) {
+  constexpr std::size_t kWidth = 100;
+  std::string line = " ";
+  for (const std::string& word : split(paragraph, ' ')) {
+    if (line.size() + word.size() >= kWidth) print_line(std::exchange(line, "   "));
+    line += " " + word;
+  }
+  print_line(line);
+}
+
 void print_warning(std::string_view line) { std::cerr << "opmux: " << printable(line) << '\n'; }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {

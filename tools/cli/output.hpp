@@ -15,6 +15,8 @@ using Json = nlohmann::ordered_json;
 using sdk::text;
 
 void print_line(std::string_view line);
+/// Indented, and wrapped at spaces.
+void print_paragraph(std::string_view paragraph);
 void print_warning(std::string_view line);
 
 /// The first row is the header. Columns are as wide as their widest cell.

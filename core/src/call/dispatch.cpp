@@ -76,10 +76,10 @@ namespace {
   context.runtime.log.write(OPMUX_LOG_DEBUG, text(op.name(), " ", dtype, ": ", describe(route)));
 }
 
-[[gnu::noinline]] void note_in_survey(const Context& context, const OpDef& op, DType dtype,
-                                      const Route& route, const opmux_value* args) {
-  if (context.survey == nullptr) return;
-  context.survey->push_back(
+[[gnu::noinline]] void note_routed_call(const Context& context, const OpDef& op, DType dtype,
+                                        const Route& route, const opmux_value* args) {
+  if (context.routed_calls == nullptr) return;
+  context.routed_calls->push_back(
       {&op, dtype, route, largest_tensor(op, args), context.ruled_op != nullptr});
 }
 
@@ -97,7 +97,7 @@ namespace {
                      why_no_kernel(context.runtime.plugins, route, op, check.dtype()));
     }
   } else {
-    note_in_survey(context, op, check.dtype(), route, args);
+    note_routed_call(context, op, check.dtype(), route, args);
   }
   std::string declines;
   if (!run_kernel(context, check, route, destination, results, declines)) {
@@ -173,8 +173,8 @@ void describe_by_dry_run(const Context& context, Check& check, DType dtype) {
   }
   Context inner = context;
   if (context.dry_run && !route.kernels.empty()) {
-    note_in_survey(context, op, dtype, route, args);
-    inner.survey = nullptr;
+    note_routed_call(context, op, dtype, route, args);
+    inner.routed_calls = nullptr;
   }
   if (route.binds_parts) {
     inner.ruled_op = &op;

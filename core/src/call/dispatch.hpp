@@ -33,7 +33,7 @@ struct Context {
   const DeviceContext* device = nullptr;
   // For programs.
   CallWatch* watch = nullptr;
-  std::vector<RoutedCall>* survey = nullptr;  ///< in a dry run
+  std::vector<RoutedCall>* routed_calls = nullptr;  ///< collected in a dry run
 
   const DeviceContext& device_context() const { return device == nullptr ? runtime.cpu : *device; }
   const Router& router() const {

@@ -27,7 +27,7 @@ Results Parts::run(const OpForm& form, std::initializer_list<opmux_value> args,
   }
   Results results;
   if (form.form == Form::InPlace) {
-    Tensor self = TensorImpl::handle(sdk::Arguments(values.data(), 1).tensor(0));
+    Tensor self = TensorImpl::handle(sdk::Arguments(values.data(), 1).tensor(schema::kSelf));
     dispatch_watched(context_, *form.op, values.data(), Destination::self(self), results);
     results.push_back(std::move(self));
   } else {

@@ -44,7 +44,7 @@ void finish_for_owner(const DeviceContext& device_context) {
 /// `_to_copy` between two devices, which needs no kernel on either.
 void transfer(const DeviceContext& device_context, const OpDef& op, opmux_value* args,
               const Destination& destination, Results& results) {
-  const Tensor source = TensorImpl::handle(args[0].as.tensor);
+  const Tensor source = TensorImpl::handle(args[schema::kSelf].as.tensor);
   Check check(op, args);
   op.rule(check);
   if (!destination.given) {

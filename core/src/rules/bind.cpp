@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <opmux/detail/typed_call.hpp>
+#include <opmux/sdk/schema_view.hpp>
 #include <optional>
 
 #include "base/names.hpp"
@@ -91,8 +92,9 @@ BoundCall::BoundCall(const OpForm& form, const Values& args, const Keywords& key
                      : coerce_argument(op_, parameters[i], *given[i], converted_[i]);
   }
   if (in_place_) {
-    if (values_[0].kind != OPMUX_VALUE_TENSOR) misuse("an in-place call needs a tensor first");
-    outs_ = {given[0]->tensor()};
+    if (values_[schema::kSelf].kind != OPMUX_VALUE_TENSOR)
+      misuse("an in-place call needs a tensor first");
+    outs_ = {given[schema::kSelf]->tensor()};
     has_outs_ = true;
   }
   if (form.form != Form::Out) return;

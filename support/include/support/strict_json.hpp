@@ -34,19 +34,8 @@ struct StrictIntegers<T, std::enable_if_t<std::is_integral_v<T> && !std::is_same
 };
 
 /// Limit the nesting of a text before it is parsed.
-using StrictJson = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t,
-                                        std::uint64_t, double, std::allocator, StrictIntegers>;
 using StrictOrderedJson =
     nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, std::int64_t,
                          std::uint64_t, double, std::allocator, StrictIntegers>;
 
 }  // namespace opmux
-
-// The library's version allocates to avoid recursion, and so ends the process when memory runs out.
-template <>
-inline void opmux::StrictJson::json_value::destroy(value_t t) {
-  if (t == value_t::object) delete object;
-  if (t == value_t::array) delete array;
-  if (t == value_t::string) delete string;
-  if (t == value_t::binary) delete binary;
-}

@@ -9,7 +9,6 @@ namespace opmux::program {
 namespace {
 
 constexpr int64_t kLargestJson = 512 << 20;
-constexpr int kDeepestJson = 512;
 constexpr std::string_view kFormatEntry = "archive_format";
 
 constexpr std::string_view kHowToExport =
@@ -65,20 +64,6 @@ std::string root_of(const std::vector<ZipReader::Entry>& entries) {
   return entries.empty() ? "" : entries[0].name.substr(0, entries[0].name.find('/') + 1);
 }
 
-bool is_too_deep(std::string_view json) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < json.size() && depth <= kDeepestJson; ++i) {
-    const char c = json[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (in_string) continue;
-    if (c == '[' || c == '{') ++depth;
-    if ((c == ']' || c == '}') && depth > 0) --depth;
-  }
-  return depth > kDeepestJson;
-}
-
 }  // namespace
 
 Archive::Archive(const std::string& path, WeightFile& weights)
@@ -125,12 +110,6 @@ Tensor Archive::bytes(const std::string& name) const {
   return unzip([&] { return weights_.copy_in(zip_, found); });
 }
 
-StrictJson Archive::json(const std::string& name) const {
-  const std::string source = read(name);
-  require(!is_too_deep(source), name, " is nested deeper than the limit of ", kDeepestJson);
-  StrictJson parsed = StrictJson::parse(source, nullptr, false);
-  require(!parsed.is_discarded(), name, " is not valid JSON", kGetItAgain);
-  return parsed;
-}
+JsonDocument Archive::json(const std::string& name) const { return {read(name), name}; }
 
 }  // namespace opmux::program

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "program/read/json.hpp"
 #include "program/read/weight_file.hpp"
 #include "support/input_file.hpp"
-#include "support/strict_json.hpp"
 #include "support/zip.hpp"
 
 namespace opmux::program {
@@ -24,7 +24,7 @@ class Archive {
 
   /// Read-only bytes that have passed their checksum, and no longer depend on the archive.
   Tensor bytes(const std::string& name) const;
-  StrictJson json(const std::string& name) const;
+  JsonDocument json(const std::string& name) const;
 
  private:
   const ZipReader::Entry& entry(const std::string& name) const;

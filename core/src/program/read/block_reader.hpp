@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "program/read/records.hpp"
+#include "program/read/export_types.hpp"
 
 namespace opmux::program {
 
@@ -11,8 +11,8 @@ class BlockReader {
  public:
   /// `device` replaces those that the export wrote. `prefix` goes before the nodes' names, which
   /// inner graphs reuse.
-  BlockReader(Graph& graph, const OpTable& ops, const Json& record, Device device,
-              std::string prefix = {}, int depth = 0);
+  BlockReader(Graph& graph, const OpTable& ops, Json json, Device device, std::string prefix = {},
+              int depth = 0);
 
   /// A new value for each of the graph's inputs.
   ValueIds define_inputs();
@@ -22,21 +22,21 @@ class BlockReader {
   ValueId find(const std::string& name) const;
 
  private:
-  ValueId define(const Json& reference);
-  ValueIds define_results(const Json& node);
-  void bind(const Json& references, const ValueIds& values);
-  Argument read_argument(const Json& record);
-  ValueIds read_values(const Json& inputs, size_t first, size_t end);
-  BlockReader inner_reader(const Json& input, const Node& outer) const;
+  ValueId define(const Union& reference);
+  ValueIds define_results(Json node);
+  void bind(Json references, const ValueIds& values);
+  Argument read_argument(const Union& argument);
+  ValueIds read_values(const std::vector<Json>& inputs, size_t first, size_t end);
+  BlockReader inner_reader(Json inner, const Node& outer) const;
 
-  void read_node(const Json& record, Block& block);
-  void read_op(const Json& inputs, const OpForm& form, Node& node);
-  void read_branches(const Json& inputs, Node& node);
-  void inline_wrapped(const Json& record, size_t graph_place, const Node& node, Block& block);
+  void read_node(Json json, Block& block);
+  void read_op(const std::vector<Json>& inputs, const OpForm& form, Node& node);
+  void read_branches(const std::vector<Json>& inputs, Node& node);
+  void inline_wrapped(Json json, size_t graph_index, const Node& node, Block& block);
 
   Graph& graph_;
   const OpTable& ops_;
-  const Json& record_;
+  Json json_;
   Device device_;
   std::string prefix_;
   int depth_;

@@ -44,23 +44,24 @@ class WeightReader {
 
   void read(const std::string& name, ValueId id) {
     for (const auto& [folder, index] : indexes_) {
-      if (!index.at("config").contains(name)) continue;
+      const std::optional<Json> payload = index.root().at("config").find(name);
+      if (!payload) continue;
       return with_errors_named(text("the weight '", printable(name), "'"),
-                               [&] { read_payload(folder, index.at("config").at(name), id); });
+                               [&] { read_payload(folder, *payload, id); });
     }
     fail("it lacks the weight '", printable(name), "'; export the model again");
   }
 
  private:
-  void read_payload(const std::string& folder, const Json& payload, ValueId id) {
-    require(payload.at("use_pickle") == false, "it is pickled, as quantized weights and other ",
+  void read_payload(const std::string& folder, Json payload, ValueId id) {
+    require(!payload.at("use_pickle").boolean(), "it is pickled, as quantized weights and other ",
             "tensor subclasses are, and opmux never opens a pickle; make it a plain tensor, and "
             "export again");
     const TensorType saved = read_tensor_type(payload.at("tensor_meta"));
     const TensorType* expected = graph_.type_of(id);
     require(expected != nullptr && saved.dtype == expected->dtype && saved.sizes == expected->sizes,
             "it is ", saved.dtype, IntList(saved.sizes), ", which is not what the graph takes");
-    const std::string path = folder + payload.at("path_name").get<std::string>();
+    const std::string path = folder + payload.at("path_name").string();
     const auto [place, is_new] = storages_.emplace(path, graph_.storages.size());
     if (is_new) graph_.storages.push_back(archive_.bytes(path));
     const Tensor& storage = graph_.storages[place->second];
@@ -78,31 +79,31 @@ class WeightReader {
 
   const Archive& archive_;
   Graph& graph_;
-  std::vector<std::pair<std::string, Json>> indexes_;
+  std::vector<std::pair<std::string, JsonDocument>> indexes_;
   std::map<std::string, size_t> storages_;
 };
 
 /// Returns the weights by their names.
-std::map<std::string, ValueId> read_inputs(const Json& specs, const ValueIds& ids,
+std::map<std::string, ValueId> read_inputs(const std::vector<Json>& specs, const ValueIds& ids,
                                            WeightReader weights, Graph& graph) {
   require(specs.size() == ids.size(), "its signature and its graph differ in their inputs");
   std::map<std::string, ValueId> named;
   for (size_t i = 0; i < ids.size(); ++i) {
-    const auto [kind, spec] = variant_of(specs.at(i));
+    const auto [kind, spec] = Union::of(specs[i]);
     if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
-      const auto name = spec.at(kind + "_name").get<std::string>();
+      const auto name = spec.at(kind + "_name").string();
       weights.read(name, ids[i]);
       named[name] = ids[i];
       continue;
     }
     require(kind == "user_input" || kind == "constant_input", "it takes a ", printable(kind),
             ", which needs Python or TorchScript; export a model of plain tensors");
-    const auto [held_kind, held] = variant_of(spec.at(kind == "user_input" ? "arg" : "value"));
-    std::string name = spec.value("name", text("input", graph.input_names.size()));
-    if (held.is_object()) {
-      name = held.at(held_kind == "as_tensor" ? "name" : "as_name").get<std::string>();
+    const Union input = Union::of(spec.at(kind == "user_input" ? "arg" : "value"));
+    std::string name = spec.string_or("name", text("input", graph.input_names.size()));
+    if (input.held.is_object()) {
+      name = input.held.at(input.kind == "as_tensor" ? "name" : "as_name").string();
     } else {
-      graph.values[ids[i]].constant = read_literal(held_kind, held);
+      graph.values[ids[i]].constant = read_literal(input);
     }
     graph.main.inputs.push_back(ids[i]);
     graph.input_names.push_back(printable(name));
@@ -110,20 +111,20 @@ std::map<std::string, ValueId> read_inputs(const Json& specs, const ValueIds& id
   return named;
 }
 
-void read_outputs(const Json& specs, const ValueIds& ids,
+void read_outputs(const std::vector<Json>& specs, const ValueIds& ids,
                   const std::map<std::string, ValueId>& weights, const BlockReader& reader,
                   Graph& graph) {
   require(specs.size() == ids.size(), "its signature and its graph differ in their outputs");
   ValueIds for_user;
   for (size_t i = 0; i < ids.size(); ++i) {
-    const auto [kind, spec] = variant_of(specs.at(i));
+    const auto [kind, spec] = Union::of(specs[i]);
     if (kind == "user_output") {
       for_user.push_back(ids[i]);
       continue;
     }
     require(kind.ends_with("_mutation"), "it gives a ", printable(kind),
             ", as a graph for training does; export the model for inference");
-    const auto name = spec.at(kind.substr(0, kind.rfind('_')) + "_name").get<std::string>();
+    const auto name = spec.at(kind.substr(0, kind.rfind('_')) + "_name").string();
     const auto weight = weights.find(name);
     const bool is_weight = kind != "user_input_mutation" && weight != weights.end();
     const ValueId target = is_weight ? weight->second : reader.find(name);
@@ -136,34 +137,38 @@ void read_outputs(const Json& specs, const ValueIds& ids,
   std::ranges::copy(for_user, std::back_inserter(graph.main.outputs));
 }
 
-void read_conditions(const Json& model, Graph& graph) {
-  for (const auto& [formula, range] : model.at("range_constraints").items()) {
+void read_conditions(Json model, Graph& graph) {
+  for (const auto& [formula, range] : model.at("range_constraints").members()) {
     const auto bound = [&](const char* key, int64_t otherwise) {
       // A multiple of a size can have a bound beyond 64 bits.
-      const Json& given = range.at(key);
-      const bool is_open = given.is_null() || std::abs(given.get<double>()) >= 0x1p63;
-      return is_open ? otherwise : given.get<int64_t>();
+      const Json given = range.at(key);
+      const bool is_open = given.is_null() || std::abs(given.real()) >= 0x1p63;
+      return is_open ? otherwise : given.integer();
     };
     graph.ranges.push_back({formula, bound("min_val", INT64_MIN), bound("max_val", INT64_MAX)});
   }
-  graph.guards = model.value("guards_code", std::vector<std::string>());
+  if (const std::optional<Json> guards = model.find("guards_code")) {
+    for (const Json guard : guards->items()) graph.guards.push_back(guard.string());
+  }
 }
 
 Graph read_program(const Archive& archive, const OpTable& ops, Device device) {
   const std::string name = program_name(archive);
-  const Json model = archive.json(text("models/", name, ".json"));
-  const auto major = model.at("schema_version").at("major").get<int64_t>();
+  const JsonDocument document = archive.json(text("models/", name, ".json"));
+  const Json model = document.root();
+  const auto major = model.at("schema_version").at("major").integer();
   require(major == kSchemaMajor, "its schema version is ", major, ", and this opmux reads version ",
           kSchemaMajor,
           major > kSchemaMajor ? "; update opmux, or export it with PyTorch 2.14"
                                : "; export it again with PyTorch 2.14");
   Graph graph;
-  const Json& module = model.at("graph_module");
-  const Json& signature = module.at("signature");
+  const Json module = model.at("graph_module");
+  const Json signature = module.at("signature");
   BlockReader reader(graph, ops, module.at("graph"), device);
-  const auto weights = read_inputs(signature.at("input_specs"), reader.define_inputs(),
+  const auto weights = read_inputs(signature.at("input_specs").items(), reader.define_inputs(),
                                    {archive, name, graph}, graph);
-  read_outputs(signature.at("output_specs"), reader.read_into(graph.main), weights, reader, graph);
+  read_outputs(signature.at("output_specs").items(), reader.read_into(graph.main), weights, reader,
+               graph);
   read_conditions(model, graph);
   return graph;
 }
@@ -171,13 +176,9 @@ Graph read_program(const Archive& archive, const OpTable& ops, Device device) {
 }  // namespace
 
 Graph read_graph(const std::string& file, WeightFile& weights, const OpTable& ops, Device device) {
-  try {
-    Graph graph = read_program(Archive(file, weights), ops, device);
-    weights.close();
-    return graph;
-  } catch (const Json::exception& error) {
-    fail("its graph is damaged (", printable(error.what()), "); export the model again");
-  }
+  Graph graph = read_program(Archive(file, weights), ops, device);
+  weights.close();
+  return graph;
 }
 
 }  // namespace opmux::program

@@ -15,7 +15,8 @@ void check(cudaError_t status, const char* what) {
 CurrentDevice::CurrentDevice(int index) {
   check(cudaGetDevice(&before_), "cudaGetDevice");
   changed_ = before_ != index;
-  // Even for the same one: that binds its context to a new thread, as the libraries need.
+  // Set the device even if it is current: that binds its context to a new thread, which cuBLASLt
+  // and cuDNN need.
   check(cudaSetDevice(index), "cudaSetDevice");
 }
 

@@ -21,7 +21,7 @@ using std::size_t;
 
 /// Throws unless a call of CUDA's runtime succeeded.
 void check(cudaError_t status, const char* what);
-/// After a failure that was handled, which the next launch's check would find again.
+/// Clears CUDA's last error once it has been handled, or the next launch's check would report it.
 void forget_last_error();
 
 /// Makes a GPU this thread's current one, and puts the application's back afterwards.
@@ -57,7 +57,7 @@ class Gpu {
 
   bool allows_tf32() const { return allows_tf32_; }
   int multiprocessors() { return started().multiprocessors_; }
-  /// In pinned memory, which kernels can write.
+  /// The fault lies in pinned host memory, which kernels can write.
   Fault* fault() { return started().fault_; }
   /// Reports a fault once.
   void throw_any_fault();
@@ -72,7 +72,8 @@ class Gpu {
   }
 
  private:
-  /// Not done when the runtime starts, since the first use of a GPU can take a second.
+  /// Initialises the GPU on its first use, rather than with the runtime, since that can take a
+  /// second.
   Gpu& started();
 
   int index_;

@@ -24,15 +24,15 @@ struct Grid {
 /// A thread for each of `count` items, or fewer: kernels loop with a stride of `Thread::count`.
 inline Grid grid_for(const Queue& queue, int64_t count) {
 #ifdef OPMUX_SIMULATED
-  constexpr int64_t kMostBlocksEach = 3;  // so that the threads of small tests loop too
+  constexpr int64_t kMaxBlocksEach = 3;  // so that the threads of small tests loop too
 #else
-  constexpr int64_t kMostBlocksEach = 512;
+  constexpr int64_t kMaxBlocksEach = 512;
 #endif
   return {std::min((count + kBlockThreads - 1) / kBlockThreads,
-                   kMostBlocksEach * queue.gpu.multiprocessors())};
+                   kMaxBlocksEach * queue.gpu.multiprocessors())};
 }
 
-/// One thread's place in the grid.
+/// A thread's index in the grid, and how many threads the grid has.
 struct Thread {
   int64_t index;
   int64_t count;
@@ -99,7 +99,7 @@ void launch(const Queue& queue, Grid grid, const Kernel& kernel) {
   check(cudaGetLastError(), "launching a kernel");
 #elif defined(OPMUX_SIMULATED)
   static_cast<void>(queue);
-  // Backwards, so that a kernel that counts on an order of its threads shows.
+  // The threads run backwards, to expose a kernel that relies on their order.
   const int64_t count = grid.blocks * grid.threads;
   for (int64_t index = count; index-- > 0;) kernel(Thread{index, count});
 #else

@@ -10,8 +10,8 @@ namespace opmux::cuda {
 /// Strides without gaps, for the dims in `order` from the outermost to the innermost.
 inline Dims strides_in_order(IntList sizes, IntList order) {
   Dims strides = Dims::filled(sizes.size(), 1);
-  for (int64_t place = order.size() - 1; place > 0; --place)
-    strides[order[place - 1]] = strides[order[place]] * sizes[order[place]];
+  for (int64_t index = order.size() - 1; index > 0; --index)
+    strides[order[index - 1]] = strides[order[index]] * sizes[order[index]];
   return strides;
 }
 

@@ -8,11 +8,11 @@
 namespace opmux::cuda {
 
 void register_cooperative(Kernels& kernels) {
-  teams::register_attention(kernels);
-  teams::register_normalization(kernels);
-  teams::register_pooling(kernels);
-  teams::register_reduction(kernels);
-  teams::register_softmax(kernels);
+  thread_groups::register_attention(kernels);
+  thread_groups::register_normalization(kernels);
+  thread_groups::register_pooling(kernels);
+  thread_groups::register_reduction(kernels);
+  thread_groups::register_softmax(kernels);
 }
 
 }  // namespace opmux::cuda

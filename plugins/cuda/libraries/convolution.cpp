@@ -17,12 +17,12 @@ namespace {
 #if CUDNN_MAJOR == 9
 
 /// How all three tensors are given to cuDNN.
-struct Form {
+struct Format {
   DType dtype;
   bool channels_last;
 };
 
-/// cuDNN has no convolution in one dim, so that is one of images a single row high.
+/// cuDNN has no 1-D convolution, so this turns one into a 2-D convolution with a height of 1.
 Dims with_rows(IntList values, int64_t spatial_dims, int64_t for_rows) {
   Dims result = values;
   if (spatial_dims == 1) result.insert(values.size() - 1, for_rows);
@@ -30,16 +30,16 @@ Dims with_rows(IntList values, int64_t spatial_dims, int64_t for_rows) {
 }
 
 /// The bias is put in the output first and cuDNN adds to it, so that the sum is rounded once.
-bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Form form) {
+bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Format format) {
   const schema::convolution args{call};
   const int64_t count = args.stride.size();
   const auto stage = [&](TensorView tensor) {
-    return StagedTensor(call, queue, tensor, packed_strides(tensor.sizes(), form.channels_last),
-                        form.dtype);
+    return StagedTensor(call, queue, tensor, packed_strides(tensor.sizes(), format.channels_last),
+                        format.dtype);
   };
   const auto describe = [&](const StagedTensor& tensor) {
     const Dims sizes = with_rows(tensor.view().sizes(), count, 1);
-    return CudnnTensor{tensor.view().data(), sizes, packed_strides(sizes, form.channels_last)};
+    return CudnnTensor{tensor.view().data(), sizes, packed_strides(sizes, format.channels_last)};
   };
   const StagedTensor input = stage(args.input);
   const StagedTensor weight = stage(args.weight);
@@ -47,7 +47,7 @@ bool convolve_as(const Call& call, const Queue& queue, Cudnn& cudnn, Form form) 
   const TensorView bias = args.bias;
   // Tensor cores cut float32 to TF32, which still holds any 16-bit float exactly.
   const CudnnConvolution problem{{describe(input), describe(weight), describe(output)},
-                                 form.dtype,
+                                 format.dtype,
                                  with_rows(args.stride, count, 1),
                                  with_rows(args.padding, count, 0),
                                  with_rows(args.dilation, count, 1),
@@ -79,19 +79,19 @@ bool fills_vectors(const Call& call) {
          });
 }
 
-/// The best first.
-std::vector<Form> forms_for(const Call& call) {
+/// The formats to try, with the best first.
+std::vector<Format> formats_for(const Call& call) {
   const schema::convolution args{call};
   const DType dtype = call.dtype();
   const DType computed = compute_dtype(dtype);
   const bool channels_last = dtype != DType::Float64 && (is_only_channels_last(call.output()) ||
                                                          is_only_channels_last(args.input));
-  std::vector<Form> forms;
-  if (dtype != computed && !args.bias) forms.push_back({dtype, channels_last});
-  if (dtype != computed && args.bias && fills_vectors(call)) forms.push_back({dtype, true});
-  if (channels_last) forms.push_back({computed, true});
-  forms.push_back({computed, false});
-  return forms;
+  std::vector<Format> formats;
+  if (dtype != computed && !args.bias) formats.push_back({dtype, channels_last});
+  if (dtype != computed && args.bias && fills_vectors(call)) formats.push_back({dtype, true});
+  if (channels_last) formats.push_back({computed, true});
+  formats.push_back({computed, false});
+  return formats;
 }
 
 Status convolution(const Call& call, const Queue& queue) {
@@ -106,8 +106,8 @@ Status convolution(const Call& call, const Queue& queue) {
   }
   auto& cudnn = queue.gpu.shared<Cudnn>();
   if (!cudnn.problem().empty()) return call.unsupported(cudnn.problem().c_str());
-  for (const Form form : forms_for(call)) {
-    if (convolve_as(call, queue, cudnn, form)) return Status::Ok;
+  for (const Format format : formats_for(call)) {
+    if (convolve_as(call, queue, cudnn, format)) return Status::Ok;
   }
   return call.unsupported("cuDNN has no deterministic engine of full precision for this");
 }

@@ -1,4 +1,4 @@
-// One convolution as a graph of cuDNN's, whose engines say how they round and what they spread.
+// Runs one convolution through cuDNN's graph API, whose engines report their numerical behaviour.
 #pragma once
 
 #include <cudnn.h>
@@ -124,7 +124,7 @@ struct CudnnConvolution {
   }
 };
 
-/// The tensors' names in a graph, by their place in `tensors`.
+/// The tensors' ids in a graph, in the order of `tensors`.
 inline constexpr std::array<int64_t, 3> kCudnnTensorIds{1, 2, 3};
 
 inline cudnnDataType_t cudnn_type(DType dtype) {
@@ -133,7 +133,8 @@ inline cudnnDataType_t cudnn_type(DType dtype) {
   return dtype == DType::Float32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
 }
 
-/// The operation, last, after the descriptors that it is made of. None if cuDNN refuses one.
+/// Returns the descriptors of the tensors and the window, and last that of the operation. The list
+/// is empty if cuDNN refuses one.
 inline std::vector<CudnnDescriptor> describe_convolution(const CudnnFunctions& cudnn,
                                                          const CudnnConvolution& problem) {
   std::vector<CudnnDescriptor> parts;
@@ -221,16 +222,17 @@ class Cudnn {
     }
     Plan plan = first_plan_that_runs(problem, run);
     // Only ever-changing shapes get here, and for them no choice of what to keep would help.
-    if (plans_.size() >= kMostPlans) plans_.clear();
+    if (plans_.size() >= kMaxPlans) plans_.clear();
     return !plans_.emplace(std::move(key), std::move(plan)).first->second.empty();
   }
 
  private:
-  /// The execution plan, last, after all that it was made from. Empty if there is none.
+  /// The descriptors that an execution plan was made from, and last the plan. Empty if there is
+  /// none.
   using Plan = std::vector<CudnnDescriptor>;
 
-  static constexpr size_t kMostPlans = 4096;
-  static constexpr int64_t kMostWorkspace = int64_t{4} << 30U;
+  static constexpr size_t kMaxPlans = 4096;
+  static constexpr int64_t kMaxWorkspace = int64_t{4} << 30U;
 
   /// Goes by cuDNN's ranking and never by timing, so that every run gives the same bits.
   Plan first_plan_that_runs(const CudnnConvolution& problem,
@@ -247,13 +249,13 @@ class Cudnn {
       ranking.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
       if (!ranking.finalize()) continue;
       for (const CudnnDescriptor& config : configs_of(ranking)) {
-        if (!is_faithful(config, problem)) continue;
+        if (!has_allowed_numerics(config, problem)) continue;
         const CudnnDescriptor made(cudnn_, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
         made.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_);
         made.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
         // An engine that does not fit, or cannot be compiled here, says so with various codes.
         if (made.try_to_finalize() != CUDNN_STATUS_SUCCESS) continue;
-        if (workspace_bytes(made) > kMostWorkspace) continue;
+        if (workspace_bytes(made) > kMaxWorkspace) continue;
         Plan plan = parts;
         plan.insert(plan.end(), {graph, ranking, config, made});
         const cudnnStatus_t status = run(plan);
@@ -279,7 +281,7 @@ class Cudnn {
   }
 
   /// Winograd's method and FFTs lose digits, and spread a NaN over a whole tile.
-  bool is_faithful(const CudnnDescriptor& config, const CudnnConvolution& problem) const {
+  bool has_allowed_numerics(const CudnnDescriptor& config, const CudnnConvolution& problem) const {
     const CudnnDescriptor engine(cudnn_, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     cudnnBackendDescriptor_t raw = engine.raw();
     config.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &raw);

@@ -47,11 +47,11 @@ struct Blas {
 
 /// One of cuBLASLt's descriptors.
 template <class Handle, class Attribute>
-class Described {
+class BlasDescriptor {
  public:
   using Setter = cublasStatus_t (*)(Handle, Attribute, const void*, size_t);
 
-  Described(const Blas& blas, Handle handle, cublasStatus_t (*destroy)(Handle), Setter setter)
+  BlasDescriptor(const Blas& blas, Handle handle, cublasStatus_t (*destroy)(Handle), Setter setter)
       : blas_(blas), handle_(handle, destroy), setter_(setter) {}
 
   Handle get() const { return handle_.get(); }
@@ -68,9 +68,9 @@ class Described {
   Setter setter_;
 };
 
-using Operation = Described<cublasLtMatmulDesc_t, cublasLtMatmulDescAttributes_t>;
-using Layout = Described<cublasLtMatrixLayout_t, cublasLtMatrixLayoutAttribute_t>;
-using Preference = Described<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceAttributes_t>;
+using Operation = BlasDescriptor<cublasLtMatmulDesc_t, cublasLtMatmulDescAttributes_t>;
+using Layout = BlasDescriptor<cublasLtMatrixLayout_t, cublasLtMatrixLayoutAttribute_t>;
+using Preference = BlasDescriptor<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceAttributes_t>;
 
 /// Matrices as runs of neighbouring elements, `pitch` apart.
 struct Operand {
@@ -194,27 +194,27 @@ class Product {
   }
 
   Preference preference() const {
-    constexpr std::uint64_t kMostWorkspace = std::uint64_t{32} << 20U;
+    constexpr std::uint64_t kMaxWorkspace = std::uint64_t{32} << 20U;
     cublasLtMatmulPreference_t made = nullptr;
     blas_.check(blas_.cublasLtMatmulPreferenceCreate(&made), "cublasLtMatmulPreferenceCreate");
-    Preference wishes(blas_, made, blas_.cublasLtMatmulPreferenceDestroy,
-                      blas_.cublasLtMatmulPreferenceSetAttribute);
-    wishes.set<std::uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+    Preference preferences(blas_, made, blas_.cublasLtMatmulPreferenceDestroy,
+                           blas_.cublasLtMatmulPreferenceSetAttribute);
+    preferences.set<std::uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
     // The other ways to split a sum round its parts to the output's type.
     if (kHalves.contains(call_.dtype())) {
-      wishes.set<std::uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+      preferences.set<std::uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                     CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     }
     const auto align = [&](cublasLtMatmulPreferenceAttributes_t attribute, const Operand& operand) {
       const int64_t alignment =
           alignment_of(operand.data, 256, operand.batch_stride * item_size(call_.dtype()));
-      wishes.set<std::uint32_t>(attribute, static_cast<std::uint32_t>(alignment));
+      preferences.set<std::uint32_t>(attribute, static_cast<std::uint32_t>(alignment));
     };
     align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, b_);
     align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a_);
     align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out_);
     align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_);
-    return wishes;
+    return preferences;
   }
 
   const Call& call_;

@@ -1,5 +1,5 @@
-// Ordering along one dim, on CUB's radix sort, which is stable. Many lanes are sorted as one list,
-// with each lane's number above its keys' bits.
+// Sort and topk, on CUB's radix sort, which is stable. A row is the elements along the sorted dim.
+// Many rows are sorted as one list, with each row's number above the bits of its keys.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 #include <opmux/sdk/schema.hpp>
@@ -10,7 +10,7 @@ namespace opmux::cuda {
 namespace {
 
 using Key = std::uint64_t;
-/// An element's number among those of the lanes that are sorted together.
+/// An element's number among those of the rows that are sorted together.
 using Item = std::uint32_t;
 
 /// Turns an element's bits into an integer that is ordered as the element is.
@@ -44,16 +44,16 @@ Ordering ordering_of(DType dtype, bool descending) {
           infinity, descending};
 }
 
-/// Some lanes of a contiguous [outer][length][inner], whose elements are only bits.
-struct Lanes {
+/// Some rows of a contiguous [outer][length][inner], whose elements are only bits.
+struct Rows {
   void* data;
   int bits;
   int64_t length;
   int64_t inner;
   int64_t first;
 
-  OPMUX_DEVICE int64_t offset(int64_t lane, int64_t position) const {
-    return ((((first + lane) / inner * length) + position) * inner) + ((first + lane) % inner);
+  OPMUX_DEVICE int64_t offset(int64_t row, int64_t position) const {
+    return ((((first + row) / inner * length) + position) * inner) + ((first + row) % inner);
   }
 
   OPMUX_DEVICE Key read(int64_t at) const {
@@ -72,7 +72,7 @@ struct Lanes {
 };
 
 struct MakeKeys {
-  Lanes input;
+  Rows input;
   Ordering ordering;
   Key* keys;
   Item* items;
@@ -80,42 +80,42 @@ struct MakeKeys {
 
   OPMUX_DEVICE void operator()(Thread thread) const {
     for (int64_t item = thread.index; item < count; item += thread.count) {
-      const int64_t lane = item / input.length;
-      const Key key = ordering.key_of(input.read(input.offset(lane, item % input.length)));
-      keys[item] = ordering.bits < 64 ? (static_cast<Key>(lane) << ordering.bits) | key : key;
+      const int64_t row = item / input.length;
+      const Key key = ordering.key_of(input.read(input.offset(row, item % input.length)));
+      keys[item] = ordering.bits < 64 ? (static_cast<Key>(row) << ordering.bits) | key : key;
       items[item] = static_cast<Item>(item);
     }
   }
 };
 
-/// For a second sort, where the keys had no room for the lanes' numbers.
-struct MakeLaneKeys {
+/// For a second sort, where the keys had no room for the rows' numbers.
+struct MakeRowKeys {
   Key* keys;
   const Item* items;
   int64_t length;
   int64_t count;
 
   OPMUX_DEVICE void operator()(Thread thread) const {
-    for (int64_t place = thread.index; place < count; place += thread.count)
-      keys[place] = static_cast<Key>(items[place] / length);
+    for (int64_t index = thread.index; index < count; index += thread.count)
+      keys[index] = static_cast<Key>(items[index] / length);
   }
 };
 
 /// The values come from the input, since a key has lost a zero's sign and a NaN's payload.
 struct WriteFirst {
-  Lanes input;
-  Lanes values;
+  Rows input;
+  Rows values;
   int64_t* indices;
   const Item* items;
   int64_t count;
 
   OPMUX_DEVICE void operator()(Thread thread) const {
     for (int64_t result = thread.index; result < count; result += thread.count) {
-      const int64_t lane = result / values.length;
+      const int64_t row = result / values.length;
       const int64_t rank = result % values.length;
-      const int64_t position = items[(lane * input.length) + rank] - (lane * input.length);
-      const int64_t at = values.offset(lane, rank);
-      values.write(at, input.read(input.offset(lane, position)));
+      const int64_t position = items[(row * input.length) + rank] - (row * input.length);
+      const int64_t at = values.offset(row, rank);
+      values.write(at, input.read(input.offset(row, position)));
       indices[at] = position;
     }
   }
@@ -156,34 +156,34 @@ class Sorter {
   size_t workspace_bytes_ = 0;
 };
 
-/// Writes as many of each sorted lane's first elements as the outputs hold.
+/// Writes as many of each sorted row's first elements as the outputs hold.
 Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t dim,
                   bool descending) {
   // Enough to fill the GPU, in 400 MB of scratch memory.
-  constexpr int64_t kMostAtOnce = int64_t{1} << 24U;
+  constexpr int64_t kMaxAtOnce = int64_t{1} << 24U;
   const TensorView values = call.output(0);
   if (values.numel() == 0) return Status::Ok;
   const int64_t length = self.size(dim);
   if (length > INT32_MAX) return call.unsupported("it sorts fewer than 2^31 elements in a lane");
   const int64_t inner = self.rank() == 0 ? 1 : product(self.sizes().drop(dim + 1));
-  const int64_t lanes = self.numel() / length;
-  const int64_t at_once = std::clamp<int64_t>(kMostAtOnce / length, 1, lanes);
+  const int64_t rows = self.numel() / length;
+  const int64_t at_once = std::clamp<int64_t>(kMaxAtOnce / length, 1, rows);
   const Ordering ordering = ordering_of(self.dtype(), descending);
   Sorter sorter(call, queue, at_once * length);
-  for (int64_t first = 0; first < lanes; first += at_once) {
-    const int64_t taken = std::min(at_once, lanes - first);
+  for (int64_t first = 0; first < rows; first += at_once) {
+    const int64_t taken = std::min(at_once, rows - first);
     const int64_t count = taken * length;
-    const int lane_bits = std::bit_width(static_cast<Key>(taken - 1));
-    const Lanes input{self.data(), ordering.bits, length, inner, first};
+    const int row_bits = std::bit_width(static_cast<Key>(taken - 1));
+    const Rows input{self.data(), ordering.bits, length, inner, first};
     launch(queue, grid_for(queue, count),
            MakeKeys{input, ordering, sorter.keys.Current(), sorter.items.Current(), count});
-    sorter.sort(count, std::min(ordering.bits + lane_bits, 64));
+    sorter.sort(count, std::min(ordering.bits + row_bits, 64));
     if (ordering.bits == 64 && taken > 1) {
       launch(queue, grid_for(queue, count),
-             MakeLaneKeys{sorter.keys.Current(), sorter.items.Current(), length, count});
-      sorter.sort(count, lane_bits);
+             MakeRowKeys{sorter.keys.Current(), sorter.items.Current(), length, count});
+      sorter.sort(count, row_bits);
     }
-    const Lanes output{values.data(), ordering.bits, values.size(dim), inner, first};
+    const Rows output{values.data(), ordering.bits, values.size(dim), inner, first};
     launch(queue, grid_for(queue, taken * output.length),
            WriteFirst{input, output, call.output(1).data<int64_t>(), sorter.items.Current(),
                       taken * output.length});

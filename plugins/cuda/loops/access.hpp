@@ -1,11 +1,11 @@
-// Reads and writes GPU memory: raw words, single elements of any dtype, and packs of elements.
+// Reads and writes GPU memory: raw words, single elements of any dtype, and vectors of elements.
 #pragma once
 
 #include <bit>
 #include <tuple>
 
 #include "launch.hpp"
-#include "loops/formula_loop.hpp"
+#include "loops/elementwise_loop.hpp"
 
 namespace opmux::cuda::loops {
 
@@ -19,13 +19,13 @@ struct alignas(kWidestWord) WideWords {
   std::array<std::uint32_t, 4 * Count> parts;
 };
 
-/// What moves `Bytes` bytes in the fewest accesses.
+/// The type that moves `Bytes` bytes in the fewest accesses.
 template <size_t Bytes>
 using Word = std::tuple_element_t<std::bit_width(Bytes) - 1,
                                   std::tuple<std::uint8_t, std::uint16_t, std::uint32_t,
                                              std::uint64_t, WideWords<1>, WideWords<2>>>;
 
-/// All threads take the same branch, which costs less than a kernel for each size would to build.
+/// Copies 1, 2, 4, 8 or 16 bytes. The branch is uniform, and saves building a kernel for each size.
 OPMUX_DEVICE void move_word(std::byte* to, std::byte* from, int bytes) {
   if (bytes == 16) {
     item_at<Word<16>>(to) = item_at<Word<16>>(from);
@@ -89,12 +89,13 @@ OPMUX_DEVICE std::uint16_t to_bfloat16(float value) {
 #endif
 }
 
-// Single elements are computed in a wide type W: int64 for bools and integers, float for float32
-// and the 16-bit floats, and double.
+// Single elements are loaded as a compute type W. It is int64 for bools and integers, float for
+// float32 and the 16-bit floats, and double for float64.
 
-/// Runs `body`, a `[&]<class W>() {...}`, with the wide type for `dtype`, which is among `Types`.
+/// Runs `body`, a `[&]<class W>() {...}`, with the compute type for `dtype`, which is among
+/// `Types`.
 template <DTypeSet Types, class Body>
-void dispatch_wide(DType dtype, const Body& body) {
+void dispatch_compute_type(DType dtype, const Body& body) {
   if constexpr (!(Types & (kBool | kIntegers)).empty()) {
     if (is_integral(dtype)) return body.template operator()<int64_t>();
   }
@@ -105,7 +106,7 @@ void dispatch_wide(DType dtype, const Body& body) {
   fail("the kernel was not built for ", dtype);
 }
 
-/// W is the wide type for `dtype`.
+/// W is the compute type for `dtype`.
 template <class W>
 OPMUX_DEVICE W load(std::byte* from, DType dtype) {
   if constexpr (std::is_same_v<W, double>) {
@@ -123,7 +124,7 @@ OPMUX_DEVICE W load(std::byte* from, DType dtype) {
   }
 }
 
-/// W is the wide type for `dtype`. Integers wrap.
+/// W is the compute type for `dtype`. Integers wrap.
 template <class W>
 OPMUX_DEVICE void store(std::byte* to, DType dtype, W value) {
   if constexpr (std::is_same_v<W, double>) {
@@ -161,7 +162,7 @@ OPMUX_DEVICE void store_cast(std::byte* to, DType dtype, W value) {
 
 /// Either 16-bit float, so that one kernel serves both.
 using AnyHalf = std::uint16_t;
-/// Any dtype of one wide type, read one element at a time.
+/// Any dtype of one compute type, read one element at a time.
 struct AnyDType {};
 
 template <class W, size_t Width>
@@ -172,9 +173,9 @@ OPMUX_DEVICE std::array<W, Width> repeated(W value) {
   return values;
 }
 
-/// For an operand whose elements lie side by side.
+/// Reads `Width` neighbouring elements in one access.
 template <class W, class Stored, size_t Width>
-OPMUX_DEVICE std::array<W, Width> read_run(const LoopOperand& from, int64_t offset) {
+OPMUX_DEVICE std::array<W, Width> read_vector(const LoopOperand& from, int64_t offset) {
   const auto word = item_at<Word<sizeof(Stored) * Width>>(from.data + offset);
   const auto items = std::bit_cast<std::array<Stored, Width>>(word);
   std::array<W, Width> values;
@@ -197,8 +198,8 @@ OPMUX_DEVICE std::array<W, Width> read(const LoopOperand& from, int64_t offset) 
   if constexpr (std::is_same_v<Stored, AnyDType>) {
     return {load<W>(from.data + offset, from.dtype)};
   } else {
-    if (from.kind == LoopOperand::Kind::Run) return read_run<W, Stored, Width>(from, offset);
-    return repeated<W, Width>(read_run<W, Stored, 1>(from, offset)[0]);
+    if (from.kind == LoopOperand::Kind::Strided) return read_vector<W, Stored, Width>(from, offset);
+    return repeated<W, Width>(read_vector<W, Stored, 1>(from, offset)[0]);
   }
 }
 

@@ -2,67 +2,69 @@
 #pragma once
 
 #include "launch.hpp"
-#include "loops/walk.hpp"
+#include "loops/strided_iterator.hpp"
 
 namespace opmux::cuda::loops {
 
-/// The first N tracks, at one position of a walk.
+/// The first N offsets, at one position of an iterator.
 template <size_t N>
-using At = std::array<int64_t, N>;
+using OffsetsAt = std::array<int64_t, N>;
 
 template <size_t N, class Body>
 struct StridedLoop {
-  Piece piece;
+  OffsetCalculator calculator;
   Body body;
 
   OPMUX_DEVICE void operator()(Thread thread) const {
-    const auto step = static_cast<std::uint32_t>(thread.count);
+    const auto grid_stride = static_cast<std::uint32_t>(thread.count);
 #pragma unroll 1
-    for (auto i = static_cast<std::uint32_t>(thread.index); i < piece.count; i += step) {
-      body(tracks_at(i));
+    for (auto i = static_cast<std::uint32_t>(thread.index); i < calculator.count;
+         i += grid_stride) {
+      body(offsets_at(i));
     }
   }
 
-  OPMUX_DEVICE At<N> tracks_at(std::uint32_t position) const {
-    At<N> at;
+  OPMUX_DEVICE OffsetsAt<N> offsets_at(std::uint32_t position) const {
+    OffsetsAt<N> at;
 #pragma unroll
-    for (size_t k = 0; k < N; ++k) at[k] = piece.starts[k];
+    for (size_t k = 0; k < N; ++k) at[k] = calculator.starts[k];
 #pragma unroll 1
-    for (std::uint32_t d = 0; d < piece.outermost; ++d) {
-      const Piece::Dim& dim = piece.dims[d];
+    for (std::uint32_t d = 0; d < calculator.outermost; ++d) {
+      const OffsetCalculator::Dim& dim = calculator.dims[d];
       const auto high =
           static_cast<std::uint32_t>((std::uint64_t{position} * dim.multiplier) >> 32U);
       const std::uint32_t rest = (high + position) >> dim.shift;
       advance(at, dim, position - (rest * dim.size));
       position = rest;
     }
-    advance(at, piece.dims[piece.outermost], position);
+    advance(at, calculator.dims[calculator.outermost], position);
     return at;
   }
 
-  static OPMUX_DEVICE void advance(At<N>& at, const Piece::Dim& dim, std::uint32_t steps) {
+  static OPMUX_DEVICE void advance(OffsetsAt<N>& at, const OffsetCalculator::Dim& dim,
+                                   std::uint32_t index) {
 #pragma unroll
-    for (size_t k = 0; k < N; ++k) at[k] += int64_t{steps} * dim.strides[k];
+    for (size_t k = 0; k < N; ++k) at[k] += int64_t{index} * dim.strides[k];
   }
 };
 
-/// Queues `body(At<N>)` for each position of the walk, in no order.
+/// Queues `body(OffsetsAt<N>)` for each position of the iterator, in no order.
 template <size_t N, class Body>
-void for_each_position(const Queue& queue, const Walk& walk, const Body& body) {
-  static_assert(N <= kMostTracks);
-  const Pieces pieces(walk);
-  for (int64_t i = 0; i < pieces.count(); ++i) {
-    const StridedLoop<N, Body> loop{pieces[i], body};
-    launch(queue, grid_for(queue, loop.piece.count), loop);
+void for_each_position(const Queue& queue, const StridedIterator& iter, const Body& body) {
+  static_assert(N <= kMaxOffsets);
+  const LaunchSplitter launches(iter);
+  for (int64_t i = 0; i < launches.count(); ++i) {
+    const StridedLoop<N, Body> loop{launches[i], body};
+    launch(queue, grid_for(queue, loop.calculator.count), loop);
   }
 }
 
 /// Queues `body({i})` for each i in [0, count).
 template <class Body>
 void for_each_index(const Queue& queue, int64_t count, const Body& body) {
-  Walk walk;
-  walk.add_dim(count, {1});
-  for_each_position<1>(queue, walk, body);
+  StridedIterator iter;
+  iter.add_dim(count, {1});
+  for_each_position<1>(queue, iter, body);
 }
 
 }  // namespace opmux::cuda::loops

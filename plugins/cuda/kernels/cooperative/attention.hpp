@@ -1,45 +1,47 @@
-// Attention. A team takes a tile of queries through the keys, a tile at a time, and rescales what
-// it has summed whenever a query's largest score grows. So only one tile of scores ever exists.
+// Attention, with an online softmax. A thread group takes one tile of queries and loops over the
+// tiles of keys. It rescales its sums whenever a query's largest score grows, so only one tile of
+// scores ever exists.
 #pragma once
 
 #include <cmath>
 #include <opmux/sdk/schema.hpp>
 
 #include "attention_shape.hpp"
-#include "teams/quads.hpp"
-#include "teams/team.hpp"
+#include "thread_groups/thread_group.hpp"
+#include "thread_groups/vec4.hpp"
 
-namespace opmux::cuda::teams {
+namespace opmux::cuda::thread_groups {
 
 template <class W>
 struct Attention {
-  /// The members form a square, and each has four rows and four columns of a square tile.
+  /// The threads form a square, and each has four rows and four columns of a square tile.
   static constexpr int kSide = sizeof(W) == 4 ? 16 : 8;
-  static constexpr int kMembers = kSide * kSide;
-  static constexpr int kTile = kSide * kQuad;
-  /// How many tiles of the values' features a team covers. More teams cover the rest.
+  static constexpr int kThreads = kSide * kSide;
+  static constexpr int kTile = kSide * kVec4Size;
+  /// How many tiles of the values' features a group covers. More groups cover the rest.
   static constexpr int kValueTiles = 2;
   static constexpr int kWidth = kValueTiles * kTile;
 
-  struct alignas(16) Four : std::array<W, kQuad> {};
-  /// A row has a spare quad, so that a column is spread over the memory's banks.
-  using Tile = std::array<std::array<Four, kSide + 1>, kTile>;
-  using Square = Handful<W, kQuad * kQuad>;
+  struct alignas(16) Vec4 : std::array<W, kVec4Size> {};
+  /// Each row is padded by a vec4, to avoid bank conflicts when a column is read.
+  using Tile = std::array<std::array<Vec4, kSide + 1>, kTile>;
+  using Subtile = Fragment<W, kVec4Size * kVec4Size>;
 
   struct Shared {
     Tile left;   ///< queries, and then weights
     Tile right;  ///< keys, and then values
-    std::array<std::array<Four, kSide>, kSide> row_parts;
+    std::array<std::array<Vec4, kSide>, kSide>
+        row_parts;  ///< each thread's max or sum for its rows
   };
 
-  struct Own {
-    Square scores;  ///< its columns are kSide apart
-    std::array<Square, kValueTiles> mixed;
-    Four largest;
-    Four total;  ///< of the member's own columns
+  struct ThreadState {
+    Subtile scores;  ///< its columns are kSide apart
+    std::array<Subtile, kValueTiles> accumulators;
+    Vec4 row_max;
+    Vec4 row_sum;  ///< of the thread's own columns
   };
 
-  /// Where a team works. The offsets are those of its matrices.
+  /// Where a group works. The offsets are those of its matrices.
   struct Task {
     int64_t first_query;
     int64_t first_feature;
@@ -50,47 +52,48 @@ struct Attention {
     int64_t output;
   };
 
-  Computed<W> query;
-  Computed<W> key;
-  Computed<W> value;
-  Computed<W> output;
+  Accessor<W> query;
+  Accessor<W> key;
+  Accessor<W> value;
+  Accessor<W> output;
   const std::uint8_t* bool_mask;
-  Computed<float> float_mask;
+  Accessor<float> float_mask;
   const double* double_mask;
   AttentionShape shape;
   W scale;
 
-  OPMUX_DEVICE void operator()(const Team& team) const {
-    const Task task = task_of(team.index());
-    TeamMemory<Shared> memory;
+  OPMUX_DEVICE void operator()(const ThreadGroup& group) const {
+    const Task task = task_of(group.index());
+    SharedMemory<Shared> memory;
     Shared& shared = *memory;
-    PerMember<Own> own(team);
-    team.each([&](int member) {
-      own[member] = {};
+    PerThread<ThreadState> state(group);
+    group.for_each_thread([&](int thread) {
+      state[thread] = {};
 #pragma unroll
-      for (int row = 0; row < kQuad; ++row)
-        own[member].largest[row] = std::numeric_limits<W>::lowest();
+      for (int row = 0; row < kVec4Size; ++row)
+        state[thread].row_max[row] = std::numeric_limits<W>::lowest();
     });
     const int64_t end = task.first_query + kTile;
-    const int64_t seen = shape.is_causal && end < shape.keys ? end : shape.keys;
-    for (int64_t first_key = 0; first_key < seen; first_key += kTile) {
-      score(team, task, first_key, shared, own);
-      team.together([&](int member) {
-        shared.row_parts[member / kSide][member % kSide] =
-            mask_scores(task, first_key, member, own[member].scores);
+    const int64_t key_end = shape.is_causal && end < shape.keys ? end : shape.keys;
+    for (int64_t first_key = 0; first_key < key_end; first_key += kTile) {
+      compute_scores(group, task, first_key, shared, state);
+      group.for_each_thread_then_sync([&](int thread) {
+        shared.row_parts[thread / kSide][thread % kSide] =
+            mask_scores(task, first_key, thread, state[thread].scores);
       });
-      team.each([&](int member) { weigh(member, shared, own[member]); });
-      mix(team, task, first_key, shared, own);
+      group.for_each_thread([&](int thread) { update_softmax(thread, shared, state[thread]); });
+      accumulate_values(group, task, first_key, shared, state);
     }
-    team.together(
-        [&](int member) { shared.row_parts[member / kSide][member % kSide] = own[member].total; });
-    team.each([&](int member) { finish(task, member, shared, own[member]); });
+    group.for_each_thread_then_sync([&](int thread) {
+      shared.row_parts[thread / kSide][thread % kSide] = state[thread].row_sum;
+    });
+    group.for_each_thread([&](int thread) { finish(task, thread, shared, state[thread]); });
   }
 
   /// The last queries come first, since under is_causal they take the longest.
   OPMUX_DEVICE Task task_of(int64_t number) const {
-    const int64_t down = pieces_of(shape.queries, kTile);
-    const int64_t across = pieces_of(shape.value_features, kWidth);
+    const int64_t down = ceil_div(shape.queries, kTile);
+    const int64_t across = ceil_div(shape.value_features, kWidth);
     const int64_t matrix = number / down / across;
     return {(down - 1 - (number % down)) * kTile,    number / down % across * kWidth,
             shape.query.offset(shape.batch, matrix), shape.key.offset(shape.batch, matrix),
@@ -98,192 +101,203 @@ struct Attention {
             shape.output.offset(shape.batch, matrix)};
   }
 
-  /// A member's four quads in the tile at (`row`, `column`) of a matrix.
-  struct Corner {
+  /// Finds a thread's four vec4s in the tile at (`row`, `column`) of a matrix.
+  struct SubtileLocator {
     int64_t offset;
     int64_t row_stride;
     int64_t rows;
     int64_t columns;
 
-    OPMUX_DEVICE Corner(const Matrices& matrices, int64_t start, int64_t row, int64_t row_count,
-                        int64_t column, int64_t column_count, int member)
+    OPMUX_DEVICE SubtileLocator(const Matrices& matrices, int64_t start, int64_t row,
+                                int64_t row_count, int64_t column, int64_t column_count, int thread)
         : row_stride(matrices.row_stride) {
-      row += int64_t{member / kSide} * kQuad;
-      column += int64_t{member % kSide} * kQuad;
+      row += int64_t{thread / kSide} * kVec4Size;
+      column += int64_t{thread % kSide} * kVec4Size;
       offset = start + (row * row_stride) + (column * matrices.column_stride);
       rows = row_count - row;
       columns = column_count - column;
     }
 
-    OPMUX_DEVICE QuadPlace operator()(int row) const {
-      return quad_at(offset + (row * row_stride), row < rows ? columns : 0);
+    OPMUX_DEVICE Vec4Span operator()(int row) const {
+      return vec4_at(offset + (row * row_stride), row < rows ? columns : 0);
     }
   };
 
-  /// What lies outside the matrix becomes 0.
-  static OPMUX_DEVICE void fetch(Tile& tile, const Computed<W>& from, const Matrices& matrices,
-                                 const Corner& corner, int member) {
-    const Square loaded = from.template load<kQuad>(matrices.column_stride, 0, corner);
+  /// Copies a tile into shared memory. What lies outside the matrix becomes 0.
+  static OPMUX_DEVICE void load_tile(Tile& tile, const Accessor<W>& from, const Matrices& matrices,
+                                     const SubtileLocator& locate, int thread) {
+    const Subtile loaded = from.template load<kVec4Size>(matrices.column_stride, 0, locate);
 #pragma unroll
-    for (int row = 0; row < kQuad; ++row) {
-      Four four;
+    for (int row = 0; row < kVec4Size; ++row) {
+      Vec4 packed;
 #pragma unroll
-      for (int item = 0; item < kQuad; ++item) four[item] = loaded[(row * kQuad) + item];
-      tile[(member / kSide * kQuad) + row][member % kSide] = four;
+      for (int item = 0; item < kVec4Size; ++item) packed[item] = loaded[(row * kVec4Size) + item];
+      tile[(thread / kSide * kVec4Size) + row][thread % kSide] = packed;
     }
   }
 
-  OPMUX_DEVICE bool has_queries(const Task& task, int member) const {
-    return task.first_query + (int64_t{member / kSide} * kQuad) < shape.queries;
+  OPMUX_DEVICE bool has_queries(const Task& task, int thread) const {
+    return task.first_query + (int64_t{thread / kSide} * kVec4Size) < shape.queries;
   }
 
-  OPMUX_DEVICE void score(const Team& team, const Task& task, int64_t first_key, Shared& shared,
-                          PerMember<Own>& own) const {
-    team.each([&](int member) { own[member].scores = {}; });
+  /// Computes queries * keys^T for one tile of keys, into each thread's `scores`.
+  OPMUX_DEVICE void compute_scores(const ThreadGroup& group, const Task& task, int64_t first_key,
+                                   Shared& shared, PerThread<ThreadState>& state) const {
+    group.for_each_thread([&](int thread) { state[thread].scores = {}; });
     for (int64_t first = 0; first < shape.features; first += kTile) {
-      team.together([&](int member) {
-        fetch(shared.left, query, shape.query,
-              {shape.query, task.query, task.first_query, shape.queries, first, shape.features,
-               member},
-              member);
-        fetch(shared.right, key, shape.key,
-              {shape.key, task.key, first_key, shape.keys, first, shape.features, member}, member);
+      group.for_each_thread_then_sync([&](int thread) {
+        load_tile(shared.left, query, shape.query,
+                  {shape.query, task.query, task.first_query, shape.queries, first, shape.features,
+                   thread},
+                  thread);
+        load_tile(shared.right, key, shape.key,
+                  {shape.key, task.key, first_key, shape.keys, first, shape.features, thread},
+                  thread);
       });
-      const int quads = quads_in(shape.features - first);
-      team.together([&](int member) {
-        if (has_queries(task, member)) add_scores(own[member].scores, shared, member, quads);
+      const int vec4s = vec4s_in(shape.features - first);
+      group.for_each_thread_then_sync([&](int thread) {
+        if (has_queries(task, thread)) add_scores(state[thread].scores, shared, thread, vec4s);
       });
     }
   }
 
-  static OPMUX_DEVICE int quads_in(int64_t left) {
-    return left < kTile ? static_cast<int>(pieces_of(left, kQuad)) : kSide;
+  static OPMUX_DEVICE int vec4s_in(int64_t left) {
+    return left < kTile ? static_cast<int>(ceil_div(left, kVec4Size)) : kSide;
   }
 
-  static OPMUX_DEVICE void add_scores(Square& scores, const Shared& shared, int member, int quads) {
+  static OPMUX_DEVICE void add_scores(Subtile& scores, const Shared& shared, int thread,
+                                      int vec4s) {
 #pragma unroll 1
-    for (int quad = 0; quad < quads; ++quad) {
+    for (int vec4 = 0; vec4 < vec4s; ++vec4) {
 #pragma unroll
-      for (int place = 0; place < kQuad * kQuad; ++place) {
-        const Four a = shared.left[(member / kSide * kQuad) + (place / kQuad)][quad];
-        const Four b = shared.right[(member % kSide) + (place % kQuad * kSide)][quad];
+      for (int index = 0; index < kVec4Size * kVec4Size; ++index) {
+        const Vec4 a = shared.left[(thread / kSide * kVec4Size) + (index / kVec4Size)][vec4];
+        const Vec4 b = shared.right[(thread % kSide) + (index % kVec4Size * kSide)][vec4];
 #pragma unroll
-        for (int item = 0; item < kQuad; ++item) scores[place] += a[item] * b[item];
+        for (int item = 0; item < kVec4Size; ++item) scores[index] += a[item] * b[item];
       }
     }
   }
 
   OPMUX_DEVICE W mask_at(int64_t offset) const {
-    if (bool_mask != nullptr) return bool_mask[offset] != 0 ? 0 : kBottom<W>;
+    if (bool_mask != nullptr) return bool_mask[offset] != 0 ? 0 : kLowerBound<W>;
     if constexpr (std::is_same_v<W, double>) {
       if (double_mask != nullptr) return double_mask[offset];
     }
     return float_mask.exists() ? float_mask.at(offset) : 0;
   }
 
-  /// Scales and masks a member's scores, and returns the largest in each of its rows.
-  OPMUX_DEVICE Four mask_scores(const Task& task, int64_t first_key, int member,
-                                Square& scores) const {
-    Four largest;
+  /// Scales and masks a thread's scores, and returns the largest in each of its rows.
+  OPMUX_DEVICE Vec4 mask_scores(const Task& task, int64_t first_key, int thread,
+                                Subtile& scores) const {
+    Vec4 row_max;
 #pragma unroll
-    for (int row = 0; row < kQuad; ++row) {
-      const int64_t i = task.first_query + (int64_t{member / kSide} * kQuad) + row;
+    for (int row = 0; row < kVec4Size; ++row) {
+      const int64_t i = task.first_query + (int64_t{thread / kSide} * kVec4Size) + row;
       const int64_t visible = shape.is_causal && i < shape.keys ? i + 1 : shape.keys;
       const int64_t mask_row = task.mask + (i * shape.mask.row_stride);
-      largest[row] = kBottom<W>;
+      row_max[row] = kLowerBound<W>;
 #pragma unroll
-      for (int column = 0; column < kQuad; ++column) {
-        const int64_t j = first_key + (member % kSide) + (int64_t{column} * kSide);
-        W& own = scores[(row * kQuad) + column];
-        own = i < shape.queries && j < visible
-                  ? (own * scale) + mask_at(mask_row + (j * shape.mask.column_stride))
-                  : kBottom<W>;
-        largest[row] = std::fmax(largest[row], own);
+      for (int column = 0; column < kVec4Size; ++column) {
+        const int64_t j = first_key + (thread % kSide) + (int64_t{column} * kSide);
+        W& score = scores[(row * kVec4Size) + column];
+        score = i < shape.queries && j < visible
+                    ? (score * scale) + mask_at(mask_row + (j * shape.mask.column_stride))
+                    : kLowerBound<W>;
+        row_max[row] = std::fmax(row_max[row], score);
       }
     }
-    return largest;
+    return row_max;
   }
 
-  static OPMUX_DEVICE void weigh(int member, Shared& shared, Own& own) {
-    Four largest = own.largest;
+  /// Raises the row maxima, rescales the sums to match, and writes exp(score - max) to shared
+  /// memory.
+  static OPMUX_DEVICE void update_softmax(int thread, Shared& shared, ThreadState& state) {
+    Vec4 row_max = state.row_max;
 #pragma unroll 4
     for (int other = 0; other < kSide; ++other) {
-      const Four part = shared.row_parts[member / kSide][other];
+      const Vec4 part = shared.row_parts[thread / kSide][other];
 #pragma unroll
-      for (int row = 0; row < kQuad; ++row) largest[row] = std::fmax(largest[row], part[row]);
+      for (int row = 0; row < kVec4Size; ++row) row_max[row] = std::fmax(row_max[row], part[row]);
     }
 #pragma unroll
-    for (int row = 0; row < kQuad; ++row) {
-      const W shrink = std::exp(own.largest[row] - largest[row]);
-      own.total[row] *= shrink;
+    for (int row = 0; row < kVec4Size; ++row) {
+      const W rescale = std::exp(state.row_max[row] - row_max[row]);
+      state.row_sum[row] *= rescale;
 #pragma unroll
-      for (int column = 0; column < kQuad; ++column) {
-        const int place = (row * kQuad) + column;
-        const int key_place = (member % kSide) + (column * kSide);
-        const W weight = std::exp(own.scores[place] - largest[row]);
-        own.total[row] += weight;
-        shared.left[(member / kSide * kQuad) + row][key_place / kQuad][key_place % kQuad] = weight;
+      for (int column = 0; column < kVec4Size; ++column) {
+        const int index = (row * kVec4Size) + column;
+        const int key_index = (thread % kSide) + (column * kSide);
+        const W weight = std::exp(state.scores[index] - row_max[row]);
+        state.row_sum[row] += weight;
+        shared.left[(thread / kSide * kVec4Size) + row][key_index / kVec4Size]
+                   [key_index % kVec4Size] = weight;
 #pragma unroll
-        for (int tile = 0; tile < kValueTiles; ++tile) own.mixed[tile][place] *= shrink;
+        for (int tile = 0; tile < kValueTiles; ++tile) state.accumulators[tile][index] *= rescale;
       }
     }
-    own.largest = largest;
+    state.row_max = row_max;
   }
 
-  /// Its first wait is also the one for the weights.
-  OPMUX_DEVICE void mix(const Team& team, const Task& task, int64_t first_key, Shared& shared,
-                        PerMember<Own>& own) const {
-    const int quads = quads_in(shape.keys - first_key);
+  /// Adds weights * values to the accumulators. Its first barrier also makes the weights visible.
+  OPMUX_DEVICE void accumulate_values(const ThreadGroup& group, const Task& task, int64_t first_key,
+                                      Shared& shared, PerThread<ThreadState>& state) const {
+    const int vec4s = vec4s_in(shape.keys - first_key);
 #pragma unroll
     for (int tile = 0; tile < kValueTiles; ++tile) {
       const int64_t first = task.first_feature + (int64_t{tile} * kTile);
       if (first >= shape.value_features) continue;
-      team.together([&](int member) {
-        fetch(shared.right, value, shape.value,
-              {shape.value, task.value, first_key, shape.keys, first, shape.value_features, member},
-              member);
+      group.for_each_thread_then_sync([&](int thread) {
+        load_tile(
+            shared.right, value, shape.value,
+            {shape.value, task.value, first_key, shape.keys, first, shape.value_features, thread},
+            thread);
       });
-      team.together([&](int member) {
-        if (has_queries(task, member)) add_values(own[member].mixed[tile], shared, member, quads);
+      group.for_each_thread_then_sync([&](int thread) {
+        if (has_queries(task, thread))
+          add_values(state[thread].accumulators[tile], shared, thread, vec4s);
       });
     }
   }
 
-  static OPMUX_DEVICE void add_values(Square& mixed, const Shared& shared, int member, int quads) {
+  static OPMUX_DEVICE void add_values(Subtile& accumulators, const Shared& shared, int thread,
+                                      int vec4s) {
 #pragma unroll 1
-    for (int quad = 0; quad < quads; ++quad) {
+    for (int vec4 = 0; vec4 < vec4s; ++vec4) {
 #pragma unroll
-      for (int place = 0; place < kQuad * kQuad; ++place) {
-        const int row = place / kQuad;
-        const Four weights = shared.left[(member / kSide * kQuad) + row][quad];
-        const Four values = shared.right[(quad * kQuad) + (place % kQuad)][member % kSide];
+      for (int index = 0; index < kVec4Size * kVec4Size; ++index) {
+        const int row = index / kVec4Size;
+        const Vec4 weights = shared.left[(thread / kSide * kVec4Size) + row][vec4];
+        const Vec4 values = shared.right[(vec4 * kVec4Size) + (index % kVec4Size)][thread % kSide];
 #pragma unroll
-        for (int item = 0; item < kQuad; ++item)
-          mixed[(row * kQuad) + item] += weights[place % kQuad] * values[item];
+        for (int item = 0; item < kVec4Size; ++item)
+          accumulators[(row * kVec4Size) + item] += weights[index % kVec4Size] * values[item];
       }
     }
   }
 
-  /// A query from which every key is hidden has a total of 0, and gives 0.
-  OPMUX_DEVICE void finish(const Task& task, int member, const Shared& shared, Own& own) const {
-    Four factors;
+  /// Divides by the row sums, and stores. A query whose keys are all masked has a sum of 0, and
+  /// gives 0.
+  OPMUX_DEVICE void finish(const Task& task, int thread, const Shared& shared,
+                           ThreadState& state) const {
+    Vec4 factors;
 #pragma unroll
-    for (int row = 0; row < kQuad; ++row) {
-      W total = 0;
+    for (int row = 0; row < kVec4Size; ++row) {
+      W row_sum = 0;
 #pragma unroll 1
       for (int other = 0; other < kSide; ++other)
-        total += shared.row_parts[member / kSide][other][row];
-      factors[row] = total == 0 ? 1 : 1 / total;
+        row_sum += shared.row_parts[thread / kSide][other][row];
+      factors[row] = row_sum == 0 ? 1 : 1 / row_sum;
     }
 #pragma unroll
     for (int tile = 0; tile < kValueTiles; ++tile) {
 #pragma unroll
-      for (int place = 0; place < kQuad * kQuad; ++place)
-        own.mixed[tile][place] *= factors[place / kQuad];
-      output.store(
-          own.mixed[tile], shape.output.column_stride,
-          Corner(shape.output, task.output, task.first_query, shape.queries,
-                 task.first_feature + (int64_t{tile} * kTile), shape.value_features, member));
+      for (int index = 0; index < kVec4Size * kVec4Size; ++index)
+        state.accumulators[tile][index] *= factors[index / kVec4Size];
+      output.store(state.accumulators[tile], shape.output.column_stride,
+                   SubtileLocator(shape.output, task.output, task.first_query, shape.queries,
+                                  task.first_feature + (int64_t{tile} * kTile),
+                                  shape.value_features, thread));
     }
   }
 };
@@ -294,19 +308,19 @@ void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
   const schema::scaled_dot_product_attention args{call};
   const TensorView mask = args.attn_mask;
   const DType mask_dtype = mask ? compute_dtype(mask.dtype()) : DType::Float32;
-  const Kernel kernel{Computed<W>(args.query),
-                      Computed<W>(args.key),
-                      Computed<W>(args.value),
-                      Computed<W>(call.output()),
+  const Kernel kernel{Accessor<W>(args.query),
+                      Accessor<W>(args.key),
+                      Accessor<W>(args.value),
+                      Accessor<W>(call.output()),
                       mask_dtype == DType::Bool ? mask.data<const std::uint8_t>() : nullptr,
-                      Computed<float>(mask_dtype == DType::Float32 ? mask : TensorView()),
+                      Accessor<float>(mask_dtype == DType::Float32 ? mask : TensorView()),
                       mask_dtype == DType::Float64 ? mask.data<const double>() : nullptr,
                       shape,
                       static_cast<W>(*args.scale)};
   const int64_t matrices = call.output().numel() / (shape.queries * shape.value_features);
-  const int64_t teams = matrices * pieces_of(shape.queries, Kernel::kTile) *
-                        pieces_of(shape.value_features, Kernel::kWidth);
-  launch_teams(queue, {teams, Kernel::kMembers}, kernel, 1);
+  const int64_t groups = matrices * ceil_div(shape.queries, Kernel::kTile) *
+                         ceil_div(shape.value_features, Kernel::kWidth);
+  launch_groups(queue, {groups, Kernel::kThreads}, kernel, 1);
 }
 
 inline Status attention(const Call& call, const Queue& queue) {
@@ -317,7 +331,7 @@ inline Status attention(const Call& call, const Queue& queue) {
   BatchShape batch{};
   for (int64_t dim = output.rank() - 2; dim-- > 0;) {
     if (output.size(dim) == 1) continue;
-    if (batch.rank == kMostBatchDims) return call.unsupported("it takes at most 8 batch dims");
+    if (batch.rank == kMaxBatchDims) return call.unsupported("it takes at most 8 batch dims");
     batch.sizes[batch.rank++] = output.size(dim);
   }
   const AttentionShape shape{batch,
@@ -331,7 +345,7 @@ inline Status attention(const Call& call, const Queue& queue) {
                              args.key.size(-1),
                              output.size(-1),
                              args.is_causal};
-  dispatch_computed<kFloats>(call.dtype(), [&]<class W>() { attend<W>(call, queue, shape); });
+  dispatch_compute_type<kFloats>(call.dtype(), [&]<class W>() { attend<W>(call, queue, shape); });
   return Status::Ok;
 }
 
@@ -339,4 +353,4 @@ inline void register_attention(Kernels& kernels) {
   kernels.add("aten::scaled_dot_product_attention", kFloats, kTakesStrides, attention);
 }
 
-}  // namespace opmux::cuda::teams
+}  // namespace opmux::cuda::thread_groups

@@ -5,14 +5,14 @@
 
 #include "launch.hpp"
 
-namespace opmux::cuda::teams {
+namespace opmux::cuda::thread_groups {
 
-/// Those of size 1 do not count.
-inline constexpr int kMostBatchDims = 8;
+/// Batch dims of size 1 do not count towards this limit.
+inline constexpr int kMaxBatchDims = 8;
 
 /// The output's batch dims, from the innermost.
 struct BatchShape {
-  std::array<int64_t, kMostBatchDims> sizes;
+  std::array<int64_t, kMaxBatchDims> sizes;
   int rank;
 };
 
@@ -20,29 +20,29 @@ struct BatchShape {
 struct Matrices {
   int64_t row_stride;
   int64_t column_stride;
-  std::array<int64_t, kMostBatchDims> strides;
-  std::array<int64_t, kMostBatchDims> sharers;  ///< how many neighbours in the batch share one
+  std::array<int64_t, kMaxBatchDims> strides;
+  std::array<int64_t, kMaxBatchDims> repeats;  ///< how many neighbours share one matrix
 
   OPMUX_DEVICE int64_t offset(const BatchShape& batch, int64_t position) const {
     int64_t total = 0;
 #pragma unroll 1
     for (int dim = 0; dim < batch.rank; position /= batch.sizes[dim++])
-      total += position % batch.sizes[dim] / sharers[dim] * strides[dim];
+      total += position % batch.sizes[dim] / repeats[dim] * strides[dim];
     return total;
   }
 };
 
-/// Dims that `tensor` lacks or has once are broadcast. It may be None.
+/// A dim that `tensor` lacks, or that has size 1, is broadcast. `tensor` may be None.
 inline Matrices matrices_of(TensorView tensor, TensorView output) {
   const auto size = [&](int64_t dim) {
     return tensor && -dim <= tensor.rank() ? tensor.size(dim) : 1;
   };
   const auto stride = [&](int64_t dim) { return size(dim) == 1 ? 0 : tensor.stride(dim); };
   Matrices matrices{stride(-2), stride(-1), {}, {}};
-  for (int64_t dim = -3, place = 0; -dim <= output.rank(); --dim) {
+  for (int64_t dim = -3, index = 0; -dim <= output.rank(); --dim) {
     if (output.size(dim) == 1) continue;
-    matrices.strides[place] = stride(dim);
-    matrices.sharers[place++] = output.size(dim) / size(dim);
+    matrices.strides[index] = stride(dim);
+    matrices.repeats[index++] = output.size(dim) / size(dim);
   }
   return matrices;
 }
@@ -61,4 +61,4 @@ struct AttentionShape {
   bool is_causal;
 };
 
-}  // namespace opmux::cuda::teams
+}  // namespace opmux::cuda::thread_groups

@@ -4,100 +4,104 @@
 #include <cmath>
 #include <opmux/sdk/schema.hpp>
 
-#include "folds.hpp"
+#include "reducers.hpp"
 #include "staged_tensor.hpp"
-#include "teams/reduce.hpp"
-#include "teams/rows.hpp"
+#include "thread_groups/reduce.hpp"
+#include "thread_groups/row_kernels.hpp"
 
-namespace opmux::cuda::teams {
+namespace opmux::cuda::thread_groups {
 
-template <class W, class Own>
-OPMUX_DEVICE Moments<W> moments_of_team(const Team& team, const Own& own) {
-  return team.reduce(own, [](const Moments<W>& a, const Moments<W>& b) { return a + b; });
+template <class W, class Partial>
+OPMUX_DEVICE Moments<W> all_reduce_moments(const ThreadGroup& group, const Partial& partial) {
+  return group.all_reduce(partial, [](const Moments<W>& a, const Moments<W>& b) { return a + b; });
 }
 
-/// A row that fits in the team's registers is read once, and a longer one twice.
-template <class W, int Quads>
+/// A row that fits in the group's registers is read once, and a longer one twice.
+template <class W, int Vec4s>
 struct LayerNorm {
-  static constexpr int kItems = Quads * kQuad;
-  /// So many quads are finished at a time, which leaves registers for their parameters.
-  static constexpr int kBatchItems = kFewQuads * kQuad;
+  static constexpr int kItems = Vec4s * kVec4Size;
+  /// The row is normalized this many items at a time, to leave registers for the weight and bias.
+  static constexpr int kBatchItems = kMinVec4sPerThread * kVec4Size;
 
-  Computed<W> input;
-  Computed<W> weight;
-  Computed<W> bias;
-  Computed<W> output;
-  Computed<W> means;
-  Computed<W> rstds;
+  Accessor<W> input;
+  Accessor<W> weight;
+  Accessor<W> bias;
+  Accessor<W> output;
+  Accessor<W> means;
+  Accessor<W> rstds;
   int64_t length;
   W eps;
 
-  OPMUX_DEVICE void operator()(const Team& team) const {
-    const int64_t start = team.index() * length;
-    const int64_t step = int64_t{team.size()} * kQuad;
-    const int64_t turn = step * Quads;
-    PerMember<Handful<W, kItems>> held(team);
-    const Moments<W> moments = moments_of_team<W>(team, [&](int member) {
-      Moments<W> own{0, 0, 0};
-      for (int64_t first = int64_t{member} * kQuad; first < length; first += turn) {
-        held[member] = input.template load<Quads>(1, 0, places(start, first, step));
-        own = own + Moments<W>::of(held[member]);
+  OPMUX_DEVICE void operator()(const ThreadGroup& group) const {
+    const int64_t start = group.index() * length;
+    const int64_t stride = int64_t{group.size()} * kVec4Size;
+    const int64_t chunk = stride * Vec4s;
+    PerThread<Fragment<W, kItems>> registers(group);
+    const Moments<W> moments = all_reduce_moments<W>(group, [&](int thread) {
+      Moments<W> partial{0, 0, 0};
+      for (int64_t first = int64_t{thread} * kVec4Size; first < length; first += chunk) {
+        registers[thread] = input.template load<Vec4s>(1, 0, locator(start, first, stride));
+        partial = partial + Moments<W>::of(registers[thread]);
       }
-      return own;
+      return partial;
     });
-    const W rstd = 1 / std::sqrt((moments.squares / static_cast<W>(length)) + eps);
-    team.once([&] {
-      means.set(team.index(), moments.mean);
-      rstds.set(team.index(), rstd);
+    const W rstd = 1 / std::sqrt((moments.m2 / static_cast<W>(length)) + eps);
+    group.on_first_thread([&] {
+      means.set(group.index(), moments.mean);
+      rstds.set(group.index(), rstd);
     });
-    team.each([&](int member) {
-      const int64_t own_first = int64_t{member} * kQuad;
+    group.for_each_thread([&](int thread) {
+      const int64_t own_first = int64_t{thread} * kVec4Size;
 #pragma unroll 1
-      for (int64_t first = own_first; first < length; first += step * kFewQuads) {
-        Handful<W, kBatchItems> values =
-            length > turn ? input.template load<kFewQuads>(1, 0, places(start, first, step))
-                          : take_front(held[member]);
+      for (int64_t first = own_first; first < length; first += stride * kMinVec4sPerThread) {
+        Fragment<W, kBatchItems> values = length > chunk ? input.template load<kMinVec4sPerThread>(
+                                                               1, 0, locator(start, first, stride))
+                                                         : take_front(registers[thread]);
 #pragma unroll
         for (int item = 0; item < kBatchItems; ++item)
           values[item] = (values[item] - moments.mean) * rstd;
-        apply_parameters(values, places(0, first, step));
-        output.store(values, 1, places(start, first, step));
+        apply_parameters(values, locator(0, first, stride));
+        output.store(values, 1, locator(start, first, stride));
       }
     });
   }
 
-  struct Places {
+  /// Finds a thread's vec4s, which lie `stride` apart.
+  struct Locator {
     int64_t offset;
     int64_t left;
-    int64_t step;
+    int64_t stride;
 
-    OPMUX_DEVICE QuadPlace operator()(int quad) const {
-      return quad_at(offset + (quad * step), left - (quad * step));
+    OPMUX_DEVICE Vec4Span operator()(int vec4) const {
+      return vec4_at(offset + (vec4 * stride), left - (vec4 * stride));
     }
   };
 
-  OPMUX_DEVICE Places places(int64_t start, int64_t first, int64_t step) const {
-    return {start + first, length - first, step};
+  OPMUX_DEVICE Locator locator(int64_t start, int64_t first, int64_t stride) const {
+    return {start + first, length - first, stride};
   }
 
-  /// Moves the rest forward, since registers cannot be indexed by a loop's counter.
-  static OPMUX_DEVICE Handful<W, kBatchItems> take_front(Handful<W, kItems>& held) {
-    Handful<W, kBatchItems> front{};
+  /// Pops the first items, and shifts the rest forward, because a loop counter cannot index
+  /// registers.
+  static OPMUX_DEVICE Fragment<W, kBatchItems> take_front(Fragment<W, kItems>& registers) {
+    Fragment<W, kBatchItems> front{};
 #pragma unroll
-    for (int item = 0; item < kBatchItems; ++item) front[item] = held[item];
+    for (int item = 0; item < kBatchItems; ++item) front[item] = registers[item];
 #pragma unroll
-    for (int item = kBatchItems; item < kItems; ++item) held[item - kBatchItems] = held[item];
+    for (int item = kBatchItems; item < kItems; ++item)
+      registers[item - kBatchItems] = registers[item];
     return front;
   }
 
-  OPMUX_DEVICE void apply_parameters(Handful<W, kBatchItems>& values, const Places& where) const {
+  OPMUX_DEVICE void apply_parameters(Fragment<W, kBatchItems>& values,
+                                     const Locator& locate) const {
     if (weight.exists()) {
-      const auto factors = weight.template load<kFewQuads>(1, 0, where);
+      const auto factors = weight.template load<kMinVec4sPerThread>(1, 0, locate);
 #pragma unroll
       for (int item = 0; item < kBatchItems; ++item) values[item] *= factors[item];
     }
     if (bias.exists()) {
-      const auto terms = bias.template load<kFewQuads>(1, 0, where);
+      const auto terms = bias.template load<kMinVec4sPerThread>(1, 0, locate);
 #pragma unroll
       for (int item = 0; item < kBatchItems; ++item) values[item] += terms[item];
     }
@@ -107,21 +111,23 @@ struct LayerNorm {
 inline void layer_norm(const Call& call, const Queue& queue) {
   const schema::native_layer_norm args{call};
   const int64_t length = product(args.normalized_shape);
-  dispatch_computed<kFloats>(call.dtype(), [&]<class W>() {
-    launch_rows<W>(queue, call.output(1).numel(), pieces_of(length, kQuad), [&]<int Quads>() {
-      return LayerNorm<W, Quads>{Computed<W>(args.input),
-                                 Computed<W>(args.weight),
-                                 Computed<W>(args.bias),
-                                 Computed<W>(call.output(0)),
-                                 Computed<W>(call.output(1)),
-                                 Computed<W>(call.output(2)),
+  const int64_t rows = call.output(1).numel();
+  dispatch_compute_type<kFloats>(call.dtype(), [&]<class W>() {
+    launch_group_per_row<W>(queue, rows, ceil_div(length, kVec4Size), [&]<int Vec4s>() {
+      return LayerNorm<W, Vec4s>{Accessor<W>(args.input),
+                                 Accessor<W>(args.weight),
+                                 Accessor<W>(args.bias),
+                                 Accessor<W>(call.output(0)),
+                                 Accessor<W>(call.output(1)),
+                                 Accessor<W>(call.output(2)),
                                  length,
                                  static_cast<W>(args.eps)};
     });
   });
 }
 
-// Group norm and batch norm take the moments of each channel, make a table, and map with it.
+// Group norm and batch norm take three steps: reduce each channel to its moments, build a table
+// with a functor for each channel, and apply that table to the input.
 
 template <class W>
 struct alignas(16) ChannelNorm {
@@ -134,59 +140,61 @@ struct alignas(16) ChannelNorm {
   OPMUX_DEVICE W operator()(W x) const { return ((x - mean) * (rstd * weight)) + bias; }
 };
 
-/// A team for each group. In batch norm, that is one channel of all images.
+/// One thread group handles one norm group, which is the channels that share a mean and a variance.
+/// In batch norm, that is one channel of all images.
 template <class W>
-struct TabulateChannels {
+struct BuildChannelTable {
   const Moments<W>* moments;  ///< null where the running statistics are used instead
   ChannelNorm<W>* table;
-  Computed<W> weight;
-  Computed<W> bias;
-  Computed<W> means;
-  Computed<W> rstds;
-  Computed<W> running_means;
-  Computed<W> running_variances;
+  Accessor<W> weight;
+  Accessor<W> bias;
+  Accessor<W> means;
+  Accessor<W> rstds;
+  Accessor<W> running_means;
+  Accessor<W> running_variances;
   int64_t channels;
-  int64_t per_group;
+  int64_t channels_per_group;
   W eps;
   W momentum;
-  W inertia;
+  W one_minus_momentum;
 
-  OPMUX_DEVICE void operator()(const Team& team) const {
-    const int64_t group = team.index();
-    const int64_t first = group * per_group;
-    const Moments<W> whole = moments_of_team<W>(team, [&](int member) {
+  OPMUX_DEVICE void operator()(const ThreadGroup& group) const {
+    const int64_t norm_group = group.index();
+    const int64_t first = norm_group * channels_per_group;
+    const Moments<W> total = all_reduce_moments<W>(group, [&](int thread) {
       if (moments == nullptr)
-        return Moments<W>{1, running_means.at(group), running_variances.at(group)};
-      Moments<W> own{0, 0, 0};
+        return Moments<W>{1, running_means.at(norm_group), running_variances.at(norm_group)};
+      Moments<W> partial{0, 0, 0};
 #pragma unroll 1
-      for (int64_t channel = member; channel < per_group; channel += team.size())
-        own = own + moments[first + channel];
-      return own;
+      for (int64_t channel = thread; channel < channels_per_group; channel += group.size())
+        partial = partial + moments[first + channel];
+      return partial;
     });
     const bool trains = moments != nullptr && running_means.exists();
     // As in PyTorch, a constant channel without an eps trains to its bias rather than NaN.
-    const bool flat = trains && whole.squares == 0 && eps == 0;
-    const W rstd = flat ? 0 : 1 / std::sqrt((whole.squares / whole.count) + eps);
-    team.each([&](int member) {
+    const bool is_constant = trains && total.m2 == 0 && eps == 0;
+    const W rstd = is_constant ? 0 : 1 / std::sqrt((total.m2 / total.count) + eps);
+    group.for_each_thread([&](int thread) {
 #pragma unroll 1
-      for (int64_t entry = first + member; entry < first + per_group; entry += team.size()) {
+      for (int64_t entry = first + thread; entry < first + channels_per_group;
+           entry += group.size()) {
         const int64_t channel = entry % channels;
-        table[entry] = {whole.mean, rstd, weight.exists() ? weight.at(channel) : 1,
+        table[entry] = {total.mean, rstd, weight.exists() ? weight.at(channel) : 1,
                         bias.exists() ? bias.at(channel) : 0};
       }
     });
     if (moments == nullptr) return;
-    team.once([&] {
-      means.set(group, whole.mean);
-      rstds.set(group, rstd);
+    group.on_first_thread([&] {
+      means.set(norm_group, total.mean);
+      rstds.set(norm_group, rstd);
       if (!trains) return;
-      blend(running_means, group, whole.mean);
-      blend(running_variances, group, whole.squares / (whole.count - 1));
+      update_running(running_means, norm_group, total.mean);
+      update_running(running_variances, norm_group, total.m2 / (total.count - 1));
     });
   }
 
-  OPMUX_DEVICE void blend(const Computed<W>& running, int64_t channel, W value) const {
-    running.set(channel, (momentum * value) + (inertia * running.at(channel)));
+  OPMUX_DEVICE void update_running(const Accessor<W>& running, int64_t channel, W value) const {
+    running.set(channel, (momentum * value) + (one_minus_momentum * running.at(channel)));
   }
 };
 
@@ -205,7 +213,7 @@ struct ChannelProblem {
   int64_t pixels;
   double eps;
   int64_t groups = 0;  ///< in each image; 0 for batch norm
-  bool measures = true;
+  bool computes_statistics = true;
   double momentum = 0;
 };
 
@@ -214,7 +222,7 @@ void normalize_channels(const Call& call, const Queue& queue, const ChannelTenso
                         const ChannelProblem& problem) {
   const TensorView self = tensors.input;
   if (self.numel() == 0) return;
-  const auto [images, channels, pixels, eps, groups, measures, momentum] = problem;
+  const auto [images, channels, pixels, eps, groups, computes_statistics, momentum] = problem;
   const bool is_batch = groups == 0;
   // Group norm's N and C need not be the tensor's own.
   const bool channels_last =
@@ -232,33 +240,35 @@ void normalize_channels(const Call& call, const Queue& queue, const ChannelTenso
   const Dims sizes{images, channels, pixels};
   SubView planes(input.read(), sizes, packed_strides(sizes, channels_last));
   const int64_t entries = is_batch ? channels : images * channels;
-  auto* const moments = measures ? call.scratch<Moments<W>>(entries) : nullptr;
-  if (measures)
-    fold_lanes(call, queue, planes.at(0), is_batch ? Dims{0, 2} : Dims{2}, MomentsFold<W>{moments});
+  auto* const moments = computes_statistics ? call.scratch<Moments<W>>(entries) : nullptr;
+  if (computes_statistics) {
+    reduce_rows(call, queue, planes.at(0), is_batch ? Dims{0, 2} : Dims{2},
+                MomentsReducer<W>{moments});
+  }
 
   auto* const table = call.scratch<ChannelNorm<W>>(entries);
-  const int64_t per_group = is_batch ? 1 : channels / groups;
-  launch_teams(
-      queue, {entries / per_group, team_size_for(per_group, kBlockThreads)},
-      TabulateChannels<W>{moments, table, Computed<W>(weight.read()), Computed<W>(bias.read()),
-                          Computed<W>(means.view()), Computed<W>(rstds.view()),
-                          Computed<W>(running_means.read()), Computed<W>(running_variances.read()),
-                          channels, per_group, static_cast<W>(eps), static_cast<W>(momentum),
-                          static_cast<W>(1 - momentum)});
+  const int64_t channels_per_group = is_batch ? 1 : channels / groups;
+  launch_groups(
+      queue, {entries / channels_per_group, group_size_for(channels_per_group, kBlockThreads)},
+      BuildChannelTable<W>{moments, table, Accessor<W>(weight.read()), Accessor<W>(bias.read()),
+                           Accessor<W>(means.view()), Accessor<W>(rstds.view()),
+                           Accessor<W>(running_means.read()), Accessor<W>(running_variances.read()),
+                           channels, channels_per_group, static_cast<W>(eps),
+                           static_cast<W>(momentum), static_cast<W>(1 - momentum)});
 
   TableShape shape{is_batch ? images : 1, entries, pixels, false};
   if (channels_last || pixels == 1)
     shape = {is_batch ? 1 : images, is_batch ? images * pixels : pixels, channels, true};
-  map_with_table<W>(queue, input.view(), output.view(), table, shape);
+  apply_functor_table<W>(queue, input.view(), output.view(), table, shape);
   output.write_back();
-  if (!measures) return;
+  if (!computes_statistics) return;
   for (const StagedTensor* written : {&means, &rstds, &running_means, &running_variances})
     written->write_back();
 }
 
 inline void normalize(const Call& call, const Queue& queue, const ChannelTensors& tensors,
                       const ChannelProblem& problem) {
-  dispatch_computed<kFloats>(
+  dispatch_compute_type<kFloats>(
       call.dtype(), [&]<class W>() { normalize_channels<W>(call, queue, tensors, problem); });
 }
 
@@ -293,4 +303,4 @@ inline void register_normalization(Kernels& kernels) {
               batch_norm_without_training);
 }
 
-}  // namespace opmux::cuda::teams
+}  // namespace opmux::cuda::thread_groups

@@ -3,17 +3,18 @@
 
 #include <opmux/sdk/schema.hpp>
 
-#include "folds.hpp"
+#include "reducers.hpp"
 #include "reduction.hpp"
 
-namespace opmux::cuda::teams {
+namespace opmux::cuda::thread_groups {
 
 enum Dim : std::uint8_t { Batch, Channel, Depth, Height, Width };
 
-/// A number for each Dim. Every pooling is one of volumes, which may be a single pixel deep.
+/// A number for each Dim. All pooling is done in 3-D, and 2-D pooling has a depth of 1.
 using PerDim = std::array<int64_t, 5>;
 
-/// `values` are for a tensor's dims, of which the last `count` are spatial, or for those alone.
+/// Spreads `values` over the five Dims, with `fallback` for the rest. `values` has either one entry
+/// for each of the `count` spatial dims, or one for each dim of a tensor.
 inline PerDim per_dim(IntList values, int64_t count, int64_t fallback) {
   PerDim all{fallback, fallback, fallback, fallback, fallback};
   int64_t own = values.size();
@@ -32,11 +33,11 @@ OPMUX_DEVICE int64_t offset_of(const PerDim& at, const PerDim& strides) {
 
 OPMUX_DEVICE int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
 
-/// Some indices along one dim: from `begin`, up to and without `end`.
+/// A window's indices along one dim, which are [begin, end).
 struct Span {
   int64_t begin;
   int64_t end;
-  int64_t counted;  ///< by an average, which may include padding
+  int64_t counted;  ///< the length that an average divides by, which may include padding
 };
 
 struct Pooling {
@@ -44,13 +45,13 @@ struct Pooling {
   PerDim strides;
   PerDim pooled_sizes;
   PerDim pooled_strides;
-  PerDim kernel;
-  PerDim step;
+  PerDim kernel_size;
+  PerDim window_stride;
   PerDim padding;
   int64_t results;
   bool channels_last;
 
-  /// Numbers the results in the order of memory, so that neighbouring threads write neighbours.
+  /// The coordinates of a result. Results are numbered in memory order, so that stores coalesce.
   OPMUX_DEVICE PerDim pixel(int64_t number) const {
     const auto next = [&](Dim dim) {
       const int64_t size = pooled_sizes[dim];
@@ -94,8 +95,8 @@ inline Pooling pooling_of(TensorView input, TensorView output, int64_t count,
 
 template <class W>
 struct AveragePool {
-  Computed<W> input;
-  Computed<W> output;
+  Accessor<W> input;
+  Accessor<W> output;
   Pooling pooling;
   bool adaptive;
   bool counts_padding;
@@ -109,8 +110,8 @@ struct AveragePool {
       return {begin, end, end - begin};
     }
     // What ceil_mode lets hang over the padding is never counted.
-    const int64_t start = (at[dim] * pooling.step[dim]) - pooling.padding[dim];
-    const int64_t stop = at_most(start + pooling.kernel[dim], size + pooling.padding[dim]);
+    const int64_t start = (at[dim] * pooling.window_stride[dim]) - pooling.padding[dim];
+    const int64_t stop = at_most(start + pooling.kernel_size[dim], size + pooling.padding[dim]);
     const int64_t begin = start < 0 ? 0 : start;
     const int64_t end = at_most(stop, size);
     return {begin, end, counts_padding ? stop - start : end - begin};
@@ -140,7 +141,7 @@ struct AveragePool {
     input.visit([&](const auto* data) {
 #pragma unroll 2
       for (int64_t x = xs.begin; x < xs.end; ++x)
-        total += as_computed<W>(data[row + (x * pooling.strides[Width])]);
+        total += to_compute_type<W>(data[row + (x * pooling.strides[Width])]);
     });
     return total;
   }
@@ -149,8 +150,8 @@ struct AveragePool {
 /// The index is that of the first maximum in the plane's row-major order, or of the last NaN.
 template <class W>
 struct MaxPool {
-  Computed<W> input;
-  Computed<W> output;
+  Accessor<W> input;
+  Accessor<W> output;
   int64_t* indices;  ///< null if they are not wanted
   PerDim index_strides;
   Pooling pooling;
@@ -164,10 +165,10 @@ struct MaxPool {
 
   OPMUX_DEVICE Span span(const PerDim& at, Dim dim) const {
     const int64_t gap = dilation[dim];
-    const int64_t start = (at[dim] * pooling.step[dim]) - pooling.padding[dim];
+    const int64_t start = (at[dim] * pooling.window_stride[dim]) - pooling.padding[dim];
     const int64_t skipped = start < 0 ? (gap - 1 - start) / gap : 0;
     return {start + (skipped * gap),
-            at_most(start + ((pooling.kernel[dim] - 1) * gap) + 1, pooling.sizes[dim]), 0};
+            at_most(start + ((pooling.kernel_size[dim] - 1) * gap) + 1, pooling.sizes[dim]), 0};
   }
 
   OPMUX_DEVICE int64_t row_index(int64_t z, int64_t y) const {
@@ -194,8 +195,8 @@ struct MaxPool {
     input.visit([&](const auto* data) {
 #pragma unroll 1
       for (int64_t x = xs.begin; x < xs.end; x += dilation[Width]) {
-        const W element = as_computed<W>(data[row + (x * pooling.strides[Width])]);
-        if (element > best.value || is_unordered(element)) best = {element, index + x};
+        const W element = to_compute_type<W>(data[row + (x * pooling.strides[Width])]);
+        if (element > best.value || is_nan(element)) best = {element, index + x};
       }
     });
   }
@@ -203,9 +204,9 @@ struct MaxPool {
 
 inline void average(const Call& call, const Queue& queue, TensorView self, const Pooling& pooling,
                     bool adaptive, bool counts_padding, int64_t divisor) {
-  dispatch_computed<kNumbers>(call.dtype(), [&]<class W>() {
+  dispatch_compute_type<kNumbers>(call.dtype(), [&]<class W>() {
     launch(queue, grid_for(queue, pooling.results),
-           AveragePool<W>{Computed<W>(self), Computed<W>(call.output()), pooling, adaptive,
+           AveragePool<W>{Accessor<W>(self), Accessor<W>(call.output()), pooling, adaptive,
                           counts_padding, divisor});
   });
 }
@@ -234,7 +235,7 @@ inline void adaptive_avg_pool(const Call& call, const Queue& queue) {
 
 template <class W>
 W lowest_of(DType dtype) {
-  W lowest = kBottom<W>;
+  W lowest = kLowerBound<W>;
   if constexpr (std::is_integral_v<W>)
     dispatch<kIntegers>(dtype, [&]<class T>() { lowest = std::numeric_limits<T>::lowest(); });
   return lowest;
@@ -247,9 +248,9 @@ inline void max_pool(const Call& call, const Queue& queue) {
       pooling_of(args.self, call.output(), count, {args.kernel_size, args.stride, args.padding});
   const TensorView last = call.outputs().back();
   int64_t* const indices = call.outputs().size() > 1 ? last.data<int64_t>() : nullptr;
-  dispatch_computed<kNumbers>(call.dtype(), [&]<class W>() {
+  dispatch_compute_type<kNumbers>(call.dtype(), [&]<class W>() {
     launch(queue, grid_for(queue, pooling.results),
-           MaxPool<W>{Computed<W>(args.self), Computed<W>(call.output()), indices,
+           MaxPool<W>{Accessor<W>(args.self), Accessor<W>(call.output()), indices,
                       per_dim(last.strides(), count, 0), pooling, per_dim(args.dilation, count, 1),
                       lowest_of<W>(call.dtype())});
   });
@@ -266,4 +267,4 @@ inline void register_pooling(Kernels& kernels) {
   kernels.add("aten::max_pool3d_with_indices", kNumbers, kTakesStrides, max_pool);
 }
 
-}  // namespace opmux::cuda::teams
+}  // namespace opmux::cuda::thread_groups

@@ -5,26 +5,26 @@
 #include <opmux/sdk/schema.hpp>
 
 #include "comparison.hpp"
-#include "loops/formula.hpp"
+#include "loops/functor.hpp"
 
 namespace opmux::cuda::loops {
 
 /// x * sigmoid(gate).
-struct Gated : Formula<2> {
+struct Gated : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W x, W gate) const {
     return x / (1 + std::exp(-gate));
   }
 };
 
-struct Silu : Formula<1> {
+struct Silu : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     return Gated{}(x, x);
   }
 };
 
-struct Gelu : Formula<1> {
+struct Gelu : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     constexpr auto kScale = static_cast<W>(1 / std::numbers::sqrt2);
@@ -33,7 +33,7 @@ struct Gelu : Formula<1> {
 };
 
 /// (1 + tanh(y)) / 2 is sigmoid(2 * y), in which nothing cancels.
-struct TanhGelu : Formula<1> {
+struct TanhGelu : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
@@ -41,7 +41,7 @@ struct TanhGelu : Formula<1> {
   }
 };
 
-struct Hardswish : Formula<1> {
+struct Hardswish : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     // 6 times the rounded sixth rounds to 1, so large numbers pass unchanged.
@@ -49,7 +49,7 @@ struct Hardswish : Formula<1> {
   }
 };
 
-struct LeakyRelu : Formula<1> {
+struct LeakyRelu : Functor<1> {
   Number slope;
 
   template <class W>
@@ -58,7 +58,7 @@ struct LeakyRelu : Formula<1> {
   }
 };
 
-struct Elu : Formula<1> {
+struct Elu : Functor<1> {
   Number alpha;
   Number scale;
   Number input_scale;
@@ -71,7 +71,7 @@ struct Elu : Formula<1> {
 };
 
 inline void relu(const Call& call, const Queue& queue) {
-  apply<kReals, kModelFloats>(call, queue, Extreme{{}, true},
+  apply<kReals, kModelFloats>(call, queue, MinOrMax{{}, true},
                               {call.arg(schema::kSelf), Scalar(0).raw()});
 }
 
@@ -113,9 +113,9 @@ inline void register_activation(Kernels& kernels) {
   kernels.add("aten::relu", kNumbers, kTakesOperands, relu);
   kernels.add("aten::gelu", kFloats, kTakesOperands, gelu);
   kernels.add("aten::sigmoid", kFloats, kTakesOperands, sigmoid);
-  add_function<Silu>(kernels, "aten::silu");
+  add_float_functor<Silu>(kernels, "aten::silu");
   kernels.add("aten::glu", kFloats, kTakesStrides, glu);
-  add_function<Hardswish>(kernels, "aten::hardswish");
+  add_float_functor<Hardswish>(kernels, "aten::hardswish");
   kernels.add("aten::leaky_relu", kFloats, kTakesOperands, leaky_relu);
   kernels.add("aten::elu", kFloats, kTakesOperands, elu);
 }

@@ -3,7 +3,7 @@
 
 #include <opmux/sdk/schema.hpp>
 
-#include "loops/formula.hpp"
+#include "loops/functor.hpp"
 
 namespace opmux::cuda::loops {
 
@@ -27,7 +27,7 @@ OPMUX_DEVICE W negated(W x) {
 }
 
 /// a + factor * b. Floats round once, so a factor of 1 or -1 gives the plain sum or difference.
-struct ScaledSum : Formula<2> {
+struct ScaledSum : Functor<2> {
   Number factor;
 
   template <class W>
@@ -41,29 +41,29 @@ struct ScaledSum : Formula<2> {
   }
 };
 
-struct Product : Formula<2> {
+struct Mul : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W a, W b) const {
     return times(a, b);
   }
 };
 
-struct Quotient : Formula<2> {
+struct Div : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W a, W b) const {
     return a / b;
   }
 };
 
-/// A whole quotient and its remainder.
-struct Divmod : Formula<2, FormulaKind::Arithmetic, 2> {
+/// An integer-valued quotient, and its remainder.
+struct Divmod : Functor<2, FunctorKind::Arithmetic, 2> {
   Faults faults;
   bool floors;  ///< or else the quotient rounds towards zero
 
   Divmod(const Queue& queue, bool rounds_down)
       : faults(queue, "integer division by zero"), floors(rounds_down) {}
 
-  OPMUX_DEVICE Both<int64_t, int64_t> operator()(int64_t a, int64_t b) const {
+  OPMUX_DEVICE Pair<int64_t, int64_t> operator()(int64_t a, int64_t b) const {
     if (b == 0) {
       faults.report();
       return {0, 0};
@@ -71,38 +71,39 @@ struct Divmod : Formula<2, FormulaKind::Arithmetic, 2> {
     // The lowest integer divided by -1 must wrap.
     if (b == -1) return {negated(a), 0};
     const int64_t quotient = a / b;
-    const int64_t rest = a - (quotient * b);
-    if (floors && rest != 0 && (rest < 0) != (b < 0)) return {quotient - 1, rest + b};
-    return {quotient, rest};
+    const int64_t remainder = a - (quotient * b);
+    if (floors && remainder != 0 && (remainder < 0) != (b < 0))
+      return {quotient - 1, remainder + b};
+    return {quotient, remainder};
   }
 
   template <std::floating_point W>
-  OPMUX_DEVICE Both<W, W> operator()(W a, W b) const {
+  OPMUX_DEVICE Pair<W, W> operator()(W a, W b) const {
     const W ratio = a / b;
-    const W rest = std::fmod(a, b);
-    if (!floors || b == 0) return {std::trunc(ratio), rest};
-    const bool rounded_up = rest != 0 && (rest < 0) != (b < 0);
+    const W remainder = std::fmod(a, b);
+    if (!floors || b == 0) return {std::trunc(ratio), remainder};
+    const bool rounded_up = remainder != 0 && (remainder < 0) != (b < 0);
     // Not floor(a / b), which is one too many where a / b rounds up to a whole number.
-    const W nearly_whole = ((a - rest) / b) - (rounded_up ? W{1} : W{0});
+    const W nearly_whole = ((a - remainder) / b) - (rounded_up ? W{1} : W{0});
     W quotient = std::floor(nearly_whole);
     if (nearly_whole - quotient > W{0.5}) quotient += 1;
     if (nearly_whole == 0) quotient = std::copysign(W{0}, ratio);
-    return {quotient, rounded_up ? rest + b : rest};
+    return {quotient, rounded_up ? remainder + b : remainder};
   }
 };
 
-struct PartOfDivmod : Formula<2> {
+struct PartOfDivmod : Functor<2> {
   Divmod divmod;
   bool is_remainder;
 
   template <class W>
   OPMUX_DEVICE W operator()(W a, W b) const {
-    const Both<W, W> both = divmod(a, b);
+    const Pair<W, W> both = divmod(a, b);
     return is_remainder ? both.second : both.first;
   }
 };
 
-struct Power : Formula<2> {
+struct Pow : Functor<2> {
   /// Wraps around. A negative power is a fraction that truncates to 0, unless the base is 1 or -1.
   OPMUX_DEVICE int64_t operator()(int64_t base, int64_t exponent) const {
     if (exponent < 0) {
@@ -122,7 +123,7 @@ struct Power : Formula<2> {
   }
 };
 
-struct Magnitude : Formula<1> {
+struct Abs : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     if constexpr (std::is_integral_v<W>) {
@@ -133,15 +134,15 @@ struct Magnitude : Formula<1> {
   }
 };
 
-struct Negation : Formula<1> {
+struct Neg : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     return negated(x);
   }
 };
 
-/// That of NaN is 0.
-struct Sign : Formula<1> {
+/// The sign of NaN is 0.
+struct Sign : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
     if (x > 0) return 1;
@@ -149,7 +150,7 @@ struct Sign : Formula<1> {
   }
 };
 
-inline constexpr DTypeSet kPackedInSums = kFloats | DType::Int32 | DType::Int64;
+inline constexpr DTypeSet kVectorizedInSums = kFloats | DType::Int32 | DType::Int64;
 
 /// Computes `first + alpha * second`, or the difference. First and Second are argument positions.
 template <int First, int Second, bool Subtracts>
@@ -158,23 +159,24 @@ void scaled_sum(const Call& call, const Queue& queue) {
   Scalar alpha = args.alpha;
   if (Subtracts && is_integral(call.dtype())) alpha = 0 - alpha.to<std::uint64_t>();
   if (Subtracts && is_float(call.dtype())) alpha = -alpha.to<double>();
-  apply<kReals, kPackedInSums>(call, queue, ScaledSum{{}, Number(alpha)},
-                               {call.arg(First), call.arg(Second)});
+  apply<kReals, kVectorizedInSums>(call, queue, ScaledSum{{}, Number(alpha)},
+                                   {call.arg(First), call.arg(Second)});
 }
 
-inline void whole_division(const Call& call, const Queue& queue, bool floors, bool is_remainder) {
+inline void quotient_or_remainder(const Call& call, const Queue& queue, bool floors,
+                                  bool is_remainder) {
   apply<kNumbers, DTypeSet{}>(call, queue, PartOfDivmod{{}, Divmod(queue, floors), is_remainder});
 }
 
 inline void rounded_division(const Call& call, const Queue& queue) {
   const schema::div_Tensor_mode args{call};
-  if (!args.rounding_mode) return apply<kFloats, kModelFloats>(call, queue, Quotient{});
-  whole_division(call, queue, *args.rounding_mode == "floor", false);
+  if (!args.rounding_mode) return apply<kFloats, kModelFloats>(call, queue, Div{});
+  quotient_or_remainder(call, queue, *args.rounding_mode == "floor", false);
 }
 
 template <bool Floors>
-void rest_of_division(const Call& call, const Queue& queue) {
-  whole_division(call, queue, Floors, true);
+void division_remainder(const Call& call, const Queue& queue) {
+  quotient_or_remainder(call, queue, Floors, true);
 }
 
 inline void divmod(const Call& call, const Queue& queue) {
@@ -187,18 +189,18 @@ inline void register_arithmetic(Kernels& kernels) {
   kernels.add("aten::add.Tensor", kReals, kTakesOperands, scaled_sum<kSelf, kOther, false>);
   kernels.add("aten::sub.Tensor", kNumbers, kTakesOperands, scaled_sum<kSelf, kOther, true>);
   kernels.add("aten::rsub.Tensor", kNumbers, kTakesOperands, scaled_sum<kOther, kSelf, true>);
-  add_formula<Product, kReals, kPackedInSums>(kernels, "aten::mul.Tensor");
-  add_formula<Power, kNumbers, kModelFloats>(kernels, "aten::pow.Tensor_Tensor");
+  add_functor<Mul, kReals, kVectorizedInSums>(kernels, "aten::mul.Tensor");
+  add_functor<Pow, kNumbers, kModelFloats>(kernels, "aten::pow.Tensor_Tensor");
 
-  add_function<Quotient>(kernels, "aten::div.Tensor");
+  add_float_functor<Div>(kernels, "aten::div.Tensor");
   kernels.add("aten::div.Tensor_mode", kNumbers, kTakesOperands, rounded_division);
-  kernels.add("aten::fmod.Tensor", kNumbers, kTakesOperands, rest_of_division<false>);
-  kernels.add("aten::remainder.Tensor", kNumbers, kTakesOperands, rest_of_division<true>);
+  kernels.add("aten::fmod.Tensor", kNumbers, kTakesOperands, division_remainder<false>);
+  kernels.add("aten::remainder.Tensor", kNumbers, kTakesOperands, division_remainder<true>);
   kernels.add("opmux::divmod", kNumbers, kTakesOperands, divmod);
 
-  add_formula<Magnitude, kNumbers, kModelFloats>(kernels, "aten::abs");
-  add_formula<Negation, kNumbers, kModelFloats>(kernels, "aten::neg");
-  add_formula<Sign, kReals, kModelFloats>(kernels, "aten::sign");
+  add_functor<Abs, kNumbers, kModelFloats>(kernels, "aten::abs");
+  add_functor<Neg, kNumbers, kModelFloats>(kernels, "aten::neg");
+  add_functor<Sign, kReals, kModelFloats>(kernels, "aten::sign");
 }
 
 }  // namespace opmux::cuda::loops

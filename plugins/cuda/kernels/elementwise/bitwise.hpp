@@ -3,14 +3,14 @@
 
 #include <opmux/sdk/schema.hpp>
 
-#include "loops/formula.hpp"
+#include "loops/functor.hpp"
 
 namespace opmux::cuda::loops {
 
 inline constexpr DTypeSet kBitTypes = kBool | kIntegers;
 
 /// And, or and xor, by their results where both bits are set and where only one is.
-struct Bitwise : Formula<2> {
+struct Bitwise : Functor<2> {
   int64_t where_both;
   int64_t where_one;
 
@@ -21,7 +21,7 @@ struct Bitwise : Formula<2> {
 };
 
 /// A narrower integer shifts as its int64 does, since storing it drops the upper bits.
-struct Shift : Formula<2> {
+struct Shift : Functor<2> {
   bool leftwards;
 
   OPMUX_DEVICE int64_t operator()(int64_t x, int64_t count) const {
@@ -31,7 +31,7 @@ struct Shift : Formula<2> {
   }
 };
 
-struct Connective : Formula<2, FormulaKind::Test> {
+struct Logical : Functor<2, FunctorKind::Predicate> {
   bool if_both;
   bool if_one;
 
@@ -64,11 +64,11 @@ void shift(const Call& call, const Queue& queue) {
 
 template <bool IfBoth, bool IfOne>
 void logical(const Call& call, const Queue& queue) {
-  apply<kReals, kBytes>(call, queue, Connective{{}, IfBoth, IfOne});
+  apply<kReals, kBytes>(call, queue, Logical{{}, IfBoth, IfOne});
 }
 
 inline void logical_not(const Call& call, const Queue& queue) {
-  apply<kReals, kBytes>(call, queue, Connective{{}, false, true},
+  apply<kReals, kBytes>(call, queue, Logical{{}, false, true},
                         {call.arg(schema::kSelf), Scalar(1).raw()});
 }
 

@@ -5,58 +5,58 @@
 #include <opmux/sdk/schema.hpp>
 
 #include "driver.hpp"
-#include "loops/formula.hpp"
+#include "loops/functor.hpp"
 
 namespace opmux::cuda::loops {
 
-#define OPMUX_UNARY_FORMULA(NAME, EXPRESSION) \
-  struct NAME : Formula<1> {                  \
+#define OPMUX_UNARY_FUNCTOR(NAME, EXPRESSION) \
+  struct NAME : Functor<1> {                  \
     template <class W>                        \
     OPMUX_DEVICE W operator()(W x) const {    \
       return EXPRESSION;                      \
     }                                         \
   };
-OPMUX_UNARY_FORMULA(Reciprocal, 1 / x)
-OPMUX_UNARY_FORMULA(Sqrt, std::sqrt(x))
+OPMUX_UNARY_FUNCTOR(Reciprocal, 1 / x)
+OPMUX_UNARY_FUNCTOR(Sqrt, std::sqrt(x))
 #ifdef __CUDACC__
-OPMUX_UNARY_FORMULA(Rsqrt, ::rsqrt(x))
+OPMUX_UNARY_FUNCTOR(Rsqrt, ::rsqrt(x))
 #else
-OPMUX_UNARY_FORMULA(Rsqrt, 1 / std::sqrt(x))
+OPMUX_UNARY_FUNCTOR(Rsqrt, 1 / std::sqrt(x))
 #endif
-OPMUX_UNARY_FORMULA(Exp, std::exp(x))
-OPMUX_UNARY_FORMULA(Expm1, std::expm1(x))
-OPMUX_UNARY_FORMULA(Log, std::log(x))
-OPMUX_UNARY_FORMULA(Log2, std::log2(x))
-OPMUX_UNARY_FORMULA(Log10, std::log10(x))
-OPMUX_UNARY_FORMULA(Log1p, std::log1p(x))
-OPMUX_UNARY_FORMULA(Sin, std::sin(x))
-OPMUX_UNARY_FORMULA(Cos, std::cos(x))
-OPMUX_UNARY_FORMULA(Tan, std::tan(x))
-OPMUX_UNARY_FORMULA(Asin, std::asin(x))
-OPMUX_UNARY_FORMULA(Acos, std::acos(x))
-OPMUX_UNARY_FORMULA(Atan, std::atan(x))
-OPMUX_UNARY_FORMULA(Sinh, std::sinh(x))
-OPMUX_UNARY_FORMULA(Cosh, std::cosh(x))
-OPMUX_UNARY_FORMULA(Tanh, std::tanh(x))
-OPMUX_UNARY_FORMULA(Asinh, std::asinh(x))
-OPMUX_UNARY_FORMULA(Acosh, std::acosh(x))
-OPMUX_UNARY_FORMULA(Atanh, std::atanh(x))
-OPMUX_UNARY_FORMULA(Erf, std::erf(x))
-OPMUX_UNARY_FORMULA(Ceil, std::ceil(x))
-OPMUX_UNARY_FORMULA(Floor, std::floor(x))
-OPMUX_UNARY_FORMULA(Trunc, std::trunc(x))
+OPMUX_UNARY_FUNCTOR(Exp, std::exp(x))
+OPMUX_UNARY_FUNCTOR(Expm1, std::expm1(x))
+OPMUX_UNARY_FUNCTOR(Log, std::log(x))
+OPMUX_UNARY_FUNCTOR(Log2, std::log2(x))
+OPMUX_UNARY_FUNCTOR(Log10, std::log10(x))
+OPMUX_UNARY_FUNCTOR(Log1p, std::log1p(x))
+OPMUX_UNARY_FUNCTOR(Sin, std::sin(x))
+OPMUX_UNARY_FUNCTOR(Cos, std::cos(x))
+OPMUX_UNARY_FUNCTOR(Tan, std::tan(x))
+OPMUX_UNARY_FUNCTOR(Asin, std::asin(x))
+OPMUX_UNARY_FUNCTOR(Acos, std::acos(x))
+OPMUX_UNARY_FUNCTOR(Atan, std::atan(x))
+OPMUX_UNARY_FUNCTOR(Sinh, std::sinh(x))
+OPMUX_UNARY_FUNCTOR(Cosh, std::cosh(x))
+OPMUX_UNARY_FUNCTOR(Tanh, std::tanh(x))
+OPMUX_UNARY_FUNCTOR(Asinh, std::asinh(x))
+OPMUX_UNARY_FUNCTOR(Acosh, std::acosh(x))
+OPMUX_UNARY_FUNCTOR(Atanh, std::atanh(x))
+OPMUX_UNARY_FUNCTOR(Erf, std::erf(x))
+OPMUX_UNARY_FUNCTOR(Ceil, std::ceil(x))
+OPMUX_UNARY_FUNCTOR(Floor, std::floor(x))
+OPMUX_UNARY_FUNCTOR(Trunc, std::trunc(x))
 // Halves go to the even neighbour, where std::round takes them away from zero.
-OPMUX_UNARY_FORMULA(Round, std::nearbyint(x))
-#undef OPMUX_UNARY_FORMULA
+OPMUX_UNARY_FUNCTOR(Round, std::nearbyint(x))
+#undef OPMUX_UNARY_FUNCTOR
 
-struct Atan2 : Formula<2> {
+struct Atan2 : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W y, W x) const {
     return std::atan2(y, x);
   }
 };
 
-struct Logit : Formula<1> {
+struct Logit : Functor<1> {
   Number low;
   Number high;
 
@@ -71,9 +71,9 @@ struct Logit : Formula<1> {
   }
 };
 
-struct Frexp : Formula<1, FormulaKind::Arithmetic, 2> {
+struct Frexp : Functor<1, FunctorKind::Arithmetic, 2> {
   template <class W>
-  OPMUX_DEVICE Both<W, std::int32_t> operator()(W x) const {
+  OPMUX_DEVICE Pair<W, std::int32_t> operator()(W x) const {
     int exponent = 0;
     const W mantissa = std::frexp(x, &exponent);
     // C leaves the exponent of an infinity or a NaN unspecified.
@@ -84,60 +84,61 @@ struct Frexp : Formula<1, FormulaKind::Arithmetic, 2> {
 inline void logit(const Call& call, const Queue& queue) {
   const schema::logit args{call};
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Logit formula{{}, Number(-kInfinity), Number(kInfinity)};
+  Logit functor{{}, Number(-kInfinity), Number(kInfinity)};
   // Core has replaced an eps of None with a negative one.
   if (const double eps = *args.eps; eps >= 0) {
-    formula.low = Number(eps);
+    functor.low = Number(eps);
     // As in PyTorch, the upper bound is a number of the dtype: for a tiny eps it is 1.
-    dispatch<kFloats>(call.dtype(), [&]<class T>() { formula.high = Number(cast<T>(1 - eps)); });
+    dispatch<kFloats>(call.dtype(), [&]<class T>() { functor.high = Number(cast<T>(1 - eps)); });
   }
-  apply<kFloats, DType::Float32>(call, queue, formula);
+  apply<kFloats, DType::Float32>(call, queue, functor);
 }
 
-/// Integers are whole already.
-inline void keep_whole(const Call& call, const Queue& queue) {
+/// Rounding leaves an integer as it is.
+inline void round_integers(const Call& call, const Queue& queue) {
   const TensorView self = call.tensor(schema::kSelf);
   if (call.output().data() != self.data()) copy_tensor(queue, call.output(), self);
 }
 
 template <class F>
 void add_rounding(Kernels& kernels, const char* op) {
-  add_function<F>(kernels, op);
-  kernels.add(op, kIntegers, kTakesAnything, keep_whole);
+  add_float_functor<F>(kernels, op);
+  kernels.add(op, kIntegers, kTakesAnything, round_integers);
 }
 
-/// For a long function that models seldom use: eight copies of it, for 16-bit packs, build slowly.
+/// For a long function that models seldom use. It is not vectorized for the 16-bit floats, because
+/// eight inlined copies of it build slowly.
 template <class F>
-void add_rare_function(Kernels& kernels, const char* op) {
-  add_formula<F, kFloats, DType::Float32>(kernels, op);
+void add_rare_float_functor(Kernels& kernels, const char* op) {
+  add_functor<F, kFloats, DType::Float32>(kernels, op);
 }
 
 inline void register_math(Kernels& kernels) {
-  add_function<Reciprocal>(kernels, "aten::reciprocal");
-  add_function<Sqrt>(kernels, "aten::sqrt");
-  add_function<Rsqrt>(kernels, "aten::rsqrt");
-  add_function<Exp>(kernels, "aten::exp");
-  add_function<Log>(kernels, "aten::log");
-  add_function<Sin>(kernels, "aten::sin");
-  add_function<Cos>(kernels, "aten::cos");
-  add_function<Tanh>(kernels, "aten::tanh");
-  add_function<Erf>(kernels, "aten::erf");
-  add_function<Frexp>(kernels, "aten::frexp.Tensor");
+  add_float_functor<Reciprocal>(kernels, "aten::reciprocal");
+  add_float_functor<Sqrt>(kernels, "aten::sqrt");
+  add_float_functor<Rsqrt>(kernels, "aten::rsqrt");
+  add_float_functor<Exp>(kernels, "aten::exp");
+  add_float_functor<Log>(kernels, "aten::log");
+  add_float_functor<Sin>(kernels, "aten::sin");
+  add_float_functor<Cos>(kernels, "aten::cos");
+  add_float_functor<Tanh>(kernels, "aten::tanh");
+  add_float_functor<Erf>(kernels, "aten::erf");
+  add_float_functor<Frexp>(kernels, "aten::frexp.Tensor");
 
-  add_rare_function<Expm1>(kernels, "aten::expm1");
-  add_rare_function<Log2>(kernels, "aten::log2");
-  add_rare_function<Log10>(kernels, "aten::log10");
-  add_rare_function<Log1p>(kernels, "aten::log1p");
-  add_rare_function<Tan>(kernels, "aten::tan");
-  add_rare_function<Asin>(kernels, "aten::asin");
-  add_rare_function<Acos>(kernels, "aten::acos");
-  add_rare_function<Atan>(kernels, "aten::atan");
-  add_rare_function<Sinh>(kernels, "aten::sinh");
-  add_rare_function<Cosh>(kernels, "aten::cosh");
-  add_rare_function<Asinh>(kernels, "aten::asinh");
-  add_rare_function<Acosh>(kernels, "aten::acosh");
-  add_rare_function<Atanh>(kernels, "aten::atanh");
-  add_rare_function<Atan2>(kernels, "aten::atan2");
+  add_rare_float_functor<Expm1>(kernels, "aten::expm1");
+  add_rare_float_functor<Log2>(kernels, "aten::log2");
+  add_rare_float_functor<Log10>(kernels, "aten::log10");
+  add_rare_float_functor<Log1p>(kernels, "aten::log1p");
+  add_rare_float_functor<Tan>(kernels, "aten::tan");
+  add_rare_float_functor<Asin>(kernels, "aten::asin");
+  add_rare_float_functor<Acos>(kernels, "aten::acos");
+  add_rare_float_functor<Atan>(kernels, "aten::atan");
+  add_rare_float_functor<Sinh>(kernels, "aten::sinh");
+  add_rare_float_functor<Cosh>(kernels, "aten::cosh");
+  add_rare_float_functor<Asinh>(kernels, "aten::asinh");
+  add_rare_float_functor<Acosh>(kernels, "aten::acosh");
+  add_rare_float_functor<Atanh>(kernels, "aten::atanh");
+  add_rare_float_functor<Atan2>(kernels, "aten::atan2");
   kernels.add("aten::logit", kFloats, kTakesOperands, logit);
 
   add_rounding<Ceil>(kernels, "aten::ceil");

@@ -1,4 +1,5 @@
-// Writes slices that may go to one place, with the same result on every run and on the CPU.
+// Scatters slices whose destinations may collide. The result is the same on every run, and the same
+// as on the CPU.
 #pragma once
 
 #include <bit>
@@ -8,7 +9,7 @@
 
 namespace opmux::cuda::loops {
 
-/// A hash table that holds, for each place, the last of the slices that go there.
+/// A hash table that holds, for each destination, the last of the slices that go there.
 class LastSlices {
  public:
   /// With no table, every slice counts as the last.
@@ -23,25 +24,26 @@ class LastSlices {
     for_each_index(queue, count, *this);
   }
 
-  /// Enters one slice. Which slot a place gets depends on the threads' order, but not who wins it.
-  OPMUX_DEVICE void operator()(const At<1>& at) const {
-    const int64_t place = slices_[at[0]].whole;
-    if (place == kNowhere) return;
+  /// Enters one slice. Which slot a destination gets depends on the threads' order, but not who
+  /// wins it.
+  OPMUX_DEVICE void operator()(const OffsetsAt<1>& at) const {
+    const int64_t destination = slices_[at[0]].whole;
+    if (destination == kBadOffset) return;
     const auto ticket = static_cast<Ticket>(at[0]) + 1;
-    for (std::uint64_t slot = first_slot(place);; slot = (slot + 1) & last_slot_) {
+    for (std::uint64_t slot = first_slot(destination);; slot = (slot + 1) & last_slot_) {
       const Ticket holder = take_if_free(table_ + slot, ticket);
       if (holder == 0) return;
-      if (slices_[holder - 1].whole == place) return raise_to(table_ + slot, ticket);
+      if (slices_[holder - 1].whole == destination) return raise_to(table_ + slot, ticket);
     }
   }
 
-  /// For a slice that goes to `place`, which is somewhere.
-  OPMUX_DEVICE bool is_last(int64_t number, int64_t place) const {
+  /// Whether slice `number` is the last that goes to `destination`, which must not be kBadOffset.
+  OPMUX_DEVICE bool is_last(int64_t number, int64_t destination) const {
     if (table_ == nullptr) return true;
-    for (std::uint64_t slot = first_slot(place);; slot = (slot + 1) & last_slot_) {
+    for (std::uint64_t slot = first_slot(destination);; slot = (slot + 1) & last_slot_) {
       const auto holder = static_cast<int64_t>(table_[slot] - 1);
       if (holder == number) return true;
-      if (slices_[holder].whole == place) return false;
+      if (slices_[holder].whole == destination) return false;
     }
   }
 
@@ -49,9 +51,9 @@ class LastSlices {
   /// A slice's number plus one, in the type of CUDA's 64-bit atomics.
   using Ticket = unsigned long long;
 
-  /// Fibonacci hashing, which spreads evenly spaced places.
-  OPMUX_DEVICE std::uint64_t first_slot(int64_t place) const {
-    return (static_cast<std::uint64_t>(place) * 0x9E3779B97F4A7C15U) >> shift_;
+  /// Fibonacci hashing, which spreads evenly spaced destinations.
+  OPMUX_DEVICE std::uint64_t first_slot(int64_t destination) const {
+    return (static_cast<std::uint64_t>(destination) * 0x9E3779B97F4A7C15U) >> shift_;
   }
 
   /// Returns what the slot held.
@@ -78,18 +80,18 @@ class LastSlices {
 };
 
 struct WriteSlices {
-  Mover move;
+  WordCopier copy_word;
   const Slice* slices;
   LastSlices last;
 
-  OPMUX_DEVICE void operator()(const At<3>& at) const {
+  OPMUX_DEVICE void operator()(const OffsetsAt<3>& at) const {
     const Slice slice = slices[at[2]];
-    if (slice.whole != kNowhere && last.is_last(at[2], slice.whole))
-      move({slice.whole + at[0], slice.part + at[1]});
+    if (slice.whole != kBadOffset && last.is_last(at[2], slice.whole))
+      copy_word({slice.whole + at[0], slice.part + at[1]});
   }
 };
 
-/// Of the slices that go to one place, the last wins.
+/// Of the slices that go to one destination, the last wins.
 inline void write_slices(const Call& call, const Queue& queue, const Selection& selection,
                          Slices& slices) {
   // Slices can meet only along the dims that the indices alone move through. If those all hold the
@@ -101,18 +103,19 @@ inline void write_slices(const Call& call, const Queue& queue, const Selection& 
   }
   LastSlices last(slices);
   if (may_differ) last.make_table(call, queue, slices.count);
-  const Mover move = slices.mover(selection.whole, selection.part);
-  for_each_position<3>(queue, slices.walk, WriteSlices{move, slices.starts, last});
+  const WordCopier copy_word = slices.copier(selection.whole, selection.part);
+  for_each_position<3>(queue, slices.iter, WriteSlices{copy_word, slices.starts, last});
 }
 
-/// One pass of a stable merge sort by place. Each slice finds its rank in the neighbouring run.
+/// One pass of a stable merge sort by destination. Each slice finds its rank in the neighbouring
+/// run.
 struct MergeRuns {
   Slice* to;
   const Slice* from;
   int64_t count;
   int64_t run;  ///< a power of two
 
-  OPMUX_DEVICE void operator()(const At<1>& at) const {
+  OPMUX_DEVICE void operator()(const OffsetsAt<1>& at) const {
     const Slice slice = from[at[0]];
     const int64_t own = at[0] & ~(run - 1);
     const int64_t other = own ^ run;
@@ -121,8 +124,8 @@ struct MergeRuns {
     int64_t high = other + run < count ? other + run : count;
     while (low < high) {
       const int64_t middle = (low + high) / 2;
-      const int64_t place = from[middle].whole;
-      if (place < slice.whole || (is_later && place == slice.whole)) {
+      const int64_t destination = from[middle].whole;
+      if (destination < slice.whole || (is_later && destination == slice.whole)) {
         low = middle + 1;
       } else {
         high = middle;
@@ -134,7 +137,8 @@ struct MergeRuns {
 
 enum class Combination : std::uint8_t { Sum, Mean, Product, Largest, Smallest };
 
-/// The slices are sorted. The first for each place takes in all the others, in order.
+/// The slices are sorted by destination. The thread that has the first slice for a destination
+/// combines all of them, in order.
 template <class W>
 struct CombineSlices {
   /// Floats are combined in double, so that a long sum does not stall.
@@ -148,18 +152,18 @@ struct CombineSlices {
   Combination how;
   bool includes_self;
 
-  OPMUX_DEVICE void operator()(const At<3>& at) const {
+  OPMUX_DEVICE void operator()(const OffsetsAt<3>& at) const {
     const int64_t first = at[2];
-    const int64_t place = slices[first].whole;
-    if (place == kNowhere || (first > 0 && slices[first - 1].whole == place)) return;
-    std::byte* const target = whole + place + at[0];
+    const int64_t destination = slices[first].whole;
+    if (destination == kBadOffset || (first > 0 && slices[first - 1].whole == destination)) return;
+    std::byte* const target = whole + destination + at[0];
     Total total = term(first, at[1]);
     Total lost = 0;
     if (includes_self) total = combined(load<W>(target, dtype), total, lost);
     int64_t next = first + 1;
-    for (; next < count && slices[next].whole == place; ++next)
+    for (; next < count && slices[next].whole == destination; ++next)
       total = combined(total, term(next, at[1]), lost);
-    // An infinite sum leaves a NaN there, which fails both tests.
+    // An infinite sum leaves a NaN in `lost`, which fails both tests.
     if (lost < 0 || lost > 0) total += lost;
     if (how == Combination::Mean) total = mean(total, next - first + int64_t{includes_self});
     store(target, dtype, static_cast<W>(total));
@@ -211,9 +215,9 @@ inline void combine_slices(const Call& call, const Queue& queue, const Selection
     for_each_index(queue, slices.count, MergeRuns{spare, sorted, slices.count, run});
     std::swap(sorted, spare);
   }
-  dispatch_wide<kReals>(call.dtype(), [&]<class W>() {
+  dispatch_compute_type<kReals>(call.dtype(), [&]<class W>() {
     for_each_position<3>(
-        queue, slices.walk,
+        queue, slices.iter,
         CombineSlices<W>{selection.whole.data<std::byte>(), selection.part.data<std::byte>(),
                          call.dtype(), sorted, slices.count, how, includes_self});
   });

@@ -9,20 +9,23 @@
 
 namespace opmux::cuda::loops {
 
-/// Moves one word between two tensors of one dtype, whose byte offsets are a walk's first tracks.
-struct Mover {
+/// Copies one word between two tensors of one dtype. The iterator's first two offsets are the byte
+/// offsets into them.
+struct WordCopier {
   std::byte* to;
   std::byte* from;
   int word;
 
-  /// Makes the walk step by words. `more_offsets` is the OR of the strides that a kernel adds.
-  Mover(Walk& walk, TensorView target, TensorView source, int64_t more_offsets = 0)
+  /// Makes the iterator step by words. `more_offsets` is the OR of the strides that a kernel adds.
+  WordCopier(StridedIterator& iter, TensorView target, TensorView source, int64_t more_offsets = 0)
       : to(target.data<std::byte>()),
         from(source.data<std::byte>()),
-        word(walk.group_into_words(item_size(target.dtype()), 2,
-                                   alignment_of(to) | alignment_of(from) | more_offsets)) {}
+        word(iter.coalesce_into_words(item_size(target.dtype()), 2,
+                                      alignment_of(to) | alignment_of(from) | more_offsets)) {}
 
-  OPMUX_DEVICE void operator()(const At<2>& at) const { move_word(to + at[0], from + at[1], word); }
+  OPMUX_DEVICE void operator()(const OffsetsAt<2>& at) const {
+    move_word(to + at[0], from + at[1], word);
+  }
 };
 
 /// `from` may have negative strides.
@@ -33,30 +36,31 @@ inline void copy_bits(const Queue& queue, TensorView to, TensorView from) {
         cudaMemcpyAsync(to.data(), from.data(), bytes, cudaMemcpyDeviceToDevice, queue.stream),
         "copying within the GPU");
   }
-  Walk walk = Walk::over({to, from});
-  const Mover move(walk, to, from);
-  for_each_position<2>(queue, walk, move);
+  StridedIterator iter = StridedIterator::over({to, from});
+  const WordCopier copy_word(iter, to, from);
+  for_each_position<2>(queue, iter, copy_word);
 }
 
-/// A tensor as its real parts, and how many bytes further on the imaginary ones lie, or 0.
-struct Parts {
+/// A real or complex tensor. `to_imaginary` is the distance in bytes from a real part to its
+/// imaginary part, or 0 for a real tensor.
+struct ComplexParts {
   std::byte* data;
   DType dtype;
   int64_t to_imaginary;
 
-  explicit Parts(TensorView tensor)
+  explicit ComplexParts(TensorView tensor)
       : data(tensor.data<std::byte>()),
         dtype(real_dtype(tensor.dtype())),
         to_imaginary(item_size(tensor.dtype()) - item_size(dtype)) {}
 };
 
-/// W is the wide type of the source, which holds it exactly.
+/// W is the compute type of the source, which holds it exactly.
 template <class W>
 struct CastElement {
-  Parts to;
-  Parts from;
+  ComplexParts to;
+  ComplexParts from;
 
-  OPMUX_DEVICE void operator()(const At<2>& at) const {
+  OPMUX_DEVICE void operator()(const OffsetsAt<2>& at) const {
     std::byte* const source = from.data + at[1];
     const W real = load<W>(source, from.dtype);
     const W imaginary =
@@ -69,26 +73,28 @@ struct CastElement {
 inline constexpr size_t kCastWidth = kWidestWord / sizeof(float);
 
 template <class To, class From>
-struct CastPack {
+struct CastVector {
   std::array<LoopOperand, 2> operands;
 
-  OPMUX_DEVICE void operator()(const At<2>& at) const {
-    write<To>(operands[0], at[0], read_run<float, From, kCastWidth>(operands[1], at[1]));
+  OPMUX_DEVICE void operator()(const OffsetsAt<2>& at) const {
+    write<To>(operands[0], at[0], read_vector<float, From, kCastWidth>(operands[1], at[1]));
   }
 };
 
 inline void copy_casting(const Queue& queue, TensorView to, TensorView from) {
-  Walk walk = Walk::over({to, from});
+  StridedIterator iter = StridedIterator::over({to, from});
   const std::array operands{LoopOperand{to.data<std::byte>(), to.dtype(), {}, {}},
                             LoopOperand{from.data<std::byte>(), from.dtype(), {}, {}}};
-  if (can_pack(walk, operands, kCastWidth)) {
+  if (can_vectorize(iter, operands, kCastWidth)) {
     if (kHalves.contains(to.dtype()) && from.dtype() == DType::Float32)
-      for_each_position<2>(queue, walk.take_packs(kCastWidth), CastPack<AnyHalf, float>{operands});
+      for_each_position<2>(queue, iter.take_vectors(kCastWidth),
+                           CastVector<AnyHalf, float>{operands});
     if (to.dtype() == DType::Float32 && kHalves.contains(from.dtype()))
-      for_each_position<2>(queue, walk.take_packs(kCastWidth), CastPack<float, AnyHalf>{operands});
+      for_each_position<2>(queue, iter.take_vectors(kCastWidth),
+                           CastVector<float, AnyHalf>{operands});
   }
-  dispatch_wide<kReals>(real_dtype(from.dtype()), [&]<class W>() {
-    for_each_position<2>(queue, walk, CastElement<W>{Parts(to), Parts(from)});
+  dispatch_compute_type<kReals>(real_dtype(from.dtype()), [&]<class W>() {
+    for_each_position<2>(queue, iter, CastElement<W>{ComplexParts(to), ComplexParts(from)});
   });
 }
 

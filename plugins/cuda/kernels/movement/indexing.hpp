@@ -20,7 +20,7 @@ inline void gather(const Call& call, const Queue& queue) {
 struct CheckIndices {
   IndexReader reader;
 
-  OPMUX_DEVICE void operator()(const At<1>& at) const { static_cast<void>(reader(at[0])); }
+  OPMUX_DEVICE void operator()(const OffsetsAt<1>& at) const { static_cast<void>(reader(at[0])); }
 };
 
 inline void index_select(const Call& call, const Queue& queue) {
@@ -28,7 +28,7 @@ inline void index_select(const Call& call, const Queue& queue) {
   const TensorView out = call.output();
   if (out.numel() == 0) {
     return for_each_position<1>(
-        queue, Walk::over({args.index}),
+        queue, StridedIterator::over({args.index}),
         CheckIndices{IndexReader(queue, args.index, args.self, args.dim, false)});
   }
   read_selection(call, queue,
@@ -40,13 +40,13 @@ inline void index_tensor(const Call& call, const Queue& queue) {
   read_selection(call, queue, select_by(queue, args.self, args.indices, call.output()));
 }
 
-/// What an op writes into its output, in GPU memory that is not the output's.
+/// The values that an op scatters. They are copied if they are on the host, or alias the output.
 class NewValues {
  public:
   NewValues(const Call& call, const Queue& queue, TensorView given) : view_(given) {
     if (given.is_on_cpu()) {
       const TensorView element = copy_.emplace(call, IntList{}, given.dtype()).view();
-      fill(queue, element, Pattern(call, given, given.dtype()));
+      fill(queue, element, FillPattern(call, given, given.dtype()));
       view_ = expanded_.emplace(element, given.sizes(), Dims::filled(given.rank(), 0)).at(0);
     } else if (given.data() == call.output().data()) {
       view_ = copy_.emplace(call, given.sizes(), given.dtype()).view();
@@ -62,12 +62,12 @@ class NewValues {
   TensorView view_;
 };
 
-/// Gives the output self's elements. In place that costs nothing, however large self is.
+/// Copies self to the output. An in-place op skips the copy.
 inline void start_from_self(const Call& call, const Queue& queue) {
   if (call.output().data() != call.tensor(schema::kSelf).data()) copy_self(call, queue);
 }
 
-/// Makes the output self, with the selection replaced, or combined with the new values.
+/// Copies self to the output, and then replaces the selection, or combines it with the new values.
 inline void update(const Call& call, const Queue& queue, const Selection& selection,
                    std::optional<Combination> how, bool includes_self) {
   // The indices are read first, since one of them may be the output.

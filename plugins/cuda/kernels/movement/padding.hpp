@@ -8,35 +8,36 @@
 
 namespace opmux::cuda::loops {
 
-enum class Margin : std::uint8_t { Constant, Reflection, Replication };
+enum class PadMode : std::uint8_t { Constant, Reflection, Replication };
 
-inline constexpr size_t kMostPaddedDims = 3;
+inline constexpr size_t kMaxPaddedDims = 3;
 
-/// After the two offsets, the tracks are the input's coordinates along the padded dims.
+/// `at` holds the byte offsets into the output and the input, and then the input's coordinates
+/// along the padded dims.
 struct Pad {
   struct Axis {
     int64_t last = 0;
     int64_t stride = 0;
   };
 
-  Mover move;
-  std::array<Axis, kMostPaddedDims> axes;
-  Margin margin;
-  Pattern value;
+  WordCopier copy_word;
+  std::array<Axis, kMaxPaddedDims> axes;
+  PadMode mode;
+  FillPattern value;
 
-  OPMUX_DEVICE void operator()(const At<2 + kMostPaddedDims>& at) const {
+  OPMUX_DEVICE void operator()(const OffsetsAt<2 + kMaxPaddedDims>& at) const {
     int64_t source = at[1];
 #pragma unroll
-    for (size_t k = 0; k < kMostPaddedDims; ++k) {
+    for (size_t k = 0; k < kMaxPaddedDims; ++k) {
       int64_t index = at[2 + k];
       if (index < 0 || index > axes[k].last) {
-        if (margin == Margin::Constant) return value.write_word(move.to, at[0], move.word);
+        if (mode == PadMode::Constant) return value.write_word(copy_word.to, at[0], copy_word.word);
         const int64_t edge = index < 0 ? 0 : axes[k].last;
-        index = margin == Margin::Reflection ? (2 * edge) - index : edge;
+        index = mode == PadMode::Reflection ? (2 * edge) - index : edge;
       }
       source += index * axes[k].stride;
     }
-    move({at[0], source});
+    copy_word({at[0], source});
   }
 };
 
@@ -54,11 +55,11 @@ inline Dims padded_dims(TensorView out, TensorView self, IntList pads) {
   return dims;
 }
 
-inline void pad(const Queue& queue, TensorView out, TensorView self, IntList pads, Margin margin,
-                const Pattern& value) {
+inline void pad(const Queue& queue, TensorView out, TensorView self, IntList pads, PadMode mode,
+                const FillPattern& value) {
   const Dims padded = padded_dims(out, self, pads);
-  Tracks starts{};
-  std::array<Pad::Axis, kMostPaddedDims> axes;
+  Offsets starts{};
+  std::array<Pad::Axis, kMaxPaddedDims> axes;
   int64_t strides = 0;
   for (size_t k = 0; const int64_t dim : padded) {
     // Past the end of a reflection, a longer crop changes nothing, and could overflow.
@@ -66,29 +67,29 @@ inline void pad(const Queue& queue, TensorView out, TensorView self, IntList pad
     axes.at(k++) = {self.size(dim) - 1, byte_stride(self, dim)};
     strides |= byte_stride(self, dim);
   }
-  Walk walk(starts);
-  size_t track = 2;
+  StridedIterator iter(starts);
+  size_t coordinate = 2;
   for (int64_t dim = 0; dim < self.rank(); ++dim) {
-    Tracks steps{byte_stride(out, dim)};
+    Offsets dim_strides{byte_stride(out, dim)};
     if (IntList(padded).contains(dim)) {
-      steps.at(track++) = 1;
+      dim_strides.at(coordinate++) = 1;
     } else {
-      steps[1] = byte_stride(self, dim);
+      dim_strides[1] = byte_stride(self, dim);
     }
-    walk.add_dim(out.size(dim), steps);
+    iter.add_dim(out.size(dim), dim_strides);
   }
-  const Mover move(walk, out, self, strides);
-  for_each_position<2 + kMostPaddedDims>(queue, walk, Pad{move, axes, margin, value});
+  const WordCopier copy_word(iter, out, self, strides);
+  for_each_position<2 + kMaxPaddedDims>(queue, iter, Pad{copy_word, axes, mode, value});
 }
 
 inline void constant_pad(const Call& call, const Queue& queue) {
   const schema::constant_pad_nd args{call};
   const TensorView self = args.self;
   const TensorView out = call.output();
-  const Pattern value(call, Operand(call.arg(args.kValue)).view(), call.dtype());
+  const FillPattern value(call, Operand(call.arg(args.kValue)).view(), call.dtype());
   const Dims padded = padded_dims(out, self, args.pad);
-  if (padded.size() <= int64_t{kMostPaddedDims})
-    return pad(queue, out, self, args.pad, Margin::Constant, value);
+  if (padded.size() <= int64_t{kMaxPaddedDims})
+    return pad(queue, out, self, args.pad, PadMode::Constant, value);
   // The kernel cannot pad so many dims, so fill the output and copy the input into it.
   Dims kept = self.sizes();
   int64_t source = 0;
@@ -105,21 +106,21 @@ inline void constant_pad(const Call& call, const Queue& queue) {
               SubView(self, kept, self.strides()).at(source));
 }
 
-template <Margin From>
+template <PadMode Mode>
 void pad_from_edges(const Call& call, const Queue& queue) {
   const schema::reflection_pad1d args{call};
-  pad(queue, call.output(), args.self, args.padding, From, {});
+  pad(queue, call.output(), args.self, args.padding, Mode, {});
 }
 
 inline void register_padding(Kernels& kernels) {
   kernels.add("aten::constant_pad_nd", kAllTypes, kTakesStrides, constant_pad);
   for (const char* op :
        {"aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d"}) {
-    kernels.add(op, kAllTypes - kBool, kTakesStrides, pad_from_edges<Margin::Reflection>);
+    kernels.add(op, kAllTypes - kBool, kTakesStrides, pad_from_edges<PadMode::Reflection>);
   }
   for (const char* op :
        {"aten::replication_pad1d", "aten::replication_pad2d", "aten::replication_pad3d"}) {
-    kernels.add(op, kAllTypes - kBool, kTakesStrides, pad_from_edges<Margin::Replication>);
+    kernels.add(op, kAllTypes - kBool, kTakesStrides, pad_from_edges<PadMode::Replication>);
   }
 }
 

@@ -32,13 +32,13 @@ inline void flip(const Call& call, const Queue& queue) {
   copy_bits(queue, call.output(), backwards.at(start));
 }
 
-/// The third track is how far below the diagonal an element lies.
+/// `at[2]` is how far below the diagonal an element lies.
 struct LowerTriangle {
-  Mover move;
+  WordCopier copy_word;
 
-  OPMUX_DEVICE void operator()(const At<3>& at) const {
-    if (at[2] >= 0) return move({at[0], at[1]});
-    Pattern().write_word(move.to, at[0], move.word);
+  OPMUX_DEVICE void operator()(const OffsetsAt<3>& at) const {
+    if (at[2] >= 0) return copy_word({at[0], at[1]});
+    FillPattern().write_word(copy_word.to, at[0], copy_word.word);
   }
 };
 
@@ -46,13 +46,13 @@ inline void tril(const Call& call, const Queue& queue) {
   const schema::tril args{call};
   const TensorView self = args.self;
   const TensorView out = call.output();
-  Walk walk(Tracks{0, 0, args.diagonal});
+  StridedIterator iter(Offsets{0, 0, args.diagonal});
   for (int64_t dim = -self.rank(); dim < 0; ++dim) {
     const int64_t downwards = int64_t{dim == -2} - int64_t{dim == -1};
-    walk.add_dim(out.size(dim), {byte_stride(out, dim), byte_stride(self, dim), downwards});
+    iter.add_dim(out.size(dim), {byte_stride(out, dim), byte_stride(self, dim), downwards});
   }
-  const Mover move(walk, out, self);
-  for_each_position<3>(queue, walk, LowerTriangle{move});
+  const WordCopier copy_word(iter, out, self);
+  for_each_position<3>(queue, iter, LowerTriangle{copy_word});
 }
 
 inline void register_rearrange(Kernels& kernels) {

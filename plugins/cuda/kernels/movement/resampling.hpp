@@ -1,4 +1,4 @@
-// Images on another grid of pixels.
+// Nearest and bilinear upsampling.
 #pragma once
 
 #include <cmath>
@@ -14,7 +14,7 @@ struct ResizedAxis {
   int64_t to;
   int64_t stride;  ///< the input's, in bytes
   bool align_corners;
-  Number step;  ///< how many of the input's pixels lie between two of the output's
+  Number scale;  ///< how many of the input's pixels lie between two of the output's
 
   ResizedAxis(TensorView input, TensorView output, int64_t dim, FloatList factors,
               bool aligns_corners)
@@ -26,9 +26,9 @@ struct ResizedAxis {
       return b > 0 ? static_cast<double>(a) / static_cast<double>(b) : 0;
     };
     if (align_corners) {
-      step = Number(ratio(from - 1, to - 1));
+      scale = Number(ratio(from - 1, to - 1));
     } else {
-      step = Number(factors.empty() ? ratio(from, to) : 1 / factors[dim - 2]);
+      scale = Number(factors.empty() ? ratio(from, to) : 1 / factors[dim - 2]);
     }
   }
 
@@ -43,7 +43,7 @@ struct ResizedAxis {
   OPMUX_DEVICE int64_t nearest_offset(int64_t index) const {
     if (to == from) return index * stride;
     if (to - from == from) return (index / 2) * stride;
-    return pixel_at(static_cast<float>(index) * step.as<float>()) * stride;
+    return pixel_at(static_cast<float>(index) * scale.as<float>()) * stride;
   }
 
   template <class W>
@@ -57,7 +57,7 @@ struct ResizedAxis {
   OPMUX_DEVICE Taps<W> linear_taps(int64_t index) const {
     if (to == from) return {index * stride, index * stride, 0};
     const W shift = align_corners ? W{0} : W{0.5};
-    const W coordinate = std::fma(step.as<W>(), static_cast<W>(index) + shift, -shift);
+    const W coordinate = std::fma(scale.as<W>(), static_cast<W>(index) + shift, -shift);
     // In every dtype, as in PyTorch: a coordinate just short of a pixel counts as on it.
     const int64_t before = pixel_at(static_cast<float>(coordinate));
     const int64_t after = before + 1 < from ? before + 1 : before;
@@ -66,23 +66,24 @@ struct ResizedAxis {
   }
 };
 
-/// The tracks are the offsets of the output's element and the input's plane, a row and a column.
-inline Walk walk_over_pixels(TensorView out, TensorView self) {
-  Walk walk;
-  walk.add_dim(out.size(0), {byte_stride(out, 0), byte_stride(self, 0)});
-  walk.add_dim(out.size(1), {byte_stride(out, 1), byte_stride(self, 1)});
-  walk.add_dim(out.size(2), {byte_stride(out, 2), 0, 1, 0});
-  walk.add_dim(out.size(3), {byte_stride(out, 3), 0, 0, 1});
-  return walk;
+/// Each position has the byte offsets of the output's element and of the input's plane, and then
+/// the output's row and column.
+inline StridedIterator pixel_iterator(TensorView out, TensorView self) {
+  StridedIterator iter;
+  iter.add_dim(out.size(0), {byte_stride(out, 0), byte_stride(self, 0)});
+  iter.add_dim(out.size(1), {byte_stride(out, 1), byte_stride(self, 1)});
+  iter.add_dim(out.size(2), {byte_stride(out, 2), 0, 1, 0});
+  iter.add_dim(out.size(3), {byte_stride(out, 3), 0, 0, 1});
+  return iter;
 }
 
 struct Nearest {
-  Mover move;
+  WordCopier copy_word;
   ResizedAxis rows;
   ResizedAxis columns;
 
-  OPMUX_DEVICE void operator()(const At<4>& at) const {
-    move({at[0], at[1] + rows.nearest_offset(at[2]) + columns.nearest_offset(at[3])});
+  OPMUX_DEVICE void operator()(const OffsetsAt<4>& at) const {
+    copy_word({at[0], at[1] + rows.nearest_offset(at[2]) + columns.nearest_offset(at[3])});
   }
 };
 
@@ -102,7 +103,7 @@ struct Bilinear {
     return blend(load<W>(row + x.before, dtype), load<W>(row + x.after, dtype), x.fraction);
   }
 
-  OPMUX_DEVICE void operator()(const At<4>& at) const {
+  OPMUX_DEVICE void operator()(const OffsetsAt<4>& at) const {
     const auto y = rows.linear_taps<W>(at[2]);
     const auto x = columns.linear_taps<W>(at[3]);
     std::byte* const plane = from + at[1];
@@ -116,9 +117,9 @@ inline void upsample_nearest(const Call& call, const Queue& queue) {
   const TensorView out = call.output();
   const ResizedAxis rows(args.input, out, 2, args.scale_factors, false);
   const ResizedAxis columns(args.input, out, 3, args.scale_factors, false);
-  Walk walk = walk_over_pixels(out, args.input);
-  const Mover move(walk, out, args.input, rows.stride | columns.stride);
-  for_each_position<4>(queue, walk, Nearest{move, rows, columns});
+  StridedIterator iter = pixel_iterator(out, args.input);
+  const WordCopier copy_word(iter, out, args.input, rows.stride | columns.stride);
+  for_each_position<4>(queue, iter, Nearest{copy_word, rows, columns});
 }
 
 inline void upsample_bilinear(const Call& call, const Queue& queue) {
@@ -126,8 +127,8 @@ inline void upsample_bilinear(const Call& call, const Queue& queue) {
   const TensorView out = call.output();
   const ResizedAxis rows(args.input, out, 2, args.scale_factors, args.align_corners);
   const ResizedAxis columns(args.input, out, 3, args.scale_factors, args.align_corners);
-  dispatch_wide<kFloats>(call.dtype(), [&]<class W>() {
-    for_each_position<4>(queue, walk_over_pixels(out, args.input),
+  dispatch_compute_type<kFloats>(call.dtype(), [&]<class W>() {
+    for_each_position<4>(queue, pixel_iterator(out, args.input),
                          Bilinear<W>{out.data<std::byte>(), args.input.data<std::byte>(),
                                      call.dtype(), rows, columns});
   });

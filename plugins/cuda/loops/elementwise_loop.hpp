@@ -1,10 +1,10 @@
-// The host's side of an elementwise kernel: all of it that does not depend on the formula.
+// The host's side of an elementwise kernel: all of it that does not depend on the functor.
 #pragma once
 
 #include <optional>
 
 #include "gpu.hpp"
-#include "loops/walk.hpp"
+#include "loops/strided_iterator.hpp"
 
 namespace opmux::cuda::loops {
 
@@ -34,14 +34,14 @@ struct Number {
 
 struct LoopOperand {
   enum class Kind : std::int32_t {
-    Run,
-    Repeated,  ///< it is broadcast along the innermost dim
+    Strided,
+    Broadcast,  ///< it is broadcast along the innermost dim
     Number,
   };
 
   std::byte* data = nullptr;
   DType dtype = DType::Bool;
-  Kind kind = Kind::Run;
+  Kind kind = Kind::Strided;
   Number number;
 };
 
@@ -61,54 +61,55 @@ class ScratchTensor {
   opmux_tensor raw_{};
 };
 
-/// Whether the operands, which are the walk's tracks, can go in aligned packs of `width` elements.
-bool can_pack(const Walk& walk, List<LoopOperand> operands, int64_t width);
+/// Whether every operand can be accessed in aligned vectors of `width` elements. Operand k follows
+/// offset k of the iterator.
+bool can_vectorize(const StridedIterator& iter, List<LoopOperand> operands, int64_t width);
 
-enum class FormulaKind : std::uint8_t {
+enum class FunctorKind : std::uint8_t {
   Arithmetic,  ///< its first result has the operands' dtype
-  Test,        ///< its result is a bool
-  Choice,  ///< it gets a mask, and then the operands' bits as integers, so NaNs stay as they are
+  Predicate,   ///< its result is a bool
+  Select,  ///< it gets a mask, and then the operands' bits as integers, so NaNs stay as they are
 };
 
 /// Lays out a call's outputs and `inputs`, which are tensors or numbers. A tensor in a dtype that
-/// the wide type does not read or write exactly goes through scratch memory.
-class FormulaLoop {
+/// the compute type does not read or write exactly goes through scratch memory.
+class ElementwiseLoop {
  public:
-  static constexpr size_t kMostOperands = 4;
-  /// Outputs first.
-  using Operands = std::array<LoopOperand, kMostOperands>;
+  static constexpr size_t kMaxOperands = 4;
+  /// The outputs come first, and then the inputs.
+  using Operands = std::array<LoopOperand, kMaxOperands>;
 
-  FormulaLoop(const Call& call, const Queue& queue, FormulaKind kind, List<opmux_value> inputs);
+  ElementwiseLoop(const Call& call, const Queue& queue, FunctorKind kind, List<opmux_value> inputs);
 
-  /// The dtype that the formula gets.
+  /// The dtype that the functor gets.
   DType dtype() const { return dtype_; }
   const Operands& operands() const { return operands_; }
 
-  /// Takes the positions that can go in packs of `width` elements of `dtype()`, if there are any.
-  std::optional<Walk> take_packs(int64_t width);
+  /// Takes the positions that can go in vectors of `width` elements of `dtype()`, if there are any.
+  std::optional<StridedIterator> take_vectors(int64_t width);
   /// The positions that are left.
-  const Walk& rest() const { return walk_; }
+  const StridedIterator& rest() const { return iter_; }
 
-  /// Call it once the kernels are queued.
+  /// Casts the output back if it went through scratch memory. Call it after the kernels are queued.
   void finish() const;
 
  private:
   void add_output(TensorView tensor, DType wanted);
   void add_input(TensorView tensor, DType wanted);
   void add(TensorView tensor, DType wanted);
-  /// The dtype that the formula reads or writes a tensor of `dtype` as.
+  /// The dtype that the functor reads or writes a tensor of `dtype` as.
   DType seen_as(DType dtype) const;
 
   const Call& call_;
   const Queue& queue_;
-  FormulaKind kind_;
+  FunctorKind kind_;
   DType dtype_;
   size_t count_ = 0;
   bool has_one_dtype_ = true;
   Operands operands_;
-  std::array<TensorView, kMostOperands> tensors_;
-  std::array<std::optional<ScratchTensor>, kMostOperands> casts_;
-  Walk walk_;
+  std::array<TensorView, kMaxOperands> tensors_;
+  std::array<std::optional<ScratchTensor>, kMaxOperands> casts_;
+  StridedIterator iter_;
 };
 
 }  // namespace opmux::cuda::loops

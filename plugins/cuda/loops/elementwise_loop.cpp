@@ -1,4 +1,4 @@
-#include "formula_loop.hpp"
+#include "elementwise_loop.hpp"
 
 #include <cstring>
 #include <utility>
@@ -8,12 +8,13 @@
 namespace opmux::cuda::loops {
 namespace {
 
-/// Stands in the walk for a number, which has no strides.
+/// Takes the place of a number in the iterator, since a number has no strides.
 constexpr opmux_tensor kNoTensor{};
 
-/// Whether the wide type for `wanted` gets from `own` what a cast to `wanted` would give. The one
-/// float32 operand that a 16-bit call can have is meant to keep its precision.
-bool widens_alike(DType own, DType wanted) {
+/// Whether loading `own` as the compute type of `wanted` gives what a cast to `wanted` would. The
+/// exception is the one float32 operand that a 16-bit call can have, which should keep its
+/// precision.
+bool is_exact_without_cast(DType own, DType wanted) {
   if (is_integral(wanted))
     return own == wanted || own == DType::Bool || (wanted == DType::Int64 && is_integral(own));
   return compute_dtype(own) == compute_dtype(wanted);
@@ -39,11 +40,11 @@ ScratchTensor::ScratchTensor(const Call& call, IntList sizes, DType dtype)
   raw_.flags = OPMUX_TENSOR_CONTIGUOUS;
 }
 
-bool can_pack(const Walk& walk, List<LoopOperand> operands, int64_t width) {
-  const std::vector<Walk::Dim>& dims = walk.dims();
+bool can_vectorize(const StridedIterator& iter, List<LoopOperand> operands, int64_t width) {
+  const std::vector<StridedIterator::Dim>& dims = iter.dims();
   for (size_t k = 0; std::cmp_less(k, operands.size()); ++k) {
     const LoopOperand& operand = operands[static_cast<int64_t>(k)];
-    if (operand.kind != LoopOperand::Kind::Run) continue;
+    if (operand.kind != LoopOperand::Kind::Strided) continue;
     const int64_t item = item_size(operand.dtype);
     const int64_t word = std::min(item * width, kWidestWord);
     if (dims[0].strides[k] != item || alignment_of(operand.data) < word) return false;
@@ -51,44 +52,44 @@ bool can_pack(const Walk& walk, List<LoopOperand> operands, int64_t width) {
       if (dims[dim].strides[k] % word != 0) return false;
     }
   }
-  return walk.divides_into_packs(width);
+  return iter.divides_into_vectors(width);
 }
 
-FormulaLoop::FormulaLoop(const Call& call, const Queue& queue, FormulaKind kind,
-                         List<opmux_value> inputs)
+ElementwiseLoop::ElementwiseLoop(const Call& call, const Queue& queue, FunctorKind kind,
+                                 List<opmux_value> inputs)
     : call_(call), queue_(queue), kind_(kind), dtype_(seen_as(call.dtype())) {
-  add_output(call.output(), kind == FormulaKind::Test ? DType::Bool : call.dtype());
+  add_output(call.output(), kind == FunctorKind::Predicate ? DType::Bool : call.dtype());
   for (const TensorView output : call.outputs().drop(1)) add(output, output.dtype());
   const size_t outputs = count_;
   for (const opmux_value& input : inputs) {
-    const bool is_mask = kind == FormulaKind::Choice && count_ == outputs;
+    const bool is_mask = kind == FunctorKind::Select && count_ == outputs;
     add_input(Operand(input).view(), is_mask ? DType::Bool : call.dtype());
   }
-  walk_ = Walk::over(List<TensorView>(tensors_.data(), count_));
+  iter_ = StridedIterator::over(List<TensorView>(tensors_.data(), count_));
   for (size_t k = outputs; k < count_; ++k) {
-    if (operands_[k].kind == LoopOperand::Kind::Run && walk_.dims()[0].strides[k] == 0)
-      operands_[k].kind = LoopOperand::Kind::Repeated;
+    if (operands_[k].kind == LoopOperand::Kind::Strided && iter_.dims()[0].strides[k] == 0)
+      operands_[k].kind = LoopOperand::Kind::Broadcast;
   }
 }
 
-DType FormulaLoop::seen_as(DType dtype) const {
-  return kind_ == FormulaKind::Choice ? integer_of_size(item_size(dtype)) : dtype;
+DType ElementwiseLoop::seen_as(DType dtype) const {
+  return kind_ == FunctorKind::Select ? integer_of_size(item_size(dtype)) : dtype;
 }
 
-void FormulaLoop::add(TensorView tensor, DType wanted) {
+void ElementwiseLoop::add(TensorView tensor, DType wanted) {
   has_one_dtype_ = has_one_dtype_ && tensor.dtype() == wanted;
   tensors_.at(count_) = tensor;
   operands_[count_++] = {tensor.data<std::byte>(), seen_as(tensor.dtype()), {}, {}};
 }
 
-void FormulaLoop::add_output(TensorView tensor, DType wanted) {
-  if (!widens_alike(tensor.dtype(), wanted))
+void ElementwiseLoop::add_output(TensorView tensor, DType wanted) {
+  if (!is_exact_without_cast(tensor.dtype(), wanted))
     tensor = casts_.at(count_).emplace(call_, tensor.sizes(), wanted).view();
   add(tensor, wanted);
 }
 
-void FormulaLoop::add_input(TensorView tensor, DType wanted) {
-  const DType precise = kind_ == FormulaKind::Choice ? wanted : compute_dtype(wanted);
+void ElementwiseLoop::add_input(TensorView tensor, DType wanted) {
+  const DType precise = kind_ == FunctorKind::Select ? wanted : compute_dtype(wanted);
   if (tensor.is_on_cpu()) {
     int64_t bits = 0;
     call_.convert(&bits, precise, 1, tensor.data(), tensor.dtype(), 1, 1);
@@ -102,7 +103,7 @@ void FormulaLoop::add_input(TensorView tensor, DType wanted) {
     tensors_[count_++] = &kNoTensor;
     return;
   }
-  if (!widens_alike(tensor.dtype(), wanted)) {
+  if (!is_exact_without_cast(tensor.dtype(), wanted)) {
     const TensorView cast = casts_.at(count_).emplace(call_, tensor.sizes(), precise).view();
     copy_tensor(queue_, cast, tensor);
     tensor = cast;
@@ -110,13 +111,13 @@ void FormulaLoop::add_input(TensorView tensor, DType wanted) {
   add(tensor, wanted);
 }
 
-std::optional<Walk> FormulaLoop::take_packs(int64_t width) {
-  if (!has_one_dtype_ || !can_pack(walk_, List<LoopOperand>(operands_.data(), count_), width))
+std::optional<StridedIterator> ElementwiseLoop::take_vectors(int64_t width) {
+  if (!has_one_dtype_ || !can_vectorize(iter_, List<LoopOperand>(operands_.data(), count_), width))
     return std::nullopt;
-  return walk_.take_packs(width);
+  return iter_.take_vectors(width);
 }
 
-void FormulaLoop::finish() const {
+void ElementwiseLoop::finish() const {
   if (tensors_[0].raw() != call_.output().raw()) copy_tensor(queue_, call_.output(), tensors_[0]);
 }
 

@@ -1,9 +1,9 @@
-// What each reduction makes of a lane: see reduce.hpp.
+// The reducers of the reduction ops. thread_groups/reduce.hpp describes their members.
 #pragma once
 
-#include "teams/moments.hpp"
+#include "thread_groups/moments.hpp"
 
-namespace opmux::cuda::teams {
+namespace opmux::cuda::thread_groups {
 
 /// Integers are summed and multiplied without a sign, so that they wrap around.
 template <class W>
@@ -12,21 +12,21 @@ using Wrapping = std::conditional_t<std::is_integral_v<W>, std::uint64_t, W>;
 enum class SumAs : std::uint8_t { Total, Mean, Any, All };
 
 template <class W>
-struct SumFold {
-  using Number = W;
+struct SumReducer {
+  using Compute = W;
   using State = Wrapping<W>;
 
-  Computed<W> output;
+  Accessor<W> output;
   SumAs kind;
   W length;
 
-  OPMUX_DEVICE W fill() const { return 0; }
-  OPMUX_DEVICE State start() const { return 0; }
+  OPMUX_DEVICE W padding() const { return 0; }
+  OPMUX_DEVICE State identity() const { return 0; }
   OPMUX_DEVICE State combine(State a, State b) const { return a + b; }
 
   template <int Count, class Position>
-  OPMUX_DEVICE void add(State& state, const Handful<W, Count>& values,
-                        const Position& /*position_of*/) const {
+  OPMUX_DEVICE void accumulate(State& state, const Fragment<W, Count>& values,
+                               const Position& /*position_of*/) const {
     State total = 0;
 #pragma unroll
     for (int item = 0; item < Count; ++item) total += static_cast<State>(values[item]);
@@ -46,19 +46,19 @@ struct SumFold {
 };
 
 template <class W>
-struct ProductFold {
-  using Number = W;
+struct ProductReducer {
+  using Compute = W;
   using State = Wrapping<W>;
 
-  Computed<W> output;
+  Accessor<W> output;
 
-  OPMUX_DEVICE W fill() const { return 1; }
-  OPMUX_DEVICE State start() const { return 1; }
+  OPMUX_DEVICE W padding() const { return 1; }
+  OPMUX_DEVICE State identity() const { return 1; }
   OPMUX_DEVICE State combine(State a, State b) const { return a * b; }
 
   template <int Count, class Position>
-  OPMUX_DEVICE void add(State& state, const Handful<W, Count>& values,
-                        const Position& /*position_of*/) const {
+  OPMUX_DEVICE void accumulate(State& state, const Fragment<W, Count>& values,
+                               const Position& /*position_of*/) const {
 #pragma unroll
     for (int item = 0; item < Count; ++item) state *= static_cast<State>(values[item]);
   }
@@ -68,20 +68,20 @@ struct ProductFold {
   }
 };
 
-/// A lane's first NaN, or else its first extreme element.
+/// Finds a row's first NaN, or else its first largest or smallest element.
 template <class W>
-struct ExtremeFold {
-  using Number = W;
+struct MinMaxReducer {
+  using Compute = W;
   struct State {
     W key;
     int64_t position;
   };
 
-  Computed<W> values;
+  Accessor<W> values;
   int64_t* indices;  ///< null if they are not wanted
   W direction;       ///< 1 for the largest, and -1 for the smallest
 
-  /// Larger for a better element. It is its own inverse.
+  /// Maps an element to a key whose maximum is wanted. Applied to a key, it gives the element back.
   OPMUX_DEVICE W key_of(W x) const {
     if constexpr (std::is_integral_v<W>) {
       return direction < 0 ? ~x : x;
@@ -90,10 +90,10 @@ struct ExtremeFold {
     }
   }
 
-  static OPMUX_DEVICE bool beats(W key, W best) { return !(key <= best) && !is_unordered(best); }
+  static OPMUX_DEVICE bool beats(W key, W best) { return !(key <= best) && !is_nan(best); }
 
-  OPMUX_DEVICE W fill() const { return 0; }
-  OPMUX_DEVICE State start() const { return {kBottom<W>, INT64_MAX}; }
+  OPMUX_DEVICE W padding() const { return 0; }
+  OPMUX_DEVICE State identity() const { return {kLowerBound<W>, INT64_MAX}; }
 
   OPMUX_DEVICE State combine(State a, State b) const {
     const bool takes_b = b.position < a.position ? !beats(a.key, b.key) : beats(b.key, a.key);
@@ -101,8 +101,8 @@ struct ExtremeFold {
   }
 
   template <int Count, class Position>
-  OPMUX_DEVICE void add(State& state, const Handful<W, Count>& elements,
-                        const Position& position_of) const {
+  OPMUX_DEVICE void accumulate(State& state, const Fragment<W, Count>& elements,
+                               const Position& position_of) const {
     W best = key_of(elements[0]);
     int best_item = 0;
 #pragma unroll
@@ -121,24 +121,24 @@ struct ExtremeFold {
   }
 };
 
-/// Writes the moments themselves, or else the variances and the means.
+/// Writes the moments themselves, or if `moments` is null, the variances and the means.
 template <class W>
-struct MomentsFold {
-  using Number = W;
+struct MomentsReducer {
+  using Compute = W;
   using State = Moments<W>;
 
   State* moments;
-  Computed<W> variances{};
-  Computed<W> means{};
-  W freedom = 0;
+  Accessor<W> variances{};
+  Accessor<W> means{};
+  W degrees_of_freedom = 0;
 
-  OPMUX_DEVICE W fill() const { return 0; }
-  OPMUX_DEVICE State start() const { return {0, 0, 0}; }
+  OPMUX_DEVICE W padding() const { return 0; }
+  OPMUX_DEVICE State identity() const { return {0, 0, 0}; }
   OPMUX_DEVICE State combine(const State& a, const State& b) const { return a + b; }
 
   template <int Count, class Position>
-  OPMUX_DEVICE void add(State& state, const Handful<W, Count>& values,
-                        const Position& /*position_of*/) const {
+  OPMUX_DEVICE void accumulate(State& state, const Fragment<W, Count>& values,
+                               const Position& /*position_of*/) const {
     state = state + State::of(values);
   }
 
@@ -147,9 +147,9 @@ struct MomentsFold {
       moments[result] = state;
       return;
     }
-    variances.set(result, state.squares / freedom);
+    variances.set(result, state.m2 / degrees_of_freedom);
     means.set(result, state.count > 0 ? state.mean : std::numeric_limits<W>::quiet_NaN());
   }
 };
 
-}  // namespace opmux::cuda::teams
+}  // namespace opmux::cuda::thread_groups

@@ -18,9 +18,17 @@ using namespace sdk;
 using std::int64_t;
 using std::size_t;
 
+constexpr int64_t ceil_div(int64_t count, int64_t divisor) {
+  return (count + divisor - 1) / divisor;
+}
+constexpr int64_t round_up(int64_t count, int64_t multiple) {
+  return ceil_div(count, multiple) * multiple;
+}
+
 enum class Isa : std::uint8_t { Baseline, Avx2, Avx512 };
 
-/// Registers, of each family's compiled versions, the best one up to an instruction set.
+/// Each family is compiled once for each instruction set. This registers the best of those versions
+/// that `isa` allows.
 class Choice {
  public:
   using Registrar = void (*)(Registry&);

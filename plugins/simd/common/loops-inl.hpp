@@ -43,8 +43,8 @@ struct Span {
   }
 };
 
-/// Calls `body(span)` for the spans that cover [0, count). The last goes through the same formula
-/// as the others, so a tail cannot differ from the body.
+/// Calls `body(span)` for the spans that cover [0, count). The last goes through the same code as
+/// the others, so a tail cannot differ from the body.
 template <class D, class Body>
 HWY_INLINE HWY_FLATTEN void for_each_span(D d, int64_t count, const Body& body) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -90,9 +90,6 @@ inline void convert(const Call& call, void* to, DType to_dtype, int64_t to_strid
   }
   call.convert(to, to_dtype, to_stride, from, from_dtype, from_stride, count);
 }
-
-/// Vector code does several elements in the time of one simple operation.
-constexpr int64_t vector_grain(int64_t cost) { return grain_for(cost) * 2; }
 
 }  // namespace opmux::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

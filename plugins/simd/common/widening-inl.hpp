@@ -1,4 +1,5 @@
-// Loads and stores that compute 16-bit floats as float32, for loops too light to hide a conversion.
+// Loads and stores that convert 16-bit floats to and from float32 in registers. They are for loops
+// so cheap that a separate pass to convert would take most of the time.
 #if defined(OPMUX_SIMD_COMMON_WIDENING) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_COMMON_WIDENING
 #undef OPMUX_SIMD_COMMON_WIDENING
@@ -11,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 
-/// The type that one of Highway's is computed in.
+/// The type that `Stored` is computed in: float for Highway's 16-bit floats, and else itself.
 template <class Stored>
 using Widened = std::conditional_t<hwy::IsSpecialFloat<Stored>(), float, Stored>;
 
@@ -25,10 +26,10 @@ HWY_INLINE hn::Vec<D> load_widened(D d, const Stored* from) {
   }
 }
 
-/// Writes `formula(tag, i)`, the vector for the elements from i on, to `count` elements. The last
+/// Writes `functor(tag, i)`, the vector for the elements from i on, to `count` elements. The last
 /// vector overlaps the one before, and is computed first, so that `to` may be the input.
-template <class Stored, class Formula>
-HWY_INLINE void write_run(Stored* to, int64_t count, const Formula& formula) {
+template <class Stored, class Functor>
+HWY_INLINE void write_run(Stored* to, int64_t count, const Functor& functor) {
   const hn::ScalableTag<Widened<Stored>> d;
   const hn::CappedTag<Widened<Stored>, 1> one;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -41,11 +42,11 @@ HWY_INLINE void write_run(Stored* to, int64_t count, const Formula& formula) {
     }
   };
   if (count < lanes) {
-    for (int64_t i = 0; i < count; ++i) store(one, i, formula(one, i));
+    for (int64_t i = 0; i < count; ++i) store(one, i, functor(one, i));
     return;
   }
-  const auto last = formula(d, count - lanes);
-  for (int64_t i = 0; i < count - lanes; i += lanes) store(d, i, formula(d, i));
+  const auto last = functor(d, count - lanes);
+  for (int64_t i = 0; i < count - lanes; i += lanes) store(d, i, functor(d, i));
   store(d, count - lanes, last);
 }
 

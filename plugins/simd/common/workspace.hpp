@@ -13,7 +13,7 @@ class Workspace {
 
   explicit Workspace(const Call& call) : call_(call) {}
 
-  /// Uninitialised, aligned to 64 bytes, and with room up to the next multiple of 64.
+  /// Uninitialised, aligned to 64 bytes, and padded to the next multiple of 64.
   template <class T = std::byte>
   T* take(int64_t count) {
     const int64_t bytes = ((count * int64_t{sizeof(T)}) + 63) & ~int64_t{63};

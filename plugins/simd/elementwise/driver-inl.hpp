@@ -1,6 +1,6 @@
-// The loop under the elementwise kernels. A kernel computes only whole steps of a few vectors, on
-// contiguous memory. Shapes, strides, casts, leftovers and threads are dealt with once, in
-// steps.cpp.
+// The loop that drives the elementwise kernels. A kernel computes only whole blocks, on contiguous
+// memory: a block is the few vectors of one iteration of its unrolled loop. Shapes, strides, casts,
+// tails and threads are dealt with once, in driver.cpp.
 #if defined(OPMUX_SIMD_ELEMENTWISE_DRIVER) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_ELEMENTWISE_DRIVER
 #undef OPMUX_SIMD_ELEMENTWISE_DRIVER
@@ -20,9 +20,9 @@ using ByteTag = hn::ScalableTag<std::uint8_t>;
 using ByteVector = hn::Vec<ByteTag>;
 
 inline constexpr int64_t kBytesPerVector = hn::MaxLanes(ByteTag());
-/// The most that one operand has in one step: a vector of bools, compared from 8-byte numbers.
-inline constexpr int64_t kMaxStepBytes = 8 * kBytesPerVector;
-inline constexpr size_t kMaxStepOperands = 4;
+/// The most that one operand has in one block: a vector of bools, compared from 8-byte numbers.
+inline constexpr int64_t kMaxBlockBytes = 8 * kBytesPerVector;
+inline constexpr size_t kMaxOperands = 4;
 
 /// Calls `body<T>()` with the unsigned type of `bytes` bytes.
 template <class Body>
@@ -34,13 +34,13 @@ HWY_INLINE void with_word_of(int64_t bytes, const Body& body) {
 }
 
 template <class T>
-using PerOperand = std::array<T, kMaxStepOperands>;
+using PerOperand = std::array<T, kMaxOperands>;
 
 /// Where each operand is, outputs first.
-struct StepCursor {
+struct BlockCursor {
   PerOperand<std::uint8_t*> at;
 
-  /// The operand's `index`-th vector in this step.
+  /// The operand's `index`-th vector in this block.
   template <class D>
   HWY_INLINE hn::Vec<D> load(D d, size_t operand, size_t index) const {
     return hn::LoadU(d, reinterpret_cast<const hn::TFromD<D>*>(at[operand]) + (index * Lanes(d)));
@@ -52,14 +52,15 @@ struct StepCursor {
   }
 };
 
-/// Rows of steps; there is at least one of each.
-struct StepGrid {
-  StepCursor first;
-  /// Bytes from step to step: 0 for an operand that is one value in a row, which then fills a step.
+/// The blocks that a kernel is to compute: `rows` rows of `blocks` each. Both are at least 1.
+struct BlockGrid {
+  BlockCursor first;
+  /// Bytes from block to block. It is 0 for an operand that is one value in a row, which is then
+  /// repeated to fill a block.
   PerOperand<int64_t> advance;
   /// Bytes from row to row.
   PerOperand<int64_t> pitch;
-  int64_t steps;
+  int64_t blocks;
   int64_t rows;
   /// Whether the first output is aligned, and is better written past the caches.
   bool stream;
@@ -70,10 +71,10 @@ struct StepGrid {
     HWY_UNROLL(4)
     for (size_t k = 0; k < Operands; ++k) by[k] = advance[k];
     for (int64_t row = 0; row < rows; ++row) {
-      StepCursor cursor;
+      BlockCursor cursor;
       HWY_UNROLL(4)
       for (size_t k = 0; k < Operands; ++k) cursor.at[k] = first.at[k] + (row * pitch[k]);
-      int64_t left = steps;
+      int64_t left = blocks;
       do {
         body(cursor);
         HWY_UNROLL(4)
@@ -83,12 +84,12 @@ struct StepGrid {
   }
 };
 
-struct StepKernel {
+struct ElementwiseKernel {
   /// An output may be the same elements as an input.
-  void (*run)(const void* state, const StepGrid& grid);
+  void (*run)(const void* state, const BlockGrid& grid);
   const void* state;
-  /// Elements in a step: a power of two, and at least a vector of the first output.
-  int64_t step;
+  /// Elements in a block: a power of two, and at least a vector of the first output.
+  int64_t block_size;
   /// Roughly how many instructions a vector takes, apart from loads and stores.
   int64_t cost = 0;
   size_t outputs = 1;
@@ -99,11 +100,12 @@ struct StepKernel {
 
 /// Runs `kernel` over the shape of the first operand. The outputs come first, and all have that
 /// shape; the inputs broadcast to it.
-void run_in_steps(const Call& call, const StepKernel& kernel, List<BlockOperand> operands);
+void run_elementwise(const Call& call, const ElementwiseKernel& kernel,
+                     List<BlockOperand> operands);
 
 /// The same on the op's output, as `result`, and its first `inputs` tensors, as `input`.
-void run_in_steps(const Call& call, const StepKernel& kernel, DType result, DType input,
-                  size_t inputs);
+void run_elementwise(const Call& call, const ElementwiseKernel& kernel, DType result, DType input,
+                     size_t inputs);
 
 /// Whether the op's first `inputs` tensors all have the call's dtype.
 bool has_uniform_inputs(const Call& call, size_t inputs);

@@ -1,4 +1,4 @@
-// Feeds a step kernel from tensors of any shapes, strides and dtypes.
+// Feeds an elementwise kernel from tensors of any shapes, strides and dtypes.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -21,12 +21,12 @@ constexpr int64_t kWorkWorthAThread = 160 << 10;
 /// Operands this large leave nothing of the output in any cache.
 constexpr int64_t kStreamingBytes = int64_t{96} << 20;
 
-/// How much there is to do for each element.
-struct Effort {
+/// The bytes that are moved, and the work that is done, for each element.
+struct ElementCost {
   int64_t bytes = 0;
   int64_t work = 0;
 
-  Effort(const StepKernel& kernel, List<BlockOperand> operands, int64_t count) {
+  ElementCost(const ElementwiseKernel& kernel, List<BlockOperand> operands, int64_t count) {
     for (const auto& [tensor, dtype] : operands) {
       if (tensor.numel() == count) bytes += item_size(tensor.dtype());
       if (tensor.dtype() != dtype) work += 8;
@@ -35,11 +35,12 @@ struct Effort {
   }
 };
 
-void run_flat(const Call& call, const StepRows& rows, List<BlockOperand> operands, int64_t count) {
+void run_flat(const Call& call, const OperandRows& rows, List<BlockOperand> operands,
+              int64_t count) {
   if (count <= kLongRow) return run_rows(rows, 1, 0, count, false);
-  const Effort effort(rows.kernel, operands, count);
-  const bool stream = count * effort.bytes >= kStreamingBytes;
-  call.parallel_for(count, kWorkWorthAThread / effort.work, [&](int64_t begin, int64_t end) {
+  const ElementCost per_element(rows.kernel, operands, count);
+  const bool stream = count * per_element.bytes >= kStreamingBytes;
+  call.parallel_for(count, kWorkWorthAThread / per_element.work, [&](int64_t begin, int64_t end) {
     run_rows(rows, 1, begin, end, stream);
     if (stream) hwy::FlushStream();
   });
@@ -49,7 +50,7 @@ void run_flat(const Call& call, const StepRows& rows, List<BlockOperand> operand
 /// copied to or from a buffer, a tile at a time.
 class Tiling {
  public:
-  Tiling(const Call& call, const StepKernel& kernel, List<BlockOperand> operands)
+  Tiling(const Call& call, const ElementwiseKernel& kernel, List<BlockOperand> operands)
       : call_(call),
         kernel_(kernel),
         operands_(operands),
@@ -58,22 +59,23 @@ class Tiling {
       const auto& [tensor, dtype] = operands.data()[k];
       sources_[k] = {tensor.data<std::uint8_t>(), tensor.dtype(), dtype, false};
       if (k < kernel.outputs || tensor.numel() != 1 || tensor.dtype() == dtype) continue;
-      call.convert(&singles_[k], dtype, 1, tensor.data(), tensor.dtype(), 1, 1);
-      sources_[k] = {reinterpret_cast<std::uint8_t*>(&singles_[k]), dtype, dtype, false};
+      call.convert(&scalars_[k], dtype, 1, tensor.data(), tensor.dtype(), 1, 1);
+      sources_[k] = {reinterpret_cast<std::uint8_t*>(&scalars_[k]), dtype, dtype, false};
     }
     find_axes();
-    const bool transposed = face_transposed_operand();
-    if (axes_[0].size * axes_[1].size < kSmallPlane) face_longest_axis();
+    const bool transposed = tile_along_transposed_operand();
+    if (axes_[0].size * axes_[1].size < kSmallPlane) tile_along_longest_axis();
     choose_buffers();
     choose_tile(transposed);
   }
 
   void run() const {
     const int64_t elements = operands_[0].tensor.numel();
-    const Effort effort(kernel_, operands_, elements);
-    const bool stream = !sources_[0].buffered && elements * effort.bytes >= kStreamingBytes;
-    const int64_t tiles = elements / (axes_[0].size * axes_[1].size) * across_ * down_;
-    const int64_t grain = kWorkWorthAThread / ((effort.work + copying_work_) * (elements / tiles));
+    const ElementCost per_element(kernel_, operands_, elements);
+    const bool stream = !sources_[0].buffered && elements * per_element.bytes >= kStreamingBytes;
+    const int64_t tiles = elements / (axes_[0].size * axes_[1].size) * tile_columns_ * tile_rows_;
+    const int64_t grain =
+        kWorkWorthAThread / ((per_element.work + copying_work_) * (elements / tiles));
     call_.parallel_for(tiles, std::max<int64_t>(grain, 1), [&](int64_t begin, int64_t end) {
       Buffers buffers;
       for (int64_t tile = begin; tile < end; ++tile) run_tile(tile, buffers, stream);
@@ -140,7 +142,7 @@ class Tiling {
   }
 
   /// If an operand is contiguous along an outer axis, makes that the tiles' second.
-  bool face_transposed_operand() {
+  bool tile_along_transposed_operand() {
     for (size_t k = 0; k < count_; ++k) {
       for (size_t axis = 1; axis < rank_ && axes_[0].strides[k] > 1; ++axis) {
         if (axes_[axis].strides[k] != 1) continue;
@@ -151,7 +153,7 @@ class Tiling {
     return false;
   }
 
-  void face_longest_axis() {
+  void tile_along_longest_axis() {
     for (size_t axis = 2; axis < rank_; ++axis) {
       if (axes_[axis].size > axes_[1].size) std::swap(axes_[1], axes_[axis]);
     }
@@ -163,9 +165,10 @@ class Tiling {
 
   bool should_join_rows() const {
     const int64_t length = axes_[0].size;
-    if (axes_[1].size == 1 || length > kShortRow || length % kernel_.step == 0) return false;
-    // Otherwise each row ends in a step that is partly wasted, or in place, in a copy.
-    bool ends_cost = length < kernel_.step || kernel_.cost >= 16;
+    if (axes_[1].size == 1 || length > kShortRow || length % kernel_.block_size == 0) return false;
+    // Unless rows are joined, each ends in a partial block. That wastes part of a block, and for an
+    // op in place it needs a copy.
+    bool ends_cost = length < kernel_.block_size || kernel_.cost >= 16;
     bool copies_only_broadcasts = true;
     for (size_t k = 0; k < count_; ++k) {
       ends_cost = ends_cost || (k > 0 && sources_[k].data == sources_[0].data);
@@ -191,7 +194,7 @@ class Tiling {
   void choose_tile(bool transposed) {
     const int64_t length = axes_[0].size;
     const int64_t height = axes_[1].size;
-    int64_t room =
+    int64_t capacity =
         std::max(2 * kLongRow, operands_[0].tensor.numel() / (int64_t{4} * call_.threads()));
     int64_t widest = 1;
     if (slots_ > 0) {
@@ -201,34 +204,34 @@ class Tiling {
           widest = std::max({widest, item_size(source.stored), item_size(source.wanted)});
       }
       slot_bytes_ = kPoolBytes / slots_ / kBytesPerVector * kBytesPerVector;
-      room = (transposed ? slot_bytes_ - kBytesPerVector
-                         : kCachedBytes / std::min<int64_t>(slots_, 4)) /
-             widest;
+      capacity = (transposed ? slot_bytes_ - kBytesPerVector
+                             : kCachedBytes / std::min<int64_t>(slots_, 4)) /
+                 widest;
     }
     // A transposed operand wants rows enough to use all of the cache lines that it reads.
     const int64_t rows_wanted = transposed && !joined_ ? std::min(height, 128 / widest) : 1;
-    const int64_t steps = std::max<int64_t>(room / rows_wanted / kernel_.step, 1);
-    width_ = std::min(length, steps * kernel_.step);
-    height_ = std::min(height, room / width_);
-    across_ = (length + width_ - 1) / width_;
-    down_ = (height + height_ - 1) / height_;
+    const int64_t blocks = std::max<int64_t>(capacity / rows_wanted / kernel_.block_size, 1);
+    width_ = std::min(length, blocks * kernel_.block_size);
+    height_ = std::min(height, capacity / width_);
+    tile_columns_ = (length + width_ - 1) / width_;
+    tile_rows_ = (height + height_ - 1) / height_;
   }
 
   void run_tile(int64_t tile, Buffers& buffers, bool stream) const {
-    const int64_t column = (tile % across_) * width_;
-    const int64_t row = (tile / across_ % down_) * height_;
+    const int64_t column = (tile % tile_columns_) * width_;
+    const int64_t row = (tile / tile_columns_ % tile_rows_) * height_;
     const int64_t width = std::min(width_, axes_[0].size - column);
     const int64_t height = std::min(height_, axes_[1].size - row);
     PerOperand<int64_t> offsets;
     for (size_t k = 0; k < count_; ++k)
       offsets[k] = (column * axes_[0].strides[k]) + (row * axes_[1].strides[k]);
-    int64_t outer = rank_ > 2 ? tile / (across_ * down_) : 0;
+    int64_t outer = rank_ > 2 ? tile / (tile_columns_ * tile_rows_) : 0;
     for (size_t axis = 2; outer > 0; outer /= axes_[axis++].size) {
       for (size_t k = 0; k < count_; ++k)
         offsets[k] += outer % axes_[axis].size * axes_[axis].strides[k];
     }
 
-    StepRows rows(kernel_, count_);
+    OperandRows rows(kernel_, count_);
     PerOperand<BytePlane> stored;
     for (size_t k = 0; k < count_; ++k) {
       const Source& source = sources_[k];
@@ -270,11 +273,11 @@ class Tiling {
   }
 
   const Call& call_;
-  const StepKernel& kernel_;
+  const ElementwiseKernel& kernel_;
   List<BlockOperand> operands_;
   size_t count_;
   PerOperand<Source> sources_;
-  PerOperand<std::uint64_t> singles_;
+  PerOperand<std::uint64_t> scalars_;
   std::array<Axis, kMaxRank> axes_;
   size_t rank_ = 0;
   /// Whether a tile's rows are too short to run one by one, and so run as one.
@@ -286,31 +289,31 @@ class Tiling {
   int64_t copying_work_ = 0;
   int64_t width_ = 0;
   int64_t height_ = 0;
-  int64_t across_ = 0;
-  int64_t down_ = 0;
+  int64_t tile_columns_ = 0;
+  int64_t tile_rows_ = 0;
 };
 
-HWY_NOINLINE void run_tiled(const Call& call, const StepKernel& kernel,
+HWY_NOINLINE void run_tiled(const Call& call, const ElementwiseKernel& kernel,
                             List<BlockOperand> operands) {
   Tiling(call, kernel, operands).run();
 }
 
-// Masked loads and stores are slow on AMD's processors, and a whole block needs no mask.
-constexpr int64_t kBlockBytes = 16;
+// Masked loads and stores are slow on AMD's processors, and exactly 16 bytes need no mask.
+constexpr int64_t kFull128Bytes = 16;
 
 HWY_INLINE ByteVector load_bytes(const std::uint8_t* from, int64_t bytes) {
-  if (bytes == kBlockBytes) return hn::LoadDup128(ByteTag(), from);
+  if (bytes == kFull128Bytes) return hn::LoadDup128(ByteTag(), from);
   return hn::LoadNOr(filler_bytes(), ByteTag(), from, static_cast<size_t>(bytes));
 }
 
 HWY_INLINE void store_bytes(ByteVector value, std::uint8_t* to, int64_t bytes) {
-  const hn::Full128<std::uint8_t> block;
-  if (bytes == kBlockBytes) return hn::StoreU(hn::ResizeBitCast(block, value), block, to);
+  const hn::Full128<std::uint8_t> d_128;
+  if (bytes == kFull128Bytes) return hn::StoreU(hn::ResizeBitCast(d_128, value), d_128, to);
   hn::StoreN(value, ByteTag(), to, static_cast<size_t>(bytes));
 }
 
 /// Returns false unless every operand is contiguous, or one value, and fits in one vector.
-HWY_INLINE bool run_in_one_vector(const Call& call, const StepKernel& kernel, DType dtype,
+HWY_INLINE bool run_in_one_vector(const Call& call, const ElementwiseKernel& kernel, DType dtype,
                                   size_t inputs) {
   const TensorView out = call.output();
   const int64_t bytes = out.numel() * item_size(dtype);
@@ -341,11 +344,11 @@ HWY_INLINE bool run_in_one_vector(const Call& call, const StepKernel& kernel, DT
 
 }  // namespace
 
-HWY_NOINLINE void run_in_steps(const Call& call, const StepKernel& kernel,
-                               List<BlockOperand> operands) {
+HWY_NOINLINE void run_elementwise(const Call& call, const ElementwiseKernel& kernel,
+                                  List<BlockOperand> operands) {
   const int64_t count = operands[0].tensor.numel();
   if (count == 0) return;
-  StepRows rows(kernel, static_cast<size_t>(operands.size()));
+  OperandRows rows(kernel, static_cast<size_t>(operands.size()));
   for (size_t k = 0; k < rows.operands; ++k) {
     const auto& [tensor, dtype] = operands.data()[k];
     const bool whole = tensor.numel() == count && tensor.is_contiguous();
@@ -354,18 +357,18 @@ HWY_NOINLINE void run_in_steps(const Call& call, const StepKernel& kernel,
     const int64_t item = item_size(dtype);
     rows.planes[k] = {tensor.data<std::uint8_t>(), item, whole ? item : 0, 0};
   }
-  if (count < kernel.step) return run_few(rows, 0, 0, count);
+  if (count < kernel.block_size) return run_partial_block(rows, 0, 0, count);
   run_flat(call, rows, operands, count);
 }
 
-HWY_FLATTEN void run_in_steps(const Call& call, const StepKernel& kernel, DType result, DType input,
-                              size_t inputs) {
+HWY_FLATTEN void run_elementwise(const Call& call, const ElementwiseKernel& kernel, DType result,
+                                 DType input, size_t inputs) {
   if (kernel.run_one != nullptr && run_in_one_vector(call, kernel, input, inputs)) return;
   PerOperand<BlockOperand> operands;
   operands[0] = {call.output(), result};
   for (size_t k = 0; k < inputs; ++k)
     operands[1 + k] = {call.tensor(static_cast<int64_t>(k)), input};
-  run_in_steps(call, kernel, List<BlockOperand>(operands.data(), 1 + inputs));
+  run_elementwise(call, kernel, List<BlockOperand>(operands.data(), 1 + inputs));
 }
 
 bool has_uniform_inputs(const Call& call, size_t inputs) {

@@ -1,4 +1,4 @@
-// Makes an elementwise kernel of a formula on vectors.
+// Makes an elementwise kernel of a functor on vectors.
 #if defined(OPMUX_SIMD_ELEMENTWISE_MAP) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_ELEMENTWISE_MAP
 #undef OPMUX_SIMD_ELEMENTWISE_MAP
@@ -18,24 +18,25 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 
 struct MapTuning {
-  /// As in StepKernel.
+  /// As in ElementwiseKernel.
   int64_t cost = 0;
-  /// Vectors in a step. More hide a long formula's latency, and take longer to compile.
+  /// The vectors in a block. More of them hide a long functor's latency, but take longer to
+  /// compile.
   size_t unroll = 4;
-  /// Whether 16-bit floats get code of their own, rather than buffers of float32. The formula may
+  /// Whether 16-bit floats get code of their own, rather than buffers of float32. The functor may
   /// then give no NaN but its operands' and the processor's own.
   bool halves = false;
 };
 
-/// For a formula so short that memory sets its speed.
-inline constexpr MapTuning kShortFormula{.halves = true};
+/// For a functor so cheap that memory sets its speed.
+inline constexpr MapTuning kMemoryBound{.halves = true};
 
-/// uint8 and bool as int8, for formulas that wrap around or only look at bits.
+/// uint8 and bool as int8, for functors that wrap around or only look at bits.
 constexpr DType signless(DType dtype) { return item_size(dtype) == 1 ? DType::Int8 : dtype; }
 
 template <class V, size_t Unroll>
-HWY_INLINE void store_step(const std::array<V, Unroll>& results, const StepCursor& cursor,
-                           bool stream) {
+HWY_INLINE void store_block(const std::array<V, Unroll>& results, const BlockCursor& cursor,
+                            bool stream) {
   const hn::DFromV<V> d;
   if (HWY_UNLIKELY(stream)) {
     HWY_UNROLL(8)
@@ -48,61 +49,62 @@ HWY_INLINE void store_step(const std::array<V, Unroll>& results, const StepCurso
 }
 
 template <size_t Inputs, size_t Unroll, class Producer>
-HWY_INLINE void produce_each(const StepGrid& grid, const Producer& produce) {
-  grid.for_each<1 + Inputs>([&, stream = grid.stream](const StepCursor& cursor) HWY_ATTR {
+HWY_INLINE void produce_each(const BlockGrid& grid, const Producer& produce) {
+  grid.for_each<1 + Inputs>([&, stream = grid.stream](const BlockCursor& cursor) HWY_ATTR {
     const hn::Repartition<std::uint8_t, hn::DFromV<decltype(produce(cursor, 0))>> d;
     std::array<hn::Vec<decltype(d)>, Unroll> results;
     HWY_UNROLL(8)
     for (size_t i = 0; i < Unroll; ++i) results[i] = hn::BitCast(d, produce(cursor, i));
-    store_step(results, cursor, stream);
+    store_block(results, cursor, stream);
   });
 }
 
 template <size_t Inputs, size_t Unroll, class Producer>
-HWY_FLATTEN void produce_steps(const void* state, const StepGrid& grid) {
+HWY_FLATTEN void produce_blocks(const void* state, const BlockGrid& grid) {
   const Producer produce = *static_cast<const Producer*>(state);
   produce_each<Inputs, Unroll>(grid, produce);
 }
 
-/// `produce(cursor, i)` gives the i-th vector of a step's output, whose elements are `Result`s. It
+/// `produce(cursor, i)` gives the i-th vector of a block's output, whose elements are `Result`s. It
 /// must outlive the kernel.
 template <class Result, size_t Inputs, size_t Unroll, class Producer>
-HWY_INLINE StepKernel kernel_of(const Producer& produce, int64_t cost = 0) {
-  return {produce_steps<Inputs, Unroll, Producer>, &produce,
+HWY_INLINE ElementwiseKernel kernel_of(const Producer& produce, int64_t cost = 0) {
+  return {produce_blocks<Inputs, Unroll, Producer>, &produce,
           Unroll * kBytesPerVector / sizeof(Result), cost};
 }
 
-/// One test covers all of a step's attempts, so that their instructions can interleave.
+/// One test checks the fast path for a whole block, so that the vectors' instructions can
+/// interleave.
 template <class T, size_t Unroll, class Function, size_t... In>
-HWY_FLATTEN void attempt_steps(const void* state, const StepGrid& grid) {
+HWY_FLATTEN void fast_path_blocks(const void* state, const BlockGrid& grid) {
   const Function function = *static_cast<const Function*>(state);
   const hn::ScalableTag<T> d;
-  grid.for_each<1 + sizeof...(In)>([&, stream = grid.stream](const StepCursor& cursor) HWY_ATTR {
+  grid.for_each<1 + sizeof...(In)>([&, stream = grid.stream](const BlockCursor& cursor) HWY_ATTR {
     std::array<ByteVector, Unroll> results;
-    auto right = hn::MaskFalse(d);
+    auto valid = hn::MaskFalse(d);
     HWY_UNROLL(8)
     for (size_t i = 0; i < Unroll; ++i) {
-      const auto quick = function.attempt(d, cursor.load(d, 1 + In, i)...);
-      results[i] = hn::BitCast(ByteTag(), quick.value);
-      right = i == 0 ? quick.right : hn::And(right, quick.right);
+      const auto fast = function.fast_path(d, cursor.load(d, 1 + In, i)...);
+      results[i] = hn::BitCast(ByteTag(), fast.value);
+      valid = i == 0 ? fast.valid : hn::And(valid, fast.valid);
     }
-    if (HWY_LIKELY(hn::AllTrue(d, right))) return store_step(results, cursor, stream);
+    if (HWY_LIKELY(hn::AllTrue(d, valid))) return store_block(results, cursor, stream);
     HWY_UNROLL(1)
     for (size_t i = 0; i < Unroll; ++i)
-      cursor.store(attempt_or_otherwise(function, d, cursor.load(d, 1 + In, i)...), d, 0, i);
+      cursor.store(fast_or_slow_path(function, d, cursor.load(d, 1 + In, i)...), d, 0, i);
   });
 }
 
-/// The formula on a vector of each input's bfloat16 numbers. Those in odd lanes are floats where
-/// they lie, so nothing is shuffled.
-template <class Formula, class... V>
-HWY_INLINE auto on_bfloat16(const Formula& formula, V... pairs) {
+/// Applies the functor to a vector of each input's bfloat16 numbers. Those in odd lanes already are
+/// the upper halves of floats, and a shift makes the even ones so, so nothing is shuffled.
+template <class Functor, class... V>
+HWY_INLINE auto on_bfloat16(const Functor& functor, V... pairs) {
   const hn::ScalableTag<float> d;
   const hn::ScalableTag<std::uint32_t> d_pairs;
   const hn::ScalableTag<std::uint16_t> d_halves;
   const auto upper = hn::Set(d_pairs, 0xFFFF0000U);
-  const auto even = hn::BitCast(d_pairs, formula(d, hn::BitCast(d, hn::ShiftLeft<16>(pairs))...));
-  const auto odd = hn::BitCast(d_pairs, formula(d, hn::BitCast(d, hn::And(pairs, upper))...));
+  const auto even = hn::BitCast(d_pairs, functor(d, hn::BitCast(d, hn::ShiftLeft<16>(pairs))...));
+  const auto odd = hn::BitCast(d_pairs, functor(d, hn::BitCast(d, hn::And(pairs, upper))...));
   const auto kept =
       hn::OddEven(hn::BitCast(d_halves, odd), hn::BitCast(d_halves, hn::ShiftRight<16>(even)));
   const auto cut =
@@ -113,29 +115,29 @@ HWY_INLINE auto on_bfloat16(const Formula& formula, V... pairs) {
 }
 
 /// Returns false if the call is not one on 16-bit floats alone.
-template <class Formula, size_t... In>
-HWY_INLINE bool map_halves(const Call& call, const Formula& formula, int64_t cost,
+template <class Functor, size_t... In>
+HWY_INLINE bool map_halves(const Call& call, const Functor& functor, int64_t cost,
                            std::index_sequence<In...> /*inputs*/) {
   constexpr size_t kInputs = sizeof...(In);
   const DType dtype = call.dtype();
   if (!kHalves.contains(dtype) || !has_uniform_inputs(call, kInputs)) return false;
   const auto run = [&](const auto& produce) HWY_ATTR {
-    run_in_steps(call, kernel_of<std::uint16_t, kInputs, 2>(produce, (2 * cost) + 16), dtype, dtype,
-                 kInputs);
+    run_elementwise(call, kernel_of<std::uint16_t, kInputs, 2>(produce, (2 * cost) + 16), dtype,
+                    dtype, kInputs);
     return true;
   };
   if (dtype == DType::BFloat16) {
-    return run([formula](const StepCursor& cursor, size_t i) HWY_ATTR {
-      return on_bfloat16(formula, cursor.load(hn::ScalableTag<std::uint32_t>(), 1 + In, i)...);
+    return run([functor](const BlockCursor& cursor, size_t i) HWY_ATTR {
+      return on_bfloat16(functor, cursor.load(hn::ScalableTag<std::uint32_t>(), 1 + In, i)...);
     });
   }
   if constexpr (kHasFloat16Casts) {
-    return run([formula](const StepCursor& cursor, size_t i) HWY_ATTR {
+    return run([functor](const BlockCursor& cursor, size_t i) HWY_ATTR {
       const hn::ScalableTag<float> d;
       const hn::Rebind<hwy::float16_t, decltype(d)> d_half;
       const hn::RebindToUnsigned<decltype(d_half)> d_bits;
-      const auto low = formula(d, hn::PromoteTo(d, cursor.load(d_half, 1 + In, 2 * i))...);
-      const auto high = formula(d, hn::PromoteTo(d, cursor.load(d_half, 1 + In, (2 * i) + 1))...);
+      const auto low = functor(d, hn::PromoteTo(d, cursor.load(d_half, 1 + In, 2 * i))...);
+      const auto high = functor(d, hn::PromoteTo(d, cursor.load(d_half, 1 + In, (2 * i) + 1))...);
       return hn::Combine(hn::ScalableTag<std::uint16_t>(),
                          hn::BitCast(d_bits, hn::DemoteTo(d_half, high)),
                          hn::BitCast(d_bits, hn::DemoteTo(d_half, low)));
@@ -144,73 +146,75 @@ HWY_INLINE bool map_halves(const Call& call, const Formula& formula, int64_t cos
   return false;
 }
 
-template <class T, class Formula, size_t... In>
+template <class T, class Functor, size_t... In>
 HWY_FLATTEN ByteVector one_vector(const void* state, ByteVector first,
                                   [[maybe_unused]] ByteVector second) {
-  const Formula& formula = *static_cast<const Formula*>(state);
+  const Functor& functor = *static_cast<const Functor*>(state);
   const hn::ScalableTag<T> d;
-  if constexpr (std::is_base_of_v<InTwoParts, Formula>) {
-    return hn::BitCast(
-        ByteTag(), attempt_or_otherwise(formula, d, hn::BitCast(d, In == 0 ? first : second)...));
+  if constexpr (std::is_base_of_v<HasSlowPath, Functor>) {
+    return hn::BitCast(ByteTag(),
+                       fast_or_slow_path(functor, d, hn::BitCast(d, In == 0 ? first : second)...));
   } else {
-    return hn::BitCast(ByteTag(), formula(d, hn::BitCast(d, In == 0 ? first : second)...));
+    return hn::BitCast(ByteTag(), functor(d, hn::BitCast(d, In == 0 ? first : second)...));
   }
 }
 
-template <class D, size_t Unroll, class Formula, size_t... In>
-HWY_FLATTEN void formula_steps(const void* state, const StepGrid& grid) {
-  const Formula formula = *static_cast<const Formula*>(state);
-  produce_each<sizeof...(In), Unroll>(grid, [&](const StepCursor& cursor, size_t i) HWY_ATTR {
-    return formula(D(), cursor.load(D(), 1 + In, i)...);
+template <class D, size_t Unroll, class Functor, size_t... In>
+HWY_FLATTEN void functor_blocks(const void* state, const BlockGrid& grid) {
+  const Functor functor = *static_cast<const Functor*>(state);
+  produce_each<sizeof...(In), Unroll>(grid, [&](const BlockCursor& cursor, size_t i) HWY_ATTR {
+    return functor(D(), cursor.load(D(), 1 + In, i)...);
   });
 }
 
-/// The formula must outlive the kernel.
-template <class T, MapTuning Tuning, class Formula, size_t... In>
-HWY_INLINE StepKernel kernel_of_formula(const Formula& formula,
-                                        std::index_sequence<In...> /*inputs*/) {
-  StepKernel kernel{nullptr, &formula, Tuning.unroll * kBytesPerVector / sizeof(T), Tuning.cost};
-  if constexpr (std::is_base_of_v<InTwoParts, Formula>) {
-    kernel.run = attempt_steps<T, Tuning.unroll, Formula, In...>;
+/// The functor must outlive the kernel.
+template <class T, MapTuning Tuning, class Functor, size_t... In>
+HWY_INLINE ElementwiseKernel kernel_of_functor(const Functor& functor,
+                                               std::index_sequence<In...> /*inputs*/) {
+  ElementwiseKernel kernel{nullptr, &functor, Tuning.unroll * kBytesPerVector / sizeof(T),
+                           Tuning.cost};
+  if constexpr (std::is_base_of_v<HasSlowPath, Functor>) {
+    kernel.run = fast_path_blocks<T, Tuning.unroll, Functor, In...>;
   } else {
     // Where memory sets the speed, wider vectors only outrun the prefetcher.
     constexpr int64_t kBytes =
         Tuning.cost == 0 ? std::min<int64_t>(kBytesPerVector, 32) : kBytesPerVector;
     static_assert(Tuning.unroll * kBytes >= kBytesPerVector);
-    kernel.run = formula_steps<hn::CappedTag<T, kBytes / sizeof(T)>, Tuning.unroll, Formula, In...>;
-    kernel.step = Tuning.unroll * kBytes / sizeof(T);
+    kernel.run =
+        functor_blocks<hn::CappedTag<T, kBytes / sizeof(T)>, Tuning.unroll, Functor, In...>;
+    kernel.block_size = Tuning.unroll * kBytes / sizeof(T);
   }
   // Only the common ops are worth compiling again.
   if constexpr (Tuning.unroll >= 4 && sizeof...(In) <= 2 && sizeof(T) >= 4)
-    kernel.run_one = one_vector<T, Formula, In...>;
+    kernel.run_one = one_vector<T, Functor, In...>;
   return kernel;
 }
 
-/// Fills the output with `formula(d, vector...)` of the op's first `Inputs` tensors, as T. If T is
+/// Fills the output with `functor(d, vector...)` of the op's first `Inputs` tensors, as T. If T is
 /// as wide as the call's dtype, it gets that dtype's bits.
-template <class T, size_t Inputs, MapTuning Tuning = MapTuning{}, class Formula>
-HWY_INLINE void map_as(const Call& call, const Formula& formula) {
+template <class T, size_t Inputs, MapTuning Tuning = MapTuning{}, class Functor>
+HWY_INLINE void map_as(const Call& call, const Functor& functor) {
   constexpr auto kInputs = std::make_index_sequence<Inputs>{};
   if constexpr (Tuning.halves && std::is_same_v<T, float>) {
-    if (map_halves(call, formula, Tuning.cost, kInputs)) return;
+    if (map_halves(call, functor, Tuning.cost, kInputs)) return;
   }
   const DType dtype = item_size(call.dtype()) == sizeof(T) ? call.dtype() : kDTypeOf<T>;
-  run_in_steps(call, kernel_of_formula<T, Tuning>(formula, kInputs), dtype, dtype, Inputs);
+  run_elementwise(call, kernel_of_functor<T, Tuning>(functor, kInputs), dtype, dtype, Inputs);
 }
 
 /// The same in the type that the call computes in.
-template <DTypeSet Types, size_t Inputs, MapTuning Tuning = MapTuning{}, class Formula>
-HWY_INLINE void map_each(const Call& call, const Formula& formula) {
+template <DTypeSet Types, size_t Inputs, MapTuning Tuning = MapTuning{}, class Functor>
+HWY_INLINE void map_each(const Call& call, const Functor& functor) {
   const DType dtype = call.dtype() == DType::Bool ? DType::UInt8 : call.dtype();
   dispatch_compute<Types - kBool>(
-      dtype, [&]<class T>() HWY_ATTR { map_as<T, Inputs, Tuning>(call, formula); });
+      dtype, [&]<class T>() HWY_ATTR { map_as<T, Inputs, Tuning>(call, functor); });
 }
 
-/// Registers a kernel that is one formula, which has no state.
-template <DTypeSet Types, size_t Inputs, MapTuning Tuning = MapTuning{}, class Formula>
-void add_formula(Registry& registry, const char* op, Formula /*formula*/) {
+/// Registers a kernel that is one functor, which has no state.
+template <DTypeSet Types, size_t Inputs, MapTuning Tuning = MapTuning{}, class Functor>
+void add_elementwise(Registry& registry, const char* op, Functor /*functor*/) {
   void (*const kernel)(const Call&) = [](const Call& call) HWY_ATTR {
-    map_each<Types, Inputs, Tuning>(call, Formula{});
+    map_each<Types, Inputs, Tuning>(call, Functor{});
   };
   registry.add(op, Types, kTakesAnything, kernel);
 }

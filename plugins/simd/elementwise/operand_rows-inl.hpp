@@ -1,4 +1,4 @@
-// Runs a step kernel along rows of any length.
+// Runs an elementwise kernel along rows of any length.
 #if defined(OPMUX_SIMD_ELEMENTWISE_OPERAND_ROWS) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_ELEMENTWISE_OPERAND_ROWS
 #undef OPMUX_SIMD_ELEMENTWISE_OPERAND_ROWS
@@ -19,40 +19,43 @@ namespace opmux::simd::HWY_NAMESPACE {
 inline constexpr int64_t kLongRow = 1024;
 
 /// Operands in the kernel's own dtypes, each contiguous along its rows or one value for each.
-struct StepRows {
-  const StepKernel& kernel;
+struct OperandRows {
+  const ElementwiseKernel& kernel;
   size_t operands;
   PerOperand<BytePlane> planes;
 
-  StepRows(const StepKernel& to_run, size_t count) : kernel(to_run), operands(count) {}
+  OperandRows(const ElementwiseKernel& to_run, size_t count) : kernel(to_run), operands(count) {}
 };
 
-/// Room for `Count` steps of each operand.
+/// A buffer of `Count` blocks for each operand.
 template <size_t Count>
-struct alignas(kBytesPerVector) StepSpares
-    : PerOperand<std::array<std::uint8_t, Count * kMaxStepBytes>> {};
+struct alignas(kBytesPerVector) BlockBuffers
+    : PerOperand<std::array<std::uint8_t, Count * kMaxBlockBytes>> {};
 
 /// Pads a vector. It is an ordinary number in every dtype: no divisor of zero, and no slow path.
 HWY_INLINE ByteVector filler_bytes() { return hn::Set(ByteTag(), std::uint8_t{0x3F}); }
 
-/// Less than a step goes through the same code as the rest, and so gets the same bits.
-inline HWY_FLATTEN void run_few(const StepRows& rows, int64_t row, int64_t start, int64_t count) {
+/// Runs fewer elements than a block through a padded buffer. They take the same code as the rest,
+/// and so get the same bits.
+inline HWY_FLATTEN void run_partial_block(const OperandRows& rows, int64_t row, int64_t start,
+                                          int64_t count) {
   const ByteTag d;
-  const StepKernel& kernel = rows.kernel;
+  const ElementwiseKernel& kernel = rows.kernel;
   const ByteVector filler = filler_bytes();
-  StepSpares<1> spares;
-  const StepGrid grid{{{spares[0].data(), spares[1].data(), spares[2].data(), spares[3].data()}},
-                      {},
-                      {},
-                      1,
-                      1,
-                      false};
+  BlockBuffers<1> buffers;
+  const BlockGrid grid{
+      {{buffers[0].data(), buffers[1].data(), buffers[2].data(), buffers[3].data()}},
+      {},
+      {},
+      1,
+      1,
+      false};
   for (size_t k = kernel.outputs; k < rows.operands; ++k) {
     const BytePlane& plane = rows.planes[k];
     const std::uint8_t* from = plane.at(row, start);
     if (plane.stride == 0) {
       with_word_of(plane.item, [&]<class T>() HWY_ATTR {
-        repeat_word<T>(grid.first.at[k], from, kernel.step * plane.item);
+        repeat_word<T>(grid.first.at[k], from, kernel.block_size * plane.item);
       });
       continue;
     }
@@ -62,7 +65,7 @@ inline HWY_FLATTEN void run_few(const StepRows& rows, int64_t row, int64_t start
       const auto size = static_cast<size_t>(std::min(bytes - done, kBytesPerVector));
       hn::Store(hn::LoadNOr(filler, d, from + done, size), d, grid.first.at[k] + done);
     }
-    for (; done < kernel.step * plane.item; done += kBytesPerVector)
+    for (; done < kernel.block_size * plane.item; done += kBytesPerVector)
       hn::Store(filler, d, grid.first.at[k] + done);
   }
   kernel.run(kernel.state, grid);
@@ -76,7 +79,7 @@ inline HWY_FLATTEN void run_few(const StepRows& rows, int64_t row, int64_t start
   }
 }
 
-inline bool is_in_place(const StepRows& rows) {
+inline bool is_in_place(const OperandRows& rows) {
   for (size_t out = 0; out < rows.kernel.outputs; ++out) {
     for (size_t in = rows.kernel.outputs; in < rows.operands; ++in) {
       if (rows.planes[out].data == rows.planes[in].data) return true;
@@ -94,46 +97,49 @@ inline int64_t elements_before_aligned(const BytePlane& out, int64_t height, int
 }
 
 /// The elements [begin, end) of each of `height` rows.
-inline void run_rows(const StepRows& rows, int64_t height, int64_t begin, int64_t end,
+inline void run_rows(const OperandRows& rows, int64_t height, int64_t begin, int64_t end,
                      bool may_stream) {
   // Few enough that a row's end is still cached when it is run.
   constexpr int64_t kBatch = 32;
-  const StepKernel& kernel = rows.kernel;
+  const ElementwiseKernel& kernel = rows.kernel;
   const int64_t length = end - begin;
   const int64_t gap =
       length >= kLongRow ? elements_before_aligned(rows.planes[0], height, begin) : -1;
   const int64_t first = begin + std::max<int64_t>(gap, 0);
-  const int64_t steps = (end - first) >> std::countr_zero(static_cast<std::uint64_t>(kernel.step));
-  const int64_t last = first + (steps * kernel.step);
+  const int64_t blocks =
+      (end - first) >> std::countr_zero(static_cast<std::uint64_t>(kernel.block_size));
+  const int64_t last = first + (blocks * kernel.block_size);
   const bool in_place = is_in_place(rows);
-  StepSpares<kBatch> spares;
-  StepGrid grid;
+  BlockBuffers<kBatch> buffers;
+  BlockGrid grid;
   for (int64_t top = 0; top < height; top += kBatch) {
     grid.rows = std::min(kBatch, height - top);
     for (size_t k = 0; k < rows.operands; ++k) {
       const BytePlane& plane = rows.planes[k];
-      grid.advance[k] = plane.stride * kernel.step;
-      grid.pitch[k] = plane.stride == 0 && plane.pitch != 0 ? kMaxStepBytes : plane.pitch;
-      grid.first.at[k] = spares[k].data();
+      grid.advance[k] = plane.stride * kernel.block_size;
+      grid.pitch[k] = plane.stride == 0 && plane.pitch != 0 ? kMaxBlockBytes : plane.pitch;
+      grid.first.at[k] = buffers[k].data();
       if (plane.stride != 0) continue;
-      copy_byte_plane({spares[k].data(), plane.item, plane.item, kMaxStepBytes}, plane.from(top, 0),
-                      plane.pitch == 0 ? 1 : grid.rows, kernel.step);
+      copy_byte_plane({buffers[k].data(), plane.item, plane.item, kMaxBlockBytes},
+                      plane.from(top, 0), plane.pitch == 0 ? 1 : grid.rows, kernel.block_size);
     }
-    const auto run_steps = [&](int64_t start, int64_t count, bool stream) {
+    const auto run_blocks = [&](int64_t start, int64_t count, bool stream) {
       for (size_t k = 0; k < rows.operands; ++k) {
         if (rows.planes[k].stride != 0) grid.first.at[k] = rows.planes[k].at(top, start);
       }
-      grid.steps = count;
+      grid.blocks = count;
       grid.stream = stream;
       kernel.run(kernel.state, grid);
     };
     const auto run_part = [&](int64_t start, int64_t count) {
       // Computing some elements twice is quicker than copying, but needs the inputs intact.
-      if (!in_place && steps > 0) return run_steps(std::min(start, end - kernel.step), 1, false);
-      for (int64_t row = top; row < top + grid.rows; ++row) run_few(rows, row, start, count);
+      if (!in_place && blocks > 0)
+        return run_blocks(std::min(start, end - kernel.block_size), 1, false);
+      for (int64_t row = top; row < top + grid.rows; ++row)
+        run_partial_block(rows, row, start, count);
     };
     if (first > begin) run_part(begin, first - begin);
-    if (steps > 0) run_steps(first, steps, may_stream && !in_place && gap >= 0);
+    if (blocks > 0) run_blocks(first, blocks, may_stream && !in_place && gap >= 0);
     if (last < end) run_part(last, end - last);
   }
 }

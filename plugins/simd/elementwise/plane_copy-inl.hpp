@@ -134,7 +134,7 @@ HWY_NOINLINE void copy_plane_of(BytePlane to, BytePlane from, int64_t rows, int6
   }
 }
 
-/// Where `from` repeats along its rows, `to` must have room for whole vectors in each.
+/// Where `from` repeats along its rows, `to` must have its rows padded to whole vectors.
 HWY_INLINE void copy_byte_plane(const BytePlane& to, const BytePlane& from, int64_t rows,
                                 int64_t length) {
   with_word_of(to.item, [&]<class T>() HWY_ATTR { copy_plane_of<T>(to, from, rows, length); });

@@ -79,11 +79,11 @@ struct Pixels {
     }
   }
 
-  /// Stores as many lanes as there is room for. Masked stores are slow on some processors.
-  static HWY_INLINE void store(V x, T* to, int64_t room) {
+  /// Stores at most `capacity` lanes. Masked stores are slow on some processors.
+  static HWY_INLINE void store(V x, T* to, int64_t capacity) {
     std::array<T, kLanes> lanes;
-    store(x, room >= kLanes ? to : lanes.data());
-    if (room < kLanes) store_first(to, lanes.data(), room * int64_t{sizeof(T)});
+    store(x, capacity >= kLanes ? to : lanes.data());
+    if (capacity < kLanes) store_first(to, lanes.data(), capacity * int64_t{sizeof(T)});
   }
 
   static HWY_NOINLINE void store_first(void* to, const void* from, int64_t size) {

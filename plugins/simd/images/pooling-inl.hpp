@@ -34,7 +34,7 @@ struct WindowAxis {
   bool counts_padding = false;
 
   int64_t span() const { return ((kernel - 1) * dilation) + 1; }
-  int64_t most_taps() const { return std::min(kernel, from); }
+  int64_t most_elements() const { return std::min(kernel, from); }
   bool is_one_window() const { return to == 1 && kernel - padding >= from; }
 
   HWY_INLINE Extent at(int64_t index) const {
@@ -64,7 +64,7 @@ struct PoolingJob {
   int64_t* indices = nullptr;
   /// A sum is made of runs of this many terms, so that its error grows as the root of their count.
   int64_t run = 0;
-  /// Whether every place in a plane, padding and all, fits in a lane.
+  /// Whether every index into a padded plane fits in a lane of 32 bits.
   bool fits_lanes = false;
 
   int64_t divisor_of(const Extent& ys, const Extent& xs) const {
@@ -86,7 +86,7 @@ struct Pooled {
   V total;
   VI index;
 
-  /// What changes no result.
+  /// The identity: 0 for a sum, and -inf for a maximum.
   static HWY_INLINE V neutral() { return kAverages ? hn::Zero(D()) : hn::Neg(hn::Inf(D())); }
   static HWY_INLINE Pooled starting_at(VI first) { return {neutral(), hn::Zero(D()), first}; }
 
@@ -109,25 +109,26 @@ struct Pooled {
   }
   HWY_INLINE V sum() const { return hn::Add(total, value); }
 
-  /// The maxima cannot be trusted then.
+  /// If this is true, the maxima may be wrong, and the caller must compute them one by one.
   HWY_INLINE bool may_hold_nan() const {
     return !kAverages && !hn::AllFalse(D(), hn::IsNaN(total));
   }
 
-  /// Writes whole vectors if there is room, though only some of their lanes may be meant.
-  HWY_INLINE void store(const PoolingJob& job, int64_t at, int64_t room, V divisor) const {
-    P::store(kAverages ? hn::Div(sum(), divisor) : value, static_cast<T*>(job.values) + at, room);
+  /// Writes a whole vector if `capacity` allows, even where only some of its lanes are results.
+  HWY_INLINE void store(const PoolingJob& job, int64_t at, int64_t capacity, V divisor) const {
+    P::store(kAverages ? hn::Div(sum(), divisor) : value, static_cast<T*>(job.values) + at,
+             capacity);
     if constexpr (Kind == Pooling::MaxWithIndex) {
       const NarrowTag<int64_t> d;
       std::array<int64_t, P::kLanes> lanes;
-      int64_t* const to = room >= P::kLanes ? job.indices + at : lanes.data();
+      int64_t* const to = capacity >= P::kLanes ? job.indices + at : lanes.data();
       if constexpr (sizeof(typename P::Index) == sizeof(int64_t)) {
         hn::StoreU(index, d, to);
       } else {
         hn::StoreU(hn::PromoteLowerTo(d, index), d, to);
         hn::StoreU(hn::PromoteUpperTo(d, index), d, to + hn::Lanes(d));
       }
-      if (room < P::kLanes) P::store_first(job.indices + at, to, room * 8);
+      if (capacity < P::kLanes) P::store_first(job.indices + at, to, capacity * 8);
     }
   }
 };

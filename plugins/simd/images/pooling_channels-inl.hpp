@@ -14,7 +14,7 @@ namespace opmux::simd::HWY_NAMESPACE::movement {
 /// `Count` vectors of one pixel's channels, from the one at `plane` and `at` on.
 template <class T, Pooling Kind, size_t Count>
 HWY_INLINE bool try_channels(const PoolingJob& job, const T* plane, const Extent& ys,
-                             const Extent& xs, int64_t at, int64_t room) {
+                             const Extent& xs, int64_t at, int64_t capacity) {
   using P = Pixels<T>;
   using State = Pooled<T, Kind>;
   const int64_t width = job.columns.from;
@@ -42,7 +42,7 @@ HWY_INLINE bool try_channels(const PoolingJob& job, const T* plane, const Extent
   State all = states[0];
   HWY_UNROLL(4)
   for (size_t i = 0; i < Count; ++i) {
-    states[i].store(job, at + (static_cast<int64_t>(i) * P::kLanes), room, divisor);
+    states[i].store(job, at + (static_cast<int64_t>(i) * P::kLanes), capacity, divisor);
     if (i > 0) all.total = hn::Add(all.total, states[i].total);
   }
   return !all.may_hold_nan();

@@ -17,7 +17,7 @@ template <class T, Pooling Kind, int64_t Kernel, int64_t Stride>
 class RowOfWindows {
  public:
   static HWY_FLATTEN void pool(const PoolingJob& shared, int64_t first, int64_t count) {
-    // A copy, which the stores cannot be thought to change.
+    // A local copy, so that the compiler knows that the stores do not change it.
     const PoolingJob job = shared;
     const RowOfWindows windows(job);
     const int64_t area = job.rows.from * job.columns.from;
@@ -114,21 +114,21 @@ class RowOfWindows {
       for (int64_t y = ys.begin; y < ys.end; y += job.rows.dilation) {
         const T* const row = static_cast<const T*>(job.input) + (plane + (y * width) + left);
         const VI row_place = all(y * width);
-        const auto take = [&](int64_t tap) HWY_ATTR {
-          V elements = load(row + tap, stride);
+        const auto take = [&](int64_t dx) HWY_ATTR {
+          V elements = load(row + dx, stride);
           if (masks) {
             const auto inside =
-                hn::And(hn::Gt(starts, all(-1 - tap)), hn::Lt(starts, all(width - tap)));
+                hn::And(hn::Gt(starts, all(-1 - dx)), hn::Lt(starts, all(width - dx)));
             elements = hn::IfThenElse(hn::RebindMask(D(), inside), elements, State::neutral());
           }
-          state.take(elements, hn::Add(row_place, all(tap)));
+          state.take(elements, hn::Add(row_place, all(dx)));
         };
         if constexpr (Kernel != 0) {
           HWY_UNROLL(3)
-          for (int64_t tap = 0; tap < Kernel; ++tap) take(tap);
+          for (int64_t dx = 0; dx < Kernel; ++dx) take(dx);
         } else {
-          for (int64_t tap = 0; tap < span; tap += dilation) {
-            take(tap);
+          for (int64_t dx = 0; dx < span; dx += dilation) {
+            take(dx);
             if (!State::kAverages || --run > 0) continue;
             state.end_run();
             run = job.run;

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::movement {
 
 /// The two pixels of the input that one of the output lies between, along one dim.
-struct Tap {
+struct SourcePair {
   int64_t lower;
   int64_t upper;
   double fraction;
@@ -29,25 +29,25 @@ class ResizedAxis {
         placement_(placement),
         is_single_(placement == Placement::Nearest || call.dtype() == DType::Float32) {
     if (placement == Placement::Corners) {
-      step_ = to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
+      scale_ = to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
     } else if (scales.empty()) {
-      step_ = static_cast<double>(from) / static_cast<double>(to);
+      scale_ = static_cast<double>(from) / static_cast<double>(to);
     } else {
-      step_ = 1 / scales[dim - 2];
+      scale_ = 1 / scales[dim - 2];
     }
-    if (is_single_) step_ = static_cast<float>(step_);
+    if (is_single_) scale_ = static_cast<float>(scale_);
   }
 
-  Tap at(int64_t index) const {
+  SourcePair at(int64_t index) const {
     if (to == from) return {index, index, 0};
     if (placement_ == Placement::Nearest) {
       const int64_t source = to == 2 * from
                                  ? index / 2
-                                 : pixel_at(static_cast<float>(index) * static_cast<float>(step_));
+                                 : pixel_at(static_cast<float>(index) * static_cast<float>(scale_));
       return {source, source, 0};
     }
     const double shift = placement_ == Placement::Centres ? 0.5 : 0;
-    const double exact = (step_ * (static_cast<double>(index) + shift)) - shift;
+    const double exact = (scale_ * (static_cast<double>(index) + shift)) - shift;
     const auto rounded = static_cast<float>(exact);
     const int64_t lower = pixel_at(rounded);
     const double fraction = (is_single_ ? rounded : exact) - static_cast<double>(lower);
@@ -64,42 +64,43 @@ class ResizedAxis {
 
   Placement placement_;
   bool is_single_;
-  double step_;
+  double scale_;
 };
 
 /// A multiple of the small whole factors, and of any vector's lanes.
-constexpr int64_t kPatchColumns = 480;
-constexpr int64_t kPatchRows = 256;
+constexpr int64_t kResizeColumns = 480;
+constexpr int64_t kResizeRows = 256;
 
-/// One rectangle in each of some planes of the output, whose taps are worked out once for all.
-struct Patch {
+/// A rectangle of the output, in each of several planes. Its source pixels are computed once for
+/// all of them.
+struct ResizeTile {
   const byte* input;
   const byte* input_end;
   byte* output;
   int64_t channels;
   int64_t item;
   bool streams;
-  ResizedAxis down;
-  ResizedAxis across;
+  ResizedAxis vertical;
+  ResizedAxis horizontal;
   int64_t begin = 0;  ///< the rows to write, counted through all planes
   int64_t end = 0;
   int64_t top = 0;
   int64_t left = 0;
-  List<Tap> rows{};
-  List<Tap> columns{};
+  List<SourcePair> rows{};
+  List<SourcePair> columns{};
 
-  int64_t input_pitch() const { return across.from * channels * item; }
-  int64_t output_pitch() const { return across.to * channels * item; }
+  int64_t input_pitch() const { return horizontal.from * channels * item; }
+  int64_t output_pitch() const { return horizontal.to * channels * item; }
 
-  /// Calls `body(the input's plane, the first pixel to write, the taps of the rows)`.
+  /// Calls `body(the input's plane, the first pixel to write, the pairs of the rows)`.
   template <class Body>
   HWY_INLINE void for_each_plane(const Body& body) const {
-    for (int64_t plane = begin / down.to; plane * down.to < end; ++plane) {
-      const int64_t origin = (plane * down.to) + top;
+    for (int64_t plane = begin / vertical.to; plane * vertical.to < end; ++plane) {
+      const int64_t origin = (plane * vertical.to) + top;
       const int64_t first = std::max<int64_t>(begin - origin, 0);
       const int64_t last = std::min(end - origin, rows.size());
       if (first >= last) continue;
-      body(input + (plane * down.from * input_pitch()),
+      body(input + (plane * vertical.from * input_pitch()),
            output + ((origin + first) * output_pitch()) + (left * channels * item),
            rows.first(last).drop(first));
     }

@@ -23,45 +23,45 @@ namespace {
 constexpr MapTuning kExponential{.cost = 24};
 
 template <class D, class V>
-HWY_INLINE Attempt<D> over_one_plus_exp(D d, V x, V gate) {
-  return {x / (number(d, 1) + exp_in_normal_range(d, hn::Neg(gate))), has_normal_exp(d, gate)};
+HWY_INLINE FastResult<D> over_one_plus_exp(D d, V x, V gate) {
+  return {x / (splat(d, 1) + exp_in_normal_range(d, hn::Neg(gate))), has_normal_exp(d, gate)};
 }
 
 /// Within 3 ULP.
-struct Sigmoid : InTwoParts {
+struct Sigmoid : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
-    return over_one_plus_exp(d, number(d, 1), x);
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
+    return over_one_plus_exp(d, splat(d, 1), x);
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
-    return no_more_than(number(d, 1), exp_in_any_range(d, x));
+  static HWY_INLINE V slow_path(D d, V x) {
+    return no_more_than(splat(d, 1), exp_in_any_range(d, x));
   }
 };
 
 /// Within 3.5 ULP.
-struct Silu : InTwoParts {
+struct Silu : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     return over_one_plus_exp(d, x, x);
   }
   /// exp(x) alone would be subnormal, and lose digits, before the product is. So exp(-32) is
   /// split off.
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
-    const V tail = x * exp_in_any_range(d, x + number(d, 32)) * number(d, 1.2664165549094176e-14);
+  static HWY_INLINE V slow_path(D d, V x) {
+    const V tail = x * exp_in_any_range(d, x + splat(d, 32)) * splat(d, 1.2664165549094176e-14);
     return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, x);
   }
 };
 
 /// x sigmoid(gate), within 3.5 ULP.
-struct Gated : InTwoParts {
+struct Gated : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x, V gate) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x, V gate) {
     return over_one_plus_exp(d, x, gate);
   }
   template <class D, class V, class T = hn::TFromD<D>>
-  static HWY_INLINE V otherwise(D d, V x, V gate) {
+  static HWY_INLINE V slow_path(D d, V x, V gate) {
     const auto in_double = [](double a, double b) {
       return static_cast<T>(a / (1 + std::exp(-b)));
     };
@@ -80,8 +80,8 @@ void glu(const Call& call) {
   dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
     constexpr DType kType = kDTypeOf<T>;
     constexpr MapTuning kTuning{.cost = 24, .unroll = 2};
-    run_in_steps(
-        call, kernel_of_formula<T, kTuning>(Gated{}, std::index_sequence<0, 1>{}),
+    run_elementwise(
+        call, kernel_of_functor<T, kTuning>(Gated{}, std::index_sequence<0, 1>{}),
         {{out, kType}, {values.at(0), kType}, {gates.at(out.size(dim) * self.stride(dim)), kType}});
   });
 }
@@ -106,9 +106,9 @@ struct GeluByTanh {
   HWY_INLINE V operator()(D d, V x) const {
     // (1 + tanh u) / 2 is the logistic function of 2u.
     constexpr double kLinear = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    const V power = x * hn::MulAdd(x * x, number(d, kLinear * 0.044715), number(d, kLinear));
-    const V grown = exp_in_normal_range(d, no_less_than(number(d, -80), power));
-    return x / hn::IfThenElse(hn::Lt(power, number(d, 87, 708)), number(d, 1) + grown, hn::Inf(d));
+    const V power = x * hn::MulAdd(x * x, splat(d, kLinear * 0.044715), splat(d, kLinear));
+    const V grown = exp_in_normal_range(d, no_less_than(splat(d, -80), power));
+    return x / hn::IfThenElse(hn::Lt(power, splat(d, 87, 708)), splat(d, 1) + grown, hn::Inf(d));
   }
 };
 
@@ -123,7 +123,7 @@ void leaky_relu(const Call& call) {
   dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
     const T given = args.negative_slope.to<T>();
     const T slope = std::isnan(given) ? std::numeric_limits<T>::quiet_NaN() : given;
-    map_as<T, 1, kShortFormula>(call, [slope](auto d, auto x) HWY_ATTR {
+    map_as<T, 1, kMemoryBound>(call, [slope](auto d, auto x) HWY_ATTR {
       return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, x * hn::Set(d, slope));
     });
   });
@@ -139,7 +139,7 @@ void elu(const Call& call) {
     map_as<T, 1, MapTuning{.cost = 28, .unroll = 1}>(call, [=](auto d, auto x) HWY_ATTR {
       const auto negative = hn::Lt(x, hn::Zero(d));
       const auto power = hn::IfThenElseZero(negative, x * hn::Set(d, input_scale));
-      const auto curve = attempt_or_otherwise(Expm1Function{}, d, power);
+      const auto curve = fast_or_slow_path(Expm1Function{}, d, power);
       return hn::IfThenElse(negative, curve * hn::Set(d, depth), x * hn::Set(d, scale));
     });
   });
@@ -156,8 +156,8 @@ struct FusedRows {
   int64_t width;
 };
 
-template <size_t Unroll, class T, class Formula>
-HWY_NOINLINE HWY_FLATTEN void activate_rows(const FusedRows<T> rows, Formula formula) {
+template <size_t Unroll, class T, class Functor>
+HWY_NOINLINE HWY_FLATTEN void activate_rows(const FusedRows<T> rows, Functor functor) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
   for (int64_t row = 0; row < rows.count; ++row) {
@@ -175,13 +175,13 @@ HWY_NOINLINE HWY_FLATTEN void activate_rows(const FusedRows<T> rows, Formula for
         for (size_t i = 0; i < Unroll; ++i) x[i] = x[i] + hn::LoadU(d, terms + (i * kLanes));
       }
       HWY_UNROLL(4)
-      for (size_t i = 0; i < Unroll; ++i) x[i] = formula(d, x[i]);
+      for (size_t i = 0; i < Unroll; ++i) x[i] = functor(d, x[i]);
       HWY_UNROLL(4)
       for (size_t i = 0; i < Unroll; ++i) hn::StoreU(x[i], d, sums + (i * kLanes));
     }
     for_each_span(d, end - sums, [&](auto span) HWY_ATTR {
       const auto x = span.load(d, sums);
-      span.store(formula(d, adds ? x + span.load(d, terms) : x), d, sums);
+      span.store(functor(d, adds ? x + span.load(d, terms) : x), d, sums);
     });
   }
 }
@@ -198,14 +198,14 @@ void activate(Activation activation, FusedRows<T> rows) {
       return activate_rows<kUnroll>(rows, Relu{});
     case Activation::Relu6:
       return activate_rows<kUnroll>(
-          rows, [](auto d, auto x) HWY_ATTR { return no_more_than(number(d, 6), Relu{}(d, x)); });
+          rows, [](auto d, auto x) HWY_ATTR { return no_more_than(splat(d, 6), Relu{}(d, x)); });
     case Activation::Gelu:
       return activate_rows<kUnroll>(rows, Gelu{});
     case Activation::GeluTanh:
       return activate_rows<kUnroll>(rows, GeluByTanh{});
     case Activation::Silu:
       return activate_rows<1>(
-          rows, [](auto d, auto x) HWY_ATTR { return attempt_or_otherwise(Silu{}, d, x); });
+          rows, [](auto d, auto x) HWY_ATTR { return fast_or_slow_path(Silu{}, d, x); });
   }
 }
 
@@ -239,12 +239,13 @@ void activate_block(const void* activation, void* const* blocks, int64_t count) 
 }
 
 void register_activation(Registry& registry) {
-  add_formula<kNumbers, 1, kShortFormula>(registry, "aten::relu", Relu{});
-  add_formula<kFloats, 1, kShortFormula>(registry, "aten::hardswish", [](auto d, auto x) HWY_ATTR {
-    return x * (hn::Clamp(x + number(d, 3), hn::Zero(d), number(d, 6)) * number(d, 1.0 / 6));
-  });
-  add_formula<kFloats, 1, kExponential>(registry, "aten::sigmoid", Sigmoid{});
-  add_formula<kFloats, 1, kExponential>(registry, "aten::silu", Silu{});
+  add_elementwise<kNumbers, 1, kMemoryBound>(registry, "aten::relu", Relu{});
+  add_elementwise<kFloats, 1, kMemoryBound>(
+      registry, "aten::hardswish", [](auto d, auto x) HWY_ATTR {
+        return x * (hn::Clamp(x + splat(d, 3), hn::Zero(d), splat(d, 6)) * splat(d, 1.0 / 6));
+      });
+  add_elementwise<kFloats, 1, kExponential>(registry, "aten::sigmoid", Sigmoid{});
+  add_elementwise<kFloats, 1, kExponential>(registry, "aten::silu", Silu{});
   registry.add("aten::glu", kFloats, kTakesStrides, glu);
   registry.add("aten::gelu", kFloats, kTakesAnything, gelu);
   registry.add("aten::leaky_relu", kFloats, kTakesAnything, leaky_relu);

@@ -25,7 +25,7 @@ void add_scaled_as(const Call& call, T alpha) {
     if (alpha == 1) return map_as<T, 2>(call, [](auto, auto a, auto b) HWY_ATTR { return a + b; });
     if (alpha == -1) return map_as<T, 2>(call, [](auto, auto a, auto b) HWY_ATTR { return a - b; });
   }
-  map_as<T, 2, std::is_integral_v<T> ? kOccasional : kShortFormula>(
+  map_as<T, 2, std::is_integral_v<T> ? kOccasional : kMemoryBound>(
       call,
       [alpha](auto d, auto a, auto b) HWY_ATTR { return hn::MulAdd(hn::Set(d, alpha), b, a); });
 }
@@ -47,25 +47,25 @@ void add(const Call& call) {
 void rsub(const Call& call) {
   dispatch_compute<kSigned>(signless(call.dtype()), [&]<class T>() HWY_ATTR {
     const T alpha = alpha_of<T>(call, true);
-    map_as<T, 2, std::is_integral_v<T> ? kOccasional : kShortFormula>(
+    map_as<T, 2, std::is_integral_v<T> ? kOccasional : kMemoryBound>(
         call,
         [alpha](auto d, auto a, auto b) HWY_ATTR { return hn::MulAdd(hn::Set(d, alpha), a, b); });
   });
 }
 
 /// Under a 16-bit dtype, a second operand that is one value may be a float32.
-template <DTypeSet Types, class Formula>
-void scale(const Call& call, Formula formula) {
+template <DTypeSet Types, class Functor>
+void scale(const Call& call, Functor functor) {
   const TensorView other = call.tensor(schema::kOther);
   if (kHalves.contains(call.dtype()) && other.numel() == 1 && other.dtype() == DType::Float32) {
     const float given = *other.data<float>();
     const float factor = std::isnan(given) ? std::numeric_limits<float>::quiet_NaN() : given;
     const auto by_factor = [=](auto d, auto x)
-                               HWY_ATTR { return formula(d, x, hn::Set(d, factor)); };
+                               HWY_ATTR { return functor(d, x, hn::Set(d, factor)); };
     if (map_halves(call, by_factor, 0, std::index_sequence<0>{})) return;
   }
   dispatch_compute<Types>(signless(call.dtype()),
-                          [&]<class T>() HWY_ATTR { map_as<T, 2, kShortFormula>(call, formula); });
+                          [&]<class T>() HWY_ATTR { map_as<T, 2, kMemoryBound>(call, functor); });
 }
 
 void mul(const Call& call) {
@@ -124,22 +124,23 @@ HWY_INLINE Division<V> truncated_division(D d, V a, V b) {
 template <class D, class V>
 HWY_INLINE Division<V> floored_division(D d, V a, V b) {
   const V zero = hn::Zero(d);
-  const V one = number(d, 1);
+  const V one = splat(d, 1);
   const Division<V> truncated = truncated_division(d, a, b);
   const V rest = truncated.rest;
-  const auto step_down = hn::And(hn::Ne(rest, zero), hn::Xor(hn::Lt(rest, zero), hn::Lt(b, zero)));
+  const auto rounds_down =
+      hn::And(hn::Ne(rest, zero), hn::Xor(hn::Lt(rest, zero), hn::Lt(b, zero)));
   V quotient = truncated.quotient;
   if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
     // A whole number but for its rounding error.
-    const V nearly = ((a - rest) / b) - hn::IfThenElseZero(step_down, one);
+    const V nearly = ((a - rest) / b) - hn::IfThenElseZero(rounds_down, one);
     const V below = hn::Floor(nearly);
-    quotient = hn::MaskedAddOr(below, hn::Gt(nearly - below, number(d, 0.5)), below, one);
+    quotient = hn::MaskedAddOr(below, hn::Gt(nearly - below, splat(d, 0.5)), below, one);
     quotient = hn::IfThenElse(hn::Eq(nearly, zero), hn::CopySign(zero, a / b), quotient);
     quotient = hn::IfThenElse(hn::Eq(b, zero), a / b, quotient);
   } else {
-    quotient = hn::MaskedSubOr(quotient, step_down, quotient, one);
+    quotient = hn::MaskedSubOr(quotient, rounds_down, quotient, one);
   }
-  return {quotient, hn::MaskedAddOr(rest, step_down, rest, b)};
+  return {quotient, hn::MaskedAddOr(rest, rounds_down, rest, b)};
 }
 
 /// No processor divides narrower integers faster, so they are widened.
@@ -151,10 +152,10 @@ void dispatch_division(DType dtype, const Body& body) {
 
 constexpr MapTuning kDivision{.cost = 60, .unroll = 1};
 
-template <class Formula>
-void divide(const Call& call, Formula formula) {
+template <class Functor>
+void divide(const Call& call, Functor functor) {
   dispatch_division(call.dtype(),
-                    [&]<class T>() HWY_ATTR { map_as<T, 2, kDivision>(call, formula); });
+                    [&]<class T>() HWY_ATTR { map_as<T, 2, kDivision>(call, functor); });
 }
 
 void div_rounding(const Call& call) {
@@ -175,9 +176,9 @@ void remainder(const Call& call) {
 }
 
 template <class T>
-HWY_FLATTEN void divmod_steps(const void* /*state*/, const StepGrid& grid) {
+HWY_FLATTEN void divmod_blocks(const void* /*state*/, const BlockGrid& grid) {
   const hn::ScalableTag<T> d;
-  grid.for_each<4>([&](const StepCursor& cursor) HWY_ATTR {
+  grid.for_each<4>([&](const BlockCursor& cursor) HWY_ATTR {
     const auto division = floored_division(d, cursor.load(d, 2, 0), cursor.load(d, 3, 0));
     cursor.store(division.quotient, d, 0, 0);
     cursor.store(division.rest, d, 1, 0);
@@ -188,23 +189,24 @@ void divmod(const Call& call) {
   const schema::opmux_divmod args{call};
   dispatch_division(call.dtype(), [&]<class T>() HWY_ATTR {
     constexpr DType kType = kDTypeOf<T>;
-    run_in_steps(call, {divmod_steps<T>, nullptr, kBytesPerVector / sizeof(T), kDivision.cost, 2},
-                 {{call.output(0), kType},
-                  {call.output(1), kType},
-                  {args.self, kType},
-                  {args.other, kType}});
+    run_elementwise(call,
+                    {divmod_blocks<T>, nullptr, kBytesPerVector / sizeof(T), kDivision.cost, 2},
+                    {{call.output(0), kType},
+                     {call.output(1), kType},
+                     {args.self, kType},
+                     {args.other, kType}});
   });
 }
 
 /// `on_bits(bits, sign)` serves the 16-bit floats, which then need no widening.
-template <class Formula, class OnBits>
-void change_sign(const Call& call, Formula formula, OnBits on_bits) {
+template <class Functor, class OnBits>
+void change_sign(const Call& call, Functor functor, OnBits on_bits) {
   if (kHalves.contains(call.dtype())) {
     return map_as<std::int16_t, 1>(
         call, [on_bits](auto d, auto x) HWY_ATTR { return on_bits(x, hn::SignBit(d)); });
   }
   dispatch<kSigned - kHalves>(signless(call.dtype()),
-                              [&]<class T>() HWY_ATTR { map_as<T, 1>(call, formula); });
+                              [&]<class T>() HWY_ATTR { map_as<T, 1>(call, functor); });
 }
 
 void abs(const Call& call) {
@@ -231,8 +233,8 @@ void register_arithmetic(Registry& registry) {
   registry.add("opmux::divmod", kNumbers, kTakesAnything, divmod);
   registry.add("aten::abs", kSigned, kTakesAnything, abs);
   registry.add("aten::neg", kNumbers, kTakesAnything, neg);
-  add_formula<kSigned, 1, kOccasional>(registry, "aten::sign", [](auto d, auto x) HWY_ATTR {
-    const auto one = number(d, 1);
+  add_elementwise<kSigned, 1, kOccasional>(registry, "aten::sign", [](auto d, auto x) HWY_ATTR {
+    const auto one = splat(d, 1);
     return hn::IfThenElseZero(hn::Gt(x, hn::Zero(d)), one) -
            hn::IfThenElseZero(hn::Lt(x, hn::Zero(d)), one);
   });

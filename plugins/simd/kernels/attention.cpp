@@ -57,7 +57,7 @@ void hide_masked(const Matrix& mask, T* scores, int64_t count) {
 }
 
 /// How many keys there are up to the last that a bool mask shows to one of `rows` queries.
-inline int64_t keys_in_sight(const Matrix& mask, int64_t rows, int64_t keys) {
+inline int64_t visible_keys(const Matrix& mask, int64_t rows, int64_t keys) {
   if (mask.column_stride != 1) return keys;
   int64_t seen = 0;
   // Later queries usually see more, which leaves little to search for the earlier ones.
@@ -79,7 +79,7 @@ inline bool looks_causal(const Call& call, const AttentionArgs& args) {
   const TensorView mask = args.attn_mask;
   if (!mask || mask.dtype() != DType::Bool || mask.numel() == 0) return args.is_causal;
   const auto seen_by = [&](int64_t query) HWY_ATTR {
-    return keys_in_sight(Matrix::of(mask).from(query, 0), 1, args.key.size(-2));
+    return visible_keys(Matrix::of(mask).from(query, 0), 1, args.key.size(-2));
   };
   return 2 * seen_by(0) <= seen_by(call.output().size(-2) - 1);
 }
@@ -132,9 +132,9 @@ void scale_row(T* row, int64_t count, T factor) {
 template <class T>
 class Attention {
  public:
-  Attention(const Call& call, const AttentionArgs& args, int64_t query_step)
-      : own_room_(call),
-        products_room_(call),
+  Attention(const Call& call, const AttentionArgs& args, int64_t query_chunk)
+      : own_scratch_(call),
+        gemm_scratch_(call),
         call_(call),
         query_(args.query),
         key_(args.key),
@@ -144,11 +144,11 @@ class Attention {
         is_causal_(args.is_causal),
         keys_(args.key.size(-2)),
         features_(call.output().size(-1)),
-        key_step_(whole_steps(even_step(keys_, kMostKeys), kVectorWidth<T>)),
+        key_chunk_(round_up(even_chunk(keys_, kMostKeys), kVectorWidth<T>)),
         // Rows a power of two apart would compete for the same few places in the cache.
-        pitch_(key_step_ + kVectorWidth<T>),
-        scores_(own_room_.room_for<T>(query_step * (pitch_ + features_))),
-        sums_(scores_ + (query_step * pitch_)) {}
+        pitch_(key_chunk_ + kVectorWidth<T>),
+        scores_(own_scratch_.reserve<T>(query_chunk * (pitch_ + features_))),
+        sums_(scores_ + (query_chunk * pitch_)) {}
 
   void attend(int64_t position, int64_t first, int64_t rows) {
     const TensorView result = call_.output();
@@ -169,14 +169,14 @@ class Attention {
     std::fill_n(largest_.begin(), rows, std::numeric_limits<T>::lowest());
     std::fill_n(totals_.begin(), rows, T{0});
     int64_t seen = is_causal_ ? std::min(keys_, first + rows) : keys_;
-    if (mask.dtype == DType::Bool) seen = keys_in_sight(mask, rows, keys_);
+    if (mask.dtype == DType::Bool) seen = visible_keys(mask, rows, keys_);
     if (seen == 0) std::fill_n(sums_, rows * features_, T{0});
-    for (int64_t start = 0; start < seen; start += key_step_) {
-      const int64_t width = std::min(key_step_, seen - start);
+    for (int64_t start = 0; start < seen; start += key_chunk_) {
+      const int64_t width = std::min(key_chunk_, seen - start);
       scoring.columns = width;
       scoring.b = key.from(start, 0).transposed();
       if (mask.dtype != DType::Bool) scoring.added = mask.from(0, start);
-      multiply(call_, scoring, products_room_);
+      multiply(call_, scoring, gemm_scratch_);
       for (int64_t i = 0; i < rows; ++i) {
         if (mask.dtype == DType::Bool) hide_masked(mask.from(i, start), row(i), width);
         const int64_t shown = is_causal_ ? first + i + 1 - start : width;
@@ -186,9 +186,9 @@ class Attention {
       mixing.depth = width;
       mixing.b = value.from(start, 0);
       if (start > 0) mixing.added = sums;
-      multiply(call_, mixing, products_room_);
+      multiply(call_, mixing, gemm_scratch_);
     }
-    deliver(matrix(result).from(first, 0), rows);
+    write_back(matrix(result).from(first, 0), rows);
   }
 
  private:
@@ -196,7 +196,7 @@ class Attention {
 
   /// Hides the scores from `shown` on, and brings the row's sums to the scale of its new largest.
   void find_largest(int64_t i, int64_t shown, int64_t width, bool has_sums) {
-    const int64_t padded = whole_steps(width, kVectorWidth<T>);
+    const int64_t padded = round_up(width, kVectorWidth<T>);
     std::fill(row(i) + shown, row(i) + padded, -std::numeric_limits<T>::infinity());
     T& largest = largest_[static_cast<size_t>(i)];
     const T before = std::exchange(largest, largest_of(row(i), padded, largest));
@@ -210,11 +210,11 @@ class Attention {
   HWY_NOINLINE void weigh_rows(int64_t rows, int64_t width) {
     for (int64_t i = 0; i < rows; ++i) {
       totals_[static_cast<size_t>(i)] +=
-          weigh(row(i), whole_steps(width, kVectorWidth<T>), largest_[static_cast<size_t>(i)]);
+          weigh(row(i), round_up(width, kVectorWidth<T>), largest_[static_cast<size_t>(i)]);
     }
   }
 
-  void deliver(const Matrix& out, int64_t rows) const {
+  void write_back(const Matrix& out, int64_t rows) const {
     for (int64_t i = 0; i < rows; ++i) {
       T* sums = sums_ + (i * features_);
       // A query from which every key is hidden has weights of 0.
@@ -229,8 +229,8 @@ class Attention {
     }
   }
 
-  BlockRoom own_room_;
-  BlockRoom products_room_;
+  ThreadScratch own_scratch_;
+  ThreadScratch gemm_scratch_;
   const Call& call_;
   TensorView query_;
   TensorView key_;
@@ -240,7 +240,7 @@ class Attention {
   bool is_causal_;
   int64_t keys_;
   int64_t features_;
-  int64_t key_step_;
+  int64_t key_chunk_;
   int64_t pitch_;
   T* scores_;
   T* sums_;
@@ -254,19 +254,19 @@ void attention_as(const Call& call, const AttentionArgs& args) {
   const int64_t queries = result.size(-2);
   const int64_t matrices = result.numel() / (queries * result.size(-1));
   // With fewer matrices than threads, smaller blocks give each thread some.
-  const int64_t share = steps_over(queries, steps_over(call.threads(), matrices));
+  const int64_t share = ceil_div(queries, ceil_div(call.threads(), matrices));
   const int64_t most = looks_causal(call, args) ? kMostCausalQueries : kMostQueries;
-  const int64_t step = even_step(queries, std::clamp(share, 4 * kTileRows, most));
-  const int64_t blocks = steps_over(queries, step);
+  const int64_t query_chunk = even_chunk(queries, std::clamp(share, 4 * kTileRows, most));
+  const int64_t blocks = ceil_div(queries, query_chunk);
   const TensorView key = args.key;
-  const int64_t cost = (step + 4) * key.size(-2) * (key.size(-1) + result.size(-1) + 32) / 8;
+  const int64_t cost = (query_chunk + 4) * key.size(-2) * (key.size(-1) + result.size(-1) + 32) / 8;
   call.parallel_for(matrices * blocks, grain_for(cost), [&](int64_t begin, int64_t end) HWY_ATTR {
-    Attention<T> attention(call, args, step);
+    Attention<T> attention(call, args, query_chunk);
     for (int64_t item = begin; item < end; ++item) {
       // Early and late blocks take turns, since causal ones see ever more keys.
       const int64_t turn = item % blocks;
-      const int64_t first = (turn % 2 == 0 ? turn / 2 : blocks - 1 - (turn / 2)) * step;
-      attention.attend(item / blocks, first, std::min(step, queries - first));
+      const int64_t first = (turn % 2 == 0 ? turn / 2 : blocks - 1 - (turn / 2)) * query_chunk;
+      attention.attend(item / blocks, first, std::min(query_chunk, queries - first));
     }
   });
 }

@@ -36,7 +36,7 @@ HWY_INLINE hn::Vec<hn::ScalableTag<Narrow>> narrowed_masks(const Test& test, siz
 template <DTypeSet Types, class Relation>
 void relate(const Call& call, DType dtype, int64_t first, int64_t second, Relation relation) {
   dispatch_compute<Types>(dtype, [&]<class T>() HWY_ATTR {
-    const auto produce = [relation](const StepCursor& cursor, size_t index) HWY_ATTR {
+    const auto produce = [relation](const BlockCursor& cursor, size_t index) HWY_ATTR {
       const auto test = [&](size_t i) HWY_ATTR {
         const hn::ScalableTag<T> d;
         return relation(cursor.load(d, 1, i), cursor.load(d, 2, i));
@@ -45,10 +45,10 @@ void relate(const Call& call, DType dtype, int64_t first, int64_t second, Relati
                      hn::Set(hn::ScalableTag<std::int8_t>(), 1));
     };
     const DType operand = compute_dtype(call.dtype());
-    run_in_steps(call, kernel_of<bool, 2, sizeof(T) == 1 ? 2 : 1>(produce),
-                 {{call.output(), DType::Bool},
-                  {call.tensor(first), operand},
-                  {call.tensor(second), operand}});
+    run_elementwise(call, kernel_of<bool, 2, sizeof(T) == 1 ? 2 : 1>(produce),
+                    {{call.output(), DType::Bool},
+                     {call.tensor(first), operand},
+                     {call.tensor(second), operand}});
   });
 }
 
@@ -107,7 +107,7 @@ void clamp(const Call& call) {
       if (std::isnan(low) || std::isnan(high))
         return map_as<T, 1>(call, [](auto d, auto) HWY_ATTR { return hn::NaN(d); });
     }
-    map_as<T, 1, kShortFormula>(call, [low, high](auto d, auto x) HWY_ATTR {
+    map_as<T, 1, kMemoryBound>(call, [low, high](auto d, auto x) HWY_ATTR {
       return no_more_than(hn::Set(d, high), no_less_than(hn::Set(d, low), x));
     });
   });
@@ -117,7 +117,7 @@ void clamp(const Call& call) {
 void choose(const Call& call, TensorView condition, TensorView if_true, TensorView if_false) {
   const DType dtype = call.dtype();
   with_word_of(item_size(dtype), [&]<class T>() HWY_ATTR {
-    const auto produce = [](const StepCursor& cursor, size_t i) HWY_ATTR {
+    const auto produce = [](const BlockCursor& cursor, size_t i) HWY_ATTR {
       const hn::ScalableTag<T> d;
       const auto truths = cursor.load(hn::Rebind<std::uint8_t, decltype(d)>(), 1, i);
       auto widened = hn::Zero(d);
@@ -129,7 +129,7 @@ void choose(const Call& call, TensorView condition, TensorView if_true, TensorVi
       return hn::IfThenElse(hn::Eq(widened, hn::Zero(d)), cursor.load(d, 3, i),
                             cursor.load(d, 2, i));
     };
-    run_in_steps(
+    run_elementwise(
         call, kernel_of<T, 3, 4>(produce),
         {{call.output(), dtype}, {condition, DType::Bool}, {if_true, dtype}, {if_false, dtype}});
   });
@@ -146,13 +146,13 @@ void masked_fill(const Call& call) {
   choose(call, args.mask, value.view(), args.self);
 }
 
-/// Runs a formula on bytes, whatever the width of `dtype`, to which the operands are cast.
-template <size_t Inputs, class Formula>
-void on_bytes(const Call& call, DType dtype, Formula formula) {
-  StepKernel kernel =
-      kernel_of_formula<std::uint8_t, MapTuning{}>(formula, std::make_index_sequence<Inputs>{});
-  kernel.step /= item_size(dtype);
-  run_in_steps(call, kernel, dtype, dtype, Inputs);
+/// Runs a functor on bytes, whatever the width of `dtype`, to which the operands are cast.
+template <size_t Inputs, class Functor>
+void on_bytes(const Call& call, DType dtype, Functor functor) {
+  ElementwiseKernel kernel =
+      kernel_of_functor<std::uint8_t, MapTuning{}>(functor, std::make_index_sequence<Inputs>{});
+  kernel.block_size /= item_size(dtype);
+  run_elementwise(call, kernel, dtype, dtype, Inputs);
 }
 
 void invert(const Call& call, DType dtype) {
@@ -162,15 +162,15 @@ void invert(const Call& call, DType dtype) {
 }
 
 /// A logical op is the bitwise one on operands that are cast to bool.
-template <class Formula>
+template <class Functor>
 void add_connective(Registry& registry, const char* bitwise, const char* logical,
-                    Formula /*formula*/) {
+                    Functor /*functor*/) {
   registry.add(
       bitwise, kBool | kIntegers, kTakesAnything,
-      +[](const Call& call) { on_bytes<2>(call, call.dtype(), Formula{}); });
+      +[](const Call& call) { on_bytes<2>(call, call.dtype(), Functor{}); });
   registry.add(
       logical, kReals, kTakesAnything,
-      +[](const Call& call) { on_bytes<2>(call, DType::Bool, Formula{}); });
+      +[](const Call& call) { on_bytes<2>(call, DType::Bool, Functor{}); });
 }
 
 /// By counts that are in range. Bytes have no such instruction, and move 4, 2 and 1 bits in turn.
@@ -228,14 +228,14 @@ void register_comparison(Registry& registry) {
   registry.add("aten::isinf", kFloats, kTakesAnything, isinf);
 
   constexpr MapTuning kExtreme{.unroll = 2, .halves = true};
-  add_formula<kReals, 2, kExtreme>(registry, "aten::maximum",
-                                   [](auto, auto a, auto b) HWY_ATTR { return larger(a, b); });
-  add_formula<kReals, 2, kExtreme>(registry, "aten::minimum",
-                                   [](auto, auto a, auto b) HWY_ATTR { return smaller(a, b); });
+  add_elementwise<kReals, 2, kExtreme>(registry, "aten::maximum",
+                                       [](auto, auto a, auto b) HWY_ATTR { return larger(a, b); });
+  add_elementwise<kReals, 2, kExtreme>(registry, "aten::minimum",
+                                       [](auto, auto a, auto b) HWY_ATTR { return smaller(a, b); });
   registry.add("aten::clamp", kNumbers, kTakesAnything, clamp);
-  add_formula<kReals, 3, kExtreme>(registry, "aten::clamp.Tensor",
-                                   [](auto, auto x, auto low, auto high)
-                                       HWY_ATTR { return smaller(larger(x, low), high); });
+  add_elementwise<kReals, 3, kExtreme>(registry, "aten::clamp.Tensor",
+                                       [](auto, auto x, auto low, auto high)
+                                           HWY_ATTR { return smaller(larger(x, low), high); });
 
   registry.add("aten::where.self", kReals, kTakesAnything, where);
   registry.add("aten::masked_fill.Scalar", kReals, kTakesAnything, masked_fill);

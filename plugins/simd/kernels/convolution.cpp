@@ -26,7 +26,7 @@ namespace {
 /// Whether the image itself is the matrix of patches.
 bool is_pointwise(const Convolution& conv) {
   const auto keeps_pixels = [](const ConvolutionAxis& axis) HWY_ATTR {
-    return axis.taps == 1 && axis.padding == 0 && axis.out == axis.in;
+    return axis.kernel_size == 1 && axis.padding == 0 && axis.out == axis.in;
   };
   return std::ranges::all_of(conv.axes, keeps_pixels) && flat_stride(conv.input, 2);
 }
@@ -39,11 +39,11 @@ Product::Gather gather_for(DType dtype) {
 
 /// One product for each group of each image: its weights times its patches.
 void convolve_by_products(const Call& call, const Convolution& conv) {
-  const Flat weight(call, conv.weight, 1);
-  const Flat output(call, conv.output, 2);
+  const FlatView weight(call, conv.weight, 1);
+  const FlatView output(call, conv.output, 2);
   weight.read();
   Product p{.rows = conv.group_outputs,
-            .depth = conv.group_inputs * conv.taps(),
+            .depth = conv.group_inputs * conv.kernel_numel(),
             .columns = conv.pixels(),
             .a = weight.rows_along(0),
             .b = {conv.input.data(), call.dtype(), conv.input.stride(1)},
@@ -54,7 +54,7 @@ void convolve_by_products(const Call& call, const Convolution& conv) {
                   p.rows * p.out.row_stride, p.rows * p.added.row_stride};
   p.fusion.activation = conv.activation;
   if (conv.residual) {
-    const Flat residual(call, conv.residual, 2);
+    const FlatView residual(call, conv.residual, 2);
     residual.read();
     p.fusion.residual = residual.rows_along(1);
     images.residual = residual.view().stride(0);
@@ -70,53 +70,58 @@ void convolve_by_products(const Call& call, const Convolution& conv) {
   output.write_back();
 }
 
-/// Adds what one tap makes of the input's pixels [first, first + count) to one plane of sums.
+/// Adds the terms of one kernel position, for the input's pixels [first, first + count), to one
+/// plane of sums.
 template <class T>
-void scatter_tap(const Convolution& conv, int64_t tap, const T* terms, int64_t first, int64_t count,
-                 T* plane) {
-  const auto& [deep, down, across] = conv.axes;
-  const auto target = [](const ConvolutionAxis& axis, int64_t place, int64_t own_tap) HWY_ATTR {
-    return (place * axis.stride) + (own_tap * axis.dilation) - axis.padding;
+void scatter_terms(const Convolution& conv, int64_t kernel_pos, const T* terms, int64_t first,
+                   int64_t count, T* plane) {
+  const auto& [axis_d, axis_h, axis_w] = conv.axes;
+  const auto target = [](const ConvolutionAxis& axis, int64_t place, int64_t axis_pos) HWY_ATTR {
+    return (place * axis.stride) + (axis_pos * axis.dilation) - axis.padding;
   };
-  const int64_t left = target(across, 0, tap % across.taps);
-  const int64_t lowest = steps_over(std::max<int64_t>(-left, 0), across.stride);
-  const int64_t highest = steps_over(std::max<int64_t>(across.out - left, 0), across.stride);
-  for (int64_t line = first / across.in; line * across.in < first + count; ++line) {
-    const int64_t z = target(deep, line / down.in, tap / across.taps / down.taps);
-    const int64_t y = target(down, line % down.in, tap / across.taps % down.taps);
-    if (z < 0 || z >= deep.out || y < 0 || y >= down.out) continue;
-    const int64_t start = (line * across.in) - first;
-    const int64_t end = std::min({highest, across.in, count - start});
-    T* const sums = plane + (((z * down.out) + y) * across.out);
+  const int64_t left = target(axis_w, 0, kernel_pos % axis_w.kernel_size);
+  const int64_t lowest = ceil_div(std::max<int64_t>(-left, 0), axis_w.stride);
+  const int64_t highest = ceil_div(std::max<int64_t>(axis_w.out - left, 0), axis_w.stride);
+  for (int64_t line = first / axis_w.in; line * axis_w.in < first + count; ++line) {
+    const int64_t z =
+        target(axis_d, line / axis_h.in, kernel_pos / axis_w.kernel_size / axis_h.kernel_size);
+    const int64_t y =
+        target(axis_h, line % axis_h.in, kernel_pos / axis_w.kernel_size % axis_h.kernel_size);
+    if (z < 0 || z >= axis_d.out || y < 0 || y >= axis_h.out) continue;
+    const int64_t start = (line * axis_w.in) - first;
+    const int64_t end = std::min({highest, axis_w.in, count - start});
+    T* const sums = plane + (((z * axis_h.out) + y) * axis_w.out);
     for (int64_t x = std::max(lowest, -start); x < end; ++x)
-      sums[left + (x * across.stride)] += terms[start + x];
+      sums[left + (x * axis_w.stride)] += terms[start + x];
   }
 }
 
-/// A product gives every tap's term for every input pixel, and those are added where they land.
+/// A matrix product gives the term of every kernel position for every input pixel. Each is then
+/// added to its output pixel (col2im).
 template <class T>
 void convolve_transposed(const Call& call, const Convolution& conv) {
-  const Flat input(call, conv.input, 2);
-  const Flat weight(call, conv.weight, 1);
-  const Flat output(call, conv.output, 2);
+  const FlatView input(call, conv.input, 2);
+  const FlatView weight(call, conv.weight, 1);
+  const FlatView output(call, conv.output, 2);
   input.read();
   weight.read();
-  const int64_t taps = conv.taps();
+  const int64_t kernel_numel = conv.kernel_numel();
   const int64_t area = conv.pixels();
   const int64_t pixels = product(conv.input.sizes().drop(2));
-  const int64_t channel_step = even_step(conv.group_outputs, steps_over(96, taps));
-  const int64_t pixel_step = std::min(pixels, std::clamp<int64_t>((32 << 10) / taps, 16, 256));
-  const int64_t blocks = steps_over(conv.group_outputs, channel_step);
+  const int64_t channel_chunk = even_chunk(conv.group_outputs, ceil_div(96, kernel_numel));
+  const int64_t pixel_chunk =
+      std::min(pixels, std::clamp<int64_t>((32 << 10) / kernel_numel, 16, 256));
+  const int64_t blocks = ceil_div(conv.group_outputs, channel_chunk);
   const auto run_blocks = [&](int64_t begin, int64_t end) HWY_ATTR {
-    BlockRoom own_room(call);
-    BlockRoom products_room(call);
-    T* const terms = own_room.room_for<T>(channel_step * ((taps * pixel_step) + area));
-    T* const sums = terms + (channel_step * taps * pixel_step);
+    ThreadScratch own_scratch(call);
+    ThreadScratch gemm_scratch(call);
+    T* const terms = own_scratch.reserve<T>(channel_chunk * ((kernel_numel * pixel_chunk) + area));
+    T* const sums = terms + (channel_chunk * kernel_numel * pixel_chunk);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t image = item / blocks / conv.groups;
       const int64_t group = item / blocks % conv.groups;
-      const int64_t first = item % blocks * channel_step;
-      const int64_t channels = std::min(channel_step, conv.group_outputs - first);
+      const int64_t first = item % blocks * channel_chunk;
+      const int64_t channels = std::min(channel_chunk, conv.group_outputs - first);
       const int64_t first_input = group * conv.group_inputs;
       const int64_t first_output = (group * conv.group_outputs) + first;
       if (conv.bias) {
@@ -126,16 +131,16 @@ void convolve_transposed(const Call& call, const Convolution& conv) {
         std::fill_n(sums, channels * area, T{0});
       }
       const Matrix source = input.rows_along(1).moved(image * input.view().stride(0));
-      for (int64_t pixel = 0; pixel < pixels; pixel += pixel_step) {
-        const int64_t count = std::min(pixel_step, pixels - pixel);
+      for (int64_t pixel = 0; pixel < pixels; pixel += pixel_chunk) {
+        const int64_t count = std::min(pixel_chunk, pixels - pixel);
         multiply(call,
-                 {channels * taps, conv.group_inputs, count,
-                  weight.rows_along(0).from(first_input, first * taps).transposed(),
+                 {channels * kernel_numel, conv.group_inputs, count,
+                  weight.rows_along(0).from(first_input, first * kernel_numel).transposed(),
                   source.from(first_input, pixel), Matrix{terms, kDTypeOf<T>, count, 1}},
-                 products_room);
-        for (int64_t row = 0; row < channels * taps; ++row)
-          scatter_tap(conv, row % taps, terms + (row * count), pixel, count,
-                      sums + (row / taps * area));
+                 gemm_scratch);
+        for (int64_t row = 0; row < channels * kernel_numel; ++row)
+          scatter_terms(conv, row % kernel_numel, terms + (row * count), pixel, count,
+                        sums + (row / kernel_numel * area));
       }
       const Matrix out = output.rows_along(1).moved(image * output.view().stride(0));
       for (int64_t c = 0; c < channels; ++c) {
@@ -144,9 +149,9 @@ void convolve_transposed(const Call& call, const Convolution& conv) {
       }
     }
   };
-  call.parallel_for(conv.input.size(0) * conv.groups * blocks,
-                    grain_for(channel_step * taps * pixels * (1 + (conv.group_inputs / 8))),
-                    run_blocks);
+  call.parallel_for(
+      conv.input.size(0) * conv.groups * blocks,
+      grain_for(channel_chunk * kernel_numel * pixels * (1 + (conv.group_inputs / 8))), run_blocks);
   output.write_back();
 }
 
@@ -175,10 +180,10 @@ auto depthwise_channels_for(DType dtype) {
 /// One product for each group: the patches of all the images times its weights.
 void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix& out,
                          const Fusion& fusion) {
-  SubView by_tap = channels_last(conv.weight);
-  Flat weight(call, by_tap.at(0), 1);
+  SubView by_kernel_pos = channels_last(conv.weight);
+  FlatView weight(call, by_kernel_pos.at(0), 1);
   Product p{.rows = conv.output.size(0) * conv.pixels(),
-            .depth = conv.group_inputs * conv.taps(),
+            .depth = conv.group_inputs * conv.kernel_numel(),
             .columns = conv.group_outputs,
             .a = {conv.input.data(), call.dtype(), 0, 1},
             .b = weight.rows_along(0).transposed(),
@@ -210,11 +215,11 @@ void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix
 void convolve_channels_last(const Call& call, const Convolution& conv) {
   const int64_t last = conv.output.rank() - 1;
   SubView by_pixel = channels_last(conv.output);
-  const Flat output(call, by_pixel.at(0), last, Flat::Front::OneRun);
+  const FlatView output(call, by_pixel.at(0), last, FlatView::Front::OneRun);
   Fusion fusion{conv.activation};
   if (conv.residual) {
     SubView terms = channels_last(conv.residual);
-    const Flat residual(call, terms.at(0), last, Flat::Front::OneRun);
+    const FlatView residual(call, terms.at(0), last, FlatView::Front::OneRun);
     residual.read();
     fusion.residual = residual.matrix();
   }
@@ -238,7 +243,8 @@ SubView reordered_input(const Call& call, TensorView input, opmux_tensor& memory
 }
 
 bool suits_channels_last(const Convolution& conv) {
-  // With one pixel, a channels-first image looks the same, and its weights would have to be turned.
+  // With one pixel, a channels-first image looks the same, and its weights would have to be
+  // transposed.
   const bool is_last = conv.output.stride(1) == 1 && conv.output.size(1) > 1 &&
                        (conv.pixels() > 1 || conv.weight.stride(1) == 1 || conv.group_inputs == 1);
   return is_last &&

@@ -46,10 +46,10 @@ void cast_block(const Call& call, const Block& b, DType to_dtype, DType from_dty
   constexpr int64_t kBufferBytes = 16 << 10;
   alignas(kLineBytes) std::array<byte, kBufferBytes> ordered;
   alignas(kLineBytes) std::array<byte, kBufferBytes> converted;
-  const int64_t room = kBufferBytes / std::max(to_item, b.item);
+  const int64_t capacity = kBufferBytes / std::max(to_item, b.item);
   const int64_t band = b.from_row == b.item ? std::min(b.rows, kTransposedRows) : 1;
-  const int64_t width = std::min(b.columns, room / band);
-  const int64_t height = room / width;
+  const int64_t width = std::min(b.columns, capacity / band);
+  const int64_t height = capacity / width;
   for (int64_t row = 0; row < b.rows; row += height) {
     for (int64_t column = 0; column < b.columns; column += width) {
       const int64_t rows = std::min(height, b.rows - row);
@@ -96,15 +96,17 @@ void copy_block(const Block& b) {
   dispatch_size(b.item, [&]<size_t Size>() HWY_ATTR { copy_shuffled<Size>(b); });
 }
 
-void interleave(byte* woven, const Planes& planes, int64_t ways, int64_t count, int64_t item) {
-  dispatch_size(item,
-                [&]<size_t Size>() HWY_ATTR { weave<Size, true>(woven, planes, ways, count); });
+void interleave(byte* interleaved, const Planes& planes, int64_t ways, int64_t count,
+                int64_t item) {
+  dispatch_size(item, [&]<size_t Size>() HWY_ATTR {
+    interleave_or_split<Size, true>(interleaved, planes, ways, count);
+  });
 }
 
-void deinterleave(const byte* woven, const Planes& planes, int64_t ways, int64_t count,
+void deinterleave(const byte* interleaved, const Planes& planes, int64_t ways, int64_t count,
                   int64_t item) {
   dispatch_size(item, [&]<size_t Size>() HWY_ATTR {
-    weave<Size, false>(const_cast<byte*>(woven), planes, ways, count);
+    interleave_or_split<Size, false>(const_cast<byte*>(interleaved), planes, ways, count);
   });
 }
 
@@ -122,22 +124,29 @@ void copy_strided(const Call& call, IntList sizes, const Strided& to, const Stri
   const TiledLoop<2> columns = loops.take_innermost();
   // If another dim is denser in `from`, a tile spans it too, and uses all of each line it reads.
   size_t densest = loops.size();
-  int64_t shortest_step = std::abs(columns.steps[1]);
+  int64_t shortest_stride = std::abs(columns.strides[1]);
   for (size_t place = 0; place < loops.size(); ++place) {
-    const int64_t step = std::abs(loops[place].steps[1]);
-    if (step == 0 || step >= shortest_step) continue;
+    const int64_t stride = std::abs(loops[place].strides[1]);
+    if (stride == 0 || stride >= shortest_stride) continue;
     densest = place;
-    shortest_step = step;
+    shortest_stride = stride;
   }
   const bool transposes = densest < loops.size();
   const TiledLoop<2> rows = transposes ? loops.take(densest) : loops.take_innermost();
-  const bool is_plain = columns.steps[0] == to_item && std::abs(columns.steps[1]) <= item;
+  const bool is_plain = columns.strides[0] == to_item && std::abs(columns.strides[1]) <= item;
   const int64_t cost = is_plain ? std::max(to_item, item) : 4 + std::max(to_item, item);
   for_each_tile(call, loops, rows, columns, cost, transposes ? kTransposedRows : 1,
                 [&](const std::array<int64_t, 2>& at, int64_t height, int64_t width) HWY_ATTR {
-                  const Block block{
-                      to.data + at[0], from.data + at[1], height,           width, rows.steps[0],
-                      rows.steps[1],   columns.steps[0],  columns.steps[1], item,  whole_size};
+                  const Block block{to.data + at[0],
+                                    from.data + at[1],
+                                    height,
+                                    width,
+                                    rows.strides[0],
+                                    rows.strides[1],
+                                    columns.strides[0],
+                                    columns.strides[1],
+                                    item,
+                                    whole_size};
                   if (to.dtype == from.dtype) return copy_block(block);
                   cast_block(call, block, to.dtype, from.dtype);
                 });
@@ -185,7 +194,7 @@ DenseOperands::DenseOperands(const Call& call, IntList order)
   }
 }
 
-void DenseOperands::deliver() const {
+void DenseOperands::write_back() const {
   for (int64_t i = 0; i < call_.outputs().size(); ++i) {
     const TensorView out = call_.output(i);
     byte* const dense = output(static_cast<size_t>(i));

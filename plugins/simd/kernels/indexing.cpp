@@ -13,21 +13,22 @@ namespace {
 
 using namespace movement;
 
-/// The places in a loop's steps, which are bytes in the first two and elements in the index.
+/// Indices into a loop's strides. Those of Out and Self are in bytes, and that of Index is in
+/// elements.
 enum Operand : std::uint8_t { Out, Self, Index };
-using Steps = std::array<int64_t, 3>;
+using Strides = std::array<int64_t, 3>;
 
-/// What an index chooses among.
-struct Choices {
+/// The dim of self that an index selects along.
+struct IndexedDim {
   int64_t size;
-  int64_t step;  ///< in bytes
-  bool wraps;    ///< a negative index counts from the end
+  int64_t stride;  ///< in bytes
+  bool wraps;      ///< a negative index counts from the end
 
   HWY_INLINE bool holds(int64_t index) const {
     return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size);
   }
   HWY_INLINE int64_t offset_of(int64_t index) const {
-    return (HWY_LIKELY(holds(index)) ? index : from_the_end(index, size, wraps)) * step;
+    return (HWY_LIKELY(holds(index)) ? index : from_the_end(index, size, wraps)) * stride;
   }
 
   static HWY_NOINLINE int64_t from_the_end(int64_t index, int64_t size, bool wraps) {
@@ -42,32 +43,34 @@ struct Lookup {
   const int64_t* index;
   int64_t rows;
   int64_t columns;
-  Steps down;
-  Steps across;
-  Choices choices;
+  Strides row_strides;
+  Strides column_strides;
+  IndexedDim indexed_dim;
   int64_t item;
   bool streams;
 };
 
 /// Each row has one index.
 HWY_NOINLINE void pick_rows(const Lookup t) {
-  const bool is_run = t.across[Out] == t.item && t.across[Self] == t.item;
+  const bool is_run = t.column_strides[Out] == t.item && t.column_strides[Self] == t.item;
   const int64_t size = t.columns * t.item;
   const bool streams = t.streams && size >= kShortestStream;
   // The processor cannot guess where a row starts, but follows a long one by itself.
   const int64_t fetched = std::min<int64_t>(size, 8 * kLineBytes);
   const int64_t lead = size > 4 * kLineBytes ? 2 : 8;
   for (int64_t row = 0; row < t.rows; ++row) {
-    byte* const to = t.out + (row * t.down[Out]);
-    const byte* const from =
-        t.self + (row * t.down[Self]) + t.choices.offset_of(t.index[row * t.down[Index]]);
+    byte* const to = t.out + (row * t.row_strides[Out]);
+    const byte* const from = t.self + (row * t.row_strides[Self]) +
+                             t.indexed_dim.offset_of(t.index[row * t.row_strides[Index]]);
     if (!is_run) {
-      copy_block({to, from, 1, t.columns, 0, 0, t.across[Out], t.across[Self], t.item});
+      copy_block(
+          {to, from, 1, t.columns, 0, 0, t.column_strides[Out], t.column_strides[Self], t.item});
       continue;
     }
     const int64_t later = std::min(row + lead, t.rows - 1);
-    if (const int64_t index = t.index[later * t.down[Index]]; t.choices.holds(index)) {
-      prefetch_bytes(t.self + (later * t.down[Self]) + (index * t.choices.step), fetched);
+    if (const int64_t index = t.index[later * t.row_strides[Index]]; t.indexed_dim.holds(index)) {
+      prefetch_bytes(t.self + (later * t.row_strides[Self]) + (index * t.indexed_dim.stride),
+                     fetched);
     }
     streams ? copy_bytes<true>(to, from, size) : copy_bytes(to, from, size);
   }
@@ -80,15 +83,16 @@ HWY_NOINLINE void pick_elements(const Lookup t) {
   using Element = hwy::UnsignedFromSize<Size>;
   constexpr int64_t kItem = Size;
   constexpr int64_t kGroup = 8;
-  const bool within_rows = t.across == Steps{kItem, 0, 1} && t.choices.step == kItem;
-  const Choices in_row{t.choices.size, kItem, t.choices.wraps};
+  const bool within_rows =
+      t.column_strides == Strides{kItem, 0, 1} && t.indexed_dim.stride == kItem;
+  const IndexedDim in_row{t.indexed_dim.size, kItem, t.indexed_dim.wraps};
   for (int64_t row = 0; row < t.rows; ++row) {
-    byte* const to = t.out + (row * t.down[Out]);
-    const byte* const from = t.self + (row * t.down[Self]);
-    const int64_t* const index = t.index + (row * t.down[Index]);
+    byte* const to = t.out + (row * t.row_strides[Out]);
+    const byte* const from = t.self + (row * t.row_strides[Self]);
+    const int64_t* const index = t.index + (row * t.row_strides[Index]);
     // The next row of self will be read in no order.
     const byte* const next =
-        row + 1 < t.rows && t.columns <= t.choices.size ? from + t.down[Self] : to;
+        row + 1 < t.rows && t.columns <= t.indexed_dim.size ? from + t.row_strides[Self] : to;
     int64_t at = 0;
     for (; within_rows && at + kGroup <= t.columns; at += kGroup) {
       hwy::Prefetch(next + (at * kItem));
@@ -103,8 +107,9 @@ HWY_NOINLINE void pick_elements(const Lookup t) {
         std::memcpy(to + (at * kItem) + (i * Size), &group[i], Size);
     }
     for (; at < t.columns; ++at) {
-      std::memcpy(to + (at * t.across[Out]),
-                  from + (at * t.across[Self]) + t.choices.offset_of(index[at * t.across[Index]]),
+      std::memcpy(to + (at * t.column_strides[Out]),
+                  from + (at * t.column_strides[Self]) +
+                      t.indexed_dim.offset_of(index[at * t.column_strides[Index]]),
                   Size);
     }
   }
@@ -112,7 +117,7 @@ HWY_NOINLINE void pick_elements(const Lookup t) {
 
 /// The strides of self and of the index are along the output's dims.
 void look_up(const Call& call, IntList self_strides, const int64_t* index, IntList index_strides,
-             const Choices& choices) {
+             const IndexedDim& indexed_dim) {
   const TensorView out = call.output();
   const byte* const self = call.tensor(schema::kSelf).data<byte>();
   const int64_t item = item_size(out.dtype());
@@ -125,18 +130,18 @@ void look_up(const Call& call, IntList self_strides, const int64_t* index, IntLi
   loops.merge();
   const TiledLoop<3> columns = loops.take_innermost();
   const TiledLoop<3> rows = loops.take_innermost();
-  const bool picks_rows = columns.steps[Index] == 0;
+  const bool picks_rows = columns.strides[Index] == 0;
   const int64_t cost = picks_rows ? item + (kLineBytes / columns.size) : item + 16;
   for_each_tile(call, loops, rows, columns, cost, 1,
-                [&](const Steps& at, int64_t height, int64_t width) HWY_ATTR {
+                [&](const Strides& at, int64_t height, int64_t width) HWY_ATTR {
                   const Lookup tile{out.data<byte>() + at[Out],
                                     self + at[Self],
                                     index + at[Index],
                                     height,
                                     width,
-                                    rows.steps,
-                                    columns.steps,
-                                    choices,
+                                    rows.strides,
+                                    columns.strides,
+                                    indexed_dim,
                                     item,
                                     out.numel() * item >= kStreamingBytes};
                   if (picks_rows) return pick_rows(tile);
@@ -144,7 +149,7 @@ void look_up(const Call& call, IntList self_strides, const int64_t* index, IntLi
                 });
 }
 
-Choices along(TensorView self, int64_t dim, bool wraps) {
+IndexedDim along(TensorView self, int64_t dim, bool wraps) {
   const int64_t size = self.size(dim);
   return {size, size > 1 ? self.stride(dim) * item_size(self.dtype()) : 0, wraps};
 }
@@ -190,12 +195,13 @@ const int64_t* combine_indices(const Call& call, IntList indexed, IntList sizes,
     std::fill(offsets + begin, offsets + end, 0);
     for (const int64_t dim : indexed) {
       const TensorView index = args.indices[dim];
-      const Choices choices = along(args.self, dim, true);
-      const StridedWalk<2> walk(sizes, {strides, index.strides()});
-      walk.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
+      const IndexedDim indexed_dim = along(args.self, dim, true);
+      const StridedWalk<2> iter(sizes, {strides, index.strides()});
+      iter.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
         const int64_t* const row = index.data<int64_t>() + at[1];
-        const int64_t step = walk.row_strides()[1];
-        for (int64_t i = 0; i < length; ++i) offsets[at[0] + i] += choices.offset_of(row[i * step]);
+        const int64_t stride = iter.row_strides()[1];
+        for (int64_t i = 0; i < length; ++i)
+          offsets[at[0] + i] += indexed_dim.offset_of(row[i * stride]);
       });
     }
   });
@@ -218,13 +224,13 @@ void index_tensor(const Call& call) {
   const TensorView first = indices[indexed[0]];
   const int64_t* index = first.data<int64_t>();
   Dims own_strides = first.strides();
-  Choices choices = along(self, indexed[0], true);
+  IndexedDim indexed_dim = along(self, indexed[0], true);
   if (indexed.size() > 1) {
     for (int64_t dim = 0; dim < first.rank(); ++dim) {
       own_strides[dim] = product(first.sizes().drop(dim + 1));
     }
     index = combine_indices(call, indexed, first.sizes(), own_strides);
-    choices = {INT64_MAX, 1, false};
+    indexed_dim = {INT64_MAX, 1, false};
   }
   const int64_t place = indexed.back() - indexed[0] < indexed.size() ? indexed[0] : 0;
   Dims index_strides = Dims::filled(self_strides.size(), 0);
@@ -232,7 +238,7 @@ void index_tensor(const Call& call) {
     self_strides.insert(place + dim, 0);
     index_strides.insert(place + dim, own_strides[dim]);
   }
-  look_up(call, self_strides, index, index_strides, choices);
+  look_up(call, self_strides, index, index_strides, indexed_dim);
 }
 
 void register_indexing(Registry& registry) {

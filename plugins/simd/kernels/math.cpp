@@ -28,7 +28,7 @@ HWY_INLINE V erf(D d, V x) {
     static constexpr std::array kFit{4.07066982e-05F, -0.000380994636F, 0.00125173794F,
                                      0.000205718112F, -0.0193217117F,   0.102814406F,
                                      0.636616468F,    0.128379211F};
-    const V a = no_more_than(number(d, 4), hn::Abs(x));
+    const V a = no_more_than(splat(d, 4), hn::Abs(x));
     return hn::CopySign(expm1_in_normal_range<true>(d, hn::NegMulSub(a, polynomial(d, a, kFit), a)),
                         x);
   } else {
@@ -39,35 +39,35 @@ HWY_INLINE V erf(D d, V x) {
         0.11283791670945252,    -0.3761263890318355,     0.12837916709551256};
     const V a = hn::Abs(x);
     const V near = hn::MulAdd(a, polynomial(d, a * a, kFit), a);
-    const V tail = normal_tail(d, a * number(d, std::numbers::sqrt2));
-    return hn::CopySign(hn::IfThenElse(hn::Ge(a, number(d, 1)), number(d, 1) - (tail + tail), near),
+    const V tail = normal_tail(d, a * splat(d, std::numbers::sqrt2));
+    return hn::CopySign(hn::IfThenElse(hn::Ge(a, splat(d, 1)), splat(d, 1) - (tail + tail), near),
                         x);
   }
 }
 
 /// Within 3 ULP.
-struct Sinh : InTwoParts {
+struct Sinh : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     const V grown = expm1_in_normal_range(d, hn::Abs(x));
-    const V doubled = grown + (grown / (grown + number(d, 1)));
-    return {doubled * hn::CopySignToAbs(number(d, 0.5), x), has_normal_exp(d, x)};
+    const V doubled = grown + (grown / (grown + splat(d, 1)));
+    return {doubled * hn::CopySignToAbs(splat(d, 0.5), x), has_normal_exp(d, x)};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
+  static HWY_INLINE V slow_path(D d, V x) {
     return hn::CopySign(exp_in_any_range(d, hn::Abs(x), 0.5), x);
   }
 };
 
 /// Within 2 ULP.
-struct Cosh : InTwoParts {
+struct Cosh : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     const V grown = exp_in_normal_range(d, hn::Abs(x));
-    return {hn::MulAdd(grown, number(d, 0.5), number(d, 0.5) / grown), has_normal_exp(d, x)};
+    return {hn::MulAdd(grown, splat(d, 0.5), splat(d, 0.5) / grown), has_normal_exp(d, x)};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
+  static HWY_INLINE V slow_path(D d, V x) {
     return exp_in_any_range(d, hn::Abs(x), 0.5);
   }
 };
@@ -75,55 +75,55 @@ struct Cosh : InTwoParts {
 /// What asinh and acosh are where the square of `a` may overflow.
 template <class D, class V>
 HWY_INLINE V log_of_twice(D d, V a) {
-  const V logarithm = LogFunction<>::attempt(d, a).value + number(d, std::numbers::ln2);
+  const V logarithm = LogFunction<>::fast_path(d, a).value + splat(d, std::numbers::ln2);
   return hn::IfThenElse(hn::Lt(a, hn::Inf(d)), logarithm, a);
 }
 
 /// Within 3 ULP.
-struct Asinh : InTwoParts {
+struct Asinh : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
-    const V one = number(d, 1);
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
+    const V one = splat(d, 1);
     const V a = hn::Abs(x);
     const V excess = hn::MulAdd(a, a / (one + hn::Sqrt(hn::MulAdd(a, a, one))), a);
-    return {hn::CopySignToAbs(Log1pFunction::attempt(d, excess).value, x),
-            hn::Lt(a, number(d, 1e18))};
+    return {hn::CopySignToAbs(Log1pFunction::fast_path(d, excess).value, x),
+            hn::Lt(a, splat(d, 1e18))};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
+  static HWY_INLINE V slow_path(D d, V x) {
     return hn::CopySign(log_of_twice(d, hn::Abs(x)), x);
   }
 };
 
 /// Within 3 ULP.
-struct Acosh : InTwoParts {
+struct Acosh : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
-    const V above = x - number(d, 1);
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
+    const V above = x - splat(d, 1);
     const V excess = above + hn::Sqrt(hn::MulAdd(above, above, above + above));
-    return {Log1pFunction::attempt(d, excess).value,
-            hn::And(hn::Ge(x, number(d, 1)), hn::Lt(x, number(d, 1e18)))};
+    return {Log1pFunction::fast_path(d, excess).value,
+            hn::And(hn::Ge(x, splat(d, 1)), hn::Lt(x, splat(d, 1e18)))};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
-    return hn::IfThenElse(hn::Lt(x, number(d, 1)), hn::NaN(d), log_of_twice(d, x));
+  static HWY_INLINE V slow_path(D d, V x) {
+    return hn::IfThenElse(hn::Lt(x, splat(d, 1)), hn::NaN(d), log_of_twice(d, x));
   }
 };
 
 /// Within 3 ULP.
-struct Atanh : InTwoParts {
+struct Atanh : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     const V a = hn::Abs(x);
     const V twice = a + a;
     // 2a / (1 - a), with the larger term exact where a is small.
     const V doubled =
-        Log1pFunction::attempt(d, hn::MulAdd(twice, a / (number(d, 1) - a), twice)).value;
-    return {doubled * hn::CopySignToAbs(number(d, 0.5), x), hn::Lt(a, number(d, 1))};
+        Log1pFunction::fast_path(d, hn::MulAdd(twice, a / (splat(d, 1) - a), twice)).value;
+    return {doubled * hn::CopySignToAbs(splat(d, 0.5), x), hn::Lt(a, splat(d, 1))};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
-    return hn::IfThenElse(hn::Eq(hn::Abs(x), number(d, 1)), x * hn::Inf(d), hn::NaN(d));
+  static HWY_INLINE V slow_path(D d, V x) {
+    return hn::IfThenElse(hn::Eq(hn::Abs(x), splat(d, 1)), x * hn::Inf(d), hn::NaN(d));
   }
 };
 
@@ -142,7 +142,7 @@ void logit(const Call& call) {
     map_as<T, 1, MapTuning{.cost = 32, .unroll = 1}>(call, [least, most](auto d, auto x) HWY_ATTR {
       const auto p = hn::IfThenElse(hn::Lt(x, hn::Set(d, least)), hn::Set(d, least),
                                     no_more_than(hn::Set(d, most), x));
-      return attempt_or_otherwise(LogFunction<>{}, d, p / (number(d, 1) - p));
+      return fast_or_slow_path(LogFunction<>{}, d, p / (splat(d, 1) - p));
     });
   });
 }
@@ -150,20 +150,20 @@ void logit(const Call& call) {
 /// Without an instruction for it, Highway's rounding loses the sign of a zero.
 template <class Rounding>
 void add_rounding(Registry& registry, const char* op, Rounding /*rounding*/) {
-  add_formula<kFloats, 1, MapTuning{.unroll = 2, .halves = true}>(
+  add_elementwise<kFloats, 1, MapTuning{.unroll = 2, .halves = true}>(
       registry, op, [](auto, auto x) HWY_ATTR {
         return HWY_TARGET == HWY_SSE2 ? hn::CopySign(Rounding{}(x), x) : Rounding{}(x);
       });
 }
 
 template <class D, class V>
-HWY_INLINE void store_frexp(D d, V x, const StepCursor& cursor, size_t index) {
+HWY_INLINE void store_frexp(D d, V x, const BlockCursor& cursor, size_t index) {
   using T = hn::TFromD<D>;
   const hn::RebindToSigned<D> d_bits;
   const hn::Rebind<std::int32_t, D> d_exponent;
   constexpr int kFractionBits = hwy::MantissaBits<T>();
   const V field = hn::Inf(d);
-  const V half = number(d, 0.5);
+  const V half = splat(d, 0.5);
   const auto field_of = [&](V value) HWY_ATTR {
     const auto bits = hn::BitCast(hn::RebindToUnsigned<D>(), hn::And(value, field));
     return hn::BitCast(d_bits, hn::ShiftRight<kFractionBits>(bits));
@@ -189,9 +189,9 @@ HWY_INLINE void store_frexp(D d, V x, const StepCursor& cursor, size_t index) {
 }
 
 template <class T>
-HWY_FLATTEN void frexp_steps(const void* /*state*/, const StepGrid& grid) {
+HWY_FLATTEN void frexp_blocks(const void* /*state*/, const BlockGrid& grid) {
   const hn::ScalableTag<T> d;
-  grid.for_each<3>([&](const StepCursor& cursor) HWY_ATTR {
+  grid.for_each<3>([&](const BlockCursor& cursor) HWY_ATTR {
     HWY_UNROLL(2)
     for (size_t i = 0; i < 2; ++i) store_frexp(d, cursor.load(d, 2, i), cursor, i);
   });
@@ -199,40 +199,40 @@ HWY_FLATTEN void frexp_steps(const void* /*state*/, const StepGrid& grid) {
 
 void frexp(const Call& call) {
   dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
-    run_in_steps(call, {frexp_steps<T>, nullptr, 2 * kBytesPerVector / sizeof(T), 8, 2},
-                 {{call.output(0), kDTypeOf<T>},
-                  {call.output(1), DType::Int32},
-                  {call.tensor(schema::kSelf), kDTypeOf<T>}});
+    run_elementwise(call, {frexp_blocks<T>, nullptr, 2 * kBytesPerVector / sizeof(T), 8, 2},
+                    {{call.output(0), kDTypeOf<T>},
+                     {call.output(1), DType::Int32},
+                     {call.tensor(schema::kSelf), kDTypeOf<T>}});
   });
 }
 
 void register_math(Registry& registry) {
-  add_formula<kFloats, 1, kCommon>(registry, "aten::exp", ExpFunction{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::expm1", Expm1Function{});
-  add_formula<kFloats, 1, kCommon>(registry, "aten::log", LogFunction<>{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::log2", LogFunction<LogBase::Two>{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::log10", LogFunction<LogBase::Ten>{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::log1p", Log1pFunction{});
+  add_elementwise<kFloats, 1, kCommon>(registry, "aten::exp", ExpFunction{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::expm1", Expm1Function{});
+  add_elementwise<kFloats, 1, kCommon>(registry, "aten::log", LogFunction<>{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::log2", LogFunction<LogBase::Two>{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::log10", LogFunction<LogBase::Ten>{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::log1p", Log1pFunction{});
   registry.add("aten::logit", kFloats, kTakesAnything, logit);
-  add_formula<kFloats, 1, kCommon>(registry, "aten::erf",
-                                   [](auto d, auto x) HWY_ATTR { return erf(d, x); });
+  add_elementwise<kFloats, 1, kCommon>(registry, "aten::erf",
+                                       [](auto d, auto x) HWY_ATTR { return erf(d, x); });
 
-  add_formula<kFloats, 1, kCommon>(registry, "aten::tanh",
-                                   [](auto d, auto x) HWY_ATTR { return tanh(d, x); });
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::sinh", Sinh{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::cosh", Cosh{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::asinh", Asinh{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::acosh", Acosh{});
-  add_formula<kFloats, 1, kOccasional>(registry, "aten::atanh", Atanh{});
+  add_elementwise<kFloats, 1, kCommon>(registry, "aten::tanh",
+                                       [](auto d, auto x) HWY_ATTR { return tanh(d, x); });
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::sinh", Sinh{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::cosh", Cosh{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::asinh", Asinh{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::acosh", Acosh{});
+  add_elementwise<kFloats, 1, kOccasional>(registry, "aten::atanh", Atanh{});
 
   // The first two round once, and the third twice.
   constexpr MapTuning kRoot{.cost = 20, .unroll = 2, .halves = true};
-  add_formula<kFloats, 1, kRoot>(registry, "aten::reciprocal",
-                                 [](auto d, auto x) HWY_ATTR { return number(d, 1) / x; });
-  add_formula<kFloats, 1, kRoot>(registry, "aten::sqrt",
-                                 [](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
-  add_formula<kFloats, 1, kRoot>(
-      registry, "aten::rsqrt", [](auto d, auto x) HWY_ATTR { return number(d, 1) / hn::Sqrt(x); });
+  add_elementwise<kFloats, 1, kRoot>(registry, "aten::reciprocal",
+                                     [](auto d, auto x) HWY_ATTR { return splat(d, 1) / x; });
+  add_elementwise<kFloats, 1, kRoot>(registry, "aten::sqrt",
+                                     [](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
+  add_elementwise<kFloats, 1, kRoot>(
+      registry, "aten::rsqrt", [](auto d, auto x) HWY_ATTR { return splat(d, 1) / hn::Sqrt(x); });
 
   add_rounding(registry, "aten::ceil", [](auto x) HWY_ATTR { return hn::Ceil(x); });
   add_rounding(registry, "aten::floor", [](auto x) HWY_ATTR { return hn::Floor(x); });

@@ -38,8 +38,8 @@ Piece piece_of(const Product& p, int64_t count) {
   const int64_t panel = p.a.dtype == DType::Float64 ? kPanelWidth<double> : kPanelWidth<float>;
   Piece best{p.rows, p.columns};
   for (int64_t down = 1; down <= count && count > 1; ++down) {
-    const Piece piece{steps_over(p.rows, down),
-                      std::min(p.columns, whole_steps(steps_over(p.columns, count / down), panel))};
+    const Piece piece{ceil_div(p.rows, down),
+                      std::min(p.columns, round_up(ceil_div(p.columns, count / down), panel))};
     if (cost_of(piece.height, 0, piece.width) < cost_of(best.height, 0, best.width)) best = piece;
   }
   return best;
@@ -54,12 +54,13 @@ void move_along(Product& p, const BatchDim& dim, int64_t index) {
 }
 
 template <class T>
-std::shared_ptr<const void> packed_once(const Call& call, int64_t index, Product& p, Flat* source) {
-  p.panels_width = whole_steps(p.columns, kPanelWidth<T>);
+std::shared_ptr<const void> packed_once(const Call& call, int64_t index, Product& p,
+                                        FlatView* source) {
+  p.panels_width = round_up(p.columns, kPanelWidth<T>);
   auto packed = prepared(call, index, {kPanelWidth<T>, p.depth, p.columns}, [&]() HWY_ATTR {
     auto panels = allocate_packed<T>(p.depth * p.panels_width);
     Product whole = p;
-    const auto memory = source != nullptr ? source->read_apart() : std::vector<std::byte>();
+    const auto memory = source != nullptr ? source->read_into_vector() : std::vector<std::byte>();
     if (source != nullptr) whole.b.data = source->view().data();
     pack_whole(call, whole, panels.get());
     return panels;
@@ -109,10 +110,11 @@ Status addmm(const Call& call) {
 Status bmm(const Call& call) {
   const schema::bmm args{call};
   if (const char* reason = why_decline(call, args.self, args.mat2)) return call.slower(reason);
-  const auto step = [](TensorView tensor)
-                        HWY_ATTR { return tensor.numel() == 0 ? 0 : tensor.stride(0); };
+  const auto batch_stride = [](TensorView tensor)
+                                HWY_ATTR { return tensor.numel() == 0 ? 0 : tensor.stride(0); };
   multiply_batch(call, product_of(call, args.self, args.mat2),
-                 {call.output().size(0), step(args.self), step(args.mat2), step(call.output())});
+                 {call.output().size(0), batch_stride(args.self), batch_stride(args.mat2),
+                  batch_stride(call.output())});
   return Status::Ok;
 }
 
@@ -125,8 +127,8 @@ Status fused_linear(const Call& call) {
     return call.slower(reason);
   const TensorView result = call.output();
   const int64_t leading = args.input.rank() - 1;
-  const Flat input(call, args.input, leading, Flat::Front::OneRun);
-  const Flat output(call, result, leading, Flat::Front::OneRun);
+  const FlatView input(call, args.input, leading, FlatView::Front::OneRun);
+  const FlatView output(call, result, leading, FlatView::Front::OneRun);
   input.read();
   Product p{.rows = product(result.sizes().first(leading)),
             .depth = weight.size(-1),
@@ -140,7 +142,7 @@ Status fused_linear(const Call& call) {
     for (int64_t dim = -term.rank(); dim < 0; ++dim)
       strides[result.rank() + dim] = term.size(dim) == 1 ? 0 : term.stride(dim);
     SubView expanded(term, result.sizes(), strides);
-    const Flat flat(call, expanded.at(0), leading, Flat::Front::OneRun);
+    const FlatView flat(call, expanded.at(0), leading, FlatView::Front::OneRun);
     flat.read();
     return flat.matrix();
   };
@@ -163,9 +165,9 @@ void register_matrix(Registry& registry) {
 
 inline namespace products {
 
-void multiply(const Call& call, Product product, BlockRoom& room) {
-  if (product.a.dtype == DType::Float64) return multiply_as<double>(call, product, room);
-  multiply_as<float>(call, product, room);
+void multiply(const Call& call, Product product, ThreadScratch& scratch) {
+  if (product.a.dtype == DType::Float64) return multiply_as<double>(call, product, scratch);
+  multiply_as<float>(call, product, scratch);
 }
 
 void multiply_batch(const Call& call, const Product& first, const BatchDim& outer,
@@ -175,16 +177,16 @@ void multiply_batch(const Call& call, const Product& first, const BatchDim& oute
   const auto threads =
       static_cast<int64_t>(std::clamp<double>(cost / kProductsPerThread, 1, call.threads()));
   if (count == 1 && threads == 1) {
-    BlockRoom room(call);
-    return multiply(call, first, room);
+    ThreadScratch scratch(call);
+    return multiply(call, first, scratch);
   }
   // A long batch shares out evenly enough as it is.
   const Piece piece =
       piece_of(first, count >= 16 * threads ? 1 : threads / std::gcd(count, threads));
-  const int64_t across = steps_over(first.columns, piece.width);
-  const int64_t pieces = across * steps_over(first.rows, piece.height);
+  const int64_t across = ceil_div(first.columns, piece.width);
+  const int64_t pieces = across * ceil_div(first.rows, piece.height);
   const auto run_pieces = [&](int64_t begin, int64_t end) HWY_ATTR {
-    BlockRoom room(call);
+    ThreadScratch scratch(call);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t matrix = item / pieces;
       const int64_t place = item % pieces;
@@ -193,14 +195,14 @@ void multiply_batch(const Call& call, const Product& first, const BatchDim& oute
                                            place % across * piece.width, piece.width);
       move_along(p, outer, matrix / inner.size);
       if (inner.size > 1) move_along(p, inner, matrix % inner.size);
-      multiply(call, p, room);
+      multiply(call, p, scratch);
     }
   };
   call.parallel_for(count * pieces, std::max<int64_t>(count * pieces / threads, 1), run_pieces);
 }
 
 std::shared_ptr<const void> pack_if_constant(const Call& call, int64_t index, Product& product,
-                                             Flat* source) {
+                                             FlatView* source) {
   // Few rows read `b` as fast where it lies, and packed 16-bit floats would take twice the memory.
   const bool pays = product.rows > kDotRows && product.depth > 0 &&
                     product.columns >= kPanelWidth<float> && !kHalves.contains(product.b.dtype) &&

@@ -20,17 +20,17 @@ constexpr int64_t kCost = 3;
 
 void var_mean(const Call& call) {
   const schema::var_mean_correction args{call};
-  const auto length = static_cast<double>(lane_length(args.self, args.dim));
+  const auto length = static_cast<double>(row_length(args.self, args.dim));
   reduce_dims(call, call.dtype() == DType::Float64 ? kMoments<double> : kMoments<float>, args.dim,
               call.output(1), call.output(0), 1, length - args.correction->to<double>());
 }
 
 /// The elements of a parameter that is contiguous or has one dim. Null for None.
 template <class T>
-const T* parameter_as(const Call& call, Workspace& room, TensorView tensor) {
+const T* parameter_as(const Call& call, Workspace& workspace, TensorView tensor) {
   if (!tensor) return nullptr;
   if (tensor.is_contiguous() && tensor.dtype() == kDTypeOf<T>) return tensor.data<T>();
-  T* copy = room.take<T>(tensor.numel());
+  T* copy = workspace.take<T>(tensor.numel());
   convert(call, copy, kDTypeOf<T>, 1, tensor.data(), tensor.dtype(),
           tensor.is_contiguous() ? 1 : tensor.stride(0), tensor.numel());
   return copy;
@@ -56,26 +56,26 @@ T rstd_of(double squares, int64_t length, double eps) {
   return static_cast<T>(1 / std::sqrt((squares / static_cast<double>(length)) + eps));
 }
 
-/// Calls `apply(x, y, row, mean, rest, rstd, next)` for each row of a slab, while it is still in
+/// Calls `apply(x, y, row, mean, rest, rstd, next)` for each row of a tile, while it is still in
 /// the cache. `rest` is what rounding the mean to T lost, and `next` a row that is worth fetching.
 template <class T, class Apply>
-HWY_FLATTEN void normalize_rows(const Call& call, const Slab& slab, double eps,
+HWY_FLATTEN void normalize_rows(const Call& call, const RowTile& tile, double eps,
                                 const Apply& apply) {
   constexpr int64_t kBatch = 64;
   constexpr int64_t kPiece = kPieceBytes / sizeof(T);
-  const int64_t size = slab.size;
+  const int64_t size = tile.size;
   const int64_t batch = std::clamp<int64_t>(1024 / size, 1, kBatch);
   std::array<double, kBatch> wide_means;
   std::array<double, kBatch> squares;
   std::array<T, kBatch> means;
   std::array<T, kBatch> rstds;
   const Partials moments{wide_means.data(), squares.data()};
-  for (int64_t first = 0; first < slab.count; first += batch) {
-    const int64_t count = std::min(batch, slab.count - first);
-    const T* x = static_cast<const T*>(slab.x) + (first * size);
-    T* y = static_cast<T*>(slab.y) + (first * size);
+  for (int64_t first = 0; first < tile.count; first += batch) {
+    const int64_t count = std::min(batch, tile.count - first);
+    const T* x = static_cast<const T*>(tile.x) + (first * size);
+    T* y = static_cast<T*>(tile.y) + (first * size);
     // Each of the two passes fetches what the other will need.
-    moments_fetching<T>({x, size}, count, std::min(size, kPiece), moments, y);
+    moments_with_prefetch<T>({x, size}, count, std::min(size, kPiece), moments, y);
     // A row that is longer than a piece is alone in its batch.
     for (int64_t done = kPiece; done < size; done += kPiece) {
       const int64_t length = std::min(kPiece, size - done);
@@ -89,14 +89,14 @@ HWY_FLATTEN void normalize_rows(const Call& call, const Slab& slab, double eps,
       means[i] = static_cast<T>(wide_means[i]);
       rstds[i] = rstd_of<T>(squares[i], size, eps);
     }
-    const int64_t ahead = first + (2 * batch) <= slab.count && size <= kPiece ? batch * size : 0;
+    const int64_t ahead = first + (2 * batch) <= tile.count && size <= kPiece ? batch * size : 0;
     for (int64_t i = 0; i < count; ++i, x += size, y += size) {
       const auto at = static_cast<size_t>(i);
       const auto rest =
           std::isfinite(means[at]) ? static_cast<T>(wide_means[at] - means[at]) : T{0};
-      apply(x, y, slab.first + first + i, means[at], rest, rstds[at], x + ahead);
+      apply(x, y, tile.first + first + i, means[at], rest, rstds[at], x + ahead);
     }
-    write_statistics(call, slab.first + first, count, means.data(), rstds.data());
+    write_statistics(call, tile.first + first, count, means.data(), rstds.data());
   }
 }
 
@@ -104,9 +104,9 @@ template <class T>
 void layer_norm_as(const Call& call, const schema::native_layer_norm& args, int64_t size) {
   const TensorView input = args.input;
   const double eps = args.eps;
-  Workspace room(call);
-  const T* const weights = parameter_as<T>(call, room, args.weight);
-  const T* const biases = parameter_as<T>(call, room, args.bias);
+  Workspace workspace(call);
+  const T* const weights = parameter_as<T>(call, workspace, args.weight);
+  const T* const biases = parameter_as<T>(call, workspace, args.bias);
   const auto apply = [=](const T* x, T* y, int64_t /*row*/, T mean, T rest, T rstd,
                          const T* next) HWY_ATTR {
     const hn::ScalableTag<T> d;
@@ -114,7 +114,7 @@ void layer_norm_as(const Call& call, const schema::native_layer_norm& args, int6
     const T* const weight = weights;
     const T* const bias = biases;
     int64_t done = 0;
-    const auto formula = [&](auto tag, int64_t i) HWY_ATTR {
+    const auto functor = [&](auto tag, int64_t i) HWY_ATTR {
       const auto centred = hn::Sub(hn::LoadU(tag, x + done + i), hn::Set(tag, mean));
       const auto factor =
           weight == nullptr ? hn::Set(tag, T{1}) : hn::LoadU(tag, weight + done + i);
@@ -128,13 +128,14 @@ void layer_norm_as(const Call& call, const schema::native_layer_norm& args, int6
         prefetch_vectors<4>(next + done);
         HWY_UNROLL(4)
         for (int64_t i = 0; i < 4; ++i)
-          hn::StoreU(formula(d, i * lanes), d, y + done + (i * lanes));
+          hn::StoreU(functor(d, i * lanes), d, y + done + (i * lanes));
       }
     }
-    write_run(y + done, size - done, formula);
+    write_run(y + done, size - done, functor);
   };
-  for_slabs_of_rows(call, {input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert},
-                    [&](const Slab& slab) HWY_ATTR { normalize_rows<T>(call, slab, eps, apply); });
+  for_contiguous_rows(call, {input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert},
+                      [&](const RowTile& tile)
+                          HWY_ATTR { normalize_rows<T>(call, tile, eps, apply); });
 }
 
 /// It also serves aten::layer_norm, whose arguments start the same.
@@ -175,12 +176,12 @@ HWY_INLINE double sum_of_squares(const T* x, int64_t size) {
 
 template <class T>
 void rms_norm_as(const Call& call, TensorView input, int64_t size, TensorView weight, double eps) {
-  Workspace room(call);
-  const T* const weights = parameter_as<T>(call, room, weight);
-  const auto normalize = [=](const Slab& slab) HWY_ATTR {
-    const auto* x = static_cast<const T*>(slab.x);
-    auto* y = static_cast<T*>(slab.y);
-    for (int64_t row = 0; row < slab.count; ++row, x += size, y += size) {
+  Workspace workspace(call);
+  const T* const weights = parameter_as<T>(call, workspace, weight);
+  const auto normalize = [=](const RowTile& tile) HWY_ATTR {
+    const auto* x = static_cast<const T*>(tile.x);
+    auto* y = static_cast<T*>(tile.y);
+    for (int64_t row = 0; row < tile.count; ++row, x += size, y += size) {
       const T scale = rstd_of<T>(sum_of_squares(x, size), size, eps);
       write_run(y, size, [=](auto d, int64_t i) HWY_ATTR {
         const auto scaled = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, scale));
@@ -188,8 +189,8 @@ void rms_norm_as(const Call& call, TensorView input, int64_t size, TensorView we
       });
     }
   };
-  for_slabs_of_rows(call, {input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert},
-                    normalize);
+  for_contiguous_rows(call, {input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert},
+                      normalize);
 }
 
 auto rms_norm_for(DType dtype) {
@@ -210,10 +211,10 @@ void rms_norm_of_shape(const Call& call) {
 // Ops with parameters for each channel.
 
 template <class T>
-const T* channel_parameter(const Call& call, Workspace& room, TensorView tensor, int64_t channels,
-                           T neutral) {
-  if (tensor) return parameter_as<T>(call, room, tensor);
-  T* filled = room.take<T>(channels);
+const T* channel_parameter(const Call& call, Workspace& workspace, TensorView tensor,
+                           int64_t channels, T neutral) {
+  if (tensor) return parameter_as<T>(call, workspace, tensor);
+  T* filled = workspace.take<T>(channels);
   std::fill_n(filled, channels, neutral);
   return filled;
 }
@@ -223,13 +224,13 @@ void batch_norm_as(const Call& call, const ChannelLayout& images) {
   const schema::_native_batch_norm_legit_no_training args{call};
   const hn::ScalableTag<T> d;
   const int64_t channels = images.channels;
-  Workspace room(call);
-  const T* weights = channel_parameter<T>(call, room, args.weight, channels, 1);
-  const T* biases = channel_parameter<T>(call, room, args.bias, channels, 0);
-  const T* means = parameter_as<T>(call, room, args.running_mean);
-  const T* variances = parameter_as<T>(call, room, args.running_var);
+  Workspace workspace(call);
+  const T* weights = channel_parameter<T>(call, workspace, args.weight, channels, 1);
+  const T* biases = channel_parameter<T>(call, workspace, args.bias, channels, 0);
+  const T* means = parameter_as<T>(call, workspace, args.running_mean);
+  const T* variances = parameter_as<T>(call, workspace, args.running_var);
   const auto eps = hn::Set(d, static_cast<T>(args.eps));
-  T* scales = room.take<T>(channels);
+  T* scales = workspace.take<T>(channels);
   for_each_span(d, channels, [&](auto span) HWY_ATTR {
     const auto deviation = hn::Sqrt(hn::Add(span.load(d, variances), eps));
     hn::Store(hn::Div(span.load(d, weights), deviation), d, scales + span.start);
@@ -257,18 +258,18 @@ struct Groups {
 /// In two sweeps over the input, which threads share however few the groups are.
 template <class T>
 void group_norm_by_channel(const Call& call, const ChannelLayout& images, const Groups<T>& groups,
-                           Workspace& room) {
+                           Workspace& workspace) {
   const int64_t planes = images.batch * images.channels;
-  auto* const plane_means = room.take<double>(planes);
-  auto* const plane_squares = room.take<double>(planes);
+  auto* const plane_means = workspace.take<double>(planes);
+  auto* const plane_squares = workspace.take<double>(planes);
   Reduction job{images.input.data(), images.input.dtype(), {plane_means}, {plane_squares}, {}, {}};
-  job.across.add_dim(images.batch,
-                     {images.channels * images.pixels, images.channels, images.channels});
-  job.across.add_dim(images.channels, {images.channels_last ? 1 : images.pixels, 1, 1});
-  job.along.add_dim(images.pixels, {images.channels_last ? images.channels : 1});
-  reduce_lanes(call, kMoments<T>, job);
+  job.kept_dims.add_dim(images.batch,
+                        {images.channels * images.pixels, images.channels, images.channels});
+  job.kept_dims.add_dim(images.channels, {images.channels_last ? 1 : images.pixels, 1, 1});
+  job.reduced_dims.add_dim(images.pixels, {images.channels_last ? images.channels : 1});
+  reduce_rows(call, kMoments<T>, job);
 
-  T* const means = room.take<T>(3 * planes);
+  T* const means = workspace.take<T>(3 * planes);
   T* const scales = means + planes;
   T* const biases = scales + planes;
   for (int64_t group = 0; group < images.batch * groups.count; ++group) {
@@ -296,16 +297,16 @@ void group_norm_by_channel(const Call& call, const ChannelLayout& images, const 
 template <class T>
 void group_norm_as(const Call& call, const ChannelLayout& images, int64_t count, TensorView weight,
                    TensorView bias, double eps) {
-  Workspace room(call);
+  Workspace workspace(call);
   const Groups<T> groups{count, images.channels / count,
-                         channel_parameter<T>(call, room, weight, images.channels, 1),
-                         channel_parameter<T>(call, room, bias, images.channels, 0), eps};
+                         channel_parameter<T>(call, workspace, weight, images.channels, 1),
+                         channel_parameter<T>(call, workspace, bias, images.channels, 0), eps};
   const int64_t rows = images.batch * count;
   const int64_t pixels = images.pixels;
   // With large planes, two sweeps also cost less than a converted copy of each group.
   const bool prefers_sweeps = rows < 4 || call.dtype() != kDTypeOf<T>;
   if (images.channels_last || (prefers_sweeps && pixels >= 256))
-    return group_norm_by_channel(call, images, groups, room);
+    return group_norm_by_channel(call, images, groups, workspace);
   const auto apply = [&](const T* x, T* y, int64_t row, T mean, T rest, T rstd,
                          const T* /*next*/) HWY_ATTR {
     const int64_t first = row % count * groups.channels;
@@ -314,9 +315,9 @@ void group_norm_as(const Call& call, const ChannelLayout& images, int64_t count,
       apply_to_plane(x, y, pixels, mean, scale, groups.biases[i] - (rest * scale));
     }
   };
-  for_slabs_of_rows(call,
-                    {images.input, rows, groups.channels * pixels, 1, kDTypeOf<T>, kCost, convert},
-                    [&](const Slab& slab) HWY_ATTR { normalize_rows<T>(call, slab, eps, apply); });
+  for_contiguous_rows(
+      call, {images.input, rows, groups.channels * pixels, 1, kDTypeOf<T>, kCost, convert},
+      [&](const RowTile& tile) HWY_ATTR { normalize_rows<T>(call, tile, eps, apply); });
 }
 
 Status group_norm(const Call& call, ChannelLayout images, int64_t count, TensorView weight,
@@ -347,7 +348,7 @@ void register_normalization(Registry& registry) {
   registry.add("aten::native_group_norm", kFloats, kTakesLayouts, native_group_norm);
   registry.add("aten::_native_batch_norm_legit_no_training", kFloats, kTakesLayouts, batch_norm);
   registry.add("opmux::rms_norm", kFloats, rms_norm_of_last_dim);
-  // Through their parts, these would copy the result to an `out`.
+  // These are composites, and their decompositions would copy the result to an `out` tensor.
   registry.add("aten::layer_norm", kFloats, kTakesMixedDTypes, layer_norm);
   registry.add("aten::rms_norm", kFloats, rms_norm_of_shape);
   registry.add("aten::group_norm", kFloats, kTakesLayouts, whole_group_norm);

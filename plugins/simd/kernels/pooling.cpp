@@ -71,7 +71,7 @@ HWY_FLATTEN void average_column_sums(const PoolingJob& job, int64_t first, int64
   const KnownExtents columns(job.columns);
   std::array<Wide, kMostSummedColumns> sums;
   for_each_pooled_row<T>(job, first, count, [&](const T* plane, Extent ys, int64_t at) HWY_ATTR {
-    for_each_step(width, P::kLanes, [&](int64_t x) HWY_ATTR {
+    for_each_chunk(width, P::kLanes, [&](int64_t x) HWY_ATTR {
       auto sum = hn::Zero(typename P::D());
       for (int64_t y = ys.begin; y < ys.end; ++y)
         sum = hn::Add(sum, P::load(plane + (y * width) + x));
@@ -134,8 +134,8 @@ RowPooler choose_row_pooler(const PoolingJob& job) {
   // Rough cycles for one row of one window, each way.
   const int64_t side_by_side =
       axis.kernel * (axis.stride <= 2 ? 2 : 10) / std::min(axis.to, kLanes);
-  const bool is_long = axis.most_taps() >= kLanes && axis.dilation == 1;
-  const int64_t one_by_one = 4 + (2 * axis.most_taps() / (is_long ? kLanes : 1));
+  const bool is_long = axis.most_elements() >= kLanes && axis.dilation == 1;
+  const int64_t one_by_one = 4 + (2 * axis.most_elements() / (is_long ? kLanes : 1));
   if (axis.to == 1 || one_by_one < side_by_side) return pool_window_by_window<T, Kind>;
   // The commonest windows are unrolled, where that is worth the build time.
   if constexpr (std::is_same_v<T, float> && HWY_TARGET != HWY_SSE2) {
@@ -158,8 +158,8 @@ void pool(const Call& call, PoolingJob job) {
   job.input = operands.input();
   job.values = operands.output(0);
   job.indices = typed<int64_t>(operands.output(1));
-  const int64_t taps = job.rows.most_taps() * job.columns.most_taps();
-  job.run = std::max<int64_t>(static_cast<int64_t>(std::sqrt(static_cast<double>(taps))), 9);
+  const int64_t window_size = job.rows.most_elements() * job.columns.most_elements();
+  job.run = std::max<int64_t>(static_cast<int64_t>(std::sqrt(static_cast<double>(window_size))), 9);
   job.fits_lanes =
       job.rows.from * job.columns.from < 1 << 30 &&
       std::max({job.columns.span(), job.columns.stride, job.columns.dilation}) < 1 << 26 &&
@@ -172,21 +172,21 @@ void pool(const Call& call, PoolingJob job) {
   });
   const int64_t rows = layout.planes * job.rows.to;
   if (job.channels == 1) {
-    call.parallel_for(rows, grain_for(job.columns.to * (taps + 2)),
+    call.parallel_for(rows, grain_for(job.columns.to * (window_size + 2)),
                       [&](int64_t begin, int64_t end) { pool_rows(job, begin, end - begin); });
   } else {
     // The last group takes what is left over, so that none is shorter than a vector.
     const int64_t groups = std::max<int64_t>(job.channels / kChannelGroup, 1);
     TiledLoops<2> none;
     for_each_tile<2>(call, none, {rows * job.columns.to, {1, 0}}, {groups, {0, 1}},
-                     2 * kChannelGroup * (taps + 2), 1,
+                     2 * kChannelGroup * (window_size + 2), 1,
                      [&](const std::array<int64_t, 2>& at, int64_t pixels, int64_t count) {
                        const int64_t end = at[1] + count;
                        pool_pixels(job, at[0], pixels, at[1] * kChannelGroup,
                                    end == groups ? job.channels : end * kChannelGroup);
                      });
   }
-  operands.deliver();
+  operands.write_back();
 }
 
 /// `dim` is 0 for the rows and 1 for the columns.

@@ -14,24 +14,24 @@ namespace {
 using namespace movement;
 
 /// A dense tensor, seen as a matrix each of whose rows is a row of every piece, side by side.
-struct Joint {
+struct Concatenation {
   TensorView whole;
   TensorViews pieces;
   int64_t dim;
-  int64_t inner;  ///< the elements between two steps along `dim`
+  int64_t inner;  ///< the whole's stride along `dim`
   bool joins;     ///< the whole is written; else the pieces are, and they lack `dim`
 
   int64_t item = item_size(whole.dtype());
   int64_t columns = whole.size(dim) * inner;
 
-  void weave_rows(int64_t row, int64_t rows) const {
+  void interleave_rows(int64_t row, int64_t rows) const {
     Planes planes{};
     for (int64_t k = 0; k < columns; ++k) {
       planes[static_cast<size_t>(k)] = TensorView(pieces[k]).address(row);
     }
-    byte* const woven = whole.address(row * columns);
-    if (joins) return interleave(woven, planes, columns, rows, item);
-    deinterleave(woven, planes, columns, rows, item);
+    byte* const interleaved = whole.address(row * columns);
+    if (joins) return interleave(interleaved, planes, columns, rows, item);
+    deinterleave(interleaved, planes, columns, rows, item);
   }
 
   void copy_rectangle(int64_t row, int64_t rows, int64_t begin, int64_t end) const {
@@ -61,17 +61,17 @@ struct Joint {
   }
 
   void copy(const Call& call) const {
-    const bool weaves = columns == pieces.size() && can_interleave(columns, item);
+    const bool interleaves = columns == pieces.size() && can_interleave(columns, item);
     // Unless they are wide, all the pieces visit a few rows of the whole while those are cached.
     const bool narrow = columns * item < 4 * kLineBytes * pieces.size();
     const bool wide = columns * item >= 16 * kLineBytes * pieces.size();
     const int64_t band = narrow ? 64 : 1;
     const auto copy_tile = [&](const std::array<int64_t, 2>& at, int64_t rows,
                                int64_t width) HWY_ATTR {
-      if (weaves) return weave_rows(at[0], rows);
-      const int64_t step = wide ? rows : std::max(band, (16 << 10) / (width * item));
-      for (int64_t done = 0; done < rows; done += step) {
-        copy_rectangle(at[0] + done, std::min(step, rows - done), at[1], at[1] + width);
+      if (interleaves) return interleave_rows(at[0], rows);
+      const int64_t chunk = wide ? rows : std::max(band, (16 << 10) / (width * item));
+      for (int64_t done = 0; done < rows; done += chunk) {
+        copy_rectangle(at[0] + done, std::min(chunk, rows - done), at[1], at[1] + width);
       }
     };
     TiledLoops<2> none;
@@ -95,7 +95,7 @@ void cat(const Call& call) {
     for (int64_t place = order.size() - 1; order[place] != dim; --place) {
       inner *= out.size(order[place]);
     }
-    return Joint{out, pieces, dim, inner, true}.copy(call);
+    return Concatenation{out, pieces, dim, inner, true}.copy(call);
   }
   int64_t start = 0;
   for (const TensorView piece : pieces) {
@@ -114,7 +114,7 @@ HWY_NOINLINE void unbind_slices(const Call& call) {
   bool contiguous = self.is_contiguous();
   for (const TensorView out : outs) contiguous = contiguous && out.is_contiguous();
   if (contiguous) {
-    return Joint{self, outs, dim, product(self.sizes().drop(dim + 1)), false}.copy(call);
+    return Concatenation{self, outs, dim, product(self.sizes().drop(dim + 1)), false}.copy(call);
   }
   Dims strides = self.strides();
   strides.erase(dim);
@@ -130,10 +130,10 @@ void unbind_copy(const Call& call) {
   if (self.rank() > 1) return unbind_slices(call);
   const TensorViews outs = call.outputs();
   const int64_t item = item_size(self.dtype());
-  const int64_t step = self.stride(0) * item;
+  const int64_t stride = self.stride(0) * item;
   const byte* const from = self.data<byte>();
   dispatch_size(item, [&]<size_t Size>() HWY_ATTR {
-    for (int64_t i = 0; i < outs.size(); ++i) std::memcpy(outs[i]->data, from + (i * step), Size);
+    for (int64_t i = 0; i < outs.size(); ++i) std::memcpy(outs[i]->data, from + (i * stride), Size);
   });
 }
 

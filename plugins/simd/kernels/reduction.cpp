@@ -1,5 +1,5 @@
 // Ops that reduce along dims. Here are those that are one associative operation: sums, products,
-// extremes and truths.
+// max, min, any and all.
 #include <array>
 
 #include "reductions/reducer.hpp"
@@ -21,14 +21,14 @@ struct Sum {
   template <class T>
   using Partial = WideTotal<T>;
   template <class T>
-  static constexpr T kNeutral = 0;
+  static constexpr T kIdentity = 0;
 
   template <class V>
-  static HWY_INLINE V of(V a, V b) {
+  static HWY_INLINE V combine(V a, V b) {
     return hn::Add(a, b);
   }
   template <class D>
-  static HWY_INLINE auto of_lanes(D d, hn::Vec<D> v) {
+  static HWY_INLINE auto combine_lanes(D d, hn::Vec<D> v) {
     return hn::ReduceSum(d, v);
   }
 };
@@ -38,14 +38,14 @@ struct Product {
   template <class T>
   using Partial = WideTotal<T>;
   template <class T>
-  static constexpr T kNeutral = 1;
+  static constexpr T kIdentity = 1;
 
   template <class V>
-  static HWY_INLINE V of(V a, V b) {
+  static HWY_INLINE V combine(V a, V b) {
     return hn::Mul(a, b);
   }
   template <class D>
-  static HWY_INLINE auto of_lanes(D d, hn::Vec<D> v) {
+  static HWY_INLINE auto combine_lanes(D d, hn::Vec<D> v) {
     std::array<hn::TFromD<D>, hn::MaxLanes(D())> factors;
     hn::StoreU(v, d, factors.data());
     WideTotal<hn::TFromD<D>> result = 1;
@@ -60,14 +60,14 @@ struct Extreme {
   template <class T>
   using Partial = T;
   template <class T>
-  static constexpr T kNeutral = [] {
+  static constexpr T kIdentity = [] {
     using Limits = std::numeric_limits<T>;
     if constexpr (Limits::has_infinity) return Largest ? -Limits::infinity() : Limits::infinity();
     return Largest ? Limits::lowest() : Limits::max();
   }();
 
   template <class V>
-  static HWY_INLINE V of(V a, V b) {
+  static HWY_INLINE V combine(V a, V b) {
     const V extreme = Largest ? hn::Max(a, b) : hn::Min(a, b);
     if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
       // A true mask has every bit set, which is a NaN.
@@ -78,14 +78,14 @@ struct Extreme {
   /// Saves a third of the tests for NaN.
   template <class V>
     requires(hwy::IsFloat<hn::TFromV<V>>())
-  static HWY_INLINE V of(V a, V b, V c, V e) {
+  static HWY_INLINE V combine(V a, V b, V c, V e) {
     const V extreme =
         Largest ? hn::Max(hn::Max(a, b), hn::Max(c, e)) : hn::Min(hn::Min(a, b), hn::Min(c, e));
     const auto has_nan = hn::Or(hn::IsEitherNaN(a, b), hn::IsEitherNaN(c, e));
     return hn::Or(extreme, hn::VecFromMask(hn::DFromV<V>(), has_nan));
   }
   template <class D>
-  static HWY_INLINE auto of_lanes(D d, hn::Vec<D> v) {
+  static HWY_INLINE auto combine_lanes(D d, hn::Vec<D> v) {
     using T = hn::TFromD<D>;
     if constexpr (hwy::IsFloat<T>()) {
       if (!hn::AllFalse(d, hn::IsNaN(v))) return std::numeric_limits<T>::quiet_NaN();
@@ -96,16 +96,16 @@ struct Extreme {
 
 template <class Op>
 Reducer accumulator_for(DType dtype) {
-  if (is_integral(dtype)) return fold_of<Op, int64_t>();
-  return dtype == DType::Float64 ? fold_of<Op, double>() : fold_of<Op, float>();
+  if (is_integral(dtype)) return reducer_of<Op, int64_t>();
+  return dtype == DType::Float64 ? reducer_of<Op, double>() : reducer_of<Op, float>();
 }
 
 Reducer sum_for(const Call& call) {
   const DType stored =
       call.dtype() == DType::Float32 ? call.tensor(schema::kSelf).dtype() : call.dtype();
-  if (stored == DType::BFloat16) return fold_of<Sum, hwy::bfloat16_t>(DType::BFloat16);
+  if (stored == DType::BFloat16) return reducer_of<Sum, hwy::bfloat16_t>(DType::BFloat16);
   if constexpr (kHasFloat16Casts) {
-    if (stored == DType::Float16) return fold_of<Sum, hwy::float16_t>(DType::Float16);
+    if (stored == DType::Float16) return reducer_of<Sum, hwy::float16_t>(DType::Float16);
   }
   return accumulator_for<Sum>(call.dtype());
 }
@@ -116,21 +116,21 @@ Reducer extreme_for(DType dtype) {
   using Op = Extreme<Largest>;
   switch (dtype) {
     case DType::Bool:
-      return fold_of<Op, std::uint8_t>(DType::Bool);
+      return reducer_of<Op, std::uint8_t>(DType::Bool);
     case DType::UInt8:
-      return fold_of<Op, std::uint8_t>();
+      return reducer_of<Op, std::uint8_t>();
     case DType::Int8:
-      return fold_of<Op, std::int8_t>();
+      return reducer_of<Op, std::int8_t>();
     case DType::Int16:
-      return fold_of<Op, std::int16_t>();
+      return reducer_of<Op, std::int16_t>();
     case DType::Int32:
-      return fold_of<Op, std::int32_t>();
+      return reducer_of<Op, std::int32_t>();
     case DType::Int64:
-      return fold_of<Op, int64_t>();
+      return reducer_of<Op, int64_t>();
     case DType::Float64:
-      return fold_of<Op, double>();
+      return reducer_of<Op, double>();
     default:
-      return fold_of<Op, float>();
+      return reducer_of<Op, float>();
   }
 }
 
@@ -138,7 +138,7 @@ void sum(const Call& call) {
   const schema::sum_dim_IntList args{call};
   const TensorView self = args.self;
   const TensorView out = call.output();
-  // In a small call, planning the walk would cost more than the sum.
+  // In a small call, planning the reduction would cost more than the sum.
   if (out.numel() == 1 && self.numel() <= 256 && self.is_contiguous() &&
       self.dtype() == DType::Float32 && out.dtype() == DType::Float32) {
     const hn::ScalableTag<float> d;
@@ -150,7 +150,7 @@ void sum(const Call& call) {
 
 void mean(const Call& call) {
   const schema::mean_dim args{call};
-  const auto length = static_cast<double>(lane_length(args.self, args.dim));
+  const auto length = static_cast<double>(row_length(args.self, args.dim));
   reduce_dims(call, sum_for(call), args.dim, call.output(), {}, length);
 }
 

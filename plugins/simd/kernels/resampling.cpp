@@ -15,29 +15,30 @@ namespace {
 
 using namespace movement;
 
-/// How many times in turn each pixel is taken, or 0 if they are not taken like that.
-int64_t repeats_of(List<Tap> taps) {
-  const int64_t sources = taps.back().lower - taps[0].lower + 1;
-  const int64_t repeats = taps.size() / sources;
-  if (repeats * sources != taps.size()) return 0;
+/// How many times in a row each source pixel is repeated, or 0 if they are not all repeated
+/// equally.
+int64_t repeats_of(List<SourcePair> pairs) {
+  const int64_t sources = pairs.back().lower - pairs[0].lower + 1;
+  const int64_t repeats = pairs.size() / sources;
+  if (repeats * sources != pairs.size()) return 0;
   for (int64_t i = 0; i < sources; ++i) {
-    const int64_t source = taps[0].lower + i;
-    if (taps[i * repeats].lower != source || taps[((i + 1) * repeats) - 1].lower != source)
+    const int64_t source = pairs[0].lower + i;
+    if (pairs[i * repeats].lower != source || pairs[((i + 1) * repeats) - 1].lower != source)
       return 0;
   }
   return repeats;
 }
 
-void pick_pixels(byte* to, const byte* row, List<Tap> taps, int64_t size) {
+void pick_pixels(byte* to, const byte* row, List<SourcePair> pairs, int64_t size) {
   if (size > 16 || !std::has_single_bit(static_cast<std::uint64_t>(size))) {
-    for (int64_t x = 0; x < taps.size(); ++x) {
-      copy_bytes(to + (x * size), row + (taps[x].lower * size), size);
+    for (int64_t x = 0; x < pairs.size(); ++x) {
+      copy_bytes(to + (x * size), row + (pairs[x].lower * size), size);
     }
     return;
   }
   dispatch_size(size, [=]<size_t Size>() HWY_ATTR {
-    const Tap* const first = taps.data();
-    const int64_t count = taps.size();
+    const SourcePair* const first = pairs.data();
+    const int64_t count = pairs.size();
     HWY_UNROLL(4)
     for (int64_t x = 0; x < count; ++x) {
       std::memcpy(to + (x * int64_t{Size}), row + (first[x].lower * int64_t{Size}), Size);
@@ -45,18 +46,18 @@ void pick_pixels(byte* to, const byte* row, List<Tap> taps, int64_t size) {
   });
 }
 
-void resize_nearest(const Patch& p) {
+void resize_nearest(const ResizeTile& p) {
   const int64_t pixel = p.channels * p.item;
   const int64_t pitch = p.output_pitch();
   const int64_t repeats = p.channels == 1 ? repeats_of(p.columns) : 0;
-  const bool weaves = can_interleave(repeats, p.item);
-  const int64_t sources = weaves ? p.columns.size() / repeats : 0;
-  p.for_each_plane([&](const byte* plane, byte* to, List<Tap> rows) HWY_ATTR {
+  const bool interleaves = can_interleave(repeats, p.item);
+  const int64_t sources = interleaves ? p.columns.size() / repeats : 0;
+  p.for_each_plane([&](const byte* plane, byte* to, List<SourcePair> rows) HWY_ATTR {
     for (int64_t y = 0; y < rows.size(); ++y, to += pitch) {
       const byte* const row = plane + (rows[y].lower * p.input_pitch());
       if (y > 0 && rows[y].lower == rows[y - 1].lower) {
         copy_bytes(to, to - pitch, p.columns.size() * pixel);
-      } else if (weaves) {
+      } else if (interleaves) {
         byte* const first = const_cast<byte*>(row) + (p.columns[0].lower * pixel);
         interleave(to, {first, first, first, first}, repeats, sources, p.item);
       } else {
@@ -73,31 +74,32 @@ struct Weights {
   P::V lower;
   P::V upper;
 
-  static HWY_INLINE Weights of(const Tap& tap) {
-    return {hn::Set(typename P::D(), static_cast<P::Wide>(1 - tap.fraction)),
-            hn::Set(typename P::D(), static_cast<P::Wide>(tap.fraction))};
+  static HWY_INLINE Weights of(const SourcePair& pair) {
+    return {hn::Set(typename P::D(), static_cast<P::Wide>(1 - pair.fraction)),
+            hn::Set(typename P::D(), static_cast<P::Wide>(pair.fraction))};
   }
   HWY_INLINE P::V blend(P::V a, P::V b) const { return hn::MulAdd(upper, b, hn::Mul(lower, a)); }
 };
 
 /// For pixels of at least one vector.
 template <class T>
-HWY_FLATTEN void blend_pixels(const Patch& p) {
+HWY_FLATTEN void blend_pixels(const ResizeTile& p) {
   using P = Pixels<T>;
   const int64_t channels = p.channels;
-  p.for_each_plane([&](const byte* plane, byte* first, List<Tap> rows) HWY_ATTR {
+  p.for_each_plane([&](const byte* plane, byte* first, List<SourcePair> rows) HWY_ATTR {
     for (int64_t y = 0; y < rows.size(); ++y) {
       const T* const above = typed<T>(plane + (rows[y].lower * p.input_pitch()));
       const T* const below = typed<T>(plane + (rows[y].upper * p.input_pitch()));
-      const auto down = Weights<T>::of(rows[y]);
+      const auto vertical = Weights<T>::of(rows[y]);
       T* to = typed<T>(first + (y * p.output_pitch()));
-      for (const Tap& column : p.columns) {
-        const auto across = Weights<T>::of(column);
+      for (const SourcePair& column : p.columns) {
+        const auto horizontal = Weights<T>::of(column);
         const int64_t left = column.lower * channels;
         const int64_t right = column.upper * channels;
-        for_each_step(channels, P::kLanes, [&](int64_t c) HWY_ATTR {
-          P::store(down.blend(across.blend(P::load(above + left + c), P::load(above + right + c)),
-                              across.blend(P::load(below + left + c), P::load(below + right + c))),
+        for_each_chunk(channels, P::kLanes, [&](int64_t c) HWY_ATTR {
+          P::store(vertical.blend(
+                       horizontal.blend(P::load(above + left + c), P::load(above + right + c)),
+                       horizontal.blend(P::load(below + left + c), P::load(below + right + c))),
                    to + c);
         });
         to += channels;
@@ -119,7 +121,7 @@ struct Sources {
   int64_t reach;  ///< the largest offset
 
   /// For the row's elements from `start` on. Lanes past its end repeat the last.
-  void aim(List<Tap> columns, int64_t channels, int64_t start) {
+  void aim(List<SourcePair> columns, int64_t channels, int64_t start) {
     int64_t x = start / channels;
     int64_t channel = start % channels;
     std::array<std::array<int64_t, kLanes>, 2> places;
@@ -192,21 +194,21 @@ HWY_NOINLINE void stream_row(byte* to, const void* from, int64_t size, int64_t p
 }
 
 /// Each row of the input is resized once, and the output's rows are blends of two of those. The
-/// patch is at most kPatchColumns elements wide.
+/// tile is at most kResizeColumns elements wide.
 template <class T>
-HWY_FLATTEN void blend_rows(const Patch& p) {
+HWY_FLATTEN void blend_rows(const ResizeTile& p) {
   using P = Pixels<T>;
   using Wide = P::Wide;
   const int64_t count = p.columns.size() * p.channels;
-  alignas(kLineBytes) std::array<Sources<T>, kPatchColumns / P::kLanes> sources;
+  alignas(kLineBytes) std::array<Sources<T>, kResizeColumns / P::kLanes> sources;
   const List<Sources<T>> vectors(sources.data(), (count + P::kLanes - 1) / P::kLanes);
   for (int64_t i = 0; i < vectors.size(); ++i) {
     sources[static_cast<size_t>(i)].aim(p.columns, p.channels, i * P::kLanes);
   }
-  alignas(kLineBytes) std::array<std::array<Wide, kPatchColumns>, 2> buffers;
-  alignas(kLineBytes) std::array<T, kPatchColumns> staged;
+  alignas(kLineBytes) std::array<std::array<Wide, kResizeColumns>, 2> buffers;
+  alignas(kLineBytes) std::array<T, kResizeColumns> staged;
   const bool streams = p.streams && count * p.item >= kShortestStream;
-  p.for_each_plane([&](const byte* plane, byte* first, List<Tap> rows) HWY_ATTR {
+  p.for_each_plane([&](const byte* plane, byte* first, List<SourcePair> rows) HWY_ATTR {
     // Neighbouring rows go to different buffers.
     std::array<int64_t, 2> held{-1, -1};
     const auto resized = [&](int64_t y) HWY_ATTR {
@@ -221,16 +223,17 @@ HWY_FLATTEN void blend_rows(const Patch& p) {
     for (int64_t y = 0; y < rows.size(); ++y) {
       const Wide* const above = resized(rows[y].lower);
       const Wide* const below = resized(rows[y].upper);
-      const auto down = Weights<T>::of(rows[y]);
+      const auto vertical = Weights<T>::of(rows[y]);
       byte* const row = first + (y * p.output_pitch());
       T* const to = streams ? staged.data() : typed<T>(row);
       const auto blend = [&](int64_t at) HWY_ATTR {
-        return down.blend(Pixels<Wide>::load(above + at), Pixels<Wide>::load(below + at));
+        return vertical.blend(Pixels<Wide>::load(above + at), Pixels<Wide>::load(below + at));
       };
       if (count < P::kLanes) {
         P::store(blend(0), to, count);
       } else {
-        for_each_step(count, P::kLanes, [&](int64_t at) HWY_ATTR { P::store(blend(at), to + at); });
+        for_each_chunk(count, P::kLanes,
+                       [&](int64_t at) HWY_ATTR { P::store(blend(at), to + at); });
       }
       if (streams) stream_row(row, staged.data(), count * p.item, p.output_pitch());
     }
@@ -238,52 +241,52 @@ HWY_FLATTEN void blend_rows(const Patch& p) {
   if (streams) hwy::FlushStream();
 }
 
-/// Patches are at most `widest` pixels wide.
+/// Tiles are at most `widest` pixels wide.
 void resize(const Call& call, const ImageLayout& layout, FloatList scales, Placement placement,
-            void (*resize_patch)(const Patch&), int64_t widest) {
+            void (*resize_tile)(const ResizeTile&), int64_t widest) {
   const DenseOperands operands(call, layout.order);
   const int64_t item = item_size(call.dtype());
-  const ResizedAxis down(call, 2, scales, placement);
-  const ResizedAxis across(call, 3, scales, placement);
+  const ResizedAxis vertical(call, 2, scales, placement);
+  const ResizedAxis horizontal(call, 3, scales, placement);
   const auto resize_rows = [&](int64_t begin, int64_t end) HWY_ATTR {
-    Patch p{operands.input(),
-            operands.input() + (call.tensor(schema::kSelf).numel() * item),
-            operands.output(),
-            layout.channels,
-            item,
-            call.output().numel() * item >= kStreamingBytes,
-            down,
-            across,
-            begin,
-            end};
-    std::array<Tap, kPatchRows> rows;
-    std::array<Tap, kPatchColumns> columns;
-    const auto taps_from = [](int64_t first, int64_t most, const ResizedAxis& axis, Tap* taps)
-                               HWY_ATTR {
-                                 const int64_t count = std::min(most, axis.to - first);
-                                 for (int64_t i = 0; i < count; ++i) taps[i] = axis.at(first + i);
-                                 return List<Tap>(taps, count);
-                               };
-    const bool in_one_plane = (begin % down.to) + (end - begin) <= down.to;
-    const int64_t top = in_one_plane ? begin % down.to : 0;
-    const int64_t bottom = in_one_plane ? top + (end - begin) : down.to;
-    for (p.top = top; p.top < bottom; p.top += kPatchRows) {
-      p.rows = taps_from(p.top, kPatchRows, down, rows.data());
-      for (p.left = 0; p.left < across.to; p.left += widest) {
-        p.columns = taps_from(p.left, widest, across, columns.data());
-        resize_patch(p);
+    ResizeTile p{operands.input(),
+                 operands.input() + (call.tensor(schema::kSelf).numel() * item),
+                 operands.output(),
+                 layout.channels,
+                 item,
+                 call.output().numel() * item >= kStreamingBytes,
+                 vertical,
+                 horizontal,
+                 begin,
+                 end};
+    std::array<SourcePair, kResizeRows> rows;
+    std::array<SourcePair, kResizeColumns> columns;
+    const auto pairs_from = [](int64_t first, int64_t most, const ResizedAxis& axis,
+                               SourcePair* pairs) HWY_ATTR {
+      const int64_t count = std::min(most, axis.to - first);
+      for (int64_t i = 0; i < count; ++i) pairs[i] = axis.at(first + i);
+      return List<SourcePair>(pairs, count);
+    };
+    const bool in_one_plane = (begin % vertical.to) + (end - begin) <= vertical.to;
+    const int64_t top = in_one_plane ? begin % vertical.to : 0;
+    const int64_t bottom = in_one_plane ? top + (end - begin) : vertical.to;
+    for (p.top = top; p.top < bottom; p.top += kResizeRows) {
+      p.rows = pairs_from(p.top, kResizeRows, vertical, rows.data());
+      for (p.left = 0; p.left < horizontal.to; p.left += widest) {
+        p.columns = pairs_from(p.left, widest, horizontal, columns.data());
+        resize_tile(p);
       }
     }
   };
-  call.parallel_for(layout.planes * down.to, grain_for(2 * across.to * layout.channels),
+  call.parallel_for(layout.planes * vertical.to, grain_for(2 * horizontal.to * layout.channels),
                     resize_rows);
-  operands.deliver();
+  operands.write_back();
 }
 
 void upsample_nearest(const Call& call) {
   const schema::upsample_nearest2d_vec args{call};
   resize(call, ImageLayout(args.input), args.scale_factors, Placement::Nearest, resize_nearest,
-         kPatchColumns);
+         kResizeColumns);
 }
 
 Status upsample_bilinear(const Call& call) {
@@ -294,7 +297,7 @@ Status upsample_bilinear(const Call& call) {
   dispatch<kVectorFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
     const bool is_deep = layout.channels >= Pixels<T>::kLanes;
     resize(call, layout, args.scale_factors, placement, is_deep ? blend_pixels<T> : blend_rows<T>,
-           is_deep ? kPatchColumns : kPatchColumns / layout.channels);
+           is_deep ? kResizeColumns : kResizeColumns / layout.channels);
   });
   return Status::Ok;
 }

@@ -107,21 +107,21 @@ HWY_INLINE double weigh_row(const T* x, T* y, int64_t size, T largest, int64_t a
   return total;
 }
 
-/// Each pass goes over several short rows, whose chains of dependent steps then overlap.
+/// Each pass goes over several short rows, whose chains of dependent instructions then overlap.
 template <bool Log, class T>
-HWY_FLATTEN void softmax_of_rows(const Slab& slab) {
+HWY_FLATTEN void softmax_of_rows(const RowTile& tile) {
   constexpr int64_t kBatch = 32;
-  const int64_t size = slab.size;
+  const int64_t size = tile.size;
   const int64_t batch = std::clamp<int64_t>(1024 / size, 1, kBatch);
-  std::array<T, kBatch> largest_room;
-  std::array<T, kBatch> norm_room;
-  T* const largest = largest_room.data();
-  T* const norms = norm_room.data();
-  for (int64_t first = 0; first < slab.count; first += batch) {
-    const int64_t count = std::min(batch, slab.count - first);
-    const T* x = static_cast<const T*>(slab.x) + (first * size);
-    T* y = static_cast<T*>(slab.y) + (first * size);
-    const int64_t ahead = first + (2 * batch) <= slab.count && size <= 32768 ? batch * size : 0;
+  std::array<T, kBatch> largest_storage;
+  std::array<T, kBatch> norm_storage;
+  T* const largest = largest_storage.data();
+  T* const norms = norm_storage.data();
+  for (int64_t first = 0; first < tile.count; first += batch) {
+    const int64_t count = std::min(batch, tile.count - first);
+    const T* x = static_cast<const T*>(tile.x) + (first * size);
+    T* y = static_cast<T*>(tile.y) + (first * size);
+    const int64_t ahead = first + (2 * batch) <= tile.count && size <= 32768 ? batch * size : 0;
     for (int64_t i = 0; i < count; ++i) largest[i] = largest_in(x + (i * size), size);
     for (int64_t i = 0; i < count; ++i) {
       const double total = weigh_row<Log>(x + (i * size), y + (i * size), size, largest[i], ahead);
@@ -138,23 +138,23 @@ HWY_FLATTEN void softmax_of_rows(const Slab& slab) {
 }
 
 template <bool Log, class T>
-HWY_FLATTEN void softmax_of_columns(const Slab& slab) {
+HWY_FLATTEN void softmax_of_columns(const RowTile& tile) {
   // Weights are summed in T over this many rows, and then in double.
   constexpr int64_t kRowsPerFlush = 16;
   const hn::ScalableTag<T> d;
   const hn::ScalableTag<double> wide;
   const hn::Rebind<T, decltype(wide)> narrow;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const int64_t width = slab.count;
-  const int64_t size = slab.size;
-  const int64_t pitch = slab.pitch;
-  const int64_t padded = pieces_in(width, lanes) * lanes;
-  const T* const x = static_cast<const T*>(slab.x);
-  T* const y = static_cast<T*>(slab.y);
-  HWY_ALIGN std::array<T, 2 * kSlabColumns> room;
-  HWY_ALIGN std::array<double, kSlabColumns> totals;
-  T* const largest = room.data();
-  T* const sums = room.data() + kSlabColumns;
+  const int64_t width = tile.count;
+  const int64_t size = tile.size;
+  const int64_t pitch = tile.pitch;
+  const int64_t padded = ceil_div(width, lanes) * lanes;
+  const T* const x = static_cast<const T*>(tile.x);
+  T* const y = static_cast<T*>(tile.y);
+  HWY_ALIGN std::array<T, 2 * kMaxStridedRows> storage;
+  HWY_ALIGN std::array<double, kMaxStridedRows> totals;
+  T* const largest = storage.data();
+  T* const sums = storage.data() + kMaxStridedRows;
   const auto for_rows = [&](int64_t begin, int64_t end, const auto& body) HWY_ATTR {
     for (int64_t row = begin * pitch; row < end * pitch; row += pitch) {
       for_each_span(d, width, [&](auto span) HWY_ATTR {
@@ -207,14 +207,14 @@ template <bool Log>
 void softmax(const Call& call) {
   const schema::_softmax args{call};
   const DType computed = compute_dtype(call.dtype());
-  const Slabs slabs = slabs_along(call, args.dim, computed, kCost, convert);
+  const RowLayout layout = row_layout_along(call, args.dim, computed, kCost, convert);
   const bool single = computed == DType::Float32;
-  if (slabs.inner == 1) {
-    return for_slabs_of_rows(call, slabs,
-                             single ? &softmax_of_rows<Log, float> : &softmax_of_rows<Log, double>);
+  if (layout.inner == 1) {
+    return for_contiguous_rows(
+        call, layout, single ? &softmax_of_rows<Log, float> : &softmax_of_rows<Log, double>);
   }
-  for_slabs_of_columns(call, slabs,
-                       single ? &softmax_of_columns<Log, float> : &softmax_of_columns<Log, double>);
+  for_strided_rows(call, layout,
+                   single ? &softmax_of_columns<Log, float> : &softmax_of_columns<Log, double>);
 }
 
 void register_softmax(Registry& registry) {

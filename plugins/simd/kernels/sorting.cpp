@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "common/workspace.hpp"
-#include "reductions/row_tiles.hpp"
 #include "sorting/argsort.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -24,17 +23,18 @@ namespace {
 
 using Offsets = StridedWalk<3>::Offsets;
 
-/// Arrays of keys have room for whole words, in which one bit stands for each.
+/// Keys are compared 64 at a time, giving one bit of a word each, so their arrays are padded to a
+/// multiple of this.
 constexpr int64_t kWord = 64;
 
-constexpr int64_t in_whole_words(int64_t count) { return pieces_in(count, kWord) * kWord; }
+constexpr int64_t in_whole_words(int64_t count) { return ceil_div(count, kWord) * kWord; }
 
 /// Beyond this, an index leaves too few of an entry's 32 bits for its key.
 constexpr int64_t kLongestInNetwork = 4096;
 
 /// Values come from the input, since keys have lost the signs of zeros and the bits of NaNs.
 template <int64_t Bytes>
-void write_lane_of(const Sorting& job, const Offsets& at, const int64_t* order) {
+void write_row_of(const SortJob& job, const Offsets& at, const int64_t* order) {
   const std::byte* const from = job.input.address(at[0]);
   std::byte* to = job.values.address(at[1]);
   int64_t* index = job.indices.data<int64_t>() + at[2];
@@ -54,36 +54,36 @@ void write_lane_of(const Sorting& job, const Offsets& at, const int64_t* order) 
   }
 }
 
-void write_lane(const Sorting& job, const Offsets& at, const int64_t* order) {
+void write_row(const SortJob& job, const Offsets& at, const int64_t* order) {
   const int64_t bytes = item_size(job.input.dtype());
-  if (bytes >= 4) return (bytes == 4 ? write_lane_of<4> : write_lane_of<8>)(job, at, order);
-  (bytes == 1 ? write_lane_of<1> : write_lane_of<2>)(job, at, order);
+  if (bytes >= 4) return (bytes == 4 ? write_row_of<4> : write_row_of<8>)(job, at, order);
+  (bytes == 1 ? write_row_of<1> : write_row_of<2>)(job, at, order);
 }
 
-/// Whether a lane can be put in order right in the output of indices.
-bool orders_in_output(const Sorting& job) { return job.wanted == job.size && job.strides[2] == 1; }
+/// Whether a row's indices can be sorted directly in the output.
+bool orders_in_output(const SortJob& job) { return job.wanted == job.size && job.strides[2] == 1; }
 
 template <class Key>
-void sort_one_by_one(const Sorting& job, int64_t begin, int64_t end) {
-  Workspace room(job.call);
-  Key* const keys = room.take<Key>(job.size);
-  auto* const spare = room.take<int64_t>(orders_in_output(job) ? 0 : job.size);
-  job.lanes.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
+void sort_one_by_one(const SortJob& job, int64_t begin, int64_t end) {
+  Workspace workspace(job.call);
+  Key* const keys = workspace.take<Key>(job.size);
+  auto* const spare = workspace.take<int64_t>(orders_in_output(job) ? 0 : job.size);
+  job.rows.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
     int64_t* const order = orders_in_output(job) ? job.indices.data<int64_t>() + at[2] : spare;
     make_keys(job, at[0], job.size, keys);
     if (job.size > kLongestInNetwork) {
       const auto [least, most] = range_of(keys, job.size);
-      // With more lanes than one, this may not be the thread that can start others.
-      order_by_buckets(job.lanes.count() == 1 ? &job.call : nullptr, keys, job.size, least, most,
-                       order);
+      // With several rows, this runs inside a parallel_for, and must not start another.
+      argsort_by_buckets(job.rows.count() == 1 ? &job.call : nullptr, keys, job.size, least, most,
+                         order);
     } else {
-      order_of(keys, job.size, order);
+      argsort(keys, job.size, order);
     }
-    write_lane(job, at, order);
+    write_row(job, at, order);
   });
 }
 
-/// Writes a lane's entries into a table whose tiles are transposed.
+/// Writes a row's entries into a table whose tiles are transposed.
 template <class Key>
 HWY_INLINE void pack_column(const Key* keys, int64_t size, KeyPacking<Key> packing,
                             std::uint32_t* column) {
@@ -105,7 +105,7 @@ HWY_INLINE void pack_column(const Key* keys, int64_t size, KeyPacking<Key> packi
     entry = hn::Or(hn::ShiftLeftSame(entry, packing.index_bits), index);
     if (HWY_UNLIKELY(i + lanes > size))
       entry = hn::IfThenElse(hn::FirstN(d, static_cast<size_t>(size - i)), entry, hn::Set(d, ~0U));
-    hn::StoreU(entry, d, column + place_in_tiles(i));
+    hn::StoreU(entry, d, column + offset_in_tiles(i));
     index = hn::Add(index, hn::Set(d, static_cast<std::uint32_t>(lanes)));
   }
 }
@@ -115,21 +115,21 @@ HWY_INLINE void unpack_column(const std::uint32_t* column, int64_t size, int64_t
   const hn::Repartition<int64_t, NetworkTag> d;
   const hn::Rebind<std::uint32_t, decltype(d)> narrow;
   for_each_span(d, size, [&](auto span) HWY_ATTR {
-    const auto entry = hn::LoadU(narrow, column + place_in_tiles(span.start));
+    const auto entry = hn::LoadU(narrow, column + offset_in_tiles(span.start));
     span.store(hn::And(hn::PromoteTo(d, entry), hn::Set(d, mask)), d, order);
   });
 }
 
 template <class Key>
-void sort_side_by_side(const Sorting& job, int64_t begin, int64_t end) {
+void sort_side_by_side(const SortJob& job, int64_t begin, int64_t end) {
   const int64_t size = job.size;
   const int index_bits = bits_of_indices(size);
   const int64_t entries = kNetworkColumns << std::max(index_bits, 3);
-  const int64_t pitch = pieces_in(size, 16) * 16;
-  Workspace room(job.call);
-  auto* const spare = room.take<int64_t>(orders_in_output(job) ? 0 : size);
-  auto* const table = room.take<std::uint32_t>(entries);
-  Key* const all_keys = room.take<Key>(pitch * kNetworkColumns);
+  const int64_t pitch = ceil_div(size, 16) * 16;
+  Workspace workspace(job.call);
+  auto* const spare = workspace.take<int64_t>(orders_in_output(job) ? 0 : size);
+  auto* const table = workspace.take<std::uint32_t>(entries);
+  Key* const all_keys = workspace.take<Key>(pitch * kNetworkColumns);
   std::fill_n(table, entries, ~0U);
   struct Column {
     Offsets at;
@@ -138,7 +138,7 @@ void sort_side_by_side(const Sorting& job, int64_t begin, int64_t end) {
   std::array<Column, kNetworkColumns> columns;
   int64_t filled = 0;
   int64_t left = end - begin;
-  job.lanes.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
+  job.rows.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
     Key* const keys = all_keys + (filled * pitch);
     make_keys(job, at[0], size, keys);
     const auto [least, most] = range_of(keys, size);
@@ -150,36 +150,36 @@ void sort_side_by_side(const Sorting& job, int64_t begin, int64_t end) {
     transpose_tiles(table, size);
     sort_columns(table, size);
     transpose_tiles(table, size);
-    for (int64_t lane = 0; lane < filled; ++lane) {
-      const Column& own = columns[static_cast<size_t>(lane)];
+    for (int64_t column = 0; column < filled; ++column) {
+      const Column& own = columns[static_cast<size_t>(column)];
       int64_t* const order =
           orders_in_output(job) ? job.indices.data<int64_t>() + own.at[2] : spare;
-      unpack_column(table + (lane * kNetworkColumns), size, own.packing.index_mask(), order);
-      settle_order(all_keys + (lane * pitch), order, size, own.packing);
-      write_lane(job, own.at, order);
+      unpack_column(table + (column * kNetworkColumns), size, own.packing.index_mask(), order);
+      finish_argsort(all_keys + (column * pitch), order, size, own.packing);
+      write_row(job, own.at, order);
     }
     filled = 0;
   });
 }
 
-/// Finds the few smallest keys of a long lane, in one sweep that keeps only those up to a bound.
+/// Finds the few smallest keys of a long row, in one sweep that keeps only those up to a bound.
 template <class Key>
 class Selection {
  public:
-  Selection(const Sorting& job, Workspace& room)
+  Selection(const SortJob& job, Workspace& workspace)
       : job_(job),
         piece_(in_whole_words(std::min(job.size, std::max<int64_t>(2048, 8 * job.wanted)))),
-        groups_(pieces_in(3 * job.wanted, 32) * 32),
+        groups_(ceil_div(3 * job.wanted, 32) * 32),
         capacity_(2 * (job.wanted + kWord)),
-        keys_(room.take<Key>(piece_)),
-        minima_(room.take<Key>(groups_)),
-        kept_keys_(room.take<Key>(capacity_)),
-        spare_keys_(room.take<Key>(capacity_)),
-        kept_(room.take<int64_t>(capacity_)),
-        spare_(room.take<int64_t>(capacity_)) {}
+        keys_(workspace.take<Key>(piece_)),
+        minima_(workspace.take<Key>(groups_)),
+        kept_keys_(workspace.take<Key>(capacity_)),
+        spare_keys_(workspace.take<Key>(capacity_)),
+        kept_(workspace.take<int64_t>(capacity_)),
+        spare_(workspace.take<int64_t>(capacity_)) {}
 
   /// The indices of the wanted keys, in order.
-  const int64_t* of_lane(int64_t offset) {
+  const int64_t* of_row(int64_t offset) {
     const Key* const keys = keys_;
     const int64_t item = item_size(job_.input.dtype());
     Key bound = hwy::LimitsMax<Key>();
@@ -187,7 +187,7 @@ class Selection {
     for (int64_t first = 0; first < job_.size; first += piece_) {
       const int64_t length = std::min(piece_, job_.size - first);
       make_keys(job_, offset + (first * job_.strides[0]), length, keys_);
-      // What follows in memory is most often the next piece, or the next lane.
+      // What follows in memory is most often the next piece, or the next row.
       const std::byte* const next = job_.input.address(offset + first + length);
       if (length >= groups_) bound = std::min(bound, bound_for_piece(length));
       for (int64_t start = 0; start < length; start += kWord) {
@@ -258,7 +258,7 @@ class Selection {
   }
 
   void keep_smallest(int64_t count) {
-    order_of(kept_keys_, count, spare_);
+    argsort(kept_keys_, count, spare_);
     for (int64_t i = 0; i < job_.wanted; ++i) {
       spare_keys_[i] = kept_keys_[spare_[i]];
       spare_[i] = kept_[spare_[i]];
@@ -267,7 +267,7 @@ class Selection {
     std::swap(kept_, spare_);
   }
 
-  const Sorting& job_;
+  const SortJob& job_;
   int64_t piece_;
   int64_t groups_;
   int64_t capacity_;
@@ -280,15 +280,15 @@ class Selection {
 };
 
 template <class Key>
-void order_lanes(const Sorting& job) {
+void sort_rows(const SortJob& job) {
   const bool selects = job.size >= 48 && 8 * job.wanted <= job.size;
   const int64_t grain = grain_for((job.size + 32) * (selects ? 2 : 16));
-  job.call.parallel_for(job.lanes.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+  job.call.parallel_for(job.rows.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
     if (selects) {
-      Workspace room(job.call);
-      Selection<Key> selection(job, room);
-      job.lanes.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
-        write_lane(job, at, selection.of_lane(at[0]));
+      Workspace workspace(job.call);
+      Selection<Key> selection(job, workspace);
+      job.rows.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
+        write_row(job, at, selection.of_row(at[0]));
       });
     } else if (job.size <= kLongestInNetwork && end - begin >= kNetworkColumns) {
       sort_side_by_side<Key>(job, begin, end);
@@ -302,7 +302,7 @@ void order_along(const Call& call, int64_t dim, bool descending) {
   const TensorView input = call.tensor(schema::kSelf);
   const TensorView values = call.output(0);
   const TensorView indices = call.output(1);
-  const Sorting job{call,
+  const SortJob job{call,
                     input,
                     values,
                     indices,
@@ -311,7 +311,7 @@ void order_along(const Call& call, int64_t dim, bool descending) {
                     {input.stride(dim), values.stride(dim), indices.stride(dim)},
                     descending,
                     walk_across<3>({input, values, indices}, {dim})};
-  (item_size(input.dtype()) == 8 ? order_lanes<int64_t> : order_lanes<std::int32_t>)(job);
+  (item_size(input.dtype()) == 8 ? sort_rows<int64_t> : sort_rows<std::int32_t>)(job);
 }
 
 void sort(const Call& call) {

@@ -1,4 +1,5 @@
-// What formulas on vectors are written with.
+// Helpers for writing math on vectors: constants, clamps, polynomials, and functions with a slow
+// path.
 #if defined(OPMUX_SIMD_MATH_BASICS) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_MATH_BASICS
 #undef OPMUX_SIMD_MATH_BASICS
@@ -14,17 +15,18 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 
 template <class D>
-HWY_INLINE hn::Vec<D> number(D d, double value) {
+HWY_INLINE hn::Vec<D> splat(D d, double value) {
   return hn::Set(d, static_cast<hn::TFromD<D>>(value));
 }
 
 /// One number for float32, and another for float64.
 template <class D>
-HWY_INLINE hn::Vec<D> number(D d, double single, double twice) {
-  return number(d, sizeof(hn::TFromD<D>) == 4 ? single : twice);
+HWY_INLINE hn::Vec<D> splat(D d, double for_float, double for_double) {
+  return splat(d, sizeof(hn::TFromD<D>) == 4 ? for_float : for_double);
 }
 
-// In both, a NaN in `x` stays. Min and Max give their second operand for a NaN only on x86.
+// Both of these clamps keep a NaN in `x`. Min and Max return their second operand for a NaN only on
+// x86.
 
 template <class V>
 HWY_INLINE V no_more_than(V limit, V x) {
@@ -53,35 +55,37 @@ HWY_INLINE V polynomial(D d, V x, const std::array<T, N>& coefficients) {
 
 /// One polynomial for float32, and another for float64.
 template <class D, class V, size_t M, size_t N>
-HWY_INLINE V polynomial(D d, V x, const std::array<float, M>& single,
-                        const std::array<double, N>& twice) {
+HWY_INLINE V polynomial(D d, V x, const std::array<float, M>& for_float,
+                        const std::array<double, N>& for_double) {
   if constexpr (sizeof(hn::TFromD<D>) == 4) {
-    return polynomial(d, x, single);
+    return polynomial(d, x, for_float);
   } else {
-    return polynomial(d, x, twice);
+    return polynomial(d, x, for_double);
   }
 }
 
-/// What the quick formula of a function gives, and the lanes in which that is right.
+/// The result of a function's fast path, and the lanes in which it is valid.
 template <class D>
-struct Attempt {
+struct FastResult {
   hn::Vec<D> value;
-  hn::Mask<D> right;
+  hn::Mask<D> valid;
 };
 
-/// Marks a function that has `attempt(d, x...)`, and `otherwise(d, x...)` for the lanes in which
-/// that fails.
-struct InTwoParts {};
+/// The base of a functor that has two functions in place of a call operator: `fast_path(d, x...)`,
+/// and `slow_path(d, x...)` for the lanes in which the fast one is not valid.
+struct HasSlowPath {};
 
-/// An element gets the same bits whatever its neighbours are.
+/// Only the invalid lanes take the slow path's value, so an element's result does not depend on its
+/// neighbours.
 template <class Function, class D, class... V>
-HWY_INLINE hn::Vec<D> attempt_or_otherwise(const Function& function, D d, V... x) {
-  const Attempt<D> quick = function.attempt(d, x...);
-  if (HWY_LIKELY(hn::AllTrue(d, quick.right))) return quick.value;
-  return hn::IfThenElse(quick.right, quick.value, function.otherwise(d, x...));
+HWY_INLINE hn::Vec<D> fast_or_slow_path(const Function& function, D d, V... x) {
+  const FastResult<D> fast = function.fast_path(d, x...);
+  if (HWY_LIKELY(hn::AllTrue(d, fast.valid))) return fast.value;
+  return hn::IfThenElse(fast.valid, fast.value, function.slow_path(d, x...));
 }
 
-/// The slow path for rare arguments: a function of two numbers, or of one.
+/// Applies a scalar function of two numbers, or of one, to each lane. It is slow, so it is for rare
+/// arguments.
 template <class D, class V, class Function>
 HWY_NOINLINE V lane_by_lane(D d, Function function, V a, V b) {
   std::array<hn::TFromD<D>, hn::MaxLanes(D())> first;

@@ -18,20 +18,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 
-/// The rough cost of one of these, in simple operations.
-inline constexpr int64_t kFunctionCost = 6;
-
-/// A number that is rounded to a whole one, by a sum that leaves it in the lowest bits.
+/// The nearest integer n to a number. Adding a large constant rounds it, and leaves n in the lowest
+/// bits of the sum.
 template <class D>
 struct Nearest {
   hn::Vec<D> shifted;
 
   static HWY_INLINE hn::Vec<D> shifter() {
-    return number(D(), 1.5 * hwy::MantissaEnd<hn::TFromD<D>>());
+    return splat(D(), 1.5 * hwy::MantissaEnd<hn::TFromD<D>>());
   }
   static HWY_INLINE Nearest to(hn::Vec<D> x) { return {x + shifter()}; }
   static HWY_INLINE Nearest to(hn::Vec<D> x, double factor) {
-    return {hn::MulAdd(x, number(D(), factor), shifter())};
+    return {hn::MulAdd(x, splat(D(), factor), shifter())};
   }
 
   HWY_INLINE hn::Vec<D> value() const { return shifted - shifter(); }
@@ -55,11 +53,11 @@ struct Nearest {
 /// exact.
 template <class D>
 HWY_INLINE hn::Vec<D> log2_head(D d) {
-  return number(d, 0x1.62e4p-1, 0x1.62e42feep-1);  // NOLINT(modernize-use-std-numbers): cut short
+  return splat(d, 0x1.62e4p-1, 0x1.62e42feep-1);  // NOLINT(modernize-use-std-numbers): cut short
 }
 template <class D>
 HWY_INLINE hn::Vec<D> log2_tail(D d) {
-  return number(d, 1.42860682030941723212e-6, 1.90821492927058770002e-10);
+  return splat(d, 1.42860682030941723212e-6, 1.90821492927058770002e-10);
 }
 
 /// x - n log(2).
@@ -89,13 +87,13 @@ HWY_INLINE V exp_curvature(D d, V r) {
 
 template <class D, class V>
 HWY_INLINE V exp_near_zero(D d, V r) {
-  return hn::MulAdd(hn::MulAdd(exp_curvature(d, r), r, number(d, 1)), r, number(d, 1));
+  return hn::MulAdd(hn::MulAdd(exp_curvature(d, r), r, splat(d, 1)), r, splat(d, 1));
 }
 
 /// Where exp(x) and exp(-x) are both normal numbers.
 template <class D, class V>
 HWY_INLINE hn::Mask<D> has_normal_exp(D d, V x) {
-  return hn::Lt(hn::Abs(x), number(d, 87, 708));
+  return hn::Lt(hn::Abs(x), splat(d, 87, 708));
 }
 
 template <class D, class V>
@@ -109,21 +107,21 @@ HWY_INLINE V exp_in_normal_range(D d, V x) {
 template <class D, class V>
 HWY_INLINE V exp_in_any_range(D d, V x, double factor = 1) {
   const auto negative = hn::Lt(x, hn::Zero(d));
-  const auto detour = Nearest<D>::to(hn::IfThenElse(negative, number(d, 64), number(d, -64)));
-  const V moved = hn::IfThenElse(hn::Lt(hn::Abs(x), number(d, 105, 746)),
+  const auto detour = Nearest<D>::to(hn::IfThenElse(negative, splat(d, 64), splat(d, -64)));
+  const V moved = hn::IfThenElse(hn::Lt(hn::Abs(x), splat(d, 105, 746)),
                                  detour.scale(exp_in_normal_range(d, x)),
                                  hn::IfThenZeroElse(negative, x + hn::Inf(d)));
-  return moved * hn::IfThenElse(negative, number(d, factor * 0x1p-64), number(d, factor * 0x1p64));
+  return moved * hn::IfThenElse(negative, splat(d, factor * 0x1p-64), splat(d, factor * 0x1p64));
 }
 
 /// Within 1.5 ULP.
-struct ExpFunction : InTwoParts {
+struct ExpFunction : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     return {exp_in_normal_range(d, x), has_normal_exp(d, x)};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
+  static HWY_INLINE V slow_path(D d, V x) {
     return exp_in_any_range(d, x);
   }
 };
@@ -131,7 +129,7 @@ struct ExpFunction : InTwoParts {
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
   const V result = exp_in_normal_range(d, x);
-  // The slow formula gives an ordinary element the same bits.
+  // For an element in the normal range, the slow path gives the same bits.
   return HWY_LIKELY(hn::AllTrue(d, has_normal_exp(d, x))) ? result : exp_in_any_range(d, x);
 }
 
@@ -140,37 +138,37 @@ HWY_INLINE V exp(D d, V x) {
 template <bool Saturates = false, class D, class V>
 HWY_INLINE V expm1_in_normal_range(D d, V x) {
   const auto n = Nearest<D>::to(x, std::numbers::log2e);
-  const V r = Saturates ? hn::NegMulAdd(n.value(), number(d, std::numbers::ln2), x)
+  const V r = Saturates ? hn::NegMulAdd(n.value(), splat(d, std::numbers::ln2), x)
                         : minus_log2_times(d, n.value(), x);
-  const V power = n.scale(number(d, 1));
-  return hn::MulAdd(power, hn::MulAdd(r * r, exp_curvature(d, r), r), power - number(d, 1));
+  const V power = n.scale(splat(d, 1));
+  return hn::MulAdd(power, hn::MulAdd(r * r, exp_curvature(d, r), r), power - splat(d, 1));
 }
 
 /// Within 2.5 ULP.
-struct Expm1Function : InTwoParts {
+struct Expm1Function : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     return {hn::Or(expm1_in_normal_range(d, x), hn::And(x, hn::SignBit(d))), has_normal_exp(d, x)};
   }
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
-    return exp_in_any_range(d, x) - number(d, 1);
+  static HWY_INLINE V slow_path(D d, V x) {
+    return exp_in_any_range(d, x) - splat(d, 1);
   }
 };
 
 /// Within 3 ULP.
 template <class D, class V>
 HWY_INLINE V tanh(D d, V x) {
-  const V a = no_more_than(number(d, 10, 20), hn::Abs(x));
+  const V a = no_more_than(splat(d, 10, 20), hn::Abs(x));
   const V grown = expm1_in_normal_range<true>(d, a + a);
-  return hn::CopySignToAbs(grown / (grown + number(d, 2)), x);
+  return hn::CopySignToAbs(grown / (grown + splat(d, 2)), x);
 }
 
 /// The standard normal distribution's mass beyond a >= 0. In float32 it is 2^(a p(a) - 1), within
 /// 1.2e-7 absolutely; in float64, exp(-a^2 / 2) r p(8 r - 1) with r = 1 / (4 + a), within 3e-16.
 template <class D, class V>
 HWY_INLINE V normal_tail(D d, V a) {
-  const V one = number(d, 1);
+  const V one = splat(d, 1);
   if constexpr (sizeof(hn::TFromD<D>) == 4) {
     static constexpr std::array kSlope{8.85850386e-06F, -5.76989623e-05F, -0.000406969804F,
                                        0.00736310193F,  -0.0526665822F,   -0.459164321F,
@@ -180,7 +178,7 @@ HWY_INLINE V normal_tail(D d, V a) {
         0.240222424F,  0.693147004F,   1.0F};  // NOLINT(modernize-use-std-numbers): a fit
     const V exponent = hn::MulSub(a, polynomial(d, a, kSlope), one);
     const auto n = Nearest<D>::to(exponent);
-    return hn::IfThenElseZero(hn::Lt(a, number(d, 5.6)),
+    return hn::IfThenElseZero(hn::Lt(a, splat(d, 5.6)),
                               n.scale(polynomial(d, exponent - n.value(), kPowerOfTwo)));
   } else {
     static constexpr std::array kFit{
@@ -192,10 +190,10 @@ HWY_INLINE V normal_tail(D d, V a) {
         0.00013334420755154789,  -0.0016308184627789643,  -0.003479692356450779,
         0.0075401889669966232,   0.060396574890348081,    0.18652185795965176,
         0.38713740074222691,     0.60789664197189208,     0.7552851304157514};
-    const V r = one / (a + number(d, 4));
-    const V fit = polynomial(d, hn::MulSub(r, number(d, 8), one), kFit);
-    return hn::IfThenElseZero(hn::Lt(a, number(d, 37)),
-                              exp_in_normal_range(d, a * a * number(d, -0.5)) * (r * fit));
+    const V r = one / (a + splat(d, 4));
+    const V fit = polynomial(d, hn::MulSub(r, splat(d, 8), one), kFit);
+    return hn::IfThenElseZero(hn::Lt(a, splat(d, 37)),
+                              exp_in_normal_range(d, a * a * splat(d, -0.5)) * (r * fit));
   }
 }
 
@@ -203,7 +201,7 @@ HWY_INLINE V normal_tail(D d, V a) {
 template <class D, class V>
 HWY_INLINE V normal_cdf(D d, V x) {
   const V tail = normal_tail(d, hn::Abs(x));
-  return hn::IfNegativeThenElse(x, tail, number(d, 1) - tail);
+  return hn::IfNegativeThenElse(x, tail, splat(d, 1) - tail);
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE

@@ -36,7 +36,7 @@ template <class D, class V>
 HWY_INLINE NearOne<D> split_near_one(D d, V x) {
   using T = hn::TFromD<D>;
   const hn::RebindToSigned<D> d_bits;
-  const auto least = hn::BitCast(d_bits, number(d, std::numbers::sqrt2 / 2));
+  const auto least = hn::BitCast(d_bits, splat(d, std::numbers::sqrt2 / 2));
   const auto above = hn::BitCast(d_bits, x) - least;
   const auto fraction =
       hn::And(above, hn::Set(d_bits, static_cast<hwy::MakeSigned<T>>(hwy::MantissaMask<T>())));
@@ -46,9 +46,9 @@ HWY_INLINE NearOne<D> split_near_one(D d, V x) {
   } else {
     // Before AVX-512, 64-bit integers have no signed shift and no conversion.
     const auto biased =
-        hn::BitCast(hn::RebindToUnsigned<D>(), above + hn::BitCast(d_bits, number(d, 1)));
-    const V shifted = hn::Or(hn::BitCast(d, hn::ShiftRight<52>(biased)), number(d, 0x1p52));
-    return {mantissa, shifted - number(d, 0x1p52 + 1023)};
+        hn::BitCast(hn::RebindToUnsigned<D>(), above + hn::BitCast(d_bits, splat(d, 1)));
+    const V shifted = hn::Or(hn::BitCast(d, hn::ShiftRight<52>(biased)), splat(d, 0x1p52));
+    return {mantissa, shifted - splat(d, 0x1p52 + 1023)};
   }
 }
 
@@ -64,8 +64,8 @@ HWY_INLINE V log_series(D d, V z) {
 
 template <class D, class V>
 HWY_INLINE V log_near_one(D d, V mantissa) {
-  const V f = mantissa - number(d, 1);
-  const V s = f / (mantissa + number(d, 1));
+  const V f = mantissa - splat(d, 1);
+  const V s = f / (mantissa + splat(d, 1));
   const V z = s * s;
   // 2 s is f - s f, whose larger term is exact.
   return hn::NegMulAdd(s, hn::NegMulAdd(z, log_series(d, z), f), f);
@@ -75,17 +75,17 @@ enum class LogBase : std::uint8_t { E, Two, Ten };
 
 /// Within 1.5 ULP to base e, 2 to base 2 and 2.5 to base 10.
 template <LogBase Base = LogBase::E>
-struct LogFunction : InTwoParts {
+struct LogFunction : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
     return {of_parts(d, split_near_one(d, x)), is_positive_normal(d, x)};
   }
 
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
+  static HWY_INLINE V slow_path(D d, V x) {
     const V zero = hn::Zero(d);
-    NearOne<D> subnormal = split_near_one(d, x * number(d, 0x1p64));
-    subnormal.exponent = subnormal.exponent - number(d, 64);
+    NearOne<D> subnormal = split_near_one(d, x * splat(d, 0x1p64));
+    subnormal.exponent = subnormal.exponent - splat(d, 64);
     const V positive = hn::IfThenElse(hn::Lt(x, hn::Inf(d)), of_parts(d, subnormal), x);
     return hn::IfThenElse(hn::Gt(x, zero), positive,
                           hn::IfThenElse(hn::Eq(x, zero), hn::Neg(hn::Inf(d)), hn::NaN(d)));
@@ -96,34 +96,34 @@ struct LogFunction : InTwoParts {
   static HWY_INLINE hn::Vec<D> of_parts(D d, const NearOne<D>& x) {
     const auto natural = log_near_one(d, x.mantissa);
     if constexpr (Base == LogBase::E) {
-      return hn::MulAdd(x.exponent, number(d, std::numbers::ln2), natural);
+      return hn::MulAdd(x.exponent, splat(d, std::numbers::ln2), natural);
     } else if constexpr (Base == LogBase::Two) {
-      return hn::MulAdd(natural, number(d, std::numbers::log2e), x.exponent);
+      return hn::MulAdd(natural, splat(d, std::numbers::log2e), x.exponent);
     } else {
       // log10(2) in two parts, so that powers of ten come out whole.
-      const auto rest = hn::MulAdd(natural, number(d, std::numbers::log10e),
-                                   x.exponent * number(d, 4.6050389811952137e-6));
-      return hn::MulAdd(x.exponent, number(d, 0x1.344p-2), rest);
+      const auto rest = hn::MulAdd(natural, splat(d, std::numbers::log10e),
+                                   x.exponent * splat(d, 4.6050389811952137e-6));
+      return hn::MulAdd(x.exponent, splat(d, 0x1.344p-2), rest);
     }
   }
 };
 
 /// Within 2 ULP.
-struct Log1pFunction : InTwoParts {
+struct Log1pFunction : HasSlowPath {
   template <class D, class V>
-  static HWY_INLINE Attempt<D> attempt(D d, V x) {
-    const V sum = x + number(d, 1);
+  static HWY_INLINE FastResult<D> fast_path(D d, V x) {
+    const V sum = x + splat(d, 1);
     const NearOne<D> parts = split_near_one(d, sum);
     // What the sum rounded away, times the logarithm's slope.
-    const V correction = (x - (sum - number(d, 1))) / sum;
-    const V result = hn::MulAdd(parts.exponent, number(d, std::numbers::ln2),
+    const V correction = (x - (sum - splat(d, 1))) / sum;
+    const V result = hn::MulAdd(parts.exponent, splat(d, std::numbers::ln2),
                                 log_near_one(d, parts.mantissa) + correction);
     return {hn::Or(result, hn::And(x, hn::SignBit(d))), is_positive_normal(d, sum)};
   }
 
   template <class D, class V>
-  static HWY_INLINE V otherwise(D d, V x) {
-    const V minus_one = number(d, -1);
+  static HWY_INLINE V slow_path(D d, V x) {
+    const V minus_one = splat(d, -1);
     return hn::IfThenElse(hn::Gt(x, minus_one), x,
                           hn::IfThenElse(hn::Eq(x, minus_one), hn::Neg(hn::Inf(d)), hn::NaN(d)));
   }

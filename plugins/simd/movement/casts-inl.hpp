@@ -27,7 +27,7 @@ inline HWY_NOINLINE void cast_to_bfloat16(byte* to, const byte* from, int64_t co
   using D = hn::ScalableTag<float>;
   const hn::Repartition<std::int16_t, D> d_bits;
   const hn::Repartition<hwy::bfloat16_t, D> d_half;
-  for_each_step(count, kShortestCast, [&](int64_t at) HWY_ATTR {
+  for_each_chunk(count, kShortestCast, [&](int64_t at) HWY_ATTR {
     const auto a = hn::LoadU(D(), typed<float>(from) + at);
     const auto b = hn::LoadU(D(), typed<float>(from) + at + kLanesOf<D>);
     const auto halves =
@@ -76,7 +76,7 @@ HWY_NOINLINE void cast_run(byte* to, const byte* from, int64_t count) {
   using Wide = hn::CappedTag<Wider, kShortestCast>;
   const hn::Rebind<Stored, Wide> d_to;
   const hn::Rebind<From, Wide> d_from;
-  for_each_step(count, kLanesOf<Wide>, [&](int64_t at) HWY_ATTR {
+  for_each_chunk(count, kLanesOf<Wide>, [&](int64_t at) HWY_ATTR {
     const auto x = hn::LoadU(d_from, typed<From>(from) + at);
     if constexpr (kToBool) {
       const hn::RebindToUnsigned<Wide> d_bits;
@@ -134,7 +134,7 @@ inline CastRun find_cast(DType to, DType from) {
   return nullptr;
 }
 
-/// The dtypes differ.
+/// Casts `count` contiguous elements. The two dtypes must differ.
 inline void cast_elements(const Call& call, byte* to, DType to_dtype, const byte* from,
                           DType from_dtype, int64_t count) {
   if (count < kShortestCast) return call.convert(to, to_dtype, 1, from, from_dtype, 1, count);

@@ -47,12 +47,12 @@ HWY_INLINE const T* typed(const byte* address) {
   return reinterpret_cast<const T*>(address);
 }
 
-/// Calls `body(start)` for steps that cover [0, count), which holds at least one. The last step
-/// overlaps the one before it, which is cheaper than a partial one.
+/// Calls `body(start)` for chunks that cover [0, count), where `count` is at least `chunk`. The
+/// last chunk overlaps the one before it, which is cheaper than a partial one.
 template <class Body>
-HWY_INLINE HWY_FLATTEN void for_each_step(int64_t count, int64_t step, const Body& body) {
-  const int64_t last = count - step;
-  for (int64_t start = 0; start < last; start += step) body(start);
+HWY_INLINE HWY_FLATTEN void for_each_chunk(int64_t count, int64_t chunk, const Body& body) {
+  const int64_t last = count - chunk;
+  for (int64_t start = 0; start < last; start += chunk) body(start);
   body(last);
 }
 
@@ -115,7 +115,8 @@ HWY_INLINE void copy_bytes(byte* to, const byte* from, int64_t size) {
   copy_line(to + last, from + last);
 }
 
-/// One element, repeated for long enough that a whole line may start anywhere in the first.
+/// One element, repeated over two cache lines, so that a whole line can be copied from any offset
+/// in the first.
 class Pattern {
  public:
   HWY_INLINE Pattern(const byte* element, int64_t size) {
@@ -148,7 +149,7 @@ class Pattern {
   alignas(kLineBytes) std::array<byte, 2 * kLineBytes> bytes_;
 };
 
-/// Rows and columns to copy. Steps are in bytes, and those of `from` may be negative or 0.
+/// Rows and columns to copy. Strides are in bytes, and those of `from` may be negative or 0.
 struct Block {
   byte* to;
   const byte* from;
@@ -171,12 +172,13 @@ constexpr bool can_interleave(int64_t ways, int64_t item) {
   return ways >= 2 && ways <= kMostWays && item <= 8;
 }
 
-/// Element i of plane k is element `i * ways + k` of `woven`. Each plane has `count` elements.
-void interleave(byte* woven, const Planes& planes, int64_t ways, int64_t count, int64_t item);
-void deinterleave(const byte* woven, const Planes& planes, int64_t ways, int64_t count,
+/// Element i of plane k is element `i * ways + k` of `interleaved`. Each plane has `count`
+/// elements.
+void interleave(byte* interleaved, const Planes& planes, int64_t ways, int64_t count, int64_t item);
+void deinterleave(const byte* interleaved, const Planes& planes, int64_t ways, int64_t count,
                   int64_t item);
 
-/// Some memory, seen along a shape that is given apart. Strides are in elements.
+/// A tensor without its sizes, which are passed separately. Strides are in elements.
 struct Strided {
   byte* data;
   DType dtype;
@@ -207,7 +209,7 @@ class DenseOperands {
   /// Null if there is no such output.
   byte* output(size_t index = 0) const { return outputs_[index]; }
   /// Call once the outputs are written.
-  void deliver() const;
+  void write_back() const;
 
  private:
   const Call& call_;

@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::movement {
 
-/// For any steps.
+/// The fallback, which takes any strides.
 template <size_t Size>
 HWY_NOINLINE void copy_one_by_one(Block b) {
   constexpr int64_t kStrip = 32;
@@ -49,7 +49,7 @@ HWY_NOINLINE void copy_reversed(const Block b) {
   for (int64_t row = 0; row < b.rows; ++row) {
     T* const to = typed<T>(b.to + (row * b.to_row));
     const T* const from = typed<T>(b.from + (row * b.from_row)) - (kLanesOf<D> - 1);
-    for_each_step(b.columns, kLanesOf<D>, [&](int64_t at) HWY_ATTR {
+    for_each_chunk(b.columns, kLanesOf<D>, [&](int64_t at) HWY_ATTR {
       hn::StoreU(hn::Reverse(D(), hn::LoadU(D(), from - at)), D(), to + at);
     });
   }
@@ -63,7 +63,7 @@ HWY_NOINLINE void copy_every_other(const Block b) {
   for (int64_t row = 0; row < b.rows; ++row) {
     T* const to = typed<T>(b.to + (row * b.to_row));
     const T* const from = typed<T>(b.from + (row * b.from_row));
-    for_each_step(last, kLanesOf<D>, [&](int64_t at) HWY_ATTR {
+    for_each_chunk(last, kLanesOf<D>, [&](int64_t at) HWY_ATTR {
       const auto lower = hn::LoadU(D(), from + (2 * at));
       const auto upper = hn::LoadU(D(), from + (2 * at) + kLanesOf<D>);
       hn::StoreU(hn::ConcatEven(D(), upper, lower), D(), to + at);
@@ -92,7 +92,7 @@ HWY_INLINE void transpose_vectors(D d, byte* to, int64_t to_row, const byte* fro
       rows[i] = hn::Combine(d, hn::LoadU(hn::Full128<T>(), upper), lower);
     }
   }
-  // Each round turns the bits of an element's place in the square by one.
+  // Each round rotates the bits of an element's index in the square by one.
   constexpr int kRounds = std::countr_zero(16 / sizeof(T));
   HWY_UNROLL(4)
   for (int round = 0; round < kRounds; ++round) {
@@ -163,7 +163,8 @@ class Transposer {
     int64_t columns;
   };
 
-  /// One that would be too small for a vector starts earlier.
+  /// A tile at the edge that would be smaller than a vector starts earlier, and overlaps its
+  /// neighbour.
   Tile tile_at(int64_t row, int64_t column) const {
     row = std::min(row, b_.rows - fewest_rows_);
     column = std::min(column, b_.columns - lanes_);
@@ -211,15 +212,15 @@ class Transposer {
   bool streams_;
 };
 
-/// Moves at least one vector a plane, into `woven` or out of it.
-template <class T, size_t Ways, bool Joins>
-HWY_NOINLINE void weave_vectors(T* woven, const Planes planes, int64_t count) {
+/// Moves at least one vector a plane, into `interleaved` or out of it.
+template <class T, size_t Ways, bool Interleaves>
+HWY_NOINLINE void interleave_vectors(T* interleaved, const Planes planes, int64_t count) {
   using D = NarrowTag<T>;
   for (int64_t next = 0; next < count; next += kLanesOf<D>) {
     const int64_t at = std::min(next, count - kLanesOf<D>);
-    T* const mixed = woven + (at * int64_t{Ways});
+    T* const mixed = interleaved + (at * int64_t{Ways});
     hn::Vec<D> v[Ways];  // NOLINT(modernize-avoid-c-arrays): as in transpose_vectors
-    if constexpr (Joins) {
+    if constexpr (Interleaves) {
       HWY_UNROLL(4)
       for (size_t k = 0; k < Ways; ++k) v[k] = hn::LoadU(D(), typed<T>(planes[k]) + at);
       if constexpr (Ways == 2) hn::StoreInterleaved2(v[0], v[1], D(), mixed);
@@ -235,32 +236,35 @@ HWY_NOINLINE void weave_vectors(T* woven, const Planes planes, int64_t count) {
   }
 }
 
-template <size_t Size, bool Joins>
-void weave(byte* woven, const Planes& planes, int64_t ways, int64_t count) {
+template <size_t Size, bool Interleaves>
+void interleave_or_split(byte* interleaved, const Planes& planes, int64_t ways, int64_t count) {
   if constexpr (Size <= 8) {
     using T = hwy::UnsignedFromSize<Size>;
     if (count >= kLanesOf<NarrowTag<T>>) {
-      if (ways == 2) return weave_vectors<T, 2, Joins>(typed<T>(woven), planes, count);
-      if (ways == 3) return weave_vectors<T, 3, Joins>(typed<T>(woven), planes, count);
-      return weave_vectors<T, 4, Joins>(typed<T>(woven), planes, count);
+      if (ways == 2)
+        return interleave_vectors<T, 2, Interleaves>(typed<T>(interleaved), planes, count);
+      if (ways == 3)
+        return interleave_vectors<T, 3, Interleaves>(typed<T>(interleaved), planes, count);
+      return interleave_vectors<T, 4, Interleaves>(typed<T>(interleaved), planes, count);
     }
   }
   for (int64_t at = 0; at < count * int64_t{Size}; at += int64_t{Size}) {
     for (byte* const plane : List<byte*>(planes.data(), ways)) {
-      std::memcpy(Joins ? woven : plane + at, Joins ? plane + at : woven, Size);
-      woven += Size;
+      std::memcpy(Interleaves ? interleaved : plane + at, Interleaves ? plane + at : interleaved,
+                  Size);
+      interleaved += Size;
     }
   }
 }
 
-/// For a block whose rows are runs in `to`, and whose columns are runs in `from`. Returns false,
-/// having done nothing, if it is too small for vectors.
+/// For a block whose rows are contiguous in `to`, and whose columns are contiguous in `from`. If it
+/// is too small for vectors, this does nothing and returns false.
 template <class T>
 bool transpose(const Block& b) {
-  const auto planes_at = [](const byte* first, int64_t ways, int64_t step) {
+  const auto planes_at = [](const byte* first, int64_t ways, int64_t stride) {
     Planes planes{};
     for (int64_t k = 0; k < ways; ++k) {
-      planes[static_cast<size_t>(k)] = const_cast<byte*>(first) + (k * step);
+      planes[static_cast<size_t>(k)] = const_cast<byte*>(first) + (k * stride);
     }
     return planes;
   };
@@ -282,7 +286,7 @@ bool transpose(const Block& b) {
   return true;
 }
 
-/// For a block whose rows are not runs in both.
+/// For a block whose rows are strided in `to`, in `from` or in both.
 template <size_t Size>
 void copy_shuffled(const Block& b) {
   if constexpr (Size <= 8) {

@@ -11,11 +11,11 @@ namespace opmux::simd {
 /// Copying this much takes about as long as waking a thread.
 inline constexpr int64_t kBytesPerThread = 64 << 10;
 
-/// One dim, and how far each of N operands moves with a step along it.
+/// One dim: its size, and the stride of each of N operands along it.
 template <size_t N>
 struct TiledLoop {
   int64_t size;
-  std::array<int64_t, N> steps;
+  std::array<int64_t, N> strides;
 };
 
 /// Loops in the order of the first operand's memory, outermost first.
@@ -25,7 +25,7 @@ class TiledLoops {
   void add(const TiledLoop<N>& loop) {
     if (loop.size == 1) return;
     size_t place = count_++;
-    for (; place > 0 && loops_[place - 1].steps[0] < loop.steps[0]; --place) {
+    for (; place > 0 && loops_[place - 1].strides[0] < loop.strides[0]; --place) {
       loops_[place] = loops_[place - 1];
     }
     loops_[place] = loop;
@@ -38,9 +38,9 @@ class TiledLoops {
       TiledLoop<N>& outer = loops_[place - 1];
       bool is_run = true;
       for (size_t k = 0; k < N; ++k)
-        is_run = is_run && outer.steps[k] == inner.size * inner.steps[k];
+        is_run = is_run && outer.strides[k] == inner.size * inner.strides[k];
       if (!is_run) continue;
-      outer = {outer.size * inner.size, inner.steps};
+      outer = {outer.size * inner.size, inner.strides};
       take(place);
     }
   }
@@ -50,7 +50,7 @@ class TiledLoops {
     for (--count_; place < count_; ++place) loops_[place] = loops_[place + 1];
     return taken;
   }
-  /// With none left, a loop of one step.
+  /// If no loop is left, it returns one of size 1.
   TiledLoop<N> take_innermost() { return count_ == 0 ? TiledLoop<N>{1, {}} : take(count_ - 1); }
 
   size_t size() const { return count_; }
@@ -79,16 +79,16 @@ void for_each_tile(const Call& call, const TiledLoops<N>& outer, const TiledLoop
     return body(std::array<int64_t, N>{}, rows.size, columns.size);
   }
   // The two last offsets are the tile's first row and column.
-  StridedWalk<N + 2> walk;
+  StridedWalk<N + 2> iter;
   const auto add = [&](const TiledLoop<N>& loop, int64_t length, int64_t down, int64_t across) {
-    std::array<int64_t, N + 2> steps;
-    for (size_t k = 0; k < N; ++k) steps[k] = loop.steps[k] * length;
-    steps[N] = down;
-    steps[N + 1] = across;
-    walk.add_dim((loop.size + length - 1) / length, steps);
+    std::array<int64_t, N + 2> strides;
+    for (size_t k = 0; k < N; ++k) strides[k] = loop.strides[k] * length;
+    strides[N] = down;
+    strides[N + 1] = across;
+    iter.add_dim((loop.size + length - 1) / length, strides);
   };
   for (size_t place = 0; place < outer.size(); ++place) add(outer[place], 1, 0, 0);
-  count *= walk.count();
+  count *= iter.count();
   const int64_t share = count * cost / (call.threads() == 1 ? 1 : kTilesPerThread * call.threads());
   const int64_t area = std::clamp(share, kSmallestTile, kLargestTile) / cost;
   const int64_t multiple = cost < kLineOfColumns ? kLineOfColumns : 1;
@@ -98,9 +98,9 @@ void for_each_tile(const Call& call, const TiledLoops<N>& outer, const TiledLoop
   const int64_t height = std::max<int64_t>(area / width / band, 1) * band;
   add(rows, height, height, 0);
   add(columns, width, 0, width);
-  const int64_t grain = std::max<int64_t>(kBytesPerThread / (count / walk.count() * cost), 1);
-  call.parallel_for(walk.count(), grain, [&](int64_t begin, int64_t end) {
-    walk.for_each(begin, end, [&](const auto& at) {
+  const int64_t grain = std::max<int64_t>(kBytesPerThread / (count / iter.count() * cost), 1);
+  call.parallel_for(iter.count(), grain, [&](int64_t begin, int64_t end) {
+    iter.for_each(begin, end, [&](const auto& at) {
       std::array<int64_t, N> offsets;
       std::copy_n(at.begin(), N, offsets.begin());
       body(offsets, std::min(height, rows.size - at[N]), std::min(width, columns.size - at[N + 1]));

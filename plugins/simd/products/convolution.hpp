@@ -11,16 +11,16 @@ namespace opmux::simd::inline products {
 struct ConvolutionAxis {
   int64_t in = 1;
   int64_t out = 1;
-  int64_t taps = 1;
+  int64_t kernel_size = 1;
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
   int64_t input_stride = 0;
 
-  int64_t tap_offset(int64_t tap) const { return tap * dilation * input_stride; }
+  int64_t kernel_offset(int64_t kernel_pos) const { return kernel_pos * dilation * input_stride; }
   /// How many elements of the padded input `count` outputs span.
   int64_t reach(int64_t count) const {
-    return ((count - 1) * stride) + ((taps - 1) * dilation) + 1;
+    return ((count - 1) * stride) + ((kernel_size - 1) * dilation) + 1;
   }
 };
 
@@ -46,20 +46,22 @@ struct Convolution {
     } else {
       transposed = args.transposed;
     }
-    const TensorView stepped = transposed ? input : output;
+    const TensorView window_grid = transposed ? input : output;
     for (int64_t dim = 2; dim < input.rank(); ++dim) {
       axes.at(static_cast<size_t>(dim + 3 - input.rank())) = {
           input.size(dim),
           output.size(dim),
           weight.size(dim),
-          stepped.size(dim) == 1 ? 1 : args.stride[dim - 2],
+          window_grid.size(dim) == 1 ? 1 : args.stride[dim - 2],
           args.padding[dim - 2],
           weight.size(dim) == 1 ? 1 : args.dilation[dim - 2],
           input.size(dim) == 1 ? 0 : input.stride(dim)};
     }
   }
 
-  int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+  int64_t kernel_numel() const {
+    return axes[0].kernel_size * axes[1].kernel_size * axes[2].kernel_size;
+  }
   int64_t pixels() const { return axes[0].out * axes[1].out * axes[2].out; }
 
   TensorView input;

@@ -17,14 +17,14 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {
 
 inline bool suits_depthwise_3x3(const Convolution& conv) {
-  const auto& [deep, down, across] = conv.axes;
+  const auto& [axis_d, axis_h, axis_w] = conv.axes;
   const auto keeps_size = [](const ConvolutionAxis& axis) HWY_ATTR {
-    return axis.taps == 3 && axis.padding == 1 && axis.stride == 1 && axis.dilation == 1 &&
+    return axis.kernel_size == 3 && axis.padding == 1 && axis.stride == 1 && axis.dilation == 1 &&
            axis.in == axis.out;
   };
   return conv.input.dtype() == DType::Float32 && conv.input.rank() == 4 && conv.group_inputs == 1 &&
-         conv.group_outputs == 1 && keeps_size(down) && keeps_size(across) &&
-         across.input_stride == 1 && conv.output.stride(3) == 1;
+         conv.group_outputs == 1 && keeps_size(axis_h) && keeps_size(axis_w) &&
+         axis_w.input_stride == 1 && conv.output.stride(3) == 1;
 }
 
 /// Some rows of one channel.
@@ -70,7 +70,7 @@ HWY_NOINLINE void slide_3x3(const SlidingBand& band, int64_t x) {
 
   const float* in = band.in + x;
   float* out = band.out + x;
-  // Walking down columns defeats the CPU's own prefetching, so this fetches the next band.
+  // Going down columns defeats the CPU's own prefetching, so this fetches the next band.
   const int64_t in_ahead = band.rows * in_pitch;
   const int64_t out_ahead = band.rows * out_pitch;
   const std::array<V, 3> first = load(in);
@@ -104,7 +104,7 @@ inline void convolve_depthwise_3x3(const Call& call, const Convolution& conv) {
   const TensorView output = conv.output;
   const int64_t height = input.size(2);
   const int64_t width = input.size(3);
-  const int64_t step = even_step(height, std::max<int64_t>(kBandSize / width, 8));
+  const int64_t band_height = even_chunk(height, std::max<int64_t>(kBandSize / width, 8));
   const auto run_rows = [&](int64_t begin, int64_t end) HWY_ATTR {
     SlidingBand band{};
     band.in_pitch = input.stride(2);
@@ -116,9 +116,9 @@ inline void convolve_depthwise_3x3(const Call& call, const Convolution& conv) {
     for (int64_t row = begin; row < end; row += band.rows) {
       const float* filter = weight.data<float>() + (channel * weight.stride(0));
       HWY_UNROLL(9)
-      for (int64_t tap = 0; tap < 9; ++tap) {
-        band.weights[static_cast<size_t>(tap)] =
-            filter[(tap / 3 * weight.stride(2)) + (tap % 3 * weight.stride(3))];
+      for (int64_t kernel_pos = 0; kernel_pos < 9; ++kernel_pos) {
+        band.weights[static_cast<size_t>(kernel_pos)] =
+            filter[(kernel_pos / 3 * weight.stride(2)) + (kernel_pos % 3 * weight.stride(3))];
       }
       if (conv.bias) band.bias = conv.bias.data<float>()[channel * conv.bias.stride(0)];
       const auto place = [&](TensorView images) HWY_ATTR {
@@ -127,7 +127,7 @@ inline void convolve_depthwise_3x3(const Call& call, const Convolution& conv) {
       };
       band.in = place(input);
       band.out = place(output);
-      band.rows = std::min({step, height - y, end - row});
+      band.rows = std::min({band_height, height - y, end - row});
       band.has_row_above = y > 0;
       y += band.rows;
       band.has_row_below = y < height;

@@ -18,16 +18,16 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {
 
 inline bool suits_depthwise_channels(const Convolution& conv) {
-  const ConvolutionAxis& deep = conv.axes[0];
+  const ConvolutionAxis& axis_d = conv.axes[0];
   return conv.group_inputs == 1 && conv.group_outputs == 1 && conv.groups >= kVectorWidth<float> &&
-         deep.in == 1 && deep.padding == 0;
+         axis_d.in == 1 && axis_d.padding == 0;
 }
 
-/// The taps along one dim that fall inside the image.
-struct TapRange {
-  TapRange(const ConvolutionAxis& axis, int64_t place) {
+/// The kernel positions along one dim that fall inside the image.
+struct KernelRange {
+  KernelRange(const ConvolutionAxis& axis, int64_t place) {
     int64_t start = (place * axis.stride) - axis.padding;
-    int64_t end = axis.taps;
+    int64_t end = axis.kernel_size;
     for (; first < end && start < 0; ++first) start += axis.dilation;
     while (end > first && start + ((end - first - 1) * axis.dilation) >= axis.in) --end;
     count = end - first;
@@ -39,20 +39,20 @@ struct TapRange {
   int64_t offset;  ///< of the first one's pixel
 };
 
-/// Neighbouring output pixels that have the same taps inside the image.
+/// Neighbouring output pixels that have the same kernel positions inside the image.
 template <class S, class T = WideOf<S>>
 struct ChannelFilter {
-  const S* input = nullptr;    ///< at the first pixel's first tap
-  const T* weights = nullptr;  ///< at that tap; a tap has one for each channel
+  const S* input = nullptr;    ///< at the first pixel's first kernel position
+  const T* weights = nullptr;  ///< at that position, one for each channel
   const T* biases = nullptr;
   T* out = nullptr;
   int64_t height = 0;
   int64_t width = 0;
   int64_t channels = 0;
-  int64_t pixel_step = 0;
-  int64_t tap_step = 0;
-  int64_t line_step = 0;
-  int64_t weights_line_step = 0;
+  int64_t pixel_stride = 0;
+  int64_t kernel_x_stride = 0;
+  int64_t kernel_y_stride = 0;
+  int64_t weights_y_stride = 0;
 };
 
 template <size_t Pixels, size_t Vectors, class S, class T>
@@ -67,13 +67,13 @@ HWY_INLINE void filter_tile(const ChannelFilter<S, T>& filter, int64_t channel) 
   for (size_t i = 0; i < sums.size(); ++i)
     sums[i] = hn::LoadU(d, filter.biases + channel + place(i, 0));
   for (int64_t y = 0; y < filter.height; ++y) {
-    const S* input = filter.input + (y * filter.line_step) + channel;
-    const T* weights = filter.weights + (y * filter.weights_line_step) + channel;
+    const S* input = filter.input + (y * filter.kernel_y_stride) + channel;
+    const T* weights = filter.weights + (y * filter.weights_y_stride) + channel;
     for (int64_t x = 0; x < filter.width;
-         ++x, input += filter.tap_step, weights += filter.channels) {
+         ++x, input += filter.kernel_x_stride, weights += filter.channels) {
       HWY_UNROLL(16)
       for (size_t i = 0; i < sums.size(); ++i) {
-        sums[i] = hn::MulAdd(load_widening(d, input + place(i, filter.pixel_step)),
+        sums[i] = hn::MulAdd(load_widening(d, input + place(i, filter.pixel_stride)),
                              hn::LoadU(d, weights + place(i, 0)), sums[i]);
       }
     }
@@ -86,9 +86,9 @@ HWY_INLINE void filter_tile(const ChannelFilter<S, T>& filter, int64_t channel) 
 template <size_t Pixels, size_t Vectors, class S, class T>
 HWY_NOINLINE void filter_pixels(const ChannelFilter<S, T>& shared) {
   const ChannelFilter<S, T> filter = shared;
-  constexpr int64_t kStep = Vectors * kVectorWidth<T>;
+  constexpr int64_t kChunk = Vectors * kVectorWidth<T>;
   int64_t channel = 0;
-  for (; channel + kStep <= filter.channels; channel += kStep)
+  for (; channel + kChunk <= filter.channels; channel += kChunk)
     filter_tile<Pixels, Vectors>(filter, channel);
   // The last vector overlaps the one before it.
   for (; channel < filter.channels; channel += kVectorWidth<T>)
@@ -96,20 +96,20 @@ HWY_NOINLINE void filter_pixels(const ChannelFilter<S, T>& shared) {
 }
 
 /// Fills `filter.out` with the pixels [begin, end) of one line. The filter comes at the line's
-/// first pixel and first row of taps.
+/// first pixel and first row of the kernel.
 template <class S, class T>
-void filter_line(const ChannelFilter<S, T>& line, const ConvolutionAxis& across, int64_t begin,
+void filter_line(const ChannelFilter<S, T>& line, const ConvolutionAxis& axis_w, int64_t begin,
                  int64_t end) {
   constexpr int64_t kPixels = 4;
   ChannelFilter<S, T> filter = line;
   for (int64_t x = begin; x < end;) {
-    const TapRange taps(across, x);
-    filter.input = line.input + taps.offset;
-    filter.weights = line.weights + (taps.first * line.channels);
-    filter.width = taps.count;
+    const KernelRange inside(axis_w, x);
+    filter.input = line.input + inside.offset;
+    filter.weights = line.weights + (inside.first * line.channels);
+    filter.width = inside.count;
     filter.out = line.out + ((x - begin) * line.channels);
-    if (taps.count == across.taps && x + kPixels <= end &&
-        TapRange(across, x + kPixels - 1).count == across.taps) {
+    if (inside.count == axis_w.kernel_size && x + kPixels <= end &&
+        KernelRange(axis_w, x + kPixels - 1).count == axis_w.kernel_size) {
       filter_pixels<kPixels, 2>(filter);
       x += kPixels;
     } else {
@@ -123,49 +123,51 @@ void filter_line(const ChannelFilter<S, T>& line, const ConvolutionAxis& across,
 template <class S, class T = WideOf<S>>
 void convolve_depthwise_channels(const Call& call, const Convolution& conv, const Matrix& out,
                                  const Fusion& fusion) {
-  const ConvolutionAxis& down = conv.axes[1];
-  const ConvolutionAxis& across = conv.axes[2];
+  const ConvolutionAxis& axis_h = conv.axes[1];
+  const ConvolutionAxis& axis_w = conv.axes[2];
   const int64_t channels = conv.groups;
   const auto weights = prepared(call, Convolution::kWeight, {}, [&]() HWY_ATTR {
-    std::vector<T> by_tap(static_cast<size_t>(conv.taps() * channels));
+    std::vector<T> by_kernel_pos(static_cast<size_t>(conv.kernel_numel() * channels));
     const TensorView weight = conv.weight;
-    for (int64_t y = 0; y < down.taps; ++y) {
+    for (int64_t y = 0; y < axis_h.kernel_size; ++y) {
       const Matrix line{weight.address(y * weight.stride(-2)), weight.dtype(), weight.stride(-1),
                         weight.stride(0)};
-      stage_block(call, line, across.taps, channels, by_tap.data() + (y * across.taps * channels),
-                  channels);
+      stage_block(call, line, axis_w.kernel_size, channels,
+                  by_kernel_pos.data() + (y * axis_w.kernel_size * channels), channels);
     }
-    return by_tap;
+    return by_kernel_pos;
   });
-  BlockRoom biases_room(call);
-  T* const biases = biases_room.room_for<T>(channels);
+  ThreadScratch bias_scratch(call);
+  T* const biases = bias_scratch.reserve<T>(channels);
   if (conv.bias) {
     stage_block(call, Matrix::of(conv.bias), 1, channels, biases, channels);
   } else {
     std::fill_n(biases, channels, T{0});
   }
   const bool in_place = !kIsHalf<S> && out.column_stride == 1 && out.row_stride == channels;
-  // So many pixels stay in the first-level cache until their fusion.
-  const int64_t piece = std::min(across.out, whole_steps(steps_over(2048, channels), 8));
+  // This many pixels stay in the first-level cache until the residual and the activation are
+  // applied.
+  const int64_t piece = std::min(axis_w.out, round_up(ceil_div(2048, channels), 8));
   const auto run_lines = [&](int64_t begin, int64_t end) HWY_ATTR {
-    BlockRoom room(call);
+    ThreadScratch scratch(call);
     ChannelFilter<S, T> filter{.biases = biases,
-                               .out = room.room_for<T>(in_place ? 0 : piece * channels),
+                               .out = scratch.reserve<T>(in_place ? 0 : piece * channels),
                                .channels = channels,
-                               .pixel_step = across.stride * across.input_stride,
-                               .tap_step = across.tap_offset(1),
-                               .line_step = down.tap_offset(1),
-                               .weights_line_step = across.taps * channels};
+                               .pixel_stride = axis_w.stride * axis_w.input_stride,
+                               .kernel_x_stride = axis_w.kernel_offset(1),
+                               .kernel_y_stride = axis_h.kernel_offset(1),
+                               .weights_y_stride = axis_w.kernel_size * channels};
     for (int64_t line = begin; line < end; ++line) {
-      const TapRange taps(down, line % down.out);
-      filter.input = conv.input.data<S>() + (line / down.out * conv.input.stride(0)) + taps.offset;
-      filter.weights = weights->data() + (taps.first * filter.weights_line_step);
-      filter.height = taps.count;
-      for (int64_t x = 0; x < across.out; x += piece) {
-        const int64_t pixel = (line * across.out) + x;
-        const int64_t count = std::min(piece, across.out - x);
+      const KernelRange inside(axis_h, line % axis_h.out);
+      filter.input =
+          conv.input.data<S>() + (line / axis_h.out * conv.input.stride(0)) + inside.offset;
+      filter.weights = weights->data() + (inside.first * filter.weights_y_stride);
+      filter.height = inside.count;
+      for (int64_t x = 0; x < axis_w.out; x += piece) {
+        const int64_t pixel = (line * axis_w.out) + x;
+        const int64_t count = std::min(piece, axis_w.out - x);
         if (in_place) filter.out = out.from(pixel, 0).as<T>();
-        filter_line(filter, across, x, x + count);
+        filter_line(filter, axis_w, x, x + count);
         if (!fusion.is_none())
           apply_fusion(call, fusion.from(pixel, 0), {filter.out, kDTypeOf<T>, channels, 1}, count,
                        channels);
@@ -176,8 +178,8 @@ void convolve_depthwise_channels(const Call& call, const Convolution& conv, cons
       }
     }
   };
-  call.parallel_for(conv.output.size(0) * down.out,
-                    grain_for(across.out * channels * (conv.taps() + 4) / 8), run_lines);
+  call.parallel_for(conv.output.size(0) * axis_h.out,
+                    grain_for(axis_w.out * channels * (conv.kernel_numel() + 4) / 8), run_lines);
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products

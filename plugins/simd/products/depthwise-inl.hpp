@@ -17,28 +17,29 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {
 
 inline bool suits_depthwise(const Convolution& conv) {
-  const auto& [deep, down, across] = conv.axes;
+  const auto& [axis_d, axis_h, axis_w] = conv.axes;
   const auto is_modest = [](const ConvolutionAxis& axis)
                              HWY_ATTR { return axis.stride <= 2 && axis.padding <= axis.in + 16; };
   // A product does better once it has a few rows for each patch that it gathers.
-  return conv.group_inputs == 1 && conv.group_outputs <= 4 && deep.in == 1 && deep.padding == 0 &&
-         is_modest(down) && is_modest(across);
+  return conv.group_inputs == 1 && conv.group_outputs <= 4 && axis_d.in == 1 &&
+         axis_d.padding == 0 && is_modest(axis_h) && is_modest(axis_w);
 }
 
-/// One channel's filter, and where its taps are in a band.
+/// One channel's filter, and the strides with which it moves in a band.
 template <class T>
 struct BandFilter {
   const T* weights;  ///< row-major
   T bias;
   int64_t height;
   int64_t width;
-  int64_t row_step;  ///< from one output row to the next
-  int64_t tap_step;  ///< from one row of taps to the next
+  int64_t output_y_stride;  ///< from one output row to the next
+  int64_t kernel_y_stride;  ///< from one row of the kernel to the next
   int64_t dilation;
   int64_t odd_columns;  ///< with a stride of 2, how far these are from the even ones; else 0
 };
 
-/// With `Slides`, the filter is 3 rows high and each of them is the next output's row before.
+/// With `Slides`, the filter is 3 rows high, and each input row is loaded once for the three output
+/// rows that use it.
 template <class T, size_t Rows, bool Slides>
 HWY_NOINLINE void filter_band_rows(const BandFilter<T>& shared, const T* band, T* out,
                                    int64_t out_pitch, int64_t columns) {
@@ -59,18 +60,19 @@ HWY_NOINLINE void filter_band_rows(const BandFilter<T>& shared, const T* band, T
         const auto middle = hn::Set(d, weight[filter.width]);
         const auto bottom = hn::Set(d, weight[2 * filter.width]);
         HWY_UNROLL(10)
-        for (size_t row = 0; row < Rows + 2; ++row, from += filter.row_step) {
+        for (size_t row = 0; row < Rows + 2; ++row, from += filter.output_y_stride) {
           const auto line = hn::LoadU(d, from);
           if (row < Rows) sums[row] = hn::MulAdd(top, line, sums[row]);
           if (row >= 1 && row <= Rows) sums[row - 1] = hn::MulAdd(middle, line, sums[row - 1]);
           if (row >= 2) sums[row - 2] = hn::MulAdd(bottom, line, sums[row - 2]);
         }
       } else {
-        for (int64_t i = 0; i < filter.height; ++i, from += filter.tap_step) {
+        for (int64_t i = 0; i < filter.height; ++i, from += filter.kernel_y_stride) {
           const auto factor = hn::Set(d, weight[i * filter.width]);
           HWY_UNROLL(8)
           for (size_t row = 0; row < Rows; ++row) {
-            const auto line = hn::LoadU(d, from + (static_cast<int64_t>(row) * filter.row_step));
+            const auto line =
+                hn::LoadU(d, from + (static_cast<int64_t>(row) * filter.output_y_stride));
             sums[row] = hn::MulAdd(factor, line, sums[row]);
           }
         }
@@ -82,15 +84,16 @@ HWY_NOINLINE void filter_band_rows(const BandFilter<T>& shared, const T* band, T
   }
 }
 
-/// One row by itself, as in a convolution along one dim. Its parts stand in for rows.
+/// One row by itself, as in a convolution along one dim. Its vectors are summed as if they were
+/// rows.
 template <class T, size_t Parts>
 void filter_band_line(const BandFilter<T>& filter, const T* band, T* out, int64_t /*out_pitch*/,
                       int64_t columns) {
-  constexpr int64_t kStep = Parts * kVectorWidth<T>;
+  constexpr int64_t kChunk = Parts * kVectorWidth<T>;
   BandFilter<T> along = filter;
-  along.row_step = kVectorWidth<T>;
+  along.output_y_stride = kVectorWidth<T>;
   int64_t x = 0;
-  for (; x + kStep <= columns; x += kStep)
+  for (; x + kChunk <= columns; x += kChunk)
     filter_band_rows<T, Parts, false>(along, band + x, out + x, kVectorWidth<T>, kVectorWidth<T>);
   if (x == columns) return;
   x = std::min(x, columns - kVectorWidth<T>);
@@ -104,17 +107,17 @@ struct BandLayout {
   static constexpr int64_t kBandBytes = 20 << 10;
 
   explicit BandLayout(const Convolution& conv) {
-    const auto& [deep, down, across] = conv.axes;
-    group = down.out >= kTall / 2 ? kTall : 1;
-    columns = std::max(across.out, kVectorWidth<T>);
-    margin = whole_steps(across.padding, kVectorWidth<T>);
-    pitch = whole_steps(
-        margin + std::max(across.in, across.reach(columns) + across.stride - across.padding),
-        across.stride * kVectorWidth<T>);
-    const int64_t fitting = kBandBytes / int64_t{sizeof(T)} / pitch / down.stride / across.stride;
-    rows = group * even_step(steps_over(down.out, group), std::max<int64_t>(fitting / group, 1));
-    count = steps_over(down.out, rows);
-    size = whole_steps((down.reach(rows) * pitch) + margin, 2 * kVectorWidth<T>);
+    const auto& [axis_d, axis_h, axis_w] = conv.axes;
+    group = axis_h.out >= kTall / 2 ? kTall : 1;
+    columns = std::max(axis_w.out, kVectorWidth<T>);
+    margin = round_up(axis_w.padding, kVectorWidth<T>);
+    pitch = round_up(
+        margin + std::max(axis_w.in, axis_w.reach(columns) + axis_w.stride - axis_w.padding),
+        axis_w.stride * kVectorWidth<T>);
+    const int64_t fitting = kBandBytes / int64_t{sizeof(T)} / pitch / axis_h.stride / axis_w.stride;
+    rows = group * even_chunk(ceil_div(axis_h.out, group), std::max<int64_t>(fitting / group, 1));
+    count = ceil_div(axis_h.out, rows);
+    size = round_up((axis_h.reach(rows) * pitch) + margin, 2 * kVectorWidth<T>);
   }
 
   int64_t group;    ///< the output rows that are summed together
@@ -131,59 +134,60 @@ template <class T>
 class Depthwise {
  public:
   Depthwise(const Call& call, const Convolution& conv, const BandLayout<T>& layout)
-      : room_(call),
+      : scratch_(call),
         call_(call),
         conv_(conv),
-        down_(conv.axes[1]),
-        across_(conv.axes[2]),
+        axis_h_(conv.axes[1]),
+        axis_w_(conv.axes[2]),
         layout_(layout),
-        band_(room_.room_for<T>((layout.size * across_.stride) + (layout.group * layout.columns) +
-                                conv.taps())),
+        band_(scratch_.reserve<T>((layout.size * axis_w_.stride) + (layout.group * layout.columns) +
+                                  conv.kernel_numel())),
         split_(band_ + layout.size),
-        results_(band_ + (layout.size * across_.stride)),
+        results_(band_ + (layout.size * axis_w_.stride)),
         weights_(results_ + (layout.group * layout.columns)) {
-    std::fill_n(band_, layout.size * across_.stride, T{0});
-    const int64_t pitch = layout.pitch / across_.stride;
+    std::fill_n(band_, layout.size * axis_w_.stride, T{0});
+    const int64_t pitch = layout.pitch / axis_w_.stride;
     filter_ = {weights_,
                0,
-               down_.taps,
-               across_.taps,
-               pitch * down_.stride,
-               pitch * down_.dilation,
-               across_.dilation,
-               across_.stride == 2 ? layout.size / 2 : 0};
+               axis_h_.kernel_size,
+               axis_w_.kernel_size,
+               pitch * axis_h_.stride,
+               pitch * axis_h_.dilation,
+               axis_w_.dilation,
+               axis_w_.stride == 2 ? layout.size / 2 : 0};
     if (layout.group > 1) {
-      const bool slides = down_.taps == 3 && down_.stride == down_.dilation;
+      const bool slides = axis_h_.kernel_size == 3 && axis_h_.stride == axis_h_.dilation;
       filter_rows_ = slides ? filter_band_rows<T, kTall, true> : filter_band_rows<T, kTall, false>;
     }
   }
 
   void run(int64_t image, int64_t channel, int64_t band) {
     const int64_t first = band * layout_.rows;
-    const int64_t rows = std::min(layout_.rows, down_.out - first);
+    const int64_t rows = std::min(layout_.rows, axis_h_.out - first);
     const int64_t source = conv_.group_outputs == 1 ? channel : channel / conv_.group_outputs;
     const Matrix plane = plane_of(conv_.input, image, source);
     const T* inputs = stage(plane, first, rows);
-    stage_block(call_, plane_of(conv_.weight, channel, 0), down_.taps, across_.taps, weights_,
-                across_.taps);
+    stage_block(call_, plane_of(conv_.weight, channel, 0), axis_h_.kernel_size, axis_w_.kernel_size,
+                weights_, axis_w_.kernel_size);
     if (conv_.bias)
       stage_block(call_, Matrix::of(conv_.bias).from(0, channel), 1, 1, &filter_.bias, 1);
 
     const Matrix out = plane_of(conv_.output, image, channel).from(first, 0);
-    const bool in_place = has_rows(out) && across_.out == layout_.columns && rows >= layout_.group;
+    const bool in_place = has_rows(out) && axis_w_.out == layout_.columns && rows >= layout_.group;
     for (int64_t row = 0; row < rows; row += layout_.group) {
       // Copying the next band would else wait for memory, with no arithmetic to hide that.
-      const int64_t next = std::min((first + layout_.rows) * down_.stride, down_.in);
-      fetch_rows(plane, across_.in, next + (row * down_.stride), layout_.group * down_.stride);
-      fetch_rows(out, across_.out, row + layout_.group, layout_.group);
+      const int64_t next = std::min((first + layout_.rows) * axis_h_.stride, axis_h_.in);
+      prefetch_rows(plane, axis_w_.in, next + (row * axis_h_.stride),
+                    layout_.group * axis_h_.stride);
+      prefetch_rows(out, axis_w_.out, row + layout_.group, layout_.group);
       if (in_place) {
         const int64_t y = std::min(row, rows - layout_.group);
-        filter_rows_(filter_, inputs + (y * filter_.row_step), out.from(y, 0).as<T>(),
+        filter_rows_(filter_, inputs + (y * filter_.output_y_stride), out.from(y, 0).as<T>(),
                      out.row_stride, layout_.columns);
       } else {
-        filter_rows_(filter_, inputs + (row * filter_.row_step), results_, layout_.columns,
+        filter_rows_(filter_, inputs + (row * filter_.output_y_stride), results_, layout_.columns,
                      layout_.columns);
-        deliver(out.from(row, 0), std::min(layout_.group, rows - row));
+        write_back(out.from(row, 0), std::min(layout_.group, rows - row));
       }
     }
   }
@@ -199,28 +203,28 @@ class Depthwise {
     return out.dtype == kDTypeOf<T> && out.column_stride == 1;
   }
 
-  static void fetch_rows(const Matrix& plane, int64_t width, int64_t first, int64_t count) {
+  static void prefetch_rows(const Matrix& plane, int64_t width, int64_t first, int64_t count) {
     if (plane.row_stride == width && count * width <= 4096)
-      fetch_lines(plane.from(first, 0).data, count * width * item_size(plane.dtype));
+      prefetch_lines(plane.from(first, 0).data, count * width * item_size(plane.dtype));
   }
 
   /// Returns where the first window starts.
   const T* stage(const Matrix& plane, int64_t first, int64_t rows) const {
     const int64_t pitch = layout_.pitch;
-    const int64_t top = (first * down_.stride) - down_.padding;
-    const int64_t height = down_.reach(rows);
+    const int64_t top = (first * axis_h_.stride) - axis_h_.padding;
+    const int64_t height = axis_h_.reach(rows);
     const int64_t begin = std::clamp<int64_t>(-top, 0, height);
-    const int64_t end = std::clamp(down_.in - top, begin, height);
+    const int64_t end = std::clamp(axis_h_.in - top, begin, height);
     if (layout_.count > 1) {
       std::fill(band_, band_ + (begin * pitch), T{0});
       std::fill(band_ + (end * pitch), band_ + (height * pitch), T{0});
     }
     if (end > begin) {
-      stage_block(call_, plane.from(top + begin, 0), end - begin, across_.in,
+      stage_block(call_, plane.from(top + begin, 0), end - begin, axis_w_.in,
                   band_ + (begin * pitch) + layout_.margin, pitch);
     }
-    const T* start = band_ + layout_.margin - across_.padding;
-    if (across_.stride == 1) return start;
+    const T* start = band_ + layout_.margin - axis_w_.padding;
+    if (axis_w_.stride == 1) return start;
     const hn::ScalableTag<T> d;
     T* const even = split_;
     T* const odd = split_ + filter_.odd_columns;
@@ -233,22 +237,22 @@ class Depthwise {
     return even;
   }
 
-  void deliver(const Matrix& out, int64_t rows) const {
+  void write_back(const Matrix& out, int64_t rows) const {
     if (has_rows(out)) {
-      return stage_block(call_, {results_, kDTypeOf<T>, layout_.columns, 1}, rows, across_.out,
+      return stage_block(call_, {results_, kDTypeOf<T>, layout_.columns, 1}, rows, axis_w_.out,
                          out.as<T>(), out.row_stride);
     }
     for (int64_t i = 0; i < rows; ++i) {
       convert(call_, out.from(i, 0).data, out.dtype, out.column_stride,
-              results_ + (i * layout_.columns), kDTypeOf<T>, 1, across_.out);
+              results_ + (i * layout_.columns), kDTypeOf<T>, 1, axis_w_.out);
     }
   }
 
-  BlockRoom room_;
+  ThreadScratch scratch_;
   const Call& call_;
   const Convolution& conv_;
-  const ConvolutionAxis& down_;
-  const ConvolutionAxis& across_;
+  const ConvolutionAxis& axis_h_;
+  const ConvolutionAxis& axis_w_;
   const BandLayout<T>& layout_;
   T* band_;
   T* split_;  ///< with a stride of 2: the band's even columns, then its odd ones
@@ -262,7 +266,7 @@ template <class T>
 void convolve_depthwise(const Call& call, const Convolution& conv) {
   const BandLayout<T> layout(conv);
   const int64_t channels = conv.output.size(1);
-  const int64_t cost = 200 + (layout.rows * layout.columns * (conv.taps() + 8) / 8);
+  const int64_t cost = 200 + (layout.rows * layout.columns * (conv.kernel_numel() + 8) / 8);
   const auto run_bands = [&](int64_t begin, int64_t end) HWY_ATTR {
     Depthwise<T> depthwise(call, conv, layout);
     for (int64_t item = begin; item < end; ++item) {

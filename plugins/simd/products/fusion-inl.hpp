@@ -1,5 +1,5 @@
-// The last steps of a fused op, on sums that are still in the cache. kernels/activation.cpp
-// compiles them, once.
+// The residual and the activation of a fused op, applied to sums that are still in the cache.
+// kernels/activation.cpp compiles them, once.
 #if defined(OPMUX_SIMD_PRODUCTS_FUSION) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_PRODUCTS_FUSION
 #undef OPMUX_SIMD_PRODUCTS_FUSION
@@ -18,7 +18,7 @@ namespace opmux::simd::HWY_NAMESPACE::inline products {
 void apply_fusion(const Call& call, const Fusion& fusion, const Matrix& sums, int64_t rows,
                   int64_t width);
 
-/// For a kernel that has no blocks to offer: in one more pass over the call's output.
+/// For a kernel that does not compute in blocks: this takes one more pass over the call's output.
 void apply_fusion_to_output(const Call& call, TensorView residual, Activation activation);
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products

@@ -21,7 +21,7 @@ namespace opmux::simd::HWY_NAMESPACE::inline products {
 /// A block of `b` this large stays in the second-level cache while the strips go by.
 inline constexpr int64_t kPanelsBytes = 176 << 10;
 
-/// For some rows of finished sums.
+/// Applies the residual and the activation to some rows of finished sums.
 template <class T>
 HWY_INLINE void fuse_rows(const Call& call, const Fusion& fusion, const Epilogue<T>& sums,
                           int64_t row, int64_t height, int64_t width) {
@@ -64,7 +64,7 @@ class BlockResult {
     }
     first_.added = added.as<T>();
     first_.added_pitch = added.row_stride;
-    first_.added_step = added.column_stride;
+    first_.added_stride = added.column_stride;
   }
 
   /// For the sums over the first part of the depth, and for those over the others.
@@ -73,7 +73,7 @@ class BlockResult {
     return {first_.out, first_.out_pitch, first_.alpha, 1, first_.out, first_.out_pitch, 1};
   }
 
-  void deliver() const {
+  void write_back() const {
     if (!needs_buffer(block_)) return;
     const Matrix& out = block_.out;
     if (out.dtype == kDTypeOf<T> && out.row_stride == 1) {
@@ -96,7 +96,7 @@ class BlockResult {
 template <class T>
 class BlockedProduct {
  public:
-  BlockedProduct(const Call& call, const Product& p, BlockRoom& room) : call_(call), p_(p) {
+  BlockedProduct(const Call& call, const Product& p, ThreadScratch& scratch) : call_(call), p_(p) {
     const bool b_has_rows = p.reads_b() && p.b.column_stride == 1;
     const int64_t b_pitch = p.b.row_stride * kItem;
     const bool b_is_small = b_pitch * p.depth <= kSmallBytes;
@@ -109,19 +109,19 @@ class BlockedProduct {
     a_has_rows_ = p.a.column_stride == 1 || p.depth <= 1 || !p.reads_a();
     a_in_place_ = a_has_rows_ && p.a.dtype == kDTypeOf<T> && p.reads_a();
     const int64_t streamed_depth = p.rows <= 2 ? 8 : 16;
-    depth_step_ = even_step(p.depth, streams ? streamed_depth : kBlockDepth);
+    depth_chunk_ = even_chunk(p.depth, streams ? streamed_depth : kBlockDepth);
     const int64_t widest =
-        std::min(kWidest, kPanelsBytes / kItem / std::max<int64_t>(depth_step_, 1));
-    column_step_ =
-        kPanel * even_step(steps_over(p.columns, kPanel), std::max<int64_t>(widest / kPanel, 1));
+        std::min(kWidest, kPanelsBytes / kItem / std::max<int64_t>(depth_chunk_, 1));
+    column_chunk_ =
+        kPanel * even_chunk(ceil_div(p.columns, kPanel), std::max<int64_t>(widest / kPanel, 1));
     const bool buffered = BlockResult<T>::needs_buffer(p);
-    row_step_ = buffered ? even_step(p.rows, kBufferBytes / kItem / column_step_) : p.rows;
+    row_chunk_ = buffered ? even_chunk(p.rows, kBufferBytes / kItem / column_chunk_) : p.rows;
 
-    const int64_t packed_width = b_in_place_ ? kPanel : column_step_;
-    const int64_t panels_size = p.panels == nullptr ? packed_width * depth_step_ : 0;
-    const int64_t buffer_size = buffered ? row_step_ * column_step_ : 0;
+    const int64_t packed_width = b_in_place_ ? kPanel : column_chunk_;
+    const int64_t panels_size = p.panels == nullptr ? packed_width * depth_chunk_ : 0;
+    const int64_t buffer_size = buffered ? row_chunk_ * column_chunk_ : 0;
     const int64_t staged_size = a_in_place_ ? 0 : std::min(p.rows, kStagedRows) * staged_pitch();
-    panels_ = room.room_for<T>(panels_size + buffer_size + staged_size);
+    panels_ = scratch.reserve<T>(panels_size + buffer_size + staged_size);
     buffer_ = panels_ + panels_size;
     staged_ = buffer_ + buffer_size;
   }
@@ -130,12 +130,12 @@ class BlockedProduct {
     // In place, a last vector would reach past the end of a row, so that one is packed.
     const int64_t ragged = b_in_place_ ? p_.columns % kVectorWidth<T> : 0;
     const int64_t regular = p_.columns - ragged;
-    for (int64_t row = 0; row < p_.rows; row += row_step_) {
-      for (int64_t column = 0; column < regular; column += column_step_) {
-        const int64_t width = std::min(column_step_, regular - column);
-        run_block(p_.part(row, row_step_, column, width), b_in_place_);
+    for (int64_t row = 0; row < p_.rows; row += row_chunk_) {
+      for (int64_t column = 0; column < regular; column += column_chunk_) {
+        const int64_t width = std::min(column_chunk_, regular - column);
+        run_block(p_.part(row, row_chunk_, column, width), b_in_place_);
       }
-      if (ragged > 0) run_block(p_.part(row, row_step_, regular, ragged), false);
+      if (ragged > 0) run_block(p_.part(row, row_chunk_, regular, ragged), false);
     }
   }
 
@@ -148,29 +148,29 @@ class BlockedProduct {
   static constexpr int64_t kSmallBytes = 16 << 10;
 
   int64_t staged_pitch() const {
-    const int64_t length = depth_step_ + (p_.reads_a() ? 0 : kVectorWidth<T>);
-    return (steps_over(length * kItem, kCacheLine) | 1) * kCacheLine / kItem;
+    const int64_t length = depth_chunk_ + (p_.reads_a() ? 0 : kVectorWidth<T>);
+    return (ceil_div(length * kItem, kCacheLine) | 1) * kCacheLine / kItem;
   }
 
   void run_block(const Product& block, bool b_in_place) const {
-    const BlockResult<T> result(call_, block, buffer_, column_step_);
+    const BlockResult<T> result(call_, block, buffer_, column_chunk_);
     int64_t k = 0;
     do {  // once even without depth, for what is added
       Strip<T> strip = panels_of(block, k, b_in_place);
       const Epilogue<T> epilogue = k == 0 ? result.first() : result.later();
       run_strips(strip, block, k, epilogue);
-      k += depth_step_;
+      k += depth_chunk_;
     } while (k < block.depth);
-    result.deliver();
+    result.write_back();
   }
 
   Strip<T> panels_of(const Product& block, int64_t k, bool in_place) const {
-    const int64_t depth = std::min(depth_step_, block.depth - k);
-    Strip<T> strip{.b = panels_, .b_pitch = kPanel, .panel_step = depth * kPanel, .depth = depth};
+    const int64_t depth = std::min(depth_chunk_, block.depth - k);
+    Strip<T> strip{.b = panels_, .b_pitch = kPanel, .panel_stride = depth * kPanel, .depth = depth};
     if (in_place) {
       strip.b = block.b.from(k, 0).as<T>();
       strip.b_pitch = block.b.row_stride;
-      strip.panel_step = kPanel;
+      strip.panel_stride = kPanel;
     } else if (block.gather != nullptr) {
       block.gather(block, k, depth, block.first_column, block.columns, panels_);
     } else if (block.panels == nullptr) {
@@ -183,8 +183,8 @@ class BlockedProduct {
       if (next_column < p_.first_column + p_.columns) {
         strip.next_b =
             reinterpret_cast<const std::byte*>(packed_at(is_last ? 0 : k + depth, next_column));
-        strip.next_b_step =
-            std::min(steps_over(kPanel * kItem, steps_over(block.rows, kTileRows)), kCacheLine / 2);
+        strip.next_b_stride =
+            std::min(ceil_div(kPanel * kItem, ceil_div(block.rows, kTileRows)), kCacheLine / 2);
       }
     }
     return strip;
@@ -192,7 +192,7 @@ class BlockedProduct {
 
   const T* packed_at(int64_t k, int64_t column) const {
     return static_cast<const T*>(p_.panels) + (k * p_.panels_width) +
-           (column * std::min(depth_step_, p_.depth - k));
+           (column * std::min(depth_chunk_, p_.depth - k));
   }
 
   /// Over the part of the depth that starts at `start`.
@@ -204,18 +204,19 @@ class BlockedProduct {
     const int64_t rows = block.rows;
     int64_t width = block.columns;
     // One column beyond whole vectors, as every odd square has, is cheaper as dot products.
-    const bool has_stray = width % kVectorWidth<T> == 1 && strip.depth >= 8 * kVectorWidth<T>;
-    std::array<T, kBlockDepth> stray;
-    if (has_stray) {
+    const bool has_extra_column =
+        width % kVectorWidth<T> == 1 && strip.depth >= 8 * kVectorWidth<T>;
+    std::array<T, kBlockDepth> last_column;
+    if (has_extra_column) {
       --width;
-      const T* column = strip.b + (width / kPanel * strip.panel_step) + (width % kPanel);
+      const T* column = strip.b + (width / kPanel * strip.panel_stride) + (width % kPanel);
       for (size_t k = 0; std::cmp_less(k, strip.depth); ++k, column += strip.b_pitch)
-        stray[k] = *column;
+        last_column[k] = *column;
     }
     const int64_t panels = width / kPanel;
     const int64_t item = item_size(a.dtype);
     if (a_has_rows_ && p_.reads_a() && panels > 0 && rows * p_.depth * item > kPanelsBytes) {
-      strip.next_a = {nullptr, whole_steps(steps_over(strip.depth * item, panels), kCacheLine),
+      strip.next_a = {nullptr, round_up(ceil_div(strip.depth * item, panels), kCacheLine),
                       kTileRows, a.row_stride * item};
     }
     strip.a_pitch = a_in_place_ ? a.row_stride : staged_pitch();
@@ -241,17 +242,19 @@ class BlockedProduct {
         }
         strip.next_a.start = a.as<std::byte>() + ((row + height) * strip.next_a.pitch);
         multiply_strip(strip, epilogue.from(row, 0), height, width);
-        if (has_stray) multiply_column(strip, stray.data(), epilogue.from(row, width), height);
+        if (has_extra_column)
+          multiply_column(strip, last_column.data(), epilogue.from(row, width), height);
         fuse_rows(call_, fusion, epilogue, row, height, block.columns);
-        strip.next_b += strip.next_b_step * strip.depth * panels;
+        strip.next_b += strip.next_b_stride * strip.depth * panels;
         row += height;
       }
     }
   }
 
-  /// A strip of few rows has too few sums to hide their latency, so the last few share.
+  /// A strip of few rows has too few sums to hide their latency, so the last few strips are made
+  /// equally high.
   static int64_t strip_height(int64_t left) {
-    return left > 5 * kTileRows ? kTileRows : even_step(left, kTileRows);
+    return left > 5 * kTileRows ? kTileRows : even_chunk(left, kTileRows);
   }
 
   const Call& call_;
@@ -259,9 +262,9 @@ class BlockedProduct {
   bool a_has_rows_;
   bool a_in_place_;
   bool b_in_place_;
-  int64_t row_step_;
-  int64_t depth_step_;
-  int64_t column_step_;
+  int64_t row_chunk_;
+  int64_t depth_chunk_;
+  int64_t column_chunk_;
   T* panels_;
   T* buffer_;
   T* staged_;
@@ -270,12 +273,12 @@ class BlockedProduct {
 /// Packs all of `b`, in the blocks that a BlockedProduct reads.
 template <class T>
 void pack_whole(const Call& call, const Product& p, T* panels) {
-  const int64_t step = even_step(p.depth, kBlockDepth);
-  const int64_t width = whole_steps(p.columns, kPanelWidth<T>);
+  const int64_t chunk = even_chunk(p.depth, kBlockDepth);
+  const int64_t width = round_up(p.columns, kPanelWidth<T>);
   const auto pack_panels = [&](int64_t begin, int64_t end) HWY_ATTR {
     const int64_t column = begin * kPanelWidth<T>;
-    for (int64_t k = 0; k < p.depth; k += step) {
-      const int64_t depth = std::min(step, p.depth - k);
+    for (int64_t k = 0; k < p.depth; k += chunk) {
+      const int64_t depth = std::min(chunk, p.depth - k);
       pack_block(p.b.from(k, column), depth, std::min(end * kPanelWidth<T>, p.columns) - column,
                  panels + (k * width) + (column * depth));
     }

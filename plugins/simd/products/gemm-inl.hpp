@@ -87,14 +87,14 @@ HWY_INLINE void store_by_halves(hn::Vec<D> value, D /*d*/, hn::TFromD<D>* to, in
   }
 }
 
-/// Asks for memory that is needed soon. It need not exist.
-HWY_INLINE void fetch_lines(const void* start, int64_t bytes) {
+/// Prefetches memory that is needed soon. The addresses need not be valid.
+HWY_INLINE void prefetch_lines(const void* start, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kCacheLine)
     __builtin_prefetch(static_cast<const std::byte*>(start) + at, 0, 2);
 }
 
 /// Computes `product` on this thread.
-void multiply(const Call& call, Product product, BlockRoom& room);
+void multiply(const Call& call, Product product, ThreadScratch& scratch);
 
 /// How far apart the matrices of a batch are, in elements.
 struct BatchDim {
@@ -114,7 +114,7 @@ void multiply_batch(const Call& call, const Product& first, const BatchDim& oute
 /// and packing pays. Keep the result while the product runs. If `b` is in `source`, that is read
 /// only when it is needed.
 std::shared_ptr<const void> pack_if_constant(const Call& call, int64_t index, Product& product,
-                                             Flat* source = nullptr);
+                                             FlatView* source = nullptr);
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products
 HWY_AFTER_NAMESPACE();

@@ -65,7 +65,7 @@ HWY_NOINLINE void stage_stored(const Matrix from, int64_t rows, int64_t columns,
                                int64_t pitch) {
   const hn::ScalableTag<T> d;
   const S* source = from.as<S>();
-  // In both vector paths, the last step overlaps the one before it.
+  // In both vector paths, the last vector overlaps the one before it.
   if (from.column_stride == 1 && columns >= kVectorWidth<T>) {
     const int64_t last = columns - kVectorWidth<T>;
     for (int64_t i = 0; i < rows; ++i, source += from.row_stride, to += pitch) {

@@ -23,34 +23,34 @@ inline bool suits_dots(const Product& p) {
 }
 
 template <class T>
-void multiply_by_dots(const Call& call, const Product& p, BlockRoom& room) {
+void multiply_by_dots(const Call& call, const Product& p, ThreadScratch& scratch) {
   constexpr int64_t kWidest = 128;
   // Several groups of rows read the same columns, which must stay in the cache meanwhile.
-  const int64_t step = p.rows <= kDotRows ? kWidest : 16;
+  const int64_t chunk = p.rows <= kDotRows ? kWidest : 16;
   const bool a_in_place = p.a.dtype == kDTypeOf<T> && p.a.column_stride == 1;
-  T* const sums = room.room_for<T>(p.rows * ((2 * step) + (a_in_place ? 0 : p.depth)));
-  T* const buffer = sums + (p.rows * step);
+  T* const sums = scratch.reserve<T>(p.rows * ((2 * chunk) + (a_in_place ? 0 : p.depth)));
+  T* const buffer = sums + (p.rows * chunk);
   Matrix a = p.a;
   if (!a_in_place) {
-    a = {buffer + (p.rows * step), kDTypeOf<T>, p.depth, 1};
+    a = {buffer + (p.rows * chunk), kDTypeOf<T>, p.depth, 1};
     stage_block(call, p.a, p.rows, p.depth, a.as<T>(), p.depth);
   }
   std::array<decltype(&multiply_dots<T, 1>), kDotRows> by_rows;
   with_stored_type<T>(p.b.dtype, [&]<class S>() HWY_ATTR {
     by_rows = {multiply_dots<S, 1>, multiply_dots<S, 2>, multiply_dots<S, kDotRows>};
   });
-  const int64_t height = even_step(p.rows, kDotRows);
-  for (int64_t column = 0; column < p.columns; column += step) {
-    const Product block = p.part(0, p.rows, column, step);
+  const int64_t height = even_chunk(p.rows, kDotRows);
+  for (int64_t column = 0; column < p.columns; column += chunk) {
+    const Product block = p.part(0, p.rows, column, chunk);
     for (int64_t row = 0; row < p.rows; row += height) {
       by_rows[static_cast<size_t>(std::min(height, p.rows - row) - 1)](
           a.from(row, 0).as<T>(), a.row_stride, block.b.data, block.b.column_stride, p.depth,
-          block.columns, sums + (row * step), step);
+          block.columns, sums + (row * chunk), chunk);
     }
-    const BlockResult<T> result(call, block, buffer, step);
-    finish_rows(result.first(), sums, step, p.rows, block.columns);
+    const BlockResult<T> result(call, block, buffer, chunk);
+    finish_rows(result.first(), sums, chunk, p.rows, block.columns);
     fuse_rows(call, block.fusion, result.first(), 0, p.rows, block.columns);
-    result.deliver();
+    result.write_back();
   }
 }
 
@@ -63,7 +63,7 @@ bool is_tiny(const Product& p) {
     return matrix.dtype == kDTypeOf<T> && matrix.column_stride <= 1;
   };
   return p.depth <= kTinyDepth &&
-         p.rows * (p.depth + 2) * steps_over(p.columns, kVectorWidth<T>) <= 256 && p.reads_a() &&
+         p.rows * (p.depth + 2) * ceil_div(p.columns, kVectorWidth<T>) <= 256 && p.reads_a() &&
          p.reads_b() && p.a.dtype == kDTypeOf<T> && has_rows(p.out) &&
          (p.added.data == nullptr || has_rows(p.added));
 }
@@ -107,11 +107,11 @@ inline bool is_better_transposed(const Product& p) {
 }
 
 template <class T>
-void multiply_as(const Call& call, Product& p, BlockRoom& room) {
+void multiply_as(const Call& call, Product& p, ThreadScratch& scratch) {
   if (is_tiny<T>(p)) return multiply_tiny<T>(call, p);
   if (is_better_transposed(p)) p.transpose();
-  if (suits_dots(p)) return multiply_by_dots<T>(call, p, room);
-  BlockedProduct<T>(call, p, room).run();
+  if (suits_dots(p)) return multiply_by_dots<T>(call, p, scratch);
+  BlockedProduct<T>(call, p, scratch).run();
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products

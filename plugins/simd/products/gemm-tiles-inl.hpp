@@ -25,7 +25,7 @@ struct Epilogue {
   T beta = 1;
   const T* added = nullptr;  ///< or none
   int64_t added_pitch = 0;
-  int64_t added_step = 0;       ///< 1, or 0 for one value a row
+  int64_t added_stride = 0;     ///< 1, or 0 for one value a row
   const T* residual = nullptr;  ///< or none
   int64_t residual_pitch = 0;
   T ceiling = 0;  ///< of a clamp whose floor is 0; or 0 for none
@@ -33,7 +33,7 @@ struct Epilogue {
   Epilogue from(int64_t row, int64_t column) const {
     Epilogue moved = *this;
     moved.out += (row * out_pitch) + column;
-    if (added != nullptr) moved.added += (row * added_pitch) + (column * added_step);
+    if (added != nullptr) moved.added += (row * added_pitch) + (column * added_stride);
     if (residual != nullptr) moved.residual += (row * residual_pitch) + column;
     return moved;
   }
@@ -51,7 +51,7 @@ HWY_INLINE void finish_lanes(const Epilogue<T>& to, V sums, int64_t count) {
   const hn::ScalableTag<T> d;
   V value = hn::Mul(sums, hn::Set(d, to.alpha));
   if (to.added != nullptr) {
-    const V term = to.added_step == 0 ? hn::Set(d, *to.added) : load_widening(d, to.added, count);
+    const V term = to.added_stride == 0 ? hn::Set(d, *to.added) : load_widening(d, to.added, count);
     value = hn::MulAdd(term, hn::Set(d, to.beta), value);
   }
   if (to.residual != nullptr) value = hn::Add(value, load_widening(d, to.residual, count));
@@ -80,7 +80,7 @@ struct Lookahead {
 
   HWY_INLINE void fetch(int64_t tile) const {
     for (int64_t run = 0; run < runs; ++run)
-      fetch_lines(start + (tile * bytes) + (run * pitch), bytes);
+      prefetch_lines(start + (tile * bytes) + (run * pitch), bytes);
   }
 };
 
@@ -91,13 +91,13 @@ struct Strip {
   int64_t a_pitch = 0;
   const T* b = nullptr;
   int64_t b_pitch = 0;
-  int64_t panel_step = 0;
+  int64_t panel_stride = 0;
   int64_t depth = 0;
   Lookahead next_a{};
-  /// Each tile fetches the next `next_b_step` bytes of this for each of its rows of `b`. In one
+  /// Each tile fetches the next `next_b_stride` bytes of this for each of its rows of `b`. In one
   /// burst, the fetches would fill the cache's queue and stall the tile's own loads.
   const std::byte* next_b = nullptr;
-  int64_t next_b_step = 0;
+  int64_t next_b_stride = 0;
 };
 
 template <class T, size_t Rows, size_t Vectors>
@@ -132,7 +132,7 @@ HWY_INLINE void finish_tile(const Epilogue<T>& to, int64_t column,
     for_each_sum<T>(sums, out, 0,
                     [&](V& sum, T*) HWY_ATTR { sum = hn::Mul(sum, hn::Set(d, to.alpha)); });
   }
-  if (to.added != nullptr && to.added_step != 0) {
+  if (to.added != nullptr && to.added_stride != 0) {
     for_each_sum<T>(sums, to.added + column, to.added_pitch, [&](V& sum, const T* term) HWY_ATTR {
       sum = hn::MulAdd(hn::LoadU(d, term), hn::Set(d, to.beta), sum);
     });
@@ -156,7 +156,7 @@ HWY_INLINE void finish_tile(const Epilogue<T>& to, int64_t column,
 }
 
 template <size_t Rows, size_t Vectors, class T>
-HWY_INLINE void fetch_tile(const T* first, int64_t pitch) {
+HWY_INLINE void prefetch_tile(const T* first, int64_t pitch) {
   HWY_UNROLL(8)
   for (size_t row = 0; row < Rows; ++row, first += pitch)
     __builtin_prefetch(first + ((Vectors * kVectorWidth<T>)-1));
@@ -178,7 +178,7 @@ HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const T* a, 
   }
 }
 
-template <class T, size_t Rows, size_t Vectors, bool Fetches = false>
+template <class T, size_t Rows, size_t Vectors, bool Prefetches = false>
 HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Epilogue<T>& epilogue,
                                  int64_t panels) {
   // Only the tiles that do most of the work are worth the code. Unrolled further, GCC spills a sum.
@@ -186,24 +186,24 @@ HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Epilogue<T>& epilo
   const int64_t a_pitch = strip.a_pitch;
   const int64_t b_pitch = strip.b_pitch;
   [[maybe_unused]] const std::byte* next_b = strip.next_b;
-  [[maybe_unused]] const int64_t next_b_step = strip.next_b_step * kUnrolled;
+  [[maybe_unused]] const int64_t next_b_stride = strip.next_b_stride * kUnrolled;
   for (int64_t panel = 0; panel < panels; ++panel) {
     strip.next_a.fetch(panel);
     const int64_t column = panel * kPanelWidth<T>;
-    fetch_tile<Rows, Vectors>(epilogue.out + column, epilogue.out_pitch);
+    prefetch_tile<Rows, Vectors>(epilogue.out + column, epilogue.out_pitch);
     if (epilogue.residual != nullptr)
-      fetch_tile<Rows, Vectors>(epilogue.residual + column, epilogue.residual_pitch);
+      prefetch_tile<Rows, Vectors>(epilogue.residual + column, epilogue.residual_pitch);
 
     TileSums<T, Rows, Vectors> sums;
     clear_tile<T>(sums);
     const T* a = strip.a;
-    const T* b = strip.b + (panel * strip.panel_step);
+    const T* b = strip.b + (panel * strip.panel_stride);
     const T* const end = a + strip.depth;
     const T* const unrolled_end = end - (strip.depth % kUnrolled);
     for (; a != unrolled_end; a += kUnrolled, b += kUnrolled * b_pitch) {
-      if constexpr (Fetches) {
+      if constexpr (Prefetches) {
         __builtin_prefetch(next_b, 0, 2);
-        next_b += next_b_step;
+        next_b += next_b_stride;
       }
       HWY_UNROLL(4)
       for (int64_t k = 0; k < kUnrolled; ++k)
@@ -229,17 +229,19 @@ HWY_INLINE void multiply_strip(const Strip<T>& strip, const Epilogue<T>& epilogu
   const auto* by_vectors = kTiles.data() + ((rows - 1) * kTileVectors);
   const int64_t panels = width / kPanelWidth<T>;
   const int64_t rest = width % kPanelWidth<T>;
-  static constexpr std::array kFetchingTiles{multiply_tiles<T, kTileRows, kTileVectors, true>,
-                                             multiply_tiles<T, kTileRows - 1, kTileVectors, true>,
-                                             multiply_tiles<T, kTileRows - 2, kTileVectors, true>};
+  static constexpr std::array kPrefetchingTiles{
+      multiply_tiles<T, kTileRows, kTileVectors, true>,
+      multiply_tiles<T, kTileRows - 1, kTileVectors, true>,
+      multiply_tiles<T, kTileRows - 2, kTileVectors, true>};
   if (panels > 0) {
     const auto missing = static_cast<size_t>(kTileRows - rows);
-    const bool fetches = strip.next_b != nullptr && missing < kFetchingTiles.size();
-    (fetches ? kFetchingTiles[missing] : by_vectors[kTileVectors - 1])(strip, epilogue, panels);
+    const bool prefetches = strip.next_b != nullptr && missing < kPrefetchingTiles.size();
+    (prefetches ? kPrefetchingTiles[missing] : by_vectors[kTileVectors - 1])(strip, epilogue,
+                                                                             panels);
   }
   if (rest == 0) return;
   Strip<T> last = strip;
-  last.b += panels * strip.panel_step;
+  last.b += panels * strip.panel_stride;
   last.next_a = {};
   const auto multiply_last = by_vectors[(rest - 1) / kVectorWidth<T>];
   const Epilogue<T> edge = epilogue.from(0, width - rest);
@@ -259,7 +261,7 @@ HWY_NOINLINE void multiply_dots(const T* a, int64_t a_pitch, const void* b, int6
   constexpr size_t kStreams = 4;
   const hn::ScalableTag<T> d;
   // Columns that are far apart are read together, so that each stream is one long run of memory.
-  const int64_t apart = steps_over(columns, kStreams);
+  const int64_t apart = ceil_div(columns, kStreams);
   for (int64_t first = 0; first < apart; ++first) {
     std::array<int64_t, kStreams> places;
     std::array<const S*, kStreams> streams;

@@ -65,31 +65,34 @@ inline bool find_windows(const Convolution& conv, int64_t first, int64_t count, 
 }
 
 /// A Product::GatherRows, whose state is the Convolution and whose `a` is one group's first
-/// channel. The input's channels are contiguous. A row goes by tap, then by channel.
+/// channel. The input's channels are contiguous. A row goes by kernel position, then by channel.
 template <class S, class T = WideOf<S>>
 void gather_patch_rows(const Product& product, int64_t first_row, int64_t rows,
                        int64_t first_column, int64_t width, void* strip, int64_t pitch) {
   const Convolution& conv = *static_cast<const Convolution*>(product.gather_state);
-  const auto [deep, down, across] = conv.axes;
+  const auto [axis_d, axis_h, axis_w] = conv.axes;
   std::array<Window, kTileRows> windows;
   const bool are_inside = find_windows(conv, first_row, rows, windows.data());
   const S* const image = product.a.as<S>();
   const int64_t channels = conv.group_inputs;
-  // A run is one tap's channels, or a whole line of taps where those are side by side in memory.
-  const int64_t run_taps =
-      across.tap_offset(1) == channels && across.dilation == 1 ? across.taps : 1;
-  const int64_t run_length = run_taps * channels;
-  const int64_t first_tap = first_column / run_length * run_taps;
-  int64_t x = first_tap % across.taps;
-  int64_t y = first_tap / across.taps % down.taps;
-  int64_t z = first_tap / across.taps / down.taps;
-  const auto is_inside = [](const ConvolutionAxis& axis, int64_t start, int64_t tap) HWY_ATTR {
-    const int64_t at = start + (tap * axis.dilation);
-    return at >= 0 && at < axis.in;
-  };
+  // A run is the channels at one kernel position, or at a whole row of the kernel if those are
+  // adjacent in memory.
+  const int64_t run_positions =
+      axis_w.kernel_offset(1) == channels && axis_w.dilation == 1 ? axis_w.kernel_size : 1;
+  const int64_t run_length = run_positions * channels;
+  const int64_t first_pos = first_column / run_length * run_positions;
+  int64_t x = first_pos % axis_w.kernel_size;
+  int64_t y = first_pos / axis_w.kernel_size % axis_h.kernel_size;
+  int64_t z = first_pos / axis_w.kernel_size / axis_h.kernel_size;
+  const auto is_inside = [](const ConvolutionAxis& axis, int64_t start, int64_t kernel_pos)
+                             HWY_ATTR {
+                               const int64_t at = start + (kernel_pos * axis.dilation);
+                               return at >= 0 && at < axis.in;
+                             };
   for (int64_t done = 0, begin = first_column % run_length; done < width; begin = 0) {
     const int64_t end = std::min(run_length, begin + width - done);
-    const int64_t offset = deep.tap_offset(z) + down.tap_offset(y) + across.tap_offset(x);
+    const int64_t offset =
+        axis_d.kernel_offset(z) + axis_h.kernel_offset(y) + axis_w.kernel_offset(x);
     T* to = static_cast<T*>(strip) + done;
     for (const Window* window = windows.data(); window < windows.data() + rows;
          ++window, to += pitch) {
@@ -97,11 +100,11 @@ void gather_patch_rows(const Product& product, int64_t first_row, int64_t rows,
         copy_run(image + (window->offset + offset + begin), to, end - begin);
         continue;
       }
-      const int64_t left = window->start[2] + (x * across.dilation);
+      const int64_t left = window->start[2] + (x * axis_w.dilation);
       const int64_t low = std::max(-left * channels, begin);
-      const int64_t high = std::min((across.in - left) * channels, end);
-      if (low >= high || !is_inside(down, window->start[1], y) ||
-          !is_inside(deep, window->start[0], z)) {
+      const int64_t high = std::min((axis_w.in - left) * channels, end);
+      if (low >= high || !is_inside(axis_h, window->start[1], y) ||
+          !is_inside(axis_d, window->start[0], z)) {
         clear_run(to, end - begin);
         continue;
       }
@@ -110,10 +113,10 @@ void gather_patch_rows(const Product& product, int64_t first_row, int64_t rows,
       clear_run(to + (high - begin), end - high);
     }
     done += end - begin;
-    x += run_taps;
-    if (x < across.taps) continue;
+    x += run_positions;
+    if (x < axis_w.kernel_size) continue;
     x = 0;
-    if (++y < down.taps) continue;
+    if (++y < axis_h.kernel_size) continue;
     y = 0;
     ++z;
   }

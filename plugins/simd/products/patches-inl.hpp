@@ -1,5 +1,6 @@
-// A convolution is its weights times a matrix with one column of inputs per output pixel. That
-// matrix is never stored: each block goes straight from the image into a product's panels.
+// A convolution is its weights times a matrix with one column of inputs for each output pixel
+// (im2col). That matrix is never stored: each block goes straight from the image into a product's
+// panels.
 #if defined(OPMUX_SIMD_PRODUCTS_PATCHES) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_PRODUCTS_PATCHES
 #undef OPMUX_SIMD_PRODUCTS_PATCHES
@@ -39,18 +40,19 @@ struct PatchCorners {
         offset += start * axis.input_stride;
       }
       offsets[lane] = offset;
-      if (lane == 1) step = offset - offsets[0];
-      if (offset != offsets[0] + (static_cast<int64_t>(lane) * step)) step = 0;
+      if (lane == 1) lane_stride = offset - offsets[0];
+      if (offset != offsets[0] + (static_cast<int64_t>(lane) * lane_stride)) lane_stride = 0;
       for (size_t dim = 2; ++place[dim] == conv.axes[dim].out && dim > 0; --dim) place[dim] = 0;
     }
   }
 
-  /// The lanes whose tap along one dim is inside the image. Those before it wrap around.
-  HWY_INLINE auto inside(const Convolution& conv, size_t dim, int64_t tap) const {
+  /// The lanes for which `kernel_pos` along one dim is inside the image. A negative coordinate
+  /// wraps around to a large one, so one comparison tests both ends.
+  HWY_INLINE auto inside(const Convolution& conv, size_t dim, int64_t kernel_pos) const {
     const hn::ScalableTag<Coordinate> d;
     const ConvolutionAxis& axis = conv.axes[dim];
     const auto at = hn::Add(hn::LoadU(d, coordinates[dim].data()),
-                            hn::Set(d, static_cast<Coordinate>(tap * axis.dilation)));
+                            hn::Set(d, static_cast<Coordinate>(kernel_pos * axis.dilation)));
     return hn::RebindMask(hn::ScalableTag<T>(),
                           hn::Lt(at, hn::Set(d, static_cast<Coordinate>(axis.in))));
   }
@@ -58,14 +60,15 @@ struct PatchCorners {
   bool meets_no_padding(const Convolution& conv) const {
     auto all = inside(conv, 0, 0);
     for (size_t dim = 0; dim < 3; ++dim) {
-      all = hn::And(all, hn::And(inside(conv, dim, 0), inside(conv, dim, conv.axes[dim].taps - 1)));
+      all = hn::And(
+          all, hn::And(inside(conv, dim, 0), inside(conv, dim, conv.axes[dim].kernel_size - 1)));
     }
     return hn::AllTrue(hn::ScalableTag<T>(), all);
   }
 
   std::array<std::array<Coordinate, kLanes>, 3> coordinates;
   std::array<int64_t, kLanes> offsets{};
-  int64_t step = 1;  ///< between the offsets, or 0 if they are uneven
+  int64_t lane_stride = 1;  ///< between the offsets, or 0 if they are uneven
 };
 
 template <class D, class S>
@@ -73,9 +76,9 @@ HWY_INLINE hn::Vec<D> load_even(D d, const S* from) {
   return hn::ConcatEven(d, load_widening(d, from + hn::Lanes(d)), load_widening(d, from));
 }
 
-/// One tap of some channels.
-struct TapRun {
-  int64_t offset;  ///< of the first channel's tap, from a corner
+/// One kernel position in several consecutive channels.
+struct ChannelRun {
+  int64_t offset;  ///< of the first channel's element, from a window's corner
   int64_t channels;
   int64_t channel_stride;
   int64_t extent;  ///< how many elements the image spans
@@ -83,16 +86,16 @@ struct TapRun {
 };
 
 template <class S, class T, class M>
-HWY_INLINE void copy_tap(const S* image, const PatchCorners<T>& corners, M inside, const TapRun run,
-                         T* to) {
+HWY_INLINE void copy_channels(const S* image, const PatchCorners<T>& corners, M inside,
+                              const ChannelRun run, T* to) {
   const hn::ScalableTag<T> d;
-  const int64_t step = corners.step;
+  const int64_t lane_stride = corners.lane_stride;
   int64_t at = corners.offsets[0] + run.offset;
   // Whole vectors also read what is masked off, which must still be the image's memory.
-  const bool loads_whole =
-      (step == 1 || step == 2) && at >= 0 &&
-      at <= run.extent - ((run.channels - 1) * run.channel_stride) - (step * kVectorWidth<T>);
-  if (loads_whole && step == 1) {
+  const bool loads_whole = (lane_stride == 1 || lane_stride == 2) && at >= 0 &&
+                           at <= run.extent - ((run.channels - 1) * run.channel_stride) -
+                                     (lane_stride * kVectorWidth<T>);
+  if (loads_whole && lane_stride == 1) {
     for (int64_t c = 0; c < run.channels; ++c, at += run.channel_stride, to += run.pitch)
       hn::Store(hn::IfThenElseZero(inside, load_widening(d, image + at)), d, to);
   } else if (loads_whole) {
@@ -111,10 +114,10 @@ HWY_INLINE void copy_tap(const S* image, const PatchCorners<T>& corners, M insid
 
 /// Where no lane meets the padding, a row of the panel is one load at its offset from the corners.
 template <class S, class T>
-HWY_INLINE void copy_inner_patches(const S* corner, int64_t step, const int64_t* offsets,
+HWY_INLINE void copy_inner_patches(const S* corner, int64_t lane_stride, const int64_t* offsets,
                                    int64_t depth, T* to) {
   const hn::ScalableTag<T> d;
-  if (step == 1) {
+  if (lane_stride == 1) {
     for (int64_t k = 0; k < depth; ++k, to += kPanelWidth<T>)
       hn::Store(load_widening(d, corner + offsets[k]), d, to);
     return;
@@ -126,40 +129,41 @@ HWY_INLINE void copy_inner_patches(const S* corner, int64_t step, const int64_t*
 /// The offsets from a corner of `depth` rows of patches.
 inline void list_patch_rows(const Convolution& conv, int64_t channel_stride, int64_t first_row,
                             int64_t depth, int64_t* offsets) {
-  const auto& [deep, down, across] = conv.axes;
-  const int64_t line = first_row / across.taps;
-  int64_t x = first_row % across.taps;
-  int64_t y = line % down.taps;
-  int64_t z = line / down.taps % deep.taps;
-  int64_t channel = line / down.taps / deep.taps;
+  const auto& [axis_d, axis_h, axis_w] = conv.axes;
+  const int64_t line = first_row / axis_w.kernel_size;
+  int64_t x = first_row % axis_w.kernel_size;
+  int64_t y = line % axis_h.kernel_size;
+  int64_t z = line / axis_h.kernel_size % axis_d.kernel_size;
+  int64_t channel = line / axis_h.kernel_size / axis_d.kernel_size;
   for (int64_t k = 0; k < depth; x = 0) {
-    const int64_t start = (channel * channel_stride) + deep.tap_offset(z) + down.tap_offset(y);
-    for (; x < across.taps && k < depth; ++x) offsets[k++] = start + across.tap_offset(x);
-    if (++y < down.taps) continue;
+    const int64_t start =
+        (channel * channel_stride) + axis_d.kernel_offset(z) + axis_h.kernel_offset(y);
+    for (; x < axis_w.kernel_size && k < depth; ++x) offsets[k++] = start + axis_w.kernel_offset(x);
+    if (++y < axis_h.kernel_size) continue;
     y = 0;
-    if (++z < deep.taps) continue;
+    if (++z < axis_d.kernel_size) continue;
     z = 0;
     ++channel;
   }
 }
 
 /// A Product::Gather, whose state is the Convolution and whose `b` is one group of one image, a
-/// channel to a row. The rows that it gives go by channel, then by tap.
+/// channel to a row. The rows that it gives go by channel, then by kernel position.
 template <class S, class T = WideOf<S>>
 void gather_patches(const Product& product, int64_t first_row, int64_t depth, int64_t first_column,
                     int64_t width, void* panels) {
   const Convolution conv = *static_cast<const Convolution*>(product.gather_state);
-  const auto& [deep, down, across] = conv.axes;
-  const int64_t taps = conv.taps();
+  const auto& [axis_d, axis_h, axis_w] = conv.axes;
+  const int64_t kernel_numel = conv.kernel_numel();
   const int64_t channel_stride = product.b.row_stride;
   int64_t extent = ((conv.group_inputs - 1) * channel_stride) + 1;
   for (const ConvolutionAxis& axis : conv.axes) extent += (axis.in - 1) * axis.input_stride;
-  const int64_t first_channel = first_row / taps;
-  const int64_t first_tap = first_row % taps;
-  const int64_t end_channel = (first_row + depth) / taps;
-  const int64_t end_tap = (first_row + depth) % taps;
-  std::array place{first_column / across.out / down.out, first_column / across.out % down.out,
-                   first_column % across.out};
+  const int64_t first_channel = first_row / kernel_numel;
+  const int64_t first_pos = first_row % kernel_numel;
+  const int64_t end_channel = (first_row + depth) / kernel_numel;
+  const int64_t end_pos = (first_row + depth) % kernel_numel;
+  std::array place{first_column / axis_w.out / axis_h.out, first_column / axis_w.out % axis_h.out,
+                   first_column % axis_w.out};
   std::array<int64_t, kBlockDepth> offsets;
   list_patch_rows(conv, channel_stride, first_row, depth, offsets.data());
   const int64_t furthest = *std::max_element(offsets.begin(), offsets.begin() + depth);
@@ -168,24 +172,25 @@ void gather_patches(const Product& product, int64_t first_row, int64_t depth, in
     const PatchCorners<T> corners(conv, place, std::min(kVectorWidth<T>, width - column));
     const int64_t within = column % kPanelWidth<T>;
     T* const to = static_cast<T*>(panels) + ((column - within) * depth) + within;
-    if ((corners.step == 1 || corners.step == 2) && corners.meets_no_padding(conv) &&
-        corners.offsets[0] + furthest + (corners.step * kVectorWidth<T>) <= extent) {
-      copy_inner_patches(product.b.as<S>() + corners.offsets[0], corners.step, offsets.data(),
-                         depth, to);
+    if ((corners.lane_stride == 1 || corners.lane_stride == 2) && corners.meets_no_padding(conv) &&
+        corners.offsets[0] + furthest + (corners.lane_stride * kVectorWidth<T>) <= extent) {
+      copy_inner_patches(product.b.as<S>() + corners.offsets[0], corners.lane_stride,
+                         offsets.data(), depth, to);
       continue;
     }
-    for (int64_t z = 0, tap = 0; z < deep.taps; ++z) {
-      for (int64_t y = 0; y < down.taps; ++y) {
+    for (int64_t z = 0, kernel_pos = 0; z < axis_d.kernel_size; ++z) {
+      for (int64_t y = 0; y < axis_h.kernel_size; ++y) {
         const auto row_inside = hn::And(corners.inside(conv, 0, z), corners.inside(conv, 1, y));
-        const int64_t line = deep.tap_offset(z) + down.tap_offset(y);
-        for (int64_t x = 0; x < across.taps; ++x, ++tap) {
-          const int64_t channel = first_channel + (tap < first_tap ? 1 : 0);
-          const int64_t channels = end_channel + (tap < end_tap ? 1 : 0) - channel;
+        const int64_t line = axis_d.kernel_offset(z) + axis_h.kernel_offset(y);
+        for (int64_t x = 0; x < axis_w.kernel_size; ++x, ++kernel_pos) {
+          const int64_t channel = first_channel + (kernel_pos < first_pos ? 1 : 0);
+          const int64_t channels = end_channel + (kernel_pos < end_pos ? 1 : 0) - channel;
           if (channels <= 0) continue;
-          copy_tap(product.b.as<S>(), corners, hn::And(row_inside, corners.inside(conv, 2, x)),
-                   {line + across.tap_offset(x) + (channel * channel_stride), channels,
-                    channel_stride, extent, taps * kPanelWidth<T>},
-                   to + (((channel * taps) + tap - first_row) * kPanelWidth<T>));
+          copy_channels(
+              product.b.as<S>(), corners, hn::And(row_inside, corners.inside(conv, 2, x)),
+              {line + axis_w.kernel_offset(x) + (channel * channel_stride), channels,
+               channel_stride, extent, kernel_numel * kPanelWidth<T>},
+              to + (((channel * kernel_numel) + kernel_pos - first_row) * kPanelWidth<T>));
         }
       }
     }

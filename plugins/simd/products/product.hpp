@@ -12,17 +12,13 @@ namespace opmux::simd::inline products {
 
 inline constexpr int64_t kCacheLine = 64;
 
-constexpr int64_t steps_over(int64_t count, int64_t step) { return (count + step - 1) / step; }
-constexpr int64_t whole_steps(int64_t count, int64_t step) {
-  return steps_over(count, step) * step;
+/// A chunk size of at most `longest` that cuts `count` into nearly equal parts, so that the last is
+/// not tiny.
+constexpr int64_t even_chunk(int64_t count, int64_t longest) {
+  return count <= longest ? count : ceil_div(count, ceil_div(count, longest));
 }
 
-/// A step of at most `longest` that cuts `count` into nearly equal parts, leaving no stub.
-constexpr int64_t even_step(int64_t count, int64_t longest) {
-  return count <= longest ? count : steps_over(count, steps_over(count, longest));
-}
-
-/// Where a matrix's elements are. Its size is the product's business.
+/// Where a matrix's elements are. Its sizes are kept in the Product.
 struct Matrix {
   void* data = nullptr;
   DType dtype = DType::Float32;
@@ -135,23 +131,23 @@ struct Product {
   }
 };
 
-/// One thread's room for blocks: on the stack if they are small, else in scratch.
-class BlockRoom {
+/// One thread's buffer for blocks: on the stack if they are small, else in the call's scratch.
+class ThreadScratch {
  public:
-  explicit BlockRoom(const Call& call) : call_(call) {}
-  BlockRoom(const BlockRoom&) = delete;
-  BlockRoom& operator=(const BlockRoom&) = delete;
-  ~BlockRoom() = default;
+  explicit ThreadScratch(const Call& call) : call_(call) {}
+  ThreadScratch(const ThreadScratch&) = delete;
+  ThreadScratch& operator=(const ThreadScratch&) = delete;
+  ~ThreadScratch() = default;
 
-  /// Aligned to a cache line. It replaces the room that was given before.
+  /// The memory is aligned to a cache line. It replaces what an earlier call returned.
   template <class T>
-  T* room_for(int64_t count) {
+  T* reserve(int64_t count) {
     const int64_t bytes = count * int64_t{sizeof(T)};
     if (bytes > capacity_) {
       capacity_ = std::max(bytes, 2 * capacity_);
-      room_ = call_.scratch<std::byte>(capacity_);
+      data_ = call_.scratch<std::byte>(capacity_);
     }
-    return static_cast<T*>(room_);
+    return static_cast<T*>(data_);
   }
 
  private:
@@ -159,7 +155,7 @@ class BlockRoom {
 
   alignas(kCacheLine) std::array<std::byte, kStackBytes> stack_;
   const Call& call_;
-  void* room_ = stack_.data();
+  void* data_ = stack_.data();
   int64_t capacity_ = kStackBytes;
 };
 

@@ -52,7 +52,7 @@ bool is_large_in_bfloat16(const Convolution& conv) {
 }
 
 bool is_pointwise(const Convolution& conv) {
-  return conv.taps() == 1 && conv.input.sizes().drop(2) == conv.output.sizes().drop(2);
+  return conv.kernel_numel() == 1 && conv.input.sizes().drop(2) == conv.output.sizes().drop(2);
 }
 
 const char* why_channels_first_is_slow(const Convolution& conv) {

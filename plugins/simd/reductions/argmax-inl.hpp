@@ -1,4 +1,4 @@
-// The extreme of each lane with its index: that of the first NaN, or else of the first extreme.
+// The extreme of each row with its index: that of the first NaN, or else of the first extreme.
 #if defined(OPMUX_SIMD_REDUCTIONS_ARGMAX) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_REDUCTIONS_ARGMAX
 #undef OPMUX_SIMD_REDUCTIONS_ARGMAX
@@ -46,20 +46,20 @@ struct ExtremeSearch {
   }
 
   /// Finds the first group of four vectors that holds the extreme, and then the place in it. The
-  /// vectors start `step` elements apart, and may overlap, as may the last two groups.
-  static HWY_INLINE int64_t in_groups(const T* x, int64_t length, int64_t step) {
+  /// vectors start `stride` elements apart, and may overlap, as may the last two groups.
+  static HWY_INLINE int64_t in_groups(const T* x, int64_t length, int64_t stride) {
     const D d;
     const DIndex di;
-    const int64_t group = (3 * step) + kLanes;
+    const int64_t group = (3 * stride) + kLanes;
     const int64_t last = length - group;
     V best = hn::LoadU(d, x);
     auto best_start = hn::Zero(di);
     auto has_nan = hn::MaskFalse(d);
     const auto visit = [&](int64_t start, auto starts) HWY_ATTR {
       const V a = hn::LoadU(d, x + start);
-      const V b = hn::LoadU(d, x + start + step);
-      const V c = hn::LoadU(d, x + start + (2 * step));
-      const V e = hn::LoadU(d, x + start + (3 * step));
+      const V b = hn::LoadU(d, x + start + stride);
+      const V c = hn::LoadU(d, x + start + (2 * stride));
+      const V e = hn::LoadU(d, x + start + (3 * stride));
       if constexpr (hwy::IsFloat<T>())
         has_nan = hn::Or(has_nan, hn::Or(hn::IsEitherNaN(a, b), hn::IsEitherNaN(c, e)));
       const V own = better(better(a, b), better(c, e));
@@ -77,14 +77,15 @@ struct ExtremeSearch {
     if (HWY_UNLIKELY(!hn::AllFalse(d, has_nan))) return one_by_one(x, length);
 
     const V extreme = Largest ? hn::MaxOfLanes(d, best) : hn::MinOfLanes(d, best);
-    auto place = hn::Set(di, hwy::LimitsMax<Index>());
+    auto index = hn::Set(di, hwy::LimitsMax<Index>());
     const int64_t start = hn::ReduceMin(
-        di, hn::IfThenElse(hn::RebindMask(di, hn::Eq(best, extreme)), best_start, place));
+        di, hn::IfThenElse(hn::RebindMask(di, hn::Eq(best, extreme)), best_start, index));
     for (int64_t i = 3; i >= 0; --i) {
-      const auto found = hn::RebindMask(di, hn::Eq(hn::LoadU(d, x + start + (i * step)), extreme));
-      place = hn::IfThenElse(found, hn::Iota(di, i * step), place);
+      const auto found =
+          hn::RebindMask(di, hn::Eq(hn::LoadU(d, x + start + (i * stride)), extreme));
+      index = hn::IfThenElse(found, hn::Iota(di, i * stride), index);
     }
-    return start + hn::ReduceMin(di, place);
+    return start + hn::ReduceMin(di, index);
   }
 
   static void rows(DenseRows x, int64_t count, int64_t length, Partials out) {
@@ -103,12 +104,12 @@ struct ExtremeSearch {
     const DIndex di;
     const int64_t width = tile.width;
     T* const values = static_cast<T*>(out.first);
-    HWY_ALIGN std::array<Index, kTileBytes / sizeof(T)> places;
+    HWY_ALIGN std::array<Index, kTileBytes / sizeof(T)> indices;
     const T worst =
         Largest ? hwy::NegativeInfOrLowestValue<T>() : hwy::PositiveInfOrHighestValue<T>();
     for (int64_t i = 0; i < width; i += kLanes) {
       hn::StoreU(hn::Set(d, worst), d, values + i);
-      hn::Store(hn::Zero(di), di, places.data() + i);
+      hn::Store(hn::Zero(di), di, indices.data() + i);
     }
     for (int64_t row = 0; row < tile.height; row += kRowsPerRead) {
       const int64_t count = std::min(kRowsPerRead, tile.height - row);
@@ -116,19 +117,19 @@ struct ExtremeSearch {
       const auto first = hn::Set(di, static_cast<Index>(row));
       for_each_span(d, width, [&](auto span) HWY_ATTR {
         V best = hn::LoadU(d, values + span.start);
-        auto place = hn::Load(di, places.data() + span.start);
+        auto index = hn::Load(di, indices.data() + span.start);
         auto here = first;
         for (int64_t i = 0; i < count; ++i, here = hn::Add(here, hn::Set(di, 1))) {
           const V v = span.load(d, x.row<T>(i));
           const auto wins = beats(v, best);
           best = hn::IfThenElse(wins, v, best);
-          place = hn::IfThenElse(hn::RebindMask(di, wins), here, place);
+          index = hn::IfThenElse(hn::RebindMask(di, wins), here, index);
         }
         hn::StoreU(best, d, values + span.start);
-        hn::Store(place, di, places.data() + span.start);
+        hn::Store(index, di, indices.data() + span.start);
       });
     }
-    std::copy_n(places.begin(), width, static_cast<int64_t*>(out.second));
+    std::copy_n(indices.begin(), width, static_cast<int64_t*>(out.second));
   }
 
   static void merge(Partials into, Partials other, int64_t count, double /*share*/,

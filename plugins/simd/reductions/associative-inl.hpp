@@ -1,5 +1,6 @@
-// A Reducer for an associative operation. An Op has a kNeutral<T>, combines vectors with `of`
-// and one vector's lanes with `of_lanes`, keeps a Partial<T> between tiles, and says if it kRounds.
+// Makes a Reducer of an associative operation. An Op has an identity, `kIdentity<T>`. It combines
+// vectors with `combine`, and the lanes of one vector with `combine_lanes`. `Partial<T>` is the
+// type of its result between tiles, and `kRounds` says whether it has rounding errors.
 #if defined(OPMUX_SIMD_REDUCTIONS_ASSOCIATIVE) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_REDUCTIONS_ASSOCIATIVE
 #undef OPMUX_SIMD_REDUCTIONS_ASSOCIATIVE
@@ -16,69 +17,70 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 
-/// A tree, so that few operations wait for the last one, and few roundings follow each other.
+/// Combines four vectors as a tree, which shortens the chains of dependent instructions and of
+/// roundings.
 template <class Op, class D, class Stored>
-HWY_INLINE hn::Vec<D> fold_four(D d, const Stored* x, int64_t step) {
+HWY_INLINE hn::Vec<D> combine_four(D d, const Stored* x, int64_t stride) {
   const auto a = load_widened(d, x);
-  const auto b = load_widened(d, x + step);
-  const auto c = load_widened(d, x + (2 * step));
-  const auto e = load_widened(d, x + (3 * step));
-  if constexpr (requires { Op::of(a, b, c, e); }) {
-    return Op::of(a, b, c, e);
+  const auto b = load_widened(d, x + stride);
+  const auto c = load_widened(d, x + (2 * stride));
+  const auto e = load_widened(d, x + (3 * stride));
+  if constexpr (requires { Op::combine(a, b, c, e); }) {
+    return Op::combine(a, b, c, e);
   } else {
-    return Op::of(Op::of(a, b), Op::of(c, e));
+    return Op::combine(Op::combine(a, b), Op::combine(c, e));
   }
 }
 
 /// Adds the last few elements of a row, and combines the lanes.
 template <class Op, class D, class Stored>
 HWY_INLINE auto finish_row(D d, hn::Vec<D> so_far, const Stored* x, int64_t length) {
-  const auto neutral = hn::Set(d, Op::template kNeutral<hn::TFromD<D>>);
+  const auto identity = hn::Set(d, Op::template kIdentity<hn::TFromD<D>>);
   for_each_span(d, length, [&](auto span) HWY_ATTR {
     if constexpr (hwy::IsSpecialFloat<Stored>()) {
       const auto wide = hn::PromoteTo(d, span.load(hn::Rebind<Stored, D>(), x));
-      so_far = Op::of(so_far, hn::IfThenElse(hn::FirstN(d, span.count), wide, neutral));
+      so_far = Op::combine(so_far, hn::IfThenElse(hn::FirstN(d, span.count), wide, identity));
     } else {
-      so_far = Op::of(so_far, span.load_or(neutral, d, x));
+      so_far = Op::combine(so_far, span.load_or(identity, d, x));
     }
   });
-  return Op::of_lanes(d, so_far);
+  return Op::combine_lanes(d, so_far);
 }
 
 /// Reads several rows that are far apart in turns: one stream of addresses draws only two thirds
 /// of the bandwidth that a core can get from memory.
 template <class Op, class Stored>
-HWY_FLATTEN void fold_rows_in_turns(DenseRows x, int64_t count, int64_t length, Partials out) {
+HWY_FLATTEN void reduce_rows_interleaved(DenseRows x, int64_t count, int64_t length, Partials out) {
   using T = Widened<Stored>;
   constexpr int64_t kStreams = 4;
   const hn::ScalableTag<T> d;
   constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d));
-  const auto neutral = hn::Set(d, Op::template kNeutral<T>);
+  const auto identity = hn::Set(d, Op::template kIdentity<T>);
   auto* const results = static_cast<Op::template Partial<T>*>(out.first);
   const int64_t body = length < 16 * kLanes ? 0 : length - (length % (8 * kLanes));
-  const int64_t apart = body == 0 ? count : pieces_in(count, kStreams);
-  HWY_ALIGN std::array<T, kStreams * kLanes> room;
+  const int64_t apart = body == 0 ? count : ceil_div(count, kStreams);
+  HWY_ALIGN std::array<T, kStreams * kLanes> storage;
   for (int64_t first = 0; first < apart; ++first) {
     for (int64_t at = 0; at < body; at += 8 * kLanes) {
-      T* so_far = room.data();
+      T* so_far = storage.data();
       for (int64_t row = first; row < count; row += apart, so_far += kLanes) {
         const Stored* const from = x.row<Stored>(row) + at;
-        const auto fresh =
-            Op::of(fold_four<Op>(d, from, kLanes), fold_four<Op>(d, from + (4 * kLanes), kLanes));
-        hn::Store(at == 0 ? fresh : Op::of(hn::Load(d, so_far), fresh), d, so_far);
+        const auto fresh = Op::combine(combine_four<Op>(d, from, kLanes),
+                                       combine_four<Op>(d, from + (4 * kLanes), kLanes));
+        hn::Store(at == 0 ? fresh : Op::combine(hn::Load(d, so_far), fresh), d, so_far);
       }
     }
-    const T* so_far = room.data();
+    const T* so_far = storage.data();
     for (int64_t row = first; row < count; row += apart, so_far += kLanes) {
-      results[row] = finish_row<Op>(d, body == 0 ? neutral : hn::Load(d, so_far),
+      results[row] = finish_row<Op>(d, body == 0 ? identity : hn::Load(d, so_far),
                                     x.row<Stored>(row) + body, length - body);
     }
   }
 }
 
-/// A processor with AVX-512 (Zen 4) prefetches best for one stream, read in short steps.
+/// A processor with AVX-512 (Zen 4) prefetches best for one stream, read a few vectors at a time.
 template <class Op, class Stored>
-HWY_FLATTEN void fold_rows_in_order(DenseRows x, int64_t count, int64_t length, Partials out) {
+HWY_FLATTEN void reduce_rows_in_order(DenseRows x, int64_t count, int64_t length, Partials out) {
   using T = Widened<Stored>;
   const hn::CappedTag<T, 32 / sizeof(T)> d;
   constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d));
@@ -86,24 +88,24 @@ HWY_FLATTEN void fold_rows_in_order(DenseRows x, int64_t count, int64_t length, 
   const int64_t body = length - (length % (4 * kLanes));
   for (int64_t row = 0; row < count; ++row) {
     const Stored* const from = x.row<Stored>(row);
-    // They take turns, so that a step need not wait for the one before.
-    auto older = hn::Set(d, Op::template kNeutral<T>);
+    // Two accumulators alternate, so that an iteration need not wait for the one before.
+    auto older = hn::Set(d, Op::template kIdentity<T>);
     auto newer = older;
     for (int64_t at = 0; at < body; at += 4 * kLanes) {
-      const auto next = Op::of(older, fold_four<Op>(d, from + at, kLanes));
+      const auto next = Op::combine(older, combine_four<Op>(d, from + at, kLanes));
       older = newer;
       newer = next;
     }
-    results[row] = finish_row<Op>(d, Op::of(older, newer), from + body, length - body);
+    results[row] = finish_row<Op>(d, Op::combine(older, newer), from + body, length - body);
   }
 }
 
 template <class Op, class Stored>
-constexpr auto rows_folder() {
+constexpr auto choose_row_reduction() {
   if constexpr (HWY_MAX_BYTES >= 64) {
-    return fold_rows_in_order<Op, Stored>;
+    return reduce_rows_in_order<Op, Stored>;
   } else {
-    return fold_rows_in_turns<Op, Stored>;
+    return reduce_rows_interleaved<Op, Stored>;
   }
 }
 
@@ -122,7 +124,7 @@ HWY_INLINE void store_partials(D d, hn::Vec<D> v, Partial* to) {
 
 /// Some of a tile's rows.
 template <class T, class Partial>
-struct FoldBand {
+struct TileBand {
   int64_t rows;
   int64_t pitch;
   bool is_first;
@@ -133,26 +135,27 @@ struct FoldBand {
 
 /// Does `Count` vectors of columns from `column` on, whose running values are at `slot`.
 template <class Op, size_t Count, class D, class Stored, class Band>
-HWY_INLINE void fold_band(D d, const Stored* x, const Band& band, int64_t column, int64_t slot) {
+HWY_INLINE void reduce_band(D d, const Stored* x, const Band& band, int64_t column, int64_t slot) {
   constexpr size_t kLanes = hn::MaxLanes(D());
-  const auto neutral = hn::Set(d, Op::template kNeutral<hn::TFromD<D>>);
+  const auto identity = hn::Set(d, Op::template kIdentity<hn::TFromD<D>>);
   std::array<hn::Vec<D>, Count> values;
   const auto for_each_vector = [&](const auto& body) HWY_ATTR {
     HWY_UNROLL(4)
     for (size_t i = 0; i < Count; ++i) body(values[i], i * kLanes);
   };
   for_each_vector([&](auto& value, size_t i) HWY_ATTR {
-    value = band.is_first ? neutral : hn::Load(d, band.so_far + slot + i);
+    value = band.is_first ? identity : hn::Load(d, band.so_far + slot + i);
   });
   x += column;
   int64_t left = band.rows;
   for (; left >= 4; left -= 4, x += 4 * band.pitch) {
-    for_each_vector([&](auto& value, size_t i)
-                        HWY_ATTR { value = Op::of(value, fold_four<Op>(d, x + i, band.pitch)); });
+    for_each_vector([&](auto& value, size_t i) HWY_ATTR {
+      value = Op::combine(value, combine_four<Op>(d, x + i, band.pitch));
+    });
   }
   for (; left > 0; --left, x += band.pitch) {
     for_each_vector([&](auto& value, size_t i)
-                        HWY_ATTR { value = Op::of(value, load_widened(d, x + i)); });
+                        HWY_ATTR { value = Op::combine(value, load_widened(d, x + i)); });
   }
   if (band.is_last) {
     for_each_vector([&](auto& value, size_t i)
@@ -165,52 +168,53 @@ HWY_INLINE void fold_band(D d, const Stored* x, const Band& band, int64_t column
 
 /// Every column is combined in the same order, however wide the tile is.
 template <class Op, class Stored>
-HWY_FLATTEN void fold_columns(const InputTile& tile, Partials out) {
+HWY_FLATTEN void reduce_columns(const InputTile& tile, Partials out) {
   using T = Widened<Stored>;
   using Partial = Op::template Partial<T>;
   const hn::ScalableTag<T> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const int64_t width = tile.width;
   const int64_t height = tile.height;
-  HWY_ALIGN std::array<T, std::min<size_t>(kTileLanes, kTileBytes / sizeof(Stored))> room;
+  HWY_ALIGN std::array<T, std::min<size_t>(kMaxTileRows, kTileBytes / sizeof(Stored))> storage;
   // A small tile is done in one go, and a large one in the order of its memory.
   const bool small = height * width * int64_t{sizeof(Stored)} <= kTileBytes;
-  const int64_t step = small ? height : kRowsPerRead;
-  for (int64_t row = 0; row < height; row += step) {
-    const int64_t count = std::min(step, height - row);
+  const int64_t band_height = small ? height : kRowsPerRead;
+  for (int64_t row = 0; row < height; row += band_height) {
+    const int64_t count = std::min(band_height, height - row);
     const DenseRows rows = tile.read(row, count);
     const auto* const x = rows.row<Stored>(0);
-    const FoldBand<T, Partial> band{count,       rows.pitch,
-                                    row == 0,    row + count == height,
-                                    room.data(), static_cast<Partial*>(out.first)};
+    const TileBand<T, Partial> band{count,          rows.pitch,
+                                    row == 0,       row + count == height,
+                                    storage.data(), static_cast<Partial*>(out.first)};
     int64_t i = 0;
-    for (; width < lanes && i < width; ++i) fold_band<Op, 1>(hn::CappedTag<T, 1>(), x, band, i, i);
-    for (; i + (4 * lanes) <= width; i += 4 * lanes) fold_band<Op, 4>(d, x, band, i, i);
+    for (; width < lanes && i < width; ++i)
+      reduce_band<Op, 1>(hn::CappedTag<T, 1>(), x, band, i, i);
+    for (; i + (4 * lanes) <= width; i += 4 * lanes) reduce_band<Op, 4>(d, x, band, i, i);
     // The last vector overlaps the one before.
-    for (; i < width; i += lanes) fold_band<Op, 1>(d, x, band, std::min(i, width - lanes), i);
+    for (; i < width; i += lanes) reduce_band<Op, 1>(d, x, band, std::min(i, width - lanes), i);
   }
 }
 
 template <class Op, class T>
-void merge_folds(Partials into, Partials other, int64_t count, double /*share*/,
-                 double /*length*/) {
+void merge_partials(Partials into, Partials other, int64_t count, double /*share*/,
+                    double /*length*/) {
   T* const a = static_cast<T*>(into.first);
   const T* const b = static_cast<const T*>(other.first);
   write_run(a, count, [=](auto d, int64_t i) HWY_ATTR {
-    return Op::of(hn::LoadU(d, a + i), hn::LoadU(d, b + i));
+    return Op::combine(hn::LoadU(d, a + i), hn::LoadU(d, b + i));
   });
 }
 
 template <class Op, class Stored>
-constexpr Reducer fold_of(DType reads = kDTypeOf<Stored>) {
+constexpr Reducer reducer_of(DType reads = kDTypeOf<Stored>) {
   using Partial = Op::template Partial<Widened<Stored>>;
   return {reads,
           kDTypeOf<Partial>,
           Reducer::Second::None,
           Op::kRounds && is_float(reads) ? 256 : 1 << 20,
-          rows_folder<Op, Stored>(),
-          fold_columns<Op, Stored>,
-          merge_folds<Op, Partial>,
+          choose_row_reduction<Op, Stored>(),
+          reduce_columns<Op, Stored>,
+          merge_partials<Op, Partial>,
           convert};
 }
 

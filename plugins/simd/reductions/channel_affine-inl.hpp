@@ -1,4 +1,4 @@
-// Centres, scales and shifts each channel of a batch of images: the last step of a norm.
+// Centres, scales and shifts each channel of a batch of images: the last pass of a norm.
 #if defined(OPMUX_SIMD_REDUCTIONS_CHANNEL_AFFINE) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_REDUCTIONS_CHANNEL_AFFINE
 #undef OPMUX_SIMD_REDUCTIONS_CHANNEL_AFFINE
@@ -49,11 +49,11 @@ inline bool arrange_channels(const Call& call, ChannelLayout& images) {
     images.input = input;
     return true;
   }
-  const StridedWalk<2> walk = walk_in_memory_order<2>({out, input});
-  call.parallel_for(walk.count(), grain_for(1), [&](int64_t begin, int64_t end) HWY_ATTR {
-    walk.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
-      call.convert(out.address(at[0]), out.dtype(), walk.row_strides()[0], input.address(at[1]),
-                   input.dtype(), walk.row_strides()[1], length);
+  const StridedWalk<2> iter = walk_in_memory_order<2>({out, input});
+  call.parallel_for(iter.count(), grain_for(1), [&](int64_t begin, int64_t end) HWY_ATTR {
+    iter.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
+      call.convert(out.address(at[0]), out.dtype(), iter.row_strides()[0], input.address(at[1]),
+                   input.dtype(), iter.row_strides()[1], length);
     });
   });
   return true;
@@ -77,21 +77,21 @@ HWY_INLINE void apply_to_plane(const Stored* x, Stored* y, int64_t length, T mea
   });
 }
 
-/// The slab's lanes are single elements.
+/// Each of the tile's rows is a single element, so a tile may start and end anywhere in an image.
 template <class Stored, class T>
 HWY_FLATTEN void apply_to_elements(const ChannelLayout& images, ChannelAffine<T> affine,
-                                   const Slab& slab) {
+                                   const RowTile& tile) {
   const bool by_pixel = images.channels_last || images.pixels == 1;
   const int64_t run = by_pixel ? images.channels : images.pixels;
-  // The parameters move on by `step` after every `period` runs.
+  // The parameters move on by `advance` after every `period` runs.
   const int64_t period = by_pixel ? images.pixels : 1;
-  const int64_t step = by_pixel ? images.channels : 1;
-  int64_t skipped = slab.first % run;
-  int64_t phase = slab.first / run % period;
-  int64_t at = slab.first / run / period * step % affine.count;
-  const auto* x = static_cast<const Stored*>(slab.x);
-  auto* y = static_cast<Stored*>(slab.y);
-  for (int64_t left = slab.count; left > 0; skipped = 0) {
+  const int64_t advance = by_pixel ? images.channels : 1;
+  int64_t skipped = tile.first % run;
+  int64_t phase = tile.first / run % period;
+  int64_t at = tile.first / run / period * advance % affine.count;
+  const auto* x = static_cast<const Stored*>(tile.x);
+  auto* y = static_cast<Stored*>(tile.y);
+  for (int64_t left = tile.count; left > 0; skipped = 0) {
     const int64_t length = std::min(run - skipped, left);
     if (by_pixel) {
       write_run(y, length, [=, first = at + skipped](auto d, int64_t i) HWY_ATTR {
@@ -108,7 +108,7 @@ HWY_FLATTEN void apply_to_elements(const ChannelLayout& images, ChannelAffine<T>
     left -= length;
     if (++phase < period) continue;
     phase = 0;
-    at = at + step == affine.count ? 0 : at + step;
+    at = at + advance == affine.count ? 0 : at + advance;
   }
 }
 
@@ -125,8 +125,8 @@ void apply_affine(const Call& call, const ChannelLayout& images, const ChannelAf
       if (stored == DType::Float16) apply = &apply_to_elements<hwy::float16_t, T>;
     }
   }
-  for_slabs_of_rows(call, {images.input, images.input.numel(), 1, 1, stored, 2, convert},
-                    [&](const Slab& slab) { apply(images, affine, slab); });
+  for_contiguous_rows(call, {images.input, images.input.numel(), 1, 1, stored, 2, convert},
+                      [&](const RowTile& tile) { apply(images, affine, tile); });
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE

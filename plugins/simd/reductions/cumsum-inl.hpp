@@ -33,14 +33,14 @@ HWY_INLINE V scan_vector(D d, V& x) {
   }
 }
 
-/// For a slab that is narrower than a vector.
+/// For a tile that is narrower than a vector.
 template <class T>
-void cumsum_one_by_one(const Slab& slab, int64_t between_lanes, int64_t step) {
-  const T* const x = static_cast<const T*>(slab.x);
-  T* const y = static_cast<T*>(slab.y);
-  for (int64_t lane = 0; lane < slab.count; ++lane) {
+void cumsum_one_by_one(const RowTile& tile, int64_t row_stride, int64_t stride) {
+  const T* const x = static_cast<const T*>(tile.x);
+  T* const y = static_cast<T*>(tile.y);
+  for (int64_t row = 0; row < tile.count; ++row) {
     WideTotal<T> total = 0;
-    for (int64_t i = 0, at = lane * between_lanes; i < slab.size; ++i, at += step) {
+    for (int64_t i = 0, at = row * row_stride; i < tile.size; ++i, at += stride) {
       total += x[at];
       y[at] = static_cast<T>(total);
     }
@@ -48,16 +48,16 @@ void cumsum_one_by_one(const Slab& slab, int64_t between_lanes, int64_t step) {
 }
 
 template <class T>
-HWY_FLATTEN void cumsum_of_rows(const Slab& slab) {
+HWY_FLATTEN void cumsum_of_rows(const RowTile& tile) {
   constexpr int64_t kBlock = 512;
   const hn::CappedTag<T, 32 / sizeof(T)> d;
-  const int64_t size = slab.size;
-  if (std::cmp_less(size, hn::Lanes(d))) return cumsum_one_by_one<T>(slab, size, 1);
-  for (int64_t row = 0; row < slab.count * size; row += size) {
+  const int64_t size = tile.size;
+  if (std::cmp_less(size, hn::Lanes(d))) return cumsum_one_by_one<T>(tile, size, 1);
+  for (int64_t row = 0; row < tile.count * size; row += size) {
     WideTotal<T> total = 0;
     for (int64_t done = 0; done < size; done += kBlock) {
-      const T* const x = static_cast<const T*>(slab.x) + row + done;
-      T* const y = static_cast<T*>(slab.y) + row + done;
+      const T* const x = static_cast<const T*>(tile.x) + row + done;
+      T* const y = static_cast<T*>(tile.y) + row + done;
       const auto before_block = hn::Set(d, static_cast<T>(total));
       auto in_block = hn::Zero(d);
       for_each_span(d, std::min(kBlock, size - done), [&](auto span) HWY_ATTR {
@@ -72,18 +72,18 @@ HWY_FLATTEN void cumsum_of_rows(const Slab& slab) {
 }
 
 template <class T>
-HWY_FLATTEN void cumsum_of_columns(const Slab& slab) {
+HWY_FLATTEN void cumsum_of_columns(const RowTile& tile) {
   const hn::ScalableTag<WideTotal<T>> wide;
   const hn::Rebind<T, decltype(wide)> d;
-  const int64_t width = slab.count;
-  if (std::cmp_less(width, hn::Lanes(d))) return cumsum_one_by_one<T>(slab, 1, slab.pitch);
-  HWY_ALIGN std::array<WideTotal<T>, kSlabColumns> room;
-  WideTotal<T>* const totals = room.data();
+  const int64_t width = tile.count;
+  if (std::cmp_less(width, hn::Lanes(d))) return cumsum_one_by_one<T>(tile, 1, tile.pitch);
+  HWY_ALIGN std::array<WideTotal<T>, kMaxStridedRows> storage;
+  WideTotal<T>* const totals = storage.data();
   for (size_t i = 0; std::cmp_less(i, width); i += hn::Lanes(wide))
     hn::Store(hn::Zero(wide), wide, totals + i);
-  for (int64_t row = 0; row < slab.size; ++row) {
-    const T* const x = static_cast<const T*>(slab.x) + (row * slab.pitch);
-    T* const y = static_cast<T*>(slab.y) + (row * slab.pitch);
+  for (int64_t row = 0; row < tile.size; ++row) {
+    const T* const x = static_cast<const T*>(tile.x) + (row * tile.pitch);
+    T* const y = static_cast<T*>(tile.y) + (row * tile.pitch);
     for_each_span(d, width, [&](auto span) HWY_ATTR {
       auto total = hn::Load(wide, totals + span.start);
       if constexpr (sizeof(T) == 4) {
@@ -102,9 +102,9 @@ template <class T>
 void cumsum_as(const Call& call) {
   constexpr int64_t kElementCost = 3;
   const schema::cumsum args{call};
-  const Slabs slabs = slabs_along(call, args.dim, kDTypeOf<T>, kElementCost, convert);
-  if (slabs.inner == 1) return for_slabs_of_rows(call, slabs, &cumsum_of_rows<T>);
-  for_slabs_of_columns(call, slabs, &cumsum_of_columns<T>);
+  const RowLayout layout = row_layout_along(call, args.dim, kDTypeOf<T>, kElementCost, convert);
+  if (layout.inner == 1) return for_contiguous_rows(call, layout, &cumsum_of_rows<T>);
+  for_strided_rows(call, layout, &cumsum_of_columns<T>);
 }
 
 inline void cumsum(const Call& call) {

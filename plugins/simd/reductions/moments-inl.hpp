@@ -44,7 +44,8 @@ HWY_NOINLINE Moments moments_in_double(const T* x, int64_t length) {
   return result;
 }
 
-/// The sums of the deviations from `guess` and of their squares. Fetches as much from `next`.
+/// The sums of the deviations from `guess` and of their squares. It prefetches as many elements
+/// from `next`.
 template <class T>
 HWY_INLINE std::array<T, 2> sum_deviations(const T* x, int64_t length, T guess, const T* next) {
   const hn::ScalableTag<T> d;
@@ -71,10 +72,10 @@ HWY_INLINE std::array<T, 2> sum_deviations(const T* x, int64_t length, T guess, 
   return {hn::ReduceSum(d, sum), hn::ReduceSum(d, hn::Add(squares, more_squares))};
 }
 
-/// Meanwhile it fetches the rows at `next`, which have the same pitch.
+/// The moments of each row. It also prefetches the rows at `next`, which have the same pitch.
 template <class T>
-HWY_NOINLINE void moments_fetching(DenseRows x, int64_t count, int64_t length, Partials out,
-                                   const T* next) {
+HWY_NOINLINE void moments_with_prefetch(DenseRows x, int64_t count, int64_t length, Partials out,
+                                        const T* next) {
   const hn::ScalableTag<T> d;
   const size_t sample = std::min(hn::Lanes(d), static_cast<size_t>(length));
   const T per_sample = 1 / static_cast<T>(sample);
@@ -101,11 +102,11 @@ HWY_NOINLINE void moments_fetching(DenseRows x, int64_t count, int64_t length, P
 
 template <class T>
 void moments_of_rows(DenseRows x, int64_t count, int64_t length, Partials out) {
-  moments_fetching(x, count, length, out, x.row<T>(0));
+  moments_with_prefetch(x, count, length, out, x.row<T>(0));
 }
 
 /// A tile of doubles has at most four times this many rows, so that the mean of the first ones is
-/// close enough. Floats are summed in double, which leaves room for any guess.
+/// close enough. Floats are summed in double, which is precise enough for any guess.
 inline constexpr int64_t kRowsPerGuess = 32;
 
 template <class T>
@@ -116,8 +117,8 @@ void moments_of_columns(const InputTile& tile, Partials out) {
   const int64_t width = tile.width;
   auto* const sums = static_cast<double*>(out.first);
   auto* const squares = static_cast<double*>(out.second);
-  HWY_ALIGN std::array<double, kTileBytes / sizeof(T)> guess_room;
-  double* const guesses = guess_room.data();
+  HWY_ALIGN std::array<double, kTileBytes / sizeof(T)> guess_storage;
+  double* const guesses = guess_storage.data();
   const auto load = [&](auto span, const T* row) HWY_ATTR {
     if constexpr (sizeof(T) == 4) {
       return hn::PromoteTo(d, span.load(stored, row));
@@ -176,11 +177,11 @@ inline void merge_moments(Partials into, Partials other, int64_t count, double s
   for_each_span(d, count, [&](auto span) HWY_ATTR {
     const auto mean = span.load(d, means);
     const auto gap = hn::Sub(span.load(d, static_cast<const double*>(other.first)), mean);
-    const auto step = hn::Mul(gap, hn::Set(d, share));
+    const auto shift = hn::Mul(gap, hn::Set(d, share));
     const auto within =
         hn::Add(span.load(d, squares), span.load(d, static_cast<const double*>(other.second)));
-    span.store(hn::Add(mean, step), d, means);
-    span.store(hn::MulAdd(hn::Mul(step, hn::Set(d, length)), gap, within), d, squares);
+    span.store(hn::Add(mean, shift), d, means);
+    span.store(hn::MulAdd(hn::Mul(shift, hn::Set(d, length)), gap, within), d, squares);
   });
 }
 

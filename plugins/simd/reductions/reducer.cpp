@@ -16,7 +16,7 @@ using Offsets = StridedWalk<3>::Offsets;
 constexpr int64_t kShortRow = 8;
 /// Where there are fewer columns than this, several rows are read as one.
 constexpr int64_t kNarrow = 128;
-/// Long lanes are cut into chunks until there are about this many tasks for threads to share.
+/// Long rows are cut into chunks until there are about this many tasks for threads to share.
 constexpr int64_t kTasks = 128;
 constexpr int64_t kLeastTask = 65536;
 /// So that the chunks' partials are few beside the input.
@@ -25,54 +25,54 @@ constexpr int64_t kLeastChunk = 256;
 /// How the work is cut up. It depends only on the shape and the strides.
 struct Plan {
   bool by_columns;
-  int64_t tile;    ///< the most lanes that are reduced together
-  int64_t unit;    ///< threads share lanes in runs of this many
-  int64_t chunks;  ///< of each lane
+  int64_t tile;    ///< the most rows that are reduced together
+  int64_t unit;    ///< threads share rows in runs of this many
+  int64_t chunks;  ///< of each row
 };
 
 bool prefers_columns(const Reduction& job) {
-  const int64_t lanes = job.across.row_size();
-  const int64_t length = job.along.row_size();
-  if (lanes == 1) return false;
-  if (length < kShortRow && lanes > length) return true;
-  return job.along.row_strides()[0] != 1 &&
-         job.across.row_strides()[0] < job.along.row_strides()[0];
+  const int64_t row_count = job.kept_dims.row_size();
+  const int64_t length = job.reduced_dims.row_size();
+  if (row_count == 1) return false;
+  if (length < kShortRow && row_count > length) return true;
+  return job.reduced_dims.row_strides()[0] != 1 &&
+         job.kept_dims.row_strides()[0] < job.reduced_dims.row_strides()[0];
 }
 
-/// Where lanes are rows.
+/// Whether `Reducer::rows` can read the input where it lies, with no converted copy.
 bool is_read_in_place(const Reducer& reducer, const Reduction& job) {
-  return job.dtype == reducer.reads && job.along.row_strides()[0] == 1;
+  return job.dtype == reducer.reads && job.reduced_dims.row_strides()[0] == 1;
 }
 
 Plan plan_for(const Reducer& reducer, const Reduction& job) {
   const int64_t item = item_size(reducer.reads);
-  const int64_t side_by_side = job.across.row_size();
-  const int64_t length = job.along.count();
-  Plan plan{prefers_columns(job), kTileLanes, 1, 1};
+  const int64_t side_by_side = job.kept_dims.row_size();
+  const int64_t length = job.reduced_dims.count();
+  Plan plan{prefers_columns(job), kMaxTileRows, 1, 1};
   int64_t together = 1;
   if (plan.by_columns) {
-    plan.tile = std::min(kTileLanes, kTileBytes / item);
+    plan.tile = std::min(kMaxTileRows, kTileBytes / item);
     together = std::min(side_by_side, plan.tile);
     if (side_by_side < kNarrow) plan.unit = side_by_side;
   } else {
-    const int64_t row_bytes = job.along.row_size() * item;
+    const int64_t row_bytes = job.reduced_dims.row_size() * item;
     if (!is_read_in_place(reducer, job) || row_bytes >= 4 * kPieceBytes)
-      plan.tile = std::clamp<int64_t>(kPieceBytes / row_bytes, 1, kTileLanes);
+      plan.tile = std::clamp<int64_t>(kPieceBytes / row_bytes, 1, kMaxTileRows);
   }
   if (length * together >= 2 * kLeastTask) {
-    const int64_t wanted = kTasks / pieces_in(job.across.count(), together);
+    const int64_t wanted = kTasks / ceil_div(job.kept_dims.count(), together);
     plan.chunks = std::max<int64_t>(
         std::min({wanted, length * together / kLeastTask, length / kLeastChunk}), 1);
-    // An even number, so that one lane alone can be shared evenly.
+    // An even number, so that one row alone can be shared evenly.
     if (plan.chunks > 1) plan.chunks &= ~int64_t{1};
   }
   return plan;
 }
 
-Partials advanced(const Reducer& reducer, Partials partials, int64_t lanes) {
-  return {
-      static_cast<std::byte*>(partials.first) + (lanes * item_size(reducer.first)),
-      reducer.second == Second::None ? nullptr : static_cast<int64_t*>(partials.second) + lanes};
+Partials advanced(const Reducer& reducer, Partials partials, int64_t row_count) {
+  return {static_cast<std::byte*>(partials.first) + (row_count * item_size(reducer.first)),
+          reducer.second == Second::None ? nullptr
+                                         : static_cast<int64_t*>(partials.second) + row_count};
 }
 
 void merge(const Reducer& reducer, Partials into, int64_t into_length, Partials other,
@@ -82,42 +82,42 @@ void merge(const Reducer& reducer, Partials into, int64_t into_length, Partials 
   reducer.merge(into, other, count, share, static_cast<double>(into_length));
 }
 
-/// One thread's state.
-class Worker {
+/// Reduces one thread's share of the rows, and holds its buffers.
+class ThreadReducer {
  public:
-  Worker(const Call& call, const Reducer& reducer, const Reduction& job, const Plan& plan)
+  ThreadReducer(const Call& call, const Reducer& reducer, const Reduction& job, const Plan& plan)
       : call_(call), reducer_(reducer), job_(job), plan_(plan) {}
 
-  /// Calls `body(offsets, lane, count)` for tiles that cover the lanes [begin, end).
+  /// Calls `body(offsets, first_row, count)` for tiles that cover the rows [begin, end).
   template <class Body>
   void for_each_tile(int64_t begin, int64_t end, const Body& body) const {
-    job_.across.for_each_row(begin, end, [&](Offsets at, int64_t left) {
+    job_.kept_dims.for_each_row(begin, end, [&](Offsets at, int64_t left) {
       // Of about equal size, and whole cache lines.
       int64_t tile = left;
       if (left > plan_.tile)
-        tile = std::min(plan_.tile, (pieces_in(left, pieces_in(left, plan_.tile)) + 15) & ~15);
+        tile = std::min(plan_.tile, (ceil_div(left, ceil_div(left, plan_.tile)) + 15) & ~15);
       for (; left > 0; left -= tile) {
         const int64_t count = std::min(tile, left);
         body(at, begin, count);
         begin += count;
-        for (size_t k = 0; k < at.size(); ++k) at[k] += count * job_.across.row_strides()[k];
+        for (size_t k = 0; k < at.size(); ++k) at[k] += count * job_.kept_dims.row_strides()[k];
       }
     });
   }
 
-  /// Reduces the positions [begin, end) of `count` lanes, of which the first is at `offset`.
+  /// Reduces the positions [begin, end) of `count` rows, of which the first is at `offset`.
   Partials reduce(int64_t offset, int64_t count, int64_t begin, int64_t end) {
     const Partials total{slots_[0].data(), slots_[1].data()};
     const Partials piece{slots_[2].data(), slots_[3].data()};
     if (begin == end) reducer_.rows({buffer_.data(), 0}, count, 0, total);
     int64_t done = 0;
-    job_.along.for_each_row(begin, end, [&](const auto& row, int64_t left) {
+    job_.reduced_dims.for_each_row(begin, end, [&](const auto& row, int64_t left) {
       for (int64_t at = offset + row[0]; left > 0;) {
         const Partials out = done == 0 ? total : piece;
         const int64_t taken = plan_.by_columns ? take_columns(at, count, left, begin + done, out)
                                                : take_rows(at, count, left, begin + done, out);
         if (done > 0) merge(reducer_, total, done, piece, taken, count);
-        at += taken * job_.along.row_strides()[0];
+        at += taken * job_.reduced_dims.row_strides()[0];
         done += taken;
         left -= taken;
       }
@@ -125,8 +125,8 @@ class Worker {
     return total;
   }
 
-  void deliver(Partials partials, const Offsets& at, int64_t count) {
-    const Offsets& strides = job_.across.row_strides();
+  void write_back(Partials partials, const Offsets& at, int64_t count) {
+    const Offsets& strides = job_.kept_dims.row_strides();
     const DType second = reducer_.second == Second::Index ? DType::Int64 : DType::Float64;
     write(job_.first, at[1], strides[1], partials.first, reducer_.first, count);
     write(job_.second, at[2], strides[2], partials.second, second, count);
@@ -146,53 +146,53 @@ class Worker {
             buffer_.data()};
   }
 
-  /// Turns places among every `step`th element from `start` into places in the lane.
-  void place_indices(Partials partials, int64_t count, int64_t start, int64_t step) const {
-    if (reducer_.second != Second::Index || (start == 0 && step == 1)) return;
+  /// Turns indices among the elements `start`, `start + stride`, ... into indices in the whole row.
+  void offset_indices(Partials partials, int64_t count, int64_t start, int64_t stride) const {
+    if (reducer_.second != Second::Index || (start == 0 && stride == 1)) return;
     auto* indices = static_cast<int64_t*>(partials.second);
-    for (int64_t i = 0; i < count; ++i) indices[i] = start + (indices[i] * step);
+    for (int64_t i = 0; i < count; ++i) indices[i] = start + (indices[i] * stride);
   }
 
-  /// Merges a power of two of equally long parts of `count` lanes. Returns their total length.
+  /// Merges a power of two of equally long parts of `count` rows. Returns their total length.
   int64_t merge_parts(Partials out, int64_t parts, int64_t count, int64_t length) const {
     for (parts /= 2; parts > 0; parts /= 2, length *= 2)
       merge(reducer_, out, length, advanced(reducer_, out, parts * count), length, parts * count);
     return length;
   }
 
-  // These two reduce some of the next `left` elements of each lane, and return how many.
+  // These two reduce some of the next `left` elements of each row, and return how many.
 
   int64_t take_rows(int64_t offset, int64_t count, int64_t left, int64_t position, Partials out) {
     const int64_t item = item_size(reducer_.reads);
     const int64_t length = left * item <= kPieceBytes ? left : kPieceBytes / item;
-    const int64_t stride = job_.along.row_strides()[0];
+    const int64_t stride = job_.reduced_dims.row_strides()[0];
     // The pieces of one long row are reduced as rows of their own, which are read faster.
     int64_t parts = 1;
     while (plan_.tile == 1 && is_read_in_place(reducer_, job_) && parts < 64 &&
            2 * parts * length <= left)
       parts *= 2;
-    const int64_t pitch = parts > 1 ? length : job_.across.row_strides()[0];
+    const int64_t pitch = parts > 1 ? length : job_.kept_dims.row_strides()[0];
     const int64_t rows = parts * count;
     reducer_.rows(tile_at(offset, rows, length, pitch, stride).read(0, rows), rows, length, out);
     for (int64_t i = 0; i < parts; ++i)
-      place_indices(advanced(reducer_, out, i * count), count, position + (i * length), 1);
+      offset_indices(advanced(reducer_, out, i * count), count, position + (i * length), 1);
     return merge_parts(out, parts, count, length);
   }
 
   int64_t take_columns(int64_t offset, int64_t count, int64_t left, int64_t position,
                        Partials out) {
-    const int64_t pitch = job_.along.row_strides()[0];
-    const int64_t stride = job_.across.row_strides()[0];
-    int64_t fold = 1;
+    const int64_t pitch = job_.reduced_dims.row_strides()[0];
+    const int64_t stride = job_.kept_dims.row_strides()[0];
+    int64_t joined = 1;
     if (plan_.unit > 1 && pitch == count * stride) {
-      while (fold * count < 2 * kNarrow && fold * 64 <= left) fold *= 2;
+      while (joined * count < 2 * kNarrow && joined * 64 <= left) joined *= 2;
     }
     const int64_t height =
-        std::min(left >> std::countr_zero(static_cast<unsigned>(fold)), reducer_.max_height);
-    reducer_.columns(tile_at(offset, height, fold * count, fold * pitch, stride), out);
-    for (int64_t i = 0; i < fold; ++i)
-      place_indices(advanced(reducer_, out, i * count), count, position + i, fold);
-    return merge_parts(out, fold, count, height);
+        std::min(left >> std::countr_zero(static_cast<unsigned>(joined)), reducer_.max_height);
+    reducer_.columns(tile_at(offset, height, joined * count, joined * pitch, stride), out);
+    for (int64_t i = 0; i < joined; ++i)
+      offset_indices(advanced(reducer_, out, i * count), count, position + i, joined);
+    return merge_parts(out, joined, count, height);
   }
 
   void write(const ReducedTo& to, int64_t offset, int64_t stride, void* from, DType dtype,
@@ -226,60 +226,66 @@ class Worker {
   const Reducer& reducer_;
   const Reduction& job_;
   const Plan& plan_;
-  alignas(64) std::array<std::array<std::byte, kTileLanes * sizeof(double)>, 4> slots_;
+  alignas(64) std::array<std::array<std::byte, kMaxTileRows * sizeof(double)>, 4> slots_;
   alignas(64) std::array<std::byte, std::max(kPieceBytes, kRowsPerRead* kTileBytes)> buffer_;
 };
 
-/// Turns `body(worker, begin, end)` into a function of the range. A worker takes over half of a
-/// small thread's stack, so it is never inlined into a frame that may be below another worker's.
+/// Turns `body(thread, begin, end)` into a function of the range. A ThreadReducer takes over half
+/// of a small thread's stack, so this is never inlined into a frame that may be below another
+/// one's.
 template <class Body>
-auto with_worker(const Call& call, const Reducer& reducer, const Reduction& job, const Plan& plan,
-                 Body body) {
+auto with_thread_reducer(const Call& call, const Reducer& reducer, const Reduction& job,
+                         const Plan& plan, Body body) {
   return [&, body](int64_t begin, int64_t end) __attribute__((noinline)) {
-    Worker worker(call, reducer, job, plan);
-    body(worker, begin, end);
+    ThreadReducer thread(call, reducer, job, plan);
+    body(thread, begin, end);
   };
 }
 
-/// For few and long lanes: threads reduce chunks of them, which are then merged in order.
+/// For few and long rows: threads reduce chunks of them, which are then merged in order.
 void reduce_in_chunks(const Call& call, const Reducer& reducer, const Reduction& job,
                       const Plan& plan) {
-  const int64_t lanes = job.across.count();
-  const int64_t length = job.along.count();
-  const int64_t units = lanes / plan.unit;
+  const int64_t row_count = job.kept_dims.count();
+  const int64_t length = job.reduced_dims.count();
+  const int64_t units = row_count / plan.unit;
   const auto start_of = [&](int64_t chunk) {
     return chunk == plan.chunks ? length : (chunk * (length / plan.chunks)) & ~int64_t{15};
   };
   const bool has_second = reducer.second != Second::None;
-  // The first array's items have at most 8 bytes. Each array has room for whole vectors.
-  const int64_t count_of_parts = pieces_in(plan.chunks * lanes, 8) * 8;
-  auto* const room = call.scratch<int64_t>((has_second ? 2 : 1) * count_of_parts);
-  const Partials parts{room, room + count_of_parts};
+  // The first array's items have at most 8 bytes. Each array is padded to whole vectors.
+  const int64_t count_of_parts = ceil_div(plan.chunks * row_count, 8) * 8;
+  auto* const storage = call.scratch<int64_t>((has_second ? 2 : 1) * count_of_parts);
+  const Partials parts{storage, storage + count_of_parts};
   const int64_t grain = grain_for(plan.unit * (length / plan.chunks));
   call.parallel_for(
       plan.chunks * units, grain,
-      with_worker(call, reducer, job, plan, [&](Worker& worker, int64_t begin, int64_t end) {
-        for (int64_t chunk = begin / units; chunk * units < end; ++chunk) {
-          const int64_t from = std::max<int64_t>(begin - (chunk * units), 0) * plan.unit;
-          const int64_t to = std::min(end - (chunk * units), units) * plan.unit;
-          worker.for_each_tile(from, to, [&](const Offsets& at, int64_t lane, int64_t count) {
-            const Partials part = worker.reduce(at[0], count, start_of(chunk), start_of(chunk + 1));
-            const Partials kept = advanced(reducer, parts, (chunk * lanes) + lane);
-            std::memcpy(kept.first, part.first,
-                        static_cast<size_t>(count * item_size(reducer.first)));
-            if (has_second) std::memcpy(kept.second, part.second, static_cast<size_t>(count) * 8);
-          });
-        }
-      }));
+      with_thread_reducer(
+          call, reducer, job, plan, [&](ThreadReducer& thread, int64_t begin, int64_t end) {
+            for (int64_t chunk = begin / units; chunk * units < end; ++chunk) {
+              const int64_t from = std::max<int64_t>(begin - (chunk * units), 0) * plan.unit;
+              const int64_t to = std::min(end - (chunk * units), units) * plan.unit;
+              thread.for_each_tile(
+                  from, to, [&](const Offsets& at, int64_t first_row, int64_t count) {
+                    const Partials part =
+                        thread.reduce(at[0], count, start_of(chunk), start_of(chunk + 1));
+                    const Partials kept = advanced(reducer, parts, (chunk * row_count) + first_row);
+                    std::memcpy(kept.first, part.first,
+                                static_cast<size_t>(count * item_size(reducer.first)));
+                    if (has_second)
+                      std::memcpy(kept.second, part.second, static_cast<size_t>(count) * 8);
+                  });
+            }
+          }));
   for (int64_t chunk = 1; chunk < plan.chunks; ++chunk) {
-    merge(reducer, parts, start_of(chunk), advanced(reducer, parts, chunk * lanes),
-          start_of(chunk + 1) - start_of(chunk), lanes);
+    merge(reducer, parts, start_of(chunk), advanced(reducer, parts, chunk * row_count),
+          start_of(chunk + 1) - start_of(chunk), row_count);
   }
-  with_worker(call, reducer, job, plan, [&](Worker& worker, int64_t begin, int64_t end) {
-    worker.for_each_tile(begin, end, [&](const Offsets& at, int64_t lane, int64_t count) {
-      worker.deliver(advanced(reducer, parts, lane), at, count);
-    });
-  })(0, lanes);
+  with_thread_reducer(
+      call, reducer, job, plan, [&](ThreadReducer& thread, int64_t begin, int64_t end) {
+        thread.for_each_tile(begin, end, [&](const Offsets& at, int64_t first_row, int64_t count) {
+          thread.write_back(advanced(reducer, parts, first_row), at, count);
+        });
+      })(0, row_count);
 }
 
 /// From the widest stride to the narrowest.
@@ -304,20 +310,22 @@ DenseRows InputTile::converted(const std::byte* start, int64_t count) const {
   return {buffer, width};
 }
 
-void reduce_lanes(const Call& call, const Reducer& reducer, const Reduction& reduction) {
-  const int64_t length = reduction.along.count();
-  const Plan plan = length == 0 ? Plan{false, kTileLanes, 1, 1} : plan_for(reducer, reduction);
+void reduce_rows(const Call& call, const Reducer& reducer, const Reduction& reduction) {
+  const int64_t length = reduction.reduced_dims.count();
+  const Plan plan = length == 0 ? Plan{false, kMaxTileRows, 1, 1} : plan_for(reducer, reduction);
   if (plan.chunks > 1) return reduce_in_chunks(call, reducer, reduction, plan);
-  // Beside its elements, a lane's result costs about as much as a few more.
+  // Beside its elements, a row's result costs about as much as a few more.
   const int64_t grain = grain_for(plan.unit * (length + 8) / 2);
   call.parallel_for(
-      reduction.across.count() / plan.unit, grain,
-      with_worker(call, reducer, reduction, plan, [&](Worker& worker, int64_t begin, int64_t end) {
-        worker.for_each_tile(begin * plan.unit, end * plan.unit,
-                             [&](const Offsets& at, int64_t /*lane*/, int64_t count) {
-                               worker.deliver(worker.reduce(at[0], count, 0, length), at, count);
-                             });
-      }));
+      reduction.kept_dims.count() / plan.unit, grain,
+      with_thread_reducer(
+          call, reducer, reduction, plan, [&](ThreadReducer& thread, int64_t begin, int64_t end) {
+            thread.for_each_tile(begin * plan.unit, end * plan.unit,
+                                 [&](const Offsets& at, int64_t /*first_row*/, int64_t count) {
+                                   thread.write_back(thread.reduce(at[0], count, 0, length), at,
+                                                     count);
+                                 });
+          }));
 }
 
 void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorView first,
@@ -341,13 +349,13 @@ void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorV
       const bool keeps_dims = result.rank() == self.rank();
       return result.stride(keeps_dims ? dim : std::ranges::find(kept, dim) - kept.begin());
     };
-    job.across.add_dim(self.size(dim), {self.stride(dim), stride_in(first), stride_in(second)});
+    job.kept_dims.add_dim(self.size(dim), {self.stride(dim), stride_in(first), stride_in(second)});
   }
 
   order = dims;
   if (reducer.second != Second::Index) sort_by_stride(order, self);
-  for (const int64_t dim : order) job.along.add_dim(self.size(dim), {self.stride(dim)});
-  reduce_lanes(call, reducer, job);
+  for (const int64_t dim : order) job.reduced_dims.add_dim(self.size(dim), {self.stride(dim)});
+  reduce_rows(call, reducer, job);
 }
 
 Dims every_dim(TensorView tensor) {
@@ -356,7 +364,7 @@ Dims every_dim(TensorView tensor) {
   return dims;
 }
 
-int64_t lane_length(TensorView tensor, IntList dims) {
+int64_t row_length(TensorView tensor, IntList dims) {
   int64_t length = 1;
   for (const int64_t dim : dims) length *= tensor.size(dim);
   return length;

@@ -1,5 +1,9 @@
-// Reduces a tensor of any layout and dtype with three small vector functions. The elements that
-// give one result are a lane. This part is compiled once for all instruction sets.
+// Reduces a tensor of any layout and dtype, with the three vector functions of a Reducer. This part
+// is compiled once for all instruction sets.
+//
+// A row is the elements that give one result. Rows that are contiguous go to `Reducer::rows`. Rows
+// that are strided and lie side by side, as in a sum over dim 0, go to `Reducer::columns` as the
+// columns of an InputTile.
 #pragma once
 
 #include <opmux/sdk/strided_walk.hpp>
@@ -8,8 +12,8 @@
 
 namespace opmux::simd {
 
-/// What is known of some lanes after a part of each: two arrays, with an item for each lane. The
-/// first holds a total, an extreme or a mean. For the second see Reducer::Second.
+/// The partial results of some rows: two arrays, with an item for each row. The first holds a
+/// total, an extreme or a mean. For the second see Reducer::Second.
 struct Partials {
   void* first;
   void* second;
@@ -26,10 +30,10 @@ struct DenseRows {
   }
 };
 
-/// The most lanes that a reducer gets at once. As columns they are at most kTileBytes wide, too.
-inline constexpr int64_t kTileLanes = 1536;
-inline constexpr int64_t kTileBytes = 4 * kTileLanes;
-/// How many of a tile's rows can always be read at once, where lanes are columns.
+/// The most rows that a reducer gets at once. As columns they are also at most kTileBytes wide.
+inline constexpr int64_t kMaxTileRows = 1536;
+inline constexpr int64_t kTileBytes = 4 * kMaxTileRows;
+/// How much of an InputTile's height can always be read at once, in `Reducer::columns`.
 inline constexpr int64_t kRowsPerRead = 4;
 /// The longest part of a row that a reducer gets at once.
 inline constexpr int64_t kPieceBytes = 16384;
@@ -59,7 +63,7 @@ struct InputTile {
 struct Reducer {
   enum class Second : std::uint8_t {
     None,
-    Index,    ///< int64: the place of the extreme
+    Index,    ///< int64: the index of the extreme
     Squares,  ///< double: the sum of the squared deviations from the mean
   };
 
@@ -68,12 +72,12 @@ struct Reducer {
   Second second;
   /// Bounds the rounding errors of `columns`.
   int64_t max_height;
-  /// Each of `count` rows is a lane. A length of 0 gives what an empty lane reduces to.
+  /// Reduces each of `count` contiguous rows. A length of 0 gives the result of an empty reduction.
   void (*rows)(DenseRows x, int64_t count, int64_t length, Partials out);
-  /// Each column is a lane. `out` has room for whole vectors.
+  /// Reduces each column of the tile. `out` is padded to whole vectors.
   void (*columns)(const InputTile& x, Partials out);
-  /// Adds other parts of the same lanes. `share` is theirs of the elements of both, and `length`
-  /// is how many `into` stands for.
+  /// Merges `other` into `into`, which cover different parts of the same rows. `share` is the
+  /// fraction of their elements that `other` covers, and `length` is how many `into` covers.
   void (*merge)(Partials into, Partials other, int64_t count, double share, double length);
   Converter convert;
 };
@@ -90,14 +94,14 @@ struct Reduction {
   DType dtype;
   ReducedTo first;
   ReducedTo second;
-  /// Each lane's offsets in the input, and in the two results.
-  StridedWalk<3> across;
-  /// Its order is the one that indices count in.
-  StridedWalk<1> along;
+  /// One position for each row: its offsets in the input, and in the two results.
+  StridedWalk<3> kept_dims;
+  /// One position for each element of a row. An argmax counts its indices in this order.
+  StridedWalk<1> reduced_dims;
 };
 
 /// The result does not depend on the number of threads.
-void reduce_lanes(const Call& call, const Reducer& reducer, const Reduction& reduction);
+void reduce_rows(const Call& call, const Reducer& reducer, const Reduction& reduction);
 
 /// Reduces the call's first argument. A result that is not wanted is None.
 void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorView first,
@@ -106,7 +110,7 @@ void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorV
 /// The list of all of a tensor's dims.
 Dims every_dim(TensorView tensor);
 
-/// How many elements each lane has.
-int64_t lane_length(TensorView tensor, IntList dims);
+/// How many elements each row has.
+int64_t row_length(TensorView tensor, IntList dims);
 
 }  // namespace opmux::simd

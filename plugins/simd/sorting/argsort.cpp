@@ -13,7 +13,7 @@ namespace {
 constexpr int kEntryBits = 61;
 
 template <class Key>
-void order_by_insertion(const Key* keys, int64_t* order, int64_t count) {
+void argsort_by_insertion(const Key* keys, int64_t* order, int64_t count) {
   for (int64_t next = 1; next < count; ++next) {
     const int64_t index = order[next];
     int64_t i = next;
@@ -32,14 +32,14 @@ template <class Key>
 void sort_entries(const Key* keys, int64_t* entries, int64_t count, KeyPacking<Key> packing) {
   hwy::VQSort(reinterpret_cast<double*>(entries), static_cast<size_t>(count), hwy::SortAscending());
   for (int64_t i = 0; i < count; ++i) entries[i] &= packing.index_mask();
-  settle_order(keys, entries, count, packing);
+  finish_argsort(keys, entries, count, packing);
 }
 
 }  // namespace
 
 template <class Key>
-void order_by_keys(const Key* keys, int64_t* order, int64_t count, int index_bits) {
-  if (count <= 12) return order_by_insertion(keys, order, count);
+void argsort_by_keys(const Key* keys, int64_t* order, int64_t count, int index_bits) {
+  if (count <= 12) return argsort_by_insertion(keys, order, count);
   Key least = keys[order[0]];
   Key most = least;
   for (int64_t i = 1; i < count; ++i) {
@@ -53,8 +53,8 @@ void order_by_keys(const Key* keys, int64_t* order, int64_t count, int index_bit
 }
 
 template <class Key>
-void order_by_buckets(const Call* call, const Key* keys, int64_t count, Key least, Key most,
-                      int64_t* order) {
+void argsort_by_buckets(const Call* call, const Key* keys, int64_t count, Key least, Key most,
+                        int64_t* order) {
   // Buckets of a hundred or so, and no more than the first-level cache has lines for.
   constexpr int kMostBits = 10;
   const int index_bits = bits_of_indices(count);
@@ -82,7 +82,7 @@ void order_by_buckets(const Call* call, const Key* keys, int64_t count, Key leas
 }
 
 template <class Key>
-void settle_order(const Key* keys, int64_t* order, int64_t count, KeyPacking<Key> packing) {
+void finish_argsort(const Key* keys, int64_t* order, int64_t count, KeyPacking<Key> packing) {
   if (packing.dropped == 0) return;
   Key previous = keys[order[0]];
   for (int64_t i = 1; i < count; ++i) {
@@ -98,17 +98,17 @@ void settle_order(const Key* keys, int64_t* order, int64_t count, KeyPacking<Key
     int64_t first = i - 1;
     while (first > 0 && in_run(first - 1)) --first;
     while (i + 1 < count && in_run(i + 1)) ++i;
-    order_by_keys(keys, order + first, i + 1 - first, packing.index_bits);
+    argsort_by_keys(keys, order + first, i + 1 - first, packing.index_bits);
     previous = keys[order[i]];
   }
 }
 
-template void order_by_keys(const std::int32_t*, int64_t*, int64_t, int);
-template void order_by_keys(const int64_t*, int64_t*, int64_t, int);
-template void order_by_buckets(const Call*, const std::int32_t*, int64_t, std::int32_t,
-                               std::int32_t, int64_t*);
-template void order_by_buckets(const Call*, const int64_t*, int64_t, int64_t, int64_t, int64_t*);
-template void settle_order(const std::int32_t*, int64_t*, int64_t, KeyPacking<std::int32_t>);
-template void settle_order(const int64_t*, int64_t*, int64_t, KeyPacking<int64_t>);
+template void argsort_by_keys(const std::int32_t*, int64_t*, int64_t, int);
+template void argsort_by_keys(const int64_t*, int64_t*, int64_t, int);
+template void argsort_by_buckets(const Call*, const std::int32_t*, int64_t, std::int32_t,
+                                 std::int32_t, int64_t*);
+template void argsort_by_buckets(const Call*, const int64_t*, int64_t, int64_t, int64_t, int64_t*);
+template void finish_argsort(const std::int32_t*, int64_t*, int64_t, KeyPacking<std::int32_t>);
+template void finish_argsort(const int64_t*, int64_t*, int64_t, KeyPacking<int64_t>);
 
 }  // namespace opmux::simd

@@ -42,16 +42,16 @@ inline int bits_of_indices(int64_t count) {
 
 /// Sorts `count` indices into `keys`. Those of equal keys must be in ascending order already.
 template <class Key>
-void order_by_keys(const Key* keys, int64_t* order, int64_t count, int index_bits);
+void argsort_by_keys(const Key* keys, int64_t* order, int64_t count, int index_bits);
 
 /// Fills `order` with the sorted indices of many keys in [least, most]. It first deals them into
 /// buckets by their leading bits, which the threads of `call` share, unless that is null.
 template <class Key>
-void order_by_buckets(const Call* call, const Key* keys, int64_t count, Key least, Key most,
-                      int64_t* order);
+void argsort_by_buckets(const Call* call, const Key* keys, int64_t count, Key least, Key most,
+                        int64_t* order);
 
 /// Finishes the order of indices that were sorted as the entries of `packing`.
 template <class Key>
-void settle_order(const Key* keys, int64_t* order, int64_t count, KeyPacking<Key> packing);
+void finish_argsort(const Key* keys, int64_t* order, int64_t count, KeyPacking<Key> packing);
 
 }  // namespace opmux::simd

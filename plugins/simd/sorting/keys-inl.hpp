@@ -16,23 +16,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 
-/// The first `wanted` elements of each lane, once it is sorted.
-struct Sorting {
+/// A call of sort or topk. A row is the elements along the sorted dim, and the results are the
+/// first `wanted` of each sorted row.
+struct SortJob {
   const Call& call;
   TensorView input;
   TensorView values;
   TensorView indices;
   int64_t size;
   int64_t wanted;
-  StridedWalk<3>::Offsets strides;  ///< along a lane of each of the three
+  StridedWalk<3>::Offsets strides;  ///< within a row, in each of the three tensors
   bool descending;
-  StridedWalk<3> lanes;
+  StridedWalk<3> rows;
 };
 
 /// The keys of `count` elements from `offset` on. All NaNs share the largest, and the zeros share
 /// 0.
 template <class Key>
-HWY_NOINLINE void make_keys(const Sorting& job, int64_t offset, int64_t count, Key* keys) {
+HWY_NOINLINE void make_keys(const SortJob& job, int64_t offset, int64_t count, Key* keys) {
   using Float = hwy::MakeFloat<Key>;
   const hn::ScalableTag<Key> d;
   const bool floating = is_float(job.input.dtype());
@@ -73,24 +74,24 @@ HWY_INLINE std::array<Key, 2> range_of(const Key* keys, int64_t count) {
 
 /// Fills `order` with the indices of the keys, from the smallest's on.
 template <class Key>
-HWY_NOINLINE void order_of(const Key* keys, int64_t count, int64_t* order) {
+HWY_NOINLINE void argsort(const Key* keys, int64_t count, int64_t* order) {
   const hn::ScalableTag<Key> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   if (count > 8 * lanes) {
     std::iota(order, order + count, 0);
-    return order_by_keys(keys, order, count, bits_of_indices(count));
+    return argsort_by_keys(keys, order, count, bits_of_indices(count));
   }
   // Among so few, it is fastest to count how many keys come before each.
   HWY_ALIGN std::array<Key, hn::MaxLanes(d)> ranks;
   for (int64_t first = 0; first < count; first += lanes) {
     const auto own = hn::Load(d, keys + first);
-    const auto places = hn::Iota(d, first);
+    const auto indices = hn::Iota(d, first);
     auto rank = hn::Zero(d);
-    auto place = hn::Zero(d);
-    for (int64_t i = 0; i < count; ++i, place = hn::Add(place, hn::Set(d, 1))) {
+    auto index = hn::Zero(d);
+    for (int64_t i = 0; i < count; ++i, index = hn::Add(index, hn::Set(d, 1))) {
       const auto other = hn::Set(d, keys[i]);
       const auto before =
-          hn::Or(hn::Lt(other, own), hn::And(hn::Eq(other, own), hn::Lt(place, places)));
+          hn::Or(hn::Lt(other, own), hn::And(hn::Eq(other, own), hn::Lt(index, indices)));
       rank = hn::Sub(rank, hn::VecFromMask(d, before));
     }
     hn::Store(rank, d, ranks.data());

@@ -43,12 +43,12 @@ inline HWY_NOINLINE void transpose_tiles(std::uint32_t* table, int64_t rows) {
 }
 
 /// Where a row's entry is while the tiles are transposed, counted from its column's first.
-constexpr int64_t place_in_tiles(int64_t row) {
+constexpr int64_t offset_in_tiles(int64_t row) {
   return ((row & -kNetworkColumns) * kNetworkColumns) + (row & (kNetworkColumns - 1));
 }
 
 /// What is done to eight rows while they are in registers.
-enum class NetworkStep : std::uint8_t {
+enum class NetworkStage : std::uint8_t {
   Sort,
   /// The first three stages of merging two sorted halves of a block.
   Merge,
@@ -58,8 +58,8 @@ enum class NetworkStep : std::uint8_t {
   SplitOnce,
 };
 
-/// Does `Step` to each block of `size` rows that starts before the row `end`.
-template <NetworkStep Step>
+/// Does `Stage` to each block of `size` rows that starts before the row `end`.
+template <NetworkStage Stage>
 HWY_NOINLINE void network_pass(std::uint32_t* table, int64_t size, int64_t end) {
   const NetworkTag d;
   using V = hn::Vec<NetworkTag>;
@@ -78,7 +78,7 @@ HWY_NOINLINE void network_pass(std::uint32_t* table, int64_t size, int64_t end) 
       std::uint32_t* const lower = table + i;
       // A merge pairs each row with its mirror image.
       std::uint32_t* const upper =
-          table + (4 * eighth) + (Step == NetworkStep::Merge ? eighth - kNetworkColumns - i : i);
+          table + (4 * eighth) + (Stage == NetworkStage::Merge ? eighth - kNetworkColumns - i : i);
       V v0 = hn::Load(d, lower);
       V v1 = hn::Load(d, lower + eighth);
       V v2 = hn::Load(d, lower + (2 * eighth));
@@ -87,21 +87,21 @@ HWY_NOINLINE void network_pass(std::uint32_t* table, int64_t size, int64_t end) 
       V v5 = hn::Load(d, upper + eighth);
       V v6 = hn::Load(d, upper + (2 * eighth));
       V v7 = hn::Load(d, upper + (3 * eighth));
-      if constexpr (Step == NetworkStep::Sort) {
+      if constexpr (Stage == NetworkStage::Sort) {
         order_pairs(v0, v1, v2, v3);
         order_pairs(v4, v5, v6, v7);
         order_pairs(v0, v2, v1, v3);
         order_pairs(v4, v6, v5, v7);
         order_pairs(v1, v2, v5, v6);
       }
-      if constexpr (Step == NetworkStep::Sort || Step == NetworkStep::Merge) {
+      if constexpr (Stage == NetworkStage::Sort || Stage == NetworkStage::Merge) {
         order_pairs(v0, v7, v1, v6);
         order_pairs(v2, v5, v3, v4);
-      } else if constexpr (Step == NetworkStep::SplitThrice) {
+      } else if constexpr (Stage == NetworkStage::SplitThrice) {
         order_pairs(v0, v4, v1, v5);
         order_pairs(v2, v6, v3, v7);
       }
-      if constexpr (Step != NetworkStep::SplitOnce) {
+      if constexpr (Stage != NetworkStage::SplitOnce) {
         order_pairs(v0, v2, v1, v3);
         order_pairs(v4, v6, v5, v7);
       }
@@ -121,10 +121,10 @@ HWY_NOINLINE void network_pass(std::uint32_t* table, int64_t size, int64_t end) 
 
 /// Merges the sorted halves of each block of `size` rows.
 inline void merge_halves(std::uint32_t* table, int64_t size, int64_t rows) {
-  network_pass<NetworkStep::Merge>(table, size, rows - (size / 2));
-  for (size /= 8; size >= 8; size /= 8) network_pass<NetworkStep::SplitThrice>(table, size, rows);
-  if (size == 4) network_pass<NetworkStep::SplitTwice>(table, 8, rows);
-  if (size == 2) network_pass<NetworkStep::SplitOnce>(table, 8, rows);
+  network_pass<NetworkStage::Merge>(table, size, rows - (size / 2));
+  for (size /= 8; size >= 8; size /= 8) network_pass<NetworkStage::SplitThrice>(table, size, rows);
+  if (size == 4) network_pass<NetworkStage::SplitTwice>(table, 8, rows);
+  if (size == 2) network_pass<NetworkStage::SplitOnce>(table, 8, rows);
 }
 
 /// The table is aligned, and is padded with the largest value to a power of two of 8 or more rows.
@@ -134,7 +134,7 @@ inline void sort_columns(std::uint32_t* table, int64_t rows) {
   for (int64_t first = 0; first < rows; first += kPart) {
     std::uint32_t* const part = table + (first * kNetworkColumns);
     const int64_t used = std::min(kPart, rows - first);
-    network_pass<NetworkStep::Sort>(part, 8, used);
+    network_pass<NetworkStage::Sort>(part, 8, used);
     for (int64_t half = 8; half < used; half *= 2) merge_halves(part, 2 * half, used);
   }
   for (int64_t half = kPart; half < rows; half *= 2) merge_halves(table, 2 * half, rows);

@@ -23,17 +23,17 @@ inline int64_t matrix_offset(TensorView tensor, IntList batch, int64_t position)
 
 /// One thread's copy of `count` rows of a tensor, as W and without gaps.
 template <class W>
-class Rows {
+class MatrixRows {
  public:
   /// `row_dim` leads from one row to the next, and `element_dim` along a row.
-  Rows(const Call& call, TensorView tensor, int64_t row_dim = -2, int64_t element_dim = -1)
+  MatrixRows(const Call& call, TensorView tensor, int64_t row_dim = -2, int64_t element_dim = -1)
       : call_(call),
         tensor_(tensor),
         length_(tensor.size(element_dim)),
         row_stride_(tensor.stride(row_dim)),
         element_stride_(tensor.stride(element_dim)) {}
 
-  /// Holds the rows that start at `offset`. It costs nothing if they are the ones that it has.
+  /// Copies the rows that start at `offset`, unless the last call copied the same ones.
   void load(int64_t offset, int64_t count) {
     if (length_ == 0 || (offset == offset_ && count * length_ == std::ssize(elements_))) return;
     offset_ = offset;

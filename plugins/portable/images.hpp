@@ -75,13 +75,13 @@ void for_each_pixel(const Call& call, const Images& images, int64_t cost, const 
   });
 }
 
-/// Fills the output with pixels of the first argument, bit for bit. Along each spatial dim, index
-/// `i` comes from `source(dim, i)`.
+/// Fills the output with pixels of `self`, bit for bit. Along each of the `count` spatial dims,
+/// index `i` comes from `source(dim, i)`.
 template <class Source>
-void gather_pixels(const Call& call, int64_t count, const Source& source) {
-  const Images input(call.tensor(0), count);
+void gather_pixels(const Call& call, TensorView self, int64_t count, const Source& source) {
+  const Images input(self, count);
   const Images output(call.output(), count);
-  const auto* from = call.tensor(0).data<const std::byte>();
+  const auto* from = self.data<const std::byte>();
   auto* to = call.output().data<std::byte>();
   const int64_t item = item_size(call.dtype());
   for_each_pixel(call, output, 4, [&](const Pixel& at) {

@@ -13,7 +13,7 @@ namespace opmux::portable {
 
 /// Runs `body(move)`. `move(to_offset, from_offset)` copies one element, bit for bit.
 template <class Body>
-void with_mover(TensorView to, TensorView from, const Body& body) {
+void with_element_mover(TensorView to, TensorView from, const Body& body) {
   const auto run = [&]<int64_t Bytes>() {
     body([target = to.data<std::byte>(), source = from.data<const std::byte>()](
              int64_t to_offset, int64_t from_offset) {
@@ -41,7 +41,7 @@ inline Dims row_major_strides(IntList sizes) {
 }
 
 /// `input`, or a copy of it if it is also the output. The copy lasts until the kernel returns.
-inline TensorView apart_from_output(const Call& call, TensorView input) {
+inline TensorView unaliased_input(const Call& call, TensorView input) {
   if (input.numel() == 0 || input.data() != call.output().data()) return input;
   auto* strides = call.scratch<int64_t>(input.rank() + 1);
   std::ranges::copy(row_major_strides(input.sizes()), strides);
@@ -53,9 +53,9 @@ inline TensorView apart_from_output(const Call& call, TensorView input) {
   return spare;
 }
 
-/// Gives the output self's elements. In place that costs nothing, however large self is.
-inline TensorView start_from_self(const Call& call) {
-  if (call.output().data() != call.tensor(0).data()) copy(call, call.output(), call.tensor(0));
+/// Copies `self` to the output, and returns the output. An in-place call copies nothing.
+inline TensorView copy_self_to_output(const Call& call, TensorView self) {
+  if (call.output().data() != self.data()) copy(call, call.output(), self);
   return call.output();
 }
 
@@ -83,7 +83,7 @@ class Groups {
 
   int64_t size() const { return std::ssize(starts_) - 1; }
 
-  /// Never empty.
+  /// The members of one group. It has at least one.
   List<Member> operator[](int64_t group) const {
     const size_t start = starts_[static_cast<size_t>(group)];
     return List<Member>(&members_[start], starts_[static_cast<size_t>(group) + 1] - start);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <opmux/sdk.hpp>
+#include <opmux/sdk/schema.hpp>
 
 namespace opmux::portable {
 
@@ -15,7 +16,7 @@ using std::size_t;
 /// The rough cost of a libm function, in simple operations.
 inline constexpr int64_t kLibmCost = 16;
 
-/// False for integers.
+/// Unlike std::isnan, it takes any type. An integer is never NaN.
 template <class T>
 bool is_nan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)

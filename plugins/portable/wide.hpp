@@ -28,13 +28,14 @@ void dispatch_wide(DType dtype, const Body& body) {
   fail("the kernel was not built for ", dtype);
 }
 
-/// Reads a tensor's elements as W, by their offset in memory. A kernel that uses it must not take
-/// mixed dtypes, since it would skip a cast to a narrower dtype.
-template <class W>
+/// Reads a tensor's elements as W, by their offset in memory. The tensor's dtype is among `Types`.
+/// A kernel that uses it must not take mixed dtypes, since it would skip a cast to a narrower
+/// dtype.
+template <class W, DTypeSet Types = kAllTypes>
 class Reader {
  public:
   explicit Reader(TensorView tensor) : data_(tensor.data()) {
-    dispatch<kAllTypes>(tensor.dtype(), [&]<class T>() {
+    dispatch<Types>(tensor.dtype(), [&]<class T>() {
       load_ = [](const void* data, int64_t offset) {
         return cast<W>(static_cast<const T*>(data)[offset]);
       };
@@ -48,12 +49,12 @@ class Reader {
   W (*load_)(const void*, int64_t) = nullptr;
 };
 
-/// Writes W to a tensor's elements, by their offset in memory.
-template <class W>
+/// Writes W to a tensor's elements, by their offset in memory. Its dtype is among `Types`.
+template <class W, DTypeSet Types = kAllTypes>
 class Writer {
  public:
   explicit Writer(TensorView tensor) : data_(tensor.data()) {
-    dispatch<kAllTypes>(tensor.dtype(), [&]<class T>() {
+    dispatch<Types>(tensor.dtype(), [&]<class T>() {
       store_ = [](void* data, int64_t offset, W value) {
         static_cast<T*>(data)[offset] = cast<T>(value);
       };
@@ -69,7 +70,7 @@ class Writer {
 
 /// All of a tensor's elements as W, in row-major order, for kernels that read each many times.
 template <class W>
-const W* widened(const Call& call, TensorView tensor) {
+const W* contiguous_copy_as(const Call& call, TensorView tensor) {
   W* const wide = call.scratch<W>(tensor.numel());
   const StridedWalk<1> walk(tensor.sizes(), {tensor.strides()});
   W* next = wide;

@@ -8,7 +8,7 @@ namespace {
 
 /// Both forms are written so that nothing cancels in the negative tail.
 void gelu(const Call& call) {
-  if (call.string(1) == "none") {
+  if (schema::gelu{call}.approximate == "none") {
     const auto exact = [](double x) { return x * (0.5 * std::erfc(-x / std::numbers::sqrt2)); };
     return elementwise<kFloats>(call, exact, kLibmCost);
   }
@@ -24,9 +24,10 @@ double gated(double x, double gate) { return x / (1 + std::exp(-gate)); }
 
 /// The second half of the dim gates the first.
 void glu(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::glu args{call};
+  const TensorView self = args.self;
   const TensorView out = call.output();
-  const int64_t dim = call.integer(1);
+  const int64_t dim = args.dim;
   const int64_t to_gate = out.size(dim) * self.stride(dim);
   const Reader<double> input(self);
   const Writer<double> output(out);

@@ -38,9 +38,10 @@ T add_scaled(T a, T b, T factor) {
   }
 }
 
-/// Most calls. Complex numbers are multiplied even by 1, which spreads a NaN to both parts.
+/// Whether add or sub may skip the product with alpha, as most calls can. Complex numbers are
+/// multiplied even by 1, because that spreads a NaN to both parts.
 bool is_unscaled(const Call& call) {
-  return kNumbers.contains(call.dtype()) && call.scalar(2) == 1;
+  return kNumbers.contains(call.dtype()) && schema::add_Tensor{call}.alpha == 1;
 }
 
 void add(const Call& call) {
@@ -117,8 +118,9 @@ std::tuple<T, T> divmod(T a, T b) {
 }
 
 void div_rounding(const Call& call) {
-  if (!call.has(2)) return div_true(call);
-  if (call.string(2) == "floor") {
+  const schema::div_Tensor_mode args{call};
+  if (!args.rounding_mode) return div_true(call);
+  if (*args.rounding_mode == "floor") {
     return elementwise<kNumbers>(
         call, [](auto a, auto b) { return std::get<0>(divmod(a, b)); }, kLibmCost);
   }
@@ -155,7 +157,7 @@ auto magnitude(T x) {
 }
 
 void conj_physical(const Call& call) {
-  if (!is_complex(call.dtype())) return copy(call, call.output(), call.tensor(0));
+  if (!is_complex(call.dtype())) return copy(call, call.output(), call.tensor(schema::kSelf));
   elementwise<kComplexes>(call, [](auto x) { return std::conj(x); });
 }
 
@@ -186,7 +188,7 @@ void register_arithmetic(Registry& registry) {
 
   registry.elementwise<kAllTypes - kBool>("aten::abs", [](auto x) { return magnitude(x); });
   registry.elementwise<kAllTypes - kBool>("aten::neg", [](auto x) { return negate(x); });
-  // That of NaN is 0.
+  // The sign of NaN is 0.
   registry.elementwise<kReals>("aten::sign", []<class T>(T x) {
     return static_cast<T>(int{std::greater{}(x, T{})} - int{std::less{}(x, T{})});
   });

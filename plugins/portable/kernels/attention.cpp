@@ -16,7 +16,7 @@ constexpr double kHidden = -std::numeric_limits<double>::infinity();
 /// of -1e9 on a whole row rounds the scores away, and leaves equal weights.
 void add_mask(TensorView mask, int64_t row, DType dtype, std::vector<double>& scores) {
   const Reader<double> elements(mask);
-  const int64_t step = broadcast_stride(mask, 1, 2);
+  const int64_t stride = broadcast_stride(mask, 1, 2);
   for (double& score : scores) {
     if (mask.dtype() != DType::Bool) {
       score += elements[row];
@@ -24,7 +24,7 @@ void add_mask(TensorView mask, int64_t row, DType dtype, std::vector<double>& sc
     } else if (elements[row] == 0) {
       score += kHidden;
     }
-    row += step;
+    row += stride;
   }
 }
 
@@ -42,26 +42,27 @@ void softmax(std::vector<double>& scores) {
 }
 
 /// `index` numbers the first weight among all of the call's.
-void drop(const Call& call, double p, std::uint64_t index, std::vector<double>& weights) {
+void apply_dropout(const Call& call, double p, std::uint64_t index, std::vector<double>& weights) {
   const Philox random(call.raw().seed, call.raw().offset);
   for (double& weight : weights) weight *= random.uniform(index++)[0] < p ? 0 : 1 / (1 - p);
 }
 
 /// Computes the output's rows [begin, end), counted through the whole batch.
 void attend(const Call& call, int64_t begin, int64_t end) {
-  const TensorView query = call.tensor(0);
-  const TensorView key = call.tensor(1);
-  const TensorView value = call.tensor(2);
-  const TensorView mask = call.tensor(3);
+  const schema::scaled_dot_product_attention args{call};
+  const TensorView query = args.query;
+  const TensorView key = args.key;
+  const TensorView value = args.value;
+  const TensorView mask = args.attn_mask;
   const TensorView result = call.output();
-  const double dropout_p = call.real(4);
-  const bool is_causal = call.flag(5);
-  const double scale = call.real(6);
+  const double dropout_p = args.dropout_p;
+  const bool is_causal = args.is_causal;
+  const double scale = *args.scale;
   const IntList batch = batch_of(result);
   const int64_t length = key.size(-2);
-  Rows<double> queries(call, query);
-  Rows<double> keys(call, key);
-  Rows<double> values(call, value);
+  MatrixRows<double> queries(call, query);
+  MatrixRows<double> keys(call, key);
+  MatrixRows<double> values(call, value);
   std::vector<double> weights;
   std::vector<double> mixed;
 
@@ -82,7 +83,8 @@ void attend(const Call& call, int64_t begin, int64_t end) {
                call.dtype(), weights);
     }
     softmax(weights);
-    if (dropout_p > 0) drop(call, dropout_p, static_cast<std::uint64_t>(row * length), weights);
+    if (dropout_p > 0)
+      apply_dropout(call, dropout_p, static_cast<std::uint64_t>(row * length), weights);
 
     mixed.assign(static_cast<size_t>(value.size(-1)), 0);
     for (int64_t j = 0; j < seen; ++j) {
@@ -97,7 +99,7 @@ void attend(const Call& call, int64_t begin, int64_t end) {
 }
 
 void attention(const Call& call) {
-  const TensorView key = call.tensor(1);
+  const TensorView key = schema::scaled_dot_product_attention{call}.key;
   const TensorView result = call.output();
   call.parallel_for(result.numel() / result.size(-1),
                     grain_for(key.size(-2) * (key.size(-1) + kLibmCost + result.size(-1))),

@@ -27,22 +27,28 @@ void choose_block(const void* /*state*/, void* const* blocks, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = condition[i] ? if_true[i] : if_false[i];
 }
 
-/// Not an `elementwise` formula, which would take 16-bit floats through float32 and change NaNs.
+/// This does not use `elementwise`, which would take narrow floats through float32 and change NaNs.
 void choose(const Call& call, TensorView condition, TensorView if_true, TensorView if_false) {
   const DType dtype = call.dtype();
   BlockFunction run = nullptr;
-  dispatch<kAllTypes>(dtype, [&]<class T>() { run = choose_block<T>; });
+  // Choosing only moves bits, so all dtypes of one byte share a loop.
+  const DType moved_as = item_size(dtype) == 1 ? DType::UInt8 : dtype;
+  dispatch<kAllTypes - kBool - DType::Int8>(moved_as, [&]<class T>() { run = choose_block<T>; });
   for_each_block<4>(call,
                     {BlockOperand{call.output(), dtype}, BlockOperand{condition, DType::Bool},
                      BlockOperand{if_true, dtype}, BlockOperand{if_false, dtype}},
                     {run});
 }
 
-void where(const Call& call) { choose(call, call.tensor(0), call.tensor(1), call.tensor(2)); }
+void where(const Call& call) {
+  const schema::where_self args{call};
+  choose(call, args.condition, args.self, args.other);
+}
 
 void masked_fill(const Call& call) {
-  const Operand value(call.arg(2));
-  choose(call, call.tensor(1), value.view(), call.tensor(0));
+  const schema::masked_fill_Scalar args{call};
+  const Operand value(call.arg(args.kValue));
+  choose(call, args.mask, value.view(), args.self);
 }
 
 }  // namespace
@@ -62,7 +68,7 @@ void register_comparison(Registry& registry) {
   registry.elementwise<kNumbers>("aten::clamp", clamp);
   registry.elementwise<kReals>("aten::clamp.Tensor", clamp);
 
-  registry.add("aten::where.self", kAllTypes, kTakesAnything, where);
+  registry.add("aten::where.self", kEveryDType, kTakesAnything, where);
   registry.add("aten::masked_fill.Scalar", kAllTypes, kTakesAnything, masked_fill);
 }
 

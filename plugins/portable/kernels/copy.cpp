@@ -4,11 +4,12 @@
 namespace opmux::portable {
 namespace {
 
-void copy_self(const Call& call) { copy(call, call.output(), call.tensor(0)); }
+void copy_self(const Call& call) { copy(call, call.output(), call.tensor(schema::kSelf)); }
 
 void unbind_copy(const Call& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
+  const schema::unbind_copy_int args{call};
+  const TensorView self = args.self;
+  const int64_t dim = args.dim;
   Dims strides = self.strides();
   strides.erase(dim);
   const TensorView first = call.output(0);
@@ -21,9 +22,9 @@ void unbind_copy(const Call& call) {
 }  // namespace
 
 void register_copy(Registry& registry) {
-  registry.add("aten::_to_copy", kAllTypes, kTakesStrides | kTakesMixedDTypes, copy_self);
-  registry.add("aten::detach_copy", kAllTypes, kTakesStrides, copy_self);
-  registry.add("aten::unbind_copy.int", kAllTypes, kTakesStrides, unbind_copy);
+  registry.add("aten::_to_copy", kEveryDType, kTakesStrides | kTakesMixedDTypes, copy_self);
+  registry.add("aten::detach_copy", kEveryDType, kTakesStrides, copy_self);
+  registry.add("aten::unbind_copy.int", kEveryDType, kTakesStrides, unbind_copy);
 }
 
 }  // namespace opmux::portable

@@ -24,15 +24,16 @@ double distance(const double* a, const double* b, int64_t count, double p) {
 }
 
 void cdist(const Call& call) {
-  const TensorView a = call.tensor(0);
-  const TensorView b = call.tensor(1);
+  const schema::_cdist_forward args{call};
+  const TensorView a = args.x1;
+  const TensorView b = args.x2;
   const TensorView result = call.output();
-  const double p = call.real(2);
+  const double p = args.p;
   const IntList batch = batch_of(result);
   const Writer<double> out(result);
   const auto run_rows = [&](int64_t begin, int64_t end) {
-    Rows<double> own(call, a);
-    Rows<double> others(call, b);
+    MatrixRows<double> own(call, a);
+    MatrixRows<double> others(call, b);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t matrix = row / a.size(-2);
       const int64_t i = row % a.size(-2);
@@ -49,11 +50,12 @@ void cdist(const Call& call) {
 
 /// The pairs of rows i < j, in row-major order.
 void pdist(const Call& call) {
+  const schema::_pdist_forward args{call};
   const TensorView result = call.output();
-  const int64_t count = call.tensor(0).size(0);
-  const int64_t length = call.tensor(0).size(1);
-  const double p = call.real(1);
-  const auto* rows = widened<double>(call, call.tensor(0));
+  const int64_t count = args.self.size(0);
+  const int64_t length = args.self.size(1);
+  const double p = args.p;
+  const auto* rows = contiguous_copy_as<double>(call, args.self);
   const Writer<double> out(result);
   call.parallel_for(result.numel(), grain_for(4 * length), [&](int64_t begin, int64_t end) {
     int64_t i = 0;

@@ -16,21 +16,22 @@ W per_occurrence(W total, int64_t count, DType dtype) {
 }
 
 void embedding_backward(const Call& call) {
-  const TensorView indices = call.tensor(1);
+  const schema::embedding_dense_backward args{call};
+  const TensorView indices = args.indices;
   const TensorView result = call.output();
   const int64_t width = result.size(1);
-  const bool scales = call.flag(4);
+  const bool scales = args.scale_grad_by_freq;
   Groups groups;
   for (int64_t i = 0; i < indices.numel(); ++i) {
     const int64_t row = indices.data<int64_t>()[i];
-    if (row != call.integer(3)) groups.add(checked_index(row, result.size(0)) * width, i * width);
+    if (row != args.padding_idx) groups.add(checked_index(row, result.size(0)) * width, i * width);
   }
   groups.sort();
   call.parallel_for(result.numel(), kWorkPerThread, [&](int64_t begin, int64_t end) {
     std::fill(result.address(begin), result.address(end), std::byte{0});
   });
   dispatch_wide<kReals>(call.dtype(), [&]<class W>() {
-    const Reader<W> grad(call.tensor(0));
+    const Reader<W> grad(args.grad_output);
     const Writer<W> out(result);
     groups.parallel_for_each(call, width, [&](List<Groups::Member> members) {
       for (int64_t column = 0; column < width; ++column) {
@@ -49,9 +50,10 @@ constexpr int64_t kMaxMode = 2;
 
 /// Where each bag starts among the indices, and after that where the last one ends.
 std::vector<int64_t> bag_bounds(const Call& call) {
-  const int64_t count = call.tensor(1).numel();
-  const auto* offsets = widened<int64_t>(call, call.tensor(2));
-  std::vector<int64_t> bounds(offsets, offsets + call.tensor(2).numel());
+  const schema::_embedding_bag args{call};
+  const int64_t count = args.indices.numel();
+  const auto* offsets = contiguous_copy_as<int64_t>(call, args.offsets);
+  std::vector<int64_t> bounds(offsets, offsets + args.offsets.numel());
   require(bounds.empty() || bounds[0] == 0, "offsets must start at 0, not at ",
           bounds.empty() ? 0 : bounds[0]);
   for (size_t i = 1; i < bounds.size(); ++i) {
@@ -59,7 +61,7 @@ std::vector<int64_t> bag_bounds(const Call& call) {
             bounds[i - 1]);
     require(bounds[i] <= count, "the offset ", bounds[i], " is beyond the ", count, " indices");
   }
-  if (!call.flag(7)) bounds.push_back(count);
+  if (!args.include_last_offset) bounds.push_back(count);
   return bounds;
 }
 
@@ -70,8 +72,9 @@ struct Entry {
 };
 
 void reduce_bag(const Call& call, int64_t bag, const std::vector<Entry>& entries) {
-  const int64_t mode = call.integer(4);
-  const TensorView weight = call.tensor(0);
+  const schema::_embedding_bag args{call};
+  const int64_t mode = args.mode;
+  const TensorView weight = args.weight;
   const TensorView result = call.output(0);
   const TensorView sizes = call.output(2);
   const TensorView winners = call.output(3);
@@ -104,10 +107,12 @@ void reduce_bag(const Call& call, int64_t bag, const std::vector<Entry>& entries
 }
 
 void embedding_bag(const Call& call) {
-  const TensorView weight = call.tensor(0);
-  const auto* indices = widened<int64_t>(call, call.tensor(1));
-  const double* scales = call.has(6) ? widened<double>(call, call.tensor(6)) : nullptr;
-  const int64_t padding = call.integer(8);
+  const schema::_embedding_bag args{call};
+  const TensorView weight = args.weight;
+  const auto* indices = contiguous_copy_as<int64_t>(call, args.indices);
+  const double* scales =
+      args.per_sample_weights ? contiguous_copy_as<double>(call, args.per_sample_weights) : nullptr;
+  const int64_t padding = args.padding_idx;
   const std::vector<int64_t> all_bounds = bag_bounds(call);
   const IntList bounds = all_bounds;
   const int64_t bags = bounds.size() - 1;

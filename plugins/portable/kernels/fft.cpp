@@ -22,7 +22,7 @@ Complex root_of_unity(size_t k, size_t n) {
 }
 
 /// The forward transform of one length. A power of two is halved again and again (Cooley and
-/// Tukey). Any other length becomes a convolution with a chirp, of a length that is one
+/// Tukey). Any other length becomes a convolution with a chirp, whose length is a power of two
 /// (Bluestein).
 class Transform {
  public:
@@ -40,7 +40,7 @@ class Transform {
       filter_[k] = filter_[(padded_ - k) % padded_] =
           std::conj(chirp_[k]) / static_cast<double>(padded_);
     }
-    halve(filter_);
+    radix2_transform(filter_);
   }
 
   int64_t cost() const {
@@ -48,19 +48,19 @@ class Transform {
   }
 
   void operator()(Signal& x) const {
-    if (padded_ == length_) return halve(x);
+    if (padded_ == length_) return radix2_transform(x);
     for (size_t k = 0; k < length_; ++k) x[k] *= chirp_[k];
     x.resize(padded_);
-    halve(x);
+    radix2_transform(x);
     // The inverse transform is the forward one between two conjugations.
     for (size_t k = 0; k < padded_; ++k) x[k] = std::conj(x[k] * filter_[k]);
-    halve(x);
+    radix2_transform(x);
     x.resize(length_);
     for (size_t k = 0; k < length_; ++k) x[k] = std::conj(x[k]) * chirp_[k];
   }
 
  private:
-  void halve(Signal& x) const {
+  void radix2_transform(Signal& x) const {
     for (size_t i = 1, reversed = 0; i < padded_; ++i) {
       size_t bit = padded_ / 2;
       for (; (reversed & bit) != 0; bit /= 2) reversed ^= bit;
@@ -81,13 +81,13 @@ class Transform {
 
   /// A part of the stage that joins pairs of transforms of length `half`.
   void butterflies(Signal& x, size_t half, size_t begin, size_t end) const {
-    const size_t step = padded_ / (2 * half);
+    const size_t root_stride = padded_ / (2 * half);
     for (size_t butterfly = begin; butterfly < end; ++butterfly) {
       const size_t k = butterfly & (half - 1);
       const size_t at = (2 * butterfly) - k;
       const Complex even = x[at];
       // Multiplying by a root of 1 would turn an infinity into NaN.
-      const Complex odd = k == 0 ? x[at + half] : x[at + half] * roots_[k * step];
+      const Complex odd = k == 0 ? x[at + half] : x[at + half] * roots_[k * root_stride];
       x[at] = even + odd;
       x[at + half] = even - odd;
     }
@@ -104,13 +104,13 @@ class Transform {
 /// A complex double tensor that one pass leaves for the next. A single pass needs no memory for it.
 class Workspace {
  public:
-  Workspace(const Call& call, IntList sizes)
+  Workspace(const Call& call, IntList sizes, int64_t passes)
       : sizes_(sizes), strides_(sizes), raw_(*call.output().raw()) {
     raw_.numel = 1;
     for (int64_t dim = sizes.size(); dim-- > 0; raw_.numel *= sizes[dim]) {
       strides_[dim] = raw_.numel;
     }
-    raw_.data = call.ints(1).size() > 1 ? call.scratch<Complex>(raw_.numel) : nullptr;
+    raw_.data = passes > 1 ? call.scratch<Complex>(raw_.numel) : nullptr;
     raw_.sizes = sizes_.data();
     raw_.strides = strides_.data();
     raw_.dtype = static_cast<opmux_dtype>(DType::Complex128);
@@ -140,50 +140,54 @@ void mirror(Signal& spectrum) {
   }
 }
 
-/// Transforms every lane along `dim`, and scales it. `from` may be `to`. If one of them is real,
-/// the other may hold half of the spectrum.
-void transform_along(const Call& call, Direction direction, int64_t dim, TensorView from,
-                     TensorView to) {
+/// Transforms every row along `dim`, and divides it by the square root of its length
+/// `normalization` times. `from` may be `to`. If one of them is real, the other may hold half of
+/// the spectrum.
+void transform_along(const Call& call, Direction direction, int64_t dim, int64_t normalization,
+                     TensorView from, TensorView to) {
   const bool from_real = !is_complex(from.dtype());
   const bool to_real = !is_complex(to.dtype());
   const int64_t length = (from_real ? from : to).size(dim);
   const double divisor =
-      std::pow(static_cast<double>(length), static_cast<double>(call.integer(2)) / 2);
-  const StridedWalk<2> lanes = walk_across<2>({to, from}, {dim});
-  const Transform transform(static_cast<size_t>(length), lanes.count() == 1 ? &call : nullptr);
+      std::pow(static_cast<double>(length), static_cast<double>(normalization) / 2);
+  const StridedWalk<2> rows = walk_across<2>({to, from}, {dim});
+  const Transform transform(static_cast<size_t>(length), rows.count() == 1 ? &call : nullptr);
 
-  call.parallel_for(lanes.count(), grain_for(transform.cost()), [&](int64_t begin, int64_t end) {
-    Signal lane(static_cast<size_t>(length));
-    lanes.for_each(begin, end, [&](const auto& at) {
-      call.convert(lane.data(), DType::Complex128, 1, from.address(at[1]), from.dtype(),
+  call.parallel_for(rows.count(), grain_for(transform.cost()), [&](int64_t begin, int64_t end) {
+    Signal row(static_cast<size_t>(length));
+    rows.for_each(begin, end, [&](const auto& at) {
+      call.convert(row.data(), DType::Complex128, 1, from.address(at[1]), from.dtype(),
                    from.stride(dim), to_real ? (length / 2) + 1 : length);
-      if (to_real) mirror(lane);
+      if (to_real) mirror(row);
       // The inverse transform is the forward one of the negated frequencies.
-      if (direction == Direction::Inverse) std::reverse(lane.begin() + 1, lane.end());
-      transform(lane);
-      if (from_real) mirror(lane);
-      for (Complex& element : lane) element /= divisor;
-      call.convert(to.address(at[0]), to.dtype(), to.stride(dim), lane.data(), DType::Complex128, 1,
+      if (direction == Direction::Inverse) std::reverse(row.begin() + 1, row.end());
+      transform(row);
+      if (from_real) mirror(row);
+      for (Complex& element : row) element /= divisor;
+      call.convert(to.address(at[0]), to.dtype(), to.stride(dim), row.data(), DType::Complex128, 1,
                    to.size(dim));
     });
   });
 }
 
 void real_to_complex(const Call& call) {
-  const IntList dims = call.ints(1);
-  TensorView from = call.tensor(0);
-  const Workspace work(call, call.output().sizes());
+  const schema::_fft_r2c args{call};
+  const IntList dims = args.dim;
+  TensorView from = args.self;
+  const Workspace work(call, call.output().sizes(), dims.size());
   for (int64_t i = dims.size(); i-- > 0; from = work.view()) {
-    transform_along(call, Direction::Forward, dims[i], from, i == 0 ? call.output() : work.view());
+    transform_along(call, Direction::Forward, dims[i], args.normalization, from,
+                    i == 0 ? call.output() : work.view());
   }
 }
 
 void complex_to_real(const Call& call) {
-  const IntList dims = call.ints(1);
-  TensorView from = call.tensor(0);
-  const Workspace work(call, from.sizes());
+  const schema::_fft_c2r args{call};
+  const IntList dims = args.dim;
+  TensorView from = args.self;
+  const Workspace work(call, from.sizes(), dims.size());
   for (int64_t i = 0; i < dims.size(); ++i, from = work.view()) {
-    transform_along(call, Direction::Inverse, dims[i], from,
+    transform_along(call, Direction::Inverse, dims[i], args.normalization, from,
                     i + 1 == dims.size() ? call.output() : work.view());
   }
 }

@@ -9,7 +9,7 @@ namespace {
 /// What indices select: slices of a tensor, laid out in the indices' shape.
 struct Slices {
   Dims index_sizes;
-  int64_t place = 0;          ///< of the first of the indices' dims, in the selection's shape
+  int64_t place = 0;          ///< where the indices' dims start in the selection's shape
   int64_t* starts = nullptr;  ///< each slice's offset, in row-major order of the indices
   Dims strides;               ///< the tensor's, along the selection's dims: 0 along the indices'
 
@@ -48,20 +48,21 @@ void copy_slices(const Call& call, TensorView out, TensorView self, const Slices
   Dims start_strides = Dims::filled(out.rank(), 0);
   std::ranges::copy(row_major_strides(slices.index_sizes), start_strides.begin() + slices.place);
   const StridedWalk<3> walk(out.sizes(), {out.strides(), slices.strides, start_strides});
-  with_mover(out, self, [&](auto move) {
+  with_element_mover(out, self, [&](auto move) {
     parallel_for_each(call, walk, 1, [&](auto at) { move(at[0], at[1] + slices.starts[at[2]]); });
   });
 }
 
 void index_tensor(const Call& call) {
-  const TensorView self = call.tensor(0);
-  copy_slices(call, call.output(), self, find_slices(call, self, call.tensors(1)));
+  const schema::index_Tensor args{call};
+  copy_slices(call, call.output(), args.self, find_slices(call, args.self, args.indices));
 }
 
 void index_select(const Call& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
-  const TensorView index = call.tensor(2);
+  const schema::index_select args{call};
+  const TensorView self = args.self;
+  const int64_t dim = args.dim;
+  const TensorView index = args.index;
   Slices slices{{}, dim, call.scratch<int64_t>(index.numel()), self.strides()};
   for (int64_t i = 0; i < index.numel(); ++i) {
     const int64_t chosen =
@@ -76,9 +77,10 @@ void index_select(const Call& call) {
 }
 
 void index_put(const Call& call) {
-  const Slices slices = find_slices(call, call.output(), call.tensors(1));
-  const TensorView values = apart_from_output(call, call.tensor(2));
-  const TensorView out = start_from_self(call);
+  const schema::index_put args{call};
+  const Slices slices = find_slices(call, call.output(), args.indices);
+  const TensorView values = unaliased_input(call, args.values);
+  const TensorView out = copy_self_to_output(call, args.self);
   StridedWalk<1> across;  // from slice to slice, in values
   StridedWalk<2> within;  // one slice, in out and in values
   for (int64_t dim = 0; dim < values.rank(); ++dim) {
@@ -89,9 +91,9 @@ void index_put(const Call& call) {
     }
   }
 
-  if (!call.flag(3)) {
+  if (!args.accumulate) {
     // Each thread takes a part of every slice, so that the last of equal indices always wins.
-    return with_mover(out, values, [&](auto move) {
+    return with_element_mover(out, values, [&](auto move) {
       call.parallel_for(within.count(), grain_for(across.count()), [&](int64_t begin, int64_t end) {
         const int64_t* start = slices.starts;
         across.for_each([&](auto from) {
@@ -105,10 +107,10 @@ void index_put(const Call& call) {
   const int64_t* start = slices.starts;
   across.for_each([&](auto from) { groups.add(*start++, from[0]); });
   groups.sort();
-  dispatch_wide<kAllTypes>(call.dtype(), [&]<class W>() {
-    const Reader<W> old(out);
-    const Reader<W> term(values);
-    const Writer<W> result(out);
+  dispatch_wide<kEveryDType>(call.dtype(), [&]<class W>() {
+    const Reader<W, kEveryDType> old(out);
+    const Reader<W, kEveryDType> term(values);
+    const Writer<W, kEveryDType> result(out);
     groups.parallel_for_each(call, within.count(), [&](List<Groups::Member> members) {
       within.for_each([&](auto at) {
         Sum<W> total;
@@ -123,9 +125,9 @@ void index_put(const Call& call) {
 /// The positions in [0, size) that pass a test. They are counted block by block, so that each
 /// thread knows how many come before its own.
 template <class Test>
-class Hits {
+class Matches {
  public:
-  Hits(const Call& call, int64_t size, Test test)
+  Matches(const Call& call, int64_t size, Test test)
       : call_(call),
         size_(size),
         blocks_((size / kWorkPerThread) + 1),
@@ -144,7 +146,7 @@ class Hits {
 
   int64_t count() const { return before_[blocks_]; }
 
-  /// Calls `body(position, how many hits come before it)` for each, on the call's threads.
+  /// Calls `body(position, how many matches come before it)` for each, on the call's threads.
   template <class Body>
   void for_each(const Body& body) const {
     call_.parallel_for(blocks_, 1, [&](int64_t begin, int64_t end) {
@@ -169,32 +171,36 @@ class Hits {
   int64_t* before_;
 };
 
-auto hits_of_mask(const Call& call, TensorView mask) {
-  return Hits(call, mask.numel(),
-              [flags = mask.data<const std::uint8_t>()](int64_t i) { return flags[i] != 0; });
+auto matches_of_mask(const Call& call, TensorView mask) {
+  return Matches(call, mask.numel(),
+                 [flags = mask.data<const std::uint8_t>()](int64_t i) { return flags[i] != 0; });
 }
 
 void masked_select(const Call& call) {
-  const auto hits = hits_of_mask(call, call.tensor(1));
-  with_mover(call.size_output(0, {hits.count()}), call.tensor(0), [&](auto move) {
-    hits.for_each([&](int64_t position, int64_t number) { move(number, position); });
+  const schema::masked_select args{call};
+  const auto matches = matches_of_mask(call, args.mask);
+  with_element_mover(call.size_output(0, {matches.count()}), args.self, [&](auto move) {
+    matches.for_each([&](int64_t position, int64_t number) { move(number, position); });
   });
 }
 
 void masked_scatter(const Call& call) {
-  const auto hits = hits_of_mask(call, call.tensor(1));
-  const TensorView source = call.tensor(2);
-  require(hits.count() <= source.numel(), "the mask selects ", hits.count(),
+  const schema::masked_scatter args{call};
+  const auto matches = matches_of_mask(call, args.mask);
+  const TensorView source = args.source;
+  require(matches.count() <= source.numel(), "the mask selects ", matches.count(),
           " elements, but source has only ", source.numel());
-  with_mover(start_from_self(call), source, [&](auto move) { hits.for_each(move); });
+  with_element_mover(copy_self_to_output(call, args.self), source,
+                     [&](auto move) { matches.for_each(move); });
 }
 
 void nonzero(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::nonzero args{call};
+  const TensorView self = args.self;
   const int64_t rank = self.rank();
-  const Hits hits(call, self.numel(), [x = Reader<bool>(self)](int64_t i) { return x[i]; });
-  auto* const out = call.size_output(0, {hits.count(), rank}).data<int64_t>();
-  hits.for_each([&](int64_t position, int64_t row) {
+  const Matches matches(call, self.numel(), [x = Reader<bool>(self)](int64_t i) { return x[i]; });
+  auto* const out = call.size_output(0, {matches.count(), rank}).data<int64_t>();
+  matches.for_each([&](int64_t position, int64_t row) {
     for (int64_t dim = rank; dim-- > 0; position /= self.size(dim)) {
       out[(row * rank) + dim] = position % self.size(dim);
     }
@@ -202,14 +208,15 @@ void nonzero(const Call& call) {
 }
 
 void repeat_interleave(const Call& call) {
-  const int64_t count = call.tensor(0).numel();
-  const Reader<int64_t> repeats(call.tensor(0));
+  const schema::repeat_interleave_Tensor args{call};
+  const int64_t count = args.repeats.numel();
+  const Reader<int64_t> repeats(args.repeats);
   int64_t total = 0;
   for (int64_t i = 0; i < count; ++i) {
     require(repeats[i] >= 0, "repeats must not be negative, but one is ", repeats[i]);
     require(!__builtin_add_overflow(total, repeats[i], &total), "the sum of repeats overflows");
   }
-  const TensorView result = call.has(1) ? call.output() : call.size_output(0, {total});
+  const TensorView result = args.output_size ? call.output() : call.size_output(0, {total});
   require(result.numel() == total, "output_size is ", result.numel(), ", but repeats add up to ",
           total);
   const Writer<int64_t> out(result);
@@ -226,10 +233,10 @@ void repeat_interleave(const Call& call) {
 }  // namespace
 
 void register_indexing(Registry& registry) {
-  registry.add("aten::index.Tensor", kAllTypes, kTakesStrides, index_tensor);
-  registry.add("aten::index_put", kAllTypes, kTakesStrides | kTakesAliasing, index_put);
-  registry.add("aten::index_select", kAllTypes, kTakesStrides, index_select);
-  registry.add("aten::masked_select", kAllTypes, masked_select);
+  registry.add("aten::index.Tensor", kEveryDType, kTakesStrides, index_tensor);
+  registry.add("aten::index_put", kEveryDType, kTakesStrides | kTakesAliasing, index_put);
+  registry.add("aten::index_select", kEveryDType, kTakesStrides, index_select);
+  registry.add("aten::masked_select", kEveryDType, masked_select);
   registry.add("aten::masked_scatter", kAllTypes, masked_scatter);
   registry.add("aten::nonzero", kAllTypes, nonzero);
   registry.add("aten::repeat_interleave.Tensor", kIntegers, repeat_interleave);

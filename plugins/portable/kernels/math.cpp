@@ -6,30 +6,31 @@
 namespace opmux::portable {
 namespace {
 
-template <class Formula>
-void add_function(Registry& registry, const char* op, Formula formula) {
-  registry.elementwise<kFloats>(op, formula, kLibmCost);
+template <class Functor>
+void add_function(Registry& registry, const char* op, Functor functor) {
+  registry.elementwise<kFloats>(op, functor, kLibmCost);
 }
 
-/// Integers are whole already.
-template <class Formula>
-void add_rounding(Registry& registry, const char* op, Formula formula) {
-  registry.add(op, kNumbers, kTakesAnything, [formula](const Call& call) {
-    if (is_float(call.dtype())) return elementwise<kFloats>(call, formula);
-    if (call.output().data() != call.tensor(0).data()) copy(call, call.output(), call.tensor(0));
+/// Registers an op that rounds. Integers are whole already, so it only copies them.
+template <class Functor>
+void add_rounding(Registry& registry, const char* op, Functor functor) {
+  registry.add(op, kNumbers, kTakesAnything, [functor](const Call& call) {
+    if (is_float(call.dtype())) return elementwise<kFloats>(call, functor);
+    const TensorView self = call.tensor(schema::kSelf);
+    if (call.output().data() != self.data()) copy(call, call.output(), self);
   });
 }
 
 void logit(const Call& call) {
-  const double eps = call.real(1);
+  const double eps = *schema::logit{call}.eps;
   double high = 0;
   // As in PyTorch, the upper bound is a number of the dtype: for a tiny eps it is 1.
   dispatch<kFloats>(call.dtype(), [&]<class T>() { high = cast<double>(cast<T>(1 - eps)); });
-  const auto formula = [eps, high](double x) {
+  const auto functor = [eps, high](double x) {
     if (eps >= 0 && (x < eps || x > high)) x = x < eps ? eps : high;
     return std::log(x / (1 - x));
   };
-  elementwise<kFloats>(call, formula, kLibmCost);
+  elementwise<kFloats>(call, functor, kLibmCost);
 }
 
 }  // namespace

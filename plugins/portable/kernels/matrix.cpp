@@ -7,7 +7,7 @@
 namespace opmux::portable {
 namespace {
 
-/// So many columns of b stay in the cache while the rows of a go by.
+/// This many columns of b stay in the cache while the rows of a go by.
 constexpr int64_t kPanelWidth = 16;
 
 /// Writes `finish(row, column, element)` for each element of a * b, which may be batches.
@@ -19,10 +19,10 @@ void multiply(const Call& call, TensorView a, TensorView b, const Finish& finish
   const int64_t height = a.size(-2);
   const int64_t depth = a.size(-1);
   const int64_t panels = (b.size(-1) + kPanelWidth - 1) / kPanelWidth;
-  const W* rows = widened<W>(call, a);
+  const W* rows = contiguous_copy_as<W>(call, a);
 
   const auto run_rows = [&](int64_t begin, int64_t end) {
-    Rows<W> columns(call, b, -1, -2);
+    MatrixRows<W> columns(call, b, -1, -2);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t i = item % height;
       const int64_t first = item / height % panels * kPanelWidth;
@@ -40,25 +40,26 @@ void multiply(const Call& call, TensorView a, TensorView b, const Finish& finish
                     grain_for(depth * std::min(kPanelWidth, b.size(-1))), run_rows);
 }
 
-/// Serves bmm too.
+/// The kernel of both mm and bmm.
 void mm(const Call& call) {
+  const schema::mm args{call};
   dispatch_wide<kAllTypes>(call.dtype(), [&]<class W>() {
-    multiply<W>(call, call.tensor(0), call.tensor(1),
-                [](int64_t, int64_t, W element) { return element; });
+    multiply<W>(call, args.self, args.mat2, [](int64_t, int64_t, W element) { return element; });
   });
 }
 
 void addmm(const Call& call) {
+  const schema::addmm args{call};
   dispatch_wide<kAllTypes>(call.dtype(), [&]<class W>() {
-    const TensorView self = call.tensor(0);
+    const TensorView self = args.self;
     const Reader<W> bias(self);
     const int64_t row_stride = broadcast_stride(self, 0, 2);
     const int64_t column_stride = broadcast_stride(self, 1, 2);
-    const W beta = call.scalar(3).to<W>();
-    const W alpha = call.scalar(4).to<W>();
+    const W beta = args.beta.to<W>();
+    const W alpha = args.alpha.to<W>();
     // A factor of 0 leaves its term out, NaN or not. So does an empty product.
-    const bool has_product = alpha != W{} && call.tensor(1).size(1) > 0;
-    multiply<W>(call, call.tensor(1), call.tensor(2), [&](int64_t i, int64_t j, W element) {
+    const bool has_product = alpha != W{} && args.mat1.size(1) > 0;
+    multiply<W>(call, args.mat1, args.mat2, [&](int64_t i, int64_t j, W element) {
       const W added = beta == W{} ? W{} : beta * bias[(i * row_stride) + (j * column_stride)];
       return has_product ? added + (alpha * element) : added;
     });

@@ -1,7 +1,7 @@
-// Layer, group and batch norm: one formula, over different axes of a contiguous input.
+// Layer, group and batch norm: one computation, over different axes of a contiguous input.
 #include <optional>
 
-#include "lanes.hpp"
+#include "rows.hpp"
 
 namespace opmux::portable {
 namespace {
@@ -16,7 +16,7 @@ struct Axis {
   bool has_statistics;
 };
 
-/// From the outermost to the innermost.
+/// The input's axes, from the outermost to the innermost.
 using Axes = std::vector<Axis>;
 
 Axes layer_axes(TensorView input, IntList shape) {
@@ -24,13 +24,13 @@ Axes layer_axes(TensorView input, IntList shape) {
   return {{rows, false, true}, {product(shape), true, false}};
 }
 
-/// N, C, HxW and group are the arguments from `first` on.
-Axes group_axes(const Call& call, int64_t first) {
-  const int64_t groups = call.integer(first + 3);
-  return {{call.integer(first), false, true},
-          {groups, true, true},
-          {call.integer(first + 1) / groups, true, false},
-          {call.integer(first + 2), false, false}};
+/// `args` are those of group norm, or of its backward.
+template <class Args>
+Axes group_axes(const Args& args) {
+  return {{args.N, false, true},
+          {args.group, true, true},
+          {args.C / args.group, true, false},
+          {args.HxW, false, false}};
 }
 
 Axes batch_axes(TensorView input) {
@@ -39,38 +39,38 @@ Axes batch_axes(TensorView input) {
           {product(input.sizes().drop(2)), false, false}};
 }
 
-/// The input as lanes of the elements that share a statistic, or a parameter.
-class Split {
+/// The input as rows of the elements that share a statistic, or a parameter.
+class InputRows {
  public:
-  Split(const Call& call, const Axes& axes, bool Axis::* separates_lanes)
-      : across_(walk(axes, separates_lanes, true)),
-        along_(walk(axes, separates_lanes, false)),
-        lanes_(call, across_.count(), along_.count(), kCost) {}
+  InputRows(const Call& call, const Axes& axes, bool Axis::* separates_rows)
+      : across_(walk(axes, separates_rows, true)),
+        along_(walk(axes, separates_rows, false)),
+        scheduler_(call, across_.count(), along_.count(), kCost) {}
 
   double length() const { return static_cast<double>(along_.count()); }
 
   template <class Body>
-  void for_each_lane(const Body& body) const {
-    lanes_.for_each(across_, body);
+  void for_each_row(const Body& body) const {
+    scheduler_.for_each(across_, body);
   }
 
-  /// Calls `body(offsets)` for each element of a lane.
+  /// Calls `body(offsets)` for each element of a row.
   template <class Body>
-  void for_each_in(const Offsets& lane, const Body& body) const {
-    lanes_.for_each_chunk([&](int64_t begin, int64_t end) { visit(lane, begin, end, body); });
+  void for_each_in(const Offsets& row, const Body& body) const {
+    scheduler_.for_each_chunk([&](int64_t begin, int64_t end) { visit(row, begin, end, body); });
   }
 
-  /// The sum of `term(offsets)` over a lane.
+  /// The sum of `term(offsets)` over a row.
   template <class Term>
-  double sum(const Offsets& lane, const Term& term) const {
-    return lanes_.sum<double>([&](int64_t begin, int64_t end, const auto& add) {
-      visit(lane, begin, end, [&](const Offsets& at) { add(term(at)); });
+  double sum(const Offsets& row, const Term& term) const {
+    return scheduler_.sum<double>([&](int64_t begin, int64_t end, const auto& add) {
+      visit(row, begin, end, [&](const Offsets& at) { add(term(at)); });
     });
   }
 
-  Moments moments(const Offsets& lane, const Reader<double>& x) const {
-    return moments_of(lanes_, [&](int64_t begin, int64_t end, const auto& take) {
-      visit(lane, begin, end, [&](const Offsets& at) { take(x[at[Element]]); });
+  Moments moments(const Offsets& row, const Reader<double>& x) const {
+    return moments_of(scheduler_, [&](int64_t begin, int64_t end, const auto& take) {
+      visit(row, begin, end, [&](const Offsets& at) { take(x[at[Element]]); });
     });
   }
 
@@ -94,15 +94,15 @@ class Split {
   }
 
   template <class Body>
-  void visit(const Offsets& lane, int64_t begin, int64_t end, const Body& body) const {
-    along_.for_each(begin, end, [&](const Offsets& step) {
-      body(Offsets{lane[0] + step[0], lane[1] + step[1], lane[2] + step[2]});
+  void visit(const Offsets& row, int64_t begin, int64_t end, const Body& body) const {
+    along_.for_each(begin, end, [&](const Offsets& within) {
+      body(Offsets{row[0] + within[0], row[1] + within[1], row[2] + within[2]});
     });
   }
 
   StridedWalk<3> across_;
   StridedWalk<3> along_;
-  Lanes lanes_;
+  RowScheduler scheduler_;
 };
 
 /// A weight or a bias, which reads as `neutral` if it is None.
@@ -126,78 +126,84 @@ struct Statistics {
   double rstd;
 };
 
-/// Writes the first output. The weight and the bias are the arguments from `weight_index` on, and
-/// `statistics_of(split, lane)` says how to centre and scale each lane.
-template <class StatisticsOf>
-void normalize(const Call& call, const Axes& axes, int64_t weight_index,
+/// Writes the first output. `args` has the input, the weight and the bias, and `statistics_of(rows,
+/// row)` says how to centre and scale each row.
+template <class Args, class StatisticsOf>
+void normalize(const Call& call, const Args& args, const Axes& axes,
                const StatisticsOf& statistics_of) {
-  const Reader<double> x(call.tensor(0));
-  const Parameters weight(call.tensor(weight_index), 1);
-  const Parameters bias(call.tensor(weight_index + 1), 0);
+  const Reader<double> x(args.input);
+  const Parameters weight(args.weight, 1);
+  const Parameters bias(args.bias, 0);
   const Writer<double> out(call.output());
-  const Split split(call, axes, &Axis::has_statistics);
-  split.for_each_lane([&](const Offsets& lane) {
-    const Statistics own = statistics_of(split, lane);
-    split.for_each_in(lane, [&](const Offsets& at) {
-      out.set(at[Element], ((x[at[Element]] - own.mean) * own.rstd * weight[at]) + bias[at]);
+  const InputRows rows(call, axes, &Axis::has_statistics);
+  rows.for_each_row([&](const Offsets& row) {
+    const Statistics statistics = statistics_of(rows, row);
+    rows.for_each_in(row, [&](const Offsets& at) {
+      out.set(at[Element],
+              ((x[at[Element]] - statistics.mean) * statistics.rstd * weight[at]) + bias[at]);
     });
   });
 }
 
 /// Layer norm and group norm.
-void normalize_by_own_statistics(const Call& call, const Axes& axes, int64_t weight_index,
-                                 double eps) {
-  const Reader<double> x(call.tensor(0));
+template <class Args>
+void normalize_by_own_statistics(const Call& call, const Args& args, const Axes& axes) {
+  const double eps = args.eps;
+  const Reader<double> x(args.input);
   const Writer<double> means(call.output(1));
   const Writer<double> rstds(call.output(2));
-  normalize(call, axes, weight_index, [&](const Split& split, const Offsets& lane) {
-    const Moments moments = split.moments(lane, x);
-    const double rstd = 1 / std::sqrt((moments.squares / split.length()) + eps);
-    means.set(lane[Statistic], split.length() > 0 ? moments.mean : 0);  // as in PyTorch
-    rstds.set(lane[Statistic], rstd);
+  normalize(call, args, axes, [&](const InputRows& rows, const Offsets& row) {
+    const Moments moments = rows.moments(row, x);
+    const double rstd = 1 / std::sqrt((moments.squares / rows.length()) + eps);
+    means.set(row[Statistic], rows.length() > 0 ? moments.mean : 0);  // as in PyTorch
+    rstds.set(row[Statistic], rstd);
     return Statistics{moments.mean, rstd};
   });
 }
 
-void batch_norm_in_evaluation(const Call& call, double eps) {
-  const Reader<double> means(call.tensor(3));
-  const Reader<double> variances(call.tensor(4));
-  normalize(call, batch_axes(call.tensor(0)), 1, [&](const Split& /*split*/, const Offsets& lane) {
-    return Statistics{means[lane[Statistic]], 1 / std::sqrt(variances[lane[Statistic]] + eps)};
+template <class Args>
+void batch_norm_in_evaluation(const Call& call, const Args& args) {
+  const double eps = args.eps;
+  const Reader<double> means(args.running_mean);
+  const Reader<double> variances(args.running_var);
+  normalize(call, args, batch_axes(args.input), [&](const InputRows& /*rows*/, const Offsets& row) {
+    return Statistics{means[row[Statistic]], 1 / std::sqrt(variances[row[Statistic]] + eps)};
   });
 }
 
 void batch_norm(const Call& call) {
-  const double momentum = call.real(6);
-  const double eps = call.real(7);
-  if (!call.flag(5)) return batch_norm_in_evaluation(call, eps);
-  const Reader<double> x(call.tensor(0));
+  const schema::_native_batch_norm_legit args{call};
+  const double momentum = args.momentum;
+  const double eps = args.eps;
+  if (!args.training) return batch_norm_in_evaluation(call, args);
+  const Reader<double> x(args.input);
   const Writer<double> means(call.output(1));
   const Writer<double> rstds(call.output(2));
   const auto update = [&](TensorView running, int64_t channel, double value) {
     const double old = Reader<double>(running)[channel];
     Writer<double>(running).set(channel, (momentum * value) + ((1 - momentum) * old));
   };
-  normalize(call, batch_axes(call.tensor(0)), 1, [&](const Split& split, const Offsets& lane) {
-    const Moments moments = split.moments(lane, x);
+  normalize(call, args, batch_axes(args.input), [&](const InputRows& rows, const Offsets& row) {
+    const Moments moments = rows.moments(row, x);
     // As in PyTorch, a constant channel without an eps gives its bias rather than NaN.
     const bool flat = moments.squares == 0 && eps == 0;
-    const double rstd = flat ? 0 : 1 / std::sqrt((moments.squares / split.length()) + eps);
-    means.set(lane[Statistic], moments.mean);
-    rstds.set(lane[Statistic], rstd);
-    update(call.tensor(3), lane[Statistic], moments.mean);
-    update(call.tensor(4), lane[Statistic], moments.squares / (split.length() - 1));
+    const double rstd = flat ? 0 : 1 / std::sqrt((moments.squares / rows.length()) + eps);
+    means.set(row[Statistic], moments.mean);
+    rstds.set(row[Statistic], rstd);
+    update(args.running_mean, row[Statistic], moments.mean);
+    update(args.running_var, row[Statistic], moments.squares / (rows.length() - 1));
     return Statistics{moments.mean, rstd};
   });
 }
 
-/// The mean, the rstd and the weight are the arguments from `mean_index` on.
-void backward(const Call& call, const Axes& axes, int64_t mean_index) {
-  const Reader<double> dy(call.tensor(0));
-  const Reader<double> x(call.tensor(1));
-  const Reader<double> mean(call.tensor(mean_index));
-  const Reader<double> rstd(call.tensor(mean_index + 1));
-  const Parameters weight(call.tensor(mean_index + 2), 1);
+/// The backward of layer norm and of group norm.
+template <class Args>
+void backward(const Call& call, const Args& args, const Axes& axes) {
+  const Reader<double> dy(args.grad_out);
+  const Reader<double> x(args.input);
+  const Reader<double> mean(args.mean);
+  const Reader<double> rstd(args.rstd);
+  const Parameters weight(args.weight, 1);
   const auto normalized = [&](const Offsets& at) {
     return (x[at[Element]] - mean[at[Statistic]]) * rstd[at[Statistic]];
   };
@@ -205,11 +211,11 @@ void backward(const Call& call, const Axes& axes, int64_t mean_index) {
     const Writer<double> dx(call.output(0));
     const auto gradient = [&](const Offsets& at) { return dy[at[Element]] * weight[at]; };
     const auto correlation = [&](const Offsets& at) { return gradient(at) * normalized(at); };
-    const Split split(call, axes, &Axis::has_statistics);
-    split.for_each_lane([&](const Offsets& lane) {
-      const double through_mean = split.sum(lane, gradient) / split.length();
-      const double through_rstd = split.sum(lane, correlation) / split.length();
-      split.for_each_in(lane, [&](const Offsets& at) {
+    const InputRows rows(call, axes, &Axis::has_statistics);
+    rows.for_each_row([&](const Offsets& row) {
+      const double through_mean = rows.sum(row, gradient) / rows.length();
+      const double through_rstd = rows.sum(row, correlation) / rows.length();
+      rows.for_each_in(row, [&](const Offsets& at) {
         dx.set(at[Element], rstd[at[Statistic]] *
                                 (gradient(at) - through_mean - (normalized(at) * through_rstd)));
       });
@@ -218,9 +224,8 @@ void backward(const Call& call, const Axes& axes, int64_t mean_index) {
   const auto sum_per_parameter = [&](TensorView result, const auto& term) {
     if (!result) return;
     const Writer<double> out(result);
-    const Split split(call, axes, &Axis::has_parameters);
-    split.for_each_lane(
-        [&](const Offsets& lane) { out.set(lane[Parameter], split.sum(lane, term)); });
+    const InputRows rows(call, axes, &Axis::has_parameters);
+    rows.for_each_row([&](const Offsets& row) { out.set(row[Parameter], rows.sum(row, term)); });
   };
   sum_per_parameter(call.output(1),
                     [&](const Offsets& at) { return dy[at[Element]] * normalized(at); });
@@ -234,18 +239,25 @@ void register_normalization(Registry& registry) {
     registry.add(op, kFloats, kTakesMixedDTypes, kernel);
   };
   add("aten::native_layer_norm", [](const Call& call) {
-    normalize_by_own_statistics(call, layer_axes(call.tensor(0), call.ints(1)), 2, call.real(4));
+    const schema::native_layer_norm args{call};
+    normalize_by_own_statistics(call, args, layer_axes(args.input, args.normalized_shape));
   });
   add("aten::native_group_norm", [](const Call& call) {
-    normalize_by_own_statistics(call, group_axes(call, 3), 1, call.real(7));
+    const schema::native_group_norm args{call};
+    normalize_by_own_statistics(call, args, group_axes(args));
   });
-  add("aten::native_layer_norm_backward",
-      [](const Call& call) { backward(call, layer_axes(call.tensor(1), call.ints(2)), 3); });
-  add("aten::native_group_norm_backward",
-      [](const Call& call) { backward(call, group_axes(call, 5), 2); });
+  add("aten::native_layer_norm_backward", [](const Call& call) {
+    const schema::native_layer_norm_backward args{call};
+    backward(call, args, layer_axes(args.input, args.normalized_shape));
+  });
+  add("aten::native_group_norm_backward", [](const Call& call) {
+    const schema::native_group_norm_backward args{call};
+    backward(call, args, group_axes(args));
+  });
   add("aten::_native_batch_norm_legit", batch_norm);
-  add("aten::_native_batch_norm_legit_no_training",
-      [](const Call& call) { batch_norm_in_evaluation(call, call.real(6)); });
+  add("aten::_native_batch_norm_legit_no_training", [](const Call& call) {
+    batch_norm_in_evaluation(call, schema::_native_batch_norm_legit_no_training{call});
+  });
 }
 
 }  // namespace opmux::portable

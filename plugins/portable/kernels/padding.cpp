@@ -8,7 +8,7 @@ namespace opmux::portable {
 namespace {
 
 void fill(const Call& call, TensorView tensor, const Scalar& value) {
-  dispatch<kAllTypes>(tensor.dtype(), [&]<class T>() {
+  dispatch<kEveryDType>(tensor.dtype(), [&]<class T>() {
     T element = value.to<T>();
     opmux_tensor single = *tensor.raw();
     single.data = &element;
@@ -17,9 +17,10 @@ void fill(const Call& call, TensorView tensor, const Scalar& value) {
 }
 
 void constant_pad(const Call& call) {
-  const TensorView self = call.tensor(0);
+  const schema::constant_pad_nd args{call};
+  const TensorView self = args.self;
   const TensorView result = call.output();
-  const IntList pads = call.ints(1);
+  const IntList pads = args.pad;
   Dims kept = self.sizes();
   int64_t source = 0;
   int64_t target = 0;
@@ -30,7 +31,7 @@ void constant_pad(const Call& call) {
     source += std::max<int64_t>(-before, 0) * self.stride(dim);
     target += std::max<int64_t>(before, 0) * result.stride(dim);
   }
-  if (kept != result.sizes()) fill(call, result, call.scalar(2));
+  if (kept != result.sizes()) fill(call, result, args.value);
   copy(call, SubView(result, kept, result.strides()).at(target),
        SubView(self, kept, self.strides()).at(source));
 }
@@ -38,16 +39,18 @@ void constant_pad(const Call& call) {
 /// `bring_inside(index, last)` maps an index that may lie beyond the input to one from 0 to `last`.
 template <class BringInside>
 void pad_from_edges(const Call& call, BringInside bring_inside) {
-  const IntList pads = call.ints(1);
+  // All six ops have these arguments.
+  const schema::reflection_pad1d args{call};
+  const IntList pads = args.padding;
   const int64_t count = pads.size() / 2;
-  const Images input(call.tensor(0), count);
+  const Images input(args.self, count);
   Pixel before{};
   for (int64_t pair = 0; pair < count; ++pair) {
     // Past the end of a reflection, a longer crop changes nothing, and could overflow below.
     const auto dim = static_cast<size_t>(Width - pair);
     before[dim] = std::max(pads[2 * pair], -2 * input.sizes[dim]);
   }
-  gather_pixels(call, count, [&](size_t dim, int64_t index) {
+  gather_pixels(call, args.self, count, [&](size_t dim, int64_t index) {
     return bring_inside(index - before[dim], input.sizes[dim] - 1);
   });
 }
@@ -65,7 +68,7 @@ void replication_pad(const Call& call) {
 }  // namespace
 
 void register_padding(Registry& registry) {
-  registry.add("aten::constant_pad_nd", kAllTypes, kTakesStrides, constant_pad);
+  registry.add("aten::constant_pad_nd", kEveryDType, kTakesStrides, constant_pad);
   for (const char* op :
        {"aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d"}) {
     registry.add(op, kAllTypes - kBool, kTakesStrides, reflection_pad);

@@ -87,17 +87,18 @@ struct Windows {
   }
 };
 
-/// The input is the argument at `self`, and the window's arguments follow it.
-Windows sliding_windows(const Call& call, int64_t self, TensorView pooled) {
-  const int64_t count = call.ints(self + 1).size();
-  const bool count_include_pad = call.flag(self + 5);
-  Windows windows{Images(call.tensor(self), count), Images(pooled, count)};
-  if (call.has(self + 6)) windows.divisor_override = call.integer(self + 6);
+/// `args` are those of average pooling, or of its backward.
+template <class Args>
+Windows sliding_windows(const Args& args, TensorView pooled) {
+  const int64_t count = args.kernel_size.size();
+  const bool count_include_pad = args.count_include_pad;
+  Windows windows{Images(args.self, count), Images(pooled, count)};
+  windows.divisor_override = args.divisor_override.value_or(0);
   for (const size_t dim : kSpatialDims) {
     const int64_t size = windows.input.sizes[dim];
-    const int64_t kernel = value_along(call.ints(self + 1), dim, 1);
-    const int64_t stride = value_along(call.ints(self + 2), dim, 1);
-    const int64_t padding = value_along(call.ints(self + 3), dim, 0);
+    const int64_t kernel = value_along(args.kernel_size, dim, 1);
+    const int64_t stride = value_along(args.stride, dim, 1);
+    const int64_t padding = value_along(args.padding, dim, 0);
     for (int64_t index = 0; index < windows.pooled.sizes[dim]; ++index) {
       // What ceil_mode lets hang over the padding is never counted.
       const int64_t start = (index * stride) - padding;
@@ -126,9 +127,9 @@ Windows adaptive_windows(TensorView input, TensorView pooled, int64_t count) {
   return windows;
 }
 
-void average(const Call& call, const Windows& windows) {
+void average(const Call& call, TensorView self, const Windows& windows) {
   dispatch_wide<kAveraged>(call.dtype(), [&]<class W>() {
-    const Reader<W> x(call.tensor(0));
+    const Reader<W> x(self);
     const Writer<W> out(call.output());
     const auto element = [&](const Pixel& from) { return x[windows.input.offset(from)]; };
     for_each_pixel(call, windows.pooled, windows.boxes.typical_size(), [&](const Pixel& at) {
@@ -137,11 +138,11 @@ void average(const Call& call, const Windows& windows) {
   });
 }
 
-void average_backward(const Call& call, const Windows& windows) {
+void average_backward(const Call& call, TensorView grad_output, const Windows& windows) {
   const Boxes holders = windows.inverted();
   const Images result(call.output(), 2);
   dispatch_wide<kAveraged>(call.dtype(), [&]<class W>() {
-    const Reader<W> gradient(call.tensor(0));
+    const Reader<W> gradient(grad_output);
     const Writer<W> out(call.output());
     const auto share = [&](const Pixel& from) {
       return windows.divide(gradient[windows.pooled.offset(from)], from);
@@ -159,7 +160,7 @@ struct DilatedWindow {
   int64_t padding = 0;
   int64_t dilation = 1;
 
-  /// From its first element that is past the padding.
+  /// The window of the output's `index`, from its first element that is past the padding.
   Span at(int64_t index) const {
     const int64_t start = (index * stride) - padding;
     const int64_t skipped = start < 0 ? (dilation - 1 - start) / dilation : 0;
@@ -182,23 +183,24 @@ W lowest_of(DType dtype) {
 /// The index is that of the first maximum in the plane's row-major order, or of the last NaN.
 template <class W>
 void pool_maxima(const Call& call) {
-  const int64_t count = call.ints(1).size();
-  const Images input(call.tensor(0), count);
+  const schema::max_pool2d_with_indices args{call};
+  const int64_t count = args.kernel_size.size();
+  const Images input(args.self, count);
   const Images values(call.output(0), count);
   const Images indices(call.output(1), count);
   std::array<DilatedWindow, 5> window;
   int64_t cost = 1;
   for (const size_t dim : kSpatialDims) {
-    window[dim] = {input.sizes[dim], value_along(call.ints(1), dim, 1),
-                   value_along(call.ints(2), dim, 1), value_along(call.ints(3), dim, 0),
-                   value_along(call.ints(4), dim, 1)};
+    window[dim] = {input.sizes[dim], value_along(args.kernel_size, dim, 1),
+                   value_along(args.stride, dim, 1), value_along(args.padding, dim, 0),
+                   value_along(args.dilation, dim, 1)};
     cost *= std::min(window[dim].kernel, input.sizes[dim]);
   }
   const auto index_of = [&](int64_t z, int64_t y, int64_t x) {
     return (((z * input.sizes[Height]) + y) * input.sizes[Width]) + x;
   };
   const W lowest = lowest_of<W>(call.dtype());
-  const Reader<W> self(call.tensor(0));
+  const Reader<W> self(args.self);
   const Writer<W> out(call.output(0));
   auto* out_indices = call.output(1).data<int64_t>();
   for_each_pixel(call, values, cost, [&](const Pixel& at) {
@@ -228,15 +230,17 @@ void max_pool(const Call& call) {
   dispatch_wide<kNumbers>(call.dtype(), [&]<class W>() { pool_maxima<W>(call); });
 }
 
-/// An index may point anywhere in its plane, so a plane is one thread's. -1 points nowhere.
+/// An index may point anywhere in its plane, so one thread takes a whole plane. An index of -1 is
+/// skipped.
 void max_pool_backward(const Call& call) {
-  const Images pooled(call.tensor(0), 2);
-  const Images indices(call.tensor(7), 2);
+  const schema::max_pool2d_with_indices_backward args{call};
+  const Images pooled(args.grad_output, 2);
+  const Images indices(args.indices, 2);
   const Images result(call.output(), 2);
   const int64_t width = result.sizes[Width];
   const int64_t area = result.sizes[Height] * width;
-  const auto* targets = call.tensor(7).data<const int64_t>();
-  const Reader<double> gradient(call.tensor(0));
+  const auto* targets = args.indices.data<const int64_t>();
+  const Reader<double> gradient(args.grad_output);
   const Writer<double> out(call.output());
   Images planes = result;
   planes.sizes[Height] = planes.sizes[Width] = 1;
@@ -258,18 +262,24 @@ void max_pool_backward(const Call& call) {
   });
 }
 
-void avg_pool(const Call& call) { average(call, sliding_windows(call, 0, call.output())); }
+void avg_pool(const Call& call) {
+  const schema::avg_pool2d args{call};
+  average(call, args.self, sliding_windows(args, call.output()));
+}
 
 void avg_pool_backward(const Call& call) {
-  average_backward(call, sliding_windows(call, 1, call.tensor(0)));
+  const schema::avg_pool2d_backward args{call};
+  average_backward(call, args.grad_output, sliding_windows(args, args.grad_output));
 }
 
 void adaptive_avg_pool(const Call& call) {
-  average(call, adaptive_windows(call.tensor(0), call.output(), call.ints(1).size()));
+  const schema::_adaptive_avg_pool2d args{call};
+  average(call, args.self, adaptive_windows(args.self, call.output(), args.output_size.size()));
 }
 
 void adaptive_avg_pool_backward(const Call& call) {
-  average_backward(call, adaptive_windows(call.tensor(1), call.tensor(0), 2));
+  const schema::_adaptive_avg_pool2d_backward args{call};
+  average_backward(call, args.grad_output, adaptive_windows(args.self, args.grad_output, 2));
 }
 
 }  // namespace

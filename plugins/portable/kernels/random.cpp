@@ -1,7 +1,6 @@
 // Random tensors and dropout. An element's numbers depend only on its place in row-major order, so
 // they are the same for any threads and any strides.
 #include <array>
-#include <limits>
 #include <numbers>
 #include <opmux/sdk/philox.hpp>
 
@@ -30,19 +29,12 @@ void draw_for_each(const Call& call, const std::array<IntList, N>& strides, cons
   });
 }
 
-int significant_bits(DType dtype) {
-  if (dtype == DType::Float16) return 11;
-  if (dtype == DType::BFloat16) return 8;
-  return dtype == DType::Float32 ? std::numeric_limits<float>::digits
-                                 : std::numeric_limits<double>::digits;
-}
-
 void uniform(const Call& call) {
   const Writer<double> out(call.output());
   // No more bits than the dtype holds, or some numbers would round up to 1.
-  const double steps = std::ldexp(1.0, significant_bits(call.dtype()));
+  const double levels = std::ldexp(1.0, dtype_info(call.dtype()).format.fraction_bits + 1);
   draw_for_each<1>(call, {call.output().strides()}, [&](const auto& at, double u, double) {
-    out.set(at[0], std::floor(u * steps) / steps);
+    out.set(at[0], std::floor(u * levels) / levels);
   });
 }
 
@@ -70,26 +62,27 @@ void permutation(const Call& call) {
   }
 }
 
-void keep_all(const Call& call) {
-  const TensorView input = call.tensor(0);
+/// Dropout at inference: a copy of the input, and a mask that is all true.
+void keep_all(const Call& call, TensorView input) {
   const TensorView result = call.output(0);
   const TensorView mask = call.output(1);
   const StridedWalk<3> walk = walk_in_memory_order<3>({result, input, mask});
-  const auto steps = walk.row_strides();
+  const auto strides = walk.row_strides();
   call.parallel_for(walk.count(), grain_for(1), [&](int64_t begin, int64_t end) {
     walk.for_each_row(begin, end, [&](const auto& at, int64_t length) {
-      call.convert(result.address(at[0]), result.dtype(), steps[0], input.address(at[1]),
-                   input.dtype(), steps[1], length);
-      for (int64_t i = 0; i < length; ++i) mask.data<bool>()[at[2] + (i * steps[2])] = true;
+      call.convert(result.address(at[0]), result.dtype(), strides[0], input.address(at[1]),
+                   input.dtype(), strides[1], length);
+      for (int64_t i = 0; i < length; ++i) mask.data<bool>()[at[2] + (i * strides[2])] = true;
     });
   });
 }
 
 void native_dropout(const Call& call) {
-  if (!call.flag(2)) return keep_all(call);
-  const TensorView input = call.tensor(0);
+  const schema::native_dropout args{call};
+  if (!*args.train) return keep_all(call, args.input);
+  const TensorView input = args.input;
   const TensorView mask = call.output(1);
-  const double p = call.real(1);
+  const double p = args.p;
   const Reader<double> x(input);
   const Writer<double> out(call.output(0));
   draw_for_each<3>(call, {input.strides(), call.output(0).strides(), mask.strides()},

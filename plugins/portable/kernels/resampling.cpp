@@ -45,8 +45,9 @@ struct Axis {
   }
 };
 
-Axis axis_of(const Call& call, int64_t dim, std::optional<double> scale, bool align_corners) {
-  return {call.tensor(0).size(dim), call.output().size(dim), scale, align_corners};
+Axis axis_of(TensorView input, TensorView output, int64_t dim, std::optional<double> scale,
+             bool align_corners) {
+  return {input.size(dim), output.size(dim), scale, align_corners};
 }
 
 std::optional<double> scale_factor(FloatList factors, int64_t dim) {
@@ -62,11 +63,14 @@ int64_t nearest_source(const Axis& axis, float step, int64_t index) {
 }
 
 void upsample_nearest(const Call& call) {
-  const Axis rows = axis_of(call, 2, scale_factor(call.reals(2), 2), false);
-  const Axis columns = axis_of(call, 3, scale_factor(call.reals(2), 3), false);
+  const schema::upsample_nearest2d_vec args{call};
+  const Axis rows =
+      axis_of(args.input, call.output(), 2, scale_factor(args.scale_factors, 2), false);
+  const Axis columns =
+      axis_of(args.input, call.output(), 3, scale_factor(args.scale_factors, 3), false);
   const auto row_step = static_cast<float>(rows.step());
   const auto column_step = static_cast<float>(columns.step());
-  gather_pixels(call, 2, [&](size_t dim, int64_t index) {
+  gather_pixels(call, args.input, 2, [&](size_t dim, int64_t index) {
     if (dim == Depth) return index;
     return dim == Height ? nearest_source(rows, row_step, index)
                          : nearest_source(columns, column_step, index);
@@ -143,7 +147,7 @@ void round_to_fixed_point(Filter& filter) {
 }
 
 /// Filters along the rows and then along the columns. Bytes are rounded after each of the two.
-void resize(const Call& call, const Axis& rows, const Axis& columns,
+void resize(const Call& call, TensorView self, const Axis& rows, const Axis& columns,
             Filter (*make_filter)(const Axis&, Rounding)) {
   Filter vertical = make_filter(rows, Rounding(call.dtype()));
   Filter horizontal = make_filter(columns, Rounding(call.dtype()));
@@ -155,9 +159,9 @@ void resize(const Call& call, const Axis& rows, const Axis& columns,
   const auto finish = [&](double sum) {
     return bytes ? std::min(std::floor(sum + 0.5), 255.0) : sum;
   };
-  const Images input(call.tensor(0), 2);
+  const Images input(self, 2);
   const Images output(call.output(), 2);
-  const Reader<double> x(call.tensor(0));
+  const Reader<double> x(self);
   const Writer<double> out(call.output());
   const int64_t cost = 2 * std::ssize(vertical[0]) * std::ssize(horizontal[0]);
   for_each_pixel(call, output, cost, [&](const Pixel& at) {
@@ -175,18 +179,21 @@ void resize(const Call& call, const Axis& rows, const Axis& columns,
 }
 
 void upsample_bilinear(const Call& call) {
+  const schema::upsample_bilinear2d_vec args{call};
   const auto axis = [&](int64_t dim) {
-    return axis_of(call, dim, scale_factor(call.reals(3), dim), call.flag(2));
+    return axis_of(args.input, call.output(), dim, scale_factor(args.scale_factors, dim),
+                   args.align_corners);
   };
-  resize(call, axis(2), axis(3), linear_filter);
+  resize(call, args.input, axis(2), axis(3), linear_filter);
 }
 
 void upsample_antialiased(const Call& call) {
-  const auto axis = [&](int64_t dim, int64_t scale) {
-    return axis_of(call, dim, call.has(scale) ? std::optional(call.real(scale)) : std::nullopt,
-                   call.flag(2));
+  const schema::_upsample_bilinear2d_aa args{call};
+  const auto axis = [&](int64_t dim, schema::Optional<double> scale) {
+    return axis_of(args.self, call.output(), dim, scale ? std::optional(*scale) : std::nullopt,
+                   args.align_corners);
   };
-  resize(call, axis(2, 3), axis(3, 4), antialias_filter);
+  resize(call, args.self, axis(2, args.scales_h), axis(3, args.scales_w), antialias_filter);
 }
 
 enum class Interpolation : std::uint8_t { Bilinear, Nearest, Bicubic };
@@ -198,12 +205,12 @@ class Sampler {
   /// The index of a tap that reads as 0.
   static constexpr int64_t kOutside = -1;
 
-  Sampler(const Call& call, int64_t dim)
-      : size_(call.tensor(0).size(dim)),
-        interpolation_(static_cast<Interpolation>(call.integer(2))),
-        padding_(static_cast<Padding>(call.integer(3))),
-        align_corners_(call.flag(4)),
-        round_(call.dtype()) {}
+  Sampler(const schema::grid_sampler_2d& args, DType dtype, int64_t dim)
+      : size_(args.input.size(dim)),
+        interpolation_(static_cast<Interpolation>(args.interpolation_mode)),
+        padding_(static_cast<Padding>(args.padding_mode)),
+        align_corners_(args.align_corners),
+        round_(dtype) {}
 
   /// `point` is -1 at one end of the image and 1 at the other. The result lies in `room`.
   List<Tap> taps(double point, std::array<Tap, 4>& room) const {
@@ -268,17 +275,18 @@ class Sampler {
 };
 
 void grid_sample(const Call& call) {
-  const TensorView grid = call.tensor(1);
-  const Images input(call.tensor(0), 2);
+  const schema::grid_sampler_2d args{call};
+  const TensorView grid = args.grid;
+  const Images input(args.input, 2);
   const Images output(call.output(), 2);
-  const Sampler vertical(call, 2);
-  const Sampler horizontal(call, 3);
-  const Reader<double> x(call.tensor(0));
+  const Sampler vertical(args, call.dtype(), 2);
+  const Sampler horizontal(args, call.dtype(), 3);
+  const Reader<double> x(args.input);
   const Reader<double> points(grid);
   const Writer<double> out(call.output());
   // Cubic weights have both signs. Where their terms cancel, a float32 result agrees with PyTorch's
   // only if the weights and the sums are rounded alike.
-  const bool cubic = static_cast<Interpolation>(call.integer(2)) == Interpolation::Bicubic;
+  const bool cubic = static_cast<Interpolation>(args.interpolation_mode) == Interpolation::Bicubic;
   const Rounding round(cubic ? call.dtype() : DType::Float64);
   Images one_channel = output;
   one_channel.sizes[Channel] = 1;
@@ -317,11 +325,11 @@ struct Patches {
   int64_t count;
   std::vector<std::vector<Cover>> covers;  ///< for each index of the image
 
-  Patches(const Call& call, int64_t dim) : kernel(call.ints(2)[dim]) {
-    const int64_t size = call.ints(1)[dim];
-    const int64_t dilation = call.ints(3)[dim];
-    const int64_t padding = call.ints(4)[dim];
-    const int64_t stride = call.ints(5)[dim];
+  Patches(const schema::col2im& args, int64_t dim) : kernel(args.kernel_size[dim]) {
+    const int64_t size = args.output_size[dim];
+    const int64_t dilation = args.dilation[dim];
+    const int64_t padding = args.padding[dim];
+    const int64_t stride = args.stride[dim];
     count = ((size + (2 * padding) - ((kernel - 1) * dilation) - 1) / stride) + 1;
     covers.resize(static_cast<size_t>(size));
     for (int64_t patch = 0; patch < count; ++patch) {
@@ -335,13 +343,14 @@ struct Patches {
 };
 
 void col2im(const Call& call) {
-  const Images input(call.tensor(0), 1);
+  const schema::col2im args{call};
+  const Images input(args.self, 1);
   const Images output(call.output(), 2);
-  const Patches vertical(call, 0);
-  const Patches horizontal(call, 1);
-  const Reader<double> x(call.tensor(0));
+  const Patches vertical(args, 0);
+  const Patches horizontal(args, 1);
+  const Reader<double> x(args.self);
   const Writer<double> out(call.output());
-  const int64_t overlap = call.tensor(0).numel() / call.output().numel();
+  const int64_t overlap = args.self.numel() / call.output().numel();
   for_each_pixel(call, output, 4 + overlap, [&](const Pixel& at) {
     Sum<double> total;
     for (const Patches::Cover& row : vertical.covers[static_cast<size_t>(at[Height])]) {

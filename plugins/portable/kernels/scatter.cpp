@@ -7,9 +7,10 @@ namespace opmux::portable {
 namespace {
 
 void gather(const Call& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = call.integer(1);
-  const TensorView index = call.tensor(2);
+  const schema::gather args{call};
+  const TensorView self = args.self;
+  const int64_t dim = args.dim;
+  const TensorView index = args.index;
   const TensorView out = call.output();
   StridedWalk<3> walk;
   for (int64_t d = 0; d < index.rank(); ++d) {
@@ -17,21 +18,21 @@ void gather(const Call& call) {
   }
   const int64_t size = self.size(dim);
   const int64_t stride = self.stride(dim);
-  with_mover(out, self, [&](auto move) {
+  with_element_mover(out, self, [&](auto move) {
     parallel_for_each(call, walk, 1, [&](auto at) {
       move(at[0], at[2] + (checked_index(index.data<int64_t>()[at[1]], size) * stride));
     });
   });
 }
 
-/// A scatter, as lanes along its dim. No two lanes write to one place, so threads may share them
-/// out. Making one gives the output self's elements.
-struct Lanes {
-  explicit Lanes(const Call& call)
-      : dim(call.integer(1)),
-        index(apart_from_output(call, call.tensor(2))),
-        src(apart_from_output(call, call.tensor(3))),
-        out(start_from_self(call)) {
+/// A scatter, as rows along its dim. No two rows write to one place, so threads may share them
+/// out. The constructor copies self to the output. scatter_reduce starts with the same arguments.
+struct ScatterRows {
+  ScatterRows(const Call& call, const schema::scatter_src& args)
+      : dim(args.dim),
+        index(unaliased_input(call, args.index)),
+        src(unaliased_input(call, args.src)),
+        out(copy_self_to_output(call, args.self)) {
     if (index.numel() == 0) {
       walk.add_dim(0, {});
       return;
@@ -42,7 +43,7 @@ struct Lanes {
     }
   }
 
-  /// The offset in its lane of `out` that element `i` of a lane goes to.
+  /// The offset in its row of `out` that element `i` of a row goes to.
   int64_t target(int64_t index_start, int64_t i) const {
     const int64_t chosen = index.data<int64_t>()[index_start + (i * index.stride(dim))];
     return checked_index(chosen, out.size(dim)) * out.stride(dim);
@@ -53,15 +54,15 @@ struct Lanes {
   TensorView src;
   TensorView out;
   int64_t length = 0;
-  StridedWalk<3> walk;  ///< each lane's start in out, index and src
+  StridedWalk<3> walk;  ///< each row's start in out, index and src
 };
 
 void scatter(const Call& call) {
-  const Lanes lanes(call);
-  with_mover(lanes.out, lanes.src, [&](auto move) {
-    parallel_for_each(call, lanes.walk, lanes.length, [&](auto at) {
-      for (int64_t i = 0; i < lanes.length; ++i) {
-        move(at[0] + lanes.target(at[1], i), at[2] + (i * lanes.src.stride(lanes.dim)));
+  const ScatterRows rows(call, schema::scatter_src{call});
+  with_element_mover(rows.out, rows.src, [&](auto move) {
+    parallel_for_each(call, rows.walk, rows.length, [&](auto at) {
+      for (int64_t i = 0; i < rows.length; ++i) {
+        move(at[0] + rows.target(at[1], i), at[2] + (i * rows.src.stride(rows.dim)));
       }
     });
   });
@@ -112,21 +113,22 @@ W reduced(Reduce reduce, const std::vector<W>& terms, DType dtype) {
 }
 
 template <class W>
-void reduce_lanes(const Call& call, const Lanes& lanes, int64_t begin, int64_t end) {
-  const Reduce reduce = parse_reduce(call.string(4));
-  const bool include_self = call.flag(5);
-  const Reader<W> self(lanes.out);
-  const Reader<W> src(lanes.src);
-  const Writer<W> out(lanes.out);
+void reduce_rows(const Call& call, const ScatterRows& rows, int64_t begin, int64_t end) {
+  const schema::scatter_reduce_two args{call};
+  const Reduce reduce = parse_reduce(args.reduce);
+  const bool include_self = args.include_self;
+  const Reader<W> self(rows.out);
+  const Reader<W> src(rows.src);
+  const Writer<W> out(rows.out);
   Groups groups;
   std::vector<W> terms;
   int64_t grouped = -1;
-  lanes.walk.for_each(begin, end, [&](auto at) {
-    // An expanded index gives many lanes the same groups.
+  rows.walk.for_each(begin, end, [&](auto at) {
+    // An expanded index gives many rows the same groups.
     if (std::exchange(grouped, at[1]) != at[1]) {
       groups.clear();
-      for (int64_t i = 0; i < lanes.length; ++i) {
-        groups.add(lanes.target(at[1], i), i * lanes.src.stride(lanes.dim));
+      for (int64_t i = 0; i < rows.length; ++i) {
+        groups.add(rows.target(at[1], i), i * rows.src.stride(rows.dim));
       }
       groups.sort();
     }
@@ -141,11 +143,10 @@ void reduce_lanes(const Call& call, const Lanes& lanes, int64_t begin, int64_t e
 }
 
 void scatter_reduce(const Call& call) {
-  const Lanes lanes(call);
+  const ScatterRows rows(call, schema::scatter_src{call});
   dispatch_wide<kReals>(call.dtype(), [&]<class W>() {
-    call.parallel_for(lanes.walk.count(), grain_for(lanes.length), [&](int64_t begin, int64_t end) {
-      reduce_lanes<W>(call, lanes, begin, end);
-    });
+    call.parallel_for(rows.walk.count(), grain_for(rows.length),
+                      [&](int64_t begin, int64_t end) { reduce_rows<W>(call, rows, begin, end); });
   });
 }
 

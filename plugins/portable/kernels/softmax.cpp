@@ -2,33 +2,35 @@
 #include <algorithm>
 #include <limits>
 
-#include "lanes.hpp"
+#include "rows.hpp"
 
 namespace opmux::portable {
 namespace {
 
+/// _softmax and _log_softmax have the same arguments.
 void softmax(const Call& call, bool logarithmic) {
-  const TensorView self = call.tensor(0);
+  const schema::_softmax args{call};
+  const TensorView self = args.self;
   const TensorView result = call.output();
-  const int64_t dim = call.integer(1);
+  const int64_t dim = args.dim;
   const Reader<double> x(self);
   const Writer<double> out(result);
   const auto across = walk_across<2>({self, result}, {dim});
-  const Lanes lanes(call, across.count(), self.size(dim), kLibmCost);
-  lanes.for_each(across, [&](auto at) {
+  const RowScheduler rows(call, across.count(), self.size(dim), kLibmCost);
+  rows.for_each(across, [&](auto at) {
     const auto element = [&](int64_t i) { return x[at[0] + (i * self.stride(dim))]; };
-    const auto largest = lanes.fold<double>(
+    const auto largest = rows.fold<double>(
         [&](int64_t begin, int64_t end) {
           double so_far = -std::numeric_limits<double>::infinity();
           for (int64_t i = begin; i < end; ++i) so_far = std::max(so_far, element(i));
           return so_far;
         },
         std::ranges::max);
-    const auto total = lanes.sum<double>([&](int64_t begin, int64_t end, const auto& add) {
+    const auto total = rows.sum<double>([&](int64_t begin, int64_t end, const auto& add) {
       for (int64_t i = begin; i < end; ++i) add(std::exp(element(i) - largest));
     });
     const double log_total = std::log(total);
-    lanes.for_each_chunk([&](int64_t begin, int64_t end) {
+    rows.for_each_chunk([&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const double shifted = element(i) - largest;
         out.set(at[1] + (i * result.stride(dim)),

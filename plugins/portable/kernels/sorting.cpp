@@ -3,7 +3,7 @@
 #include <bit>
 #include <limits>
 
-#include "lanes.hpp"
+#include "rows.hpp"
 
 namespace opmux::portable {
 namespace {
@@ -22,38 +22,38 @@ int64_t key_of(double x) {
   return x < 0 ? -magnitude : magnitude;
 }
 
-/// Puts the `count` smallest of a lane's entries first, in order.
-void order_first(const Lanes& lanes, Entry* entries, int64_t count) {
-  std::nth_element(entries, entries + count, entries + lanes.length());
-  lanes.for_each_piece(count, Lanes::kChunk, [&](int64_t begin, int64_t end) {
+/// Puts the `count` smallest of a row's entries first, in order.
+void order_first(const RowScheduler& rows, Entry* entries, int64_t count) {
+  std::nth_element(entries, entries + count, entries + rows.length());
+  rows.for_each_piece(count, RowScheduler::kChunk, [&](int64_t begin, int64_t end) {
     std::sort(entries + begin, entries + end);
   });
-  for (int64_t run = Lanes::kChunk; run < count; run *= 2) {
-    lanes.for_each_piece(count, 2 * run, [&](int64_t begin, int64_t end) {
+  for (int64_t run = RowScheduler::kChunk; run < count; run *= 2) {
+    rows.for_each_piece(count, 2 * run, [&](int64_t begin, int64_t end) {
       std::inplace_merge(entries + begin, entries + std::min(begin + run, end), entries + end);
     });
   }
 }
 
-/// Writes as many of each sorted lane's first elements as the outputs hold.
+/// Writes as many of each sorted row's first elements as the outputs hold.
 void sort_along(const Call& call, int64_t dim, bool descending) {
-  const TensorView self = call.tensor(0);
+  const TensorView self = call.tensor(schema::kSelf);
   const TensorView values = call.output(0);
   const TensorView indices = call.output(1);
   const auto across = walk_across<3>({self, values, indices}, {dim});
-  const Lanes lanes(call, across.count(), self.size(dim), kSortingCost);
+  const RowScheduler rows(call, across.count(), self.size(dim), kSortingCost);
   dispatch_wide<kReals>(call.dtype(), [&]<class W>() {
     const Reader<W> x(self);
     const Writer<W> out(values);
-    lanes.for_each(across, [&](auto at) {
+    rows.for_each(across, [&](auto at) {
       const auto element = [&](int64_t i) { return x[at[0] + (i * self.stride(dim))]; };
       std::vector<Entry> entries;
-      entries.reserve(static_cast<size_t>(lanes.length()));
-      for (int64_t i = 0; i < lanes.length(); ++i) {
+      entries.reserve(static_cast<size_t>(rows.length()));
+      for (int64_t i = 0; i < rows.length(); ++i) {
         const int64_t key = key_of(element(i));
         entries.emplace_back(descending ? ~key : key, i);
       }
-      order_first(lanes, entries.data(), values.size(dim));
+      order_first(rows, entries.data(), values.size(dim));
       for (int64_t i = 0; i < values.size(dim); ++i) {
         const int64_t index = entries[static_cast<size_t>(i)].second;
         out.set(at[1] + (i * values.stride(dim)), element(index));
@@ -66,10 +66,14 @@ void sort_along(const Call& call, int64_t dim, bool descending) {
 }  // namespace
 
 void register_sorting(Registry& registry) {
-  registry.add("aten::sort", kReals, kTakesStrides,
-               [](const Call& call) { sort_along(call, call.integer(1), call.flag(2)); });
-  registry.add("aten::topk", kNumbers, kTakesStrides,
-               [](const Call& call) { sort_along(call, call.integer(2), call.flag(3)); });
+  registry.add("aten::sort", kReals, kTakesStrides, [](const Call& call) {
+    const schema::sort args{call};
+    sort_along(call, args.dim, args.descending);
+  });
+  registry.add("aten::topk", kNumbers, kTakesStrides, [](const Call& call) {
+    const schema::topk args{call};
+    sort_along(call, args.dim, args.largest);
+  });
 }
 
 }  // namespace opmux::portable

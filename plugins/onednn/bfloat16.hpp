@@ -7,7 +7,8 @@
 namespace opmux::onednn {
 
 /// Whether the call is in bfloat16, the processor has those instructions, and no subnormal can
-/// arise in a sum of `bias` and products of the arguments `first` and the next. It reads them all.
-bool may_stay_in_bfloat16(const Call& call, int64_t first, TensorView bias);
+/// arise in a sum of `bias` and products of the arguments at the positions `left` and `right`. It
+/// reads every element of all three.
+bool may_stay_in_bfloat16(const Call& call, int64_t left, int64_t right, TensorView bias);
 
 }  // namespace opmux::onednn

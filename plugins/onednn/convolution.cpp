@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "bfloat16.hpp"
@@ -14,32 +15,41 @@
 namespace opmux::onednn {
 namespace {
 
-enum Argument : std::uint8_t {
-  Input,
-  Weight,
-  Bias,
-  Stride,
-  Padding,
-  Dilation,
-  Transposed,
-  OutputPadding,
-  Groups
-};
-
-/// What opmux::fused_convolution has after the dilation instead.
-enum FusedArgument : std::uint8_t { FusedGroups = Dilation + 1, Residual, Activation };
-
-/// A call of either op.
+/// A call of aten::convolution or of opmux::fused_convolution, with the arguments of either.
 struct ConvolutionCall : Call {
-  ConvolutionCall(const Call& call, bool is_fused)
-      : Call(call),
-        groups(integer(is_fused ? int{FusedGroups} : Groups)),
-        transposed(!is_fused && flag(Transposed)),
-        epilogue(is_fused ? Epilogue::of(tensor(Residual), string(Activation)) : Epilogue()) {}
+  static constexpr int kInput = schema::convolution::kInput;
+  static constexpr int kWeight = schema::convolution::kWeight;
+  static_assert(kInput == schema::opmux_fused_convolution::kInput &&
+                kWeight == schema::opmux_fused_convolution::kWeight);
 
+  template <class Args>
+  ConvolutionCall(const Call& call, const Args& args)
+      : Call(call),
+        input(args.input),
+        weight(args.weight),
+        bias(args.bias),
+        stride(args.stride),
+        padding(args.padding),
+        dilation(args.dilation),
+        groups(args.groups) {
+    if constexpr (std::is_same_v<Args, schema::convolution>) {
+      transposed = args.transposed;
+      output_padding = args.output_padding;
+    } else {
+      epilogue = Epilogue::of(args.residual, args.activation);
+    }
+  }
+
+  TensorView input;
+  TensorView weight;
+  TensorView bias;
+  IntList stride;
+  IntList padding;
+  IntList dilation;
   int64_t groups;
-  bool transposed;
-  std::optional<Epilogue> epilogue;
+  bool transposed = false;
+  IntList output_padding;
+  std::optional<Epilogue> epilogue = Epilogue();  ///< empty if the plugin lacks the activation
 };
 
 memory::dims dense_strides(IntList sizes, bool channels_last) {
@@ -62,7 +72,9 @@ bool is_channels_last(TensorView tensor) {
   return true;
 }
 
-bool is_plain(TensorView tensor) { return tensor.is_contiguous() || is_channels_last(tensor); }
+bool has_dense_layout(TensorView tensor) {
+  return tensor.is_contiguous() || is_channels_last(tensor);
+}
 
 memory::desc image_layout(TensorView image, bool channels_last) {
   return {dims_of(image.sizes()), type_of(image.dtype()),
@@ -87,16 +99,15 @@ memory::desc weight_layout(const ConvolutionCall& call, TensorView weight) {
   return {sizes, type_of(weight.dtype()), strides};
 }
 
-/// The part of a transposed convolution's output padding that its input reaches. oneDNN takes less
-/// than a stride beyond that.
+/// How much of a transposed convolution's output padding oneDNN computes: what the input reaches,
+/// and less than one stride beyond that. `fill_with_bias` writes the rest.
 int64_t reached_padding(const ConvolutionCall& call, int64_t dim) {
   if (!call.transposed) return 0;
-  return std::min(call.ints(OutputPadding)[dim],
-                  call.ints(Padding)[dim] + call.ints(Stride)[dim] - 1);
+  return std::min(call.output_padding[dim], call.padding[dim] + call.stride[dim] - 1);
 }
 
 struct Plan {
-  Step convolution;
+  Primitive convolution;
   Relayout input;
   Relayout weight;
   Relayout output;
@@ -111,25 +122,26 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
   const memory::desc given_weight = weight_layout(call, weight);
   const memory::desc any_weight(given_weight.get_dims(), type, memory::format_tag::any);
   const memory::desc bias =
-      call.has(Bias) ? memory::desc({output.size(1)}, type, memory::format_tag::a) : memory::desc();
-  const memory::dims before = dims_of(call.ints(Padding));
+      call.bias ? memory::desc({output.size(1)}, type, memory::format_tag::a) : memory::desc();
+  const memory::dims before = dims_of(call.padding);
   memory::dims after = before;
-  memory::dims gaps = dims_of(call.ints(Dilation));
+  // oneDNN counts a dilation as the gap between taps, so no dilation is 0.
+  memory::dims gaps = dims_of(call.dilation);
   for (std::size_t dim = 0; dim < gaps.size(); ++dim) {
     --gaps[dim];
     after[dim] -= reached_padding(call, static_cast<int64_t>(dim));
   }
-  const auto describe = [&]<class Primitive>(dnnl::algorithm algorithm) -> dnnl::primitive_desc {
-    return typename Primitive::primitive_desc(
+  const auto describe = [&]<class Forward>(dnnl::algorithm algorithm) -> dnnl::primitive_desc {
+    return typename Forward::primitive_desc(
         engine, dnnl::prop_kind::forward_inference, algorithm, source, any_weight, bias,
-        destination, dims_of(call.ints(Stride)), gaps, before, after, common_attributes());
+        destination, dims_of(call.stride), gaps, before, after, common_attributes());
   };
   const dnnl::primitive_desc description =
       call.transposed
           ? describe.operator()<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct)
           : describe.operator()<dnnl::convolution_forward>(dnnl::algorithm::convolution_direct);
   return std::make_shared<const Plan>(Plan{
-      Step(description),
+      Primitive(description),
       {engine, image_layout(input, is_channels_last(input)), source, Relayout::Role::Input},
       {engine, given_weight, description.weights_desc(0), Relayout::Role::Input},
       {engine, image_layout(output, is_channels_last(output)), destination, Relayout::Role::Output},
@@ -139,14 +151,14 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
 PlanKey key_of(const ConvolutionCall& call, TensorView input, TensorView weight,
                TensorView output) {
   PlanKey key{call.threads(), static_cast<int64_t>(input.dtype()), call.groups,
-              call.transposed ? 1 : 0, call.has(Bias) ? 1 : 0};
+              call.transposed ? 1 : 0, call.bias ? 1 : 0};
   for (const TensorView tensor : {input, weight, output}) {
     key.push_back(is_channels_last(tensor) ? 1 : 0);
     key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
   }
   const auto add = [&](IntList list) { key.insert(key.end(), list.begin(), list.end()); };
-  for (const int list : {Stride, Padding, Dilation}) add(call.ints(list));
-  if (call.transposed) add(call.ints(OutputPadding));
+  for (const IntList list : {call.stride, call.padding, call.dilation}) add(list);
+  if (call.transposed) add(call.output_padding);
   return key;
 }
 
@@ -155,13 +167,13 @@ struct State {
   PlanCache<Plan> plans{};
 };
 
-void fill_with_bias(const Call& call) {
+void fill_with_bias(const ConvolutionCall& call) {
   const TensorView output = call.output();
   Dims sizes = Dims::filled(output.rank(), 1);
   Dims strides = Dims::filled(output.rank(), 0);
   float zero = 0;
   const opmux_tensor no_bias{&zero, nullptr, nullptr, 1, 0, OPMUX_FLOAT32, output.raw()->device, 0};
-  const TensorView bias = call.has(Bias) ? call.tensor(Bias) : &no_bias;
+  const TensorView bias = call.bias ? call.bias : &no_bias;
   sizes[1] = bias.numel();
   strides[1] = bias.stride(0);
   copy(call, output, SubView(bias, sizes, strides).at(0));
@@ -170,23 +182,24 @@ void fill_with_bias(const Call& call) {
 Status convolution(State& state, const ConvolutionCall& call) {
   const ForkGate no_fork;
   if (!call.epilogue) return call.unsupported("of the activations it has only relu and relu6");
-  for (const int list : {Stride, Padding, Dilation}) {
+  for (const IntList list : {call.stride, call.padding, call.dilation}) {
     // oneDNN holds these in 32 bits, and multiplies them.
     constexpr int64_t kLargest = 1 << 14;
-    if (std::ranges::max(call.ints(list)) > kLargest)
+    if (std::ranges::max(list) > kLargest)
       return call.unsupported("a stride, padding or dilation is too large");
   }
-  const bool in_bfloat16 = may_stay_in_bfloat16(call, Input, call.tensor(Bias));
+  const bool in_bfloat16 =
+      may_stay_in_bfloat16(call, ConvolutionCall::kInput, ConvolutionCall::kWeight, call.bias);
   const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
-  Staged input(call, call.tensor(Input), dtype, is_plain(call.tensor(Input)));
-  Staged weight(call, call.tensor(Weight), dtype, is_plain(call.tensor(Weight)));
+  StagedTensor input(call, call.input, dtype, has_dense_layout(call.input));
+  StagedTensor weight(call, call.weight, dtype, has_dense_layout(call.weight));
   Dims reached = call.output().sizes();
   for (int64_t dim = 2; dim < reached.size() && call.transposed; ++dim) {
-    reached[dim] -= call.ints(OutputPadding)[dim - 2] - reached_padding(call, dim - 2);
+    reached[dim] -= call.output_padding[dim - 2] - reached_padding(call, dim - 2);
     if (reached[dim] <= 0) return call.unsupported("the output is all padding");
   }
   SubView part(call.output(), reached, call.output().strides());
-  Staged output(call, part.at(0), dtype, is_plain(part.at(0)));
+  StagedTensor output(call, part.at(0), dtype, has_dense_layout(part.at(0)));
   const ThreadBudget budget(call);
   const auto plan = state.plans.find_or_make(
       key_of(call, input.view(), weight.view(), output.view()),
@@ -195,15 +208,15 @@ Status convolution(State& state, const ConvolutionCall& call) {
 
   if (reached != call.output().sizes()) fill_with_bias(call);
   Execution execution{call, state.engine};
-  const Held weights =
-      plan->weight.read_weights(execution, Weight, weight, call.transposed ? 1 : 0);
-  const memory result = plan->output.room(execution, output);
+  const PackedWeights weights = plan->weight.read_weights(execution, ConvolutionCall::kWeight,
+                                                          weight, call.transposed ? 1 : 0);
+  const memory result = plan->output.allocate(execution, output);
   Operands operands{{DNNL_ARG_SRC, plan->input.read(execution, input)},
                     {DNNL_ARG_WEIGHTS, weights.operand},
                     {DNNL_ARG_DST, result}};
-  if (call.has(Bias)) {
-    Staged bias(call, call.tensor(Bias), dtype, call.tensor(Bias).is_contiguous());
-    operands.emplace(DNNL_ARG_BIAS, execution.at(plan->bias, bias.read()));
+  if (call.bias) {
+    StagedTensor bias(call, call.bias, dtype, call.bias.is_contiguous());
+    operands.emplace(DNNL_ARG_BIAS, execution.wrap(plan->bias, bias.read()));
   }
   plan->convolution.run(execution, std::move(operands));
   plan->output.write(execution, result, output);
@@ -215,10 +228,12 @@ Status convolution(State& state, const ConvolutionCall& call) {
 
 void register_convolution(Registry& registry) {
   const auto state = std::make_shared<State>();
-  registry.add("aten::convolution", kSingleOrHalf, kTakesStrides,
-               [state](const Call& call) { return convolution(*state, {call, false}); });
-  registry.add("opmux::fused_convolution", kSingleOrHalf, kTakesStrides,
-               [state](const Call& call) { return convolution(*state, {call, true}); });
+  registry.add("aten::convolution", kSingleOrHalf, kTakesStrides, [state](const Call& call) {
+    return convolution(*state, {call, schema::convolution{call}});
+  });
+  registry.add("opmux::fused_convolution", kSingleOrHalf, kTakesStrides, [state](const Call& call) {
+    return convolution(*state, {call, schema::opmux_fused_convolution{call}});
+  });
 }
 
 }  // namespace opmux::onednn

@@ -1,4 +1,5 @@
-// The last steps of a fused op, in one pass of the plugin's own: oneDNN's relu and clip lose NaN.
+// A fused op's residual and activation. The plugin applies them itself, in one pass, because
+// oneDNN's relu and clip lose NaN.
 #pragma once
 
 #include <limits>
@@ -13,7 +14,7 @@ namespace opmux::onednn {
 struct Epilogue {
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-  /// Nothing if the activation is no clamp.
+  /// Empty if the activation cannot be written as a clamp.
   static std::optional<Epilogue> of(TensorView residual, std::string_view activation) {
     if (activation == "none") return Epilogue{residual};
     if (activation == "relu") return Epilogue{residual, 0};

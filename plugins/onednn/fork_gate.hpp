@@ -1,4 +1,4 @@
-// Keeps a fork from falling between oneDNN's locks.
+// Keeps the process from forking while oneDNN holds a lock.
 #pragma once
 
 namespace opmux::onednn {

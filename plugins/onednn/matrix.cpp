@@ -10,23 +10,27 @@
 namespace opmux::onednn {
 namespace {
 
-/// Whether the matrices lie in runs along `dim`, one after another, as the fast kernels need.
-bool runs_along(TensorView matrices, int64_t dim) {
+/// Whether the matrices are row-major (`dim` is -1) or column-major (-2), and do not overlap, as
+/// oneDNN's fast kernels need.
+bool has_unit_stride_along(TensorView matrices, int64_t dim) {
   const int64_t across = dim == -1 ? -2 : -1;
   if (matrices.size(dim) > 1 && matrices.stride(dim) != 1) return false;
-  const int64_t pitch = matrices.size(across) == 1 ? matrices.size(dim) : matrices.stride(across);
-  if (pitch < matrices.size(dim)) return false;
+  const int64_t leading_dim =
+      matrices.size(across) == 1 ? matrices.size(dim) : matrices.stride(across);
+  if (leading_dim < matrices.size(dim)) return false;
   return matrices.rank() == 2 || matrices.size(0) == 1 ||
-         matrices.stride(0) >= pitch * matrices.size(across);
+         matrices.stride(0) >= leading_dim * matrices.size(across);
 }
 
-bool is_plain(TensorView matrices) { return runs_along(matrices, -1) || runs_along(matrices, -2); }
+bool has_blas_layout(TensorView matrices) {
+  return has_unit_stride_along(matrices, -1) || has_unit_stride_along(matrices, -2);
+}
 
 /// The strides of dims of size 1 can be anything, and are here made to look dense.
 memory::desc layout_of(TensorView matrices) {
   memory::dims strides = dims_of(matrices.strides());
   const int64_t last = matrices.rank() - 1;
-  const bool in_rows = runs_along(matrices, -1);
+  const bool in_rows = has_unit_stride_along(matrices, -1);
   int64_t extent = 1;
   for (const int64_t dim : {in_rows ? last : last - 1, in_rows ? last - 1 : last, last - 2}) {
     if (dim < 0) break;
@@ -38,7 +42,7 @@ memory::desc layout_of(TensorView matrices) {
 }
 
 struct Plan {
-  Step product;
+  Primitive product;
   Relayout left;
   Relayout right;
   Relayout output;
@@ -57,16 +61,17 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, TensorView a, 
       engine, left, packs ? memory::desc(right.get_dims(), type, memory::format_tag::any) : right,
       bias, result, common_attributes());
   return std::make_shared<const Plan>(
-      Plan{Step(description),
+      Plan{Primitive(description),
            {engine, left, left, Relayout::Role::Input},
            {engine, right, description.weights_desc(), Relayout::Role::Input},
            {engine, result, result, Relayout::Role::Output},
            bias});
 }
 
-/// out = alpha * a * b + beta * added, where a and b are the call's arguments `first` and the next.
+/// out = alpha * a * b + beta * added, where a and b are two of the call's arguments.
 struct Terms {
-  int64_t first = 0;
+  int64_t a_position = schema::mm::kSelf;
+  int64_t b_position = schema::mm::kMat2;
   float alpha = 1;
   float beta = 0;
   TensorView added{};
@@ -77,7 +82,8 @@ struct Terms {
   }
 };
 
-/// Brings in the factors and the added term. A term whose factor is 0 is not read.
+/// Turns the product in `out` into alpha * out + beta * added. A term whose factor is 0 is not
+/// read.
 void combine(const Call& call, TensorView out, const Terms& terms) {
   const auto combine_block = [](const void* state, void* const* blocks, int64_t count) {
     const Terms own = *static_cast<const Terms*>(state);
@@ -99,17 +105,17 @@ class Multiplier {
   Status run(const Call& call, Terms terms) {
     const ForkGate no_fork;
     // oneDNN would leave the output of an empty product unwritten.
-    if (call.tensor(terms.first).size(-1) == 0) terms.alpha = 0;
+    if (call.tensor(terms.a_position).size(-1) == 0) terms.alpha = 0;
     const bool has_bias = terms.adds_a_row(call.output());
-    const bool in_bfloat16 =
-        may_stay_in_bfloat16(call, terms.first, has_bias ? terms.added : TensorView());
+    const bool in_bfloat16 = may_stay_in_bfloat16(call, terms.a_position, terms.b_position,
+                                                  has_bias ? terms.added : TensorView());
     const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
-    // Products that still have terms to meet must not be rounded yet.
+    // The product stays in float32 if it has yet to be scaled or added to.
     const bool combines = !has_bias && !terms.is_product_alone();
-    Staged output(call, call.output(), combines ? DType::Float32 : dtype,
-                  runs_along(call.output(), -1));
+    StagedTensor output(call, call.output(), combines ? DType::Float32 : dtype,
+                        has_unit_stride_along(call.output(), -1));
     if (terms.alpha == 0) {
-      output.room();
+      output.allocate();
     } else if (!multiply(call, terms, has_bias, dtype, output)) {
       return call.unsupported("oneDNN has no kernel for these matrices");
     }
@@ -119,11 +125,12 @@ class Multiplier {
   }
 
  private:
-  bool multiply(const Call& call, const Terms& terms, bool has_bias, DType dtype, Staged& output) {
-    const TensorView a = call.tensor(terms.first);
-    const TensorView b = call.tensor(terms.first + 1);
-    Staged left(call, a, dtype, is_plain(a));
-    Staged right(call, b, dtype, is_plain(b));
+  bool multiply(const Call& call, const Terms& terms, bool has_bias, DType dtype,
+                StagedTensor& output) {
+    const TensorView a = call.tensor(terms.a_position);
+    const TensorView b = call.tensor(terms.b_position);
+    StagedTensor left(call, a, dtype, has_blas_layout(a));
+    StagedTensor right(call, b, dtype, has_blas_layout(b));
     const bool packs = b.is_constant() && b.rank() == 2;
     PlanKey key{call.threads(), has_bias ? 1 : 0, packs ? 1 : 0};
     for (const TensorView tensor : {left.view(), right.view(), output.view()}) {
@@ -138,13 +145,13 @@ class Multiplier {
     if (!plan) return false;
 
     Execution execution{call, engine_};
-    const Held weights = plan->right.read_weights(execution, terms.first + 1, right, 0);
+    const PackedWeights weights = plan->right.read_weights(execution, terms.b_position, right, 0);
     Operands operands{{DNNL_ARG_SRC, plan->left.read(execution, left)},
                       {DNNL_ARG_WEIGHTS, weights.operand},
-                      {DNNL_ARG_DST, plan->output.room(execution, output)}};
+                      {DNNL_ARG_DST, plan->output.allocate(execution, output)}};
     if (has_bias) {
-      Staged bias(call, terms.added, dtype, terms.added.is_contiguous());
-      operands.emplace(DNNL_ARG_BIAS, execution.at(plan->bias, bias.read()));
+      StagedTensor bias(call, terms.added, dtype, terms.added.is_contiguous());
+      operands.emplace(DNNL_ARG_BIAS, execution.wrap(plan->bias, bias.read()));
     }
     plan->product.run(execution, std::move(operands));
     return true;
@@ -160,8 +167,12 @@ void register_matrix(Registry& registry) {
   const auto multiplier = std::make_shared<Multiplier>();
   const auto product = [multiplier](const Call& call) { return multiplier->run(call, {}); };
   const auto sum = [multiplier](const Call& call) {
-    return multiplier->run(
-        call, {1, call.scalar(4).to<float>(), call.scalar(3).to<float>(), call.tensor(0)});
+    const schema::addmm args{call};
+    return multiplier->run(call, {.a_position = args.kMat1,
+                                  .b_position = args.kMat2,
+                                  .alpha = args.alpha.to<float>(),
+                                  .beta = args.beta.to<float>(),
+                                  .added = args.self});
   };
   registry.add("aten::mm", kSingleOrHalf, kTakesStrides, product);
   registry.add("aten::bmm", kSingleOrHalf, kTakesStrides, product);

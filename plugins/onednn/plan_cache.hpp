@@ -20,7 +20,7 @@ using PlanKey = std::vector<std::int64_t>;
 template <class Plan>
 class PlanCache {
  public:
-  /// Null if oneDNN has no kernel for it.
+  /// Returns null if oneDNN has no kernel for the key.
   template <class Make>
   std::shared_ptr<const Plan> find_or_make(const PlanKey& key, const Make& make) {
     {
@@ -34,7 +34,7 @@ class PlanCache {
       if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     }
     const std::unique_lock writing(mutex_);
-    // Only ever-changing shapes get here, and for them no choice of what to keep would help.
+    // The cache fills up only if shapes keep changing, and then no eviction policy would help.
     if (plans_.size() >= kMostPlans) plans_.clear();
     plans_.emplace(key, plan);
     return plan;

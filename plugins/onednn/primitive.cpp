@@ -13,8 +13,8 @@ struct FreeAligned {
   void operator()(void* bytes) const { ::operator delete(bytes, kCacheLine); }
 };
 
-/// All that tells one blocked layout from another. Calls with images of different sizes usually
-/// want the same one, and so share one packed copy.
+/// Everything that tells one blocked layout from another. Calls with images of different sizes
+/// usually want the same one, and so share one packed copy.
 std::vector<int64_t> signature_of(const memory::desc& layout) {
   std::vector<int64_t> signature{static_cast<int64_t>(layout.get_data_type())};
   for (const memory::dims& part :
@@ -32,66 +32,68 @@ dnnl::primitive_attr common_attributes() {
   dnnl::primitive_attr attributes;
   // With the library's own scratchpad, a primitive is wrong on any thread but its first.
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  // Else the environment could have float32 rounded to 16 bits.
+  // Otherwise an environment variable could make oneDNN round float32 to 16 bits.
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return attributes;
 }
 
-void Step::run(Execution& execution, Operands operands) const {
+void Primitive::run(Execution& execution, Operands operands) const {
   if (scratchpad_.get_size() > 0)
     operands.emplace(DNNL_ARG_SCRATCHPAD, execution.scratch(scratchpad_));
   primitive_.execute(execution.stream, operands);
   execution.stream.wait();
 }
 
-Relayout::Relayout(const dnnl::engine& engine, const memory::desc& callers, const memory::desc& own,
-                   Role role)
-    : callers_(callers), own_(own) {
-  if (callers == own) return;
+Relayout::Relayout(const dnnl::engine& engine, const memory::desc& caller_layout,
+                   const memory::desc& primitive_layout, Role role)
+    : caller_layout_(caller_layout), primitive_layout_(primitive_layout) {
+  if (caller_layout == primitive_layout) return;
   const bool is_output = role == Role::Output;
-  reorder_.emplace(dnnl::reorder::primitive_desc(engine, is_output ? own : callers, engine,
-                                                 is_output ? callers : own, common_attributes()));
+  reorder_.emplace(dnnl::reorder::primitive_desc(
+      engine, is_output ? primitive_layout : caller_layout, engine,
+      is_output ? caller_layout : primitive_layout, common_attributes()));
 }
 
-memory Relayout::read(Execution& execution, Staged& input) const {
-  memory given = execution.at(callers_, input.read());
+memory Relayout::read(Execution& execution, StagedTensor& input) const {
+  memory given = execution.wrap(caller_layout_, input.read());
   if (!reorder_) return given;
-  memory own = execution.scratch(own_);
-  reorder_->run(execution, {{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, own}});
-  return own;
+  memory reordered = execution.scratch(primitive_layout_);
+  reorder_->run(execution, {{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, reordered}});
+  return reordered;
 }
 
-Held Relayout::read_weights(Execution& execution, int64_t index, Staged& weights,
-                            int64_t meaning) const {
-  const bool takes_work = reorder_ || weights.stands_in();
+PackedWeights Relayout::read_weights(Execution& execution, int64_t index, StagedTensor& weights,
+                                     int64_t variant) const {
+  const bool takes_work = reorder_ || weights.is_copy();
   if (!takes_work || !execution.call.tensor(index).is_constant() ||
-      own_.get_format_kind() != memory::format_kind::blocked) {
+      primitive_layout_.get_format_kind() != memory::format_kind::blocked) {
     return {read(execution, weights), nullptr};
   }
-  std::vector<int64_t> key = signature_of(own_);
-  key.push_back(meaning);
+  std::vector<int64_t> key = signature_of(primitive_layout_);
+  key.push_back(variant);
   const auto packed = prepared(execution.call, index, key, [&] {
-    std::unique_ptr<void, FreeAligned> bytes(::operator new(own_.get_size(), kCacheLine));
+    std::unique_ptr<void, FreeAligned> bytes(
+        ::operator new(primitive_layout_.get_size(), kCacheLine));
     if (reorder_) {
-      reorder_->run(execution, {{DNNL_ARG_FROM, execution.at(callers_, weights.read())},
-                                {DNNL_ARG_TO, execution.at(own_, bytes.get())}});
+      reorder_->run(execution, {{DNNL_ARG_FROM, execution.wrap(caller_layout_, weights.read())},
+                                {DNNL_ARG_TO, execution.wrap(primitive_layout_, bytes.get())}});
     } else {
-      std::memcpy(bytes.get(), weights.read(), own_.get_size());
+      std::memcpy(bytes.get(), weights.read(), primitive_layout_.get_size());
     }
     return bytes;
   });
-  return {execution.at(own_, packed->get()), packed};
+  return {execution.wrap(primitive_layout_, packed->get()), packed};
 }
 
-memory Relayout::room(Execution& execution, Staged& output) const {
-  void* data = output.room();
-  return reorder_ ? execution.scratch(own_) : execution.at(callers_, data);
+memory Relayout::allocate(Execution& execution, StagedTensor& output) const {
+  void* data = output.allocate();
+  return reorder_ ? execution.scratch(primitive_layout_) : execution.wrap(caller_layout_, data);
 }
 
-void Relayout::write(Execution& execution, const memory& own, const Staged& output) const {
+void Relayout::write(Execution& execution, const memory& result, const StagedTensor& output) const {
   if (reorder_) {
-    reorder_->run(execution, {{DNNL_ARG_FROM, own},
-                              {DNNL_ARG_TO, execution.at(callers_, output.view().data())}});
+    reorder_->run(execution, {{DNNL_ARG_FROM, result},
+                              {DNNL_ARG_TO, execution.wrap(caller_layout_, output.view().data())}});
   }
   output.write_back();
 }

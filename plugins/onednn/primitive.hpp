@@ -22,7 +22,7 @@ inline memory::data_type type_of(DType dtype) {
 
 inline memory::dims dims_of(IntList list) { return {list.begin(), list.end()}; }
 
-/// What every primitive is made with.
+/// The attributes that every primitive is made with.
 dnnl::primitive_attr common_attributes();
 
 /// oneDNN asks OpenMP how many threads to use. This makes the answer the call's, on this thread.
@@ -41,9 +41,9 @@ class ThreadBudget {
 
 /// One call's use of oneDNN.
 struct Execution {
-  memory at(const memory::desc& layout, void* data) const { return {layout, engine, data}; }
+  memory wrap(const memory::desc& layout, void* data) const { return {layout, engine, data}; }
   memory scratch(const memory::desc& layout) const {
-    return at(layout, call.scratch<std::byte>(static_cast<int64_t>(layout.get_size())));
+    return wrap(layout, call.scratch<std::byte>(static_cast<int64_t>(layout.get_size())));
   }
 
   const Call& call;
@@ -51,9 +51,10 @@ struct Execution {
   dnnl::stream stream{engine};
 };
 
-class Step {
+/// A oneDNN primitive, which takes its scratchpad from the call that runs it.
+class Primitive {
  public:
-  explicit Step(const dnnl::primitive_desc_base& description)
+  explicit Primitive(const dnnl::primitive_desc_base& description)
       : primitive_(description.get()), scratchpad_(description.scratchpad_desc()) {}
 
   /// Returns when the work is done.
@@ -65,32 +66,37 @@ class Step {
 };
 
 /// An input in a primitive's layout, and whatever keeps its memory.
-struct Held {
+struct PackedWeights {
   memory operand;
   std::shared_ptr<const void> owner;
 };
 
-/// One tensor in the caller's layout and in a primitive's.
+/// Moves one tensor between the caller's layout and a primitive's, if the two differ.
 class Relayout {
  public:
   enum class Role : std::uint8_t { Input, Output };
 
-  Relayout(const dnnl::engine& engine, const memory::desc& callers, const memory::desc& own,
-           Role role);
+  Relayout(const dnnl::engine& engine, const memory::desc& caller_layout,
+           const memory::desc& primitive_layout, Role role);
 
-  memory read(Execution& execution, Staged& input) const;
+  /// Returns the input in the primitive's layout.
+  memory read(Execution& execution, StagedTensor& input) const;
 
-  /// As `read`, but only once if the call's argument `index` is constant. `meaning` tells apart
-  /// the ways in which the kernel may read that argument's dims.
-  Held read_weights(Execution& execution, int64_t index, Staged& weights, int64_t meaning) const;
+  /// Like `read`, but if the call's argument at `index` is constant, it is packed once and kept.
+  /// `variant` is part of the key: a plain and a transposed convolution pack one weight
+  /// differently.
+  PackedWeights read_weights(Execution& execution, int64_t index, StagedTensor& weights,
+                             int64_t variant) const;
 
-  memory room(Execution& execution, Staged& output) const;
-  void write(Execution& execution, const memory& own, const Staged& output) const;
+  /// Returns the memory that the primitive writes its result to.
+  memory allocate(Execution& execution, StagedTensor& output) const;
+  /// Moves the primitive's result to the caller's tensor.
+  void write(Execution& execution, const memory& result, const StagedTensor& output) const;
 
  private:
-  memory::desc callers_;
-  memory::desc own_;
-  std::optional<Step> reorder_;
+  memory::desc caller_layout_;
+  memory::desc primitive_layout_;
+  std::optional<Primitive> reorder_;
 };
 
 }  // namespace opmux::onednn

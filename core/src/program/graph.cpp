@@ -12,9 +12,9 @@ TensorType TensorType::of(const Tensor& tensor) {
 
 TensorType TensorType::transposed() const {
   TensorType type = *this;
-  std::swap(type.sizes[place(-1)], type.sizes[place(-2)]);
-  std::swap(type.strides[place(-1)], type.strides[place(-2)]);
-  std::swap(type.formulas[place(-1)], type.formulas[place(-2)]);
+  std::swap(type.sizes[wrap_dim(-1)], type.sizes[wrap_dim(-2)]);
+  std::swap(type.strides[wrap_dim(-1)], type.strides[wrap_dim(-2)]);
+  std::swap(type.symbolic_sizes[wrap_dim(-1)], type.symbolic_sizes[wrap_dim(-2)]);
   return type;
 }
 
@@ -47,12 +47,12 @@ const Value* Graph::constant(const Node& node, size_t index) const {
                                  : constant(argument.values[0]);
 }
 
-bool Graph::is_none(const Node& node, size_t index) const {
+bool Graph::argument_is_none(const Node& node, size_t index) const {
   const Value* value = constant(node, index);
   return value != nullptr && value->is_none();
 }
 
-bool Graph::equals(const Node& node, size_t index, const Scalar& number) const {
+bool Graph::argument_equals(const Node& node, size_t index, const Scalar& number) const {
   const auto* own = constant_as<Scalar>(node, index);
   return own != nullptr && *own == number;
 }

@@ -15,7 +15,7 @@
 
 namespace opmux::program {
 
-/// A place in `Graph::values`.
+/// An index into `Graph::values`.
 using ValueId = std::size_t;
 using ValueIds = std::vector<ValueId>;
 
@@ -24,21 +24,21 @@ struct TensorType {
   DType dtype = DType::Float32;
   Ints sizes;
   Ints strides;
-  std::vector<std::string> formulas;  ///< of each size; empty where it is fixed
+  std::vector<std::string> symbolic_sizes;  ///< such as "2*s0"; empty where a size is fixed
   int64_t offset = 0;
 
   int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
-  bool is_fixed(int64_t dim) const { return formulas[place(dim)].empty(); }
-  int64_t size(int64_t dim) const { return sizes[place(dim)]; }
+  bool is_fixed(int64_t dim) const { return symbolic_sizes[wrap_dim(dim)].empty(); }
+  int64_t size(int64_t dim) const { return sizes[wrap_dim(dim)]; }
   /// Whether the two sizes are equal in every run.
   bool has_size_of(int64_t dim, const TensorType& other, int64_t other_dim) const {
     return size(dim) == other.size(other_dim) &&
-           formulas[place(dim)] == other.formulas[other.place(other_dim)];
+           symbolic_sizes[wrap_dim(dim)] == other.symbolic_sizes[other.wrap_dim(other_dim)];
   }
   bool has_shape_of(const TensorType& other) const {
-    return sizes == other.sizes && formulas == other.formulas;
+    return sizes == other.sizes && symbolic_sizes == other.symbolic_sizes;
   }
-  bool is_like(const TensorType& other) const {
+  bool has_dtype_and_shape_of(const TensorType& other) const {
     return dtype == other.dtype && has_shape_of(other);
   }
   TensorType transposed() const;
@@ -46,15 +46,15 @@ struct TensorType {
   static TensorType of(const Tensor& tensor);
 
  private:
-  size_t place(int64_t dim) const { return static_cast<size_t>(dim < 0 ? dim + rank() : dim); }
+  size_t wrap_dim(int64_t dim) const { return static_cast<size_t>(dim < 0 ? dim + rank() : dim); }
 };
 
 struct ValueInfo {
-  std::optional<TensorType> type{};  ///< of a tensor
+  std::optional<TensorType> type{};  ///< empty unless the value is a tensor
   std::optional<Value> constant{};
-  // Of a number that varies.
+  // A number that varies has the value that it had in the export, and a symbolic expression.
   Scalar example = 0;
-  std::string formula{};
+  std::string expression{};
 };
 
 /// One value, a list of them, or none at all for the schema's default.
@@ -67,7 +67,8 @@ struct Argument {
 
 struct Node;
 
-/// It sees only its inputs, its own nodes' results, and constants.
+/// The main graph, a branch or a loop's body. Its nodes see only the block's inputs, each other's
+/// results, and constants.
 struct Block {
   ValueIds inputs;
   std::list<Node> nodes;
@@ -77,11 +78,18 @@ struct Block {
 struct Node {
   enum class Kind : std::uint8_t {
     Op,
-    Number,
-    Cond,  ///< the predicate and the operands; the blocks for true and for false
-    Loop,  ///< the carried values and the others; the blocks of the test and of the body
-    Unknown
+    Number,  ///< Python's arithmetic on sizes
+    Cond,    ///< torch.cond
+    Loop,    ///< torch.while_loop
+    Unknown  ///< an op that opmux does not have
   };
+
+  // A Cond's arguments are the predicate and a list of operands. Its blocks are for true and false.
+  static constexpr size_t kCondOperands = 1;
+  // A Loop's arguments are a list of carried values and a list of others. Its blocks are the test
+  // and the body.
+  static constexpr size_t kLoopCarried = 0;
+  static constexpr size_t kLoopBody = 1;
 
   Kind kind = Kind::Op;
   std::string name{};
@@ -100,7 +108,8 @@ struct Node {
 
   bool is(std::string_view op_name) const { return !in_place && target == op_name; }
   ValueId result() const { return results.at(0); }
-  /// Turns it into a call of another op, with the same results. Missing arguments are defaults.
+  /// Turns the node into a call of another op, with the same results. Missing arguments are
+  /// defaults.
   void become(std::string_view op_name, std::vector<Argument> new_arguments);
 
   template <class Visit>
@@ -119,15 +128,17 @@ struct Weight {
 
 struct Graph {
   std::deque<ValueInfo> values;  ///< a deque, so that adding one moves none
-  /// Its inputs are the user's. Its outputs are the new contents of `updated`, then the user's.
+  /// The block's inputs are the user's. Its outputs are the new contents of `updated`, and then the
+  /// user's outputs.
   Block main;
   std::vector<std::string> input_names;
   ValueIds updated;
   std::vector<Weight> weights;
   Tensors storages;
 
+  /// The bounds that the export puts on a symbolic size.
   struct Range {
-    std::string formula;
+    std::string expression;
     int64_t lowest;
     int64_t highest;
   };
@@ -137,27 +148,29 @@ struct Graph {
 
   ValueId add(ValueInfo info);
   ValueId add_constant(Value value);
+  /// Adds a constant, and returns it as an argument.
   Argument literal(Value value) { return {{add_constant(std::move(value))}}; }
 
-  /// Null unless it is a tensor.
+  /// Null unless the value is a tensor.
   const TensorType* type_of(ValueId id) const {
     const std::optional<TensorType>& type = values[id].type;
     return type ? &*type : nullptr;
   }
-  /// Null unless it is known while planning.
+  /// Null unless the value is known while planning.
   const Value* constant(ValueId id) const {
     const std::optional<Value>& value = values[id].constant;
     return value ? &*value : nullptr;
   }
-  /// The same for an op's argument, or its default.
+  /// An op's argument, or its default. Null unless it is known while planning.
   const Value* constant(const Node& node, size_t index) const;
   template <class T>
   const T* constant_as(const Node& node, size_t index) const {
     const Value* value = constant(node, index);
     return value == nullptr ? nullptr : value->get_if<T>();
   }
-  bool is_none(const Node& node, size_t index) const;
-  bool equals(const Node& node, size_t index, const Scalar& number) const;
+  bool argument_is_none(const Node& node, size_t index) const;
+  /// Whether the argument is a constant number that equals `number`.
+  bool argument_equals(const Node& node, size_t index, const Scalar& number) const;
 };
 
 /// Visits `block`, and then those within it.

@@ -13,7 +13,8 @@ struct NumberFunction {
   Scalar (*apply)(List<Scalar>);
 };
 
-/// By the last part of its Python name, such as "floordiv" or "sym_max". Null if there is none.
+/// Finds a function by the last part of its Python name, such as "floordiv" or "sym_max". Returns
+/// null if there is none.
 const NumberFunction* find_number_function(std::string_view name);
 
 }  // namespace opmux::program

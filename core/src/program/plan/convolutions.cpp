@@ -8,20 +8,14 @@
 namespace opmux::program {
 namespace {
 
-enum ConvolutionArgument : std::uint8_t {
-  Input,
-  Filters,
-  Bias,
-  Stride,
-  Padding,
-  Dilation,
-  Transposed
-};
+using Convolution = schema::convolution;
+using BatchNorm = schema::batch_norm;
+using InferenceBatchNorm = schema::_native_batch_norm_legit_no_training;
 
-/// A constant with one element for each channel, or None.
+/// Reads an argument that is a constant with one element for each channel. None reads as `neutral`.
 std::optional<Floats> per_channel(const Graph& graph, const Node& node, size_t index,
                                   int64_t channels, double neutral) {
-  if (graph.is_none(node, index)) return Floats(static_cast<size_t>(channels), neutral);
+  if (graph.argument_is_none(node, index)) return Floats(static_cast<size_t>(channels), neutral);
   const auto* tensor = graph.constant_as<Tensor>(node, index);
   if (tensor == nullptr || tensor->sizes() != IntList{channels}) return std::nullopt;
   const Tensor wide = on_cpu(*tensor).copy_as(DType::Float64);
@@ -33,18 +27,20 @@ struct Affine {
   Floats shifts;
 };
 
-/// What the norm makes of a convolution's sums, before its bias.
-std::optional<Affine> affine_of(const Rewriter& r, const Node& norm, const Node& conv,
+/// Writes the convolution's bias and the batch norm together as `sum * scale + shift`, where `sum`
+/// is the convolution without its bias. `Norm` is the view of the batch norm's op.
+template <class Norm>
+std::optional<Affine> affine_of(const Rewriter& rewriter, const Node& norm, const Node& conv,
                                 int64_t channels) {
-  const bool has_flag = norm.is("aten::batch_norm");
-  if ((has_flag && !r.graph.equals(norm, 5, false)) || !r.tensor(norm, 3) || !r.tensor(norm, 4))
+  if (!rewriter.tensor_argument(norm, Norm::kRunningMean) ||
+      !rewriter.tensor_argument(norm, Norm::kRunningVar))
     return std::nullopt;
-  const std::optional<double> eps = r.number(norm, has_flag ? 7 : 6);
-  auto scales = per_channel(r.graph, norm, 1, channels, 1);
-  auto shifts = per_channel(r.graph, norm, 2, channels, 0);
-  const auto means = per_channel(r.graph, norm, 3, channels, 0);
-  const auto variances = per_channel(r.graph, norm, 4, channels, 1);
-  const auto biases = per_channel(r.graph, conv, Bias, channels, 0);
+  const std::optional<double> eps = rewriter.number_argument(norm, Norm::kEps);
+  auto scales = per_channel(rewriter.graph, norm, Norm::kWeight, channels, 1);
+  auto shifts = per_channel(rewriter.graph, norm, Norm::kBias, channels, 0);
+  const auto means = per_channel(rewriter.graph, norm, Norm::kRunningMean, channels, 0);
+  const auto variances = per_channel(rewriter.graph, norm, Norm::kRunningVar, channels, 1);
+  const auto biases = per_channel(rewriter.graph, conv, Convolution::kBias, channels, 0);
   if (!eps || !scales || !shifts || !means || !variances || !biases) return std::nullopt;
   for (size_t i = 0; i < scales->size(); ++i) {
     (*scales)[i] /= std::sqrt((*variances)[i] + *eps);
@@ -54,7 +50,7 @@ std::optional<Affine> affine_of(const Rewriter& r, const Node& norm, const Node&
   return Affine{std::move(*scales), std::move(*shifts)};
 }
 
-/// In place, on dense filters whose outermost dim is the output channel.
+/// Works in place, on dense filters whose outermost dim is the output channel.
 template <class T>
 void scale_filters(const Tensor& filters, const Floats& scales) {
   const int64_t length = filters.numel() / filters.sizes()[0];
@@ -68,53 +64,69 @@ bool has_channels_last(const TensorType& image) {
   return image.rank() == 4 && image.size(1) > 1 && image.strides[1] == 1 && image.strides[3] > 1;
 }
 
-void fold_batch_norm(Rewriter& r, Node& norm) {
-  if (!norm.is("aten::batch_norm") && !norm.is("aten::_native_batch_norm_legit_no_training"))
+void fold_batch_norm(Rewriter& rewriter, Node& norm) {
+  const bool has_training_flag = norm.is("aten::batch_norm");
+  const bool is_inference = has_training_flag
+                                ? rewriter.graph.argument_equals(norm, BatchNorm::kTraining, false)
+                                : norm.is("aten::_native_batch_norm_legit_no_training");
+  if (!is_inference) return;
+  const Node* conv = rewriter.single_use_producer(rewriter.tensor_argument(norm, BatchNorm::kInput),
+                                                  {"aten::convolution"});
+  if (conv == nullptr || !rewriter.graph.argument_equals(*conv, Convolution::kTransposed, false))
     return;
-  const Node* conv = r.sole(r.tensor(norm, 0), {"aten::convolution"});
-  if (conv == nullptr || !r.graph.equals(*conv, Transposed, false)) return;
-  const auto* filters = r.graph.constant_as<Tensor>(*conv, Filters);
+  const auto* filters = rewriter.graph.constant_as<Tensor>(*conv, Convolution::kWeight);
   // 16-bit filters would be rounded a second time.
   if (filters == nullptr || filters->rank() < 3 || filters->numel() == 0 ||
       (filters->dtype() != DType::Float32 && filters->dtype() != DType::Float64))
     return;
   const int64_t channels = filters->sizes()[0];
-  std::optional<Affine> affine = affine_of(r, norm, *conv, channels);
-  if (!affine || !r.fuse(norm, {conv}, "aten::convolution", conv->arguments)) return;
+  std::optional<Affine> affine =
+      has_training_flag ? affine_of<BatchNorm>(rewriter, norm, *conv, channels)
+                        : affine_of<InferenceBatchNorm>(rewriter, norm, *conv, channels);
+  if (!affine || !rewriter.try_fuse(norm, {conv}, "aten::convolution", conv->arguments)) return;
 
-  // Filters in the order of their images need no turning before they are packed.
-  const std::optional<ValueId> input = r.tensor(norm, Input);
-  const bool is_last = input && filters->rank() == 4 && has_channels_last(r.type(*input));
-  const Tensor scaled =
-      Tensor::empty_strided(filters->sizes(),
-                            dense_strides(filters->sizes(), is_last ? MemoryFormat::ChannelsLast
-                                                                    : MemoryFormat::Contiguous),
-                            filters->dtype());
+  // From here on, `norm` is the convolution. Filters that have their images' memory format need no
+  // permuting before a kernel packs them.
+  const std::optional<ValueId> input = rewriter.tensor_argument(norm, Convolution::kInput);
+  const bool channels_last =
+      input && filters->rank() == 4 && has_channels_last(rewriter.type(*input));
+  const Tensor scaled = Tensor::empty_strided(
+      filters->sizes(),
+      dense_strides(filters->sizes(),
+                    channels_last ? MemoryFormat::ChannelsLast : MemoryFormat::Contiguous),
+      filters->dtype());
   scaled.copy_from(*filters);
-  r.target.evict(*filters);
+  rewriter.target.evict(*filters);
   (scaled.dtype() == DType::Float32 ? scale_filters<float> : scale_filters<double>)(scaled,
                                                                                     affine->scales);
   const Tensor bias =
       Tensor::borrow(affine->shifts.data(), {channels}, DType::Float64).copy_as(scaled.dtype());
-  norm.arguments[Filters] = r.graph.literal(constant(r.target.placed(scaled)));
-  norm.arguments[Bias] = r.graph.literal(constant(r.target.placed(bias)));
+  norm.arguments[Convolution::kWeight] =
+      rewriter.graph.literal(constant(rewriter.target.placed(scaled)));
+  norm.arguments[Convolution::kBias] =
+      rewriter.graph.literal(constant(rewriter.target.placed(bias)));
 }
 
-void fold_padding(Rewriter& r, Node& conv) {
-  if (!conv.is("aten::convolution") || !r.graph.equals(conv, Transposed, false)) return;
-  const Node* pad = r.sole(r.tensor(conv, Input), {"aten::constant_pad_nd", "aten::pad"});
-  if (pad == nullptr || !r.tensor(*pad, 0)) return;
-  const size_t fill = pad->arguments.size() - 1;
-  const auto* mode = r.graph.constant_as<std::string>(*pad, 2);
-  const auto* amounts = r.graph.constant_as<Ints>(*pad, 1);
-  const auto* own = r.graph.constant_as<Ints>(conv, Padding);
-  const int64_t dims = r.type(pad->result()).rank() - 2;
-  if ((pad->is("aten::pad") && (mode == nullptr || *mode != "constant")) || amounts == nullptr ||
-      own == nullptr || !(r.graph.is_none(*pad, fill) || r.graph.equals(*pad, fill, 0)) ||
-      dims < 1 || std::cmp_not_equal(amounts->size(), 2 * dims) ||
-      (own->size() != 1 && std::cmp_not_equal(own->size(), dims)))
+void fold_padding(Rewriter& rewriter, Node& conv) {
+  if (!conv.is("aten::convolution") ||
+      !rewriter.graph.argument_equals(conv, Convolution::kTransposed, false))
     return;
-  Ints total = own->size() == 1 ? Ints(static_cast<size_t>(dims), own->front()) : *own;
+  const Node* pad = rewriter.single_use_producer(
+      rewriter.tensor_argument(conv, Convolution::kInput), {"aten::constant_pad_nd", "aten::pad"});
+  if (pad == nullptr || !rewriter.tensor_argument(*pad, schema::kSelf)) return;
+  const size_t fill = pad->is("aten::pad") ? schema::pad::kValue : schema::constant_pad_nd::kValue;
+  const auto* mode = rewriter.graph.constant_as<std::string>(*pad, schema::pad::kMode);
+  const auto* amounts = rewriter.graph.constant_as<Ints>(*pad, schema::pad::kPad);
+  const auto* padding = rewriter.graph.constant_as<Ints>(conv, Convolution::kPadding);
+  const int64_t dims = rewriter.type(pad->result()).rank() - 2;
+  if ((pad->is("aten::pad") && (mode == nullptr || *mode != "constant")) || amounts == nullptr ||
+      padding == nullptr ||
+      !(rewriter.graph.argument_is_none(*pad, fill) ||
+        rewriter.graph.argument_equals(*pad, fill, 0)) ||
+      dims < 1 || std::cmp_not_equal(amounts->size(), 2 * dims) ||
+      (padding->size() != 1 && std::cmp_not_equal(padding->size(), dims)))
+    return;
+  Ints total = padding->size() == 1 ? Ints(static_cast<size_t>(dims), padding->front()) : *padding;
   for (size_t i = 0; i < total.size(); ++i) {
     // The amounts start at the last dim.
     const int64_t before = (*amounts)[2 * i];
@@ -123,10 +135,10 @@ void fold_padding(Rewriter& r, Node& conv) {
     sum = checked_add(sum, before);
   }
   std::vector<Argument> arguments = conv.arguments;
-  arguments[Input] = pad->arguments[0];
-  arguments[Padding] = r.graph.literal(total);
+  arguments[Convolution::kInput] = pad->arguments[schema::kSelf];
+  arguments[Convolution::kPadding] = rewriter.graph.literal(total);
   const std::string module = conv.module;
-  if (r.fuse(conv, {pad}, "aten::convolution", arguments)) conv.module = module;
+  if (rewriter.try_fuse(conv, {pad}, "aten::convolution", arguments)) conv.module = module;
 }
 
 bool is_image_convolution(const Graph& graph, const Node& node) {
@@ -134,19 +146,23 @@ bool is_image_convolution(const Graph& graph, const Node& node) {
          graph.type_of(node.result()) != nullptr && graph.type_of(node.result())->rank() == 4;
 }
 
-void give_channels_last(Rewriter& r, Node& conv) {
-  const std::optional<ValueId> input = r.tensor(conv, Input);
-  if (!is_image_convolution(r.graph, conv) || !input || r.type(*input).rank() != 4 ||
-      r.facts.is_pinned(conv.result()))
+void give_channels_last(Rewriter& rewriter, Node& conv) {
+  const std::optional<ValueId> input = rewriter.tensor_argument(conv, Convolution::kInput);
+  if (!is_image_convolution(rewriter.graph, conv) || !input || rewriter.type(*input).rank() != 4 ||
+      rewriter.analysis.strides_matter(conv.result()))
     return;
   // For any other kernel, core would copy the images back.
-  const Kernel* kernel = first_kernel(r.graph, r.target, conv);
+  const Kernel* kernel = first_kernel(rewriter.graph, rewriter.target, conv);
   if (kernel == nullptr || (kernel->takes & OPMUX_TAKES_STRIDES) == 0) return;
-  TensorType type = r.type(*input);
+  TensorType type = rewriter.type(*input);
   const Dims strides = dense_strides(type.sizes, MemoryFormat::ChannelsLast);
   type.strides.assign(strides.begin(), strides.end());
-  conv.arguments[Input] =
-      use(r.insert("aten::contiguous", {use(*input), r.graph.literal("channels_last")}, type));
+  conv.arguments[Convolution::kInput] = as_argument(rewriter.insert_node(
+      "aten::contiguous",
+      named_arguments(
+          {{schema::contiguous::kSelf, as_argument(*input)},
+           {schema::contiguous::kMemoryFormat, rewriter.graph.literal("channels_last")}}),
+      type));
 }
 
 }  // namespace

@@ -7,12 +7,26 @@ namespace {
 constexpr std::string_view kLinear = "opmux::fused_linear";
 constexpr std::string_view kConvolution = "opmux::fused_convolution";
 
-/// A call of one of the two fused ops. Both end with the residual and the activation.
+using FusedLinear = schema::opmux_fused_linear;
+using FusedConvolution = schema::opmux_fused_convolution;
+
+/// A call of one of the two fused ops, as far as it has been matched.
 struct Layer {
   std::string_view op;
   std::vector<Argument> arguments;
-  Matched matched;
+  MatchedNodes matched;
   bool has_residual = false;
+
+  size_t residual_position() const {
+    return op == kLinear ? FusedLinear::kResidual : FusedConvolution::kResidual;
+  }
+  size_t activation_position() const {
+    return op == kLinear ? FusedLinear::kActivation : FusedConvolution::kActivation;
+  }
+  void set(size_t position, Argument argument) {
+    if (arguments.size() <= position) arguments.resize(position + 1);
+    arguments[position] = std::move(argument);
+  }
 };
 
 /// Whether the two differ at most in their last size.
@@ -24,115 +38,143 @@ bool have_the_same_rows(const TensorType& a, const TensorType& b) {
   return true;
 }
 
-bool have_one_width(const TensorType& a, const TensorType& b) {
+bool have_same_last_size(const TensorType& a, const TensorType& b) {
   return a.rank() > 0 && b.rank() > 0 && a.has_size_of(-1, b, -1);
 }
 
-Argument given_or_none(Rewriter& r, const Argument& argument) {
-  return argument.is_single() ? argument : r.graph.literal({});
+Argument given_or_none(Rewriter& rewriter, const Argument& argument) {
+  return argument.is_single() ? argument : rewriter.graph.literal({});
 }
 
-bool adds_a_bias(const Rewriter& r, const Node& addmm) {
-  const std::optional<ValueId> bias = r.tensor(addmm, 0);
-  return bias && r.type(*bias).rank() == 1 &&
-         have_one_width(r.type(*bias), r.type(addmm.result())) && r.graph.equals(addmm, 3, 1) &&
-         r.graph.equals(addmm, 4, 1);
+bool adds_a_bias(const Rewriter& rewriter, const Node& addmm) {
+  const std::optional<ValueId> bias = rewriter.tensor_argument(addmm, schema::addmm::kSelf);
+  return bias && rewriter.type(*bias).rank() == 1 &&
+         have_same_last_size(rewriter.type(*bias), rewriter.type(addmm.result())) &&
+         rewriter.graph.argument_equals(addmm, schema::addmm::kBeta, 1) &&
+         rewriter.graph.argument_equals(addmm, schema::addmm::kAlpha, 1);
 }
 
 /// An mm or addmm, alone or between the reshapes that flatten its rows.
-std::optional<Layer> decomposed_linear(Rewriter& r, ValueId id) {
-  const Node* unflatten = r.sole(id, {"aten::reshape"});
-  const Node* product =
-      r.sole(unflatten == nullptr ? id : r.tensor(*unflatten, 0), {"aten::addmm", "aten::mm"});
+std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
+  const Node* unflatten = rewriter.single_use_producer(id, {"aten::reshape"});
+  const Node* product = rewriter.single_use_producer(
+      unflatten == nullptr ? id : rewriter.tensor_argument(*unflatten, schema::kSelf),
+      {"aten::addmm", "aten::mm"});
   if (product == nullptr) return std::nullopt;
   const bool adds = product->is("aten::addmm");
-  std::optional<ValueId> input = r.tensor(*product, adds ? 1 : 0);
-  const std::optional<ValueId> weight = r.tensor(*product, adds ? 2 : 1);
-  if (!input || !weight || r.type(*weight).rank() != 2) return std::nullopt;
-  if (adds && !adds_a_bias(r, *product)) return std::nullopt;
+  std::optional<ValueId> input =
+      rewriter.tensor_argument(*product, adds ? schema::addmm::kMat1 : schema::mm::kSelf);
+  const std::optional<ValueId> weight =
+      rewriter.tensor_argument(*product, adds ? schema::addmm::kMat2 : schema::mm::kMat2);
+  if (!input || !weight || rewriter.type(*weight).rank() != 2) return std::nullopt;
+  if (adds && !adds_a_bias(rewriter, *product)) return std::nullopt;
   if (unflatten != nullptr) {
-    const Node* flatten = r.source(input, {"aten::reshape"});
-    const std::optional<ValueId> whole = flatten == nullptr ? std::nullopt : r.tensor(*flatten, 0);
-    if (!whole || !have_one_width(r.type(*whole), r.type(*input)) ||
-        !have_the_same_rows(r.type(*whole), r.type(id)))
+    const Node* flatten = rewriter.fusable_producer(input, {"aten::reshape"});
+    const std::optional<ValueId> unflattened =
+        flatten == nullptr ? std::nullopt : rewriter.tensor_argument(*flatten, schema::kSelf);
+    if (!unflattened || !have_same_last_size(rewriter.type(*unflattened), rewriter.type(*input)) ||
+        !have_the_same_rows(rewriter.type(*unflattened), rewriter.type(id)))
       return std::nullopt;
-    input = whole;
+    input = unflattened;
   }
-  const ValueId turned = r.insert("aten::t", {use(*weight)}, r.type(*weight).transposed());
+  const ValueId transposed_weight =
+      rewriter.insert_node("aten::t", {as_argument(*weight)}, rewriter.type(*weight).transposed());
   return Layer{kLinear,
-               {use(*input), use(turned), adds ? product->arguments[0] : Argument(), {}, {}},
+               named_arguments({{FusedLinear::kInput, as_argument(*input)},
+                                {FusedLinear::kWeight, as_argument(transposed_weight)},
+                                {FusedLinear::kBias,
+                                 adds ? product->arguments[schema::addmm::kSelf] : Argument()}}),
                {product}};
 }
 
-std::optional<Layer> layer_of(Rewriter& r, std::optional<ValueId> id) {
-  if (!id || !is_float(r.type(*id).dtype)) return std::nullopt;
-  if (const Node* fused = r.sole(id, {kLinear, kConvolution})) {
-    const size_t count = fused->arguments.size();
-    const auto* activation = r.graph.constant_as<std::string>(*fused, count - 1);
+std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
+  if (!id || !is_float(rewriter.type(*id).dtype)) return std::nullopt;
+  if (const Node* fused = rewriter.single_use_producer(id, {kLinear, kConvolution})) {
+    Layer layer{fused->op->name(), fused->arguments, {fused}};
+    const auto* activation =
+        rewriter.graph.constant_as<std::string>(*fused, layer.activation_position());
     if (activation == nullptr || *activation != "none") return std::nullopt;
-    return Layer{fused->op->name(), fused->arguments, {fused}, !r.graph.is_none(*fused, count - 2)};
+    layer.has_residual = !rewriter.graph.argument_is_none(*fused, layer.residual_position());
+    return layer;
   }
-  if (const Node* linear = r.sole(id, {"aten::linear"})) {
-    const std::optional<ValueId> weight = r.tensor(*linear, 1);
-    const std::optional<ValueId> bias = r.tensor(*linear, 2);
-    if (!weight || r.type(*weight).rank() != 2 || (bias && r.type(*bias).rank() != 1))
+  if (const Node* linear = rewriter.single_use_producer(id, {"aten::linear"})) {
+    using Linear = schema::linear;
+    const std::optional<ValueId> weight = rewriter.tensor_argument(*linear, Linear::kWeight);
+    const std::optional<ValueId> bias = rewriter.tensor_argument(*linear, Linear::kBias);
+    if (!weight || rewriter.type(*weight).rank() != 2 || (bias && rewriter.type(*bias).rank() != 1))
       return std::nullopt;
     const std::vector<Argument>& given = linear->arguments;
-    return Layer{kLinear, {given[0], given[1], given[2], {}, {}}, {linear}};
+    return Layer{kLinear,
+                 named_arguments({{FusedLinear::kInput, given[Linear::kInput]},
+                                  {FusedLinear::kWeight, given[Linear::kWeight]},
+                                  {FusedLinear::kBias, given[Linear::kBias]}}),
+                 {linear}};
   }
-  if (const Node* conv = r.sole(id, {"aten::convolution"})) {
-    if (!r.graph.equals(*conv, 6, false)) return std::nullopt;
+  if (const Node* conv = rewriter.single_use_producer(id, {"aten::convolution"})) {
+    using Convolution = schema::convolution;
+    if (!rewriter.graph.argument_equals(*conv, Convolution::kTransposed, false))
+      return std::nullopt;
     const std::vector<Argument>& given = conv->arguments;
     return Layer{kConvolution,
-                 {given[0],
-                  given[1],
-                  given_or_none(r, given[2]),
-                  given[3],
-                  given[4],
-                  given[5],
-                  given[8],
-                  {},
-                  {}},
+                 named_arguments(
+                     {{FusedConvolution::kInput, given[Convolution::kInput]},
+                      {FusedConvolution::kWeight, given[Convolution::kWeight]},
+                      {FusedConvolution::kBias, given_or_none(rewriter, given[Convolution::kBias])},
+                      {FusedConvolution::kStride, given[Convolution::kStride]},
+                      {FusedConvolution::kPadding, given[Convolution::kPadding]},
+                      {FusedConvolution::kDilation, given[Convolution::kDilation]},
+                      {FusedConvolution::kGroups, given[Convolution::kGroups]}}),
                  {conv}};
   }
-  return decomposed_linear(r, *id);
+  return decomposed_linear(rewriter, *id);
 }
 
-/// Null if the node is none that the fused ops have.
-const char* activation_of(const Rewriter& r, const Node& node) {
+/// The fused ops' name for the node's activation. Null if they have no such activation.
+const char* activation_of(const Rewriter& rewriter, const Node& node) {
   if (node.is("aten::relu")) return "relu";
   if (node.is("aten::silu")) return "silu";
   if (node.is("aten::gelu")) {
-    const auto* approximate = r.graph.constant_as<std::string>(node, 1);
+    const auto* approximate =
+        rewriter.graph.constant_as<std::string>(node, schema::gelu::kApproximate);
     if (approximate != nullptr && *approximate == "none") return "gelu";
     return approximate != nullptr && *approximate == "tanh" ? "gelu_tanh" : nullptr;
   }
-  const bool clamps = node.is("aten::hardtanh") || node.is("aten::clamp");
-  return node.is("aten::relu6") ||
-                 (clamps && r.graph.equals(node, 1, 0) && r.graph.equals(node, 2, 6))
-             ? "relu6"
-             : nullptr;
+  const auto clamps_to_0_6 = [&](size_t low, size_t high) {
+    return rewriter.graph.argument_equals(node, low, 0) &&
+           rewriter.graph.argument_equals(node, high, 6);
+  };
+  const bool is_relu6 =
+      node.is("aten::relu6") ||
+      (node.is("aten::hardtanh") &&
+       clamps_to_0_6(schema::hardtanh::kMinVal, schema::hardtanh::kMaxVal)) ||
+      (node.is("aten::clamp") && clamps_to_0_6(schema::clamp::kMin, schema::clamp::kMax));
+  return is_relu6 ? "relu6" : nullptr;
 }
 
-void fuse_residual(Rewriter& r, Node& sum) {
-  for (size_t side = 0; side < 2 && sum.is("aten::add.Tensor") && r.graph.equals(sum, 2, 1);
-       ++side) {
-    const std::optional<ValueId> own = r.tensor(sum, side);
-    const std::optional<ValueId> residual = r.tensor(sum, 1 - side);
-    if (!own || !residual || !r.type(*own).is_like(r.type(*residual))) return;
-    std::optional<Layer> layer = layer_of(r, own);
+void fuse_residual(Rewriter& rewriter, Node& sum) {
+  if (!sum.is("aten::add.Tensor") ||
+      !rewriter.graph.argument_equals(sum, schema::add_Tensor::kAlpha, 1))
+    return;
+  for (const size_t side : kBinaryOperands) {
+    const std::optional<ValueId> layer_result = rewriter.tensor_argument(sum, side);
+    const std::optional<ValueId> residual = rewriter.tensor_argument(sum, other_operand(side));
+    if (!layer_result || !residual ||
+        !rewriter.type(*layer_result).has_dtype_and_shape_of(rewriter.type(*residual)))
+      return;
+    std::optional<Layer> layer = layer_of(rewriter, layer_result);
     if (!layer || layer->has_residual) continue;
-    layer->arguments[layer->arguments.size() - 2] = use(*residual);
-    r.fuse(sum, layer->matched, layer->op, layer->arguments);
+    layer->set(layer->residual_position(), as_argument(*residual));
+    if (rewriter.try_fuse(sum, layer->matched, layer->op, layer->arguments)) return;
   }
 }
 
-void fuse_epilogue(Rewriter& r, Node& node) {
-  const char* activation = activation_of(r, node);
-  if (activation == nullptr) return fuse_residual(r, node);
-  if (std::optional<Layer> layer = layer_of(r, r.tensor(node, 0))) {
-    layer->arguments.back() = r.graph.literal(activation);
-    r.fuse(node, layer->matched, layer->op, layer->arguments);
+void fuse_epilogue(Rewriter& rewriter, Node& node) {
+  const char* activation = activation_of(rewriter, node);
+  if (activation == nullptr) return fuse_residual(rewriter, node);
+  if (std::optional<Layer> layer =
+          layer_of(rewriter, rewriter.tensor_argument(node, schema::kSelf))) {
+    layer->set(layer->activation_position(), rewriter.graph.literal(activation));
+    rewriter.try_fuse(node, layer->matched, layer->op, layer->arguments);
   }
 }
 

@@ -7,7 +7,8 @@
 namespace opmux::program {
 namespace {
 
-/// A larger result is kept only if its inputs are about as large, and so can go.
+/// A node with a larger result is folded only if its inputs are about as large, since folding frees
+/// them.
 constexpr double kSmallBytes = 16 << 20;
 
 double bytes_of(const Graph& graph, ValueId id) {
@@ -19,33 +20,34 @@ double bytes_of(const Graph& graph, ValueId id) {
 
 bool is_random(const Graph& graph, const Target& target, const Node& node) {
   return node.kind == Node::Kind::Op &&
-         std::ranges::any_of(survey(graph, target, node),
+         std::ranges::any_of(routed_calls(graph, target, node),
                              [](const RoutedCall& call) { return call.op->is_random; });
 }
 
-bool is_foldable(const Graph& graph, const Target& target, const Facts& facts, const Node& node) {
+bool is_foldable(const Graph& graph, const Target& target, const GraphAnalysis& analysis,
+                 const Node& node) {
   bool is_known = node.kind == Node::Kind::Op || node.kind == Node::Kind::Number;
-  double taken = 0;
+  double input_bytes = 0;
   node.for_each_input([&](ValueId id) {
     is_known = is_known && graph.constant(id) != nullptr;
-    taken += bytes_of(graph, id);
+    input_bytes += bytes_of(graph, id);
   });
-  if (!is_known || !facts.is_pure(node)) return false;
-  double given = 0;
-  for (const ValueId id : node.results) given += bytes_of(graph, id);
-  return given <= std::max(kSmallBytes, 2 * taken) && !is_random(graph, target, node);
+  if (!is_known || !analysis.is_pure(node)) return false;
+  double result_bytes = 0;
+  for (const ValueId id : node.results) result_bytes += bytes_of(graph, id);
+  return result_bytes <= std::max(kSmallBytes, 2 * input_bytes) && !is_random(graph, target, node);
 }
 
 }  // namespace
 
 void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) {
-  const Facts facts(graph);
+  const GraphAnalysis analysis(graph);
   std::vector<int64_t> uses_left(graph.values.size());
-  for (ValueId id = 0; id < uses_left.size(); ++id) uses_left[id] = facts.uses(id);
+  for (ValueId id = 0; id < uses_left.size(); ++id) uses_left[id] = analysis.use_count(id);
   for (const ValueId id : graph.main.inputs) ++uses_left[id];
   Executor executor(graph, target, watcher, true);
   const auto fold = [&](const Node& node) {
-    if (!is_foldable(graph, target, facts, node)) return false;
+    if (!is_foldable(graph, target, analysis, node)) return false;
     try {
       executor.run(node);
       target.synchronize();
@@ -69,7 +71,7 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
     return true;
   };
   for_each_block(graph.main, [&](Block& block) { block.nodes.remove_if(fold); });
-  remove_unused(graph);
+  eliminate_dead_code(graph);
 }
 
 }  // namespace opmux::program

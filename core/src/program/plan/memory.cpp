@@ -1,4 +1,5 @@
-// When each value's memory is let go, for the allocator to hand out again, or is written over.
+// Decides when each value's memory goes back to the allocator, and which inputs a result may
+// overwrite.
 #include <ranges>
 #include <set>
 
@@ -7,28 +8,31 @@
 namespace opmux::program {
 namespace {
 
-void note_last_uses(const Graph& graph, Block& block) {
+void find_last_uses(const Graph& graph, Block& block) {
   std::set<ValueId> used_later(block.outputs.begin(), block.outputs.end());
   for (Node& node : std::views::reverse(block.nodes)) {
-    const auto note = [&](ValueId id) {
+    const auto mark_use = [&](ValueId id) {
       if (graph.constant(id) == nullptr && used_later.insert(id).second)
         node.last_uses.push_back(id);
     };
-    for (const ValueId id : node.results) note(id);
-    node.for_each_input(note);
+    for (const ValueId id : node.results) mark_use(id);
+    node.for_each_input(mark_use);
   }
 }
 
-/// Only the run can tell whether a view of the input is still alive.
-void note_overwritable(const Graph& graph, const Target& target, const Facts& facts, Node& node) {
+/// Lists the inputs whose memory may take the result. The executor makes the choice, since only a
+/// run can tell whether a view of an input is still alive.
+void find_overwritable(const Graph& graph, const Target& target, const GraphAnalysis& analysis,
+                       Node& node) {
   if (node.kind != Node::Kind::Op || !node.op->is_elementwise || node.in_place ||
       node.results.size() != 1 || node.op->out_arguments.empty() ||
-      facts.is_pinned(node.result()) || facts.is_unsure(node.result()))
+      analysis.strides_matter(node.result()) || analysis.shape_may_differ(node.result()))
     return;
   const TensorType* result = graph.type_of(node.result());
   for (const ValueId id : node.last_uses) {
     const TensorType* type = graph.type_of(id);
-    if (id != node.result() && type != nullptr && result != nullptr && type->is_like(*result))
+    if (id != node.result() && type != nullptr && result != nullptr &&
+        type->has_dtype_and_shape_of(*result))
       node.overwritable.push_back(id);
   }
   if (node.overwritable.empty()) return;
@@ -40,11 +44,11 @@ void note_overwritable(const Graph& graph, const Target& target, const Facts& fa
 }  // namespace
 
 void plan_memory(Graph& graph, const Target& target, bool reuse) {
-  const Facts facts(graph);
+  const GraphAnalysis analysis(graph);
   for_each_block(graph.main, [&](Block& block) {
-    note_last_uses(graph, block);
+    find_last_uses(graph, block);
     for (Node& node : block.nodes) {
-      if (reuse) note_overwritable(graph, target, facts, node);
+      if (reuse) find_overwritable(graph, target, analysis, node);
     }
   });
 }

@@ -8,14 +8,14 @@
 
 namespace opmux::program {
 
-/// Drops what does nothing at inference, turns copies into views, and in-place ops on a value that
-/// nothing else sees into plain ones.
+/// Drops the ops that do nothing at inference, and turns copies into views. An in-place op on a
+/// value that nothing else sees becomes a functional one.
 void simplify(Graph& graph, const Target& target);
 
 /// Runs the nodes whose inputs are constant. One that fails is left to fail in a run.
 void fold_constants(Graph& graph, const Target& target, const Watcher& watcher);
 
-/// Moves even zero padding into the convolution after it.
+/// Moves symmetric zero padding into the convolution after it.
 void fold_paddings(Graph& graph, const Target& target);
 
 /// Gives convolutions channels-last images, which the ops between them then keep.
@@ -24,11 +24,11 @@ void use_channels_last(Graph& graph, const Target& target);
 /// Moves a batch norm into the convolution before it.
 void fold_batch_norms(Graph& graph, const Target& target);
 
-/// Finds GELU, SiLU and RMS norm where they are spelled out.
-void recover_formulas(Graph& graph, const Target& target);
+/// Replaces GELU, SiLU and RMS norm that are spelled out in arithmetic by their ops.
+void fuse_activations_and_norms(Graph& graph, const Target& target);
 
-/// Finds attention where it is products and a softmax.
-void recover_attention(Graph& graph, const Target& target);
+/// Replaces attention that is spelled out as two matmuls and a softmax by its op.
+void fuse_attention(Graph& graph, const Target& target);
 
 /// Joins a linear layer or a convolution with its residual and its activation.
 void fuse_epilogues(Graph& graph, const Target& target);

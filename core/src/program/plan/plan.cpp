@@ -32,16 +32,16 @@ Tensor view_as(const Graph& graph, const Weight& weight, const Tensor& storage) 
 
 /// Makes constants, on the target, of the weights in storages that the model never updates.
 void place_weights(Graph& graph, const Target& target) {
-  const Facts facts(graph);
+  const GraphAnalysis analysis(graph);
   std::set<size_t> updated;
   for (const Weight& weight : graph.weights) {
-    if (facts.is_written(weight.id) || std::ranges::count(graph.updated, weight.id) > 0)
+    if (analysis.is_written(weight.id) || std::ranges::count(graph.updated, weight.id) > 0)
       updated.insert(weight.storage);
   }
   std::map<size_t, Tensor> placed;
   std::erase_if(graph.weights, [&](const Weight& weight) {
     if (updated.contains(weight.storage)) return false;
-    if (facts.uses(weight.id) == 0) return true;
+    if (analysis.use_count(weight.id) == 0) return true;
     Tensor& storage = placed[weight.storage];
     if (!storage.defined()) storage = target.placed(graph.storages[weight.storage]);
     target.evict(graph.storages[weight.storage]);
@@ -59,10 +59,10 @@ void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   fold_paddings(graph, target);
   use_channels_last(graph, target);
   fold_batch_norms(graph, target);
-  recover_formulas(graph, target);
-  recover_attention(graph, target);
+  fuse_activations_and_norms(graph, target);
+  fuse_attention(graph, target);
   fuse_epilogues(graph, target);
-  // For the views of weights that the fusions added.
+  // The fusions have added views of weights, such as transposes, which can be folded too.
   fold_constants(graph, target, watcher);
 }
 
@@ -91,10 +91,10 @@ Plan::Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
   if (options.optimize) optimize(graph, target, options.watcher);
   require_kernels(graph, target);
   plan_memory(graph, target, options.optimize);
-  const Facts facts(graph);
+  const GraphAnalysis analysis(graph);
   for (const ValueId id : graph.main.inputs) {
-    input_uses.push_back({facts.is_written(id) || std::ranges::count(graph.updated, id) > 0,
-                          facts.is_pinned(id), facts.is_addressed(id)});
+    input_uses.push_back({analysis.is_written(id) || std::ranges::count(graph.updated, id) > 0,
+                          analysis.strides_matter(id), analysis.offset_matters(id)});
   }
 }
 

@@ -20,13 +20,15 @@ struct Plan {
 
   std::shared_ptr<const RuntimeState> runtime;
   Target target;
-  /// Its weights and storages are only those that the model updates. The others are constants.
+  /// The graph's weights and storages are only those that the model updates. The others are
+  /// constants.
   Graph graph;
   Signature signature{graph, runtime->log};
+  /// What GraphAnalysis says of one input.
   struct InputUse {
     bool is_written;
-    bool is_pinned;
-    bool is_addressed;
+    bool strides_matter;
+    bool offset_matters;
   };
   std::vector<InputUse> input_uses;
   mutable std::atomic<bool> has_run{false};

@@ -5,7 +5,7 @@
 namespace opmux::program {
 namespace {
 
-/// An assertion gives nothing, and is kept for that.
+/// A node with no results is an assertion, which must stay.
 bool has_effect(const Graph& graph, const Node& node) {
   const auto any_effect = [&](const Block& block) {
     return std::ranges::any_of(block.nodes,
@@ -31,7 +31,16 @@ void keep_needed(const Graph& graph, Block& block, std::vector<bool>& needed) {
 
 }  // namespace
 
-void remove_unused(Graph& graph) {
+std::vector<Argument> named_arguments(std::initializer_list<NamedArgument> named) {
+  std::vector<Argument> arguments;
+  for (const auto& [position, argument] : named) {
+    if (arguments.size() <= position) arguments.resize(position + 1);
+    arguments[position] = argument;
+  }
+  return arguments;
+}
+
+void eliminate_dead_code(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
   for (const ValueId id : graph.main.inputs) needed[id] = true;
   keep_needed(graph, graph.main, needed);
@@ -58,16 +67,16 @@ void Rewriter::apply(Graph& graph, const Target& target, Rule rule) {
     }
     substitute(block.outputs);
   });
-  remove_unused(graph);
+  eliminate_dead_code(graph);
 }
 
-std::optional<ValueId> Rewriter::tensor(const Node& node, size_t index) const {
+std::optional<ValueId> Rewriter::tensor_argument(const Node& node, size_t index) const {
   if (index >= node.arguments.size() || !node.arguments[index].is_single()) return std::nullopt;
   const ValueId id = node.arguments[index].values[0];
   return graph.type_of(id) != nullptr ? std::optional(id) : std::nullopt;
 }
 
-std::optional<double> Rewriter::number(const Node& node, size_t index) const {
+std::optional<double> Rewriter::number_argument(const Node& node, size_t index) const {
   std::optional<Scalar> found;
   if (const auto* scalar = graph.constant_as<Scalar>(node, index)) found = *scalar;
   if (const auto* held = graph.constant_as<Tensor>(node, index);
@@ -76,24 +85,25 @@ std::optional<double> Rewriter::number(const Node& node, size_t index) const {
   return found && !found->is_complex() ? std::optional(found->to<double>()) : std::nullopt;
 }
 
-const Node* Rewriter::source(std::optional<ValueId> id,
-                             std::initializer_list<std::string_view> ops) const {
-  const Node* node = id ? facts.producer(*id) : nullptr;
+const Node* Rewriter::fusable_producer(std::optional<ValueId> id,
+                                       std::initializer_list<std::string_view> ops) const {
+  const Node* node = id ? analysis.producer(*id) : nullptr;
   const bool fits = node != nullptr && node->kind == Node::Kind::Op && node->result() == id &&
                     graph.type_of(node->result()) != nullptr &&
                     std::ranges::any_of(ops, [&](std::string_view op) { return node->is(op); });
-  return fits && facts.is_free(*node) ? node : nullptr;
+  return fits && analysis.is_fusable(*node) ? node : nullptr;
 }
 
-const Node* Rewriter::sole(std::optional<ValueId> id,
-                           std::initializer_list<std::string_view> ops) const {
-  return id && facts.uses(*id) == 1 ? source(id, ops) : nullptr;
+const Node* Rewriter::single_use_producer(std::optional<ValueId> id,
+                                          std::initializer_list<std::string_view> ops) const {
+  return id && analysis.use_count(*id) == 1 ? fusable_producer(id, ops) : nullptr;
 }
 
-bool Rewriter::fuse(Node& node, Matched matched, std::string_view op,
-                    std::vector<Argument> arguments) {
-  const auto is_used = [&](ValueId id) { return facts.uses(id) > 0; };
-  if (!facts.is_free(node) || std::any_of(node.results.begin() + 1, node.results.end(), is_used))
+bool Rewriter::try_fuse(Node& node, MatchedNodes matched, std::string_view op,
+                        std::vector<Argument> arguments) {
+  const auto is_used = [&](ValueId id) { return analysis.use_count(id) > 0; };
+  if (!analysis.is_fusable(node) ||
+      std::any_of(node.results.begin() + 1, node.results.end(), is_used))
     return false;
   matched.push_back(&node);
   Node fused{.name = node.name, .module = matched[0]->module, .results = {node.result()}};
@@ -103,7 +113,8 @@ bool Rewriter::fuse(Node& node, Matched matched, std::string_view op,
   return true;
 }
 
-ValueId Rewriter::insert(std::string_view op, std::vector<Argument> arguments, TensorType result) {
+ValueId Rewriter::insert_node(std::string_view op, std::vector<Argument> arguments,
+                              TensorType result) {
   Node node{.name = text(current_->name, "/", stem_of(op.substr(op.rfind(':') + 1))),
             .module = current_->module,
             .results = {graph.add({std::move(result)})}};
@@ -111,6 +122,6 @@ ValueId Rewriter::insert(std::string_view op, std::vector<Argument> arguments, T
   return block_->nodes.insert(current_, std::move(node))->result();
 }
 
-void Rewriter::bypass(ValueId other) { replacements_[current_->result()] = other; }
+void Rewriter::replace_result_with(ValueId other) { replacements_[current_->result()] = other; }
 
 }  // namespace opmux::program

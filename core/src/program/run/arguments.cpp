@@ -1,5 +1,7 @@
 #include "program/run/arguments.hpp"
 
+#include <opmux/sdk/schema_view.hpp>
+
 #include "call/watch.hpp"
 #include "rules/bind.hpp"
 #include "tensor/convert.hpp"
@@ -61,8 +63,8 @@ Results call_op(const Context& context, const Node& node, const Lookup& value_of
   }
   Tensor target = out;
   if (node.in_place) {
-    require(values[0].kind == OPMUX_VALUE_TENSOR, node.target, " needs a tensor first");
-    target = TensorImpl::handle(values[0].as.tensor);
+    require(values[schema::kSelf].kind == OPMUX_VALUE_TENSOR, node.target, " needs a tensor first");
+    target = TensorImpl::handle(values[schema::kSelf].as.tensor);
   }
   Results results;
   const Destination destination{TensorList(&target, target.defined() ? 1 : 0), target.defined(),

@@ -10,7 +10,7 @@ namespace opmux::program {
 
 using Lookup = std::function<const Value&(ValueId)>;
 
-/// Gives the results, also where they went into `out`, or in place.
+/// Returns the results, even if they were written to `out` or in place.
 Results call_op(const Context& context, const Node& node, const Lookup& value_of,
                 const Tensor& out = {});
 

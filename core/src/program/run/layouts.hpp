@@ -8,7 +8,7 @@ namespace opmux::program {
 /// Dense strides for `sizes`, with the dims in the order that the export recorded.
 Dims strides_in_order(const TensorType& type, IntList sizes);
 
-/// Whatever the dims of size 1 have.
+/// Whether the tensor has these strides. Dims of size 1 may have any.
 bool has_strides(const Tensor& tensor, IntList strides);
 
 }  // namespace opmux::program

@@ -11,23 +11,27 @@ int64_t value_of(const Value& input, int64_t dim) {
   return dim < 0 ? input.get<Scalar>().to<int64_t>() : input.tensor().sizes()[dim];
 }
 
-std::set<std::string> names_in(const Formula& formula) {
+std::set<std::string> names_in(const SizeExpression& expression) {
   std::set<std::string> names;
-  formula.collect_names(names);
+  expression.collect_names(names);
   return names;
 }
 
-/// A size is a symbol, or a multiple of one plus a constant. Rounds down where nothing fits.
-int64_t solve(const Formula& formula, const std::string& symbol, int64_t size, Bindings bindings) {
+/// Finds the value of `symbol` for which the expression equals `size`. The expression is a multiple
+/// of the symbol plus a constant. The result is rounded down if no value fits.
+int64_t solve(const SizeExpression& expression, const std::string& symbol, int64_t size,
+              Bindings bindings) {
   const auto at = [&](int64_t value) {
     bindings.insert_or_assign(symbol, value);
-    return formula.evaluate(bindings).value_or(0).to<int64_t>();
+    return expression.evaluate(bindings).value_or(0).to<int64_t>();
   };
   const int64_t below = checked_mul(at(0), -1);
   return checked_add(size, below) / std::max<int64_t>(checked_add(at(1), below), 1);
 }
 
-/// A strict export's guards count the inputs, and the graph leaves out the name of a `**kwargs`.
+/// Finds the input that a guard calls `stem`. A strict export's guards number the inputs
+/// (flat_args_0). The guards also name a `**kwargs` (kwargs_mask), which the graph leaves out
+/// (mask).
 std::optional<size_t> guarded_input(const std::vector<std::string>& names, std::string stem) {
   for (size_t i = 0; i < names.size(); ++i) {
     if (stem == text("flat_args_", i)) return i;
@@ -50,21 +54,21 @@ bool is_same_constant(const Value& given, const Value& fixed) {
 
 Signature::Signature(const Graph& graph, const Log& log) : graph_(graph) {
   const auto add = [&](size_t input, int64_t dim, const std::string& source) {
-    if (std::optional<Formula> formula = Formula::parse(source))
-      variables_.push_back({input, dim, std::move(*formula)});
+    if (std::optional<SizeExpression> expression = SizeExpression::parse(source))
+      variables_.push_back({input, dim, std::move(*expression)});
   };
   for (size_t i = 0; i < graph.main.inputs.size(); ++i) {
     const ValueInfo& info = graph.values[graph.main.inputs[i]];
-    if (!info.type && info.example.is_integral()) add(i, -1, info.formula);
-    for (size_t dim = 0; info.type && dim < info.type->formulas.size(); ++dim)
-      add(i, static_cast<int64_t>(dim), info.type->formulas[dim]);
+    if (!info.type && info.example.is_integral()) add(i, -1, info.expression);
+    for (size_t dim = 0; info.type && dim < info.type->symbolic_sizes.size(); ++dim)
+      add(i, static_cast<int64_t>(dim), info.type->symbolic_sizes[dim]);
   }
-  // The plain symbols first, so that a derived size is checked rather than solved.
+  // The plain symbols come first, so that a derived size is checked rather than solved.
   std::ranges::stable_partition(
-      variables_, [](const Variable& variable) { return variable.formula.function == nullptr; });
+      variables_, [](const Variable& variable) { return variable.expression.function == nullptr; });
   for (const Graph::Range& range : graph.ranges) {
-    if (std::optional<Formula> formula = Formula::parse(range.formula))
-      ranges_.push_back({std::move(*formula), range.lowest, range.highest});
+    if (std::optional<SizeExpression> expression = SizeExpression::parse(range.expression))
+      ranges_.push_back({std::move(*expression), range.lowest, range.highest});
   }
   for (const std::string& guard : graph.guards) {
     const bool is_about_sizes =
@@ -76,9 +80,9 @@ Signature::Signature(const Graph& graph, const Log& log) : graph_(graph) {
 }
 
 bool Signature::add_guard(const std::string& source) {
-  std::optional<Formula> formula = Formula::parse(source);
-  if (!formula) return false;
-  for (const std::string& name : names_in(*formula)) {
+  std::optional<SizeExpression> expression = SizeExpression::parse(source);
+  if (!expression) return false;
+  for (const std::string& name : names_in(*expression)) {
     const std::string stem = name.substr(0, name.find('.'));
     const std::optional<size_t> input = guarded_input(graph_.input_names, stem);
     if (!input) return false;
@@ -90,7 +94,7 @@ bool Signature::add_guard(const std::string& source) {
     if (dim < 0 && !is_number) return false;
     guarded_.emplace(name, Variable{*input, dim, {}});
   }
-  guards_.emplace_back(std::move(*formula), printable(source));
+  guards_.emplace_back(std::move(*expression), printable(source));
   return true;
 }
 
@@ -120,13 +124,14 @@ void Signature::refuse(const Pieces&... pieces) const {
   raise(ErrorKind::Usage, pieces..., "; the model takes (", join(all), ")");
 }
 
-Values Signature::arrange(const Values& positional, const Keywords& named) const {
+Values Signature::in_input_order(const Values& positional, const Keywords& named) const {
   const std::vector<std::string>& names = graph_.input_names;
   const auto fixed = [&](size_t input) { return graph_.constant(graph_.main.inputs[input]); };
   std::vector<const Value*> given(names.size());
   size_t next = 0;
   for (const Value& value : positional) {
-    // A tensor is never meant for a fixed input, and without them all, a number is not either.
+    // The caller may leave out the inputs that the export fixed. A tensor always skips them. A
+    // number skips them if the caller gave no more inputs than there are unfixed ones.
     const bool skips_fixed =
         value.get_if<Tensor>() != nullptr ||
         positional.size() + named.size() <=
@@ -188,11 +193,11 @@ Bindings Signature::bind_symbols(const Values& inputs,
   Bindings symbols;
   for (const Variable& variable : variables_) {
     const int64_t size = value_of(inputs[variable.input], variable.dim);
-    const std::set<std::string> names = names_in(variable.formula);
+    const std::set<std::string> names = names_in(variable.expression);
     if (names.size() == 1 && origins.emplace(*names.begin(), &variable).second)
       symbols.insert_or_assign(*names.begin(),
-                               solve(variable.formula, *names.begin(), size, symbols));
-    const std::optional<Scalar> wanted = variable.formula.evaluate(symbols);
+                               solve(variable.expression, *names.begin(), size, symbols));
+    const std::optional<Scalar> wanted = variable.expression.evaluate(symbols);
     if (!wanted || *wanted == size) continue;
     const Variable* origin = names.empty() ? &variable : origins.at(*names.begin());
     if (origin == &variable)
@@ -207,8 +212,8 @@ void Signature::check_ranges(const Values& inputs) const {
   std::map<std::string, const Variable*> origins;
   const Bindings symbols = bind_symbols(inputs, origins);
   for (const Range& range : ranges_) {
-    const std::optional<Scalar> found = range.formula.evaluate(symbols);
-    const std::set<std::string> names = names_in(range.formula);
+    const std::optional<Scalar> found = range.expression.evaluate(symbols);
+    const std::set<std::string> names = names_in(range.expression);
     if (!found || names.empty()) continue;
     const auto value = found->to<int64_t>();
     // An export writes 2 for a size that it was given no bound for, and PyTorch then takes 0 and 1.
@@ -216,10 +221,10 @@ void Signature::check_ranges(const Values& inputs) const {
     if (!is_low && value <= range.highest) continue;
     const Variable& origin = *origins.at(*names.begin());
     Bindings edge = symbols;
-    edge.insert_or_assign(*names.begin(), solve(range.formula, *names.begin(),
+    edge.insert_or_assign(*names.begin(), solve(range.expression, *names.begin(),
                                                 is_low ? range.lowest : range.highest, symbols));
     refuse(describe(origin, inputs), ", but the export allows at ", is_low ? "least " : "most ",
-           origin.formula.evaluate(edge).value_or(0), ": export with a wider range");
+           origin.expression.evaluate(edge).value_or(0), ": export with a wider range");
   }
 }
 
@@ -237,7 +242,7 @@ void Signature::check_guards(const Values& inputs) const {
 }
 
 Values Signature::accept(const Values& positional, const Keywords& named) const {
-  Values inputs = arrange(positional, named);
+  Values inputs = in_input_order(positional, named);
   for (size_t i = 0; i < inputs.size(); ++i) check_kind(i, inputs[i]);
   check_ranges(inputs);
   check_guards(inputs);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/log.hpp"
-#include "program/formula.hpp"
 #include "program/graph.hpp"
+#include "program/size_expression.hpp"
 
 namespace opmux::program {
 
@@ -12,7 +12,7 @@ class Signature {
   /// Warns of a guard on sizes that it cannot check.
   Signature(const Graph& graph, const Log& log);
 
-  /// One value for each input. Throws a Usage error if they do not fit.
+  /// Returns one value for each input, in order. Throws a Usage error if they do not fit.
   Values accept(const Values& positional, const Keywords& named) const;
 
  private:
@@ -20,17 +20,18 @@ class Signature {
   struct Variable {
     size_t input;
     int64_t dim;  ///< -1 for a number
-    Formula formula;
+    SizeExpression expression;
   };
   struct Range {
-    Formula formula;
+    SizeExpression expression;
     int64_t lowest;
     int64_t highest;
   };
 
-  /// False if it speaks of something that is no input's size, or no number among the inputs.
+  /// Returns false if the guard cannot be parsed, or reads anything but the inputs' sizes and the
+  /// inputs that are numbers.
   bool add_guard(const std::string& source);
-  Values arrange(const Values& positional, const Keywords& named) const;
+  Values in_input_order(const Values& positional, const Keywords& named) const;
   void check_kind(size_t input, const Value& value) const;
   Bindings bind_symbols(const Values& inputs,
                         std::map<std::string, const Variable*>& origins) const;
@@ -44,7 +45,7 @@ class Signature {
   const Graph& graph_;
   std::vector<Variable> variables_;
   std::vector<Range> ranges_;
-  std::vector<std::pair<Formula, std::string>> guards_;
+  std::vector<std::pair<SizeExpression, std::string>> guards_;
   /// What each name in the guards stands for.
   std::map<std::string, Variable> guarded_;
 };

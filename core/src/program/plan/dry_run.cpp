@@ -1,4 +1,4 @@
-#include "program/plan/survey.hpp"
+#include "program/plan/dry_run.hpp"
 
 #include <algorithm>
 #include <map>
@@ -11,26 +11,27 @@
 namespace opmux::program {
 namespace {
 
-Value stand_in(const Graph& graph, ValueId id) {
+Value placeholder_for(const Graph& graph, ValueId id) {
   if (const TensorType* type = graph.type_of(id))
     return placeholder(type->sizes, type->strides, type->dtype);
   const Value* constant = graph.constant(id);
   return constant != nullptr ? *constant : Value(graph.values[id].example);
 }
 
-/// Whether `taker` comes no later than the first plugin that would keep the call for itself.
-bool may_take(const Plugin* taker, const RoutedCall& call) {
+/// Whether `fusing_plugin` comes no later than the first plugin that would keep the call for
+/// itself.
+bool may_take(const Plugin* fusing_plugin, const RoutedCall& call) {
   const Ranking& ranking = *call.route.ranking;
   for (const Plugin* plugin : ranking.plugins) {
-    if (plugin == taker) return true;
+    if (plugin == fusing_plugin) return true;
     const Kernel* kernel = plugin->kernel_for(*call.op, call.dtype, ranking.device_type);
     if (kernel != nullptr && !kernel->yields_to_fusions) return false;
   }
   return call.route.kernels.empty();
 }
 
-/// What is lacking, and where it is first needed.
-class Shortfall {
+/// Missing ops, dtypes or kernels, each with the first node that needs it.
+class MissingList {
  public:
   void add(const std::string& what, const Node& node) {
     Need& need = needs_[what];
@@ -38,8 +39,8 @@ class Shortfall {
   }
   bool empty() const { return needs_.empty(); }
 
-  friend void append(std::string& message, const Shortfall& shortfall) {
-    for (const auto& [what, need] : shortfall.needs_) {
+  friend void append(std::string& message, const MissingList& missing) {
+    for (const auto& [what, need] : missing.needs_) {
       message += text("\n  ", what, ", for ", need.first,
                       need.count > 1 ? text(" and ", need.count - 1, " more") : "");
     }
@@ -54,8 +55,9 @@ class Shortfall {
   std::map<std::string, Need> needs_;
 };
 
-/// `able` have some of what is lacking on the CPU. Those that were not started may have it too.
-std::string way_out(const Target& target, const std::set<std::string>& able) {
+/// Says how to get the missing kernels. `able` names the plugins that have some of them on the CPU.
+/// If there are none, a disabled plugin may have them.
+std::string advice_for_missing_kernels(const Target& target, const std::set<std::string>& able) {
   std::vector<std::string> others(able.begin(), able.end());
   for (const Plugin* plugin : by_priority(target.runtime.plugins)) {
     if (plugin->info.status == PluginStatus::Disabled && able.empty())
@@ -66,13 +68,14 @@ std::string way_out(const Target& target, const std::set<std::string>& able) {
     advice =
         text("Let the backends and the config's routes allow more plugins (", join(others), ")");
   if (target.device == nullptr) return advice + ".";
-  constexpr std::string_view kTrip = "host_fallback = true in the config, to run them on the CPU.";
-  return able.empty() ? text(advice, ", and set ", kTrip) : text("Set ", kTrip);
+  constexpr std::string_view kFallback =
+      "host_fallback = true in the config, to run them on the CPU.";
+  return able.empty() ? text(advice, ", and set ", kFallback) : text("Set ", kFallback);
 }
 
 struct DryRun {
   std::vector<RoutedCall> calls;
-  Results results;  ///< none if it failed, which a real run will then report
+  Results results;  ///< empty if the call failed; a real run will report why
   std::string refused_dtype;
 };
 
@@ -81,10 +84,10 @@ DryRun dry_run(const Graph& graph, const Target& target, const Node& node) {
   if (node.kind != Node::Kind::Op) return run;
   Context context = target.context();
   context.dry_run = true;
-  context.survey = &run.calls;
+  context.routed_calls = &run.calls;
   std::map<ValueId, Value> inputs;
   try {
-    node.for_each_input([&](ValueId id) { inputs[id] = stand_in(graph, id); });
+    node.for_each_input([&](ValueId id) { inputs[id] = placeholder_for(graph, id); });
     run.results = call_op(context, node, [&](ValueId id) -> const Value& { return inputs.at(id); });
   } catch (const std::exception& failure) {
     const auto* error = dynamic_cast<const Error*>(&failure);
@@ -96,12 +99,12 @@ DryRun dry_run(const Graph& graph, const Target& target, const Node& node) {
 
 }  // namespace
 
-std::vector<RoutedCall> survey(const Graph& graph, const Target& target, const Node& node) {
+std::vector<RoutedCall> routed_calls(const Graph& graph, const Target& target, const Node& node) {
   return dry_run(graph, target, node).calls;
 }
 
-std::optional<TensorType> type_of_plain_result(const Graph& graph, const Target& target,
-                                               Node node) {
+std::optional<TensorType> type_of_functional_result(const Graph& graph, const Target& target,
+                                                    Node node) {
   node.in_place = false;
   Results results = dry_run(graph, target, node).results;
   if (results.size() != 1 || !results[0].defined()) return std::nullopt;
@@ -109,16 +112,16 @@ std::optional<TensorType> type_of_plain_result(const Graph& graph, const Target&
 }
 
 const Kernel* first_kernel(const Graph& graph, const Target& target, const Node& node) {
-  const std::vector<RoutedCall> calls = survey(graph, target, node);
+  const std::vector<RoutedCall> calls = routed_calls(graph, target, node);
   return calls.empty() || calls[0].route.kernels.empty() ? nullptr : calls[0].route.kernels[0];
 }
 
 bool may_replace(const Graph& graph, const Target& target, const std::vector<const Node*>& replaced,
                  const Node& fused) {
-  const std::vector<RoutedCall> own = survey(graph, target, fused);
+  const std::vector<RoutedCall> own = routed_calls(graph, target, fused);
   if (own.empty() || own[0].op != fused.op || own[0].route.kernels.empty()) return false;
   return std::ranges::all_of(replaced, [&](const Node* node) {
-    return std::ranges::all_of(survey(graph, target, *node), [&](const RoutedCall& call) {
+    return std::ranges::all_of(routed_calls(graph, target, *node), [&](const RoutedCall& call) {
       // An op that stays is routed as before.
       return call.op == fused.op || may_take(own[0].route.kernels[0]->plugin, call);
     });
@@ -127,9 +130,9 @@ bool may_replace(const Graph& graph, const Target& target, const std::vector<con
 
 void require_kernels(const Graph& graph, const Target& target) {
   const RuntimeState& runtime = target.runtime;
-  Shortfall undefined;
-  Shortfall refused;
-  Shortfall unserved;
+  MissingList undefined;
+  MissingList refused;
+  MissingList unserved;
   std::set<std::string> others;
   const auto check = [&](const Node& node) {
     if (node.kind == Node::Kind::Unknown) undefined.add(node.target, node);
@@ -165,7 +168,7 @@ void require_kernels(const Graph& graph, const Target& target) {
   if (!unserved.empty()) {
     parts.push_back(text("the chosen backends have no kernel on ",
                          name_of(target.device_context().device), " for:", unserved, "\n",
-                         way_out(target, others)));
+                         advice_for_missing_kernels(target, others)));
   }
   if (!parts.empty()) raise(ErrorKind::NoKernel, join(parts, "\nAlso, "));
 }

@@ -8,16 +8,20 @@
 
 namespace opmux::program {
 
-/// As far as the dry run gets: it stops at a shape that depends on the data.
-std::vector<RoutedCall> survey(const Graph& graph, const Target& target, const Node& node);
+/// The calls that the node would offer to kernels. The list ends early at a shape that depends on
+/// the data.
+std::vector<RoutedCall> routed_calls(const Graph& graph, const Target& target, const Node& node);
 
-/// What an op node would give, were it not in place. Nothing if the dry run fails.
-std::optional<TensorType> type_of_plain_result(const Graph& graph, const Target& target, Node node);
+/// The type of the result that an in-place node's functional form would give. Empty if the dry run
+/// fails.
+std::optional<TensorType> type_of_functional_result(const Graph& graph, const Target& target,
+                                                    Node node);
 
 /// The first kernel in line for the node's first call. Null if there is none.
 const Kernel* first_kernel(const Graph& graph, const Target& target, const Node& node);
 
-/// Whether a plugin has `fused` whole, and none that ranks higher would lose an op of `replaced`.
+/// Whether some plugin has a kernel for `fused`, and no plugin that ranks higher would lose the
+/// work of a node in `replaced` to it.
 bool may_replace(const Graph& graph, const Target& target, const std::vector<const Node*>& replaced,
                  const Node& fused);
 

@@ -1,4 +1,4 @@
-#include "program/formula.hpp"
+#include "program/size_expression.hpp"
 
 #include <algorithm>
 #include <array>
@@ -12,16 +12,16 @@
 namespace opmux::program {
 namespace {
 
-/// It bounds the depth of recursion too.
-constexpr size_t kLongestFormula = 2000;
+/// The limit on an expression's length also bounds the depth of the parser's recursion.
+constexpr size_t kLongestExpression = 2000;
 
 struct Operator {
   std::string_view token;
   std::string_view function;
-  int level;
+  int precedence;
 };
 
-/// A token comes before those that it starts with.
+/// The first match wins, so "<=" must come before "<".
 constexpr auto kOperators = std::to_array<Operator>({{"or ", "or_", 1},
                                                      {"and ", "and_", 2},
                                                      {"==", "eq", 4},
@@ -37,8 +37,8 @@ constexpr auto kOperators = std::to_array<Operator>({{"or ", "or_", 1},
                                                      {"//", "floordiv", 6},
                                                      {"/", "truediv", 6},
                                                      {"%", "mod", 6}});
-constexpr int kComparisonLevel = 4;
-constexpr int kSignLevel = 7;
+constexpr int kComparisonPrecedence = 4;
+constexpr int kSignPrecedence = 7;
 
 constexpr auto kCallables = std::to_array<std::pair<std::string_view, std::string_view>>(
     {{"Add", "add"},
@@ -52,21 +52,21 @@ constexpr auto kCallables = std::to_array<std::pair<std::string_view, std::strin
      {"math.trunc", "trunc"},
      {"torch.sym_float", "sym_float"}});
 
-Formula call(std::string_view function, std::vector<Formula> operands) {
+SizeExpression call(std::string_view function, std::vector<SizeExpression> operands) {
   const NumberFunction* found = find_number_function(function);
   require(found != nullptr && std::cmp_equal(operands.size(), found->operands), "bad call");
   return {found, std::move(operands)};
 }
 
-/// Throws at what it does not know.
+/// A precedence-climbing parser, which throws at any syntax that it does not know.
 class Parser {
  public:
   explicit Parser(std::string_view source) : rest_(source) {}
 
-  Formula whole() {
-    Formula formula = expression(0);
+  SizeExpression parse_all() {
+    SizeExpression parsed = expression(0);
     require(trim(rest_).empty(), "more follows");
-    return formula;
+    return parsed;
   }
 
  private:
@@ -98,38 +98,39 @@ class Parser {
     rest_ = trim(rest_);
     const auto* found = std::ranges::find_if(
         kOperators, [&](const Operator& op) { return rest_.starts_with(op.token); });
-    return found != kOperators.end() && found->level >= lowest && take(found->token) ? found
-                                                                                     : nullptr;
+    return found != kOperators.end() && found->precedence >= lowest && take(found->token) ? found
+                                                                                          : nullptr;
   }
 
-  Formula expression(int lowest) {
-    Formula left = operand();
+  SizeExpression expression(int lowest) {
+    SizeExpression left = operand();
     bool has_compared = false;
     while (const Operator* op = take_operator(lowest)) {
-      require(op->level != kComparisonLevel || !std::exchange(has_compared, true), "chained");
-      Formula right = expression(op->token == "**" ? op->level : op->level + 1);
+      require(op->precedence != kComparisonPrecedence || !std::exchange(has_compared, true),
+              "chained");
+      SizeExpression right = expression(op->token == "**" ? op->precedence : op->precedence + 1);
       left = call(op->function, {std::move(left), std::move(right)});
     }
     return left;
   }
 
-  Formula operand() {
-    if (take("not ")) return call("sym_not", {expression(kComparisonLevel)});
-    if (take("-")) return call("neg", {expression(kSignLevel)});
+  SizeExpression operand() {
+    if (take("not ")) return call("sym_not", {expression(kComparisonPrecedence)});
+    if (take("-")) return call("neg", {expression(kSignPrecedence)});
     if (take("L[")) return input();
     if (take("(")) {
-      Formula inner = expression(0);
+      SizeExpression inner = expression(0);
       expect(")");
       return inner;
     }
     if (take("Symbol('")) {
-      Formula symbol{.name = std::string(until('\''))};
+      SizeExpression symbol{.name = std::string(until('\''))};
       until(')');
       return symbol;
     }
     const std::string_view name = word();
     if (std::isdigit(static_cast<unsigned char>(name[0])) != 0) return {.number = number(name)};
-    return take("(") ? arguments_of(name) : Formula{.name = std::string(name)};
+    return take("(") ? arguments_of(name) : SizeExpression{.name = std::string(name)};
   }
 
   static Scalar number(std::string_view digits) {
@@ -143,11 +144,11 @@ class Parser {
     return real;
   }
 
-  Formula arguments_of(std::string_view callable) {
+  SizeExpression arguments_of(std::string_view callable) {
     const auto* found =
         std::ranges::find(kCallables, callable, &decltype(kCallables)::value_type::first);
     require(found != kCallables.end(), "unknown function");
-    Formula result = expression(0);
+    SizeExpression result = expression(0);
     if (take(")")) return call(found->second, {std::move(result)});
     while (take(",")) result = call(found->second, {std::move(result), expression(0)});
     expect(")");
@@ -155,7 +156,7 @@ class Parser {
   }
 
   /// The graph names a nested input by its keys and fields, joined.
-  Formula input() {
+  SizeExpression input() {
     std::vector<std::string> keys;
     const auto add_key = [&] {
       keys.push_back(lower_case(take("'") ? until('\'') : word()));
@@ -184,23 +185,23 @@ class Parser {
 
 }  // namespace
 
-std::optional<Formula> Formula::parse(std::string_view source) {
-  if (source.size() > kLongestFormula) return std::nullopt;
+std::optional<SizeExpression> SizeExpression::parse(std::string_view source) {
+  if (source.size() > kLongestExpression) return std::nullopt;
   try {
-    return Parser(source).whole();
+    return Parser(source).parse_all();
   } catch (const std::exception&) {
     return std::nullopt;
   }
 }
 
-std::optional<Scalar> Formula::evaluate(const Bindings& bindings) const {
+std::optional<Scalar> SizeExpression::evaluate(const Bindings& bindings) const {
   if (function == nullptr) {
     if (name.empty()) return number;
     const auto found = bindings.find(name);
     return found == bindings.end() ? std::nullopt : std::optional(found->second);
   }
   std::vector<Scalar> values;
-  for (const Formula& operand : operands) {
+  for (const SizeExpression& operand : operands) {
     const std::optional<Scalar> value = operand.evaluate(bindings);
     if (!value) return std::nullopt;
     // As in Python, `or` and `and` may leave out an operand that would divide by zero.
@@ -210,9 +211,9 @@ std::optional<Scalar> Formula::evaluate(const Bindings& bindings) const {
   return function->apply(values);
 }
 
-void Formula::collect_names(std::set<std::string>& names) const {
+void SizeExpression::collect_names(std::set<std::string>& names) const {
   if (!name.empty()) names.insert(name);
-  for (const Formula& operand : operands) operand.collect_names(names);
+  for (const SizeExpression& operand : operands) operand.collect_names(names);
 }
 
 std::string size_name(const std::string& input, int64_t dim) {

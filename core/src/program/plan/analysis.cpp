@@ -1,7 +1,8 @@
-#include "program/plan/facts.hpp"
+#include "program/plan/analysis.hpp"
 
 #include <algorithm>
 #include <map>
+#include <opmux/sdk/schema.hpp>
 
 #include "rules/operands.hpp"
 
@@ -13,14 +14,15 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> stems) 
 }
 
 bool reads_strides(const Graph& graph, const Node& node) {
-  if (node.is("aten::_assert_tensor_metadata")) return !graph.is_none(node, 2);
+  if (node.is("aten::_assert_tensor_metadata"))
+    return !graph.argument_is_none(node, schema::_assert_tensor_metadata::kStride);
   return node.is("aten::view.dtype") ||
          is_one_of(node, {"aten::as_strided", "aten::as_strided_copy", "aten::as_strided_scatter",
                           "aten::sym_stride", "aten::sym_storage_offset", "aten::sym_is_contiguous",
                           "aten::resize_", "aten::view_as_complex"});
 }
 
-/// With some strides these give a view, and with others a copy or an error.
+/// With some strides these ops give a view, and with others a copy or an error.
 bool aliases_by_strides(const Node& node) {
   return is_one_of(node, {"aten::view", "aten::reshape", "aten::flatten", "aten::contiguous",
                           "aten::to", "aten::view_as", "aten::reshape_as", "aten::ravel"});
@@ -32,14 +34,18 @@ bool assumes_two_or_more(const Graph& graph, const Node& node) {
   const bool clips =
       is_one_of(node, {"aten::slice", "aten::slice_copy", "aten::diagonal", "aten::diagonal_copy",
                        "aten::split", "aten::split_copy", "aten::chunk"});
-  if (!(squeezes || clips) || !node.arguments[0].is_single() || node.results.empty()) return false;
-  const TensorType* self = graph.type_of(node.arguments[0].values[0]);
+  if (!(squeezes || clips) || !node.arguments[schema::kSelf].is_single() || node.results.empty())
+    return false;
+  const TensorType* self = graph.type_of(node.arguments[schema::kSelf].values[0]);
   const TensorType* result = graph.type_of(node.result());
   for (int64_t dim = 0; self != nullptr && result != nullptr && dim < self->rank(); ++dim) {
     if (self->is_fixed(dim)) continue;
     if (squeezes) {
-      const auto* one = node.arguments.size() > 1 ? graph.constant_as<Scalar>(node, 1) : nullptr;
-      const auto* many = node.arguments.size() > 1 ? graph.constant_as<Ints>(node, 1) : nullptr;
+      // The forms of squeeze take one dim, a list of them, or none at all.
+      constexpr size_t kDim = schema::squeeze_dim::kDim;
+      const bool has_dim = node.arguments.size() > kDim;
+      const auto* one = has_dim ? graph.constant_as<Scalar>(node, kDim) : nullptr;
+      const auto* many = has_dim ? graph.constant_as<Ints>(node, kDim) : nullptr;
       const auto names = [&](int64_t named) { return named == dim || named == dim - self->rank(); };
       if (one != nullptr ? names(one->to<int64_t>())
                          : many == nullptr || std::ranges::any_of(*many, names))
@@ -71,9 +77,11 @@ bool may_alias(const Node& node) {
 ValueIds written_by(const Graph& graph, const Node& node) {
   ValueIds written;
   if (node.kind != Node::Kind::Op) return written;
-  std::uint32_t mask = node.op->mutated_mask | (node.in_place ? 1U : 0U);
-  // Its schema does not say that training updates the running mean and variance.
-  if (node.is("aten::batch_norm") && !graph.equals(node, 5, false)) mask |= 0b11000U;
+  std::uint32_t mask = node.op->mutated_mask | (node.in_place ? 1U << schema::kSelf : 0U);
+  // The schema of batch_norm does not say that training updates the running mean and variance.
+  using BatchNorm = schema::batch_norm;
+  if (node.is("aten::batch_norm") && !graph.argument_equals(node, BatchNorm::kTraining, false))
+    mask |= (1U << BatchNorm::kRunningMean) | (1U << BatchNorm::kRunningVar);
   for_each_position(mask, [&](int index) {
     for (const ValueId id : node.arguments[static_cast<size_t>(index)].values) {
       if (graph.type_of(id) != nullptr) written.push_back(id);
@@ -82,7 +90,7 @@ ValueIds written_by(const Graph& graph, const Node& node) {
   return written;
 }
 
-Facts::Facts(const Graph& graph) : values_(graph.values.size()) {
+GraphAnalysis::GraphAnalysis(const Graph& graph) : values_(graph.values.size()) {
   for (ValueId id = 0; id < values_.size(); ++id) values_[id].parent = id;
   std::map<size_t, ValueId> by_storage;
   for (const Weight& weight : graph.weights)
@@ -93,56 +101,57 @@ Facts::Facts(const Graph& graph) : values_(graph.values.size()) {
     for (const Node& node : block.nodes) {
       node.for_each_input([&](ValueId id) { ++values_[id].uses; });
       for (const ValueId id : node.results) values_[id].producer = &node;
-      note_sharing(node);
+      unite_aliases(node);
       std::ranges::copy(written_by(graph, node), std::back_inserter(written));
     }
   });
   for (const ValueId id : written) values_[root(id)].is_written = true;
   for (const ValueId id : graph.main.outputs) values_[root(id)].escapes = true;
-  find_pinned(graph);
-  find_unsure(graph, graph.main);
+  find_where_strides_matter(graph);
+  find_shapes_that_may_differ(graph, graph.main);
 }
 
-ValueId Facts::root(ValueId id) const {
+ValueId GraphAnalysis::root(ValueId id) const {
   while (values_[id].parent != id) id = values_[id].parent = values_[values_[id].parent].parent;
   return id;
 }
 
-void Facts::unite(ValueId a, ValueId b) {
+void GraphAnalysis::unite(ValueId a, ValueId b) {
   const ValueId first = root(a);
   values_[root(b)].parent = first;
 }
 
-void Facts::note_sharing(const Node& node) {
+void GraphAnalysis::unite_aliases(const Node& node) {
   const auto unite_each = [&](const ValueIds& these, const ValueIds& those) {
     for (size_t i = 0; i < std::min(these.size(), those.size()); ++i) unite(these[i], those[i]);
   };
-  if (may_alias(node) && node.arguments[0].is_single()) {
-    for (const ValueId id : node.results) unite(node.arguments[0].values[0], id);
+  if (may_alias(node) && node.arguments[schema::kSelf].is_single()) {
+    for (const ValueId id : node.results) unite(node.arguments[schema::kSelf].values[0], id);
   } else if (node.kind == Node::Kind::Cond) {
     for (const Block& branch : node.blocks) {
-      unite_each(branch.inputs, node.arguments[1].values);
+      unite_each(branch.inputs, node.arguments[Node::kCondOperands].values);
       unite_each(branch.outputs, node.results);
     }
   } else if (node.kind == Node::Kind::Loop) {
     for (const Block& part : node.blocks) unite_each(part.inputs, inputs_of(node));
-    unite_each(node.results, node.arguments[0].values);
-    unite_each(node.results, node.blocks[1].outputs);
+    unite_each(node.results, node.arguments[Node::kLoopCarried].values);
+    unite_each(node.results, node.blocks[Node::kLoopBody].outputs);
   }
 }
 
-/// A result's strides follow its inputs', so all that comes before a pinned value is pinned.
-void Facts::find_pinned(const Graph& graph) {
+/// A result's strides follow its inputs', so if a value's strides matter, so do those of every
+/// value that it is computed from.
+void GraphAnalysis::find_where_strides_matter(const Graph& graph) {
   ValueIds pending;
-  std::map<ValueId, const Node*> owners;  // of the inner blocks' inputs
+  std::map<ValueId, const Node*> owners;  // the Cond or Loop that each inner block's input is of
   for_each_block(graph.main, [&](const Block& block) {
     for (const Node& node : block.nodes) {
       const bool decides_sharing =
           aliases_by_strides(node) && !node.results.empty() && is_written(node.result());
-      if (reads_strides(graph, node) && node.arguments[0].is_single())
-        values_[root(node.arguments[0].values[0])].is_addressed = true;
+      if (reads_strides(graph, node) && node.arguments[schema::kSelf].is_single())
+        values_[root(node.arguments[schema::kSelf].values[0])].offset_matters = true;
       if (decides_sharing || reads_strides(graph, node)) {
-        std::ranges::copy(node.arguments[0].values, std::back_inserter(pending));
+        std::ranges::copy(node.arguments[schema::kSelf].values, std::back_inserter(pending));
         std::ranges::copy(node.results, std::back_inserter(pending));
       }
       for (const Block& inner : node.blocks) {
@@ -153,40 +162,41 @@ void Facts::find_pinned(const Graph& graph) {
   while (!pending.empty()) {
     const ValueId id = pending.back();
     pending.pop_back();
-    if (graph.type_of(id) == nullptr || std::exchange(values_[id].is_pinned, true)) continue;
+    if (graph.type_of(id) == nullptr || std::exchange(values_[id].strides_matter, true)) continue;
     const Node* source = owners.contains(id) ? owners[id] : values_[id].producer;
     if (source == nullptr) continue;
-    std::ranges::copy(source->in_place ? source->arguments[0].values : inputs_of(*source),
-                      std::back_inserter(pending));
+    std::ranges::copy(
+        source->in_place ? source->arguments[schema::kSelf].values : inputs_of(*source),
+        std::back_inserter(pending));
     for (const Block& inner : source->blocks)
       std::ranges::copy(inner.outputs, std::back_inserter(pending));
   }
 }
 
-void Facts::find_unsure(const Graph& graph, const Block& block) {
-  const auto any_unsure = [&](const ValueIds& ids) {
-    return std::ranges::any_of(ids, [&](ValueId id) { return is_unsure(id); });
+void GraphAnalysis::find_shapes_that_may_differ(const Graph& graph, const Block& block) {
+  const auto any_may_differ = [&](const ValueIds& ids) {
+    return std::ranges::any_of(ids, [&](ValueId id) { return shape_may_differ(id); });
   };
   for (const Node& node : block.nodes) {
-    bool unsure = any_unsure(inputs_of(node)) || assumes_two_or_more(graph, node);
+    bool may_differ = any_may_differ(inputs_of(node)) || assumes_two_or_more(graph, node);
     for (const Block& inner : node.blocks) {
-      for (const ValueId id : inner.inputs) values_[id].is_unsure = unsure;
-      find_unsure(graph, inner);
+      for (const ValueId id : inner.inputs) values_[id].shape_may_differ = may_differ;
+      find_shapes_that_may_differ(graph, inner);
     }
-    for (const Block& inner : node.blocks) unsure = unsure || any_unsure(inner.outputs);
-    for (const ValueId id : node.results) values_[id].is_unsure = unsure;
+    for (const Block& inner : node.blocks) may_differ = may_differ || any_may_differ(inner.outputs);
+    for (const ValueId id : node.results) values_[id].shape_may_differ = may_differ;
   }
 }
 
-bool Facts::is_pure(const Node& node) const {
+bool GraphAnalysis::is_pure(const Node& node) const {
   const auto written = [&](ValueId id) { return is_written(id); };
   return std::ranges::none_of(inputs_of(node), written) &&
          std::ranges::none_of(node.results, written);
 }
 
-bool Facts::is_free(const Node& node) const {
+bool GraphAnalysis::is_fusable(const Node& node) const {
   return is_pure(node) && std::ranges::none_of(node.results, [&](ValueId id) {
-           return is_pinned(id) || is_unsure(id);
+           return strides_matter(id) || shape_may_differ(id);
          });
 }
 

@@ -2,8 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
-#include "conformance/runtimes/backend.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/runtimes/backend.hpp"
 #include "convert.hpp"
 
 namespace {
@@ -29,13 +29,13 @@ nb::tuple python_case(DType dtype, const Case& call, bool fails) {
 /// (dtype, args, kwargs, whether it must fail) for each of the op's cases.
 nb::list cases(const std::string& name, std::uint64_t seed) {
   const OpInfo op = reference().op(name);
-  const Record& record = Database::builtin().at(op.name);
+  const OpTestInfo& test_info = OpDatabase::builtin().at(op.name);
   nb::list all;
   for (const DType dtype : kDTypes) {
-    if (!input_dtypes(reference(), op, record).contains(dtype)) continue;
-    for (const Case& call : sample_cases(op, record, dtype, seed))
+    if (!input_dtypes(reference(), op, test_info).contains(dtype)) continue;
+    for (const Case& call : sample_cases(op, test_info, dtype, seed))
       all.append(python_case(dtype, call, false));
-    for (const Case& call : error_cases(op, record, dtype, seed))
+    for (const Case& call : error_cases(op, test_info, dtype, seed))
       all.append(python_case(dtype, call, true));
   }
   return all;

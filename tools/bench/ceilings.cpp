@@ -104,7 +104,7 @@ Loops widest_loops() {
 template <class Body>
 void on_each_thread(int threads, const Body& body) {
 #pragma omp parallel for num_threads(threads) schedule(static, 1) if (threads > 1)
-  for (int member = 0; member < threads; ++member) body(static_cast<size_t>(member));
+  for (int thread = 0; thread < threads; ++thread) body(static_cast<size_t>(thread));
 }
 
 /// Waking a thread would take longer than moving so little.
@@ -123,8 +123,8 @@ Ceiling copying(int64_t bytes, int threads) {
       std::make_shared<std::vector<char>>((2 * each * static_cast<size_t>(threads)) + 1, 1);
   const auto with = [&](Copy copy) -> Ceiling {
     return {[=] {
-              on_each_thread(threads, [&](size_t member) {
-                char* from = memory->data() + (2 * each * member);
+              on_each_thread(threads, [&](size_t thread) {
+                char* from = memory->data() + (2 * each * thread);
                 copy(from + each, from, each);
               });
             },
@@ -141,9 +141,9 @@ Ceiling reading(int64_t bytes, int threads) {
   const size_t each = static_cast<size_t>(bytes / threads) / sizeof(float);
   const auto memory = std::make_shared<std::vector<float>>(each * static_cast<size_t>(threads), 1);
   return {[=, loops = widest_loops()] {
-            on_each_thread(threads, [&](size_t member) {
+            on_each_thread(threads, [&](size_t thread) {
               [[maybe_unused]] const volatile float total =
-                  loops.add_up(memory->data() + (each * member), each);
+                  loops.add_up(memory->data() + (each * thread), each);
             });
           },
           static_cast<double>(bytes)};
@@ -152,7 +152,7 @@ Ceiling reading(int64_t bytes, int threads) {
 Ceiling multiplying(int threads) {
   const Loops loops = widest_loops();
   return {[=] {
-            on_each_thread(threads, [&](size_t /*member*/) {
+            on_each_thread(threads, [&](size_t /*thread*/) {
               const volatile float seed = 0.5F;
               [[maybe_unused]] const volatile float total = loops.multiply_add(seed);
             });

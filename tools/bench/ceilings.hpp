@@ -1,4 +1,5 @@
-// The plainest loops that the machine can run, to hold kernels against.
+// Roofline ceilings: the simplest loops for memory bandwidth and for FLOP/s, to compare kernels
+// with.
 #pragma once
 
 #include <cstdint>

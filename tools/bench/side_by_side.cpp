@@ -1,10 +1,10 @@
 #include "side_by_side.hpp"
 
-#include "conformance/runtimes/backend.hpp"
 #include "ceilings.hpp"
-#include "conformance/database/catalogue.hpp"
 #include "conformance/bounds/expectation.hpp"
 #include "conformance/cases/resizing.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/runtimes/backend.hpp"
 #include "timing.hpp"
 
 namespace opmux::bench {
@@ -15,7 +15,7 @@ using namespace conformance;
 /// The call with all that it needs on the device, outs included.
 Case ready_to_time(const Runtime& runtime, Device device, const OpInfo& op, const Case& call,
                    const Tensors& like) {
-  Case ready = map_tensors(op, aimed_at(device, op, call), [&](size_t, const Tensor& tensor) {
+  Case ready = map_tensors(op, with_device(device, op, call), [&](size_t, const Tensor& tensor) {
     return moved_to(runtime, device, duplicate(tensor));
   });
   if (op.outputs.empty()) return ready;
@@ -43,7 +43,7 @@ SideBySide::SideBySide(const ToolOptions& options, const std::vector<std::string
 
 std::vector<bool> SideBySide::able(const OpInfo& op, DType dtype) const {
   const bool is_taken =
-      has_op(reference_, op) && input_dtypes(reference_, op, record_of(op)).contains(dtype);
+      has_op(reference_, op) && input_dtypes(reference_, op, test_info_of(op)).contains(dtype);
   std::vector<bool> able(names_.size());
   for (size_t i = 0; i < names_.size(); ++i)
     able[i] = is_taken && has_op(runtimes_[i], op) &&
@@ -57,7 +57,7 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Ints& s
   if (!call) return std::nullopt;
   std::optional<Expectation> expectation;
   try {
-    expectation.emplace(reference_, op, record_of(op), *call);
+    expectation.emplace(reference_, op, test_info_of(op), *call);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::OutOfMemory) throw;
     return std::nullopt;

@@ -45,7 +45,8 @@ class SideBySide {
   /// Times the plugins that `chosen` marks. Nothing if there is no valid call of that shape.
   std::optional<Row> time(const OpInfo& op, DType dtype, const Ints& shape,
                           const std::vector<bool>& chosen, int rounds) const;
-  /// On a device, only that of a copy is known.
+  /// The roofline rate for this work. On a device only the bandwidth is measured, so arithmetic
+  /// gives 0.
   double ceiling_for(const Work& work) const;
 
  private:

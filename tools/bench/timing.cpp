@@ -14,19 +14,20 @@ constexpr double kSecondsPerTurn = 0.002;
 constexpr int kFewestRounds = 7;
 constexpr std::chrono::seconds kLongEnough{1};
 
-double seconds_per_call(const Call& call, std::int64_t repeats, const Call& settle) {
+double seconds_per_call(const Call& call, std::int64_t repeats, const Call& synchronize) {
   const auto start = std::chrono::steady_clock::now();
   for (std::int64_t i = 0; i < repeats; ++i) call();
-  if (settle) settle();
+  if (synchronize) synchronize();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return elapsed.count() / static_cast<double>(repeats);
 }
 
-/// Also the warm-up.
-std::int64_t repeats_per_turn(const Call& call, const Call& settle) {
-  seconds_per_call(call, 1, settle);
+/// Finding the count also warms the call up.
+std::int64_t repeats_per_turn(const Call& call, const Call& synchronize) {
+  seconds_per_call(call, 1, synchronize);
   std::int64_t repeats = 1;
-  while (seconds_per_call(call, repeats, settle) * static_cast<double>(repeats) < kSecondsPerTurn)
+  while (seconds_per_call(call, repeats, synchronize) * static_cast<double>(repeats) <
+         kSecondsPerTurn)
     repeats *= 2;
   return repeats;
 }
@@ -40,16 +41,16 @@ double median(std::vector<double> values) {
 }  // namespace
 
 std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
-                                       int rounds, const Call& settle) {
+                                       int rounds, const Call& synchronize) {
   std::vector<std::int64_t> repeats(contenders.size());
   std::ranges::transform(contenders, repeats.begin(),
-                         [&](const Call& call) { return repeats_per_turn(call, settle); });
+                         [&](const Call& call) { return repeats_per_turn(call, synchronize); });
   std::vector<std::vector<double>> times(contenders.size());
   const auto start = std::chrono::steady_clock::now();
   for (int round = 0; round < rounds; ++round) {
     if (round >= kFewestRounds && std::chrono::steady_clock::now() - start > kLongEnough) break;
     for (std::size_t i = 0; i < contenders.size(); ++i)
-      times[i].push_back(seconds_per_call(contenders[i], repeats[i], settle));
+      times[i].push_back(seconds_per_call(contenders[i], repeats[i], synchronize));
   }
   std::vector<Measurement> measurements;
   for (const std::vector<double>& own : times) {

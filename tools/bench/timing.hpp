@@ -12,8 +12,8 @@ struct Measurement {
   double speedup = 0;  ///< the median of the rounds' ratios to the last contender
 };
 
-/// `settle` waits for work that the calls only queued.
+/// `synchronize` waits for work that the calls only queued.
 std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
-                                       int rounds, const std::function<void()>& settle = {});
+                                       int rounds, const std::function<void()>& synchronize = {});
 
 }  // namespace opmux::bench

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
 
-#include "conformance/database/catalogue.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/database/catalogue.hpp"
 
 namespace opmux::bench {
 namespace {
@@ -68,7 +68,7 @@ void add_image_call(const OpInfo& op, const Ints& shape, Samples& s) {
            channels % 8 == 0 ? 8 : 1, 1e-5});
 }
 
-/// Along the last dim.
+/// For the ops that work along the last dim, and those that need only a shape.
 void add_row_call(const OpInfo& op, const Ints& shape, Samples& s) {
   const int64_t width = shape.back();
   if (is_one_of(op, {"sum.dim_IntList", "mean.dim", "amax", "amin", "any.dims", "var.correction",
@@ -105,13 +105,13 @@ bool is_valid(const Runtime& reference, const OpInfo& op, const Case& call) {
 }
 
 /// One of the suite's own calls, with its first tensor's last dims resized to `shape`.
-std::optional<Case> resized_sample(const Runtime& reference, const OpInfo& op, const Record& record,
-                                   Samples& s, const Ints& shape) {
+std::optional<Case> resized_sample(const Runtime& reference, const OpInfo& op,
+                                   const OpTestInfo& test_info, Samples& s, const Ints& shape) {
   const auto refill = [&](size_t, const Tensor& like, const Ints& sizes) {
     return s.tensor_like(like, sizes);
   };
-  if (record.needs_distinct_indices) return std::nullopt;
-  for (Case call : sample_cases(op, record, s.dtype(), 0)) {
+  if (test_info.needs_distinct_indices) return std::nullopt;
+  for (Case call : sample_cases(op, test_info, s.dtype(), 0)) {
     const auto tensors = tensors_of(op, call);
     if (call.has_specials || !call.takes_specials || tensors.empty() ||
         tensors[0].second.rank() != std::ssize(shape))
@@ -137,15 +137,16 @@ double bytes_of(const Tensor& tensor) {
 
 std::optional<Case> typical_call(const Runtime& reference, const OpInfo& op, DType dtype,
                                  const Ints& shape) {
-  const Record& record = record_of(op);
-  Samples samples(op, record, dtype, 0);
-  if (op.own) return resized_sample(reference, op, record, samples, shape);
-  if (op.elementwise) return samples.call_on(samples.operands({shape}), record.keywords_of(dtype));
+  const OpTestInfo& test_info = test_info_of(op);
+  Samples samples(op, test_info, dtype, 0);
+  if (op.own) return resized_sample(reference, op, test_info, samples, shape);
+  if (op.elementwise)
+    return samples.call_on(samples.operands({shape}), test_info.keywords_of(dtype));
   if (is_product(op)) add_product(op, shape, samples);
   if (shape.size() == 4) add_image_call(op, shape, samples);
   if (!shape.empty()) add_row_call(op, shape, samples);
   if (!samples.cases().empty()) return samples.cases().front();
-  return is_product(op) ? std::nullopt : resized_sample(reference, op, record, samples, shape);
+  return is_product(op) ? std::nullopt : resized_sample(reference, op, test_info, samples, shape);
 }
 
 Ints typical_shape(const OpInfo& op, int64_t elements) {
@@ -153,7 +154,7 @@ Ints typical_shape(const OpInfo& op, int64_t elements) {
     return std::max<int64_t>(std::llround(std::sqrt(static_cast<double>(elements) / divisor)), 2);
   };
   if (op.own) {
-    const std::deque<Case> cases = sample_cases(op, record_of(op), DType::Float32, 0);
+    const std::deque<Case> cases = sample_cases(op, test_info_of(op), DType::Float32, 0);
     const auto tensors = cases.empty() ? tensors_of(op, {}) : tensors_of(op, cases.front());
     if (!tensors.empty())
       return {tensors[0].second.sizes().begin(), tensors[0].second.sizes().end()};
@@ -163,22 +164,25 @@ Ints typical_shape(const OpInfo& op, int64_t elements) {
   if (is_attention(op)) return {1, 4, side(4), 32};
   if (is_convolution(op)) return {1, 32, side(128), side(128)};
   if (takes_images(op)) return {1, 16, side(16), side(16)};
-  const int64_t longest = record_of(op).longest_dim;
+  const int64_t longest = test_info_of(op).longest_dim;
   return {std::min(side(1), longest), std::min(side(1), longest)};
 }
 
 Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
   Work work;
-  const auto inputs = tensors_of(op, call);
-  for (const auto& [place, tensor] : inputs) work.bytes_read += bytes_of(tensor);
+  for (const auto& [arg_index, tensor] : tensors_of(op, call)) work.bytes_read += bytes_of(tensor);
   for (const Tensor& result : results) work.bytes_written += bytes_of(result);
   const auto per_result = [&](int64_t terms) {
     return 2 * static_cast<double>(results[0].numel()) * static_cast<double>(terms);
   };
-  if (is_product(op))
-    work.flops = per_result(inputs[is_one_of(op, {"addmm"}) ? 1 : 0].second.sizes().back());
-  if (is_convolution(op)) work.flops = per_result(product(inputs[1].second.sizes().drop(1)));
-  if (is_attention(op)) work.flops = 2 * per_result(inputs[1].second.sizes().last(2)[0]);
+  const auto sizes_of = [&](std::string_view name) {
+    return find_argument(op, call, name)->tensor().sizes();
+  };
+  if (is_one_of(op, {"mm", "bmm", "matmul"})) work.flops = per_result(sizes_of("self").back());
+  if (is_one_of(op, {"addmm"})) work.flops = per_result(sizes_of("mat1").back());
+  if (is_one_of(op, {"linear"})) work.flops = per_result(sizes_of("input").back());
+  if (is_convolution(op)) work.flops = per_result(product(sizes_of("weight").drop(1)));
+  if (is_attention(op)) work.flops = 2 * per_result(sizes_of("key").last(2)[0]);
   return work;
 }
 

@@ -4,8 +4,8 @@
 
 #include "arguments.hpp"
 #include "bench/side_by_side.hpp"
-#include "conformance/database/catalogue.hpp"
 #include "commands.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {

@@ -40,7 +40,7 @@ int call(const Common& common, const CallRequest& request) {
   const Device device = common.chosen_device();
   conformance::Case given{parsed.args, parsed.keywords};
   if (conformance::find_argument(op, given, "device") == nullptr)
-    given = conformance::aimed_at(device, op, given);
+    given = conformance::with_device(device, op, given);
   const auto move = [&](Value& value) {
     const auto there = [&](const Tensor& tensor) {
       return conformance::moved_to(runtime, device, tensor);

@@ -4,9 +4,9 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "conformance/run/suite.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "conformance/run/suite.hpp"
 
 namespace opmux::cli {
 namespace {
@@ -91,7 +91,7 @@ int conform(const Common& common, const ConformRequest& given) {
   request.options.seed = given.seed;
   request.plugins = given.selection.plugins;
   request.ops = given.selection.ops;
-  request.dtypes = given.selection.dtype_set(kAllTypes);
+  request.dtypes = given.selection.dtype_set(kEveryDType);
   request.device = common.device;
   request.reference = given.reference;
   request.exhaustive = given.exhaustive;

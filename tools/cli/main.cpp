@@ -7,9 +7,9 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "conformance/run/worker.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "conformance/run/worker.hpp"
 
 namespace opmux::cli {
 namespace {
@@ -109,7 +109,8 @@ class CommandLine {
     CLI::App* ops =
         add_command("ops", "List the ops, and each plugin's dtypes for them", "--op 'aten::*mm'",
                     [this] { return list_ops(common_, selection_.ops); });
-    add_repeatable(ops, "--op", selection_.ops, "GLOB", "Only these ops, with their schemas and contracts; may be repeated");
+    add_repeatable(ops, "--op", selection_.ops, "GLOB",
+                   "Only these ops, with their schemas and contracts; may be repeated");
     CLI::App* why = add_command("explain", "Say who gets a call, and why not the others",
                                 "aten::mm --dtype float32 --shape 64,64",
                                 [this] { return explain(common_, explain_); });

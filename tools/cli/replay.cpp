@@ -2,12 +2,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "conformance/database/catalogue.hpp"
-#include "conformance/checks/checks.hpp"
 #include "commands.hpp"
+#include "conformance/cases/saved_case.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "conformance/cases/saved_case.hpp"
 
 namespace opmux::cli {
 namespace {
@@ -37,8 +37,8 @@ Setup setup_for(const Common& common, const std::string& plugin, const SavedCase
 void print_case(const SavedCase& saved, const OpInfo& op, const std::string& plugin) {
   print_line(
       text(plugin, " ", saved.op, " ", saved.dtype, ", ", saved.check, ": ", describe(saved.call)));
-  for (const auto& [place, tensor] : tensors_of(op, saved.call))
-    print_line(text("  ", op.arguments[place].name, " = ", to_string(tensor)));
+  for (const auto& [arg_index, tensor] : tensors_of(op, saved.call))
+    print_line(text("  ", op.arguments[arg_index].name, " = ", to_string(tensor)));
   // The call may crash.
   std::cout.flush();
 }
@@ -48,9 +48,9 @@ void print_case(const SavedCase& saved, const OpInfo& op, const std::string& plu
 int replay(const Common& common, const ReplayRequest& request) {
   const SavedCase saved = read_case(claim_input(request.file));
   const Check& saved_check = check_named(saved.check);
-  std::optional<Bench> bench;
+  std::optional<TestRuntimes> runtimes;
   try {
-    bench.emplace(setup_for(common, request.plugin, saved));
+    runtimes.emplace(setup_for(common, request.plugin, saved));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Usage) throw;
     throw Error(error.kind(),
@@ -59,21 +59,21 @@ int replay(const Common& common, const ReplayRequest& request) {
   const OpInfo& op = op_named(saved.op);
   if (op.own && !op.own->has_reference)
     throw Error(ErrorKind::Usage, op.name + " has no reference to be checked against");
-  if (!common.json) print_case(saved, op, bench->subject.name);
+  if (!common.json) print_case(saved, op, runtimes->under_test.name);
   GuardedMemory::explain_faults();
-  Trial trial(*bench, op, saved.call);
-  Verdict verdict = run_check(saved_check, trial);
+  Test test(*runtimes, op, saved.call);
+  Verdict verdict = run_check(saved_check, test);
   // The reference has no fallback, say, but can still answer the call.
   const bool runs_plainly =
-      verdict.outcome == Outcome::Inapplicable && bench->subject.name != saved.plugin;
+      verdict.outcome == Outcome::Inapplicable && runtimes->under_test.name != saved.plugin;
   const Check& check = runs_plainly ? all_checks().front() : saved_check;
-  if (runs_plainly) verdict = run_check(check, trial);
+  if (runs_plainly) verdict = run_check(check, test);
   // A race need not show every time.
   for (int run = 1; check.can_race() && verdict.outcome == Outcome::Passed && run < kRunsOfARace;
        ++run)
-    verdict = run_check(check, trial);
+    verdict = run_check(check, test);
   if (common.json) {
-    print_json({{"plugin", bench->subject.name},
+    print_json({{"plugin", runtimes->under_test.name},
                 {"op", saved.op},
                 {"dtype", name_of(saved.dtype)},
                 {"check", check.name},

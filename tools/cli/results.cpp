@@ -37,8 +37,9 @@ void save_results(const std::string& file, const Results& results) {
     return dtype_info(result.tensor.dtype()).numpy_code.empty();
   });
   if (widened != results.end() && arrays::format_to_write(file) != arrays::Format::Safetensors) {
-    print_warning(text("NumPy has no ", widened->tensor.dtype(),
-                       ", so those values are saved, exactly, as float32; a .safetensors file keeps the dtype"));
+    print_warning(text(
+        "NumPy has no ", widened->tensor.dtype(),
+        ", so those values are saved, exactly, as float32; a .safetensors file keeps the dtype"));
   }
 }
 

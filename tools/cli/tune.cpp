@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/side_by_side.hpp"
-#include "conformance/database/catalogue.hpp"
 #include "commands.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/run/suite.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "conformance/run/suite.hpp"
 #include "support/toml_file.hpp"
 
 namespace opmux::cli {
@@ -199,7 +199,7 @@ Report test_plugins(const Common& common, const Selection& selection) {
   if (!request.plugins.empty() && common.chosen_device().type == OPMUX_DEVICE_CPU)
     request.plugins.emplace_back(kReference);
   request.ops = selection.ops;
-  request.dtypes = selection.dtype_set(kAllTypes);
+  request.dtypes = selection.dtype_set(kEveryDType);
   request.device = name_of(common.chosen_device());
   request.on_progress = show_progress;
   Report report = run_suite(request);

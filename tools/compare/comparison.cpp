@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "conformance/runtimes/backend.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/case_file.hpp"
+#include "conformance/runtimes/backend.hpp"
 #include "judge.hpp"
 #include "reproduction.hpp"
 
@@ -185,7 +185,7 @@ class Comparison {
   SavedCase first_case_;
   std::int64_t calls_ = 0;
   bool is_loading_ = true;
-  // Of the kernel calls since the last node ended.
+  // These describe the kernel calls since the last node ended.
   bool node_computed_ = false;
   bool node_diverged_ = false;
 };

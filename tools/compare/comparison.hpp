@@ -16,7 +16,7 @@ struct Request {
   bool optimize = true;
   std::string reference;
   std::string case_folder;
-  /// Told what is being done.
+  /// Called with a description of each step.
   std::function<void(const std::string&)> on_progress = [](const std::string&) {};
 };
 

@@ -61,16 +61,16 @@ double drift_between(const Tensor& tested, const Tensor& reference) {
 void DriftTracker::see_tested(const NodeRun& run, bool diverged) {
   const Tensor result = first_result(run);
   if (!result.defined()) return;
-  places_[run.node] = kept_.size();
+  index_by_node_[run.node] = kept_.size();
   kept_.push_back({{run.node, run.module, run.op, 0, diverged},
                    {result.sizes().begin(), result.sizes().end()},
                    sample_of(result)});
 }
 
 void DriftTracker::see_reference(const NodeRun& run) {
-  const auto place = places_.find(run.node);
-  if (place == places_.end()) return;
-  Kept& kept = kept_[place->second];
+  const auto found = index_by_node_.find(run.node);
+  if (found == index_by_node_.end()) return;
+  Kept& kept = kept_[found->second];
   const Tensor result = first_result(run);
   if (!result.defined() || result.sizes() != IntList(kept.sizes)) return;
   kept.point.drift = drift_between(kept.sample, sample_of(result));

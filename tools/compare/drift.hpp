@@ -40,7 +40,7 @@ class DriftTracker {
 
   std::vector<Kept> kept_;
   /// By a node's name, which a fused node takes from the one whose results it gives.
-  std::map<std::string, std::size_t> places_;
+  std::map<std::string, std::size_t> index_by_node_;
 };
 
 }  // namespace opmux::compare

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cfenv>
 
-#include "conformance/runtimes/backend.hpp"
-#include "conformance/database/catalogue.hpp"
-#include "conformance/cases/constants.hpp"
 #include "conformance/bounds/expectation.hpp"
+#include "conformance/cases/constants.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/runtimes/backend.hpp"
 
 namespace opmux::compare {
 namespace {
@@ -28,13 +28,14 @@ class UsualFloatMode {
   std::fenv_t found_{};
 };
 
-/// The suite's records look for arguments by place, wherever the schema allows that.
+/// Some of the suite's bounds read arguments by position, so each is positional if its schema
+/// allows that.
 Case case_of(const OpInfo& op, const Keywords& arguments) {
   Case call;
   for (const auto& [name, value] : arguments) {
-    const size_t place = call.args.size();
-    if (place < op.arguments.size() && op.arguments[place].name == name &&
-        !op.arguments[place].keyword_only) {
+    const size_t arg_index = call.args.size();
+    if (arg_index < op.arguments.size() && op.arguments[arg_index].name == name &&
+        !op.arguments[arg_index].keyword_only) {
       call.args.push_back(value);
     } else {
       call.keywords.emplace_back(name, value);
@@ -56,11 +57,11 @@ Tensor on_cpu(const Tensor& tensor) {
 }
 
 Judge::Judge(const Runtime& tested, const ToolOptions& options, const std::string& reference)
-    : oracle_(runtime_with_only(with_references(options, tested), kReference)),
-      peer_device_(usual_device(options, reference)),
-      peer_(runtime_with_only(options, reference, peer_device_)),
-      reference_(loaded_name(*peer_, reference)) {
-  if (reference_ == kReference) peer_.reset();
+    : portable_(runtime_with_only(with_references(options, tested), kReference)),
+      other_device_(usual_device(options, reference)),
+      other_reference_(runtime_with_only(options, reference, other_device_)),
+      reference_(loaded_name(*other_reference_, reference)) {
+  if (reference_ == kReference) other_reference_.reset();
 }
 
 Verdict Judge::judge(const KernelRun& run) const try {
@@ -73,15 +74,16 @@ Verdict Judge::judge(const KernelRun& run) const try {
 Verdict Judge::examine(const KernelRun& run) const {
   const OpInfo& op = op_named(run.step.op);
   if (op.own && !op.own->has_reference) return {Outcome::NotJudged, "it has no reference"};
-  const Record& record = record_of(op);
+  const OpTestInfo& test_info = test_info_of(op);
   Verdict verdict{Outcome::Passed, {}, 0, case_of(op, run.arguments)};
   Tensors results(run.results.size());
   std::ranges::transform(run.results, results.begin(), on_cpu);
 
   const bool mutates = std::ranges::any_of(op.arguments, &OpInfo::Argument::mutated);
-  Expectation expectation(oracle_, op, record, verdict.call, mutates ? Tensors() : results,
+  Expectation expectation(portable_, op, test_info, verdict.call, mutates ? Tensors() : results,
                           run.step.dtype);
-  if (peer_) expectation.compare_with(evaluate_on(*peer_, peer_device_, op, verdict.call));
+  if (other_reference_)
+    expectation.compare_with(evaluate_on(*other_reference_, other_device_, op, verdict.call));
   const Tensors& expected = expectation.plain_results();
   // A watcher is not shown the arguments that the call changed, so only what it returns is judged.
   while (mutates && results.size() < expected.size()) results.push_back(expected[results.size()]);

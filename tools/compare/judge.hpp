@@ -1,4 +1,4 @@
-// Holds one kernel call of a model against the reference, on the same inputs.
+// Compares one kernel call of a model with the reference, on the same inputs.
 #pragma once
 
 #include <opmux/program.hpp>
@@ -25,7 +25,7 @@ class Judge {
   /// Throws a Usage error if `reference` is not loaded.
   Judge(const Runtime& tested, const detail::ToolOptions& options, const std::string& reference);
 
-  /// As the plugin spells it.
+  /// The reference plugin's name, as it spells it.
   const std::string& reference() const { return reference_; }
 
   Verdict judge(const KernelRun& run) const;
@@ -33,10 +33,10 @@ class Judge {
  private:
   Verdict examine(const KernelRun& run) const;
 
-  /// Derives the bounds, and gives the expected results unless there is a `peer_`.
-  Runtime oracle_;
-  Device peer_device_ = kCpu;
-  std::optional<Runtime> peer_;
+  /// Derives the bounds, and gives the expected results unless there is an `other_reference_`.
+  Runtime portable_;
+  Device other_device_ = kCpu;
+  std::optional<Runtime> other_reference_;
   std::string reference_;
 };
 

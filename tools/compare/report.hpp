@@ -10,7 +10,7 @@
 
 namespace opmux::compare {
 
-/// Of kernel calls.
+/// Each number counts kernel calls.
 struct Counts {
   std::int64_t passed = 0;
   std::int64_t diverged = 0;
@@ -30,7 +30,7 @@ struct Kernel {
 struct KernelResult {
   Counts counts;
   double worst_share = 0;
-  std::string why_not_judged;  ///< of the first such call
+  std::string why_not_judged;  ///< for the first call that was not judged
 };
 
 struct Divergence {

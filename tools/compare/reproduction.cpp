@@ -14,15 +14,15 @@ bool reproduce(SavedCase& saved, const ToolOptions& options) {
   constexpr Seconds kTimeout{300};
   Setup setup{options, saved.plugin, saved.device, saved.reference};
   setup.options.threads = saved.threads;
-  Examiner examiner(setup, {}, kTimeout);
+  WorkerClient client(setup, {}, kTimeout);
   // A program reuses memory, so there a result may lie over an input, or an input at an offset.
   for (const char* check : {"as it is", "out is the first input", "out is the second input",
                             "unaligned", "changed inputs"}) {
     for (const FailureKind kind : {FailureKind::Wrong, FailureKind::Crash}) {
       SavedCase candidate = saved;
       candidate.check = check;
-      if (!examiner.fails_again(candidate, kind, kTimeout)) continue;
-      saved = examiner.shrunk({kind, candidate}, 3s);
+      if (!client.fails_again(candidate, kind, kTimeout)) continue;
+      saved = client.shrunk({kind, candidate}, 3s);
       return true;
     }
   }

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp runtimes/*.cpp)
 file(GLOB unoptimised CONFIGURE_DEPENDS op_infos/*.cpp report/*.cpp run/*.cpp)
 add_library(opmux_conformance STATIC ${sources} ${unoptimised})
-opmux_add_families(opmux_conformance op_infos opmux::conformance describe Database)
+opmux_add_families(opmux_conformance op_infos opmux::conformance register OpDatabase)
 target_include_directories(opmux_conformance PUBLIC .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opmux_conformance
   PUBLIC opmux_library opmux_support PRIVATE opmux_arrays nlohmann_json::nlohmann_json Threads::Threads rt)

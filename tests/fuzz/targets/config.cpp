@@ -1,6 +1,6 @@
 // A config, up to a running runtime; and the same text as a list of known failures.
-#include "fuzzing.hpp"
 #include "conformance/run/known_failures.hpp"
+#include "fuzzing.hpp"
 
 void opmux::fuzzing::try_input(std::string_view bytes) {
   const std::string file = as_file(bytes);

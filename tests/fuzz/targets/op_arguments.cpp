@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <map>
 
-#include "conformance/database/catalogue.hpp"
-#include "fuzzing.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "fuzzing.hpp"
 
 namespace opmux::fuzzing {
 namespace {
@@ -148,8 +148,8 @@ const std::vector<conformance::Case>& valid_calls(const OpInfo& op, DType dtype)
   using namespace conformance;
   static std::map<std::pair<std::string, DType>, std::vector<Case>> known;
   const auto [entry, is_new] = known.try_emplace({op.name, dtype});
-  if (is_new && input_dtypes(reference(), op, record_of(op)).contains(dtype)) {
-    for (const Case& call : sample_cases(op, record_of(op), dtype, 0)) {
+  if (is_new && input_dtypes(reference(), op, test_info_of(op)).contains(dtype)) {
+    for (const Case& call : sample_cases(op, test_info_of(op), dtype, 0)) {
       if (largest_in(op, call) <= 1000) entry->second.push_back(call);
     }
   }

@@ -18,7 +18,8 @@ void opmux::fuzzing::try_input(std::string_view bytes) try {
   }
   const SavedCase saved = read_case(as_file(file));
   describe(saved.call);
-  for (const auto& [place, tensor] : tensors_of(op_named(saved.op), saved.call)) read_all(tensor);
+  for (const auto& [arg_index, tensor] : tensors_of(op_named(saved.op), saved.call))
+    read_all(tensor);
   small_runtime().call(saved.op, saved.call.args, saved.call.keywords);
 } catch (const Error&) {
   return;

@@ -74,7 +74,7 @@ void Harness::begin_group(std::string name, bool in_headline) {
 }
 
 void Harness::row(const std::string& name, const std::vector<Shared>& outs, const Call& ours,
-                  const Call& theirs, const Call& yardstick) {
+                  const Call& theirs, const Call& baseline) {
   if (!wants(name)) return;
   std::printf("%-12s %-38s ", group_.c_str(), name.c_str());
   theirs();
@@ -92,8 +92,7 @@ void Harness::row(const std::string& name, const std::vector<Shared>& outs, cons
   const auto times = time_in_turns({ours, theirs}, kRounds);
   std::printf("%12.3f %12.3f %8.2fx", times[0].seconds * 1e6, times[1].seconds * 1e6,
               times[0].speedup);
-  if (yardstick)
-    std::printf(" %4.0f%%", 100 * time_in_turns({ours, yardstick}, kRounds)[0].speedup);
+  if (baseline) std::printf(" %4.0f%%", 100 * time_in_turns({ours, baseline}, kRounds)[0].speedup);
   std::printf("\n");
   rows_.push_back({group_, in_headline_, times[0].speedup});
 }

@@ -40,10 +40,10 @@ class Harness {
   /// The rows that follow belong to this group. Only some groups count in the headline.
   void begin_group(std::string name, bool in_headline);
 
-  /// `ours` must leave in `outs` what they hold after `theirs`. With a `yardstick`, the row also
+  /// `ours` must leave in `outs` what they hold after `theirs`. With a `baseline`, the row also
   /// gives our speed as a share of that call's.
   void row(const std::string& name, const std::vector<Shared>& outs, const Call& ours,
-           const Call& theirs, const Call& yardstick = {});
+           const Call& theirs, const Call& baseline = {});
 
   /// Prints the geometric means. False if a result was wrong.
   bool finish() const;

@@ -196,10 +196,10 @@ void along_a_dim(Harness& h) {
 }
 
 void copy(Harness& h, const std::string& name, const Shared& to, const Shared& from,
-          const Harness::Call& yardstick = {}) {
+          const Harness::Call& baseline = {}) {
   h.row(
       name, {to}, [&] { ops::copy_(h.runtime(), to.ours, from.ours); },
-      [&] { to.theirs.copy_(from.theirs); }, yardstick);
+      [&] { to.theirs.copy_(from.theirs); }, baseline);
 }
 
 void movement(Harness& h) {

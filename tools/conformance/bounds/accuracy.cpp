@@ -6,6 +6,8 @@
 #include <memory>
 #include <utility>
 
+#include "conformance/bounds/precision.hpp"
+
 namespace opmux::conformance {
 namespace {
 
@@ -18,14 +20,14 @@ Value magnitude_of(const Value& value, const OpInfo::Argument& argument) {
   const auto* tensor = value.get_if<Tensor>();
   if (tensor == nullptr || is_integral(tensor->dtype())) return value;
   const auto owner = std::make_shared<std::vector<double>>(magnitudes_of(*tensor));
-  // A model's largest weight is worth a copy less.
+  // Borrowing saves a copy, which matters for a model's largest weights.
   if (tensor->dtype() == DType::Float64)
     return Tensor::borrow(owner->data(), tensor->sizes(), DType::Float64, {}, owner);
   return Tensor::borrow(owner->data(), tensor->sizes(), DType::Float64).copy_as(tensor->dtype());
 }
 
 /// One magnitude for each element of `result`; none if the argument is not an operand.
-std::vector<double> operand_magnitudes(const Widened& call, const OpInfo::Argument& argument,
+std::vector<double> operand_magnitudes(const WidenedCall& call, const OpInfo::Argument& argument,
                                        const Tensor& result) {
   const Value value = call.argument(argument.name);
   if (const auto* number = value.get_if<Scalar>())
@@ -44,12 +46,16 @@ std::vector<double> operand_magnitudes(const Widened& call, const OpInfo::Argume
 
 }  // namespace
 
-Value Widened::argument(std::string_view name) const {
+Value WidenedCall::argument(std::string_view name) const {
   const Value* value = find_argument(op, call, name);
   return value == nullptr ? Value() : *value;
 }
 
-Scalar Widened::number(std::string_view name, Scalar fallback) const {
+const Tensor& WidenedCall::first_input() const {
+  return find_argument(op, call, op.arguments.front().name)->tensor();
+}
+
+Scalar WidenedCall::number(std::string_view name, Scalar fallback) const {
   const Value value = argument(name);
   return value.is_none() ? fallback : value.get<Scalar>();
 }
@@ -76,12 +82,12 @@ Accuracy same_bits() { return {.kind = Accuracy::Kind::Bits}; }
 
 Accuracy exact() { return {.kind = Accuracy::Kind::Exact}; }
 
-Accuracy within(double ulps, Slack slack) {
+Accuracy within(double ulps, Tolerance tolerance) {
   // Where terms can cancel, the sign of a zero depends on their order.
-  const bool zero_signs_count = !slack;
+  const bool zero_signs_count = !tolerance;
   return {.kind = Accuracy::Kind::Bounded,
           .ulps = ulps,
-          .slack = std::move(slack),
+          .tolerance = std::move(tolerance),
           .zero_signs_count = zero_signs_count};
 }
 
@@ -91,45 +97,45 @@ Accuracy by_property(Property property) {
 
 double sum_growth(int64_t count) { return 2 + std::sqrt(static_cast<double>(count)); }
 
-Slack sum_of_terms(std::function<int64_t(const Widened&)> count) {
-  return [count = std::move(count)](const Widened& call, size_t output) {
-    const Case positive = map_arguments(call.op, call.call, [&](size_t place, const Value& value) {
-      return magnitude_of(value, call.op.arguments[place]);
-    });
-    std::vector<double> slack =
+Tolerance sum_of_terms(std::function<int64_t(const WidenedCall&)> count) {
+  return [count = std::move(count)](const WidenedCall& call, size_t output) {
+    const Case positive =
+        map_arguments(call.op, call.call, [&](size_t arg_index, const Value& value) {
+          return magnitude_of(value, call.op.arguments[arg_index]);
+        });
+    std::vector<double> tolerance =
         magnitudes_of(evaluate(call.reference, call.op, positive).at(output));
     const double growth = sum_growth(count(call));
-    for (double& total : slack) total = std::isfinite(total) ? total * growth : 0;
-    return slack;
+    for (double& total : tolerance) total = std::isfinite(total) ? total * growth : 0;
+    return tolerance;
   };
 }
 
-double Element::operand(size_t place) const {
-  const std::vector<double>& values = operands_.at(place);
+double Element::operand(size_t arg_index) const {
+  const std::vector<double>& values = operands_.at(arg_index);
   return values.at(values.size() == 1 ? 0 : position);
 }
 
 double Element::term(double a, double b) const {
   if (!std::isfinite(a) || !std::isfinite(b)) return 0;
-  const bool single = real_dtype(compute_dtype(call_.dtype)) == DType::Float32;
-  const bool overflows = single && std::abs(a * b) > std::numeric_limits<float>::max();
+  const bool overflows = std::abs(a * b) > format_of(compute_dtype(call_.dtype)).largest;
   return overflows ? std::numeric_limits<double>::infinity() : std::abs(a * b);
 }
 
-Slack per_element(std::function<double(const Element&)> formula) {
-  return [formula = std::move(formula)](const Widened& call, size_t output) {
+Tolerance per_element(std::function<double(const Element&)> formula) {
+  return [formula = std::move(formula)](const WidenedCall& call, size_t output) {
     const Tensor& result = call.results.at(output);
     std::vector<std::vector<double>> operands;
     operands.reserve(call.op.arguments.size());
     for (const OpInfo::Argument& argument : call.op.arguments)
       operands.push_back(operand_magnitudes(call, argument, result));
     Element element(call, std::move(operands), magnitudes_of(result));
-    std::vector<double> slack(static_cast<size_t>(result.numel()));
-    for (; element.position < slack.size(); ++element.position) {
+    std::vector<double> tolerance(static_cast<size_t>(result.numel()));
+    for (; element.position < tolerance.size(); ++element.position) {
       const double allowed = formula(element);
-      slack[element.position] = std::isnan(allowed) ? 0 : allowed;
+      tolerance[element.position] = std::isnan(allowed) ? 0 : allowed;
     }
-    return slack;
+    return tolerance;
   };
 }
 

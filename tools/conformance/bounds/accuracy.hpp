@@ -10,8 +10,8 @@
 
 namespace opmux::conformance {
 
-/// A case on widened inputs, and what the reference made of it.
-struct Widened {
+/// A case whose floats were widened to float64, and the reference's results for it.
+struct WidenedCall {
   const Runtime& reference;
   const OpInfo& op;
   const Case& call;
@@ -22,11 +22,13 @@ struct Widened {
   Value argument(std::string_view name) const;
   /// `fallback` if the case leaves it to its default, or gives None.
   Scalar number(std::string_view name, Scalar fallback) const;
+  /// The first argument, which ops that share a bound may name differently.
+  const Tensor& first_input() const;
 };
 
 /// The absolute error that each element of one output may have, in row-major order, in epsilons of
 /// the type that the op computes in. Infinity means that the element is not compared.
-using Slack = std::function<std::vector<double>(const Widened& call, size_t output)>;
+using Tolerance = std::function<std::vector<double>(const WidenedCall& call, size_t output)>;
 
 /// Judges results that have no single right answer. Returns what is wrong, or nothing.
 using Property =
@@ -37,7 +39,7 @@ struct Accuracy {
 
   Kind kind = Kind::Exact;
   double ulps = 0;
-  Slack slack{};
+  Tolerance tolerance{};
   Property property{};
   bool zero_signs_count = true;
   bool scalars_are_wide = false;
@@ -51,16 +53,16 @@ struct Accuracy {
   Accuracy with_wide_second_operand() const;
 };
 
-// Integer and bool results are always exact. So are the first two here, which use the reference in
-// the case's own dtype; the others use it in float64.
+// Integer and bool results are always compared exactly. `same_bits` and `exact` run the reference
+// in the case's own dtype, and `within` runs it in float64.
 
 /// Data movement: even a NaN's payload is kept.
 Accuracy same_bits();
 /// The same values, and any NaN for a NaN. For discontinuous ops too.
 Accuracy exact();
-/// Within `ulps` units in the last place of the computing type, plus `slack`. A 16-bit result gets
-/// one unit of its own type more, for its rounding.
-Accuracy within(double ulps, Slack slack = {});
+/// Within `ulps` units in the last place of the computing type, plus `tolerance`. A 16-bit result
+/// gets one unit of its own type more, for its rounding.
+Accuracy within(double ulps, Tolerance tolerance = {});
 Accuracy by_property(Property property);
 
 /// How many epsilons of its terms' total magnitude a sum of `count` terms may be off, in any order
@@ -69,21 +71,21 @@ double sum_growth(int64_t count);
 
 /// For an op that is a sum of `count(call)` products of its inputs: the growth times the same op on
 /// the inputs' magnitudes.
-Slack sum_of_terms(std::function<int64_t(const Widened&)> count);
+Tolerance sum_of_terms(std::function<int64_t(const WidenedCall&)> count);
 
-/// One element of a result, for slack that is a formula.
+/// One element of a result, for a tolerance that is a formula of the arguments.
 class Element {
  public:
-  Element(const Widened& call, std::vector<std::vector<double>> operands,
+  Element(const WidenedCall& call, std::vector<std::vector<double>> operands,
           std::vector<double> expected)
       : call_(call), operands_(std::move(operands)), expected_(std::move(expected)) {}
 
-  const Widened& call() const { return call_; }
+  const WidenedCall& call() const { return call_; }
   /// The magnitude of the reference's result.
   double expected() const { return expected_[position]; }
-  /// The magnitude of an elementwise op's argument, a tensor or a number, by its place in the
-  /// schema.
-  double operand(size_t place) const;
+  /// The magnitude of an elementwise op's argument, a tensor or a number, by its index in the
+  /// schema: `schema::kSelf`, for example.
+  double operand(size_t arg_index) const;
   /// The magnitude of a * b as one term of a sum: 0 if a factor is not finite, so that the result's
   /// infinity or NaN is still checked, and infinity if only the product overflows, which a fused
   /// multiply-add would survive.
@@ -92,11 +94,11 @@ class Element {
   size_t position = 0;
 
  private:
-  const Widened& call_;
+  const WidenedCall& call_;
   std::vector<std::vector<double>> operands_;
   std::vector<double> expected_;
 };
 
-Slack per_element(std::function<double(const Element&)> formula);
+Tolerance per_element(std::function<double(const Element&)> formula);
 
 }  // namespace opmux::conformance

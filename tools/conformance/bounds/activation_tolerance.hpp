@@ -15,8 +15,7 @@ inline constexpr double kGeluUlps = 4;
 
 /// Once exp(-x) overflows, 1 / (1 + exp(-x)) is 0 where it should be subnormal.
 inline double sigmoid_underflow(DType dtype) {
-  const FloatFormat format = format_of(compute_dtype(dtype));
-  return format.smallest_normal() / format.epsilon();
+  return smallest_normal_of(compute_dtype(dtype)) / epsilon_of(compute_dtype(dtype));
 }
 
 /// Below -750 the sigmoid is 0 even in float64.

@@ -13,7 +13,7 @@
 
 namespace opmux::conformance {
 
-/// Deals out the activations in turn, first with a residual and then without.
+/// Gives the activations in turn, first with a residual and then without.
 class Epilogues {
   static constexpr std::array kActivations{"relu", "gelu", "none", "relu6", "gelu_tanh", "silu"};
 
@@ -40,56 +40,57 @@ class Epilogues {
   size_t turn_ = 0;
 };
 
-using TermCount = std::function<int64_t(const Widened&)>;
+using TermCount = std::function<int64_t(const WidenedCall&)>;
 
-/// What an activation adds to the error of its argument, as its own record has it. Both are given
-/// as magnitudes.
-inline double activation_slack(std::string_view name, double argument, double result, DType dtype) {
-  const FloatFormat format = format_of(compute_dtype(dtype));
-  const double ulp = format.ulp(result) / format.epsilon();
+/// What an activation adds to the error of its argument, as in the bound of its own op. Both are
+/// given as magnitudes.
+inline double activation_tolerance(std::string_view name, double argument, double result,
+                                   DType dtype) {
+  const DType computed = compute_dtype(dtype);
+  const double ulp = ulp_of(computed, result) / epsilon_of(computed);
   if (name == "silu") return (kExponentialUlps * ulp) + silu_underflow(argument, dtype);
   return name.starts_with("gelu") ? (kGeluUlps * ulp) + gelu_cancellation(argument) : 0;
 }
 
 /// The residual is one more term of the product's sum. Run in parts, the product and then that sum
 /// are rounded to the dtype, and may overflow it. The activation's slope carries these errors on.
-inline std::vector<double> epilogue_slack(const Widened& call, const TermCount& terms) {
+inline std::vector<double> epilogue_tolerance(const WidenedCall& call, const TermCount& terms) {
   constexpr double kSteepestSlope = 1.13;  // GELU's
   const Value named = call.argument("activation");
   const std::string activation = named.is_none() ? "none" : named.get<std::string>();
-  const Case plain = map_arguments(call.op, call.call, [&](size_t place, const Value& value) {
-    return call.op.arguments[place].name == "activation" ? Value("none") : value;
+  const Case plain = map_arguments(call.op, call.call, [&](size_t arg_index, const Value& value) {
+    return call.op.arguments[arg_index].name == "activation" ? Value("none") : value;
   });
   const Tensors sums =
       activation == "none" ? call.results : evaluate(call.reference, call.op, plain);
   const Value residual = call.argument("residual");
   const bool adds = !residual.is_none();
-  std::vector<double> slack = sum_of_terms([&](const Widened& own) {
+  std::vector<double> tolerance = sum_of_terms([&](const WidenedCall& own) {
     return terms(own) + (adds ? 1 : 0);
   })({call.reference, call.op, plain, sums, call.dtype}, 0);
   const std::vector<double> sum = elements_of(sums[0]);
   const std::vector<double> result = magnitudes_of(call.results[0]);
   const std::vector<double> added = adds ? elements_of(residual.tensor()) : Floats(sum.size());
-  const FloatFormat stored = format_of(call.dtype);
-  const double epsilon = format_of(compute_dtype(call.dtype)).epsilon();
+  const double largest = format_of(call.dtype).largest;
+  const double epsilon = epsilon_of(compute_dtype(call.dtype));
   const auto rounding = [&](double value) {
-    return std::abs(value) > stored.largest() ? kInfinity : stored.ulp(value) / 2 / epsilon;
+    return std::abs(value) > largest ? kInfinity : ulp_of(call.dtype, value) / 2 / epsilon;
   };
-  for (size_t i = 0; i < slack.size(); ++i) {
+  for (size_t i = 0; i < tolerance.size(); ++i) {
     if (!std::isfinite(sum[i])) continue;
-    if (adds) slack[i] += rounding(sum[i] - added[i]);
+    if (adds) tolerance[i] += rounding(sum[i] - added[i]);
     if (activation == "none") continue;
-    slack[i] =
-        ((slack[i] + rounding(sum[i])) * (activation.starts_with("relu") ? 1 : kSteepestSlope)) +
-        activation_slack(activation, std::abs(sum[i]), result[i], call.dtype);
+    tolerance[i] = ((tolerance[i] + rounding(sum[i])) *
+                    (activation.starts_with("relu") ? 1 : kSteepestSlope)) +
+                   activation_tolerance(activation, std::abs(sum[i]), result[i], call.dtype);
   }
-  return slack;
+  return tolerance;
 }
 
 /// For a fused op whose product sums `terms` terms.
 inline Accuracy with_epilogue(TermCount terms) {
-  return within(1, [terms = std::move(terms)](const Widened& call, size_t) {
-    return epilogue_slack(call, terms);
+  return within(1, [terms = std::move(terms)](const WidenedCall& call, size_t) {
+    return epilogue_tolerance(call, terms);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <opmux/sdk/schema_view.hpp>
 #include <utility>
 
 #include "conformance/bounds/precision.hpp"
@@ -33,7 +34,7 @@ std::string mismatch(const Tensor& actual, const Tensor& expected, int64_t posit
 }
 
 /// `allowed` may be 0. A result that is within it of overflowing may be infinite.
-bool is_close(double actual, double expected, double allowed, const FloatFormat& format,
+bool is_close(double actual, double expected, double allowed, double largest,
               bool zero_signs_count) {
   if (std::isnan(actual) || std::isnan(expected)) return std::isnan(actual) && std::isnan(expected);
   if (actual == expected)
@@ -41,7 +42,7 @@ bool is_close(double actual, double expected, double allowed, const FloatFormat&
   if (std::isinf(expected)) return false;
   if (!std::isinf(actual)) return std::abs(actual - expected) <= allowed;
   return allowed > 0 && std::signbit(actual) == std::signbit(expected) &&
-         std::abs(expected) + allowed > format.largest();
+         std::abs(expected) + allowed > largest;
 }
 
 /// A tensor's elements as doubles, in row-major order. A complex number is two.
@@ -98,21 +99,26 @@ int64_t first_bit_difference(const Tensor& a, const Tensor& b) {
   return (std::mismatch(bytes_a, bytes_a + (a.numel() * item), bytes_b).first - bytes_a) / item;
 }
 
-Expectation::Expectation(const Runtime& reference, const OpInfo& op, const Record& record,
+Expectation::Expectation(const Runtime& reference, const OpInfo& op, const OpTestInfo& test_info,
                          Case call, const Tensors& known, DType routed)
-    : op_(op), record_(record), call_(std::move(call)), routed_(routed), plain_(known) {
-  const Accuracy& accuracy = record.accuracy;
-  const auto is_inexact = [&](const Tensor& result) {
-    return result.defined() && result.dtype() == routed && !is_integral(routed);
+    : op_(op), test_info_(test_info), call_(std::move(call)), routed_(routed), plain_(known) {
+  const Accuracy& accuracy = test_info.accuracy;
+  // Built-in ops only move 8-bit floats, or add a few of them, so those results are exact too.
+  const auto is_bounded_in = [&](DType dtype) {
+    return accuracy.kind == Kind::Bounded && !is_integral(dtype) &&
+           (op.own || !kFloat8s.contains(dtype));
   };
-  if (known.empty() || accuracy.kind != Kind::Bounded || !std::ranges::all_of(known, is_inexact)) {
+  const auto has_routed_dtype = [&](const Tensor& result) {
+    return result.defined() && result.dtype() == routed;
+  };
+  if (known.empty() || !is_bounded_in(routed) || !std::ranges::all_of(known, has_routed_dtype)) {
     Trace trace;
     plain_ = evaluate(reference, op, call_, &trace);
     routed_ = routing_dtype(trace, plain_, op);
     needs_a_kernel_ = !std::ranges::all_of(trace, &Step::empty);
   }
   independent_ = accuracy.kind == Kind::ByProperty;
-  if (accuracy.kind != Kind::Bounded || is_integral(routed_)) return;
+  if (!is_bounded_in(routed_)) return;
   independent_ = widest(routed_) != routed_;
   const Case widened = widen(routed_);
   wide_ = evaluate(reference, op, widened);
@@ -121,16 +127,16 @@ Expectation::Expectation(const Runtime& reference, const OpInfo& op, const Recor
   };
   if (!known.empty() && !std::ranges::equal(known, wide_, is_alike))
     throw Error(ErrorKind::InvalidArgument, "the reference's results differ in number or shape");
-  slack_.resize(wide_.size());
-  for (size_t i = 0; accuracy.slack && !call_.sums_exactly && i < wide_.size(); ++i) {
+  tolerance_.resize(wide_.size());
+  for (size_t i = 0; accuracy.tolerance && !call_.sums_exactly && i < wide_.size(); ++i) {
     if (!wide_[i].defined() || is_integral(wide_[i].dtype())) continue;
-    slack_[i] = accuracy.slack({reference, op, widened, wide_, routed_}, i);
+    tolerance_[i] = accuracy.tolerance({reference, op, widened, wide_, routed_}, i);
   }
 }
 
 /// Every operand is first rounded as the op would round it, and only then widened.
 Case Expectation::widen(DType routed) const {
-  const Accuracy& accuracy = record_.accuracy;
+  const Accuracy& accuracy = test_info_.accuracy;
   const auto names_dtype = [&](const OpInfo::Argument& argument) {
     const Value* value = argument.type.starts_with("ScalarType")
                              ? find_argument(op_, call_, argument.name)
@@ -138,41 +144,42 @@ Case Expectation::widen(DType routed) const {
     return value != nullptr && !value->is_none();
   };
   const bool casts_input = std::ranges::any_of(op_.arguments, names_dtype);
-  const auto single_dtype = [&](size_t place, bool is_scalar) {
+  const auto single_dtype = [&](size_t arg_index, bool is_scalar) {
     const bool wide =
-        (is_scalar && accuracy.scalars_are_wide) || (place == 1 && accuracy.second_operand_is_wide);
+        (is_scalar && accuracy.scalars_are_wide) ||
+        (std::cmp_equal(arg_index, schema::kOther) && accuracy.second_operand_is_wide);
     return wide ? compute_dtype(routed) : routed;
   };
-  const Case tensors = map_tensors(op_, call_, [&](size_t place, const Tensor& tensor) {
-    const bool promoted =
-        (op_.elementwise && !record_.fixed_dtypes.contains(place)) || (casts_input && place == 0);
+  const Case tensors = map_tensors(op_, call_, [&](size_t arg_index, const Tensor& tensor) {
+    const bool promoted = (op_.elementwise && !test_info_.fixed_dtypes.contains(arg_index)) ||
+                          (casts_input && std::cmp_equal(arg_index, schema::kSelf));
     if (!promoted)
       return is_integral(tensor.dtype()) ? tensor : tensor.copy_as(widest(tensor.dtype()));
-    return tensor.copy_as(tensor.numel() == 1 ? single_dtype(place, false) : routed)
+    return tensor.copy_as(tensor.numel() == 1 ? single_dtype(arg_index, false) : routed)
         .copy_as(widest(routed));
   });
-  return map_arguments(op_, tensors, [&](size_t place, const Value& value) -> Value {
-    const std::string& type = op_.arguments[place].type;
+  return map_arguments(op_, tensors, [&](size_t arg_index, const Value& value) -> Value {
+    const std::string& type = op_.arguments[arg_index].type;
     if (const auto* dtype = value.get_if<DType>()) return widest(*dtype);
     const auto* number = value.get_if<Scalar>();
     if (number == nullptr || !(type.starts_with("Scalar") || type.starts_with("Tensor")))
       return value;
-    const DType rounded = single_dtype(place, type.starts_with("Scalar"));
+    const DType rounded = single_dtype(arg_index, type.starts_with("Scalar"));
     const Scalar result =
         scalar_tensor(*number, number->is_complex() ? rounded : real_dtype(rounded)).at(0);
     return result == *number ? value : Value(result);
   });
 }
 
-void Expectation::compare_with(Tensors peers) {
-  if (const std::string fault = shape_fault(peers, plain_); !fault.empty())
+void Expectation::compare_with(Tensors other_results) {
+  if (const std::string fault = shape_fault(other_results, plain_); !fault.empty())
     throw Error(ErrorKind::KernelFailed, fault);
-  for (Tensor& result : peers) {
+  for (Tensor& result : other_results) {
     if (result.defined()) result = result.copy_as(result.dtype());
   }
-  plain_ = std::move(peers);
-  has_peer_ = true;
-  independent_ = record_.accuracy.kind == Kind::ByProperty;
+  plain_ = std::move(other_results);
+  has_other_reference_ = true;
+  independent_ = test_info_.accuracy.kind == Kind::ByProperty;
 }
 
 std::string Expectation::judge(const Tensors& results, ErrorSpread* spread) const {
@@ -182,8 +189,8 @@ std::string Expectation::judge(const Tensors& results, ErrorSpread* spread) cons
   };
   if (spread == nullptr && !accepted_.empty() && std::ranges::equal(results, accepted_, is_same))
     return {};
-  if (record_.accuracy.kind == Kind::ByProperty) {
-    if (std::string fault = record_.accuracy.property(op_, call_, results); !fault.empty())
+  if (test_info_.accuracy.kind == Kind::ByProperty) {
+    if (std::string fault = test_info_.accuracy.property(op_, call_, results); !fault.empty())
       return fault;
   } else {
     for (size_t i = 0; i < results.size(); ++i) {
@@ -206,25 +213,26 @@ std::string Expectation::judge_cast(const Tensor& result) const {
 
 double Expectation::allowed_error(size_t output, size_t position, double truth,
                                   DType stored) const {
-  const double slack = slack_[output].empty() ? 0 : slack_[output][position];
-  if (std::isinf(slack)) return slack;
+  const double tolerance = tolerance_[output].empty() ? 0 : tolerance_[output][position];
+  if (std::isinf(tolerance)) return tolerance;
   if (std::isnan(truth)) return 0;
   const DType dtype = plain_[output].dtype();
-  const FloatFormat computed = format_of(compute_dtype(dtype));
-  const double ulps = record_.accuracy.ulps;
+  const DType computed = compute_dtype(dtype);
+  const double ulps = test_info_.accuracy.ulps;
   // In float64 the reference is no better than the result, and may be off as far the other way.
-  const double sides = has_peer_ || real_dtype(dtype) == DType::Float64 ? 2 : 1;
-  const bool rounds_again = stored != dtype || (kHalves.contains(dtype) && ulps > 0);
-  return (sides * ((ulps * computed.ulp(truth)) + (slack * computed.epsilon()))) +
-         (rounds_again ? format_of(stored).ulp(truth) : 0);
+  const double sides = has_other_reference_ || real_dtype(dtype) == DType::Float64 ? 2 : 1;
+  const bool rounds_again = stored != dtype || (computed != dtype && ulps > 0);
+  return (sides * ((ulps * ulp_of(computed, truth)) + (tolerance * epsilon_of(computed)))) +
+         (rounds_again ? ulp_of(stored, truth) : 0);
 }
 
 std::string Expectation::judge_output(size_t output, const Tensor& actual,
                                       ErrorSpread* spread) const {
-  const Accuracy& accuracy = record_.accuracy;
+  const Accuracy& accuracy = test_info_.accuracy;
   const DType dtype = actual.dtype();
   if (!wide_.empty() && !is_integral(dtype))
-    return judge_values(output, actual, has_peer_ ? plain_[output] : wide_[output], true, spread);
+    return judge_values(output, actual, has_other_reference_ ? plain_[output] : wide_[output], true,
+                        spread);
   const Tensor expected =
       plain_[output].dtype() == dtype ? plain_[output] : plain_[output].copy_as(dtype);
   const int64_t position = first_bit_difference(actual, expected);
@@ -239,10 +247,10 @@ std::string Expectation::judge_values(size_t output, const Tensor& actual, const
   const DType dtype = actual.dtype();
   const Numbers got(actual);
   const Numbers wanted(expected);
-  const Numbers truth(bounded && has_peer_ ? wide_[output] : Tensor());
-  const FloatFormat stored = format_of(dtype);
+  const Numbers truth(bounded && has_other_reference_ ? wide_[output] : Tensor());
+  const double largest = format_of(dtype).largest;
   const bool zero_signs_count =
-      record_.accuracy.zero_signs_count && !(bounded && is_complex(dtype));
+      test_info_.accuracy.zero_signs_count && !(bounded && is_complex(dtype));
   const Numbers& scale = truth.values != nullptr ? truth : wanted;
   std::string fault;
   for (int64_t i = 0; i < actual.numel(); ++i) {
@@ -254,9 +262,9 @@ std::string Expectation::judge_values(size_t output, const Tensor& actual, const
       const double x = got.values[part];
       const double y = wanted.values[part];
       if (const double error = std::abs(x - y); spread != nullptr && std::isfinite(error))
-        spread->add(error / stored.ulp(magnitude), allowed > 0 ? error / allowed : 0);
-      if (is_close(x, y, allowed, stored, zero_signs_count) ||
-          (has_peer_ && is_close(y, x, allowed, stored, zero_signs_count)))
+        spread->add(error / ulp_of(dtype, magnitude), allowed > 0 ? error / allowed : 0);
+      if (is_close(x, y, allowed, largest, zero_signs_count) ||
+          (has_other_reference_ && is_close(y, x, allowed, largest, zero_signs_count)))
         continue;
       if (fault.empty())
         fault = mismatch(actual, expected, i) +

@@ -4,33 +4,34 @@
 #include <string>
 #include <vector>
 
-#include "conformance/database/op_test_info.hpp"
 #include "conformance/bounds/tally.hpp"
+#include "conformance/database/op_test_info.hpp"
 
 namespace opmux::conformance {
 
 class Expectation {
  public:
-  /// Runs the reference. Throws if that fails. A caller that only judges may give the `known`
-  /// results of the call. If they are inexact and of its `routed` dtype, the reference need only
-  /// run in float64, and they stand in for its plain results.
-  Expectation(const Runtime& reference, const OpInfo& op, const Record& record, Case call,
+  /// Runs the reference. Throws if that fails. A caller that already has the results to be judged
+  /// may pass them as `known`. If they are inexact and have the `routed` dtype, they stand in for
+  /// `plain_results`, which saves the reference's run in that dtype.
+  Expectation(const Runtime& reference, const OpInfo& op, const OpTestInfo& test_info, Case call,
               const Tensors& known = {}, DType routed = DType::Float32);
 
   /// Expects another backend's results instead. Both sides may be off, so the bounds double.
-  void compare_with(Tensors peers);
+  void compare_with(Tensors other_results);
 
   /// What is wrong with these results of `evaluate`, or nothing.
   std::string judge(const Tensors& results, ErrorSpread* spread = nullptr) const;
   /// The same for an op's one result, which may have been cast to another floating dtype.
   std::string judge_cast(const Tensor& result) const;
 
-  /// The reference's results in the case's own dtype. Their shapes, dtypes and strides are core's.
+  /// The reference's results in the case's own dtype. Core decides their shapes, dtypes and
+  /// strides.
   const Tensors& plain_results() const { return plain_; }
 
   /// False if the reference ran on the case as it is, and so would only agree with itself.
   bool is_independent() const { return independent_; }
-  /// False where core answered alone.
+  /// False if core gave the results without calling a kernel.
   bool needs_a_kernel() const { return needs_a_kernel_; }
 
  private:
@@ -42,15 +43,15 @@ class Expectation {
   double allowed_error(size_t output, size_t position, double truth, DType stored) const;
 
   const OpInfo& op_;
-  const Record& record_;
+  const OpTestInfo& test_info_;
   Case call_;
   DType routed_;
   Tensors plain_;
   Tensors wide_;
-  std::vector<std::vector<double>> slack_;
+  std::vector<std::vector<double>> tolerance_;
   bool independent_ = false;
   bool needs_a_kernel_ = true;
-  bool has_peer_ = false;
+  bool has_other_reference_ = false;
   /// The last results that were right. Most checks give the same bits again.
   mutable Tensors accepted_;
 };

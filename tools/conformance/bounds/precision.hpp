@@ -1,41 +1,58 @@
-// The precision and range of each floating dtype.
+// The precision and range of a floating dtype, or of a complex dtype's parts.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdint>
 #include <opmux/dtype.hpp>
 
 namespace opmux::conformance {
 
-struct FloatFormat {
-  int fraction_bits;
-  int max_exponent;
+/// Integers are judged as float64 values, so they have its format.
+inline const FloatFormat& format_of(DType dtype) {
+  return dtype_info(is_integral(dtype) ? DType::Float64 : dtype).format;
+}
 
-  static double power_of_two(int exponent) {
-    constexpr int kLowestNormal = -1022;
-    if (exponent < kLowestNormal) return std::ldexp(1.0, exponent);
-    return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52U);
-  }
+// These two run for every element that is judged, where ldexp and ilogb would be too slow.
 
-  double epsilon() const { return power_of_two(-fraction_bits); }
-  double largest() const { return (2 - epsilon()) * power_of_two(max_exponent); }
-  double smallest_normal() const { return power_of_two(1 - max_exponent); }
-  double smallest() const { return smallest_normal() * epsilon(); }
+inline double power_of_two(int exponent) {
+  constexpr int kLowestNormal = -1022;
+  if (exponent < kLowestNormal) return std::ldexp(1.0, exponent);
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52U);
+}
 
-  /// The distance between neighbouring numbers near `value`.
-  double ulp(double value) const {
-    const int exponent =
-        static_cast<int>((std::bit_cast<std::uint64_t>(value) >> 52U) & 0x7FFU) - 1023;
-    return power_of_two(std::clamp(exponent, 1 - max_exponent, max_exponent) - fraction_bits);
-  }
-};
+inline int exponent_of(double value) {
+  return static_cast<int>((std::bit_cast<std::uint64_t>(value) >> 52U) & 0x7FFU) - 1023;
+}
 
-/// Of a complex dtype, its parts'.
-inline FloatFormat format_of(DType dtype) {
-  if (dtype == DType::Float16) return {10, 15};
-  if (dtype == DType::BFloat16) return {7, 127};
-  return real_dtype(dtype) == DType::Float32 ? FloatFormat{23, 127} : FloatFormat{52, 1023};
+/// The exponent of the smallest normal number.
+inline int min_exponent_of(const FloatFormat& format) {
+  return 2 - static_cast<int>(1U << static_cast<unsigned>(format.exponent_bits - 1));
+}
+
+/// Minus infinity, or the lowest finite number if the dtype has no infinity.
+inline double lowest_of(DType dtype) {
+  const FloatFormat& format = format_of(dtype);
+  return format.has_infinity ? -HUGE_VAL : -format.largest;
+}
+
+inline double epsilon_of(DType dtype) { return power_of_two(-format_of(dtype).fraction_bits); }
+
+inline double smallest_normal_of(DType dtype) {
+  return power_of_two(min_exponent_of(format_of(dtype)));
+}
+
+inline double smallest_subnormal_of(DType dtype) {
+  return smallest_normal_of(dtype) * epsilon_of(dtype);
+}
+
+/// The distance between the dtype's neighbouring numbers near `value`.
+inline double ulp_of(DType dtype, double value) {
+  const FloatFormat& format = format_of(dtype);
+  const int exponent =
+      std::clamp(exponent_of(value), min_exponent_of(format), exponent_of(format.largest));
+  return power_of_two(exponent - format.fraction_bits);
 }
 
 }  // namespace opmux::conformance

@@ -1,4 +1,5 @@
-// What is counted. Plain data, since it must survive the process that counts it.
+// Counts of checks and of errors. They are plain data in shared memory, so that they survive a
+// worker that crashes.
 #pragma once
 
 #include <array>
@@ -6,7 +7,7 @@
 
 namespace opmux::conformance {
 
-/// Of checks: one case, run in one way.
+/// Each number counts checks. A check is one case, run in one way.
 struct Counts {
   std::int64_t passed = 0;
   std::int64_t failed = 0;
@@ -31,7 +32,8 @@ struct ErrorSpread {
 
   std::array<std::int64_t, kLimits.size() + 1> elements{};
   double worst_ulps = 0;
-  /// As a share of the element's bound. It says more where a formula cancels.
+  /// The worst error as a share of its element's bound, which says more than ULP where terms
+  /// cancel.
   double worst_share = 0;
 
   void add(double ulps, double share);
@@ -43,7 +45,7 @@ struct Tally {
   Counts counts;
   ErrorSpread errors;
   /// Of the passes, those that only rejected bad data.
-  std::int64_t refusals = 0;
+  std::int64_t rejected_inputs = 0;
 };
 
 }  // namespace opmux::conformance

@@ -6,7 +6,7 @@
 namespace opmux::conformance {
 namespace {
 
-size_t place_of(const OpInfo& op, std::string_view name) {
+size_t argument_index(const OpInfo& op, std::string_view name) {
   return static_cast<size_t>(std::ranges::find(op.arguments, name, &OpInfo::Argument::name) -
                              op.arguments.begin());
 }
@@ -22,8 +22,8 @@ std::string describe(const Case& call) {
 }
 
 const Value* find_argument(const OpInfo& op, const Case& call, std::string_view name) {
-  const size_t place = place_of(op, name);
-  if (place < call.args.size()) return &call.args[place];
+  const size_t arg_index = argument_index(op, name);
+  if (arg_index < call.args.size()) return &call.args[arg_index];
   const auto keyword = std::ranges::find(call.keywords, name, &Keywords::value_type::first);
   return keyword == call.keywords.end() ? nullptr : &keyword->second;
 }
@@ -34,28 +34,29 @@ Case map_arguments(const OpInfo& op, const Case& call,
   for (size_t i = 0; i < call.args.size() && i < op.arguments.size(); ++i)
     changed.args[i] = change(i, call.args[i]);
   for (auto& [name, value] : changed.keywords) {
-    if (const size_t place = place_of(op, name); place < op.arguments.size())
-      value = change(place, value);
+    if (const size_t arg_index = argument_index(op, name); arg_index < op.arguments.size())
+      value = change(arg_index, value);
   }
   return changed;
 }
 
 Case map_tensors(const OpInfo& op, const Case& call,
                  const std::function<Tensor(size_t, const Tensor&)>& change) {
-  return map_arguments(op, call, [&](size_t place, const Value& value) -> Value {
-    if (const auto* tensor = value.get_if<Tensor>()) return change(place, *tensor);
+  return map_arguments(op, call, [&](size_t arg_index, const Value& value) -> Value {
+    if (const auto* tensor = value.get_if<Tensor>()) return change(arg_index, *tensor);
     const auto* list = value.get_if<Tensors>();
     if (list == nullptr) return value;
     Tensors changed;
-    for (const Tensor& item : *list) changed.push_back(item.defined() ? change(place, item) : item);
+    for (const Tensor& item : *list)
+      changed.push_back(item.defined() ? change(arg_index, item) : item);
     return changed;
   });
 }
 
 std::vector<std::pair<size_t, Tensor>> tensors_of(const OpInfo& op, const Case& call) {
   std::vector<std::pair<size_t, Tensor>> tensors;
-  map_tensors(op, call, [&](size_t place, const Tensor& tensor) {
-    return tensors.emplace_back(place, tensor).second;
+  map_tensors(op, call, [&](size_t arg_index, const Tensor& tensor) {
+    return tensors.emplace_back(arg_index, tensor).second;
   });
   return tensors;
 }
@@ -66,15 +67,15 @@ Case with_tensor(const OpInfo& op, const Case& call, size_t number, const Tensor
                      [&](size_t, const Tensor& own) { return next++ == number ? tensor : own; });
 }
 
-bool is_index(const OpInfo& op, size_t place) {
-  const std::string& name = op.arguments[place].name;
+bool is_index(const OpInfo& op, size_t arg_index) {
+  const std::string& name = op.arguments[arg_index].name;
   return name == "index" || name == "indices";
 }
 
-bool holds_data(const OpInfo& op, size_t place, const Tensor& tensor) {
+bool holds_data(const OpInfo& op, size_t arg_index, const Tensor& tensor) {
   if (op.elementwise || !is_integral(tensor.dtype())) return true;
-  const std::string& name = op.arguments[place].name;
-  return !is_index(op, place) && name != "offsets" && name != "repeats" &&
+  const std::string& name = op.arguments[arg_index].name;
+  return !is_index(op, arg_index) && name != "offsets" && name != "repeats" &&
          name.find("mask") == std::string::npos;
 }
 
@@ -106,8 +107,8 @@ Tensors flatten(const Values& values) {
 
 Tensors evaluate(const Runtime& runtime, const OpInfo& op, const Case& call, Trace* trace) {
   Tensors mutated;
-  const Case own = map_tensors(op, call, [&](size_t place, const Tensor& tensor) {
-    return op.arguments[place].mutated ? mutated.emplace_back(duplicate(tensor)) : tensor;
+  const Case own = map_tensors(op, call, [&](size_t arg_index, const Tensor& tensor) {
+    return op.arguments[arg_index].mutated ? mutated.emplace_back(duplicate(tensor)) : tensor;
   });
   Tensors results = flatten(runtime.call(op.name, own.args, own.keywords, trace));
   results.insert(results.end(), mutated.begin(), mutated.end());
@@ -143,7 +144,7 @@ std::vector<double> magnitudes_of(const Tensor& tensor) {
 
 Tensor scalar_tensor(const Scalar& number, DType dtype) {
   Tensor tensor = Tensor::empty({}, dtype);
-  sdk::dispatch<kAllTypes>(dtype, [&]<class T>() { *tensor.data<T>() = number.to<T>(); });
+  sdk::dispatch<kEveryDType>(dtype, [&]<class T>() { *tensor.data<T>() = number.to<T>(); });
   return tensor;
 }
 

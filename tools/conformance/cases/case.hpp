@@ -51,7 +51,7 @@ std::string describe(const Case& call);
 /// Null if the case leaves the argument to its default.
 const Value* find_argument(const OpInfo& op, const Case& call, std::string_view name);
 
-/// A copy of the case in which each argument is `change(its place in the schema, its value)`.
+/// A copy of the case in which each argument is `change(its index in the schema, its value)`.
 Case map_arguments(const OpInfo& op, const Case& call,
                    const std::function<Value(size_t, const Value&)>& change);
 
@@ -59,15 +59,15 @@ Case map_arguments(const OpInfo& op, const Case& call,
 Case map_tensors(const OpInfo& op, const Case& call,
                  const std::function<Tensor(size_t, const Tensor&)>& change);
 
-/// Each tensor, alone or in a list, with its argument's place in the schema.
+/// Each tensor, alone or in a list, with its argument's index in the schema.
 std::vector<std::pair<size_t, Tensor>> tensors_of(const OpInfo& op, const Case& call);
 /// A copy of the case with another tensor for the one that has this number in `tensors_of`.
 Case with_tensor(const OpInfo& op, const Case& call, size_t number, const Tensor& tensor);
 
-/// Whether the argument holds positions in another.
-bool is_index(const OpInfo& op, size_t place);
+/// Whether the argument holds indices into another tensor.
+bool is_index(const OpInfo& op, size_t arg_index);
 /// Whether its elements are the op's data, rather than indices, offsets, counts or a mask.
-bool holds_data(const OpInfo& op, size_t place, const Tensor& tensor);
+bool holds_data(const OpInfo& op, size_t arg_index, const Tensor& tensor);
 
 /// The tensors in these values, in order. A number becomes a 0-dim tensor, and None an undefined
 /// one.
@@ -88,7 +88,7 @@ std::vector<double> magnitudes_of(const Tensor& tensor);
 /// How many elements lie from a tensor's first to its last.
 int64_t extent_of(IntList sizes, IntList strides);
 
-/// Of a contiguous tensor.
+/// `tensor` must be contiguous.
 void set_element(const Tensor& tensor, int64_t position, const Scalar& value);
 
 Tensor scalar_tensor(const Scalar& number, DType dtype);

@@ -1,4 +1,4 @@
-// What the records of ops that follow indices share.
+// Helpers for the cases of ops that take indices.
 #pragma once
 
 #include <numeric>
@@ -14,7 +14,7 @@ inline Tensor int64s(const Floats& elements) {
 }
 
 /// Indices below `size`, of which no two along `dim` are equal. Where several values are written to
-/// one place, it is unspecified which stays.
+/// one element, it is unspecified which stays.
 inline Tensor distinct_indices(Samples& s, IntList sizes, int64_t dim, int64_t size,
                                DType dtype = DType::Int64) {
   const Tensor indices = Tensor::empty(sizes, DType::Int64);
@@ -22,8 +22,8 @@ inline Tensor distinct_indices(Samples& s, IntList sizes, int64_t dim, int64_t s
   const int64_t inner = sdk::product(sizes.drop(dim + 1));
   Ints pool(static_cast<size_t>(size));
   std::iota(pool.begin(), pool.end(), 0);
-  for (int64_t lane = 0; lane < sdk::product(sizes.first(dim)) * inner; ++lane) {
-    int64_t* first = indices.data<int64_t>() + ((lane / inner) * length * inner) + (lane % inner);
+  for (int64_t row = 0; row < sdk::product(sizes.first(dim)) * inner; ++row) {
+    int64_t* first = indices.data<int64_t>() + ((row / inner) * length * inner) + (row % inner);
     for (int64_t i = 0; i < length; ++i) {
       std::swap(pool[static_cast<size_t>(i)], pool[static_cast<size_t>(s.integer(i, size))]);
       first[i * inner] = pool[static_cast<size_t>(i)];

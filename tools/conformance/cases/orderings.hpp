@@ -9,7 +9,7 @@
 namespace opmux::conformance {
 
 /// Matrices, to be taken along either dim.
-inline Tensors hard_orderings(Samples& s) {
+inline Tensors hard_to_order(Samples& s) {
   Tensors inputs{s.indices({5, 37}, 0, 3, s.dtype()), s.values({3, 19}, {1})};
   if (s.dtype() == DType::Int64) {
     // Neighbours that a double cannot tell apart.

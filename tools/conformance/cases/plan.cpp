@@ -4,11 +4,12 @@
 #include <array>
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
+#include <opmux/sdk/schema_view.hpp>
 
-#include "conformance/database/catalogue.hpp"
-#include "conformance/checks/checks.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 constexpr unsigned kQuick = kPlain | kBounds;
 constexpr unsigned kThorough = kQuick | kLayouts;
 
-/// Beside every multiple of a vector's width, unrolled or not, and of the usual block sizes.
+/// Lengths beside every multiple of a vector's width, unrolled or not, and of the usual block
+/// sizes.
 constexpr std::array<int64_t, 25> kLengths{1,  2,  3,  4,  5,  7,  8,  9,   12,  15,  16,  17, 24,
                                            31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 256, 257};
 constexpr std::array<int64_t, 18> kLongLengths{96,  127,  128,  129,  255,  256,  257,  511,  512,
@@ -38,18 +40,19 @@ Tensor in_eighths(const Tensor& tensor) {
 class Planner {
  public:
   Planner(const OpInfo& op, const Job& job, std::uint64_t seed)
-      : op_(op), record_(record_of(op)), job_(job), seed_(seed) {}
+      : op_(op), test_info_(test_info_of(op)), job_(job), seed_(seed) {}
 
   Plan plan() {
-    add_records_cases(job_.dtype);
+    if (kFloat8s.contains(job_.dtype) && !op_.own) return plan_float8();
+    add_samples(job_.dtype);
     for (const DType dtype : kDTypes) {
-      if (dtype != job_.dtype) add_records_cases(dtype);
+      if (dtype != job_.dtype) add_samples(dtype);
     }
     if (op_.elementwise && job_.input_dtypes.contains(job_.dtype)) add_elementwise_cases();
     if (!job_.is_own_kernel) return std::move(plan_);
     add_threads_checks();
     for (size_t i = 0; i < templates_.size(); ++i) {
-      // The first few get everything, and each of the others a sample of it.
+      // The first two templates get every derived case, and the others a sample of them.
       const bool is_first = i < 2;
       if (!op_.elementwise) add_lengths(templates_[i], is_first);
       if (is_first || !op_.elementwise) add_broadcasts(templates_[i]);
@@ -62,26 +65,39 @@ class Planner {
   }
 
  private:
-  /// `make(samples)` gets random numbers of its own, so that no case depends on another's being
-  /// made.
+  /// `make(samples)` gets random numbers of its own, so a case is the same whichever others were
+  /// made before it.
   template <class Make>
-  void add(unsigned groups, bool is_guess, const Make& make) {
+  void add(unsigned groups, bool may_be_invalid, const Make& make) {
     const std::uint64_t seed = (seed_ * 1000003) + plan_.size() + 1;
-    plan_.push_back({[&op = op_, &record = record_, dtype = job_.dtype, seed, make] {
-                       Samples samples(op, record, dtype, seed);
+    plan_.push_back({[&op = op_, &test_info = test_info_, dtype = job_.dtype, seed, make] {
+                       Samples samples(op, test_info, dtype, seed);
                        return make(samples);
                      },
-                     groups, is_guess});
+                     groups, may_be_invalid});
   }
 
-  void add_given(const Case& call, unsigned groups, bool is_guess = false) {
-    plan_.push_back({[call] { return call; }, groups, is_guess});
+  void add_given(const Case& call, unsigned groups, bool may_be_invalid = false) {
+    plan_.push_back({[call] { return call; }, groups, may_be_invalid});
   }
 
-  void add_records_cases(DType dtype) {
+  /// Built-in ops only move and cast 8-bit floats, and the other dtypes already try every length
+  /// and the large sizes. So these get only the small samples, and the calls that must fail.
+  Plan plan_float8() {
+    for (const Case& call : sample_cases(op_, test_info_, job_.dtype, seed_)) {
+      if (largest_in(op_, call) > kSmallCount) continue;
+      const unsigned groups = job_.is_own_kernel ? kThorough : kQuick;
+      add_given(call, call.has_specials ? unsigned{kPlain} : groups);
+    }
+    for (const Case& call : error_cases(op_, test_info_, job_.dtype, seed_))
+      add_given(call, kMustFail);
+    return std::move(plan_);
+  }
+
+  void add_samples(DType dtype) {
     if (!job_.input_dtypes.contains(dtype)) return;
     const bool is_own = dtype == job_.dtype;
-    for (const Case& call : sample_cases(op_, record_, dtype, seed_)) {
+    for (const Case& call : sample_cases(op_, test_info_, dtype, seed_)) {
       if (call.has_specials) {
         add_given(call, kPlain);
         continue;
@@ -96,15 +112,16 @@ class Planner {
       if (is_small && (op_.own ? elements >= 8 : is_template(call))) {
         templates_.push_back(call);
       } else if (op_.own) {
-        templates_.push_back(of_middling_size(call));
+        templates_.push_back(resized_to_template(call));
       }
     }
-    for (const Case& call : error_cases(op_, record_, dtype, seed_)) add_given(call, kMustFail);
+    for (const Case& call : error_cases(op_, test_info_, dtype, seed_)) add_given(call, kMustFail);
   }
 
-  /// A plugin's cases may have any size. Halving and doubling keep most multiples intact.
-  Case of_middling_size(Case call) const {
-    Samples samples(op_, record_, job_.dtype, seed_);
+  /// Resizes a plugin's own case, which may have any size, to suit a template. Halving and doubling
+  /// keep most dims the multiples that the op needs.
+  Case resized_to_template(Case call) const {
+    Samples samples(op_, test_info_, job_.dtype, seed_);
     const auto refill = [&](size_t, const Tensor& like, const Ints& sizes) {
       return samples.tensor_like(like, sizes);
     };
@@ -114,21 +131,22 @@ class Planner {
       const Ints sizes = sizes_in(op_, call);
       const int64_t longest = std::ranges::max(sizes);
       int64_t next = elements < 8 ? longest * 2 : longest / 2;
-      // Dims of one size are taken to belong together, so two must not meet.
+      // Dims of one size are taken to belong together, so two sizes must stay distinct.
       while (std::ranges::count(sizes, next) > 0 && next > 1) next = next * 3 / 4;
       call = resized(op_, call, longest, next, refill);
     }
     return call;
   }
 
-  /// Whether other cases can be derived from it: it is not one of a record's delicate ones.
+  /// Whether other cases can be derived from it: its values are ordinary, and its result depends on
+  /// no exact value or layout.
   bool is_template(const Case& call) const {
     const auto is_ordinary = [](const auto& entry) {
       const std::vector<double> values = elements_of(entry.second);
       return !values.empty() &&
              std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e4; });
     };
-    return (call.takes_specials || record_.derives_finite_cases) && call.takes_any_layout &&
+    return (call.takes_specials || test_info_.derives_finite_cases) && call.takes_any_layout &&
            largest_in(op_, call) >= 8 && std::ranges::all_of(tensors_of(op_, call), is_ordinary);
   }
 
@@ -140,11 +158,11 @@ class Planner {
   }
 
   size_t operand_count() const {
-    return Samples(op_, record_, job_.dtype, 0).operands({{}}).size();
+    return Samples(op_, test_info_, job_.dtype, 0).operands({{}}).size();
   }
 
   void add_elementwise_cases() {
-    const Keywords keywords = record_.keywords_of(job_.dtype);
+    const Keywords keywords = test_info_.keywords_of(job_.dtype);
     const auto add_shape = [&](const Ints& shape, unsigned groups, bool has_specials) {
       add(groups, false, [=, &op = op_](Samples& s) {
         const Case call = s.call_on(s.operands({shape}), keywords);
@@ -176,7 +194,8 @@ class Planner {
         add(kPlain, true,
             [=](Samples& s) { return s.call_on(s.operands({{137, 1021}, {1021}}), keywords); });
     }
-    if (record_.domain_of(1).nonzero && is_integral(job_.dtype)) add_zero_divisors(keywords);
+    if (test_info_.domain_of(schema::kOther).nonzero && is_integral(job_.dtype))
+      add_zero_divisors(keywords);
     // In float32 it is worth the reference's time, to try the large paths in every layout.
     if (job_.is_own_kernel && job_.dtype == DType::Float32) {
       add_shape({141, 1021}, kThorough | kLarge, true);
@@ -194,10 +213,10 @@ class Planner {
           is_float(other) ? is_wide && item_size(other) < item_size(job_.dtype)
                           : is_float(job_.dtype) || item_size(other) < item_size(job_.dtype);
       for (size_t operand = 0; is_narrower && operand < count; ++operand) {
-        if (record_.fixed_dtypes.contains(operand)) continue;
-        add(kThorough, true, [=, &record = record_](Samples& s) {
+        if (test_info_.fixed_dtypes.contains(operand)) continue;
+        add(kThorough, true, [=, &test_info = test_info_](Samples& s) {
           Values operands = s.operands({{2, 19}});
-          operands[operand] = s.tensor({2, 19}, record.domain_of(operand), other);
+          operands[operand] = s.tensor({2, 19}, test_info.domain_of(operand), other);
           return s.call_on(operands, keywords);
         });
       }
@@ -215,14 +234,14 @@ class Planner {
   }
 
   bool can_grow(const Case& base, int64_t size) const {
-    return !record_.needs_distinct_indices ||
+    return !test_info_.needs_distinct_indices ||
            std::ranges::none_of(tensors_of(op_, base), [&](const auto& entry) {
              return is_index(op_, entry.first) && entry.second.sizes().contains(size);
            });
   }
 
   void add_resized(const Case& base, int64_t from, int64_t to, unsigned groups, bool has_specials) {
-    if (to == from || to > record_.longest_dim || !can_grow(base, from)) return;
+    if (to == from || to > test_info_.longest_dim || !can_grow(base, from)) return;
     add(groups, true, [=, &op = op_](Samples& s) {
       return resized(op, base, from, to, [&](size_t, const Tensor& like, const Ints& sizes) {
         const Tensor filled = s.tensor_like(like, sizes);
@@ -237,7 +256,8 @@ class Planner {
       for (size_t i = 0; i < kLengths.size(); ++i) {
         if ((!all && i != sampled) || largest_after(op_, base, size, kLengths[i]) > kSmallCount)
           continue;
-        add_resized(base, size, kLengths[i], kQuick, i % 3 == 2 && !record_.derives_finite_cases);
+        add_resized(base, size, kLengths[i], kQuick,
+                    i % 3 == 2 && !test_info_.derives_finite_cases);
       }
     }
   }
@@ -250,7 +270,7 @@ class Planner {
       for (const int64_t size : sizes_in(op_, base)) {
         int64_t grown = size;
         while (largest_after(op_, base, size, grown) < kLargeCount) grown += (grown / 8) + 1;
-        add_resized(base, size, std::min(grown | 1, record_.longest_dim),
+        add_resized(base, size, std::min(grown | 1, test_info_.longest_dim),
                     kPlain | kLarge |
                         (job_.dtype == DType::Float32 && left == kFloat32Dims ? kThorough : 0),
                     false);
@@ -263,8 +283,9 @@ class Planner {
   void add_broadcasts(const Case& base) {
     const auto tensors = tensors_of(op_, base);
     for (size_t number = 0; number < std::min<size_t>(tensors.size(), 3); ++number) {
-      const auto& [place, tensor] = tensors[number];
-      if (!holds_data(op_, place, tensor) || op_.arguments[place].mutated || tensor.numel() < 2)
+      const auto& [arg_index, tensor] = tensors[number];
+      if (!holds_data(op_, arg_index, tensor) || op_.arguments[arg_index].mutated ||
+          tensor.numel() < 2)
         continue;
       // Over a longer dim, functions of so few distinct values would round one way too.
       constexpr int64_t kLongest = 64;
@@ -280,7 +301,7 @@ class Planner {
   void add_equal_operands(const Case& base) {
     const auto tensors = tensors_of(op_, base);
     if (tensors.size() < 2 || !holds_data(op_, tensors[1].first, tensors[1].second) ||
-        record_.domains.size() > 1)
+        test_info_.domains.size() > 1)
       return;
     const Tensor& first = tensors[0].second;
     if (first.sizes() == tensors[1].second.sizes() && first.dtype() == tensors[1].second.dtype())
@@ -304,8 +325,8 @@ class Planner {
     Ints values{int64_t{1} << 32, -1000003};
     for (const int64_t size : sizes_in(op_, base)) values.insert(values.end(), {size, -size - 1});
     for (size_t number = 0; number < tensors.size(); ++number) {
-      const auto& [place, tensor] = tensors[number];
-      if (!is_index(op_, place) || tensor.dtype() != DType::Int64) continue;
+      const auto& [arg_index, tensor] = tensors[number];
+      if (!is_index(op_, arg_index) || tensor.dtype() != DType::Int64) continue;
       for (const int64_t value : values) {
         for (const int64_t position : {int64_t{0}, tensor.numel() - 1}) {
           const Tensor spoiled = tensor.copy_as(DType::Int64);
@@ -317,12 +338,13 @@ class Planner {
   }
 
   const OpInfo& op_;
-  const Record& record_;
+  const OpTestInfo& test_info_;
   const Job& job_;
   std::uint64_t seed_;
   Plan plan_;
   std::vector<Case> templates_;
-  std::vector<std::pair<int64_t, size_t>> by_size_;  ///< elements, and place in the plan
+  std::vector<std::pair<int64_t, size_t>>
+      by_size_;  ///< a case's elements, and its index in the plan
 };
 
 }  // namespace

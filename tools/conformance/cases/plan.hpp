@@ -1,4 +1,4 @@
-// All the cases of one op in one dtype: the record's own, and those that are derived from them.
+// All the cases of one op in one dtype: its samples, and those that are derived from them.
 #pragma once
 
 #include <functional>
@@ -11,9 +11,9 @@ namespace opmux::conformance {
 struct Planned {
   /// Gives the same case each time. Most are made only when their turn comes.
   std::function<Case()> make;
-  unsigned groups;  ///< of checks
+  unsigned groups;  ///< the groups of checks that it gets
   /// Derived without knowing the op, so dropped if the reference rejects it.
-  bool is_guess = false;
+  bool may_be_invalid = false;
 };
 
 using Plan = std::vector<Planned>;
@@ -22,11 +22,11 @@ using Plan = std::vector<Planned>;
 struct Job {
   std::string op;
   DType dtype = DType::Float32;
-  /// Those that are routed so: exp takes integers too, as float32.
+  /// The input dtypes that are routed as `dtype`. For example, exp routes integers as float32.
   DTypeSet input_dtypes;
   /// False for a Scalar form or a composite, whose kernels have jobs of their own.
   bool is_own_kernel = false;
-  /// -1, or which part of all the dtype's values this job sweeps instead.
+  /// For --exhaustive: which part of all the dtype's values this job tries. -1 in a normal job.
   int64_t sweep_part = -1;
 };
 

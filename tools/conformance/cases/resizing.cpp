@@ -27,10 +27,10 @@ Ints replaced(IntList sizes, int64_t from, int64_t to) {
 
 std::vector<Ints> shapes_in(const OpInfo& op, const Case& call) {
   std::vector<Ints> shapes;
-  for (const auto& [place, tensor] : tensors_of(op, call))
+  for (const auto& [arg_index, tensor] : tensors_of(op, call))
     shapes.emplace_back(tensor.sizes().begin(), tensor.sizes().end());
-  map_arguments(op, call, [&](size_t place, const Value& value) {
-    shapes.push_back(shape_in(op.arguments[place], value));
+  map_arguments(op, call, [&](size_t arg_index, const Value& value) {
+    shapes.push_back(shape_in(op.arguments[arg_index], value));
     return value;
   });
   return shapes;
@@ -60,12 +60,13 @@ int64_t largest_after(const OpInfo& op, const Case& call, int64_t from, int64_t 
 
 Case resized(const OpInfo& op, const Case& call, int64_t from, int64_t to,
              const std::function<Tensor(size_t, const Tensor&, const Ints&)>& refill) {
-  const Case refilled = map_tensors(op, call, [&](size_t place, const Tensor& tensor) {
-    return tensor.sizes().contains(from) ? refill(place, tensor, replaced(tensor.sizes(), from, to))
-                                         : tensor;
+  const Case refilled = map_tensors(op, call, [&](size_t arg_index, const Tensor& tensor) {
+    return tensor.sizes().contains(from)
+               ? refill(arg_index, tensor, replaced(tensor.sizes(), from, to))
+               : tensor;
   });
-  return map_arguments(op, refilled, [&](size_t place, const Value& value) -> Value {
-    const Ints shape = replaced(shape_in(op.arguments[place], value), from, to);
+  return map_arguments(op, refilled, [&](size_t arg_index, const Value& value) -> Value {
+    const Ints shape = replaced(shape_in(op.arguments[arg_index], value), from, to);
     if (shape.empty()) return value;
     return value.get_if<Ints>() != nullptr ? Value(shape) : Value(shape[0]);
   });

@@ -1,5 +1,5 @@
 // Changes a case's shapes without knowing its op: dims of one size are taken to belong together.
-// The result may be no valid call, which the reference then says.
+// The result may be an invalid call, which the reference then rejects.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@ inline int64_t largest_in(const OpInfo& op, const Case& call) {
   return largest_after(op, call, 1, 1);
 }
 
-/// `refill(place, tensor, sizes)` makes each tensor that has a dim of size `from`.
+/// `refill(arg_index, tensor, sizes)` makes each tensor that has a dim of size `from`.
 Case resized(const OpInfo& op, const Case& call, int64_t from, int64_t to,
              const std::function<Tensor(size_t, const Tensor&, const Ints&)>& refill);
 

@@ -40,7 +40,7 @@ Tensor special_values(DType dtype, const Domain& domain) {
     });
     return tensor_of(values, {std::ssize(values)}, dtype);
   }
-  const FloatFormat format = format_of(dtype);
+  const FloatFormat& format = format_of(dtype);
   Floats values{kNaN};
   // What infinities do in complex arithmetic depends on the formula, and is not compared.
   if (is_complex(dtype)) values = {};
@@ -48,16 +48,17 @@ Tensor special_values(DType dtype, const Domain& domain) {
     values.insert(values.end(), {magnitude, -magnitude});
   }
   for (const double magnitude :
-       {format.smallest(), format.smallest_normal(), format.largest(), kInfinity}) {
-    if (!is_complex(dtype)) values.insert(values.end(), {magnitude, -magnitude});
+       {smallest_subnormal_of(dtype), smallest_normal_of(dtype), format.largest, kInfinity}) {
+    if (!is_complex(dtype) && (format.has_infinity || std::isfinite(magnitude)))
+      values.insert(values.end(), {magnitude, -magnitude});
   }
   return tensor_of(values, {std::ssize(values)}, dtype);
 }
 
 }  // namespace
 
-Samples::Samples(const OpInfo& op, const Record& record, DType dtype, std::uint64_t seed)
-    : op_(op), record_(record), dtype_(dtype), state_(seed) {
+Samples::Samples(const OpInfo& op, const OpTestInfo& test_info, DType dtype, std::uint64_t seed)
+    : op_(op), test_info_(test_info), dtype_(dtype), state_(seed) {
   for (const char letter : text(op.name, dtype))
     state_ = (state_ * 1099511628211U) + static_cast<unsigned char>(letter);
 }
@@ -123,18 +124,18 @@ size_t Samples::operand_count() const {
 }
 
 DType Samples::operand_dtype(size_t operand) const {
-  return record_.fixed_dtypes.contains(operand) ? record_.fixed_dtypes.at(operand) : dtype_;
+  return test_info_.fixed_dtypes.contains(operand) ? test_info_.fixed_dtypes.at(operand) : dtype_;
 }
 
 Case Samples::call_on(const Values& tensors, const Keywords& keywords) const {
   Case call{{}, keywords};
   auto next = tensors.begin();
-  for (size_t place = 0; place < op_.arguments.size(); ++place) {
-    if (!is_operand(op_.arguments[place])) continue;
-    if (place == call.args.size()) {
+  for (size_t arg_index = 0; arg_index < op_.arguments.size(); ++arg_index) {
+    if (!is_operand(op_.arguments[arg_index])) continue;
+    if (arg_index == call.args.size()) {
       call.args.push_back(*next++);
     } else {
-      call.keywords.emplace_back(op_.arguments[place].name, *next++);
+      call.keywords.emplace_back(op_.arguments[arg_index].name, *next++);
     }
   }
   return call;
@@ -144,7 +145,7 @@ Values Samples::operands(const std::vector<Ints>& shapes) {
   Values tensors;
   for (size_t i = 0; i < operand_count(); ++i) {
     tensors.emplace_back(
-        tensor(shapes[std::min(i, shapes.size() - 1)], record_.domain_of(i), operand_dtype(i)));
+        tensor(shapes[std::min(i, shapes.size() - 1)], test_info_.domain_of(i), operand_dtype(i)));
   }
   return tensors;
 }
@@ -161,12 +162,12 @@ void Samples::elementwise(const Keywords& keywords) {
            {{5, 19}, {19}}, {{5, 19}, {5, 1}}, {{5, 19}, {}}, {{2, 3, 2, 3}, {2, 1, 2, 3}}}) {
     cases_.emplace_back(call_on(operands(shapes), keywords));
   }
-  if (!record_.fixed_dtypes.empty()) return;
+  if (!test_info_.fixed_dtypes.empty()) return;
   cases_.emplace_back(call_on(operands({{}, {37}}), keywords));
   cases_.emplace_back(call_on(operands({{4, 1}, {1, 9}}), keywords));
-  if (dtype_ == DType::Bool) return;
+  if (dtype_ == DType::Bool || is_float8()) return;
   Values mixed = operands({{3, 35}});
-  mixed[last] = tensor({3, 35}, record_.domain_of(last), DType::UInt8);
+  mixed[last] = tensor({3, 35}, test_info_.domain_of(last), DType::UInt8);
   cases_.emplace_back(call_on(mixed, keywords));
 }
 
@@ -174,7 +175,7 @@ Case Samples::special_combinations(const Keywords& keywords) const {
   Tensors columns;
   Ints sizes;
   for (size_t i = 0; i < operand_count(); ++i) {
-    columns.push_back(special_values(operand_dtype(i), record_.domain_of(i)));
+    columns.push_back(special_values(operand_dtype(i), test_info_.domain_of(i)));
     sizes.push_back(columns.back().numel());
   }
   Values grid;
@@ -210,20 +211,21 @@ Tensor Samples::with_extremes(const Tensor& tensor) {
 
 Tensor Samples::with_specials(const Tensor& tensor) {
   if (!is_float(tensor.dtype()) || tensor.numel() == 0) return tensor;
-  // Few enough that most of a reduction's results stay finite.
+  // Few enough that most of a reduction's results stay finite. In a dtype that has no infinity, the
+  // cast gives its largest number instead.
   Floats elements = elements_of(tensor);
   for (const double special :
-       {0.0, -0.0, format_of(tensor.dtype()).smallest(), kInfinity, -kInfinity, kNaN}) {
+       {0.0, -0.0, smallest_subnormal_of(tensor.dtype()), kInfinity, -kInfinity, kNaN}) {
     if (uniform() < 0.6) elements[static_cast<size_t>(integer(0, tensor.numel()))] = special;
   }
   return tensor_of(elements, tensor.sizes(), tensor.dtype());
 }
 
-std::deque<Case> sample_cases(const OpInfo& op, const Record& record, DType dtype,
+std::deque<Case> sample_cases(const OpInfo& op, const OpTestInfo& test_info, DType dtype,
                               std::uint64_t seed) {
-  Samples samples(op, record, dtype, seed);
-  if (op.elementwise) samples.elementwise(record.keywords_of(dtype));
-  if (record.sample_writer) record.sample_writer(samples);
+  Samples samples(op, test_info, dtype, seed);
+  if (op.elementwise) samples.elementwise(test_info.keywords_of(dtype));
+  if (test_info.sample_writer) test_info.sample_writer(samples);
   std::deque<Case> cases;
   for (const Case& call : samples.cases()) {
     cases.push_back(call);
@@ -235,10 +237,10 @@ std::deque<Case> sample_cases(const OpInfo& op, const Record& record, DType dtyp
   return cases;
 }
 
-std::deque<Case> error_cases(const OpInfo& op, const Record& record, DType dtype,
+std::deque<Case> error_cases(const OpInfo& op, const OpTestInfo& test_info, DType dtype,
                              std::uint64_t seed) {
-  Samples samples(op, record, dtype, seed);
-  if (record.error_writer) record.error_writer(samples);
+  Samples samples(op, test_info, dtype, seed);
+  if (test_info.error_writer) test_info.error_writer(samples);
   return samples.cases();
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "arrays/array_file.hpp"
-#include "conformance/database/catalogue.hpp"
 #include "conformance/cases/constants.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "support/strict_json.hpp"
 
 namespace opmux::conformance {
@@ -30,7 +30,9 @@ double decode_real(const Json& value) {
 
 Json encode_tensor(const Tensor& tensor, const std::string& name, std::vector<NamedArray>& arrays) {
   if (!tensor.defined()) return nullptr;
-  arrays.push_back({name, tensor});
+  // NumPy has no bfloat16 and no 8-bit floats, and float32 holds all of their values.
+  const bool numpy_has_it = !dtype_info(tensor.dtype()).numpy_code.empty();
+  arrays.push_back({name, numpy_has_it ? tensor : tensor.copy_as(DType::Float32)});
   return {{"array", name},
           {"dtype", name_of(tensor.dtype())},
           {"strides", Ints(tensor.strides().begin(), tensor.strides().end())},
@@ -154,9 +156,10 @@ std::string encode_case(const SavedCase& saved) {
   std::vector<NamedArray> arrays;
   Json args = Json::array();
   for (const Value& value : saved.call.args) {
-    const size_t place = args.size();
+    const size_t arg_index = args.size();
     args.push_back(encode_value(
-        value, place < op.arguments.size() ? op.arguments[place].name : text("arg", place),
+        value,
+        arg_index < op.arguments.size() ? op.arguments[arg_index].name : text("arg", arg_index),
         arrays));
   }
   Json keywords = Json::object();

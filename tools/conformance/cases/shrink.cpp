@@ -4,15 +4,16 @@
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
 
-#include "conformance/database/catalogue.hpp"
-#include "conformance/checks/checks.hpp"
 #include "conformance/cases/constants.hpp"
 #include "conformance/cases/resizing.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
 
 namespace opmux::conformance {
 namespace {
 
-/// The part of this shape at the start, or the end, of each dim. A broadcast dim stays one.
+/// The part of this shape at the start, or the end, of each dim. A broadcast dim keeps its stride
+/// of 0.
 Tensor cropped(const Tensor& tensor, IntList sizes, bool keeps_end) {
   int64_t offset = tensor.storage_offset();
   for (int64_t dim = 0; keeps_end && dim < tensor.rank(); ++dim)
@@ -21,7 +22,7 @@ Tensor cropped(const Tensor& tensor, IntList sizes, bool keeps_end) {
   return tensor.is_contiguous() ? as_constant_as(part, part.copy_as(part.dtype())) : part;
 }
 
-/// The boldest first. The remainders keep a length's tail.
+/// Sizes to try, smallest first. The remainders keep the tail that a vector loop leaves.
 Ints smaller_than(int64_t size) {
   Ints sizes{1, 2, size % 8, size % 64, size % 1024};
   for (int64_t step = size / 2; step > 0; step /= 2) sizes.push_back(size - step);
@@ -77,16 +78,16 @@ class Shrinker {
       fewer.keywords.erase(fewer.keywords.begin() + static_cast<std::ptrdiff_t>(i));
       if (accept(fewer)) return true;
     }
-    for (size_t place = std::min(call.args.size(), op_.arguments.size()); place-- > 0;) {
-      const OpInfo::Argument& argument = op_.arguments[place];
+    for (size_t arg_index = std::min(call.args.size(), op_.arguments.size()); arg_index-- > 0;) {
+      const OpInfo::Argument& argument = op_.arguments[arg_index];
       Case fewer = call;
-      const auto* list = call.args[place].get_if<Tensors>();
-      if (place + 1 == call.args.size() && !argument.default_value.empty()) {
+      const auto* list = call.args[arg_index].get_if<Tensors>();
+      if (arg_index + 1 == call.args.size() && !argument.default_value.empty()) {
         fewer.args.pop_back();
       } else if (list != nullptr && list->size() > 1) {
-        fewer.args[place] = Tensors(list->begin(), list->end() - 1);
-      } else if (argument.type.ends_with('?') && !call.args[place].is_none()) {
-        fewer.args[place] = Value();
+        fewer.args[arg_index] = Tensors(list->begin(), list->end() - 1);
+      } else if (argument.type.ends_with('?') && !call.args[arg_index].is_none()) {
+        fewer.args[arg_index] = Value();
       } else {
         continue;
       }
@@ -120,7 +121,7 @@ class Shrinker {
   /// Where dims are equal only by chance: one dim of one tensor, or that dim of all of its shape.
   bool shrink_one_tensor() {
     const Case call = best_.call;
-    for (const auto& [place, lead] : tensors_of(op_, call)) {
+    for (const auto& [arg_index, lead] : tensors_of(op_, call)) {
       for (int64_t dim = 0; dim < lead.rank(); ++dim) {
         const auto make = [&](int64_t smaller, bool keeps_end) {
           sdk::Dims shape = lead.sizes();
@@ -163,9 +164,9 @@ class Shrinker {
   /// Sets ever shorter runs of elements to 1, and rounds those that must stay.
   void simplify_values(size_t number) {
     constexpr int64_t kMostRuns = 16;
-    const auto [place, tensor] = tensors_of(op_, best_.call)[number];
+    const auto [arg_index, tensor] = tensors_of(op_, best_.call)[number];
     const int64_t count = tensor.numel();
-    if (!holds_data(op_, place, tensor) || !tensor.is_contiguous() || count == 0) return;
+    if (!holds_data(op_, arg_index, tensor) || !tensor.is_contiguous() || count == 0) return;
     const auto try_value = [&](int64_t first, int64_t length, double value) {
       const Tensor before = tensors_of(op_, best_.call)[number].second;
       const Tensor changed = before.copy_as(before.dtype());

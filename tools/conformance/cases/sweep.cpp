@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "conformance/database/catalogue.hpp"
-#include "conformance/checks/checks.hpp"
 #include "conformance/cases/plan.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -36,16 +36,16 @@ int64_t sweep_parts(const OpInfo& op, const Job& job) {
 }
 
 Plan plan_sweep(const OpInfo& op, const Job& job) {
-  const Record& record = record_of(op);
+  const OpTestInfo& test_info = test_info_of(op);
   const int64_t begin = job.sweep_part * kValuesInPart;
   Plan plan;
   for (int64_t first = begin; first < std::min(begin + kValuesInPart, value_count(job.dtype));
        first += kValuesInCase) {
     plan.push_back(
-        {[&op, &record, first, dtype = job.dtype] {
+        {[&op, &test_info, first, dtype = job.dtype] {
            const Tensor values = item_size(dtype) == 2 ? bit_patterns<std::uint16_t>(first, dtype)
                                                        : bit_patterns<std::uint32_t>(first, dtype);
-           return Samples(op, record, dtype, 0).call_on({values}, record.keywords_of(dtype));
+           return Samples(op, test_info, dtype, 0).call_on({values}, test_info.keywords_of(dtype));
          },
          kPlain});
   }

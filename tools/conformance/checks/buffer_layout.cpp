@@ -18,9 +18,9 @@ Ints strides_for(IntList sizes, Arrangement arrangement) {
   if (arrangement == Arrangement::ChannelsLast && order.size() > 2)
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   if (arrangement != Arrangement::Transposed) std::ranges::reverse(order);
-  const bool has_gaps = arrangement == Arrangement::Gapped || arrangement == Arrangement::Sliced;
+  const bool has_gaps = arrangement == Arrangement::Strided || arrangement == Arrangement::Sliced;
   Ints strides(order.size());
-  int64_t extent = arrangement == Arrangement::Gapped ? 2 : 1;
+  int64_t extent = arrangement == Arrangement::Strided ? 2 : 1;
   for (const int64_t dim : order) {
     strides[static_cast<size_t>(dim)] = extent;
     extent = (extent * std::max<int64_t>(sizes[dim], 1)) + (has_gaps ? 3 : 0);
@@ -42,9 +42,9 @@ Tensor poison(int64_t count, DType dtype) {
 
 }  // namespace
 
-Tensor Stage::place(const Tensor& like, Arrangement arrangement, bool has_values,
-                    bool is_writable) {
-  const bool keeps_strides = arrangement == Arrangement::Own && has_values;
+Tensor BufferLayout::allocate(const Tensor& like, Arrangement arrangement, bool has_values,
+                              bool is_writable) {
+  const bool keeps_strides = arrangement == Arrangement::AsGiven && has_values;
   const Ints strides = keeps_strides ? Ints(like.strides().begin(), like.strides().end())
                                      : strides_for(like.sizes(), arrangement);
   const DType dtype = like.dtype();
@@ -52,35 +52,35 @@ Tensor Stage::place(const Tensor& like, Arrangement arrangement, bool has_values
   const int64_t offset = margin + (arrangement == Arrangement::Unaligned ? 1 : 0);
   const int64_t count = offset + extent_of(like.sizes(), strides) + margin;
 
-  Staged staged{poison(count, dtype), {}, {}, is_writable};
-  if (has_values) staged.before.as_strided(like.sizes(), strides, offset).copy_from(like);
+  Buffer buffer{poison(count, dtype), {}, {}, is_writable};
+  if (has_values) buffer.before.as_strided(like.sizes(), strides, offset).copy_from(like);
   if (backend_.is_on_cpu()) {
     const std::shared_ptr<void> block =
         backend_.memory.allocate(count * item_size(dtype), item_size(real_dtype(dtype)));
     if (!block) throw std::bad_alloc();
-    std::memcpy(block.get(), staged.before.data(), bytes_of(staged.before));
-    staged.memory = Tensor::borrow(block.get(), {count}, dtype, {}, block);
+    std::memcpy(block.get(), buffer.before.data(), bytes_of(buffer.before));
+    buffer.memory = Tensor::borrow(block.get(), {count}, dtype, {}, block);
   } else {
-    staged.memory = moved_to(backend_.runtime, backend_.device, staged.before);
+    buffer.memory = moved_to(backend_.runtime, backend_.device, buffer.before);
   }
-  staged.view = staged.memory.as_strided(like.sizes(), strides, offset);
-  return staged_.emplace_back(std::move(staged)).view;
+  buffer.view = buffer.memory.as_strided(like.sizes(), strides, offset);
+  return buffers_.emplace_back(std::move(buffer)).view;
 }
 
-Tensor Stage::input(const Tensor& values, Arrangement arrangement) {
-  return as_constant_as(values, place(values, arrangement, true, false));
+Tensor BufferLayout::input(const Tensor& values, Arrangement arrangement) {
+  return as_constant_as(values, allocate(values, arrangement, true, false));
 }
 
-Tensor Stage::in_out(const Tensor& values, Arrangement arrangement) {
-  return place(values, arrangement, true, true);
+Tensor BufferLayout::in_out(const Tensor& values, Arrangement arrangement) {
+  return allocate(values, arrangement, true, true);
 }
 
-Tensor Stage::output(const Tensor& like, Arrangement arrangement) {
-  return place(like, arrangement, false, true);
+Tensor BufferLayout::output(const Tensor& like, Arrangement arrangement) {
+  return allocate(like, arrangement, false, true);
 }
 
-std::string Stage::stray_writes(bool declined) const {
-  for (const auto& [before, memory, view, is_writable] : staged_) {
+std::string BufferLayout::stray_writes(bool declined) const {
+  for (const auto& [before, memory, view, is_writable] : buffers_) {
     const bool may_differ = is_writable && !declined;
     if (may_differ && view.numel() == memory.numel()) continue;
     const Tensor now = moved_to(backend_.runtime, kCpu, memory);

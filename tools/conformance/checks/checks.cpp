@@ -13,19 +13,19 @@ bool lacks_kernel(const Error& error) {
   return error.kind() == ErrorKind::NoKernel || error.kind() == ErrorKind::Declined;
 }
 
-std::string check_fails(Trial& trial) {
-  trial.bench.on_reference(true);
+std::string check_fails(Test& test) {
+  test.runtimes.on_reference(true);
   try {
-    evaluate(trial.bench.oracle, trial.op, trial.call);
-    trial.bench.on_reference(false);
+    evaluate(test.runtimes.portable, test.op, test.call);
+    test.runtimes.on_reference(false);
   } catch (const Error& expected) {
-    trial.bench.on_reference(false);
+    test.runtimes.on_reference(false);
     try {
-      trial.run(trial.arranged(trial.stage, trial.call, Arrangement::Own, Arrangement::Own));
+      test.run(test.lay_out(test.buffers, test.call, Arrangement::AsGiven, Arrangement::AsGiven));
     } catch (const Error& error) {
       if (lacks_kernel(error)) throw;
       if (error.kind() == ErrorKind::KernelFailed)
-        trial.trace = {{trial.op.name, {}, trial.bench.subject.name, false, {}}};
+        test.trace = {{test.op.name, {}, test.runtimes.under_test.name, false, {}}};
       return {};
     }
     return text("the call succeeded, but should fail: ", expected.what());
@@ -33,43 +33,46 @@ std::string check_fails(Trial& trial) {
   throw NoExpectation(Error(ErrorKind::InvalidArgument, "it should fail, but does not"));
 }
 
-const Step::Decline* find_decline(const Trial& trial) {
-  for (const Step& step : trial.trace) {
+const Step::Decline* find_decline(const Test& test) {
+  for (const Step& step : test.trace) {
     const auto found =
-        std::ranges::find(step.declines, trial.bench.subject.name, &Step::Decline::plugin);
+        std::ranges::find(step.declines, test.runtimes.under_test.name, &Step::Decline::plugin);
     if (found != step.declines.end()) return &*found;
   }
   return nullptr;
 }
 
-Verdict judge_decline(const Trial& trial) {
-  const Step::Decline* decline = find_decline(trial);
+Verdict judge_decline(const Test& test) {
+  const Step::Decline* decline = find_decline(test);
   if (decline == nullptr) return {Outcome::NotRun};
-  // With several steps, an earlier one may rightly have written.
-  if (const std::string stray = trial.trace.size() == 1 ? trial.stage.stray_writes(true) : "";
+  // If several kernels ran, an earlier one may rightly have written.
+  if (const std::string stray = test.trace.size() == 1 ? test.buffers.stray_writes(true) : "";
       !stray.empty())
     return {Outcome::Failed, stray};
-  if (trial.op.kind == OpKind::Kernel && decline->reason.starts_with("slower"))
+  if (test.op.kind == OpKind::Kernel && decline->reason.starts_with("slower"))
     return {Outcome::Failed, "it declined where it may not, as " + decline->reason};
   return {Outcome::Declined, decline->reason};
 }
 
-Outcome kind_of_success(const Check& check, const Trial& trial) {
-  const Bench& bench = trial.bench;
+Outcome kind_of_success(const Check& check, const Test& test) {
+  const TestRuntimes& runtimes = test.runtimes;
   const auto is_own_work = [&](const Step& step) {
-    return !step.empty && step.plugin == bench.subject.name;
+    return !step.empty && step.plugin == runtimes.under_test.name;
   };
-  if (std::ranges::none_of(trial.trace, is_own_work)) {
-    if (find_decline(trial) != nullptr) return Outcome::Declined;
-    return std::ranges::all_of(trial.trace, &Step::empty) ? Outcome::AnsweredByCore
-                                                          : Outcome::NotRun;
+  if (std::ranges::none_of(test.trace, is_own_work)) {
+    if (find_decline(test) != nullptr) return Outcome::Declined;
+    return std::ranges::all_of(test.trace, &Step::empty) ? Outcome::AnsweredByCore
+                                                         : Outcome::NotRun;
   }
-  if (bench.subject.name != (bench.peer ? bench.peer->name : kReference)) return Outcome::Passed;
-  return check.group == kMustFail || trial.has_independent_expectation() ? Outcome::Passed
-                                                                         : Outcome::SelfCompared;
+  if (runtimes.under_test.name !=
+      (runtimes.other_reference ? runtimes.other_reference->name : kReference))
+    return Outcome::Passed;
+  return check.group == kMustFail || test.has_independent_expectation() ? Outcome::Passed
+                                                                        : Outcome::SelfCompared;
 }
 
-/// A kernel that leaves these set changes the application's own arithmetic.
+/// Whether subnormals are kept and rounding is to nearest. A kernel that leaves another mode set
+/// changes the application's own arithmetic.
 bool has_usual_float_mode() {
   const volatile float tiny = std::numeric_limits<float>::denorm_min();
   const volatile float one = 1;
@@ -77,18 +80,20 @@ bool has_usual_float_mode() {
   return tiny + tiny > 0 && one + nudge == one && one - nudge == one;
 }
 
-Verdict attempt(const Check& check, Trial& trial) {
+Verdict attempt(const Check& check, Test& test) {
   try {
-    if (!check.applies(trial)) return {Outcome::Inapplicable};
-    std::string fault = check.run(trial);
-    if (fault.empty()) fault = trial.stage.stray_writes();
-    return fault.empty() ? Verdict{kind_of_success(check, trial)} : Verdict{Outcome::Failed, fault};
+    if (!check.applies(test)) return {Outcome::Inapplicable};
+    std::string fault = check.run(test);
+    if (fault.empty()) fault = test.buffers.stray_writes();
+    return fault.empty() ? Verdict{kind_of_success(check, test)} : Verdict{Outcome::Failed, fault};
   } catch (const NoExpectation& error) {
-    return {trial.bench.peer && lacks_kernel(error) ? Outcome::NotRun : Outcome::Invalid,
-            error.what()};
+    return {
+        test.runtimes.other_reference && lacks_kernel(error) ? Outcome::NotRun : Outcome::Invalid,
+        error.what()};
   } catch (const Error& error) {
     // A case of mixed dtypes, or a composite's part, may need a kernel that a plugin lacks.
-    if (lacks_kernel(error) && trial.bench.subject.name != kReference) return judge_decline(trial);
+    if (lacks_kernel(error) && test.runtimes.under_test.name != kReference)
+      return judge_decline(test);
     return {Outcome::Failed, error.what()};
   }
 }
@@ -100,7 +105,7 @@ const std::vector<Check>& all_checks() {
     std::vector<Check> checks;
     add_layout_checks(checks);
     add_repetition_checks(checks);
-    checks.push_back({"error input", kMustFail, [](Trial&) { return true; }, check_fails});
+    checks.push_back({"error input", kMustFail, [](Test&) { return true; }, check_fails});
     return checks;
   }();
   return kChecks;
@@ -116,21 +121,21 @@ const Check& check_named(std::string_view name) {
               text("unknown check '", name, "'", suggestion_or_choices(name, known)));
 }
 
-Verdict run_check(const Check& check, Trial& trial) {
-  Backend& subject = trial.bench.subject;
-  subject.memory.guard(check.guarded);
-  subject.runtime.seed(trial.bench.seed);
-  trial.trace.clear();
+Verdict run_check(const Check& check, Test& test) {
+  Backend& under_test = test.runtimes.under_test;
+  under_test.memory.guard(check.guarded);
+  under_test.runtime.seed(test.runtimes.seed);
+  test.trace.clear();
   // Merely loading a library can change the mode, and the reference would then go wrong too.
   std::fesetenv(FE_DFL_ENV);
-  Verdict verdict = attempt(check, trial);
+  Verdict verdict = attempt(check, test);
   if (!has_usual_float_mode())
     verdict = {Outcome::Failed,
                "it left the thread flushing subnormals, or in another rounding mode"};
   std::fesetenv(FE_DFL_ENV);
-  trial.stage.clear();
-  // Known only now that all of the call's memory has been freed.
-  std::string damage = subject.memory.take_damage();
+  test.buffers.clear();
+  // Damage is found when a block is freed, so this must follow the clearing of the buffers.
+  std::string damage = under_test.memory.take_damage();
   if (!damage.empty()) verdict = {Outcome::Failed, std::move(damage)};
   return verdict;
 }

@@ -26,15 +26,15 @@ enum Group : unsigned {
 struct Check {
   std::string_view name;  ///< saved cases hold it, so it never changes
   Group group;
-  std::function<bool(Trial&)> applies;
+  std::function<bool(Test&)> applies;
   /// Returns what is wrong, or nothing.
-  std::function<std::string(Trial&)> run;
+  std::function<std::string(Test&)> run;
   Edge guarded = Edge::End;
 
   bool can_race() const { return group == kThreads || group == kBatch || group == kLarge; }
 };
 
-/// The first is the case as it is.
+/// The first check runs the case unchanged.
 const std::vector<Check>& all_checks();
 /// Throws if there is none of that name.
 const Check& check_named(std::string_view name);
@@ -58,6 +58,6 @@ struct Verdict {
   std::string message{};
 };
 
-Verdict run_check(const Check& check, Trial& trial);
+Verdict run_check(const Check& check, Test& test);
 
 }  // namespace opmux::conformance

@@ -18,7 +18,7 @@ constexpr int kSignal = SIGURG;
 /// The paused thread may hold a lock that the others need.
 constexpr int kMostNapsInPause = 12;
 
-// The handler's, which can take no argument.
+// These are global because the signal handler can take no argument.
 std::atomic<long> nanoseconds_between{0};
 std::atomic<const std::atomic<std::int64_t>*> watched_progress{nullptr};
 std::atomic<bool> one_is_paused{false};
@@ -29,7 +29,7 @@ void nap() {
   nanosleep(&moment, nullptr);
 }
 
-/// By the kernel's own number for the timer, which is all that the handler is told.
+/// Takes Linux's ID of the timer, which is all that the handler is told.
 void arm(int timer) {
   const itimerspec next{{0, 0}, {0, nanoseconds_between}};
   syscall(SYS_timer_settime, timer, 0, &next, nullptr);
@@ -46,7 +46,8 @@ void pause_thread(int /*signal*/, siginfo_t* info, void* /*context*/) {
     if (*progress >= awaited) ++times_overtaken;
     one_is_paused = false;
   }
-  // Only now, so that the thread gets on between pauses however long they take.
+  // The timer restarts after the pause, so that the thread makes progress between pauses however
+  // long they take.
   arm(info->si_timerid);
   errno = saved;
 }

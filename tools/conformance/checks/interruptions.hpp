@@ -26,11 +26,11 @@ class Interruptions {
   std::vector<int> timers_;
 };
 
-/// By the system's numbers.
+/// Linux thread IDs.
 int this_thread();
 std::vector<int> all_threads();
 
-/// Time spent on the processor, which unlike the clock's does not pass while others have it.
+/// CPU time, which does not advance while other processes have the cores.
 std::chrono::nanoseconds process_time();
 std::chrono::nanoseconds thread_time();
 

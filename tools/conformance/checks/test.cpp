@@ -22,59 +22,62 @@ ToolOptions poisoning_devices(ToolOptions options) {
 
 }  // namespace
 
-Bench::Bench(const Setup& setup)
-    : subject(poisoning_devices(setup.options), setup.plugin,
-              setup.device.empty() ? usual_device(setup.options, setup.plugin)
-                                   : parse_device(setup.device)),
-      oracle(runtime_with_only(with_references(on_one_thread(setup.options), subject.runtime),
-                               kReference)),
+TestRuntimes::TestRuntimes(const Setup& setup)
+    : under_test(poisoning_devices(setup.options), setup.plugin,
+                 setup.device.empty() ? usual_device(setup.options, setup.plugin)
+                                      : parse_device(setup.device)),
+      portable(runtime_with_only(with_references(on_one_thread(setup.options), under_test.runtime),
+                                 kReference)),
       seed(setup.options.seed) {
   if (setup.reference != kReference)
-    peer.emplace(setup.options, setup.reference, usual_device(setup.options, setup.reference));
+    other_reference.emplace(setup.options, setup.reference,
+                            usual_device(setup.options, setup.reference));
 }
 
-Trial::Trial(Bench& on, const OpInfo& tested, Case given)
-    : bench(on), op(tested), record(record_of(tested)), call(std::move(given)) {}
+Test::Test(TestRuntimes& on, const OpInfo& tested, Case given)
+    : runtimes(on), op(tested), test_info(test_info_of(tested)), call(std::move(given)) {}
 
-const Expectation& Trial::expectation() {
+const Expectation& Test::expectation() {
   if (!expectation_) expectation_.emplace(expect(call));
   return *expectation_;
 }
 
-Expectation Trial::expect(const Case& other) const {
-  bench.on_reference(true);
+Expectation Test::expect(const Case& other) const {
+  runtimes.on_reference(true);
   try {
-    Expectation made(bench.oracle, op, record, other);
-    if (bench.peer)
-      made.compare_with(evaluate_on(bench.peer->runtime, bench.peer->device, op, other));
-    bench.on_reference(false);
+    Expectation made(runtimes.portable, op, test_info, other);
+    if (runtimes.other_reference)
+      made.compare_with(evaluate_on(runtimes.other_reference->runtime,
+                                    runtimes.other_reference->device, op, other));
+    runtimes.on_reference(false);
     return made;
   } catch (const Error& error) {
-    bench.on_reference(false);
+    runtimes.on_reference(false);
     throw NoExpectation(error);
   }
 }
 
-Case Trial::arranged(Stage& on, const Case& values, Arrangement first, Arrangement others) const {
+Case Test::lay_out(BufferLayout& on, const Case& values, Arrangement first,
+                   Arrangement others) const {
   Arrangement next = first;
-  return map_tensors(op, values, [&](size_t place, const Tensor& tensor) {
+  return map_tensors(op, values, [&](size_t arg_index, const Tensor& tensor) {
     const Arrangement arrangement = std::exchange(next, others);
-    if (!op.arguments[place].mutated) return on.input(tensor, arrangement);
+    if (!op.arguments[arg_index].mutated) return on.input(tensor, arrangement);
     // A view that mutates, such as resize_, needs memory that can grow.
     return op.kind == OpKind::View ? duplicate(tensor) : on.in_out(tensor, arrangement);
   });
 }
 
-Tensors Trial::run(const Case& staged, Trace* into, const Runtime* instead,
-                   std::string_view name) const {
-  const Backend& subject = bench.subject;
-  const Runtime& runtime = instead != nullptr ? *instead : subject.runtime;
-  const Case aimed = aimed_at(subject.device, op, staged);
-  Tensors results =
-      flatten(runtime.call(name.empty() ? op.name : name, aimed.args, aimed.keywords, into));
+Tensors Test::run(const Case& laid_out, Trace* into, const Runtime* instead,
+                  std::string_view name) const {
+  const Backend& under_test = runtimes.under_test;
+  const Runtime& runtime = instead != nullptr ? *instead : under_test.runtime;
+  const Case on_device = with_device(under_test.device, op, laid_out);
+  Tensors results = flatten(
+      runtime.call(name.empty() ? op.name : name, on_device.args, on_device.keywords, into));
   runtime.synchronize();
-  for (const auto& [place, tensor] : tensors_of(op, staged)) {
-    if (op.arguments[place].mutated) results.push_back(tensor);
+  for (const auto& [arg_index, tensor] : tensors_of(op, laid_out)) {
+    if (op.arguments[arg_index].mutated) results.push_back(tensor);
   }
   for (Tensor& result : results) result = moved_to(runtime, kCpu, result);
   return results;

@@ -1,4 +1,4 @@
-// One case, put to one plugin.
+// A test: one case on one plugin, with the state that its checks share.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 
 namespace opmux::conformance {
 
-/// Who is tested, and against whom.
+/// Which plugin is tested, and which one gives the expected results.
 struct Setup {
   ToolOptions options;
   std::string plugin;
@@ -19,15 +19,17 @@ struct Setup {
 };
 
 /// The runtimes of one setup.
-struct Bench {
-  explicit Bench(const Setup& setup);
+struct TestRuntimes {
+  explicit TestRuntimes(const Setup& setup);
 
-  Backend subject;
-  /// Derives the bounds, and gives the expected results unless there is a `peer`.
-  Runtime oracle;
-  std::optional<Backend> peer;
+  Backend under_test;
+  /// Derives the bounds, and gives the expected results unless there is an `other_reference`.
+  Runtime portable;
+  /// The plugin that --reference names, unless that is `portable`.
+  std::optional<Backend> other_reference;
   std::uint64_t seed;
-  /// Told whenever the reference starts or stops running, so that a crash is charged rightly.
+  /// Called when the reference starts or stops running, so that its crash is not blamed on the
+  /// plugin.
   std::function<void(bool)> on_reference = [](bool) {};
 };
 
@@ -36,9 +38,9 @@ struct NoExpectation : Error {
   explicit NoExpectation(const Error& cause) : Error(cause) {}
 };
 
-class Trial {
+class Test {
  public:
-  Trial(Bench& on, const OpInfo& tested, Case given);
+  Test(TestRuntimes& on, const OpInfo& tested, Case given);
 
   /// Computed on first use. Throws NoExpectation.
   const Expectation& expectation();
@@ -49,22 +51,22 @@ class Trial {
   }
 
   /// The case with its first tensor arranged one way, and the others another.
-  Case arranged(Stage& on, const Case& values, Arrangement first, Arrangement others) const;
+  Case lay_out(BufferLayout& on, const Case& values, Arrangement first, Arrangement others) const;
   /// Calls the plugin and waits for it. Returns the results and then the mutated arguments, on the
   /// CPU. Safe on several threads, given no trace.
-  Tensors run(const Case& staged, Trace* into, const Runtime* instead = nullptr,
+  Tensors run(const Case& laid_out, Trace* into, const Runtime* instead = nullptr,
               std::string_view name = {}) const;
-  Tensors run(const Case& staged) { return run(staged, &trace); }
+  Tensors run(const Case& laid_out) { return run(laid_out, &trace); }
   std::string judge(const Tensors& results) { return expectation().judge(results, spread); }
 
-  Bench& bench;
+  TestRuntimes& runtimes;
   const OpInfo& op;
-  const Record& record;
+  const OpTestInfo& test_info;
   const Case call;
 
-  // These are of the check that is running.
+  // These belong to the check that is running.
   Trace trace;
-  Stage stage{bench.subject};
+  BufferLayout buffers{runtimes.under_test};
   ErrorSpread* spread = nullptr;
 
  private:

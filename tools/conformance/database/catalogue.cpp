@@ -15,7 +15,7 @@ using Json = nlohmann::json;
 struct Catalogue {
   std::mutex mutex;
   std::map<std::string, OpInfo, std::less<>> ops;
-  std::map<std::string, Record> own_records;
+  std::map<std::string, OpTestInfo> own_test_infos;
 
   Catalogue() {
     for (const OpInfo& op : builtin_ops()) ops.emplace(op.name, op);
@@ -37,12 +37,12 @@ const OpInfo& op_named(std::string_view name) {
   return found->second;
 }
 
-const Record& record_of(const OpInfo& op) {
-  if (!op.own) return Database::builtin().at(op.name);
+const OpTestInfo& test_info_of(const OpInfo& op) {
+  if (!op.own) return OpDatabase::builtin().at(op.name);
   const std::scoped_lock held(catalogue().mutex);
-  std::map<std::string, Record>& records = catalogue().own_records;
-  if (!records.contains(op.name)) records.emplace(op.name, own_record(op));
-  return records.at(op.name);
+  std::map<std::string, OpTestInfo>& test_infos = catalogue().own_test_infos;
+  if (!test_infos.contains(op.name)) test_infos.emplace(op.name, own_test_info(op));
+  return test_infos.at(op.name);
 }
 
 void learn_op(const OpInfo& op) {

@@ -1,15 +1,16 @@
-// The ops that this process knows: the built-in ones, and those of plugins that it has learnt.
+// The ops that this process knows: the built-in ones, and the plugins' own ops that were added with
+// `learn_op`.
 #pragma once
 
 #include "conformance/database/op_test_info.hpp"
 
 namespace opmux::conformance {
 
-/// By its exact name. Throws if there is none.
+/// Finds an op by its exact name. Throws if there is none.
 const OpInfo& op_named(std::string_view name);
 
-/// Throws if a plugin's cases for it cannot be read.
-const Record& record_of(const OpInfo& op);
+/// Throws if it is a plugin's own op whose cases cannot be read.
+const OpTestInfo& test_info_of(const OpInfo& op);
 
 void learn_op(const OpInfo& op);
 void learn_own_ops(const Runtime& runtime);
@@ -17,7 +18,7 @@ void learn_own_ops(const Runtime& runtime);
 /// Why the suite cannot test the op, or nothing.
 std::string why_untestable(const OpInfo& op);
 
-/// For a process that loads no plugin.
+/// These send an own op's description from a worker to the suite's process, which loads no plugin.
 std::string encode_op(const OpInfo& op);
 OpInfo decode_op(const std::string& encoded);
 

@@ -4,80 +4,80 @@
 
 namespace opmux::conformance {
 
-Record& Record::dtypes(DTypeSet set) {
+OpTestInfo& OpTestInfo::dtypes(DTypeSet set) {
   dtype_set = set;
   return *this;
 }
 
-Record& Record::domain(Domain values, size_t operand) {
+OpTestInfo& OpTestInfo::domain(Domain values, size_t operand) {
   domains[operand] = values;
   return *this;
 }
 
-Record& Record::operand_dtype(size_t operand, DType dtype) {
+OpTestInfo& OpTestInfo::operand_dtype(size_t operand, DType dtype) {
   fixed_dtypes[operand] = dtype;
   return *this;
 }
 
-Record& Record::keywords(std::function<Keywords(DType)> for_dtype) {
+OpTestInfo& OpTestInfo::keywords(std::function<Keywords(DType)> for_dtype) {
   keywords_for = std::move(for_dtype);
   return *this;
 }
 
-Record& Record::samples(SampleWriter writer) {
+OpTestInfo& OpTestInfo::samples(SampleWriter writer) {
   sample_writer = std::move(writer);
   return *this;
 }
 
-Record& Record::errors(SampleWriter writer) {
+OpTestInfo& OpTestInfo::errors(SampleWriter writer) {
   error_writer = std::move(writer);
   return *this;
 }
 
-Record& Record::grows_up_to(int64_t dim) {
+OpTestInfo& OpTestInfo::grows_up_to(int64_t dim) {
   longest_dim = dim;
   return *this;
 }
 
-Record& Record::distinct_indices() {
+OpTestInfo& OpTestInfo::distinct_indices() {
   needs_distinct_indices = true;
   return *this;
 }
 
-Record& Record::derives_finite_only() {
+OpTestInfo& OpTestInfo::derives_finite_only() {
   derives_finite_cases = true;
   return *this;
 }
 
-Domain Record::domain_of(size_t operand) const {
+Domain OpTestInfo::domain_of(size_t operand) const {
   if (domains.contains(operand)) return domains.at(operand);
   return domains.contains(0) ? domains.at(0) : Domain();
 }
 
-const Database& Database::builtin() {
-  static const Database kDatabase = [] {
-    Database database;
-    describe_all(database);
+const OpDatabase& OpDatabase::builtin() {
+  static const OpDatabase kDatabase = [] {
+    OpDatabase database;
+    register_all(database);
     return database;
   }();
   return kDatabase;
 }
 
-Record& Database::add(const std::string& op, Accuracy accuracy) {
-  const auto [entry, added] = records_.emplace(op, Record{op, std::move(accuracy)});
+OpTestInfo& OpDatabase::add(const std::string& op, Accuracy accuracy) {
+  const auto [entry, added] = test_infos_.emplace(op, OpTestInfo{op, std::move(accuracy)});
   sdk::require(added, op, " has two records");
   return entry->second;
 }
 
-const Record& Database::at(const std::string& op) const {
-  const auto found = records_.find(op);
-  if (found == records_.end())
+const OpTestInfo& OpDatabase::at(const std::string& op) const {
+  const auto found = test_infos_.find(op);
+  if (found == test_infos_.end())
     throw Error(ErrorKind::Usage, op + " has no record in the op database");
   return found->second;
 }
 
-DTypeSet input_dtypes(const Runtime& runtime, const OpInfo& op, const Record& record) {
-  if (record.dtype_set) return *record.dtype_set;
+DTypeSet input_dtypes(const Runtime& runtime, const OpInfo& op, const OpTestInfo& test_info) {
+  if (test_info.dtype_set) return *test_info.dtype_set;
   DTypeSet dtypes;
   for (const DType dtype : kDTypes) {
     if (op.dtypes.contains(runtime.explain(op.name, dtype).dtype)) dtypes = dtypes | dtype;

@@ -10,7 +10,7 @@
 namespace opmux::conformance {
 namespace {
 
-using Json = StrictJson;
+using Json = StrictOrderedJson;
 using sdk::require;
 
 constexpr double kMostElements = 1 << 24;
@@ -91,32 +91,32 @@ void add_case(const std::string& written, Samples& samples) {
 
 Accuracy accuracy_of(const OpInfo::Own& own) {
   if (own.ulps == 0 && own.ulps_of_largest == 0) return exact();
-  const auto slack = [share = own.ulps_of_largest](const Widened& call, size_t output) {
+  const auto tolerance = [share = own.ulps_of_largest](const WidenedCall& call, size_t output) {
     std::vector<double> magnitudes = magnitudes_of(call.results[output]);
     double largest = 0;
     for (const double x : magnitudes) largest = std::isfinite(x) ? std::max(largest, x) : largest;
     std::ranges::fill(magnitudes, share * largest);
     return magnitudes;
   };
-  return within(own.ulps, slack).any_zero_sign();
+  return within(own.ulps, tolerance).any_zero_sign();
 }
 
 }  // namespace
 
-Record own_record(const OpInfo& op) {
+OpTestInfo own_test_info(const OpInfo& op) {
   const OpInfo::Own own = op.own.value_or(OpInfo::Own());
-  Record record{op.name, accuracy_of(own), op.dtypes};
+  OpTestInfo test_info{op.name, accuracy_of(own), op.dtypes};
   for (const std::string& written : own.cases) {
     try {
-      Samples trial(op, record, DType::Float32, 0);
-      add_case(written, trial);
+      Samples probe(op, test_info, DType::Float32, 0);
+      add_case(written, probe);
     } catch (const std::exception& reason) {
       throw Error(ErrorKind::Usage,
                   text(op.name, ": cannot read the case '", written, "' (", reason.what(),
                        "); write it like 'T[4, 64], int64[4]:[0, 63], eps=1e-5'"));
     }
   }
-  return record.samples([cases = own.cases](Samples& samples) {
+  return test_info.samples([cases = own.cases](Samples& samples) {
     for (const std::string& written : cases) add_case(written, samples);
   });
 }

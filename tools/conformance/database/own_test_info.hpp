@@ -1,4 +1,4 @@
-// The record of a plugin's own op, from the bounds and the cases that the plugin gave.
+// The test info of a plugin's own op, from the bounds and the cases that the plugin gave.
 #pragma once
 
 #include "conformance/database/op_test_info.hpp"
@@ -6,6 +6,6 @@
 namespace opmux::conformance {
 
 /// Throws a Usage error for a case that cannot be read.
-Record own_record(const OpInfo& op);
+OpTestInfo own_test_info(const OpInfo& op);
 
 }  // namespace opmux::conformance

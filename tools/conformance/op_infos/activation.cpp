@@ -1,5 +1,6 @@
 // The activation functions of neural networks.
 #include <cmath>
+#include <opmux/sdk/schema_view.hpp>
 
 #include "conformance/bounds/activation_tolerance.hpp"
 #include "conformance/cases/samples.hpp"
@@ -16,12 +17,12 @@ void tails(Samples& s) {
 
 void integers(Samples& s) { s.add({s.tensor({3}, DType::Int32)}); }
 
-void describe_gates(Database& ops) {
+void register_gates(OpDatabase& ops) {
   const auto underflow = [](const Element& e) { return sigmoid_underflow(e.call().dtype); };
   ops.add("aten::sigmoid", within(kExponentialUlps, per_element(underflow))).samples(tails);
 
   const auto silu_tail = [](const Element& e) {
-    return silu_underflow(e.operand(0), e.call().dtype);
+    return silu_underflow(e.operand(schema::kSelf), e.call().dtype);
   };
   ops.add("aten::silu", within(kExponentialUlps, per_element(silu_tail)))
       .samples(tails)
@@ -43,17 +44,17 @@ void describe_gates(Database& ops) {
       });
 
   // x / 6 + 0.5 cancels near -3, and x * 6 may overflow before it is divided by 6.
-  const auto hardswish_slack = [](const Element& e) {
-    if (std::isinf(e.term(e.operand(0), 6))) return kInfinity;
-    return e.operand(0) <= 3 ? e.operand(0) : 0;
+  const auto hardswish_tolerance = [](const Element& e) {
+    if (std::isinf(e.term(e.operand(schema::kSelf), 6))) return kInfinity;
+    return e.operand(schema::kSelf) <= 3 ? e.operand(schema::kSelf) : 0;
   };
-  ops.add("aten::hardswish", within(3, per_element(hardswish_slack)))
+  ops.add("aten::hardswish", within(3, per_element(hardswish_tolerance)))
       .domain({-4, 4})
       .samples([](Samples& s) { s.add({s.values({35}, {-3, 3, 0})}); })
       .errors(integers);
 }
 
-void describe_rectifiers(Database& ops) {
+void register_rectifiers(OpDatabase& ops) {
   ops.add("aten::leaky_relu", within(1).with_wide_scalars())
       .samples([](Samples& s) {
         // max(x, slope * x) is wrong for a slope above 1, and float16 cannot hold the last.
@@ -103,10 +104,12 @@ void describe_rectifiers(Database& ops) {
 
 }  // namespace
 
-void describe_activation(Database& ops) {
+void register_activation(OpDatabase& ops) {
   ops.add("aten::relu", exact().any_zero_sign()).errors([](Samples& s) { s.add({s.mask({3})}); });
 
-  const auto gelu_tail = [](const Element& e) { return gelu_cancellation(e.operand(0)); };
+  const auto gelu_tail = [](const Element& e) {
+    return gelu_cancellation(e.operand(schema::kSelf));
+  };
   ops.add("aten::gelu", within(kGeluUlps, per_element(gelu_tail)))
       .samples([](Samples& s) { s.elementwise({{"approximate", "tanh"}}); })
       .errors([](Samples& s) {
@@ -114,8 +117,8 @@ void describe_activation(Database& ops) {
         integers(s);
       });
 
-  describe_gates(ops);
-  describe_rectifiers(ops);
+  register_gates(ops);
+  register_rectifiers(ops);
 }
 
 }  // namespace opmux::conformance

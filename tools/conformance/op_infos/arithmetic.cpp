@@ -1,19 +1,24 @@
 // Sums, products, quotients, remainders, powers and signs.
 #include <cmath>
+#include <opmux/sdk/schema.hpp>
 
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
 namespace {
 
-/// For a + alpha * b, where `scaled` is the place of b. The two terms may cancel.
-Accuracy scaled_sum(size_t scaled) {
-  return within(1, per_element([scaled](const Element& e) {
-                  return e.term(e.operand(1 - scaled)) + e.term(e.operand(2), e.operand(scaled));
+/// For a + alpha * b, given which arguments a and b are. The two terms may cancel.
+Accuracy scaled_sum(size_t a, size_t b) {
+  return within(1, per_element([a, b](const Element& e) {
+                  return e.term(e.operand(a)) +
+                         e.term(e.operand(schema::add_Tensor::kAlpha), e.operand(b));
                 }));
 }
 
-/// For slack that is 0, or that skips an element: no terms cancel, so zeros keep their signs.
+Accuracy self_plus_scaled_other() { return scaled_sum(schema::kSelf, schema::kOther); }
+Accuracy other_plus_scaled_self() { return scaled_sum(schema::kOther, schema::kSelf); }
+
+/// For a tolerance that is 0, or that skips an element: no terms cancel, so zeros keep their signs.
 Accuracy with_zero_signs(Accuracy accuracy) {
   accuracy.zero_signs_count = true;
   return accuracy;
@@ -21,20 +26,21 @@ Accuracy with_zero_signs(Accuracy accuracy) {
 
 /// A complex product is two sums, which may cancel.
 Accuracy product() {
-  const auto slack = [](const Element& e) {
-    return is_complex(e.call().dtype) ? e.term(e.operand(0), e.operand(1)) : 0;
+  const auto tolerance = [](const Element& e) {
+    return is_complex(e.call().dtype) ? e.term(e.operand(schema::kSelf), e.operand(schema::kOther))
+                                      : 0;
   };
-  return with_zero_signs(within(1, per_element(slack)).with_wide_second_operand());
+  return with_zero_signs(within(1, per_element(tolerance)).with_wide_second_operand());
 }
 
 /// A kernel may multiply by the reciprocal, which rounds twice. A complex quotient rounds about
 /// eight times, and what it is for a divisor of 0 depends on the formula.
 Accuracy quotient() {
-  const auto slack = [](const Element& e) {
+  const auto tolerance = [](const Element& e) {
     if (!is_complex(e.call().dtype)) return 0.0;
-    return e.operand(1) == 0 ? kInfinity : 4 * e.expected();
+    return e.operand(schema::kOther) == 0 ? kInfinity : 4 * e.expected();
   };
-  return with_zero_signs(within(2, per_element(slack)).with_wide_second_operand());
+  return with_zero_signs(within(2, per_element(tolerance)).with_wide_second_operand());
 }
 
 Keywords other_keyword(DType dtype) {
@@ -67,24 +73,26 @@ void subtraction_errors(Samples& s) {
 
 void mismatched_shapes(Samples& s) { s.add({s.tensor({2, 3}), s.tensor({2})}); }
 
-void describe_sums(Database& ops) {
-  ops.add("aten::add.Tensor", scaled_sum(1)).samples(with_alpha).errors(add_errors);
-  ops.add("aten::add.Scalar", scaled_sum(1)).keywords(other_keyword).samples(with_other_and_alpha);
+void register_sums(OpDatabase& ops) {
+  ops.add("aten::add.Tensor", self_plus_scaled_other()).samples(with_alpha).errors(add_errors);
+  ops.add("aten::add.Scalar", self_plus_scaled_other())
+      .keywords(other_keyword)
+      .samples(with_other_and_alpha);
 
-  ops.add("aten::sub.Tensor", scaled_sum(1)).samples(with_alpha).errors(add_errors);
-  ops.add("aten::sub.Scalar", scaled_sum(1))
+  ops.add("aten::sub.Tensor", self_plus_scaled_other()).samples(with_alpha).errors(add_errors);
+  ops.add("aten::sub.Scalar", self_plus_scaled_other())
       .keywords(other_keyword)
       .samples(with_other_and_alpha)
       .errors(subtraction_errors);
 
-  ops.add("aten::rsub.Tensor", scaled_sum(0)).samples(with_alpha).errors(add_errors);
-  ops.add("aten::rsub.Scalar", scaled_sum(0))
+  ops.add("aten::rsub.Tensor", other_plus_scaled_self()).samples(with_alpha).errors(add_errors);
+  ops.add("aten::rsub.Scalar", other_plus_scaled_self())
       .keywords(other_keyword)
       .samples(with_other_and_alpha)
       .errors(subtraction_errors);
 }
 
-void describe_products(Database& ops) {
+void register_products(OpDatabase& ops) {
   ops.add("aten::mul.Tensor", product()).errors(mismatched_shapes);
   ops.add("aten::mul.Scalar", product()).keywords(other_keyword).samples([](Samples& s) {
     // Float16 holds the results, but not the factors.
@@ -94,7 +102,7 @@ void describe_products(Database& ops) {
 
   ops.add("aten::pow.Tensor_Tensor", within(4))
       .domain({0, 9})
-      .domain({-3, 5}, 1)
+      .domain({-3, 5}, schema::pow_Tensor_Tensor::kExponent)
       .samples([](Samples& s) {
         s.add({s.tensor({70}, Domain{-9, 9}), s.values({70}, {0, 1, 2, 3, 4, 7, 40})});
         // Here exp(y * log(x)) loses the most digits.
@@ -116,8 +124,11 @@ void describe_products(Database& ops) {
 
   // At -0 and -inf, float16 has powers of 0.5 where the float64 reference has roots.
   const auto no_roots = [](const Element& e) {
-    const bool at_an_end = e.operand(0) == 0 || std::isinf(e.operand(0));
-    return e.call().dtype == DType::Float16 && e.operand(1) == 0.5 && at_an_end ? kInfinity : 0;
+    const bool at_an_end = e.operand(schema::kSelf) == 0 || std::isinf(e.operand(schema::kSelf));
+    return e.call().dtype == DType::Float16 &&
+                   e.operand(schema::pow_Tensor_Scalar::kExponent) == 0.5 && at_an_end
+               ? kInfinity
+               : 0;
   };
   ops.add("aten::pow.Tensor_Scalar", with_zero_signs(within(4, per_element(no_roots))))
       .keywords([](DType) -> Keywords { return {{"exponent", 3}}; })
@@ -156,7 +167,7 @@ void add_divisions_by_numbers(Samples& s, const Keywords& keywords) {
   }
 }
 
-void describe_quotients(Database& ops) {
+void register_quotients(OpDatabase& ops) {
   ops.add("aten::div.Tensor", quotient())
       .samples([](Samples& s) {
         // The squares of these divisors overflow or vanish in float32.
@@ -177,7 +188,7 @@ void describe_quotients(Database& ops) {
   const Keywords unrounded{{"rounding_mode", kNone}};
   ops.add("aten::div.Tensor_mode", exact())
       .dtypes(kNumbers)
-      .domain({.nonzero = true}, 1)
+      .domain({.nonzero = true}, schema::kOther)
       .keywords([=](DType) { return Keywords(floor); })
       .samples([=](Samples& s) {
         s.elementwise(trunc);
@@ -201,7 +212,7 @@ void describe_quotients(Database& ops) {
   // These are discontinuous, and fmod never needs to round: there is one right answer.
   const auto add_division = [&](const char* op, const Accuracy& accuracy) {
     ops.add(op, accuracy)
-        .domain({.nonzero = true}, 1)
+        .domain({.nonzero = true}, schema::kOther)
         .samples([](Samples& s) { add_hard_divisions(s, {}); })
         .errors([](Samples& s) { add_division_errors(s, {}); });
   };
@@ -221,7 +232,7 @@ void describe_quotients(Database& ops) {
   }
 }
 
-void describe_signs(Database& ops) {
+void register_signs(OpDatabase& ops) {
   const auto bools = [](Samples& s) { s.add({s.mask({2})}); };
   // Only a complex number's magnitude is rounded: it comes from a math library's hypot.
   const auto hypot = [](const Element& e) {
@@ -242,11 +253,11 @@ void describe_signs(Database& ops) {
 
 }  // namespace
 
-void describe_arithmetic(Database& ops) {
-  describe_sums(ops);
-  describe_products(ops);
-  describe_quotients(ops);
-  describe_signs(ops);
+void register_arithmetic(OpDatabase& ops) {
+  register_sums(ops);
+  register_products(ops);
+  register_quotients(ops);
+  register_signs(ops);
 }
 
 }  // namespace opmux::conformance

@@ -25,7 +25,7 @@ double largest_norm(const Tensor& tensor) {
 /// A result is a mean of values, so it is judged against the same mean of their magnitudes. Each
 /// weight is off by the error of its score and of the largest score, which the rows' norms bound
 /// (Cauchy and Schwarz); by that of adding a mask and taking an exponential; and by two sums.
-std::vector<double> attention_slack(const Widened& call, size_t /*output*/) {
+std::vector<double> attention_tolerance(const WidenedCall& call, size_t /*output*/) {
   const Tensor query = call.argument("query").tensor();
   const Tensor key = call.argument("key").tensor();
   const int64_t features = std::max<int64_t>(query.sizes().back(), 1);
@@ -36,19 +36,19 @@ std::vector<double> attention_slack(const Widened& call, size_t /*output*/) {
       (2 * scores * (sum_growth(features) + 2)) + 16 + (2 * sum_growth(key.sizes().last(2)[0]));
   // With dropout, a result and the reference can each be anywhere within the scaled-up mean.
   if (const auto p = call.number("dropout_p", 0).to<double>(); p > 0 && p < 1) {
-    growth += 2 / (1 - p) / format_of(compute_dtype(call.dtype)).epsilon();
+    growth += 2 / (1 - p) / epsilon_of(compute_dtype(call.dtype));
   }
 
-  Case positive = map_tensors(call.op, call.call, [](size_t place, const Tensor& tensor) {
-    if (place != 2) return tensor;
+  Case positive = map_tensors(call.op, call.call, [&](size_t arg_index, const Tensor& tensor) {
+    if (call.op.arguments[arg_index].name != "value") return tensor;
     const std::vector<double> magnitudes = magnitudes_of(tensor);
     return Tensor::borrow(magnitudes.data(), tensor.sizes(), DType::Float64)
         .copy_as(DType::Float64);
   });
   std::erase_if(positive.keywords, [](const auto& entry) { return entry.first == "dropout_p"; });
-  std::vector<double> slack = magnitudes_of(evaluate(call.reference, call.op, positive).at(0));
-  for (double& mean : slack) mean = std::isfinite(mean) ? mean * growth : 0;
-  return slack;
+  std::vector<double> tolerance = magnitudes_of(evaluate(call.reference, call.op, positive).at(0));
+  for (double& mean : tolerance) mean = std::isfinite(mean) ? mean * growth : 0;
+  return tolerance;
 }
 
 Case& add(Samples& s, IntList query, IntList key, Keywords keywords = {}) {
@@ -92,7 +92,7 @@ void masked_samples(Samples& s) {
   masked({4, 8}, {6, 8}, s.tensor({4, 6}, DType::Float32));
   masked({1, 2, 3, 8}, {1, 2, 2, 8}, Samples::values({3, 2}, {0, 0, 1, 0}, DType::Bool));
   masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {-kInfinity, -kInfinity, 1, -kInfinity}));
-  masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {0, -format_of(s.dtype()).largest()}));
+  masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {0, -format_of(s.dtype()).largest}));
   // A kernel that works in blocks meets a first one in which every key is hidden.
   Floats late(600, -kInfinity);
   std::fill_n(late.rbegin(), 3, 0);
@@ -129,8 +129,8 @@ void attention_errors(Samples& s) {
 
 }  // namespace
 
-void describe_attention(Database& ops) {
-  ops.add("aten::scaled_dot_product_attention", within(1, attention_slack))
+void register_attention(OpDatabase& ops) {
+  ops.add("aten::scaled_dot_product_attention", within(1, attention_tolerance))
       .grows_up_to(301)
       .domain({-2, 2})
       .samples([](Samples& s) {

@@ -1,4 +1,6 @@
 // Ops on the bits of integers, and on the truth of any numbers.
+#include <opmux/sdk/schema_view.hpp>
+
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
@@ -23,7 +25,7 @@ void with_numbers(Samples& s) {
   for (const int number : {0, -1, 7, 31, 64, 257}) s.add({s.tensor({35}), number});
 }
 
-void describe_logic(Database& ops) {
+void register_logic(OpDatabase& ops) {
   for (const char* op : {"aten::logical_and", "aten::logical_or", "aten::logical_xor"}) {
     ops.add(op, exact())
         .samples([](Samples& s) {
@@ -40,7 +42,7 @@ void describe_logic(Database& ops) {
 
 }  // namespace
 
-void describe_bitwise(Database& ops) {
+void register_bitwise(OpDatabase& ops) {
   for (const char* stem : {"aten::bitwise_and", "aten::bitwise_or", "aten::bitwise_xor"}) {
     ops.add(text(stem, ".Tensor"), exact()).domain(kWide).errors(binary_errors);
     ops.add(text(stem, ".Scalar"), exact())
@@ -57,7 +59,7 @@ void describe_bitwise(Database& ops) {
   for (const char* stem : {"aten::bitwise_left_shift", "aten::bitwise_right_shift"}) {
     ops.add(text(stem, ".Tensor"), exact())
         .domain(kWide)
-        .domain({0, 9}, 1)
+        .domain({0, 9}, schema::kOther)
         .samples([](Samples& s) {
           // The processor's own shifts take the count modulo 32 or 64.
           s.add({s.tensor({7, 13}),
@@ -73,7 +75,7 @@ void describe_bitwise(Database& ops) {
         .samples(with_numbers)
         .errors(fraction);
   }
-  describe_logic(ops);
+  register_logic(ops);
 }
 
 }  // namespace opmux::conformance

@@ -1,4 +1,6 @@
 // Ops that compare their operands, or choose among them.
+#include <opmux/sdk/schema.hpp>
+
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
@@ -6,7 +8,7 @@ namespace {
 
 void mismatched_shapes(Samples& s) { s.add({s.tensor({2, 3}), s.tensor({2})}); }
 
-void describe_relations(Database& ops) {
+void register_relations(OpDatabase& ops) {
   for (const char* stem :
        {"aten::eq", "aten::ne", "aten::lt", "aten::le", "aten::gt", "aten::ge"}) {
     ops.add(text(stem, ".Tensor"), exact())
@@ -31,26 +33,30 @@ void describe_relations(Database& ops) {
   ops.add("aten::isnan", exact());
 }
 
-void describe_choices(Database& ops) {
+void register_choices(OpDatabase& ops) {
   ops.add("aten::where.self", same_bits())
-      .operand_dtype(0, DType::Bool)
+      .operand_dtype(schema::where_self::kCondition, DType::Bool)
       .samples([](Samples& s) {
         s.add({s.mask({4, 1, 1}), s.tensor({5, 1}), s.tensor({7})});
         s.add({s.mask({}), s.tensor({35}), s.tensor({})});
         s.add({s.tensor({35}, {0, 2}, DType::UInt8), s.tensor({35}), s.tensor({35})});
+        if (s.is_float8()) return;
         s.add({s.mask({35}), s.tensor({35}), s.tensor({35}, DType::Int16)}).finite_only();
       })
       .errors([](Samples& s) {
         s.add({s.mask({2}), s.tensor({3}), s.tensor({3})});
         s.add({s.tensor({3}, DType::Int32), s.tensor({3}), s.tensor({3})});
+        if (s.is_float8()) s.add({s.mask({3}), s.tensor({3}), s.tensor({3}, DType::Float32)});
       });
   ops.add("aten::where.ScalarOther", same_bits())
-      .operand_dtype(0, DType::Bool)
+      .operand_dtype(schema::where_self::kCondition, DType::Bool)
       .keywords([](DType dtype) -> Keywords {
         return {{"other", dtype == DType::Bool ? Scalar(true) : Scalar(3)}};
       })
       .samples([](Samples& s) {
-        for (const double number : {0.1, -1e9, -kInfinity})
+        s.add({s.mask({35}), s.tensor({35}), 0.1});
+        if (s.is_float8()) return;
+        for (const double number : {-1e9, -kInfinity})
           s.add({s.mask({35}), s.tensor({35}), number});
       })
       .errors([](Samples& s) {
@@ -58,7 +64,7 @@ void describe_choices(Database& ops) {
       });
 
   ops.add("aten::masked_fill.Scalar", same_bits())
-      .operand_dtype(1, DType::Bool)
+      .operand_dtype(schema::masked_fill_Scalar::kMask, DType::Bool)
       .keywords([](DType) -> Keywords { return {{"value", 2.7}}; })
       .samples([](Samples& s) {
         s.add({s.tensor({7}), s.mask({5, 1}), 0});
@@ -75,9 +81,9 @@ void describe_choices(Database& ops) {
 
 }  // namespace
 
-void describe_comparison(Database& ops) {
-  describe_relations(ops);
-  describe_choices(ops);
+void register_comparison(OpDatabase& ops) {
+  register_relations(ops);
+  register_choices(ops);
   for (const char* op : {"aten::maximum", "aten::minimum", "aten::min.other"}) {
     ops.add(op, exact().any_zero_sign()).errors(mismatched_shapes);
   }

@@ -138,13 +138,13 @@ void add_named(Samples& s, const Convolution& c) {
 }
 
 /// Each output sums one product per element of its filter, and the bias.
-int64_t terms_per_result(const Widened& call) {
+int64_t terms_per_result(const WidenedCall& call) {
   const Tensor weight = call.argument("weight").tensor();
   const IntList result = call.results[0].sizes();
   return 1 + (weight.numel() / std::max<int64_t>(result.last(weight.rank() - 1)[0], 1));
 }
 
-void describe_forward(Database& ops, const char* name, CallWriter add) {
+void register_forward(OpDatabase& ops, const char* name, CallWriter add) {
   ops.add(name, within(1, sum_of_terms(terms_per_result)))
       .dtypes(kNumbers)
       .samples([add](Samples& s) {
@@ -160,7 +160,8 @@ void describe_forward(Database& ops, const char* name, CallWriter add) {
       });
 }
 
-void describe_named_padding(Database& ops, const char* name, const Ints& image, const Ints& taps) {
+void register_named_padding(OpDatabase& ops, const char* name, const Ints& image,
+                            const Ints& taps) {
   const auto add = [=](Samples& s, const char* padding, int64_t stride, int64_t dilation) {
     Ints input{2, 4};
     Ints weight{6, 2};
@@ -231,8 +232,8 @@ void backward_errors(Samples& s) {
 }
 
 /// The input's gradient sums over one channel's weights, and the others over one channel's pixels.
-std::vector<double> backward_slack(const Widened& call, size_t output) {
-  const auto terms = [output](const Widened& own) {
+std::vector<double> backward_tolerance(const WidenedCall& call, size_t output) {
+  const auto terms = [output](const WidenedCall& own) {
     const Tensor summed = own.argument(output == 0 ? "weight" : "grad_output").tensor();
     return summed.numel() / own.argument(output == 0 ? "input" : "grad_output").tensor().sizes()[1];
   };
@@ -241,20 +242,20 @@ std::vector<double> backward_slack(const Widened& call, size_t output) {
 
 }  // namespace
 
-void describe_convolution(Database& ops) {
-  describe_forward(ops, "aten::convolution", add_general);
-  describe_forward(ops, "aten::conv1d", add_named<1, false>);
-  describe_forward(ops, "aten::conv2d", add_named<2, false>);
-  describe_forward(ops, "aten::conv3d", add_named<3, false>);
-  describe_named_padding(ops, "aten::conv1d.padding", {9}, {4});
-  describe_named_padding(ops, "aten::conv2d.padding", {5, 7}, {2, 3});
-  describe_forward(ops, "aten::conv_transpose1d", add_named<1, true>);
-  describe_forward(ops, "aten::conv_transpose2d.input", add_named<2, true>);
+void register_convolution(OpDatabase& ops) {
+  register_forward(ops, "aten::convolution", add_general);
+  register_forward(ops, "aten::conv1d", add_named<1, false>);
+  register_forward(ops, "aten::conv2d", add_named<2, false>);
+  register_forward(ops, "aten::conv3d", add_named<3, false>);
+  register_named_padding(ops, "aten::conv1d.padding", {9}, {4});
+  register_named_padding(ops, "aten::conv2d.padding", {5, 7}, {2, 3});
+  register_forward(ops, "aten::conv_transpose1d", add_named<1, true>);
+  register_forward(ops, "aten::conv_transpose2d.input", add_named<2, true>);
   ops.add("opmux::fused_convolution", with_epilogue(terms_per_result))
       .domain(Epilogues::kFactors)
       .samples(fused_samples)
       .errors(fused_errors);
-  ops.add("aten::convolution_backward", within(1, backward_slack))
+  ops.add("aten::convolution_backward", within(1, backward_tolerance))
       .samples(backward_samples)
       .errors(backward_errors);
 }

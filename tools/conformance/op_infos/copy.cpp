@@ -1,12 +1,61 @@
 // Copies and casts.
+#include <cmath>
+#include <numeric>
+#include <opmux/sdk/schema.hpp>
+
+#include "conformance/bounds/precision.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
 namespace {
 
-/// Calls `add(source, target)` for each dtype, with values that have a specified cast to it.
-void add_casts(Samples& s, const std::function<Case&(const Tensor&, DType)>& add) {
+/// Adds a case that casts `source` to `target`.
+using CastWriter = std::function<Case&(const Tensor& source, DType target)>;
+
+/// All 256 values of an 8-bit float, in the order of their bits.
+Tensor every_float8(DType dtype) {
+  Tensor values = Tensor::empty({256}, dtype);
+  auto* bits = static_cast<std::uint8_t*>(values.data());
+  std::iota(bits, bits + values.numel(), std::uint8_t{0});
+  return values;
+}
+
+void add_casts_from_float8(Samples& s, const CastWriter& add) {
   for (const DType target : kDTypes) {
+    // A plugin may have registered only one of the two.
+    if (kFloat8s.contains(target) && target != s.dtype()) continue;
+    // Both dtypes hold 96, so no value is rounded out of an integer's range.
+    const Domain in_range{target == DType::UInt8 ? 0.0 : -96.0, 96};
+    add(kIntegers.contains(target) ? s.tensor({45}, in_range) : every_float8(s.dtype()), target)
+        .finite_only();
+  }
+}
+
+/// These are cases of the 8-bit float and not of their source's dtype, so that they run only on a
+/// plugin that has registered the 8-bit float.
+void add_casts_to_float8(Samples& s) {
+  const Keywords target{{"dtype", s.dtype()}};
+  for (const DType source : kDTypes) {
+    if (!kFloat8s.contains(source)) s.add({s.tensor({45}, {-500, 500}, source)}, target);
+  }
+  // Each value, the tie between it and the next, and a number just to either side of that tie.
+  Floats edges{kNaN, kInfinity, -kInfinity, 1e9, -1e9};
+  for (const double value : elements_of(every_float8(s.dtype()))) {
+    if (!std::isfinite(value)) continue;
+    const double tie = value + std::copysign(ulp_of(s.dtype(), value) / 2, value);
+    edges.insert(edges.end(), {value, tie * (1 - 0x1p-20), tie, tie * (1 + 0x1p-20)});
+  }
+  s.add({Samples::values({std::ssize(edges)}, edges, DType::Float32)}, target).finite_only();
+}
+
+/// Calls `add` for each target dtype, with values that have a specified cast to it.
+void add_casts(Samples& s, const CastWriter& add) {
+  if (s.is_float8()) {
+    add_casts_from_float8(s, add);
+    return;
+  }
+  for (const DType target : kDTypes) {
+    if (kFloat8s.contains(target)) continue;
     // A float outside an integer's range has no specified cast.
     const bool clips = !is_integral(s.dtype()) && kIntegers.contains(target);
     const Domain domain =
@@ -22,6 +71,7 @@ void cast_samples(Samples& s) {
   add_casts(s, [&](const Tensor& source, DType target) -> Case& {
     return s.add({source}, {{"dtype", target}});
   });
+  if (s.is_float8()) add_casts_to_float8(s);
   // Halfway between neighbours in bfloat16 and in float16: ties go to the even one.
   for (const DType target : {DType::Float16, DType::BFloat16}) {
     s.add({s.values({35}, {1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, 1 + 0x3p-11, 0x1p-25, 0x3p-25})},
@@ -62,7 +112,7 @@ void copy_errors(Samples& s) {
 }
 
 /// For an overload of `to`, which takes these keywords too.
-void describe_to(Database& ops, const char* op, const Keywords& required) {
+void register_to(OpDatabase& ops, const char* op, const Keywords& required) {
   const auto add = [required](Samples& s, const Tensor& self, Keywords keywords) -> Case& {
     keywords.insert(keywords.end(), required.begin(), required.end());
     return s.add({self}, std::move(keywords));
@@ -92,7 +142,7 @@ void type_as_samples(Samples& s) {
 
 }  // namespace
 
-void describe_copy(Database& ops) {
+void register_copy(OpDatabase& ops) {
   ops.add("aten::_to_copy", exact())
       .keywords([](DType dtype) -> Keywords {
         return {{"dtype", dtype == DType::Float32 ? DType::BFloat16 : DType::Float32}};
@@ -104,12 +154,12 @@ void describe_copy(Database& ops) {
   ops.add("aten::contiguous", same_bits()).samples(format_samples).errors(format_errors);
   // In the generic cases src is int16, whose every value has a specified cast to any dtype.
   ops.add("aten::copy", exact())
-      .operand_dtype(1, DType::Int16)
+      .operand_dtype(schema::copy::kSrc, DType::Int16)
       .samples(copy_samples)
       .errors(copy_errors);
-  describe_to(ops, "aten::to.dtype", {});
-  describe_to(ops, "aten::to.device", {{"device", "cpu"}});
-  describe_to(ops, "aten::to.dtype_layout", {{"layout", "strided"}});
+  register_to(ops, "aten::to.dtype", {});
+  register_to(ops, "aten::to.device", {{"device", "cpu"}});
+  register_to(ops, "aten::to.dtype_layout", {{"layout", "strided"}});
   ops.add("aten::type_as", exact()).samples(type_as_samples);
 
   ops.add("aten::detach_copy", same_bits()).samples([](Samples& s) {

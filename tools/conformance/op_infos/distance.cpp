@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::array kPowers{0.0, 0.5, 1.0, 2.0, 3.0, kInfinity};
 
-int64_t length_of(const Widened& call) { return call.call.args[0].tensor().sizes().back(); }
+int64_t length_of(const WidenedCall& call) { return call.first_input().sizes().back(); }
 
 /// The terms are positive, so the sum's error is relative, as is that of each power. The root
 /// divides it by p, and the rounding of 1 / p is magnified by the result's logarithm.
-double norm_slack(const Element& e) {
+double norm_tolerance(const Element& e) {
   const auto p = e.call().number("p", 2).to<double>();
   if (p == 0) return 0;
   return e.expected() * (((sum_growth(length_of(e.call())) + 4) / std::min(p, 1.0)) +
@@ -23,11 +23,11 @@ double norm_slack(const Element& e) {
 
 /// Expanded into products, the square is a sum of terms as large as (|a| + |b|)^2. The root divides
 /// its error by the distance.
-std::vector<double> cdist_slack(const Widened& call, size_t output) {
-  std::vector<double> slack = per_element(norm_slack)(call, output);
+std::vector<double> cdist_tolerance(const WidenedCall& call, size_t output) {
+  std::vector<double> tolerance = per_element(norm_tolerance)(call, output);
   const auto mode = call.number("compute_mode", 0).to<int64_t>();
   const bool many_rows = std::ranges::max(call.results[0].sizes().last(2)) > 25;
-  if (!(call.number("p", 2) == 2) || mode == 2 || (mode == 0 && !many_rows)) return slack;
+  if (!(call.number("p", 2) == 2) || mode == 2 || (mode == 0 && !many_rows)) return tolerance;
   double gap = 0;
   for (const char* name : {"x1", "x2"}) {
     const std::vector<double> magnitudes = magnitudes_of(call.argument(name).tensor());
@@ -36,8 +36,8 @@ std::vector<double> cdist_slack(const Widened& call, size_t output) {
   const double error =
       static_cast<double>(length_of(call)) * gap * gap * sum_growth(length_of(call) + 2);
   const std::vector<double> distances = magnitudes_of(call.results[0]);
-  for (size_t i = 0; i < slack.size() && error > 0; ++i) slack[i] += error / distances[i];
-  return slack;
+  for (size_t i = 0; i < tolerance.size() && error > 0; ++i) tolerance[i] += error / distances[i];
+  return tolerance;
 }
 
 void cdist_samples(Samples& s) {
@@ -72,8 +72,8 @@ void pdist_samples(Samples& s) {
 
 }  // namespace
 
-void describe_distance(Database& ops) {
-  ops.add("aten::_cdist_forward", within(4, cdist_slack))
+void register_distance(OpDatabase& ops) {
+  ops.add("aten::_cdist_forward", within(4, cdist_tolerance))
       .grows_up_to(301)
       .samples(cdist_samples)
       .errors([](Samples& s) {
@@ -84,7 +84,7 @@ void describe_distance(Database& ops) {
         s.add({s.tensor({2, 3}), s.tensor({4, 3}), 2.0, 3});
         s.add({s.tensor({2, 3}, DType::Float16), s.tensor({4, 3}, DType::Float16), 1.0, 1});
       });
-  ops.add("aten::_pdist_forward", within(4, per_element(norm_slack)))
+  ops.add("aten::_pdist_forward", within(4, per_element(norm_tolerance)))
       .grows_up_to(301)
       .samples(pdist_samples)
       .errors([](Samples& s) {

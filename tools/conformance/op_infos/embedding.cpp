@@ -78,16 +78,16 @@ void bag_errors(Samples& s) {
 }
 
 /// No sum has more terms than there are indices.
-int64_t index_count(const Widened& call) { return call.argument("indices").tensor().numel(); }
+int64_t index_count(const WidenedCall& call) { return call.argument("indices").tensor().numel(); }
 
-std::vector<double> bag_slack(const Widened& call, size_t output) {
+std::vector<double> bag_tolerance(const WidenedCall& call, size_t output) {
   if (call.number("mode", kSumMode) == kMaxMode) return {};
   return sum_of_terms(index_count)(call, output);
 }
 
 }  // namespace
 
-void describe_embedding(Database& ops) {
+void register_embedding(OpDatabase& ops) {
   ops.add("aten::embedding", same_bits()).samples(embedding_samples).errors([](Samples& s) {
     s.add({s.tensor({3, 4}), int64s({0, 3})});
     s.add({s.tensor({3, 4}), Samples::values({1, 1}, {-1}, DType::Int64)});
@@ -102,7 +102,7 @@ void describe_embedding(Database& ops) {
         s.add({s.tensor({2, 4}), int64s({0, 1}), -3, -1, false});
         s.add({s.tensor({2, 4}), s.mask({2}), 3, -1, false});
       });
-  ops.add("aten::_embedding_bag", within(1, bag_slack)).samples(bag_samples).errors(bag_errors);
+  ops.add("aten::_embedding_bag", within(1, bag_tolerance)).samples(bag_samples).errors(bag_errors);
 }
 
 }  // namespace opmux::conformance

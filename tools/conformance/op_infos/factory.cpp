@@ -18,7 +18,8 @@ std::vector<Ints> shapes(const Samples& s) {
 std::vector<Scalar> fill_values(const Samples& s) {
   std::vector<Scalar> values{true, -3, 2.75, -0.0};
   if (s.dtype() == DType::Int64) values.emplace_back(INT64_MAX - 1);
-  if (!kIntegers.contains(s.dtype())) values.insert(values.end(), {kNaN, -kInfinity, 0.1});
+  if (!kIntegers.contains(s.dtype()))
+    values.insert(values.end(), {kNaN, lowest_of(s.dtype()), 0.1});
   if (is_complex(s.dtype())) values.emplace_back(std::complex<double>(0.1, -2));
   return values;
 }
@@ -42,7 +43,7 @@ void size_errors(Samples& s) {
   s.add({Ints{INT64_MAX, 4}}, typed(s));
 }
 
-void describe_uninitialised(Database& ops) {
+void register_uninitialised(OpDatabase& ops) {
   // The suite compares shape and dtype, and nothing else is specified.
   const Accuracy any_elements =
       by_property([](const OpInfo&, const Case&, const Tensors&) { return std::string(); });
@@ -87,7 +88,7 @@ void like_samples(Samples& s, const Values& rest) {
   add({2, 3, 4, 5}, {{"memory_format", "contiguous_format"}});
 }
 
-void describe_constants(Database& ops) {
+void register_constants(OpDatabase& ops) {
   ops.add("aten::full", exact()).samples(full_samples).errors([](Samples& s) {
     s.add({Ints{2, -1}, 1}, typed(s));
     for (const Scalar& value : unfit_values(s)) s.add({Ints{2}, value}, typed(s));
@@ -117,7 +118,7 @@ void describe_constants(Database& ops) {
       .errors([](Samples& s) { s.add({std::complex<double>(1, 1)}); });
 }
 
-void describe_fills(Database& ops) {
+void register_fills(OpDatabase& ops) {
   const auto add_values = [](Samples& s) {
     for (const Scalar& value : fill_values(s)) s.add({s.tensor({35}), value});
   };
@@ -170,8 +171,8 @@ std::string follows_formula(const OpInfo& op, const Case& call, const Tensors& r
     const double travelled = static_cast<double>(i) * step.to<double>();
     const double wanted = start.to<double>() + travelled;
     const double terms = std::abs(start.to<double>()) + std::abs(travelled);
-    const double allowed = (2 * terms * format_of(compute_dtype(dtype)).epsilon()) +
-                           (kHalves.contains(dtype) ? format_of(dtype).ulp(wanted) : 0);
+    const double allowed = (2 * terms * epsilon_of(compute_dtype(dtype))) +
+                           (kHalves.contains(dtype) ? ulp_of(dtype, wanted) : 0);
     if (std::abs(wide.data<double>()[i] - wanted) <= allowed) continue;
     return text("element ", i, " is ", wide.at(i), ", but should be ", wanted, ", within ",
                 allowed);
@@ -216,10 +217,10 @@ void range_errors(Samples& s) {
 
 }  // namespace
 
-void describe_factory(Database& ops) {
-  describe_uninitialised(ops);
-  describe_constants(ops);
-  describe_fills(ops);
+void register_factory(OpDatabase& ops) {
+  register_uninitialised(ops);
+  register_constants(ops);
+  register_fills(ops);
   ops.add("aten::arange.start_step", by_property(follows_formula))
       .samples(range_samples)
       .errors(range_errors);

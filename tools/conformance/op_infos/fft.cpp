@@ -10,7 +10,7 @@ namespace {
 /// Each of about log2 n stages rounds numbers that are at most the sum of the signal's magnitudes,
 /// and a length with a large prime factor takes three transforms. That sum, scaled like the result,
 /// is the first element of the transform of the magnitudes.
-std::vector<double> transform_slack(const Widened& call, size_t /*output*/) {
+std::vector<double> transform_tolerance(const WidenedCall& call, size_t /*output*/) {
   const Case positive = map_tensors(call.op, call.call, [](size_t, const Tensor& tensor) {
     const std::vector<double> magnitudes = magnitudes_of(tensor);
     return Tensor::borrow(magnitudes.data(), tensor.sizes(), DType::Float64)
@@ -24,9 +24,9 @@ std::vector<double> transform_slack(const Widened& call, size_t /*output*/) {
     strides[static_cast<size_t>(dim)] = 0;
     stages += std::log2(static_cast<double>(2 * sums.sizes()[dim]));
   }
-  std::vector<double> slack = magnitudes_of(sums.as_strided(sums.sizes(), strides, 0));
-  for (double& sum : slack) sum *= 2 * stages;
-  return slack;
+  std::vector<double> tolerance = magnitudes_of(sums.as_strided(sums.sizes(), strides, 0));
+  for (double& sum : tolerance) sum *= 2 * stages;
+  return tolerance;
 }
 
 /// The shapes of real signals, and the dims to transform.
@@ -66,20 +66,24 @@ void c2r_samples(Samples& s) {
 
 }  // namespace
 
-void describe_fft(Database& ops) {
-  ops.add("aten::_fft_r2c", within(1, transform_slack)).samples(r2c_samples).errors([](Samples& s) {
-    s.add({s.tensor({3, 4}), Ints{}, 0, true});
-    s.add({s.tensor({3, 0}), Ints{1}, 0, true});
-    s.add({s.tensor({0, 4}), Ints{1}, 0, true});
-    s.add({s.tensor({3, 4}), Ints{1}, 3, true});
-    s.add({s.tensor({3, 4}, DType::Complex64), Ints{1}, 0, true});
-  });
-  ops.add("aten::_fft_c2r", within(1, transform_slack)).samples(c2r_samples).errors([](Samples& s) {
-    s.add({s.tensor({3, 4}), Ints{1}, 0, 10});
-    s.add({s.tensor({3, 4}), Ints{1}, 0, 0});
-    s.add({s.tensor({3, 4}), Ints{1}, 0, -1});
-    s.add({s.tensor({3, 4}, DType::Float32), Ints{1}, 0, 6});
-  });
+void register_fft(OpDatabase& ops) {
+  ops.add("aten::_fft_r2c", within(1, transform_tolerance))
+      .samples(r2c_samples)
+      .errors([](Samples& s) {
+        s.add({s.tensor({3, 4}), Ints{}, 0, true});
+        s.add({s.tensor({3, 0}), Ints{1}, 0, true});
+        s.add({s.tensor({0, 4}), Ints{1}, 0, true});
+        s.add({s.tensor({3, 4}), Ints{1}, 3, true});
+        s.add({s.tensor({3, 4}, DType::Complex64), Ints{1}, 0, true});
+      });
+  ops.add("aten::_fft_c2r", within(1, transform_tolerance))
+      .samples(c2r_samples)
+      .errors([](Samples& s) {
+        s.add({s.tensor({3, 4}), Ints{1}, 0, 10});
+        s.add({s.tensor({3, 4}), Ints{1}, 0, 0});
+        s.add({s.tensor({3, 4}), Ints{1}, 0, -1});
+        s.add({s.tensor({3, 4}, DType::Float32), Ints{1}, 0, 6});
+      });
 }
 
 }  // namespace opmux::conformance

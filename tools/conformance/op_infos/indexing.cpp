@@ -74,15 +74,22 @@ void index_put_samples(Samples& s) {
     if (!wants_large_cases(s)) continue;
     s.add({s.tensor({40, 1801}), Tensors{distinct(37, 40)}, s.tensor({37, 1801}), accumulate});
   }
+  if (s.is_float8()) {
+    // No partial sum is above 8, so none is rounded, whether it is kept in 8 bits or in more.
+    s.add({s.whole_numbers({5, 3}), Tensors{int64s({0, 3, -5, 0, 3})}, s.whole_numbers({5, 3}),
+           true})
+        .finite_only();
+    return;
+  }
   s.add({s.tensor({5, 3}), Tensors{s.indices({37}, -5, 5)}, s.tensor({37, 3}), true});
   // Long enough for a 16-bit running sum to stall.
   s.add({s.tensor({2}), Tensors{s.indices({5000}, 0, 2)}, s.tensor({5000}, {0.5, 1}), true});
 }
 
 /// An element is replaced exactly, or is a sum of at most as many values as there are indices.
-std::vector<double> index_put_slack(const Widened& call, size_t output) {
+std::vector<double> index_put_tolerance(const WidenedCall& call, size_t output) {
   if (!call.number("accumulate", false).to<bool>()) return {};
-  return sum_of_terms([](const Widened& own) {
+  return sum_of_terms([](const WidenedCall& own) {
     const Value indices = own.argument("indices");
     int64_t count = 1;
     for (const Tensor& index : indices.get<Tensors>()) count *= index.defined() ? index.numel() : 1;
@@ -152,7 +159,7 @@ void repeat_interleave_samples(Samples& s) {
 
 }  // namespace
 
-void describe_indexing(Database& ops) {
+void register_indexing(OpDatabase& ops) {
   ops.add("aten::index.Tensor", same_bits())
       .grows_up_to(1001)
       .samples(index_samples)
@@ -163,7 +170,7 @@ void describe_indexing(Database& ops) {
         s.add({s.tensor({}), Tensors{int64s({0})}});
       });
 
-  ops.add("aten::index_put", within(1, index_put_slack))
+  ops.add("aten::index_put", within(1, index_put_tolerance))
       .distinct_indices()
       .samples(index_put_samples)
       .errors([](Samples& s) {

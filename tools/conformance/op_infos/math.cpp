@@ -43,7 +43,7 @@ void near_whole_numbers(Samples& s) {
   s.add({s.tensor({35}, {-1, 1})});
 }
 
-void describe_functions(Database& ops) {
+void register_functions(OpDatabase& ops) {
   const auto add = [&](const char* op, Domain domain, std::vector<Domain> hard_ranges) {
     ops.add(op, within(kLibraryUlps)).domain(domain).samples(in_ranges(std::move(hard_ranges)));
   };
@@ -83,8 +83,8 @@ void describe_functions(Database& ops) {
 
 }  // namespace
 
-void describe_math(Database& ops) {
-  describe_functions(ops);
+void register_math(OpDatabase& ops) {
+  register_functions(ops);
   ops.add("aten::atan2", within(kLibraryUlps)).errors([](Samples& s) {
     s.add({s.tensor({2, 3}), s.tensor({2})});
   });

@@ -26,7 +26,8 @@ constexpr std::array<Shape, 9> kShapes{{{1, 1, 1},
 
 /// Each result sums one product per element of a row of the left operand, and perhaps a bias.
 TermCount terms_along(const char* left) {
-  return [left](const Widened& call) { return call.argument(left).tensor().sizes().back() + 1; };
+  return
+      [left](const WidenedCall& call) { return call.argument(left).tensor().sizes().back() + 1; };
 }
 
 Accuracy product_accuracy(const char* left) { return within(1, sum_of_terms(terms_along(left))); }
@@ -123,7 +124,7 @@ void fused_linear_errors(Samples& s) {
 
 }  // namespace
 
-void describe_matrix(Database& ops) {
+void register_matrix(OpDatabase& ops) {
   ops.add("aten::mm", product_accuracy("self"))
       .samples([](Samples& s) {
         for (const auto& [m, k, n] : kShapes) s.add({s.tensor({m, k}), s.tensor({k, n})});

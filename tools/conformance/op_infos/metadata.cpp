@@ -32,7 +32,7 @@ void contiguity_samples(Samples& s) {
   }
 }
 
-void describe_assertions(Database& ops) {
+void register_assertions(OpDatabase& ops) {
   ops.add("aten::_assert_scalar", exact())
       .dtypes(DType::Float32)
       .samples([](Samples& s) {
@@ -62,7 +62,7 @@ void describe_assertions(Database& ops) {
 
 }  // namespace
 
-void describe_metadata(Database& ops) {
+void register_metadata(OpDatabase& ops) {
   ops.add("aten::sym_size.int", exact()).samples(dim_samples).errors(dim_errors);
   ops.add("aten::sym_stride.int", exact()).samples(dim_samples).errors(dim_errors);
   ops.add("aten::sym_numel", exact()).samples(any_shapes);
@@ -78,7 +78,7 @@ void describe_metadata(Database& ops) {
           s.add({s.tensor(shape)});
       })
       .errors([](Samples& s) { s.add({s.tensor({0})}); });
-  describe_assertions(ops);
+  register_assertions(ops);
 }
 
 }  // namespace opmux::conformance

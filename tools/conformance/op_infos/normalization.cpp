@@ -1,5 +1,6 @@
 // Layer, RMS, group and batch norm.
 #include <functional>
+#include <opmux/sdk/schema.hpp>
 #include <span>
 
 #include "conformance/bounds/normalization_tolerance.hpp"
@@ -61,9 +62,11 @@ void add_masks(Samples& s, Values args) {
     args.back() = mask;
     s.add(args);
   }
-  Floats input = elements_of(args[1].tensor());
+  // Group norm's backward has its input in the same position.
+  Value& argument = args[schema::native_layer_norm_backward::kInput];
+  Floats input = elements_of(argument.tensor());
   input.back() = kNaN;
-  args[1] = s.values(args[1].tensor().sizes(), input);
+  argument = s.values(argument.tensor().sizes(), input);
   args.back() = Ints{1, 1, 1};
   s.add(args).finite_only();
 }
@@ -130,7 +133,7 @@ void layer_norm_backward_errors(Samples& s) {
 
 /// The default eps is the computing type's epsilon, so the reference in float64 has another. This
 /// is by how many epsilons that scales a row.
-double default_eps_gap(const Widened& call, std::span<const double> row) {
+double default_eps_gap(const WidenedCall& call, std::span<const double> row) {
   if (!call.argument("eps").is_none() || call.dtype == DType::Float64) return 0;
   const double epsilon = computing_epsilon(call);
   double mean = 0;
@@ -142,25 +145,25 @@ double default_eps_gap(const Widened& call, std::span<const double> row) {
 /// the roundings of the mean, eps and two products, and rsqrt's 4 ulps. A subnormal x * scale has
 /// lost digits that the weight magnifies, and if it has lost them all, an infinite weight gives
 /// NaN.
-std::vector<double> rms_slack(const Widened& call, size_t output) {
+std::vector<double> rms_tolerance(const WidenedCall& call, size_t output) {
   const Tensor input = call.argument("input").tensor();
   const Value shape = call.argument("normalized_shape");
   const int64_t length = shape.is_none() ? input.sizes().back() : sdk::product(shape.get<Ints>());
-  const double tiny = format_of(compute_dtype(call.dtype)).smallest_normal();
+  const double tiny = smallest_normal_of(compute_dtype(call.dtype));
   const std::vector<double> x = magnitudes_of(input);
   const std::vector<double> weight = elements_or(call, "weight", static_cast<size_t>(length), 1);
-  std::vector<double> slack = magnitudes_of(call.results[output]);
+  std::vector<double> tolerance = magnitudes_of(call.results[output]);
   double relative = 0;
-  for (size_t i = 0; i < slack.size(); ++i) {
+  for (size_t i = 0; i < tolerance.size(); ++i) {
     const size_t column = i % weight.size();
     if (column == 0)
       relative = (sum_growth(length) / 2) + 6 + default_eps_gap(call, {&x[i], weight.size()});
     const double factor = std::abs(weight[column]);
-    slack[i] = std::isinf(factor) && x[i] > 0 && x[i] < tiny
-                   ? kInfinity
-                   : finite_or_zero((slack[i] * relative) + (tiny * factor));
+    tolerance[i] = std::isinf(factor) && x[i] > 0 && x[i] < tiny
+                       ? kInfinity
+                       : finite_or_zero((tolerance[i] * relative) + (tiny * factor));
   }
-  return slack;
+  return tolerance;
 }
 
 void rms_norm_samples(Samples& s) {
@@ -242,10 +245,10 @@ void group_norm_errors(Samples& s) {
 
 void group_norm_backward_samples(Samples& s) {
   const auto arguments = [&](const Problem& p, int64_t groups) {
-    const Ints lanes{p.input.sizes()[0], groups};
+    const Ints statistics{p.input.sizes()[0], groups};
     return with_geometry(
-        {s.tensor(p.input.sizes()), p.input, s.tensor(lanes, p.means, p.parameter_dtype),
-         s.tensor(lanes, kPositive, p.parameter_dtype), p.weight},
+        {s.tensor(p.input.sizes()), p.input, s.tensor(statistics, p.means, p.parameter_dtype),
+         s.tensor(statistics, kPositive, p.parameter_dtype), p.weight},
         p.input, groups, Ints{1, 1, 1});
   };
   group_problems(s, [&](const Problem& p, int64_t groups) { s.add(arguments(p, groups)); });
@@ -254,11 +257,11 @@ void group_norm_backward_samples(Samples& s) {
 
 void group_norm_backward_errors(Samples& s) {
   const Tensor x = s.tensor({2, 4, 3});
-  const Tensor lanes = s.tensor({2, 2});
-  s.add({x, x, lanes, lanes, kNone, 2, 4, 5, 2, Ints{1, 1, 1}});
-  s.add({s.tensor({2, 4}), x, lanes, lanes, kNone, 2, 4, 3, 2, Ints{1, 1, 1}});
-  s.add({x, x, s.tensor({2}), lanes, kNone, 2, 4, 3, 2, Ints{1, 1, 1}});
-  s.add({x, x, lanes, lanes, s.tensor({2}), 2, 4, 3, 2, Ints{1, 1, 1}});
+  const Tensor statistics = s.tensor({2, 2});
+  s.add({x, x, statistics, statistics, kNone, 2, 4, 5, 2, Ints{1, 1, 1}});
+  s.add({s.tensor({2, 4}), x, statistics, statistics, kNone, 2, 4, 3, 2, Ints{1, 1, 1}});
+  s.add({x, x, s.tensor({2}), statistics, kNone, 2, 4, 3, 2, Ints{1, 1, 1}});
+  s.add({x, x, statistics, statistics, s.tensor({2}), 2, 4, 3, 2, Ints{1, 1, 1}});
 }
 
 // Batch norm. Its forms differ in which of these arguments they have.
@@ -285,7 +288,7 @@ Values batch_arguments(Samples& s, const BatchForm& form, const Problem& p) {
   return args;
 }
 
-void describe_batch_norm(Database& ops, const char* op, const std::vector<BatchForm>& forms) {
+void register_batch_norm(OpDatabase& ops, const char* op, const std::vector<BatchForm>& forms) {
   const auto plain = [](Samples& s, const BatchForm& form, const Ints& shape) {
     s.add(batch_arguments(s, form, problem(s, s.tensor(shape), {shape.back()}, s.dtype())));
   };
@@ -322,7 +325,7 @@ void describe_batch_norm(Database& ops, const char* op, const std::vector<BatchF
 
 }  // namespace
 
-void describe_normalization(Database& ops) {
+void register_normalization(OpDatabase& ops) {
   for (const char* op : {"aten::native_layer_norm", "aten::layer_norm"}) {
     ops.add(op, forward_accuracy(layer_grouping))
         .dtypes(kFloats)
@@ -333,10 +336,10 @@ void describe_normalization(Database& ops) {
       .samples(layer_norm_backward_samples)
       .errors(layer_norm_backward_errors);
 
-  ops.add("opmux::rms_norm", within(1, rms_slack))
+  ops.add("opmux::rms_norm", within(1, rms_tolerance))
       .samples(rms_norm_samples)
       .errors(rms_norm_errors);
-  ops.add("aten::rms_norm", within(1, rms_slack))
+  ops.add("aten::rms_norm", within(1, rms_tolerance))
       .samples(aten_rms_norm_samples)
       .errors(aten_rms_norm_errors);
 
@@ -351,12 +354,12 @@ void describe_normalization(Database& ops) {
       .samples(group_norm_backward_samples)
       .errors(group_norm_backward_errors);
 
-  describe_batch_norm(ops, "aten::_native_batch_norm_legit",
+  register_batch_norm(ops, "aten::_native_batch_norm_legit",
                       {{Running::Given, true}, {Running::Given, false}});
-  describe_batch_norm(ops, "aten::_native_batch_norm_legit.no_stats", {{Running::Absent, true}});
-  describe_batch_norm(ops, "aten::_native_batch_norm_legit_no_training",
+  register_batch_norm(ops, "aten::_native_batch_norm_legit.no_stats", {{Running::Absent, true}});
+  register_batch_norm(ops, "aten::_native_batch_norm_legit_no_training",
                       {{Running::Given, std::nullopt}});
-  describe_batch_norm(ops, "aten::batch_norm",
+  register_batch_norm(ops, "aten::batch_norm",
                       {{Running::Given, false, true}, {Running::None, true, true}});
 }
 

@@ -1,4 +1,5 @@
 // Padding.
+#include "conformance/bounds/precision.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
@@ -43,7 +44,7 @@ void add(Samples& s, const Pads& pads) {
   for (const Pad& pad : pads) s.add({s.tensor(pad.input), pad.pads});
 }
 
-void describe_edges(Database& ops, int64_t count, bool reflects) {
+void register_edges(OpDatabase& ops, int64_t count, bool reflects) {
   ops.add(text("aten::", reflects ? "reflection" : "replication", "_pad", count, "d"), same_bits())
       .samples([=](Samples& s) {
         add(s, pads_in(count));
@@ -79,7 +80,8 @@ void constant_samples(Samples& s) {
   // The suite also runs this one channels-last.
   s.add({s.tensor({1, 3, 2, 4}), Ints{1, 2, 0, 1}, s.number(-1)});
   if (!is_float(s.dtype())) return;
-  for (const double value : {-kInfinity, -0.0}) s.add({s.tensor({3, 4}), Ints{1, 2}, value});
+  for (const double value : {lowest_of(s.dtype()), -0.0})
+    s.add({s.tensor({3, 4}), Ints{1, 2}, value});
 }
 
 void constant_errors(Samples& s) {
@@ -93,10 +95,10 @@ void pad_samples(Samples& s) {
   s.add({s.tensor({2, 3, 4}), Ints{1, -2, 0, 1, 2, 0}, "constant", 3.0});
   s.add({s.tensor({2, 3, 4}), Ints{4, 4}, "circular", 0.0});
   for (const std::string mode : {"circular", "reflect", "replicate"}) {
-    if (s.dtype() == DType::Bool && mode != "circular") continue;
+    if ((s.dtype() == DType::Bool || s.is_float8()) && mode != "circular") continue;
     for (int64_t count = 1; count <= 3; ++count) {
       Pads pads = pads_in(count);
-      pads.pop_back();  // the large one, which the parts' own records run
+      pads.pop_back();  // the large one, which the parts' own cases cover
       for (const Pad& pad : pads) s.add({s.tensor(pad.input), pad.pads, mode});
     }
   }
@@ -114,11 +116,11 @@ void pad_errors(Samples& s) {
 
 }  // namespace
 
-void describe_padding(Database& ops) {
+void register_padding(OpDatabase& ops) {
   ops.add("aten::constant_pad_nd", same_bits()).samples(constant_samples).errors(constant_errors);
   for (int64_t count = 1; count <= 3; ++count) {
-    describe_edges(ops, count, true);
-    describe_edges(ops, count, false);
+    register_edges(ops, count, true);
+    register_edges(ops, count, false);
   }
   ops.add("aten::pad", same_bits()).samples(pad_samples).errors(pad_errors);
 }

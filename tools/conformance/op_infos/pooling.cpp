@@ -224,8 +224,8 @@ void adaptive_pool2d_errors(Samples& s) {
 
 /// At most how many pixels of one tensor meet one pixel of the other: along each dim, as many as
 /// the kernel has, or as the ratio of the sizes and a part of one at each end.
-int64_t terms_per_result(const Widened& call) {
-  const IntList from = call.call.args[0].tensor().sizes();
+int64_t terms_per_result(const WidenedCall& call) {
+  const IntList from = call.first_input().sizes();
   const IntList to = call.results[0].sizes();
   const Value kernel = call.argument("kernel_size");
   int64_t terms = 1;
@@ -241,7 +241,7 @@ int64_t terms_per_result(const Widened& call) {
 /// A sum in any order, and a division that may be a product with a rounded reciprocal.
 Accuracy averaged() { return within(2, sum_of_terms(terms_per_result)); }
 
-void describe_averages(Database& ops) {
+void register_averages(OpDatabase& ops) {
   ops.add("aten::avg_pool1d", averaged())
       .dtypes(kFloats | DType::Int64)
       .samples(avg_pool1d_samples)
@@ -267,7 +267,7 @@ void describe_averages(Database& ops) {
       });
 }
 
-void describe_adaptive_averages(Database& ops) {
+void register_adaptive_averages(OpDatabase& ops) {
   ops.add("aten::_adaptive_avg_pool2d", averaged())
       .samples(adaptive_pool2d_samples)
       .errors(adaptive_pool2d_errors);
@@ -319,7 +319,7 @@ void describe_adaptive_averages(Database& ops) {
       });
 }
 
-void describe_maxima(Database& ops) {
+void register_maxima(OpDatabase& ops) {
   ops.add("aten::max_pool2d_with_indices", exact())
       .samples(max_pool2d_samples)
       .errors(maximum_errors({1, 2, 4, 4}));
@@ -346,10 +346,10 @@ void describe_maxima(Database& ops) {
 
 }  // namespace
 
-void describe_pooling(Database& ops) {
-  describe_averages(ops);
-  describe_adaptive_averages(ops);
-  describe_maxima(ops);
+void register_pooling(OpDatabase& ops) {
+  register_averages(ops);
+  register_adaptive_averages(ops);
+  register_maxima(ops);
 }
 
 }  // namespace opmux::conformance

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <opmux/sdk/schema.hpp>
 #include <set>
 
 #include "conformance/bounds/precision.hpp"
@@ -49,7 +50,7 @@ std::string judge_rand(const OpInfo& /*op*/, const Case& /*call*/, const Tensors
   for (const double draw : draws) {
     if (std::isnan(draw) || draw < 0 || draw >= 1) return text(draw, " is not in [0, 1)");
   }
-  return judge_uniform(draws, format_of(results[0].dtype()).epsilon());
+  return judge_uniform(draws, epsilon_of(results[0].dtype()));
 }
 
 std::string judge_randn(const OpInfo& /*op*/, const Case& /*call*/, const Tensors& results) {
@@ -58,7 +59,7 @@ std::string judge_randn(const OpInfo& /*op*/, const Case& /*call*/, const Tensor
     if (std::isnan(draw) || std::abs(draw) > 10) return text(draw, " is not a normal deviate");
     draw = std::erfc(-draw / std::numbers::sqrt2) / 2;
   }
-  return judge_uniform(draws, format_of(results[0].dtype()).epsilon());
+  return judge_uniform(draws, epsilon_of(results[0].dtype()));
 }
 
 std::string judge_randperm(const OpInfo& /*op*/, const Case& /*call*/, const Tensors& results) {
@@ -92,18 +93,20 @@ bool is_same(double actual, double expected, double allowed) {
 /// Each result is its input times 0 or 1 / (1 - p), as the mask says if there is one. The scale and
 /// the product are each rounded once, and the scale magnifies the rounding of p.
 std::string judge_dropout(const Case& call, const Tensor& result, const Tensor& mask) {
-  const Floats inputs = elements_of(call.args[0].tensor());
+  using Args = schema::dropout;
+  const Floats inputs = elements_of(call.args[Args::kInput].tensor());
   const Floats outputs = elements_of(result);
   const Floats flags = mask.defined() ? elements_of(mask) : Floats();
-  const bool train = call.args[2].is_none() || call.args[2].get<Scalar>().to<bool>();
-  const double p = train ? call.args[1].get<Scalar>().to<double>() : 0;
-  const FloatFormat format = format_of(result.dtype());
-  const double epsilon = format_of(compute_dtype(result.dtype())).epsilon();
+  const bool train =
+      call.args[Args::kTrain].is_none() || call.args[Args::kTrain].get<Scalar>().to<bool>();
+  const double p = train ? call.args[Args::kP].get<Scalar>().to<double>() : 0;
+  const double epsilon = epsilon_of(compute_dtype(result.dtype()));
   size_t known = 0;
   size_t dropped = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const double scaled = inputs[i] / (1 - p);
-    const double allowed = (2 * format.ulp(scaled)) + (std::abs(scaled) * epsilon / (1 - p));
+    const double allowed =
+        (2 * ulp_of(result.dtype(), scaled)) + (std::abs(scaled) * epsilon / (1 - p));
     const bool kept = p < 1 && is_same(outputs[i], scaled, p == 0 ? 0 : allowed);
     const bool zeroed = p > 0 && is_same(outputs[i], inputs[i] * 0, 0);
     const bool claims_kept = mask.defined() ? flags[i] != 0 : kept;
@@ -160,7 +163,7 @@ void dropout_errors(Samples& s) {
 
 }  // namespace
 
-void describe_random(Database& ops) {
+void register_random(OpDatabase& ops) {
   ops.add("aten::rand", by_property(judge_rand)).samples(tensor_samples).errors(tensor_errors);
   ops.add("aten::randn", by_property(judge_randn)).samples(tensor_samples).errors(tensor_errors);
   ops.add("aten::randperm", by_property(judge_randperm))

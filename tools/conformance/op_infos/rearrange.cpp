@@ -13,6 +13,7 @@ void cat_samples(Samples& s) {
   s.add({Tensors{s.tensor({0}), s.tensor({3, 2}), s.tensor({3, 4})}, 1});
   s.add({Tensors{s.tensor({0}), s.tensor({0})}, 1});
   s.add({Tensors{s.tensor({0, 3}), s.tensor({0, 2})}, 1});
+  if (s.is_float8()) return;
   s.add({Tensors{s.tensor({3, 2}), s.mask({3, 4}), s.tensor({3, 1}, DType::Int8)}, 1});
   s.add({Tensors{s.tensor({5}), s.tensor({0}, DType::Float64)}});
   if (wants_large_cases(s)) s.add({Tensors{s.tensor({230, 301}), s.tensor({230, 3})}, 1});
@@ -26,7 +27,7 @@ void stack_samples(Samples& s) {
   s.add({Tensors{s.tensor({}), s.tensor({})}});
   for (const int dim : {0, 1}) {
     s.add({Tensors{s.tensor({0}), s.tensor({0})}, dim});
-    s.add({Tensors{s.mask({7}), s.tensor({7})}, dim});
+    if (!s.is_float8()) s.add({Tensors{s.mask({7}), s.tensor({7})}, dim});
   }
   if (wants_large_cases(s)) s.add({Tensors{s.tensor({230, 301}), s.tensor({230, 301})}, 1});
 }
@@ -114,7 +115,7 @@ void diff_samples(Samples& s) {
 
 }  // namespace
 
-void describe_rearrange(Database& ops) {
+void register_rearrange(OpDatabase& ops) {
   ops.add("aten::cat", same_bits()).samples(cat_samples).errors([](Samples& s) {
     s.add({Tensors{}});
     s.add({Tensors{s.tensor({}), s.tensor({})}});
@@ -122,6 +123,7 @@ void describe_rearrange(Database& ops) {
     s.add({Tensors{s.tensor({0, 3}), s.tensor({2, 4})}});
     s.add({Tensors{s.tensor({2, 3}), s.tensor({3})}});
     s.add({Tensors{s.tensor({2, 3})}, 2});
+    if (s.is_float8()) s.add({Tensors{s.tensor({2}), s.tensor({2}, DType::Float32)}});
   });
   ops.add("aten::stack", same_bits()).samples(stack_samples).errors([](Samples& s) {
     s.add({Tensors{}});

@@ -12,7 +12,7 @@ namespace {
 /// Long enough to be shared among threads, and for a 16-bit running sum to stall.
 constexpr int64_t kLong = 50021;
 
-int64_t terms_per_result(const Widened& call) {
+int64_t terms_per_result(const WidenedCall& call) {
   return call.argument("self").tensor().numel() / std::max<int64_t>(call.results[0].numel(), 1);
 }
 
@@ -44,7 +44,7 @@ void sum_samples(Samples& s) {
 }
 
 /// Whether the call reduces each dim of its input.
-std::vector<bool> reduced_dims(const Widened& call, int64_t rank) {
+std::vector<bool> reduced_dims(const WidenedCall& call, int64_t rank) {
   const Value dim = call.argument("dim");
   Ints dims;
   if (const auto* list = dim.get_if<Ints>()) dims = *list;
@@ -56,53 +56,54 @@ std::vector<bool> reduced_dims(const Widened& call, int64_t rank) {
   return reduced;
 }
 
-/// Slack that is a formula of the lane that each result comes from.
-Slack per_lane(double (*formula)(const Widened& call, size_t output, const Lane& lane)) {
-  return [formula](const Widened& call, size_t output) {
+/// A tolerance that is a formula of the row of inputs that each result comes from.
+Tolerance per_row(double (*formula)(const WidenedCall& call, size_t output,
+                                    const ReducedRow& row)) {
+  return [formula](const WidenedCall& call, size_t output) {
     const Tensor self = call.argument("self").tensor();
     const std::vector<bool> reduced = reduced_dims(call, self.rank());
-    std::vector<Lane> lanes(static_cast<size_t>(call.results[0].numel()));
+    std::vector<ReducedRow> rows(static_cast<size_t>(call.results[0].numel()));
     int64_t position = 0;
     for (const double x : elements_of(self)) {
-      int64_t lane = 0;
+      int64_t row = 0;
       int64_t stride = 1;
       for (int64_t dim = self.rank(), rest = position++; dim-- > 0; rest /= self.sizes()[dim]) {
         if (reduced[static_cast<size_t>(dim)]) continue;
-        lane += (rest % self.sizes()[dim]) * stride;
+        row += (rest % self.sizes()[dim]) * stride;
         stride *= self.sizes()[dim];
       }
-      lanes[static_cast<size_t>(lane)].push_back(x);
+      rows[static_cast<size_t>(row)].push_back(x);
     }
-    std::vector<double> slack;
-    slack.reserve(lanes.size());
-    for (const Lane& lane : lanes) slack.push_back(formula(call, output, lane));
-    return slack;
+    std::vector<double> tolerance;
+    tolerance.reserve(rows.size());
+    for (const ReducedRow& row : rows) tolerance.push_back(formula(call, output, row));
+    return tolerance;
   };
 }
 
 /// Each factor adds a relative error, and those add up as a sum's do. If some order of the factors
 /// overflows or underflows on the way, the result is not compared.
-double product_slack(const Widened& call, size_t /*output*/, const Lane& lane) {
+double product_tolerance(const WidenedCall& call, size_t /*output*/, const ReducedRow& row) {
   double large = 1;
   double small = 1;
-  for (const double x : lane) {
+  for (const double x : row) {
     if (std::isnan(x)) return 0;
     if (x != 0 && !std::isinf(x)) (std::abs(x) > 1 ? large : small) *= std::abs(x);
   }
-  const FloatFormat format = format_of(compute_dtype(call.dtype));
-  if (large > format.largest() || small < format.smallest_normal()) return kInfinity;
-  return std::ranges::count(lane, 0) > 0 ? 0 : large * small * sum_growth(std::ssize(lane));
+  const DType computed = compute_dtype(call.dtype);
+  if (large > format_of(computed).largest || small < smallest_normal_of(computed)) return kInfinity;
+  return std::ranges::count(row, 0) > 0 ? 0 : large * small * sum_growth(std::ssize(row));
 }
 
-double variance_slack(const Widened& call, size_t output, const Lane& lane) {
-  const Moments moments = moments_of(lane, computing_epsilon(call));
+double variance_tolerance(const WidenedCall& call, size_t output, const ReducedRow& row) {
+  const Moments moments = moments_of(row, computing_epsilon(call));
   if (output == 1) return moments.mean_error;
-  const auto count = static_cast<double>(lane.size());
+  const auto count = static_cast<double>(row.size());
   const auto correction = call.number("correction", call.number("unbiased", 1)).to<double>();
   return correction < count ? moments.variance_error * count / (count - correction) : 0;
 }
 
-int64_t length_along_dim(const Widened& call) {
+int64_t length_along_dim(const WidenedCall& call) {
   return sdk::TensorView(call.results[0].raw()).size(call.number("dim", 0).to<int64_t>());
 }
 
@@ -136,7 +137,7 @@ void add_keepdim(Samples& s, Takes takes) {
   along(s, takes, s.tensor({3, 5, 37}), 1, {{"keepdim", true}});
 }
 
-void add_empty_lanes(Samples& s, Takes takes) { along(s, takes, s.tensor({3, 0}), 1); }
+void add_empty_rows(Samples& s, Takes takes) { along(s, takes, s.tensor({3, 0}), 1); }
 
 void add_bad_dims(Samples& s, Takes takes) {
   if (takes == Takes::AllDims) return;
@@ -147,18 +148,18 @@ void add_bad_dims(Samples& s, Takes takes) {
 
 void whole_sum_samples(Samples& s) {
   add_shapes(s, Takes::AllDims, {0, 1});
-  add_empty_lanes(s, Takes::AllDims);
+  add_empty_rows(s, Takes::AllDims);
   s.add({s.tensor({5, 37})});
   if (!is_complex(s.dtype())) s.add({s.tensor({5, 37})}, {{"dtype", DType::Float64}});
 }
 
-void describe_mean(Database& ops, const char* op, Takes takes) {
+void register_mean(OpDatabase& ops, const char* op, Takes takes) {
   ops.add(op, within(2, sum_of_terms(terms_per_result)))
       .dtypes(kFloats)
       .samples([takes](Samples& s) {
         add_shapes(s, takes, {-1, 9});
         add_keepdim(s, takes);
-        add_empty_lanes(s, takes);
+        add_empty_rows(s, takes);
         // The sum overflows float16, and the mean does not.
         along(s, takes, s.tensor({2, 301}, {500, 900}), 1);
         along(s, takes, s.tensor({5, 37}), 1, {{"dtype", DType::Float64}});
@@ -174,14 +175,14 @@ void describe_mean(Database& ops, const char* op, Takes takes) {
       });
 }
 
-void describe_prod(Database& ops, const char* op, Takes takes) {
-  ops.add(op, within(1, per_lane(product_slack)))
+void register_prod(OpDatabase& ops, const char* op, Takes takes) {
+  ops.add(op, within(1, per_row(product_tolerance)))
       .dtypes(kReals)
       .domain({-2, 2, true})
       .samples([takes](Samples& s) {
         add_shapes(s, takes, {0.998, 1.002});
         add_keepdim(s, takes);
-        add_empty_lanes(s, takes);
+        add_empty_rows(s, takes);
         along(s, takes, s.tensor({2, 19}), 1);
         along(s, takes, s.values({3, 5}, {2, 3, 0, 5, 7, 1, 1}), 1);
         // Odd factors never wrap around to 0.
@@ -192,11 +193,11 @@ void describe_prod(Database& ops, const char* op, Takes takes) {
       .errors([takes](Samples& s) { add_bad_dims(s, takes); });
 }
 
-void describe_cumsum(Database& ops) {
+void register_cumsum(OpDatabase& ops) {
   ops.add("aten::cumsum", within(1, sum_of_terms(length_along_dim)))
       .samples([](Samples& s) {
         add_shapes(s, Takes::OneDim, {0, 1});
-        add_empty_lanes(s, Takes::OneDim);
+        add_empty_rows(s, Takes::OneDim);
         s.add({s.tensor({3, 19, 5}), 1});
         if (s.dtype() == DType::Float32) s.add({s.whole_numbers({200003}), 0}).exact_sums();
         for (const DType dtype : {DType::Float64, DType::Float16})
@@ -212,49 +213,50 @@ void describe_cumsum(Database& ops) {
 void extreme_samples(Samples& s, Takes takes) {
   add_shapes(s, takes, {-100, 100});
   add_keepdim(s, takes);
-  for (const Tensor& self : hard_orderings(s)) {
+  for (const Tensor& self : hard_to_order(s)) {
     along(s, takes, self, 1);
     if (takes != Takes::AllDims) along(s, takes, self, 0);
   }
 }
 
-Record& describe_extreme(Database& ops, const char* op, Takes takes, const Accuracy& accuracy) {
+OpTestInfo& register_extreme(OpDatabase& ops, const char* op, Takes takes,
+                             const Accuracy& accuracy) {
   return ops.add(op, accuracy)
       .samples([takes](Samples& s) { extreme_samples(s, takes); })
       .errors([takes](Samples& s) {
         add_bad_dims(s, takes);
-        add_empty_lanes(s, takes);
+        add_empty_rows(s, takes);
       });
 }
 
-void describe_index_of_extreme(Database& ops, const char* op) {
+void register_index_of_extreme(OpDatabase& ops, const char* op) {
   ops.add(op, exact())
       .samples([](Samples& s) {
         extreme_samples(s, Takes::OneDim);
-        for (const Tensor& self : hard_orderings(s)) s.add({self});
+        for (const Tensor& self : hard_to_order(s)) s.add({self});
         s.add({s.tensor({})});
         s.add({s.tensor({3, 5, 7}), kNone, true});
       })
       .errors([](Samples& s) {
         add_bad_dims(s, Takes::OneDim);
-        add_empty_lanes(s, Takes::OneDim);
-        add_empty_lanes(s, Takes::AllDims);
+        add_empty_rows(s, Takes::OneDim);
+        add_empty_rows(s, Takes::AllDims);
         s.add({s.mask({3})});
       });
 }
 
 /// `usual` is the element that does not decide the result: 0 for any, and 1 for all.
-void describe_truth(Database& ops, const char* op, Takes takes, double usual) {
+void register_truth(OpDatabase& ops, const char* op, Takes takes, double usual) {
   ops.add(op, exact())
       .dtypes(kReals)
       .samples([takes, usual](Samples& s) {
         add_shapes(s, takes, {usual, usual});
         add_keepdim(s, takes);
-        add_empty_lanes(s, takes);
+        add_empty_rows(s, takes);
         for (const int64_t length : {int64_t{37}, kLong}) {
-          Floats lane(static_cast<size_t>(length), usual);
-          lane.back() = 1 - usual;
-          along(s, takes, s.values({length}, lane), 0);
+          Floats row(static_cast<size_t>(length), usual);
+          row.back() = 1 - usual;
+          along(s, takes, s.values({length}, row), 0);
         }
         // True, though they sum to 0, truncate to 0, or have a low byte of 0.
         along(s, takes, s.values({3, 2}, {64, -64}), 1);
@@ -268,14 +270,14 @@ void describe_truth(Database& ops, const char* op, Takes takes, double usual) {
 }
 
 /// `corrections` are the ways to ask for other than the usual one.
-void describe_variance(Database& ops, const char* op, const std::vector<Keywords>& corrections) {
+void register_variance(OpDatabase& ops, const char* op, const std::vector<Keywords>& corrections) {
   constexpr Takes kTakes = Takes::ListOfDims;
-  ops.add(op, within(2, per_lane(variance_slack)))
+  ops.add(op, within(2, per_row(variance_tolerance)))
       .dtypes(kFloats)
       .samples([corrections](Samples& s) {
         add_shapes(s, kTakes, {});
         add_keepdim(s, kTakes);
-        add_empty_lanes(s, kTakes);
+        add_empty_rows(s, kTakes);
         s.add({s.tensor({3, 19}), kNone});
         s.add({s.values({1, 4}, {8190.5, 8191.5, 8192.5, 8193.5}), Ints{1}});
         s.add({s.values({2, 640}, {1.5}), Ints{1}});
@@ -295,37 +297,37 @@ void describe_variance(Database& ops, const char* op, const std::vector<Keywords
 
 }  // namespace
 
-void describe_reduction(Database& ops) {
+void register_reduction(OpDatabase& ops) {
   ops.add("aten::sum.dim_IntList", within(1, sum_of_terms(terms_per_result)))
       .samples(sum_samples)
       .errors([](Samples& s) { add_bad_dims(s, Takes::ListOfDims); });
   ops.add("aten::sum", within(1, sum_of_terms(terms_per_result))).samples(whole_sum_samples);
-  describe_mean(ops, "aten::mean.dim", Takes::ListOfDims);
-  describe_mean(ops, "aten::mean", Takes::AllDims);
-  describe_prod(ops, "aten::prod.dim_int", Takes::OneDim);
-  describe_prod(ops, "aten::prod", Takes::AllDims);
-  describe_cumsum(ops);
+  register_mean(ops, "aten::mean.dim", Takes::ListOfDims);
+  register_mean(ops, "aten::mean", Takes::AllDims);
+  register_prod(ops, "aten::prod.dim_int", Takes::OneDim);
+  register_prod(ops, "aten::prod", Takes::AllDims);
+  register_cumsum(ops);
 
   // Without an index to go by, either of 0 and -0 is the extreme of the two.
   for (const char* op : {"aten::amax", "aten::amin"})
-    describe_extreme(ops, op, Takes::ListOfDims, exact().any_zero_sign());
+    register_extreme(ops, op, Takes::ListOfDims, exact().any_zero_sign());
   for (const char* op : {"aten::max", "aten::min"})
-    describe_extreme(ops, op, Takes::AllDims, exact().any_zero_sign()).dtypes(kReals);
+    register_extreme(ops, op, Takes::AllDims, exact().any_zero_sign()).dtypes(kReals);
   for (const char* op : {"aten::max.dim", "aten::min.dim"})
-    describe_extreme(ops, op, Takes::OneDim, exact());
-  for (const char* op : {"aten::argmax", "aten::argmin"}) describe_index_of_extreme(ops, op);
+    register_extreme(ops, op, Takes::OneDim, exact());
+  for (const char* op : {"aten::argmax", "aten::argmin"}) register_index_of_extreme(ops, op);
 
-  describe_truth(ops, "aten::any.dims", Takes::ListOfDims, 0);
-  describe_truth(ops, "aten::any.dim", Takes::OneDim, 0);
-  describe_truth(ops, "aten::any", Takes::AllDims, 0);
-  describe_truth(ops, "aten::all", Takes::AllDims, 1);
+  register_truth(ops, "aten::any.dims", Takes::ListOfDims, 0);
+  register_truth(ops, "aten::any.dim", Takes::OneDim, 0);
+  register_truth(ops, "aten::any", Takes::AllDims, 0);
+  register_truth(ops, "aten::all", Takes::AllDims, 1);
 
   std::vector<Keywords> corrections;
   for (const Scalar correction : {Scalar(0), Scalar(0.5), Scalar(-1), Scalar(3)})
     corrections.push_back({{"correction", correction}});
-  describe_variance(ops, "aten::var_mean.correction", corrections);
-  describe_variance(ops, "aten::var.correction", corrections);
-  describe_variance(ops, "aten::var.dim", {Keywords{{"unbiased", false}}});
+  register_variance(ops, "aten::var_mean.correction", corrections);
+  register_variance(ops, "aten::var.correction", corrections);
+  register_variance(ops, "aten::var.dim", {Keywords{{"unbiased", false}}});
 }
 
 }  // namespace opmux::conformance

@@ -34,9 +34,9 @@ Tensor image(Samples& s, IntList sizes) {
 /// An interpolation is a sum of pixels with weights from a coordinate. That is off by a few
 /// epsilons of the image's size, and moves the result by as much times the slope, which is at most
 /// about twice the largest pixel (three times for cubics). The sum's own error is less.
-Slack interpolation_slack(double epsilons_per_coordinate) {
-  return [=](const Widened& call, size_t /*output*/) {
-    const Tensor& input = call.call.args[0].tensor();
+Tolerance interpolation_tolerance(double epsilons_per_coordinate) {
+  return [=](const WidenedCall& call, size_t /*output*/) {
+    const Tensor& input = call.first_input();
     double largest = 0;
     for (const double pixel : magnitudes_of(input)) {
       if (std::isfinite(pixel)) largest = std::max(largest, pixel);
@@ -159,21 +159,21 @@ SampleWriter folds(std::vector<Fold> all) {
   };
 }
 
-int64_t patch_area(const Widened& call) {
+int64_t patch_area(const WidenedCall& call) {
   return sdk::product(call.argument("kernel_size").get<Ints>());
 }
 
 }  // namespace
 
-void describe_resampling(Database& ops) {
+void register_resampling(OpDatabase& ops) {
   ops.add("aten::upsample_nearest2d.vec", same_bits())
       .samples(nearest_samples)
       .errors(upsample_errors({}));
-  ops.add("aten::upsample_bilinear2d.vec", within(1, interpolation_slack(1)))
+  ops.add("aten::upsample_bilinear2d.vec", within(1, interpolation_tolerance(1)))
       .derives_finite_only()
       .samples(bilinear_samples)
       .errors(upsample_errors({false}));
-  ops.add("aten::_upsample_bilinear2d_aa", within(1, interpolation_slack(1)))
+  ops.add("aten::_upsample_bilinear2d_aa", within(1, interpolation_tolerance(1)))
       .derives_finite_only()
       .samples(antialias_samples)
       .errors([](Samples& s) {
@@ -182,7 +182,7 @@ void describe_resampling(Database& ops) {
         }
       });
   // The points reach beyond the image, and reflecting them rounds again.
-  ops.add("aten::grid_sampler_2d", within(1, interpolation_slack(3)))
+  ops.add("aten::grid_sampler_2d", within(1, interpolation_tolerance(3)))
       .grows_up_to(0)
       .samples(grid_samples)
       .errors(grid_errors);

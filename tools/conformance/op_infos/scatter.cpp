@@ -4,7 +4,8 @@
 namespace opmux::conformance {
 namespace {
 
-/// Calls `add(self, dim, index, src)` for many shapes. `repeats` lets indices meet in one place.
+/// Calls `add(self, dim, index, src)` for many shapes. `repeats` lets indices name one element
+/// twice.
 template <class Add>
 void for_each_scatter(Samples& s, bool repeats, const Add& add) {
   const auto add_shapes = [&](IntList self, int64_t dim, IntList index, IntList src,
@@ -104,13 +105,13 @@ void scatter_reduce_samples(Samples& s) {
   s.add({s.tensor({230, 20}), 1, s.indices({230, 301}, 0, 20), s.tensor({230, 301}), "sum"});
 }
 
-/// A sum or a product of self's element and at most one lane of src: the errors of both grow alike,
+/// A sum or a product of self's element and at most one row of src: the errors of both grow alike,
 /// relative to the same op on magnitudes. A maximum or minimum has none.
-std::vector<double> scatter_slack(const Widened& call, size_t output) {
+std::vector<double> scatter_tolerance(const WidenedCall& call, size_t output) {
   const Value reduce = call.op.name == "aten::scatter_add" ? Value("sum") : call.argument("reduce");
   const auto& name = reduce.get<std::string>();
   if (name != "sum" && name != "mean" && name != "prod") return {};
-  return sum_of_terms([](const Widened& own) -> int64_t {
+  return sum_of_terms([](const WidenedCall& own) -> int64_t {
     const Tensor index = own.argument("index").tensor();
     if (index.numel() <= 1) return 2;
     const auto dim = own.number("dim", 0).to<int64_t>();
@@ -142,7 +143,7 @@ void slice_scatter_samples(Samples& s) {
 
 }  // namespace
 
-void describe_scatter(Database& ops) {
+void register_scatter(OpDatabase& ops) {
   ops.add("aten::gather", same_bits()).samples(gather_samples).errors([](Samples& s) {
     for_each_bad_index(s, [&](const auto&... args) { s.add({args...}); });
   });
@@ -154,11 +155,11 @@ void describe_scatter(Database& ops) {
     for_each_bad_index(s, [&](const auto&... args) { s.add({args..., 1}); });
     if (kIntegers.contains(s.dtype())) s.add({s.tensor({3}), 0, int64s({0}), 1e30});
   });
-  ops.add("aten::scatter_add", within(1, scatter_slack))
+  ops.add("aten::scatter_add", within(1, scatter_tolerance))
       .dtypes(kReals)
       .samples(scatter_add_samples)
       .errors(scatter_errors);
-  ops.add("aten::scatter_reduce.two", within(1, scatter_slack))
+  ops.add("aten::scatter_reduce.two", within(1, scatter_tolerance))
       .samples(scatter_reduce_samples)
       .errors([](Samples& s) {
         add_scatter_errors(s, {"amax"});

@@ -6,7 +6,7 @@
 namespace opmux::conformance {
 namespace {
 
-int64_t lane_length(const Widened& call) {
+int64_t row_length(const WidenedCall& call) {
   const IntList sizes = call.results[0].sizes();
   const auto dim = call.number("dim", 0).to<int64_t>();
   return sizes.empty() ? 1 : sizes[dim < 0 ? dim + sizes.size() : dim];
@@ -14,15 +14,15 @@ int64_t lane_length(const Widened& call) {
 
 /// The rounding of x - max, which is at most about log y, is magnified by exp; the sum adds its
 /// own.
-double softmax_slack(const Element& e) {
-  return e.expected() * (std::abs(std::log(e.expected())) + sum_growth(lane_length(e.call())));
+double softmax_tolerance(const Element& e) {
+  return e.expected() * (std::abs(std::log(e.expected())) + sum_growth(row_length(e.call())));
 }
 
 /// In (x - max) - log(sum) both terms have one sign, so their errors are relative to the result.
 /// The sum's relative error becomes an absolute one: that of its additions, of exp, and of the
 /// rounded x - max, whose mean under the probabilities is at most log n.
-double log_softmax_slack(const Element& e) {
-  const int64_t length = lane_length(e.call());
+double log_softmax_tolerance(const Element& e) {
+  const int64_t length = row_length(e.call());
   return sum_growth(length) + 4 + std::log(static_cast<double>(length));
 }
 
@@ -48,7 +48,8 @@ void softmax_samples(Samples& s, const Value& last) {
   s.add({s.tensor({3, 19}, {-1000, 1000}), 1, last});
 }
 
-void describe_pair(Database& ops, const char* kernel, const char* thin, const Accuracy& accuracy) {
+void register_pair(OpDatabase& ops, const char* kernel, const char* thin,
+                   const Accuracy& accuracy) {
   ops.add(kernel, accuracy)
       .samples([](Samples& s) { softmax_samples(s, false); })
       .errors([](Samples& s) {
@@ -73,10 +74,11 @@ void describe_pair(Database& ops, const char* kernel, const char* thin, const Ac
 
 }  // namespace
 
-void describe_softmax(Database& ops) {
-  describe_pair(ops, "aten::_softmax", "aten::softmax.int", within(8, per_element(softmax_slack)));
-  describe_pair(ops, "aten::_log_softmax", "aten::log_softmax.int",
-                within(8, per_element(log_softmax_slack)));
+void register_softmax(OpDatabase& ops) {
+  register_pair(ops, "aten::_softmax", "aten::softmax.int",
+                within(8, per_element(softmax_tolerance)));
+  register_pair(ops, "aten::_log_softmax", "aten::log_softmax.int",
+                within(8, per_element(log_softmax_tolerance)));
 }
 
 }  // namespace opmux::conformance

@@ -33,24 +33,24 @@ std::vector<Rank> ranks_of(const Tensor& tensor) {
   return ranks;
 }
 
-/// The lanes along `dim`, of which there must be some elements.
-std::vector<std::vector<Rank>> lanes_of(const Tensor& tensor, int64_t dim) {
+/// The rows along `dim`. The tensor must not be empty.
+std::vector<std::vector<Rank>> rows_of(const Tensor& tensor, int64_t dim) {
   if (tensor.rank() == 0) return {ranks_of(tensor)};
   const IntList sizes = tensor.sizes();
   dim = (dim + sizes.size()) % sizes.size();
   const int64_t inner = sdk::product(sizes.drop(dim + 1));
-  std::vector<std::vector<Rank>> lanes(static_cast<size_t>(tensor.numel() / sizes[dim]));
+  std::vector<std::vector<Rank>> rows(static_cast<size_t>(tensor.numel() / sizes[dim]));
   int64_t position = 0;
   for (const Rank& rank : ranks_of(tensor)) {
-    const int64_t lane = (position / (inner * sizes[dim]) * inner) + (position % inner);
-    lanes[static_cast<size_t>(lane)].push_back(rank);
+    const int64_t row = (position / (inner * sizes[dim]) * inner) + (position % inner);
+    rows[static_cast<size_t>(row)].push_back(rank);
     ++position;
   }
-  return lanes;
+  return rows;
 }
 
-std::string judge_lane(const std::vector<Rank>& input, const std::vector<Rank>& values,
-                       const std::vector<Rank>& indices, bool largest, bool sorted) {
+std::string judge_row(const std::vector<Rank>& input, const std::vector<Rank>& values,
+                      const std::vector<Rank>& indices, bool largest, bool sorted) {
   const auto precedes = [&](const Rank& a, const Rank& b) { return largest ? b < a : a < b; };
   std::vector<bool> picked(input.size());
   for (size_t i = 0; i < values.size(); ++i) {
@@ -76,13 +76,13 @@ std::string judge_topk(const OpInfo& op, const Case& call, const Tensors& result
     return value == nullptr ? fallback : value->get<Scalar>().to<int64_t>();
   };
   const int64_t dim = integer("dim", -1);
-  const auto inputs = lanes_of(find_argument(op, call, "self")->tensor(), dim);
-  const auto values = lanes_of(results[0], dim);
-  const auto indices = lanes_of(results[1], dim);
-  for (size_t lane = 0; lane < inputs.size(); ++lane) {
-    const std::string fault = judge_lane(inputs[lane], values[lane], indices[lane],
-                                         integer("largest", 1) != 0, integer("sorted", 1) != 0);
-    if (!fault.empty()) return text("in lane ", lane, ", ", fault);
+  const auto inputs = rows_of(find_argument(op, call, "self")->tensor(), dim);
+  const auto values = rows_of(results[0], dim);
+  const auto indices = rows_of(results[1], dim);
+  for (size_t row = 0; row < inputs.size(); ++row) {
+    const std::string fault = judge_row(inputs[row], values[row], indices[row],
+                                        integer("largest", 1) != 0, integer("sorted", 1) != 0);
+    if (!fault.empty()) return text("in lane ", row, ", ", fault);
   }
   return {};
 }
@@ -90,7 +90,7 @@ std::string judge_topk(const OpInfo& op, const Case& call, const Tensors& result
 void sort_samples(Samples& s) {
   for (const bool descending : {false, true}) {
     for (const int dim : {0, 1, -1}) s.add({s.tensor({3, 19, 37}), dim, descending});
-    for (const Tensor& self : hard_orderings(s)) s.add({self, 1, descending});
+    for (const Tensor& self : hard_to_order(s)) s.add({self, 1, descending});
   }
   s.add({s.tensor({})});
   s.add({s.tensor({3, 0})});
@@ -103,7 +103,7 @@ void topk_samples(Samples& s) {
   for (const bool largest : {false, true}) {
     for (const int k : {0, 1, 7, 19}) s.add({s.tensor({3, 19, 5}), k, 1, largest});
     s.add({s.tensor({19, 37}), 5, 0, largest, false});
-    for (const Tensor& self : hard_orderings(s)) s.add({self, 2, -1, largest});
+    for (const Tensor& self : hard_to_order(s)) s.add({self, 2, -1, largest});
   }
   for (const int k : {0, 1}) s.add({s.tensor({}), k});
   s.add({s.tensor({3, 0}), 0});
@@ -114,7 +114,7 @@ void topk_samples(Samples& s) {
 
 }  // namespace
 
-void describe_sorting(Database& ops) {
+void register_sorting(OpDatabase& ops) {
   // Being stable, a sort has one right answer.
   ops.add("aten::sort", exact()).samples(sort_samples).errors([](Samples& s) {
     s.add({s.tensor({2, 3}), 2});

@@ -22,7 +22,7 @@ SampleWriter table(std::vector<Row> rows, bool layout_matters = false) {
   };
 }
 
-void describe_whole_views(Database& ops) {
+void register_whole_views(OpDatabase& ops) {
   for (const char* op : {"aten::alias", "aten::detach", "aten::detach_", "aten::squeeze"}) {
     ops.add(op, same_bits()).samples(table({{{}}, {{1, 0, 2}}, {{1}}, {{37}}, {{2, 1, 4, 1, 5}}}));
   }
@@ -55,7 +55,7 @@ void describe_whole_views(Database& ops) {
                      {{1}, {Ints{-2}}}}));
 }
 
-void describe_reorderings(Database& ops) {
+void register_reorderings(OpDatabase& ops) {
   ops.add("aten::permute", same_bits())
       .samples(table({{{}, {Ints{}}},
                       {{7}, {Ints{-1}}},
@@ -75,7 +75,7 @@ void describe_reorderings(Database& ops) {
       .errors(table({{{2, 3}, {0, 2}}, {{}, {-2, 0}}}));
 }
 
-void describe_parts(Database& ops) {
+void register_parts(OpDatabase& ops) {
   ops.add("aten::diagonal", same_bits())
       .samples(table({{{5, 5}},
                       {{0, 3}},
@@ -104,7 +104,7 @@ void describe_parts(Database& ops) {
       .errors(table({{{}}, {{3}, {1}}, {{3}, {0, 0, 3, 0}}, {{3}, {0, 2, 0, -1}}}));
 }
 
-void describe_lists(Database& ops) {
+void register_lists(OpDatabase& ops) {
   for (const char* op : {"aten::chunk", "aten::split.Tensor"}) {
     ops.add(op, same_bits())
         .samples(table({{{5}, {1}},
@@ -126,7 +126,7 @@ void describe_lists(Database& ops) {
       .errors(table({{{}}, {{2, 3}, {2}}}));
 }
 
-void describe_single_dims(Database& ops) {
+void register_single_dims(OpDatabase& ops) {
   ops.add("aten::squeeze.dim", same_bits())
       .samples(table({{{}, {-1}}, {{1}, {0}}, {{1, 0}, {1}}, {{3, 1, 5}, {-2}}, {{3, 1, 5}, {0}}}))
       .errors(table({{{1, 3}, {2}}, {{}, {1}}}));
@@ -141,7 +141,7 @@ void describe_single_dims(Database& ops) {
       .errors(table({{{3}, {2}}, {{3}, {-3}}, {{}, {1}}}));
 }
 
-void describe_regroupings(Database& ops) {
+void register_reshapes(OpDatabase& ops) {
   const std::vector<Row> shapes{{{}, {Ints{1, -1}}},
                                 {{1, 1}, {Ints{}}},
                                 {{0, 6}, {Ints{3, -1, 5}}},
@@ -149,15 +149,15 @@ void describe_regroupings(Database& ops) {
                                 {{4, 6}, {Ints{2, 2, 1, 3, 2}}},
                                 {{2, 3, 4, 5}, {Ints{2, -1}}},
                                 {{2, 3, 4, 5}, {Ints{2, 3, 20}}}};
-  const SampleWriter misfits = table({{{4, 6}, {Ints{5, 5}}},
-                                      {{4, 6}, {Ints{5, -1}}},
-                                      {{4, 6}, {Ints{-1, -1}}},
-                                      {{4, 6}, {Ints{-4, -6}}},
-                                      {{4, 6}, {Ints{0, -1}}},
-                                      {{0, 6}, {Ints{0, -1}}}});
-  ops.add("aten::reshape", same_bits()).samples(table(shapes)).errors(misfits);
-  ops.add("aten::view", same_bits()).samples(table(shapes, true)).errors([misfits](Samples& s) {
-    misfits(s);
+  const SampleWriter wrong_sizes = table({{{4, 6}, {Ints{5, 5}}},
+                                          {{4, 6}, {Ints{5, -1}}},
+                                          {{4, 6}, {Ints{-1, -1}}},
+                                          {{4, 6}, {Ints{-4, -6}}},
+                                          {{4, 6}, {Ints{0, -1}}},
+                                          {{0, 6}, {Ints{0, -1}}}});
+  ops.add("aten::reshape", same_bits()).samples(table(shapes)).errors(wrong_sizes);
+  ops.add("aten::view", same_bits()).samples(table(shapes, true)).errors([wrong_sizes](Samples& s) {
+    wrong_sizes(s);
     s.add({s.tensor({4, 6}).as_strided({6, 4}, {1, 6}, 0), Ints{24}});
   });
   ops.add("aten::flatten.using_ints", same_bits())
@@ -174,22 +174,22 @@ void describe_regroupings(Database& ops) {
 }
 
 /// The ops that take another tensor's shape.
-void describe_likenesses(Database& ops) {
+void register_shape_of_other(OpDatabase& ops) {
   const auto like = [](const Ints& self, const Ints& other) {
     return [=](Samples& s) {
       s.add({s.tensor(self), s.mask(other)}).layout_matters();
       s.add({s.tensor({}), s.tensor({1, 1})});
     };
   };
-  const auto misfit = [](Samples& s) { s.add({s.tensor({4, 6}), s.tensor({5, 5})}); };
-  ops.add("aten::expand_as", same_bits()).samples(like({3, 1}, {2, 3, 19})).errors(misfit);
+  const auto wrong_size = [](Samples& s) { s.add({s.tensor({4, 6}), s.tensor({5, 5})}); };
+  ops.add("aten::expand_as", same_bits()).samples(like({3, 1}, {2, 3, 19})).errors(wrong_size);
   for (const char* op : {"aten::view_as", "aten::reshape_as"})
-    ops.add(op, same_bits()).samples(like({4, 6}, {2, 4, 3})).errors(misfit);
+    ops.add(op, same_bits()).samples(like({4, 6}, {2, 4, 3})).errors(wrong_size);
 }
 
 /// The elements past the old ones are unspecified.
-std::string keeps_old_elements(const OpInfo& /*op*/, const Case& call, const Tensors& results) {
-  const Tensor& before = call.args[0].tensor();
+std::string keeps_old_elements(const OpInfo& op, const Case& call, const Tensors& results) {
+  const Tensor& before = find_argument(op, call, "self")->tensor();
   const int64_t kept = std::min(before.numel(), results[0].numel());
   const Tensor wanted = before.as_strided({kept}, {1}, 0);
   const Tensor found = results[0].as_strided({kept}, {1}, 0);
@@ -212,14 +212,14 @@ void resize_samples(Samples& s) {
 
 }  // namespace
 
-void describe_view(Database& ops) {
-  describe_whole_views(ops);
-  describe_reorderings(ops);
-  describe_parts(ops);
-  describe_lists(ops);
-  describe_single_dims(ops);
-  describe_regroupings(ops);
-  describe_likenesses(ops);
+void register_view(OpDatabase& ops) {
+  register_whole_views(ops);
+  register_reorderings(ops);
+  register_parts(ops);
+  register_lists(ops);
+  register_single_dims(ops);
+  register_reshapes(ops);
+  register_shape_of_other(ops);
   ops.add("aten::resize_", by_property(keeps_old_elements))
       .samples(resize_samples)
       .errors([](Samples& s) {

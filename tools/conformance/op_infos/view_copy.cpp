@@ -12,10 +12,10 @@ void add_large(Samples& s, Values rest) {
 }
 
 /// The cases of the view, whose family is described first, and a large one with these arguments.
-void describe_like(Database& ops, const char* op, const char* view, const Values& large) {
-  const Record& record = ops.at(view);
-  ops.add(op, same_bits()).errors(record.error_writer).samples([&record, large](Samples& s) {
-    record.sample_writer(s);
+void register_like(OpDatabase& ops, const char* op, const char* view, const Values& large) {
+  const OpTestInfo& test_info = ops.at(view);
+  ops.add(op, same_bits()).errors(test_info.error_writer).samples([&test_info, large](Samples& s) {
+    test_info.sample_writer(s);
     add_large(s, large);
   });
 }
@@ -58,23 +58,23 @@ void unfold_errors(Samples& s) {
 
 }  // namespace
 
-void describe_view_copy(Database& ops) {
-  describe_like(ops, "aten::alias_copy", "aten::alias", {});
-  describe_like(ops, "aten::lift_fresh_copy", "aten::alias", {});
-  describe_like(ops, "aten::as_strided_copy", "aten::as_strided", {Ints{300, 301}, Ints{2, 400}});
-  describe_like(ops, "aten::expand_copy", "aten::expand", {Ints{2, -1, -1}});
-  describe_like(ops, "aten::permute_copy", "aten::permute", {Ints{1, 0}});
-  describe_like(ops, "aten::t_copy", "aten::t", {});
-  describe_like(ops, "aten::transpose_copy.int", "aten::transpose.int", {0, 1});
-  describe_like(ops, "aten::diagonal_copy", "aten::diagonal", {-5});
-  describe_like(ops, "aten::select_copy.int", "aten::select.int", {1, 7});
-  describe_like(ops, "aten::slice_copy.Tensor", "aten::slice.Tensor", {1, 0, kNone, 2});
-  describe_like(ops, "aten::split_copy.Tensor", "aten::split.Tensor", {200, 1});
-  describe_like(ops, "aten::split_with_sizes_copy", "aten::split_with_sizes", {Ints{19, 501}});
-  describe_like(ops, "aten::squeeze_copy.dim", "aten::squeeze.dim", {0});
-  describe_like(ops, "aten::squeeze_copy.dims", "aten::squeeze.dims", {Ints{0}});
-  describe_like(ops, "aten::unsqueeze_copy", "aten::unsqueeze", {1});
-  describe_like(ops, "aten::view_copy", "aten::reshape", {Ints{261, -1}});
+void register_view_copy(OpDatabase& ops) {
+  register_like(ops, "aten::alias_copy", "aten::alias", {});
+  register_like(ops, "aten::lift_fresh_copy", "aten::alias", {});
+  register_like(ops, "aten::as_strided_copy", "aten::as_strided", {Ints{300, 301}, Ints{2, 400}});
+  register_like(ops, "aten::expand_copy", "aten::expand", {Ints{2, -1, -1}});
+  register_like(ops, "aten::permute_copy", "aten::permute", {Ints{1, 0}});
+  register_like(ops, "aten::t_copy", "aten::t", {});
+  register_like(ops, "aten::transpose_copy.int", "aten::transpose.int", {0, 1});
+  register_like(ops, "aten::diagonal_copy", "aten::diagonal", {-5});
+  register_like(ops, "aten::select_copy.int", "aten::select.int", {1, 7});
+  register_like(ops, "aten::slice_copy.Tensor", "aten::slice.Tensor", {1, 0, kNone, 2});
+  register_like(ops, "aten::split_copy.Tensor", "aten::split.Tensor", {200, 1});
+  register_like(ops, "aten::split_with_sizes_copy", "aten::split_with_sizes", {Ints{19, 501}});
+  register_like(ops, "aten::squeeze_copy.dim", "aten::squeeze.dim", {0});
+  register_like(ops, "aten::squeeze_copy.dims", "aten::squeeze.dims", {Ints{0}});
+  register_like(ops, "aten::unsqueeze_copy", "aten::unsqueeze", {1});
+  register_like(ops, "aten::view_copy", "aten::reshape", {Ints{261, -1}});
 
   ops.add("aten::narrow_copy", same_bits()).samples(narrow_samples).errors(narrow_errors);
   ops.add("aten::unfold_copy", same_bits()).samples(unfold_samples).errors(unfold_errors);

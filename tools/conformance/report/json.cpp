@@ -1,9 +1,9 @@
 // The report as JSON, and as the page that shows that JSON.
 #include <nlohmann/json.hpp>
 
-#include "page.hpp"
 #include "conformance/report/fill_page.hpp"
 #include "conformance/report/report.hpp"
+#include "page.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -22,14 +22,14 @@ Json counts_json(const Counts& counts) {
           {"not_run", counts.not_run}};
 }
 
-Json place_of(const Cell& cell) {
+Json cell_key(const Cell& cell) {
   return {{"plugin", cell.plugin},
           {"op", text_or_null(cell.op)},
           {"dtype", cell.op.empty() ? Json() : Json(name_of(cell.dtype))}};
 }
 
 Json cell_json(const Cell& cell) {
-  Json json = place_of(cell);
+  Json json = cell_key(cell);
   json.update(counts_json(cell.tally.counts));
   if (!cell.first_decline.empty()) json["first_decline"] = cell.first_decline;
   if (cell.is_swept) json["exhaustive"] = true;
@@ -42,7 +42,7 @@ Json cell_json(const Cell& cell) {
 }
 
 Json failure_json(const Cell& cell, const Failure& failure) {
-  Json json = place_of(cell);
+  Json json = cell_key(cell);
   json.update({{"case", text_or_null(failure.file)},
                {"kind", name_of(failure.kind)},
                {"check", failure.check},

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "conformance/cases/case.hpp"
 #include "conformance/bounds/tally.hpp"
+#include "conformance/cases/case.hpp"
 
 namespace opmux::conformance {
 
@@ -24,7 +24,8 @@ struct Failure {
   std::string replay{};  ///< the command that runs it
 };
 
-/// One plugin's results for one op in one routing dtype. With no op: for its loading.
+/// One plugin's results for one op in one routing dtype. A cell with no op holds a failure to load
+/// or unload the plugin.
 struct Cell {
   std::string plugin;
   std::string op;
@@ -42,7 +43,7 @@ struct Cell {
 struct PluginResult {
   std::string name;
   std::string device;
-  /// Pairs of op and dtype, not checks.
+  /// How many pairs of op and dtype the plugin lacks.
   int64_t not_registered = 0;
   /// The ops and dtypes that it has, and that this run was not asked for.
   std::vector<std::pair<std::string, DType>> left_out{};

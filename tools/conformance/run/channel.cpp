@@ -58,7 +58,7 @@ std::optional<Message> receive_message(int socket) {
   return message;
 }
 
-Message encode_setup(const Setup& setup, const std::vector<std::string>& shunned) {
+Message encode_setup(const Setup& setup, const std::vector<std::string>& crashed_files) {
   const ToolOptions& options = setup.options;
   Message message{"setup", setup.device, setup.reference, text(options.threads),
                   text(options.seed)};
@@ -66,11 +66,12 @@ Message encode_setup(const Setup& setup, const std::vector<std::string>& shunned
   if (options.config_text) message.insert(message.end(), {"config text", *options.config_text});
   for (const std::string& file : options.load) message.insert(message.end(), {"load", file});
   for (const std::string& name : options.backends) message.insert(message.end(), {"backend", name});
-  for (const std::string& file : shunned) message.insert(message.end(), {"shun", file});
+  for (const std::string& file : crashed_files)
+    message.insert(message.end(), {"crashed file", file});
   return message;
 }
 
-Setup decode_setup(const Message& message, std::vector<std::string>& shunned) {
+Setup decode_setup(const Message& message, std::vector<std::string>& crashed_files) {
   Setup setup{{}, "", message.at(1), message.at(2)};
   setup.options.threads = std::stoi(message.at(3));
   setup.options.seed = std::stoull(message.at(4));
@@ -80,7 +81,7 @@ Setup decode_setup(const Message& message, std::vector<std::string>& shunned) {
     if (message[i] == "config text") setup.options.config_text = value;
     if (message[i] == "load") setup.options.load.push_back(value);
     if (message[i] == "backend") setup.options.backends.push_back(value);
-    if (message[i] == "shun") shunned.push_back(value);
+    if (message[i] == "crashed file") crashed_files.push_back(value);
   }
   return setup;
 }

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "conformance/cases/plan.hpp"
 #include "conformance/bounds/tally.hpp"
+#include "conformance/cases/plan.hpp"
 #include "conformance/checks/test.hpp"
 
 namespace opmux::conformance {
@@ -21,23 +21,23 @@ inline constexpr const char* kReferenceFailed = "the reference failed: ";
 /// The word on the command line that makes the program a worker, and its file descriptors.
 inline constexpr const char* kWorkerWord = "conformance-worker";
 inline constexpr int kWorkerSocket = 3;
-inline constexpr int kWorkerBoard = 4;
+inline constexpr int kWorkerStatusPage = 4;
 
-/// The first part says what it is. A reply's is "ok", or "error" before a kind and a text.
+/// The first part says what it is. That of a reply is "ok", or "error" before a kind and a text.
 using Message = std::vector<std::string>;
 
 /// False if the other side is gone.
 bool send_message(int socket, const Message& message);
 std::optional<Message> receive_message(int socket);
 
-/// `shunned` are the plugin files that have crashed while loading.
-Message encode_setup(const Setup& setup, const std::vector<std::string>& shunned);
-Setup decode_setup(const Message& message, std::vector<std::string>& shunned);
+/// `crashed_files` are the plugin files that have crashed while loading.
+Message encode_setup(const Setup& setup, const std::vector<std::string>& crashed_files);
+Setup decode_setup(const Message& message, std::vector<std::string>& crashed_files);
 std::string encode_job(const Job& job);
 Job decode_job(const std::string& encoded);
 
 /// Text in the shared page. A stray write may have hit it, so its end is not trusted.
-class BoardText {
+class SharedText {
  public:
   void set(std::string_view text) {
     letters_[text.copy(letters_.data(), letters_.size() - 1)] = '\0';
@@ -48,25 +48,25 @@ class BoardText {
   std::array<char, 4096> letters_{};
 };
 
-/// A place in a job's plan and in the list of checks.
+/// A position in a job's plan and in the list of checks.
 struct Position {
   int64_t planned = -1;
   int64_t check = 0;
 };
 
-/// The worker writes it, and the suite reads it.
-struct Board {
-  /// Rises with each check. If it stands still, the worker hangs.
-  std::atomic<std::uint64_t> beats{0};
+/// The shared page. The worker writes it, and the suite reads it, even after the worker's death.
+struct WorkerStatus {
+  /// Rises with each check. If it stops rising, the worker has hung.
+  std::atomic<std::uint64_t> heartbeats{0};
   std::atomic<bool> in_reference{false};
-  BoardText loading_path;
-  BoardText loading_name;
+  SharedText loading_path;
+  SharedText loading_name;
 
-  // Of the job that is running.
+  // These describe the job that is running.
   Position running;
   Position first_failure;
-  BoardText first_message;
-  BoardText first_decline;
+  SharedText first_message;
+  SharedText first_decline;
   Tally tally;
 };
 

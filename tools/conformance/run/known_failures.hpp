@@ -26,7 +26,7 @@ class KnownFailures {
   struct Entry {
     std::string plugin;  ///< empty for any
     std::set<std::string> ops;
-    DTypeSet dtypes = kAllTypes;
+    DTypeSet dtypes = kEveryDType;
     std::string reason;
     std::string where;
 

@@ -8,8 +8,8 @@
 
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/case_file.hpp"
-#include "conformance/run/worker_client.hpp"
 #include "conformance/run/known_failures.hpp"
+#include "conformance/run/worker_client.hpp"
 #include "support/words.hpp"
 
 namespace opmux::conformance {
@@ -38,7 +38,7 @@ class Run {
 
   Report go() {
     const std::vector<std::string> plugins = find_plugins_and_ops();
-    for (const std::string& plugin : plugins) survey(plugin);
+    for (const std::string& plugin : plugins) queue_jobs_of(plugin);
     std::vector<std::future<void>> workers;
     const auto count = std::min(
         tasks_.size(), static_cast<size_t>(request_.jobs > 0 ? request_.jobs : usable_cores()));
@@ -62,13 +62,13 @@ class Run {
     size_t cell;
   };
 
-  Examiner examiner_for(const std::string& plugin) const {
+  WorkerClient client_for(const std::string& plugin) const {
     Setup setup = setup_;
     setup.plugin = plugin;
-    return {setup, shunned_, Seconds(request_.timeout_seconds)};
+    return {setup, crashed_files_, Seconds(request_.timeout_seconds)};
   }
 
-  void charge_loading(const std::string& plugin, const WorkerDied& death, const char* when) {
+  void report_load_failure(const std::string& plugin, const WorkerDied& death, const char* when) {
     const std::scoped_lock held(mutex_);
     if (std::ranges::count(report_.plugins, plugin, &PluginResult::name) == 0)
       report_.plugins.push_back({plugin, ""});
@@ -86,29 +86,29 @@ class Run {
   std::vector<std::string> find_plugins_and_ops() {
     while (true) {
       try {
-        Examiner examiner = examiner_for("");
-        const std::vector<std::string> loaded = examiner.loaded_plugins();
-        choose_ops(examiner);
+        WorkerClient client = client_for("");
+        const std::vector<std::string> loaded = client.loaded_plugins();
+        choose_ops(client);
         if (!request_.plugins.empty()) return request_.plugins;
-        for (const std::string& file : examiner.broken_plugins())
+        for (const std::string& file : client.broken_plugins())
           report_.objections.push_back(text(file, " was rejected, and so not checked"));
         return loaded;
       } catch (const LoadingDied& death) {
-        if (death.path.empty() || std::ranges::count(shunned_, death.path) > 0)
+        if (death.path.empty() || std::ranges::count(crashed_files_, death.path) > 0)
           throw Error(ErrorKind::KernelFailed, text("a worker failed: ", death.what()));
-        shunned_.push_back(death.path);
-        charge_loading(death.name, death, "loading");
+        crashed_files_.push_back(death.path);
+        report_load_failure(death.name, death, "loading");
       }
     }
   }
 
-  void choose_ops(Examiner& examiner) {
+  void choose_ops(WorkerClient& client) {
     const OpMatcher match = [&](const std::string& glob) -> std::vector<std::string> {
       try {
-        return examiner.ops_matching(glob);
+        return client.ops_matching(glob);
       } catch (const Error&) {
-        // It may name an op of the file that crashed, which is then the news.
-        if (shunned_.empty()) throw;
+        // It may name an op of the file that crashed, and that crash is the error to report.
+        if (crashed_files_.empty()) throw;
         return {glob};
       }
     };
@@ -118,22 +118,23 @@ class Run {
       std::ranges::copy(match(glob), std::inserter(ops_, ops_.end()));
   }
 
-  void survey(const std::string& plugin) try {
-    Examiner examiner = examiner_for(plugin);
-    const Message introduction = examiner.introduce();
-    const std::string& name = introduction.at(0);
+  /// Asks a worker which jobs the plugin has, and queues those that this run wants.
+  void queue_jobs_of(const std::string& plugin) try {
+    WorkerClient client = client_for(plugin);
+    const Message summary = client.plugin_summary();
+    const std::string& name = summary.at(0);
     if (std::ranges::count(report_.plugins, name, &PluginResult::name) > 0) return;
-    const std::vector<Job> jobs = examiner.jobs();
+    const std::vector<Job> jobs = client.jobs();
     // Plugins for another device have nothing to do with this run, unless they were asked for.
     if (request_.plugins.empty() && !request_.device.empty() &&
         std::ranges::all_of(jobs, [](const Job& job) { return job.input_dtypes.empty(); }))
       return;
-    for (size_t i = 2; i + 1 < introduction.size(); i += 2) {
-      const std::string& op = introduction[i];
+    for (size_t i = 2; i + 1 < summary.size(); i += 2) {
+      const std::string& op = summary[i];
       if (op.empty() || request_.ops.empty() || ops_.contains(op))
-        report_.objections.push_back(text(name, ": ", introduction[i + 1]));
+        report_.objections.push_back(text(name, ": ", summary[i + 1]));
     }
-    PluginResult& result = report_.plugins.emplace_back(PluginResult{name, introduction.at(1)});
+    PluginResult& result = report_.plugins.emplace_back(PluginResult{name, summary.at(1)});
     for (const Job& job : jobs) {
       const bool is_wanted = ops_.contains(job.op) && request_.dtypes.contains(job.dtype);
       if (request_.ops.empty() && !ops_.contains(job.op))
@@ -148,10 +149,10 @@ class Run {
       }
     }
   } catch (const LoadingDied& death) {
-    charge_loading(plugin, death, "loading");
+    report_load_failure(plugin, death, "loading");
   } catch (const Error& error) {
     // A file that crashed before it gave its name may be the plugin that was asked for.
-    if (shunned_.empty()) throw;
+    if (crashed_files_.empty()) throw;
     report_.objections.emplace_back(error.what());
   }
 
@@ -170,26 +171,26 @@ class Run {
         {.plugin = plugin, .op = job.op, .dtype = job.dtype, .is_swept = parts > 0});
   }
 
-  /// One plugin's worker is never used for another, which its stray writes could reach.
+  /// Each plugin gets fresh workers, so that one's stray writes cannot make another fail.
   void work() {
-    std::optional<Examiner> examiner;
+    std::optional<WorkerClient> client;
     const auto retire = [&] {
       try {
-        if (examiner) examiner->finish();
+        if (client) client->finish();
       } catch (const LoadingDied& death) {
-        charge_loading(examiner->plugin(), death, "unloading");
+        report_load_failure(client->plugin(), death, "unloading");
       }
     };
     for (size_t next = 0; (next = next_task_++) < tasks_.size();) {
       const Task& task = tasks_[next];
-      if (!examiner || examiner->plugin() != task.plugin) {
+      if (!client || client->plugin() != task.plugin) {
         retire();
-        examiner.emplace(examiner_for(task.plugin));
+        client.emplace(client_for(task.plugin));
       }
       try {
-        perform(task, *examiner);
+        perform(task, *client);
       } catch (const LoadingDied& death) {
-        charge_loading(task.plugin, death, "loading");
+        report_load_failure(task.plugin, death, "loading");
       }
       const std::scoped_lock held(mutex_);
       if (request_.on_progress) request_.on_progress(++done_, tasks_.size());
@@ -197,10 +198,10 @@ class Run {
     retire();
   }
 
-  void perform(const Task& task, Examiner& examiner) {
+  void perform(const Task& task, WorkerClient& client) {
     const Clock::time_point start = Clock::now();
     Cell own{task.plugin, task.job.op, task.job.dtype};
-    const std::vector<Finding> findings = examiner.run(task.job, own);
+    const std::vector<Finding> findings = client.run(task.job, own);
     std::unique_lock held(mutex_);
     Cell& cell = report_.cells[task.cell];
     cell.tally.counts += own.tally.counts;
@@ -210,24 +211,24 @@ class Run {
                     (task.job.sweep_part < 0 || own.tally.counts.declined == 0);
     if (cell.first_decline.empty()) cell.first_decline = own.first_decline;
     if (task.job.sweep_part < 0 && task.job.is_own_kernel && own.tally.counts.declined > 0 &&
-        own.tally.counts.executed() == own.tally.refusals)
+        own.tally.counts.executed() == own.tally.rejected_inputs)
       cell.failures.push_back(
           {FailureKind::AllDeclined, "", "",
            "it registered this op and dtype, but declined every case: " + own.first_decline});
     for (const Finding& finding : findings) {
       if (!reported_.emplace(task.cell, finding.kind).second) continue;
       held.unlock();
-      Failure failure = write_up(finding, examiner);
+      Failure failure = make_failure(finding, client);
       held.lock();
       report_.cells[task.cell].failures.push_back(std::move(failure));
     }
   }
 
-  Failure write_up(const Finding& finding, Examiner& examiner) {
-    // A plugin that fails everywhere should not take all day to say so.
+  Failure make_failure(const Finding& finding, WorkerClient& client) {
+    // A plugin that fails everywhere gets less time for each shrink, to keep the run short.
     const bool saves = !request_.case_folder.empty();
     const SavedCase saved =
-        saves ? examiner.shrunk(finding, shrunk_++ < 50 ? 3000ms : 300ms) : finding.saved;
+        saves ? client.shrunk(finding, shrunk_++ < 50 ? 3000ms : 300ms) : finding.saved;
     Failure failure{finding.kind, saved.check, describe(saved.call), saved.message};
     if (!saves) return failure;
     try {
@@ -269,7 +270,7 @@ class Run {
       const bool had_to_run = !request_.plugins.empty()
                                   ? request_.shard_count == 1
                                   : plugin.left_out.empty() && request_.shard_count == 1 &&
-                                        request_.ops.empty() && request_.dtypes == kAllTypes;
+                                        request_.ops.empty() && request_.dtypes == kEveryDType;
       if (!ran && had_to_run)
         report_.objections.push_back(text("no case ran on ", plugin.name,
                                           counts.self_compared > 0 ? ", but against itself" : ""));
@@ -282,13 +283,13 @@ class Run {
   Setup setup_;
   std::set<std::string> ops_;
   KnownFailures known_;
-  std::vector<std::string> shunned_;
+  std::vector<std::string> crashed_files_;
   std::map<std::pair<std::string, std::string>, size_t> shard_turns_;
   std::vector<Task> tasks_;
   std::atomic<size_t> next_task_{0};
   std::atomic<int> shrunk_{0};
 
-  std::mutex mutex_;  ///< for the rest, once the workers run
+  std::mutex mutex_;  ///< guards the members below, once the workers run
   Report report_;
   std::set<std::pair<size_t, FailureKind>> reported_;
   size_t done_ = 0;

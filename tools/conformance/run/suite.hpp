@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "conformance/runtimes/backend.hpp"
 #include "conformance/report/report.hpp"
+#include "conformance/runtimes/backend.hpp"
 
 namespace opmux::conformance {
 
@@ -16,7 +16,7 @@ struct SuiteRequest {
   ToolOptions options;
   std::vector<std::string> plugins;  ///< none for all that load
   std::vector<std::string> ops;      ///< globs; none for all
-  DTypeSet dtypes = kAllTypes;
+  DTypeSet dtypes = kEveryDType;
   std::string device;  ///< empty for each plugin's usual one
   std::string reference = kReference;
   bool exhaustive = false;

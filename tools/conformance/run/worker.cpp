@@ -9,17 +9,17 @@
 #include <filesystem>
 #include <map>
 
-#include "conformance/database/catalogue.hpp"
-#include "conformance/checks/checks.hpp"
-#include "conformance/run/channel.hpp"
 #include "conformance/cases/saved_case.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/run/channel.hpp"
 
 namespace opmux::conformance {
 namespace {
 
 class Worker {
  public:
-  explicit Worker(Board& board) : board_(board) {}
+  explicit Worker(WorkerStatus& status) : status_(status) {}
 
   Message answer(const Message& request) {
     const std::string& what = request[0];
@@ -32,18 +32,18 @@ class Worker {
     if (what == "jobs") return list_jobs();
     if (what == "run") return run(decode_job(request.at(1)), std::stoll(request.at(2)));
     if (what == "try") return try_case(decode_case(request.at(1)));
-    bench_.reset();
+    runtimes_.reset();
     return {"ok"};
   }
 
  private:
   Message set_up(const Message& request) {
-    setup_ = decode_setup(request, shunned_);
+    setup_ = decode_setup(request, crashed_files_);
     setup_.options.may_load = [this](const PluginInfo& plugin) {
-      ++board_.beats;
-      board_.loading_path.set(plugin.path);
-      board_.loading_name.set(plugin.name);
-      return std::ranges::count(shunned_, plugin.path) == 0;
+      ++status_.heartbeats;
+      status_.loading_path.set(plugin.path);
+      status_.loading_name.set(plugin.name);
+      return std::ranges::count(crashed_files_, plugin.path) == 0;
     };
     return {"ok"};
   }
@@ -97,19 +97,19 @@ class Worker {
     // them.
     setenv("OPMUX_LOG", "error", 0);
     setup_.plugin = plugin;
-    bench_ = std::make_unique<Bench>(setup_);
-    bench_->on_reference = [this](bool running) {
-      ++board_.beats;
-      board_.in_reference = running;
+    runtimes_ = std::make_unique<TestRuntimes>(setup_);
+    runtimes_->on_reference = [this](bool running) {
+      ++status_.heartbeats;
+      status_.in_reference = running;
     };
-    const Backend& subject = bench_->subject;
-    Message reply{"ok", subject.name, name_of(subject.device)};
-    for (const PluginInfo& info : subject.runtime.plugins()) {
-      if (info.name != subject.name) continue;
+    const Backend& under_test = runtimes_->under_test;
+    Message reply{"ok", under_test.name, name_of(under_test.device)};
+    for (const PluginInfo& info : under_test.runtime.plugins()) {
+      if (info.name != under_test.name) continue;
       for (const std::string& skipped : info.skipped)
         reply.insert(reply.end(), {"", "a registration was skipped: " + skipped});
     }
-    for (const OpInfo& op : subject.runtime.ops()) {
+    for (const OpInfo& op : under_test.runtime.ops()) {
       if (const std::string cause = why_untestable(op); !cause.empty())
         reply.insert(reply.end(), {op.name, text(op.name, " cannot be checked: ", cause)});
     }
@@ -118,19 +118,19 @@ class Worker {
 
   /// An op and dtype that the plugin lacks comes as a job with no input dtypes.
   Message list_jobs() const {
-    const Backend& subject = bench_->subject;
+    const Backend& under_test = runtimes_->under_test;
     Message reply{"ok"};
-    for (const OpInfo& op : subject.runtime.ops()) {
+    for (const OpInfo& op : under_test.runtime.ops()) {
       if (op.own && (op.plugins.empty() || !why_untestable(op).empty())) continue;
-      const DTypeSet inputs = input_dtypes(bench_->oracle, op, record_of(op));
-      const auto support = std::ranges::find(op.plugins, subject.name, &OpInfo::Support::plugin);
+      const DTypeSet inputs = input_dtypes(runtimes_->portable, op, test_info_of(op));
+      const auto support = std::ranges::find(op.plugins, under_test.name, &OpInfo::Support::plugin);
       std::map<DType, Job> jobs;
       for (const DType input : kDTypes) {
         if (!inputs.contains(input)) continue;
-        const Explanation route = subject.runtime.explain(op.name, input, 1, subject.device);
+        const Explanation route = under_test.runtime.explain(op.name, input, 1, under_test.device);
         // What core answers, perhaps with a copy, is tried once: with the reference.
-        const bool runs =
-            route.chosen == subject.name || (subject.name == kReference && subject.is_on_cpu());
+        const bool runs = route.chosen == under_test.name ||
+                          (under_test.name == kReference && under_test.is_on_cpu());
         if (!runs && route.chosen == "core") continue;
         const bool is_own = op.registered_as == op.name && support != op.plugins.end() &&
                             support->dtypes.contains(route.dtype);
@@ -148,17 +148,18 @@ class Worker {
     const Plan plan = plan_for(op, job, setup_.options.seed);
     for (int64_t index = from; index < std::ssize(plan); ++index) {
       const Planned& planned = plan[static_cast<size_t>(index)];
-      board_.running = {index, 0};
-      Trial trial(*bench_, op, planned.make());
+      status_.running = {index, 0};
+      Test test(*runtimes_, op, planned.make());
       for (const Check& check : all_checks()) {
         if ((planned.groups & check.group) == 0) continue;
-        board_.running.check = &check - all_checks().data();
-        ++board_.beats;
-        trial.spread = check.group == kPlain ? &board_.tally.errors : nullptr;
-        const Verdict verdict = run_check(check, trial);
-        if (verdict.outcome == Outcome::Invalid && planned.is_guess) break;
+        status_.running.check = &check - all_checks().data();
+        ++status_.heartbeats;
+        test.spread = check.group == kPlain ? &status_.tally.errors : nullptr;
+        const Verdict verdict = run_check(check, test);
+        if (verdict.outcome == Outcome::Invalid && planned.may_be_invalid) break;
         count(verdict);
-        if (check.group == kMustFail && verdict.outcome == Outcome::Passed) ++board_.tally.refusals;
+        if (check.group == kMustFail && verdict.outcome == Outcome::Passed)
+          ++status_.tally.rejected_inputs;
         if (verdict.outcome == Outcome::Invalid) break;
       }
     }
@@ -166,7 +167,7 @@ class Worker {
   }
 
   void count(const Verdict& verdict) {
-    Counts& counts = board_.tally.counts;
+    Counts& counts = status_.tally.counts;
     switch (verdict.outcome) {
       case Outcome::Passed:
         ++counts.passed;
@@ -183,30 +184,30 @@ class Worker {
       case Outcome::Inapplicable:
         break;
       case Outcome::Declined:
-        if (counts.declined++ == 0) board_.first_decline.set(verdict.message);
+        if (counts.declined++ == 0) status_.first_decline.set(verdict.message);
         break;
       case Outcome::Invalid:
       case Outcome::Failed:
         if (counts.failed++ > 0) break;
-        board_.first_failure = board_.running;
-        board_.first_message.set(verdict.outcome == Outcome::Failed
-                                     ? verdict.message
-                                     : kReferenceFailed + verdict.message);
+        status_.first_failure = status_.running;
+        status_.first_message.set(verdict.outcome == Outcome::Failed
+                                      ? verdict.message
+                                      : kReferenceFailed + verdict.message);
     }
   }
 
   Message try_case(const SavedCase& saved) {
-    Trial trial(*bench_, op_named(saved.op), saved.call);
-    ++board_.beats;
-    const Verdict verdict = run_check(check_named(saved.check), trial);
+    Test test(*runtimes_, op_named(saved.op), saved.call);
+    ++status_.heartbeats;
+    const Verdict verdict = run_check(check_named(saved.check), test);
     return verdict.outcome == Outcome::Failed ? Message{"ok", verdict.message} : Message{"ok"};
   }
 
-  Board& board_;
+  WorkerStatus& status_;
   Setup setup_;
-  std::vector<std::string> shunned_;
+  std::vector<std::string> crashed_files_;
   std::unique_ptr<Runtime> all_plugins_;
-  std::unique_ptr<Bench> bench_;
+  std::unique_ptr<TestRuntimes> runtimes_;
 };
 
 }  // namespace
@@ -216,7 +217,8 @@ bool is_worker(int argc, char** argv) {
 }
 
 int serve() {
-  void* page = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, kWorkerBoard, 0);
+  void* page =
+      mmap(nullptr, sizeof(WorkerStatus), PROT_READ | PROT_WRITE, MAP_SHARED, kWorkerStatusPage, 0);
   if (page == MAP_FAILED)
     throw Error(ErrorKind::Usage, text(kWorkerWord, " is only for opmux conform to start"));
   // A worker that hangs must not outlive the suite, and one that crashes is to leave no core file.
@@ -225,7 +227,7 @@ int serve() {
   setrlimit(RLIMIT_CORE, &none);
   GuardedMemory::explain_faults();
 
-  Worker worker(*static_cast<Board*>(page));
+  Worker worker(*static_cast<WorkerStatus*>(page));
   while (const std::optional<Message> request = receive_message(kWorkerSocket)) {
     Message reply;
     try {

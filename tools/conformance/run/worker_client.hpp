@@ -3,18 +3,18 @@
 
 #include <memory>
 
+#include "conformance/cases/saved_case.hpp"
 #include "conformance/report/report.hpp"
 #include "conformance/run/worker_process.hpp"
-#include "conformance/cases/saved_case.hpp"
 
 namespace opmux::conformance {
 
 /// Thrown when the worker dies while it loads or unloads plugins.
 struct LoadingDied : WorkerDied {
-  LoadingDied(const WorkerDied& death, const Board& board)
-      : WorkerDied(death), path(board.loading_path.get()), name(board.loading_name.get()) {}
+  LoadingDied(const WorkerDied& death, const WorkerStatus& status)
+      : WorkerDied(death), path(status.loading_path.get()), name(status.loading_name.get()) {}
 
-  /// Of the last plugin that it began to load.
+  /// These name the last plugin that it began to load.
   std::string path;
   std::string name;
 };
@@ -25,28 +25,29 @@ struct Finding {
   SavedCase saved;
 };
 
-class Examiner {
+class WorkerClient {
  public:
-  /// `shunned` are plugin files to leave unopened.
-  Examiner(Setup setup, std::vector<std::string> shunned, Seconds timeout);
+  /// The worker does not open the plugin files in `crashed_files`.
+  WorkerClient(Setup setup, std::vector<std::string> crashed_files, Seconds timeout);
 
   const std::string& plugin() const { return setup_.plugin; }
 
-  /// The plugins that load, whose own ops this process learns. Needs no plugin of its own.
+  /// Lists the plugins that load, and adds their own ops to this process's catalogue. The setup
+  /// need not name a plugin.
   std::vector<std::string> loaded_plugins();
   /// After `loaded_plugins`: the files in the searched folders that were meant to load, and did
   /// not.
   std::vector<std::string> broken_plugins();
-  /// After that: the ops that a glob names. Throws if there are none.
+  /// After `loaded_plugins`: the ops that a glob names. Throws if there are none.
   std::vector<std::string> ops_matching(const std::string& glob);
   /// The plugin's own name, its device, and then warnings about it.
-  Message introduce();
+  Message plugin_summary();
   std::vector<Job> jobs();
 
   /// Adds the job's counts to `cell`, and returns its first wrong result and its first crash.
   std::vector<Finding> run(const Job& job, Cell& cell);
-  /// Runs one case. If it fails in that way, its message is set.
-  bool fails_again(SavedCase& candidate, FailureKind kind, Seconds patience_for_hangs);
+  /// Runs one case. If it fails as `kind` says, its message is set.
+  bool fails_again(SavedCase& candidate, FailureKind kind, Seconds hang_timeout);
   SavedCase shrunk(const Finding& finding, std::chrono::milliseconds budget);
   /// Lets the worker end by itself, so that a crash on the way shows.
   void finish();
@@ -58,10 +59,10 @@ class Examiner {
                      std::string message) const;
 
   Setup setup_;
-  std::vector<std::string> shunned_;
+  std::vector<std::string> crashed_files_;
   Seconds timeout_;
   std::unique_ptr<WorkerProcess> worker_;
-  Message introduction_;
+  Message summary_;
   bool is_shrinking_ = false;
 };
 

@@ -31,10 +31,10 @@ void check_system(bool succeeded) {
     throw Error(ErrorKind::OutOfMemory, text("cannot start a worker: ", std::strerror(errno)));
 }
 
-/// Out of the way of the numbers that the worker gets its descriptors under.
+/// Moves a descriptor above the fixed numbers that the worker's own descriptors get.
 int raised(int descriptor) {
   check_system(descriptor >= 0);
-  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, kWorkerBoard + 1);
+  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, kWorkerStatusPage + 1);
   close(descriptor);
   check_system(moved >= 0);
   return moved;
@@ -61,11 +61,12 @@ WorkerProcess::WorkerProcess() {
   output_ = Descriptor(ends[0]);
   const Descriptor their_output(raised(ends[1]));
   check_system(fcntl(output_.get(), F_SETFL, O_NONBLOCK) == 0);
-  const Descriptor page(raised(memfd_create("opmux-board", MFD_CLOEXEC)));
-  check_system(ftruncate(page.get(), sizeof(Board)) == 0);
-  void* mapped = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, page.get(), 0);
+  const Descriptor page(raised(memfd_create("opmux-worker-status", MFD_CLOEXEC)));
+  check_system(ftruncate(page.get(), sizeof(WorkerStatus)) == 0);
+  void* mapped =
+      mmap(nullptr, sizeof(WorkerStatus), PROT_READ | PROT_WRITE, MAP_SHARED, page.get(), 0);
   check_system(mapped != MAP_FAILED);
-  board_ = new (mapped) Board;
+  status_ = new (mapped) WorkerStatus;
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -74,7 +75,7 @@ WorkerProcess::WorkerProcess() {
   posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDERR_FILENO);
   posix_spawn_file_actions_adddup2(&actions, their_socket.get(), kWorkerSocket);
-  posix_spawn_file_actions_adddup2(&actions, page.get(), kWorkerBoard);
+  posix_spawn_file_actions_adddup2(&actions, page.get(), kWorkerStatusPage);
   std::string program = std::filesystem::read_symlink("/proc/self/exe");
   std::string word = kWorkerWord;
   const std::array<char*, 3> arguments{program.data(), word.data(), nullptr};
@@ -82,7 +83,7 @@ WorkerProcess::WorkerProcess() {
                       worker_environment().data());
   const bool spawned = errno == 0;
   posix_spawn_file_actions_destroy(&actions);
-  if (!spawned) munmap(board_, sizeof(Board));
+  if (!spawned) munmap(status_, sizeof(WorkerStatus));
   check_system(spawned);
 }
 
@@ -91,7 +92,7 @@ WorkerProcess::~WorkerProcess() {
     kill(pid_, SIGKILL);
     waitpid(pid_, nullptr, 0);
   }
-  munmap(board_, sizeof(Board));
+  munmap(status_, sizeof(WorkerStatus));
 }
 
 void WorkerProcess::pass_on_output() {
@@ -108,32 +109,35 @@ void WorkerProcess::pass_on_output() {
 
 bool WorkerProcess::wait_for_reply(Seconds timeout) {
   constexpr int kMillisecondsBetweenLooks = 50;
-  std::uint64_t beats = board_->beats;
-  for (Clock::time_point last_beat = Clock::now();;) {
+  std::uint64_t heartbeats = status_->heartbeats;
+  for (Clock::time_point last_heartbeat = Clock::now();;) {
     std::array<pollfd, 2> watched{{{socket_.get(), POLLIN, 0}, {output_.get(), POLLIN, 0}}};
     poll(watched.data(), watched.size(), kMillisecondsBetweenLooks);
     if (watched[1].revents != 0) pass_on_output();
     if (watched[0].revents != 0) return true;
-    if (std::exchange(beats, board_->beats) != beats) last_beat = Clock::now();
-    if (Clock::now() - last_beat > (board_->in_reference ? timeout + kReferenceAllowance : timeout))
+    if (std::exchange(heartbeats, status_->heartbeats) != heartbeats) last_heartbeat = Clock::now();
+    if (Clock::now() - last_heartbeat >
+        (status_->in_reference ? timeout + kReferenceAllowance : timeout))
       return false;
   }
 }
 
-std::string WorkerProcess::reap(Seconds patience) {
-  int status = 0;
+std::string WorkerProcess::reap(Seconds timeout) {
+  int exit_status = 0;
   const Clock::time_point start = Clock::now();
-  while (waitpid(pid_, &status, WNOHANG) == 0) {
-    if (Clock::now() - start >= patience) kill(pid_, SIGKILL);
+  while (waitpid(pid_, &exit_status, WNOHANG) == 0) {
+    if (Clock::now() - start >= timeout) kill(pid_, SIGKILL);
     pass_on_output();
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   pid_ = -1;
   pass_on_output();
-  if (WIFSIGNALED(status))
-    return text("it died of signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
-  return WEXITSTATUS(status) == 0 ? ""
-                                  : text("it ended the process, with status ", WEXITSTATUS(status));
+  if (WIFSIGNALED(exit_status))
+    return text("it died of signal ", WTERMSIG(exit_status), " (", strsignal(WTERMSIG(exit_status)),
+                ")");
+  return WEXITSTATUS(exit_status) == 0
+             ? ""
+             : text("it ended the process, with status ", WEXITSTATUS(exit_status));
 }
 
 Message WorkerProcess::ask(const Message& request, Seconds timeout) {

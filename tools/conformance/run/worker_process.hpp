@@ -1,4 +1,5 @@
-// The suite's hold on one worker. It is spawned, so that it shares no plugin state with the suite.
+// The suite's handle to one worker process. The worker is spawned and not forked, so that it shares
+// no plugin state with the suite.
 #pragma once
 
 #include <sys/types.h>
@@ -31,11 +32,11 @@ class WorkerProcess {
   /// The reply, without its "ok". Throws the worker's Error, or WorkerDied. `timeout` is for each
   /// check.
   Message ask(const Message& request, Seconds timeout);
-  /// Has it unload its plugins and end. Throws WorkerDied if that goes wrong.
+  /// Makes the worker unload its plugins and end. Throws WorkerDied if that goes wrong.
   void finish(Seconds timeout);
 
   /// It stays readable when the worker has died.
-  Board& board() const { return *board_; }
+  WorkerStatus& status() const { return *status_; }
   /// From now on, what the worker prints is kept only for the message about its end.
   void silence() { is_silent_ = true; }
 
@@ -43,13 +44,14 @@ class WorkerProcess {
   /// False if the worker hangs.
   bool wait_for_reply(Seconds timeout);
   void pass_on_output();
-  /// Waits for the end, by force once `patience` is over, and says how it came. Empty if cleanly.
-  std::string reap(Seconds patience);
+  /// Waits for the worker to exit, and kills it once `timeout` is over. Returns how it ended, or
+  /// nothing if it ended cleanly.
+  std::string reap(Seconds timeout);
 
   pid_t pid_ = -1;
   Descriptor socket_;
   Descriptor output_;
-  Board* board_ = nullptr;
+  WorkerStatus* status_ = nullptr;
   std::string last_output_;
   bool is_silent_ = false;
 };

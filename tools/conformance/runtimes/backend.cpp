@@ -85,7 +85,7 @@ Tensor moved_to(const Runtime& runtime, Device device, const Tensor& tensor) {
   return moved;
 }
 
-Case aimed_at(Device device, const OpInfo& op, Case call) {
+Case with_device(Device device, const OpInfo& op, Case call) {
   if (device.type == OPMUX_DEVICE_CPU) return call;
   const bool takes_device = std::ranges::any_of(op.arguments, [](const OpInfo::Argument& argument) {
     return argument.type.starts_with("Device");
@@ -93,16 +93,16 @@ Case aimed_at(Device device, const OpInfo& op, Case call) {
   if (!takes_device) return call;
   if (find_argument(op, call, "device") == nullptr)
     call.keywords.emplace_back("device", name_of(device));
-  return map_arguments(op, call, [&](size_t place, const Value& value) {
-    return op.arguments[place].name == "device" ? Value(name_of(device)) : value;
+  return map_arguments(op, call, [&](size_t arg_index, const Value& value) {
+    return op.arguments[arg_index].name == "device" ? Value(name_of(device)) : value;
   });
 }
 
 Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, const Case& call) {
   if (!has_op(runtime, op)) throw Error(ErrorKind::NoKernel, op.name + " is another plugin's own");
-  const Case there = map_tensors(op, aimed_at(device, op, call), [&](size_t, const Tensor& tensor) {
-    return moved_to(runtime, device, tensor);
-  });
+  const Case there =
+      map_tensors(op, with_device(device, op, call),
+                  [&](size_t, const Tensor& tensor) { return moved_to(runtime, device, tensor); });
   Tensors results = evaluate(runtime, op, there);
   runtime.synchronize();
   for (Tensor& result : results) result = moved_to(runtime, kCpu, result);

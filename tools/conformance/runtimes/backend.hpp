@@ -14,7 +14,8 @@ inline constexpr const char* kReference = "portable";
 /// A runtime with just this plugin, and the one that provides `device`. Throws if it is not loaded.
 Runtime runtime_with_only(ToolOptions options, const std::string& plugin, Device device = kCpu);
 
-/// The references of the own ops in `tested`, to go with any backends. Learns those ops.
+/// Adds to `options` the plugins that hold the reference kernels of the own ops in `tested`, and
+/// adds those ops to the catalogue.
 ToolOptions with_references(ToolOptions options, const Runtime& tested);
 
 /// False for another plugin's own op.
@@ -23,18 +24,18 @@ bool has_op(const Runtime& runtime, const OpInfo& op);
 /// The CPU, unless all the plugin's kernels are for another device.
 Device usual_device(const ToolOptions& options, const std::string& plugin);
 
-/// As the plugin spells it. Throws if it is not loaded.
+/// The plugin's name as the plugin itself spells it. Throws if it is not loaded.
 std::string loaded_name(const Runtime& runtime, const std::string& plugin);
 
-/// The tensor itself, or a copy there with its strides.
+/// The tensor itself, if it is on `device`, or else a copy there with the same strides.
 Tensor moved_to(const Runtime& runtime, Device device, const Tensor& tensor);
 
 /// As `evaluate`, with the case's tensors, and any that it makes, on `device`. The results are
-/// brought back.
+/// returned on the CPU.
 Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, const Case& call);
 
-/// `call`, asking for `device` if the op has no tensor to tell it by.
-Case aimed_at(Device device, const OpInfo& op, Case call);
+/// `call` with its `device` argument set, if the op has one and `device` is not the CPU.
+Case with_device(Device device, const OpInfo& op, Case call);
 
 struct Backend {
   Backend(ToolOptions options, const std::string& plugin, Device where);

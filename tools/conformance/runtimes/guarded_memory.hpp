@@ -15,11 +15,12 @@ class GuardedMemory {
  public:
   GuardedMemory();
 
-  /// For the blocks that are allocated from now on.
+  /// Sets which end of the blocks that are allocated from now on touches a guard page.
   void guard(Edge edge) const;
-  /// Null if there is no such room. Any thread. A block may outlive this object.
+  /// Null if the memory cannot be had. Any thread may call it. A block may outlive this object.
   std::shared_ptr<void> allocate(std::int64_t bytes, std::int64_t alignment) const;
-  /// What was found around the blocks that were freed since the last time, or nothing.
+  /// Describes a stray write around the blocks that were freed since the last call. Empty if there
+  /// was none.
   std::string take_damage() const;
 
   /// Makes a fault on a guard page say so on standard error, before it kills the process.

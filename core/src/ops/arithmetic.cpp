@@ -7,7 +7,8 @@
 namespace opmux {
 namespace {
 
-constexpr int kAlpha = 2;
+/// add, sub and rsub have it in the same place.
+constexpr int kAlpha = schema::add_Tensor::kAlpha;
 
 void check_alpha(const Check& call, DType dtype) {
   const Scalar alpha = call.scalar(kAlpha);
@@ -19,20 +20,26 @@ void check_alpha(const Check& call, DType dtype) {
           " is complex, but the operands are ", dtype);
 }
 
+constexpr Contract kAddContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. alpha is rounded to it too. Integers wrap around, "
+        "and bools add as a logical or."};
+
 void check_add(Check& call) {
   check_binary(call);
   check_alpha(call, call.dtype());
   call.round_scalar(kAlpha, call.dtype());
 }
 
-/// The result's strides follow the minuend's first.
+/// The output's strides follow the minuend's before the subtrahend's, as in PyTorch.
 void check_difference(Check& call, int minuend, int subtrahend) {
-  for (const int index : {0, 1}) {
+  for (const int index : {schema::kSelf, schema::kOther}) {
     const bool is_bool = call.is_tensor(index) ? call.tensor(index).dtype() == DType::Bool
                                                : call.scalar(index).is_bool();
     require(!is_bool, call.name(index), " is bool, which cannot be subtracted; cast it first");
   }
-  const DType dtype = promote(call, {0, 1});
+  const DType dtype = promote(call, {schema::kSelf, schema::kOther});
   call.output_broadcast(dtype, {minuend, subtrahend});
   check_alpha(call, dtype);
   if (!is_integral(dtype)) return call.round_scalar(kAlpha, dtype);
@@ -45,82 +52,152 @@ void check_difference(Check& call, int minuend, int subtrahend) {
                            [&]<class T>() { call.set(kAlpha, call.scalar(kAlpha).to<T>()); });
 }
 
-void check_sub(Check& call) { check_difference(call, 0, 1); }
+constexpr Contract kSubContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. alpha is rounded to it too, and is not negated. "
+        "Integers wrap around."};
 
-void check_rsub(Check& call) { check_difference(call, 1, 0); }
+void check_sub(Check& call) { check_difference(call, schema::kSelf, schema::kOther); }
 
-/// Multiplying float16 by 1e-9 or 1e5 can give a result that float16 holds.
-void check_scaling_as(Check& call, DType dtype) {
-  call.cast(0, dtype);
-  call.cast_keeping_precision(1, dtype);
-  call.output_broadcast(dtype, {0, 1});
+void check_rsub(Check& call) { check_difference(call, schema::kOther, schema::kSelf); }
+
+/// A scalar `other` keeps float32's precision: float16 cannot hold 1e-9 or 1e5, but may hold the
+/// product.
+void output_mul_or_div(Check& call, DType dtype) {
+  call.cast(schema::kSelf, dtype);
+  call.cast_keeping_precision(schema::kOther, dtype);
+  call.output_broadcast(dtype, {schema::kSelf, schema::kOther});
 }
 
-void check_scaling(Check& call) {
-  check_scaling_as(call, call.route_as(result_type(call, {0, 1})));
+constexpr Contract kMulOrDivContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. Under a 16-bit dtype, an other of one element may be "
+        "float32 instead, and must not be rounded first. Integer products wrap around."};
+
+void check_mul_or_div(Check& call) {
+  output_mul_or_div(call, call.route_as(result_type(call, {schema::kSelf, schema::kOther})));
 }
 
-/// Without a mode the dtype is a float or complex, and with one it is real.
-void check_rounded_division(Check& call) {
-  DType dtype = result_type(call, {0, 1});
-  if (call.has(2)) {
-    const std::string_view mode = call.string(2);
+constexpr Contract kDivModeContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. Under a 16-bit dtype, an other of one element may be "
+        "float32 instead, and must not be rounded first. rounding_mode is None, and the dtype a "
+        "float or complex one, or it is 'trunc' or 'floor', and the dtype real. The lowest integer "
+        "divided by -1 wraps around.",
+    .must_check = "For an integer dtype, no element of other may be 0."};
+
+void check_div_mode(Check& call) {
+  const schema::div_Tensor_mode args{call};
+  DType dtype = result_type(call, {args.kSelf, args.kOther});
+  if (args.rounding_mode) {
+    const std::string_view mode = *args.rounding_mode;
     require(mode == "trunc" || mode == "floor",
             "rounding_mode must be None, 'trunc' or 'floor', not '", mode, "'");
     require(!is_complex(dtype), "a quotient of ", dtype, " cannot be rounded");
   } else if (is_integral(dtype)) {
     dtype = DType::Float32;
   }
-  check_scaling_as(call, call.route_as(dtype));
+  output_mul_or_div(call, call.route_as(dtype));
 }
 
-void floor_divide(Parts& op) { op.forward<"aten::div.Tensor_mode">(op.arg(0), op.arg(1), "floor"); }
+constexpr Contract kFloorDivideContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. Under a 16-bit dtype, an other of one element may be "
+        "float32 instead, and must not be rounded first. The quotient rounds towards minus "
+        "infinity, and the lowest integer divided by -1 wraps around.",
+    .must_check = "For an integer dtype, no element of other may be 0."};
+
+void floor_divide(Parts& call) {
+  call.forward<"aten::div.Tensor_mode">(call.arg(schema::kSelf), call.arg(schema::kOther), "floor");
+}
+
+constexpr Contract kRemainderContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. The remainder of the lowest integer by -1 is 0.",
+    .must_check = "For an integer dtype, no element of other may be 0."};
+
+constexpr Contract kDivmodContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to both outputs, which have that dtype. quotient is that of floor_divide, and remainder "
+        "that of the op remainder, with the sign of other.",
+    .must_check = "For an integer dtype, no element of other may be 0."};
 
 void check_divmod(Check& call) {
   check_binary(call);
   call.output_again(call.dtype());
 }
 
-void check_power_of_number(Check& call) {
-  call.output_broadcast(promote(call, {0, 1}), {0, 1}).strides = {};
+constexpr Contract kPowContract{
+    .given =
+        "self and exponent are cast to the call's dtype, which is their promoted one, and "
+        "broadcast to the output, which has that dtype. Integers wrap around, and an integer to a "
+        "negative power is 0, unless it is 1 or -1."};
+
+void check_pow_of_scalar(Check& call) {
+  using Args = schema::pow_Tensor_Tensor;
+  call.output_broadcast(promote(call, {Args::kSelf, Args::kExponent}),
+                        {Args::kSelf, Args::kExponent})
+      .strides = {};
 }
 
-/// A kernel gets the exponent rounded to the dtype, and never a negative one for integers.
-void check_fixed_power(Check& call) {
-  const DType dtype = call.route_as(result_type(call, {0, 1}));
-  const Scalar exponent = call.scalar(1);
-  require(!is_integral(dtype) || exponent.to<int64_t>() >= 0, "cannot raise ", dtype,
-          " to the negative power ", exponent, "; write the exponent as a float");
+constexpr Contract kPowByScalarContract{
+    .given =
+        "self is cast, and exponent rounded, to the call's dtype, which is their promoted one and "
+        "the output's. For an integer dtype, exponent is not negative. Except in float16, an "
+        "exponent of 0.5 or -0.5 means sqrt or rsqrt, which differ from pow at -0 and at minus "
+        "infinity."};
+
+void check_pow_by_scalar(Check& call) {
+  const schema::pow_Tensor_Scalar args{call};
+  const DType dtype = call.route_as(result_type(call, {args.kSelf, args.kExponent}));
+  require(!is_integral(dtype) || args.exponent.to<int64_t>() >= 0, "cannot raise ", dtype,
+          " to the negative power ", args.exponent, "; write the exponent as a float");
   if (dtype == DType::Float32) {
-    call.set(1, exponent.to<float>());  // only here does PyTorch let it overflow
+    call.set(args.kExponent, args.exponent.to<float>());  // only here does PyTorch let it overflow
   } else {
-    call.round_scalar(1, dtype);
+    call.round_scalar(args.kExponent, dtype);
   }
-  call.cast(0, dtype);
-  call.output_broadcast(dtype, {0});
+  call.cast(args.kSelf, dtype);
+  call.output_broadcast(dtype, {args.kSelf});
 }
 
-void fixed_power(Parts& op) {
-  const DType dtype = result_type(op, {0, 1});
-  const opmux_value& base = op.arg(0);
-  const Scalar exponent = op.scalar(1);
-  if (dtype == DType::Bool) return op.forward<"aten::bitwise_or.Scalar">(base, exponent == 0);
+void pow_by_scalar(Parts& call) {
+  const schema::pow_Tensor_Scalar args{call};
+  const DType dtype = result_type(call, {args.kSelf, args.kExponent});
+  const opmux_value& base = call.arg(args.kSelf);
+  if (dtype == DType::Bool)
+    return call.forward<"aten::bitwise_or.Scalar">(base, args.exponent == 0);
   // Roots differ from powers at -0 and -inf. PyTorch takes them for every float but float16.
   if (dtype != DType::Float16) {
-    if (exponent == 0.5) return op.forward<"aten::sqrt">(base);
-    if (exponent == -0.5) return op.forward<"aten::rsqrt">(base);
+    if (args.exponent == 0.5) return call.forward<"aten::sqrt">(base);
+    if (args.exponent == -0.5) return call.forward<"aten::rsqrt">(base);
   }
-  if (exponent == 2 && op.is_tensor(0) && op.tensor(0).dtype() == dtype) {
-    return op.forward<"aten::mul.Tensor">(base, base);
+  if (args.exponent == 2 && call.is_tensor(args.kSelf) &&
+      call.tensor(args.kSelf).dtype() == dtype) {
+    return call.forward<"aten::mul.Tensor">(base, base);
   }
-  op.forward<"aten::pow.Tensor_Tensor">(base, exponent);
+  call.forward<"aten::pow.Tensor_Tensor">(base, args.exponent);
 }
 
-void check_abs(Check& call) { call.output_broadcast(real_dtype(promote(call, {0})), {0}); }
+constexpr Contract kAbsContract{
+    .given =
+        "The output has self's shape and dtype, or for a complex self the dtype of its parts. The "
+        "lowest integer wraps around to itself."};
+
+void check_abs(Check& call) {
+  call.output_broadcast(real_dtype(promote(call, {schema::kSelf})), {schema::kSelf});
+}
 
 void define_sums(OpTable& ops) {
   ops.kernel("aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", kAllTypes,
              check_add)
+      .contract(kAddContract)
       .elementwise()
       .out("out")
       .in_place();
@@ -130,6 +207,7 @@ void define_sums(OpTable& ops) {
 
   ops.kernel("aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
              kAllTypes - kBool, check_sub)
+      .contract(kSubContract)
       .elementwise()
       .out("out")
       .in_place();
@@ -139,13 +217,15 @@ void define_sums(OpTable& ops) {
 
   ops.kernel("aten::rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
              kAllTypes - kBool, check_rsub)
+      .contract(kSubContract)
       .elementwise();
   ops.scalar_form("aten::rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
                   "aten::rsub.Tensor");
 }
 
 void define_products(OpTable& ops) {
-  ops.kernel("aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", kAllTypes, check_scaling)
+  ops.kernel("aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", kAllTypes, check_mul_or_div)
+      .contract(kMulOrDivContract)
       .elementwise()
       .out("out")
       .in_place();
@@ -154,21 +234,24 @@ void define_products(OpTable& ops) {
 
   ops.kernel("aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", kNumbers,
              check_binary)
+      .contract(kPowContract)
       .elementwise()
       .in_place("aten::pow_.Tensor");
   ops.scalar_form("aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
                   "aten::pow.Tensor_Tensor")
-      .checked_by(check_power_of_number, kNumbers);
+      .checked_by(check_pow_of_scalar, kNumbers);
   ops.composite("aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
-                {"aten::pow.Tensor_Tensor"}, fixed_power)
-      .checked_by(check_fixed_power, kReals)
+                {"aten::pow.Tensor_Tensor"}, pow_by_scalar)
+      .checked_by(check_pow_by_scalar, kReals)
+      .contract(kPowByScalarContract)
       .elementwise()
       .in_place("aten::pow_.Scalar");
 }
 
 void define_quotients(OpTable& ops) {
   ops.kernel("aten::div.Tensor(Tensor self, Tensor other) -> Tensor", kFloats | kComplexes,
-             check_scaling)
+             check_mul_or_div)
+      .contract(kMulOrDivContract)
       .elementwise()
       .to_float()
       .out("out")
@@ -177,7 +260,8 @@ void define_quotients(OpTable& ops) {
       .in_place();
 
   ops.kernel("aten::div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
-             kAllTypes - kBool, check_rounded_division)
+             kAllTypes - kBool, check_div_mode)
+      .contract(kDivModeContract)
       .elementwise()
       .out("out_mode")
       .in_place();
@@ -187,12 +271,14 @@ void define_quotients(OpTable& ops) {
       .in_place();
   ops.composite("aten::floor_divide(Tensor self, Tensor other) -> Tensor",
                 {"aten::div.Tensor_mode"}, floor_divide)
-      .checked_by(check_scaling, kNumbers)
+      .checked_by(check_mul_or_div, kNumbers)
+      .contract(kFloorDivideContract)
       .elementwise()
       .in_place("aten::floor_divide_.Tensor");
 
   for (const char* stem : {"aten::fmod", "aten::remainder"}) {
     ops.kernel(text(stem, ".Tensor(Tensor self, Tensor other) -> Tensor"), kNumbers, check_binary)
+        .contract(kRemainderContract)
         .elementwise()
         .in_place();
     ops.scalar_form(text(stem, ".Scalar(Tensor self, Scalar other) -> Tensor"),
@@ -201,18 +287,26 @@ void define_quotients(OpTable& ops) {
   }
   ops.kernel("opmux::divmod(Tensor self, Tensor other) -> (Tensor quotient, Tensor remainder)",
              kNumbers, check_divmod)
+      .contract(kDivmodContract)
       .elementwise();
 }
 
 void define_signs(OpTable& ops) {
   ops.kernel("aten::abs(Tensor self) -> Tensor", kAllTypes - kBool, check_abs)
+      .contract(kAbsContract)
       .elementwise()
       .in_place();
   ops.kernel("aten::neg(Tensor self) -> Tensor", kAllTypes - kBool, check_unary)
+      .contract(kUnaryContract)
       .elementwise()
       .in_place();
-  ops.kernel("aten::sign(Tensor self) -> Tensor", kReals, check_unary).elementwise().in_place();
-  ops.kernel("aten::_conj_physical(Tensor self) -> Tensor", kAllTypes, check_unary).elementwise();
+  ops.kernel("aten::sign(Tensor self) -> Tensor", kReals, check_unary)
+      .contract(kUnaryContract)
+      .elementwise()
+      .in_place();
+  ops.kernel("aten::_conj_physical(Tensor self) -> Tensor", kAllTypes, check_unary)
+      .contract(kUnaryContract)
+      .elementwise();
 }
 
 }  // namespace

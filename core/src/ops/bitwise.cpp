@@ -7,21 +7,40 @@ namespace {
 
 constexpr DTypeSet kBits = kBool | kIntegers;
 
-/// The operands are promoted first, which can turn a 0-dim one to zero.
-void check_connective(Check& call) {
-  promote(call, {0, 1});
-  call.output_broadcast(DType::Bool, {0, 1});
+constexpr Contract kLogicalBinaryContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, before they are "
+        "tested: that can round a 0-dim operand to 0. They broadcast to the output, which is "
+        "bool."};
+
+void check_logical_binary(Check& call) {
+  promote(call, {schema::kSelf, schema::kOther});
+  call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
 }
+
+constexpr Contract kLogicalNotContract{
+    .given = "self has the call's dtype. The output is bool, and has self's shape."};
 
 void check_logical_not(Check& call) {
-  promote(call, {0});
-  call.output_broadcast(DType::Bool, {0});
+  promote(call, {schema::kSelf});
+  call.output_broadcast(DType::Bool, {schema::kSelf});
 }
 
-void operator_and(Parts& op) { op.forward<"aten::bitwise_and.Tensor">(op.arg(0), op.arg(1)); }
+void operator_and(Parts& call) {
+  call.forward<"aten::bitwise_and.Tensor">(call.arg(schema::kSelf), call.arg(schema::kOther));
+}
 
-void define_on_bits(OpTable& ops, const char* stem, const char* scalar_overload, DTypeSet dtypes) {
+constexpr Contract kShiftContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which has that dtype. A count that is negative, or at least the dtype's "
+        "width, shifts out every bit: the result is 0, or -1 for a right shift of a negative "
+        "number."};
+
+void define_bitwise_binary(OpTable& ops, const char* stem, const char* scalar_overload,
+                           DTypeSet dtypes, const Contract& contract) {
   ops.kernel(text(stem, ".Tensor(Tensor self, Tensor other) -> Tensor"), dtypes, check_binary)
+      .contract(contract)
       .elementwise()
       .in_place();
   ops.scalar_form(text(stem, ".", scalar_overload, "(Tensor self, Scalar other) -> Tensor"),
@@ -33,27 +52,31 @@ void define_on_bits(OpTable& ops, const char* stem, const char* scalar_overload,
 
 void define_bitwise(OpTable& ops) {
   for (const char* stem : {"aten::bitwise_and", "aten::bitwise_or", "aten::bitwise_xor"}) {
-    define_on_bits(ops, stem, "Scalar", kBits);
+    define_bitwise_binary(ops, stem, "Scalar", kBits, kBinaryContract);
   }
   for (const char* stem : {"aten::bitwise_left_shift", "aten::bitwise_right_shift"}) {
-    define_on_bits(ops, stem, "Tensor_Scalar", kIntegers);
+    define_bitwise_binary(ops, stem, "Tensor_Scalar", kIntegers, kShiftContract);
   }
   ops.kernel("aten::bitwise_not(Tensor self) -> Tensor", kBits, check_unary)
+      .contract(kUnaryContract)
       .elementwise()
       .in_place();
   ops.composite("aten::__and__.Tensor(Tensor self, Tensor other) -> Tensor",
                 {"aten::bitwise_and.Tensor"}, operator_and)
       .checked_by(check_binary, kBits)
+      .contract(kBinaryContract)
       .elementwise()
       .unnamed_out()
       .in_place("aten::__iand__.Tensor");
 
   for (const char* stem : {"aten::logical_and", "aten::logical_or", "aten::logical_xor"}) {
-    ops.kernel(text(stem, "(Tensor self, Tensor other) -> Tensor"), kReals, check_connective)
+    ops.kernel(text(stem, "(Tensor self, Tensor other) -> Tensor"), kReals, check_logical_binary)
+        .contract(kLogicalBinaryContract)
         .elementwise()
         .in_place();
   }
   ops.kernel("aten::logical_not(Tensor self) -> Tensor", kReals, check_logical_not)
+      .contract(kLogicalNotContract)
       .elementwise()
       .in_place();
 }

@@ -8,8 +8,8 @@
 namespace opmux {
 namespace {
 
-/// The bound that changes no element.
-Scalar open_bound(DType dtype, bool upper) {
+/// Returns the upper or lower bound that clamps no element of `dtype`.
+Scalar neutral_bound(DType dtype, bool upper) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (is_float(dtype)) return upper ? kInfinity : -kInfinity;
   Scalar bound = 0;
@@ -19,78 +19,117 @@ Scalar open_bound(DType dtype, bool upper) {
   return bound;
 }
 
-/// Kernels get both bounds, rounded to the dtype.
+constexpr Contract kClampContract{
+    .given =
+        "self is cast, and min and max are rounded, to the call's dtype, which is their promoted "
+        "one and the output's. Neither bound is None: an infinity or the dtype's limit stands for "
+        "a missing one. A NaN in any of the three gives NaN, and max wins if it is below min."};
+
 void check_clamp(Check& call) {
-  require(call.has(1) || call.has(2), "needs min or max, but both are None");
-  const DType dtype = call.route_as(result_type(call, {0, 1, 2}));
-  call.cast(0, dtype);
-  for (const int bound : {1, 2}) {
+  using Args = schema::clamp;
+  require(call.has(Args::kMin) || call.has(Args::kMax), "needs min or max, but both are None");
+  const DType dtype = call.route_as(result_type(call, {Args::kSelf, Args::kMin, Args::kMax}));
+  call.cast(Args::kSelf, dtype);
+  for (const int bound : {Args::kMin, Args::kMax}) {
     if (call.has(bound)) {
       call.round_scalar(bound, dtype);
     } else {
-      call.set(bound, open_bound(dtype, bound == 2));
+      call.set(bound, neutral_bound(dtype, bound == Args::kMax));
     }
   }
-  call.output_broadcast(dtype, {0});
+  call.output_broadcast(dtype, {Args::kSelf});
 }
 
-/// Kernels get both bounds, as tensors.
-void check_clamp_by_tensors(Check& call) {
-  require(call.has(1) || call.has(2), "needs min or max, but both are None");
-  const DType dtype = promote(call, {0, 1, 2});
-  require(dtype != DType::Bool || !call.has(1) || !call.has(2),
+constexpr Contract kClampTensorContract{
+    .given =
+        "self, min and max are cast to the call's dtype, which is their promoted one, and "
+        "broadcast to the output, which has that dtype. Neither bound is None: a 0-dim tensor of "
+        "an infinity or the dtype's limit stands for a missing one. A NaN in any of the three "
+        "gives NaN, and max wins if it is below min."};
+
+void check_clamp_tensor(Check& call) {
+  using Args = schema::clamp_Tensor;
+  require(call.has(Args::kMin) || call.has(Args::kMax), "needs min or max, but both are None");
+  const DType dtype = promote(call, {Args::kSelf, Args::kMin, Args::kMax});
+  require(dtype != DType::Bool || !call.has(Args::kMin) || !call.has(Args::kMax),
           "bools take min or max, but not both");
-  call.output_broadcast(dtype, {0, 1, 2});
-  for (const int bound : {1, 2}) {
+  call.output_broadcast(dtype, {Args::kSelf, Args::kMin, Args::kMax});
+  for (const int bound : {Args::kMin, Args::kMax}) {
     if (call.has(bound)) continue;
-    call.set(bound, open_bound(dtype, bound == 2));
+    call.set(bound, neutral_bound(dtype, bound == Args::kMax));
     call.cast(bound, dtype);
     call.broadcast(bound);
   }
 }
 
+constexpr Contract kComparisonContract{
+    .given =
+        "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
+        "to the output, which is bool."};
+
 void check_comparison(Check& call) {
-  promote(call, {0, 1});
-  call.output_broadcast(DType::Bool, {0, 1});
+  promote(call, {schema::kSelf, schema::kOther});
+  call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
 }
+
+constexpr Contract kClassificationContract{
+    .given = "self has the call's dtype. The output is bool, and has self's shape."};
 
 void check_classification(Check& call) {
-  promote(call, {0});
-  call.output_broadcast(DType::Bool, {0});
+  promote(call, {schema::kSelf});
+  call.output_broadcast(DType::Bool, {schema::kSelf});
 }
 
-void is_nan(Parts& op) { op.forward<"aten::ne.Tensor">(op.arg(0), op.arg(0)); }
+void is_nan(Parts& call) {
+  call.forward<"aten::ne.Tensor">(call.arg(schema::kSelf), call.arg(schema::kSelf));
+}
 
-void min_other(Parts& op) { op.forward<"aten::minimum">(op.arg(0), op.arg(1)); }
+void min_other(Parts& call) {
+  call.forward<"aten::minimum">(call.arg(schema::kSelf), call.arg(schema::kOther));
+}
 
-/// Kernels get the condition as bool.
+constexpr Contract kWhereContract{
+    .given =
+        "condition is cast to bool, and self and other to the call's dtype, which is their "
+        "promoted one and the output's. All three broadcast to the output."};
+
 void check_where(Check& call) {
-  const DType condition = result_type(call, {0});
+  using Args = schema::where_self;
+  const DType condition = result_type(call, {Args::kCondition});
   require(condition == DType::Bool || condition == DType::UInt8,
           "condition must be bool or uint8, not ", condition);
-  call.cast(0, DType::Bool);
-  call.output_broadcast(promote(call, {1, 2}), {0, 1, 2});
+  call.cast(Args::kCondition, DType::Bool);
+  call.output_broadcast(promote(call, {Args::kSelf, Args::kOther}),
+                        {Args::kCondition, Args::kSelf, Args::kOther});
 }
 
-/// The number must fit the dtype, except that it may overflow a 16-bit float, as in PyTorch.
-void check_where_number(Check& call) {
-  const DType dtype = result_type(call, {1, 2});
-  if (!kHalves.contains(dtype)) call.round_scalar(2, dtype);
+/// The number must fit the dtype, except that it may overflow a 16-bit or 8-bit float, as in
+/// PyTorch.
+void check_where_scalar(Check& call) {
+  using Args = schema::where_self;
+  const DType dtype = result_type(call, {Args::kSelf, Args::kOther});
+  if (!(kHalves | kFloat8s).contains(dtype)) call.round_scalar(Args::kOther, dtype);
   check_where(call);
 }
 
-/// Kernels get the value rounded to the dtype.
+constexpr Contract kMaskedFillContract{
+    .given =
+        "mask is bool, and value is rounded to self's dtype, which is the output's. self and mask "
+        "broadcast to the output."};
+
 void check_masked_fill(Check& call) {
-  const DType mask = result_type(call, {1});
+  using Args = schema::masked_fill_Scalar;
+  const DType mask = result_type(call, {Args::kMask});
   require(mask == DType::Bool, "mask must be bool, not ", mask);
-  call.cast(1, DType::Bool);
-  const DType dtype = promote(call, {0});
-  call.round_scalar(2, dtype);
-  call.output_broadcast(dtype, {0, 1}).strides = {};
+  call.cast(Args::kMask, DType::Bool);
+  const DType dtype = promote(call, {Args::kSelf});
+  call.round_scalar(Args::kValue, dtype);
+  call.output_broadcast(dtype, {Args::kSelf, Args::kMask}).strides = {};
 }
 
 void define_relation(OpTable& ops, const char* stem, DTypeSet dtypes) {
   ops.kernel(text(stem, ".Tensor(Tensor self, Tensor other) -> Tensor"), dtypes, check_comparison)
+      .contract(kComparisonContract)
       .elementwise()
       .in_place();
   ops.scalar_form(text(stem, ".Scalar(Tensor self, Scalar other) -> Tensor"), text(stem, ".Tensor"))
@@ -104,38 +143,47 @@ void define_comparison(OpTable& ops) {
   for (const char* stem : {"aten::lt", "aten::le", "aten::gt", "aten::ge"}) {
     define_relation(ops, stem, kReals);
   }
-  ops.kernel("aten::isinf(Tensor self) -> Tensor", kReals, check_classification).elementwise();
+  ops.kernel("aten::isinf(Tensor self) -> Tensor", kReals, check_classification)
+      .contract(kClassificationContract)
+      .elementwise();
   ops.composite("aten::isnan(Tensor self) -> Tensor", {"aten::ne.Tensor"}, is_nan)
       .checked_by(check_classification, kAllTypes)
+      .contract(kClassificationContract)
       .elementwise();
 
   for (const char* stem : {"aten::maximum", "aten::minimum"}) {
     ops.kernel(text(stem, "(Tensor self, Tensor other) -> Tensor"), kReals, check_binary)
+        .contract(kBinaryContract)
         .elementwise();
   }
   ops.composite("aten::min.other(Tensor self, Tensor other) -> Tensor", {"aten::minimum"},
                 min_other)
       .checked_by(check_binary, kReals)
+      .contract(kBinaryContract)
       .elementwise()
       .out("out");
   ops.kernel("aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor", kNumbers,
              check_clamp)
+      .contract(kClampContract)
       .elementwise()
       .in_place();
   ops.kernel("aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
-             kReals, check_clamp_by_tensors)
+             kReals, check_clamp_tensor)
+      .contract(kClampTensorContract)
       .elementwise()
       .in_place();
 
-  ops.kernel("aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", kAllTypes,
+  ops.kernel("aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", kEveryDType,
              check_where)
+      .contract(kWhereContract)
       .elementwise();
   ops.scalar_form("aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
                   "aten::where.self")
-      .checked_by(check_where_number, kAllTypes)
+      .checked_by(check_where_scalar, kEveryDType)
       .unnamed_out();
   ops.kernel("aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
              kAllTypes, check_masked_fill)
+      .contract(kMaskedFillContract)
       .elementwise()
       .in_place();
 }

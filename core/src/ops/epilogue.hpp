@@ -1,5 +1,5 @@
-// What a fused op does after its product: it adds a residual, and applies an activation. These are
-// its last two arguments.
+// The epilogue of a fused convolution or linear layer: it adds a residual, and applies an
+// activation.
 #pragma once
 
 #include <algorithm>
@@ -12,26 +12,29 @@
 
 namespace opmux {
 
-/// The product and every op that may follow it, so that a fusion hides none of them from a plugin.
+/// Returns the main parts of a fused op: its product and every op of the epilogue, so that the
+/// fusion takes none of them away from a plugin.
 inline std::vector<std::string> with_epilogue_parts(const char* product) {
   return {product, "aten::add.Tensor", "aten::relu", "aten::hardtanh", "aten::gelu", "aten::silu"};
 }
 
-/// Call it once the product's output is described.
-inline void check_epilogue(const Check& call, int residual) {
+/// Checks the residual and the activation. The product's output must have been added.
+template <class Args>
+void check_epilogue(const Check& call, const Args& args) {
   constexpr std::array<std::string_view, 6> kActivations{"none", "relu",      "relu6",
                                                          "gelu", "gelu_tanh", "silu"};
-  const std::string_view activation = call.string(residual + 1);
-  require(std::ranges::count(kActivations, activation) > 0,
-          "activation must be none, relu, relu6, gelu, gelu_tanh or silu, not '", activation, "'");
-  if (!call.has(residual)) return;
-  call.same_dtype({0, residual});
+  require(std::ranges::count(kActivations, args.activation) > 0,
+          "activation must be none, relu, relu6, gelu, gelu_tanh or silu, not '", args.activation,
+          "'");
+  if (!args.residual) return;
+  call.same_dtype({args.kInput, args.kResidual});
   const IntList shape = call.outputs()[0].sizes;
-  require(call.tensor(residual).sizes() == shape, "the residual must have the result's shape ",
-          shape, ", but has ", call.tensor(residual).sizes());
+  require(args.residual.sizes() == shape, "the residual must have the result's shape ", shape,
+          ", but has ", args.residual.sizes());
 }
 
-/// The last step overwrites `result`, unless the caller gave an out.
+/// Calls the epilogue's last op. It writes to the caller's out if there is one, and otherwise over
+/// `result`.
 template <OpName Name, class... Args>
 void finish_with(Parts& call, const Tensor& result, const Args&... args) {
   if (call.destination().given) return call.forward<Name>(result, args...);
@@ -41,13 +44,12 @@ void finish_with(Parts& call, const Tensor& result, const Args&... args) {
 
 /// The body of a fused op whose product is `Product(args...)`.
 template <OpName Product, class... Args>
-void run_with_epilogue(Parts& call, int residual, const Args&... args) {
-  const TensorView term = call.tensor(residual);
-  const std::string_view activation = call.string(residual + 1);
-  if (!term && activation == "none") return call.forward<Product>(args...);
+void run_with_epilogue(Parts& call, TensorView residual, std::string_view activation,
+                       const Args&... args) {
+  if (!residual && activation == "none") return call.forward<Product>(args...);
   const Tensor result = call.call<Product>(args...);
-  if (activation == "none") return finish_with<"aten::add.Tensor">(call, result, term);
-  if (term) call.call_into<"aten::add.Tensor">(result, result, term);
+  if (activation == "none") return finish_with<"aten::add.Tensor">(call, result, residual);
+  if (residual) call.call_into<"aten::add.Tensor">(result, result, residual);
   if (activation == "relu") return finish_with<"aten::relu">(call, result);
   if (activation == "relu6") return finish_with<"aten::hardtanh">(call, result, 0, 6);
   if (activation == "silu") return finish_with<"aten::silu">(call, result);

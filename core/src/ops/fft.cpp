@@ -7,33 +7,34 @@
 namespace opmux {
 namespace {
 
-enum Argument : std::uint8_t { Self, Dim, Normalization, Onesided };
-constexpr int kLastDimSize = Onesided;
-
-/// Returns the last of the dims, along which the spectrum is halved.
+/// Checks the arguments that both transforms have. Returns the last of the dims, along which the
+/// spectrum is halved.
 int64_t check_transform(const Check& call) {
-  const TensorView self = call.tensor(Self);
-  const IntList dims = call.ints(Dim);
-  require(self.rank() > 0 && self.numel() > 0, "cannot transform a tensor of shape ", self.sizes());
+  const schema::_fft_r2c args{call};
+  const IntList dims = args.dim;
+  require(args.self.rank() > 0 && args.self.numel() > 0, "cannot transform a tensor of shape ",
+          args.self.sizes());
   require(!dims.empty(), "dim must name at least one dim");
-  require(wrap_dims(dims, self.rank()) == dims, "dim must not be negative, but is ", dims);
-  require(call.integer(Normalization) >= 0 && call.integer(Normalization) <= 2,
+  require(wrap_dims(dims, args.self.rank()) == dims, "dim must not be negative, but is ", dims);
+  require(args.normalization >= 0 && args.normalization <= 2,
           "normalization must be 0 (none), 1 (by the root of n) or 2 (by n), but is ",
-          call.integer(Normalization));
+          args.normalization);
   return dims.back();
 }
 
 /// PyTorch puts the batch dims outermost, then the signal's, each in the order of the input's
 /// strides, and the halved dim innermost.
 void output_transformed(Check& call, DType dtype, IntList sizes) {
-  const TensorView self = call.tensor(Self);
-  const IntList dims = call.ints(Dim);
+  const schema::_fft_r2c args{call};
+  const IntList dims = args.dim;
   Dims order;
-  for (int64_t dim = 0; dim < self.rank(); ++dim) {
+  for (int64_t dim = 0; dim < args.self.rank(); ++dim) {
     if (!dims.contains(dim)) order.push_back(dim);
   }
   order.append(dims);
-  const auto is_outer = [&](int64_t a, int64_t b) { return self.stride(a) > self.stride(b); };
+  const auto is_outer = [&](int64_t a, int64_t b) {
+    return args.self.stride(a) > args.self.stride(b);
+  };
   std::stable_sort(order.begin(), order.end() - dims.size(), is_outer);
   std::stable_sort(order.end() - dims.size(), order.end() - 1, is_outer);
   Dims strides = sizes;
@@ -45,21 +46,38 @@ void output_transformed(Check& call, DType dtype, IntList sizes) {
   call.output(dtype, sizes, strides);
 }
 
-/// Kernels get distinct, non-negative dims of a tensor that is not empty.
+constexpr Contract kFftR2cContract{
+    .given =
+        "self is not empty. dim holds at least one dim and none twice, in the caller's order. "
+        "normalization is 0, 1 or 2, to divide by 1, by the root of n or by n, where n is the "
+        "product of the signal's sizes along dim. The output is complex64 for float32, and "
+        "complex128 for float64. If onesided is true, it has only the first size / 2 + 1 "
+        "frequencies along the last item of dim."};
+
 void check_r2c(Check& call) {
-  const DType dtype = call.route_as(call.tensor(Self).dtype());
+  const schema::_fft_r2c args{call};
+  const DType dtype = call.route_as(args.self.dtype());
   const int64_t last = check_transform(call);
-  Dims sizes = call.tensor(Self).sizes();
-  if (call.flag(Onesided)) sizes[last] = (sizes[last] / 2) + 1;
+  Dims sizes = args.self.sizes();
+  if (args.onesided) sizes[last] = (sizes[last] / 2) + 1;
   output_transformed(call, dtype == DType::Float32 ? DType::Complex64 : DType::Complex128, sizes);
 }
 
-/// The same. Along the last dim, only the first last_dim_size / 2 + 1 frequencies are read.
+constexpr Contract kFftC2rContract{
+    .given =
+        "self is not empty. dim holds at least one dim and none twice, in the caller's order. "
+        "normalization is 0, 1 or 2, to divide by 1, by the root of n or by n, where n is the "
+        "product of the signal's sizes along dim. The output has the dtype of self's parts, and "
+        "the size last_dim_size along the last item of dim. Along that dim, only the first "
+        "last_dim_size / 2 + 1 frequencies of self are to be read, though it may have "
+        "last_dim_size."};
+
 void check_c2r(Check& call) {
-  const DType dtype = call.route_as(call.tensor(Self).dtype());
+  const schema::_fft_c2r args{call};
+  const DType dtype = call.route_as(args.self.dtype());
   const int64_t last = check_transform(call);
-  const int64_t length = call.integer(kLastDimSize);
-  Dims sizes = call.tensor(Self).sizes();
+  const int64_t length = args.last_dim_size;
+  Dims sizes = args.self.sizes();
   require(length > 0, "last_dim_size must be positive, but is ", length);
   require(sizes[last] == (length / 2) + 1 || sizes[last] == length, "a signal of ", length,
           " points needs ", (length / 2) + 1, " frequencies along dim ", last,
@@ -72,10 +90,13 @@ void check_c2r(Check& call) {
 
 void define_fft(OpTable& ops) {
   ops.kernel("aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
-             kFloats - kHalves, check_r2c);
+             kFloats - kHalves, check_r2c)
+      .contract(kFftR2cContract);
   ops.kernel(
-      "aten::_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor",
-      kComplexes, check_c2r);
+         "aten::_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> "
+         "Tensor",
+         kComplexes, check_c2r)
+      .contract(kFftC2rContract);
 }
 
 }  // namespace opmux

@@ -11,65 +11,93 @@
 namespace opmux {
 namespace {
 
-/// Checks the matrices at `first` and after it, and returns their product's shape.
-Dims product_shape(const Check& call, int first) {
-  call.require_rank(first, 2);
-  call.require_rank(first + 1, 2);
-  const TensorView a = call.tensor(first);
-  const TensorView b = call.tensor(first + 1);
+/// Checks the matrices at the positions `left` and `right`, and returns their product's shape.
+Dims product_shape(const Check& call, int left, int right) {
+  call.require_rank(left, 2);
+  call.require_rank(right, 2);
+  const TensorView a = call.tensor(left);
+  const TensorView b = call.tensor(right);
   require(a.size(1) == b.size(0), "cannot multiply ", a.sizes(), " by ", b.sizes(),
           ": the inner sizes differ");
   return {a.size(0), b.size(1)};
 }
 
+constexpr Contract kMmContract{.given =
+                                   "self [M, K], mat2 [K, N] and the output [M, N] have one dtype. "
+                                   "If K is 0, the output is zeros."};
+
 void check_mm(Check& call) {
-  call.output(call.route_as(call.same_dtype({0, 1})), product_shape(call, 0));
+  using Args = schema::mm;
+  call.output(call.route_as(call.same_dtype({Args::kSelf, Args::kMat2})),
+              product_shape(call, Args::kSelf, Args::kMat2));
 }
 
-/// As in BLAS, a term whose factor is 0 is left out, so a NaN in it does not spread.
+constexpr Contract kAddmmContract{
+    .given =
+        "mat1 [M, K], mat2 [K, N], self and the output [M, N] have one dtype, and self broadcasts "
+        "to the output. beta and alpha are rounded to the dtype that the kernel computes in, which "
+        "is float32 for 16-bit floats. As in BLAS, a term whose factor is 0 is left out, so a NaN "
+        "in it does not spread. The product is also left out if K is 0."};
+
 void check_addmm(Check& call) {
-  const DType dtype = call.route_as(call.same_dtype({0, 1, 2}));
-  const Dims shape = product_shape(call, 1);
-  const IntList self = call.tensor(0).sizes();
-  require(broadcasts_to(self, shape), "cannot broadcast self of shape ", self,
+  const schema::addmm args{call};
+  const DType dtype = call.route_as(call.same_dtype({args.kSelf, args.kMat1, args.kMat2}));
+  const Dims shape = product_shape(call, args.kMat1, args.kMat2);
+  const IntList self_shape = args.self.sizes();
+  require(broadcasts_to(self_shape, shape), "cannot broadcast self of shape ", self_shape,
           " to the product's shape ", shape);
-  if (shape != self) call.broadcast(0);
-  call.round_scalar(3, compute_dtype(dtype));
-  call.round_scalar(4, compute_dtype(dtype));
+  if (shape != self_shape) call.broadcast(args.kSelf);
+  call.round_scalar(args.kBeta, compute_dtype(dtype));
+  call.round_scalar(args.kAlpha, compute_dtype(dtype));
   call.output(dtype, shape);
 }
 
-/// Of the matrices at `first` and after it.
-void check_batches(Check& call, int first) {
-  call.require_rank(first, 3);
-  call.require_rank(first + 1, 3);
-  const TensorView a = call.tensor(first);
-  const TensorView b = call.tensor(first + 1);
+/// Checks the batches of matrices at the positions `left` and `right`, and adds their product as
+/// the output.
+void output_batched_product(Check& call, int left, int right) {
+  call.require_rank(left, 3);
+  call.require_rank(right, 3);
+  const TensorView a = call.tensor(left);
+  const TensorView b = call.tensor(right);
   require(a.size(0) == b.size(0) && a.size(2) == b.size(1), "cannot multiply ", a.sizes(), " by ",
           b.sizes(), ": the ", a.size(0) == b.size(0) ? "inner" : "batch", " sizes differ");
-  call.output(call.route_as(call.same_dtype({first, first + 1})),
-              {a.size(0), a.size(1), b.size(2)});
+  call.output(call.route_as(call.same_dtype({left, right})), {a.size(0), a.size(1), b.size(2)});
 }
 
-void check_bmm(Check& call) { check_batches(call, 0); }
+constexpr Contract kBmmContract{.given =
+                                    "self [B, M, K], mat2 [B, K, N] and the output [B, M, N] have "
+                                    "one dtype. If K is 0, the output is zeros."};
+
+void check_bmm(Check& call) {
+  using Args = schema::bmm;
+  output_batched_product(call, Args::kSelf, Args::kMat2);
+}
+
+constexpr Contract kBaddbmmContract{
+    .given =
+        "batch1 [B, M, K], batch2 [B, K, N], self and the output [B, M, N] have one dtype, and "
+        "self broadcasts to the output. beta and alpha are rounded to the dtype that the kernel "
+        "computes in, which is float32 for 16-bit floats. If beta is 0, self is left out, so a NaN "
+        "in it does not spread."};
 
 void check_baddbmm(Check& call) {
-  check_batches(call, 1);
-  call.same_dtype({0, 1});
-  const IntList self = call.tensor(0).sizes();
+  const schema::baddbmm args{call};
+  output_batched_product(call, args.kBatch1, args.kBatch2);
+  call.same_dtype({args.kSelf, args.kBatch1});
+  const IntList self_shape = args.self.sizes();
   const IntList shape = call.outputs()[0].sizes;
-  require(broadcasts_to(self, shape), "cannot broadcast self of shape ", self,
+  require(broadcasts_to(self_shape, shape), "cannot broadcast self of shape ", self_shape,
           " to the product's shape ", shape);
-  if (shape != self) call.broadcast(0);
-  call.round_scalar(3, compute_dtype(call.dtype()));
-  call.round_scalar(4, compute_dtype(call.dtype()));
+  if (shape != self_shape) call.broadcast(args.kSelf);
+  call.round_scalar(args.kBeta, compute_dtype(call.dtype()));
+  call.round_scalar(args.kAlpha, compute_dtype(call.dtype()));
 }
 
 /// 16-bit floats are widened first, so that the result is rounded once. With beta = 0, self is not
 /// read.
 void baddbmm(Parts& call) {
-  enum : std::uint8_t { Self, Left, Right, Beta, Alpha };
-  const DType dtype = call.tensor(Self).dtype();
+  const schema::baddbmm args{call};
+  const DType dtype = args.self.dtype();
   const DType computed = compute_dtype(dtype);
   const auto wide = [&](int index) {
     return dtype == computed ? call.handle(index)
@@ -78,11 +106,11 @@ void baddbmm(Parts& call) {
   const auto factor = [&](int index) {
     return is_integral(dtype) ? Scalar(call.scalar(index).to<int64_t>()) : call.scalar(index);
   };
-  const Tensor result = call.call<"aten::bmm">(wide(Left), wide(Right));
-  if (factor(Alpha).to<std::complex<double>>() != 1.0)
-    call.call_into<"aten::mul.Scalar">(result, result, factor(Alpha));
-  if (factor(Beta).to<std::complex<double>>() != 0.0)
-    call.call_into<"aten::add.Tensor">(result, result, wide(Self), factor(Beta));
+  const Tensor result = call.call<"aten::bmm">(wide(args.kBatch1), wide(args.kBatch2));
+  if (factor(args.kAlpha).to<std::complex<double>>() != 1.0)
+    call.call_into<"aten::mul.Scalar">(result, result, factor(args.kAlpha));
+  if (factor(args.kBeta).to<std::complex<double>>() != 0.0)
+    call.call_into<"aten::add.Tensor">(result, result, wide(args.kSelf), factor(args.kBeta));
   if (dtype != computed) return call.forward<"aten::_to_copy">(result, dtype);
   call.result(result);
 }
@@ -109,8 +137,16 @@ Dims matmul_shape(TensorView a, TensorView b) {
   return shape;
 }
 
+constexpr Contract kMatmulContract{
+    .given =
+        "self, other and the output have one dtype. Each operand has at least one dim, and may be "
+        "a vector. Their inner sizes agree. Their batch dims broadcast, and core does not expand "
+        "them."};
+
 void check_matmul(Check& call) {
-  call.output(call.route_as(call.same_dtype({0, 1})), matmul_shape(call.tensor(0), call.tensor(1)));
+  const schema::matmul args{call};
+  call.output(call.route_as(call.same_dtype({args.kSelf, args.kOther})),
+              matmul_shape(args.self, args.other));
 }
 
 /// A view if the strides allow one, else a copy.
@@ -119,15 +155,17 @@ Tensor reshaped(const Parts& call, const Tensor& tensor, IntList sizes) {
 }
 
 /// `tensor` broadcast to `batch` and `matrix`, with the batch as one dim.
-Tensor stacked(const Parts& call, const Tensor& tensor, IntList batch, IntList matrix) {
+Tensor as_batch_of_matrices(const Parts& call, const Tensor& tensor, IntList batch,
+                            IntList matrix) {
   const Dims sizes = joined(batch, matrix);
   return reshaped(call, call.call<"aten::expand">(tensor, IntList(sizes)),
                   joined({checked_numel(batch)}, matrix));
 }
 
 void matmul(Parts& call) {
-  const TensorView a = call.tensor(0);
-  const TensorView b = call.tensor(1);
+  const schema::matmul args{call};
+  const TensorView a = args.self;
+  const TensorView b = args.other;
   if (a.rank() == 2 && b.rank() == 2) return call.forward<"aten::mm">(a, b);
   const int64_t depth = a.size(-1);
   const int64_t columns = b.rank() == 1 ? 1 : b.size(-1);
@@ -136,14 +174,15 @@ void matmul(Parts& call) {
     // One tall matrix is better work for a kernel than many small ones.
     const int64_t rows = checked_numel(a.sizes().first(a.rank() - 1));
     call.call_into<"aten::mm">(reshaped(call, result, {rows, columns}),
-                               reshaped(call, call.handle(0), {rows, depth}),
-                               reshaped(call, call.handle(1), {depth, columns}));
+                               reshaped(call, call.handle(args.kSelf), {rows, depth}),
+                               reshaped(call, call.handle(args.kOther), {depth, columns}));
   } else {
     const int64_t rows = a.rank() == 1 ? 1 : a.size(-2);
     const Dims batch = broadcast_shapes(batch_of(a), batch_of(b));
-    call.call_into<"aten::bmm">(reshaped(call, result, {checked_numel(batch), rows, columns}),
-                                stacked(call, call.handle(0), batch, {rows, depth}),
-                                stacked(call, call.handle(1), batch, {depth, columns}));
+    call.call_into<"aten::bmm">(
+        reshaped(call, result, {checked_numel(batch), rows, columns}),
+        as_batch_of_matrices(call, call.handle(args.kSelf), batch, {rows, depth}),
+        as_batch_of_matrices(call, call.handle(args.kOther), batch, {depth, columns}));
   }
   call.result(result);
 }
@@ -162,101 +201,120 @@ bool is_vector(TensorView bias) {
   return bias.rank() == 1 || std::ranges::count(bias.sizes(), 1) == bias.rank() - 1;
 }
 
-/// Kernels get an input [..., K], a weight [N, K] or [K], and a bias of their dtype that broadcasts
-/// to the output.
+constexpr Contract kLinearContract{
+    .given =
+        "input is [..., K], and weight is [N, K] or [K]; both have the output's dtype. bias is "
+        "None, or is cast to that dtype and broadcasts to the output, so it need not be [N]."};
+
 void check_linear(Check& call) {
-  const TensorView input = call.tensor(0);
-  const DType dtype = call.route_as(call.same_dtype({0, 1}));
-  const Dims shape = linear_shape(input, call.tensor(1));
-  if (const TensorView bias = call.tensor(2)) {
-    require(input.rank() != 2 || call.tensor(1).rank() == 2,
+  const schema::linear args{call};
+  const DType dtype = call.route_as(call.same_dtype({args.kInput, args.kWeight}));
+  const Dims shape = linear_shape(args.input, args.weight);
+  if (args.bias) {
+    require(args.input.rank() != 2 || args.weight.rank() == 2,
             "a matrix with a bias needs a weight of 2 dims, but that has shape ",
-            call.tensor(1).sizes());
-    require(broadcasts_to(bias.sizes(), shape), "cannot broadcast the bias of shape ", bias.sizes(),
-            " to the result's shape ", shape);
-    // PyTorch adds any other bias in a step of its own, which casts it.
-    if (input.rank() == 2 || is_vector(bias) || !can_cast(bias.dtype(), dtype)) {
-      call.same_dtype({0, 2});
+            args.weight.sizes());
+    require(broadcasts_to(args.bias.sizes(), shape), "cannot broadcast the bias of shape ",
+            args.bias.sizes(), " to the result's shape ", shape);
+    // In the other cases PyTorch adds the bias with a separate op, which casts it.
+    if (args.input.rank() == 2 || is_vector(args.bias) || !can_cast(args.bias.dtype(), dtype)) {
+      call.same_dtype({args.kInput, args.kBias});
     }
-    call.cast(2, dtype);
-    if (shape != bias.sizes()) call.broadcast(2);
+    call.cast(args.kBias, dtype);
+    if (shape != args.bias.sizes()) call.broadcast(args.kBias);
   }
   call.output(dtype, shape);
 }
 
 /// The bias as addmm takes it, for a result of `shape` that is computed as `matrix`.
 Tensor bias_for(const Parts& call, IntList shape, IntList matrix) {
-  if (call.tensor(2).rank() <= 1 && call.tensor(1).rank() == 2) return call.handle(2);
-  return reshaped(call, call.call<"aten::expand">(call.tensor(2), shape), matrix);
+  const schema::linear args{call};
+  if (args.bias.rank() <= 1 && args.weight.rank() == 2) return call.handle(args.kBias);
+  return reshaped(call, call.call<"aten::expand">(args.bias, shape), matrix);
 }
 
-/// The weight may be the out, but its transpose would count as overlapping it partly.
+/// Whether the out shares memory with the weight. linear allows that, but addmm would refuse it as
+/// a partial overlap with the transposed weight.
 bool overwrites_weight(const Parts& call) {
+  const schema::linear args{call};
   return std::ranges::any_of(call.destination().outs, [&](const Tensor& out) {
-    return out.defined() && overlap_of(out.raw(), call.tensor(1)) != Overlap::None;
+    return out.defined() && overlap_of(out.raw(), args.weight) != Overlap::None;
   });
 }
 
 void linear(Parts& call) {
-  const TensorView input = call.tensor(0);
-  const TensorView weight = call.tensor(1);
-  const TensorView bias = call.tensor(2);
-  const int64_t depth = input.size(-1);
-  const Dims shape = linear_shape(input, weight);
-  const Dims matrix{checked_numel(input.sizes().first(input.rank() - 1)),
-                    weight.rank() == 1 ? 1 : weight.size(0)};
-  const Tensor a = reshaped(call, call.handle(0), {matrix[0], depth});
-  const Tensor b = call.call<"aten::t">(reshaped(call, call.handle(1), {matrix[1], depth}));
-  if (input.rank() == 2 && weight.rank() == 2 && !overwrites_weight(call)) {
-    return bias ? call.forward<"aten::addmm">(bias, a, b) : call.forward<"aten::mm">(a, b);
+  const schema::linear args{call};
+  const int64_t depth = args.input.size(-1);
+  const Dims shape = linear_shape(args.input, args.weight);
+  const Dims matrix{checked_numel(args.input.sizes().first(args.input.rank() - 1)),
+                    args.weight.rank() == 1 ? 1 : args.weight.size(0)};
+  const Tensor a = reshaped(call, call.handle(args.kInput), {matrix[0], depth});
+  const Tensor b =
+      call.call<"aten::t">(reshaped(call, call.handle(args.kWeight), {matrix[1], depth}));
+  if (args.input.rank() == 2 && args.weight.rank() == 2 && !overwrites_weight(call)) {
+    return args.bias ? call.forward<"aten::addmm">(args.bias, a, b)
+                     : call.forward<"aten::mm">(a, b);
   }
-  const Tensor result = call.empty(shape, input.dtype());
+  const Tensor result = call.empty(shape, args.input.dtype());
   const Tensor out = reshaped(call, result, matrix);
-  if (bias && bias.dtype() == input.dtype()) {
+  if (args.bias && args.bias.dtype() == args.input.dtype()) {
     call.call_into<"aten::addmm">(out, bias_for(call, shape, matrix), a, b);
   } else {
     call.call_into<"aten::mm">(out, a, b);
-    if (bias) call.call_all<"aten::add_.Tensor">(result, bias);
+    if (args.bias) call.call_all<"aten::add_.Tensor">(result, args.bias);
   }
   call.result(result);
 }
 
-constexpr int kResidual = 3;
+constexpr Contract kFusedLinearContract{
+    .given =
+        "input, weight and bias are as for aten::linear. The output is activation(linear + "
+        "residual). residual is None, or has the output's dtype and shape. activation is 'none', "
+        "'relu', 'relu6', 'gelu', 'gelu_tanh' or 'silu'."};
 
 void check_fused_linear(Check& call) {
   check_linear(call);
-  check_epilogue(call, kResidual);
+  check_epilogue(call, schema::opmux_fused_linear{call});
 }
 
 void fused_linear(Parts& call) {
-  run_with_epilogue<"aten::linear">(call, kResidual, call.arg(0), call.arg(1), call.arg(2));
+  const schema::opmux_fused_linear args{call};
+  run_with_epilogue<"aten::linear">(call, args.residual, args.activation, args.input, args.weight,
+                                    args.bias);
 }
 
 }  // namespace
 
 void define_matrix(OpTable& ops) {
-  ops.kernel("aten::mm(Tensor self, Tensor mat2) -> Tensor", kAllTypes - kBool, check_mm);
+  ops.kernel("aten::mm(Tensor self, Tensor mat2) -> Tensor", kAllTypes - kBool, check_mm)
+      .contract(kMmContract);
   ops.kernel(
-      "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> "
-      "Tensor",
-      kAllTypes - kBool, check_addmm);
-  ops.kernel("aten::bmm(Tensor self, Tensor mat2) -> Tensor", kAllTypes - kBool, check_bmm);
+         "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> "
+         "Tensor",
+         kAllTypes - kBool, check_addmm)
+      .contract(kAddmmContract);
+  ops.kernel("aten::bmm(Tensor self, Tensor mat2) -> Tensor", kAllTypes - kBool, check_bmm)
+      .contract(kBmmContract);
   ops.composite(
          "aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
          "Scalar alpha=1) -> Tensor",
          {"aten::bmm"}, baddbmm)
-      .checked_by(check_baddbmm, kAllTypes - kBool);
+      .checked_by(check_baddbmm, kAllTypes - kBool)
+      .contract(kBaddbmmContract);
   ops.composite("aten::matmul(Tensor self, Tensor other) -> Tensor", {"aten::mm", "aten::bmm"},
                 matmul)
-      .checked_by(check_matmul, kAllTypes - kBool);
+      .checked_by(check_matmul, kAllTypes - kBool)
+      .contract(kMatmulContract);
   ops.composite("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
                 {"aten::addmm", "aten::mm"}, linear)
-      .checked_by(check_linear, kAllTypes - kBool);
+      .checked_by(check_linear, kAllTypes - kBool)
+      .contract(kLinearContract);
   ops.composite(
          "opmux::fused_linear(Tensor input, Tensor weight, Tensor? bias=None, "
          R"(Tensor? residual=None, str activation="none") -> Tensor)",
          with_epilogue_parts("aten::linear"), fused_linear)
-      .checked_by(check_fused_linear, kFloats);
+      .checked_by(check_fused_linear, kFloats)
+      .contract(kFusedLinearContract);
 }
 
 }  // namespace opmux

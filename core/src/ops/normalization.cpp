@@ -1,5 +1,5 @@
-// Layer, RMS, group and batch norm. Beside a 16-bit input, the parameters and statistics may all be
-// float32 instead. Kernels see only that case: they get and write them in the computing dtype.
+// Layer, RMS, group and batch norm. With a 16-bit input, the parameters and statistics may have its
+// dtype or all be float32. Core casts them, so that kernels always read and write float32.
 #include <algorithm>
 #include <limits>
 
@@ -30,7 +30,8 @@ void route_with_parameters(Check& call, TensorView input, DType dtype, Positions
   }
 }
 
-/// For a statistic, or the gradient of a parameter.
+/// Adds an output for a statistic or a parameter's gradient, which kernels write in the dtype that
+/// they compute in.
 void output_computed(Check& call, DType dtype, IntList sizes) {
   call.output(dtype, sizes).kernel_dtype = compute_dtype(dtype);
 }
@@ -52,10 +53,10 @@ void require_numel(const Check& call, Positions positions, int64_t numel) {
   }
 }
 
-/// Which of the gradients of the input, the weight and the bias are wanted.
-IntList output_mask(const Check& call, int index) {
-  require(call.ints(index).size() == 3, "output_mask must have 3 items, but is ", call.ints(index));
-  return call.ints(index);
+/// output_mask says which of the gradients of the input, the weight and the bias are wanted.
+IntList checked_output_mask(IntList mask) {
+  require(mask.size() == 3, "output_mask must have 3 items, but is ", mask);
+  return mask;
 }
 
 void output_parameter_gradients(Check& call, IntList mask, DType dtype, IntList sizes) {
@@ -78,91 +79,118 @@ Dims layer_statistics_shape(TensorView input, IntList shape) {
   return sizes;
 }
 
+constexpr Contract kLayerNormContract{
+    .given =
+        "input ends in normalized_shape, which has at least one dim. weight and bias are None or "
+        "have that shape. The outputs are the result, in input's dtype, and each row's mean and "
+        "rstd, which is 1 / sqrt(variance + eps) with the biased variance. The mean of an empty "
+        "row is 0. weight, bias, mean and rstd are in float32 for a 16-bit input, and otherwise in "
+        "input's dtype."};
+
 void check_layer_norm(Check& call) {
-  enum : std::uint8_t { Input, Shape, Weight, Bias };
-  const TensorView input = call.tensor(Input);
-  const DType dtype = parameter_dtype(call, input, {Weight, Bias});
-  route_with_parameters(call, input, dtype, {Weight, Bias});
-  const Dims statistics = layer_statistics_shape(input, call.ints(Shape));
-  require_shape(call, {Weight, Bias}, call.ints(Shape));
-  call.output(input.dtype(), input.sizes());
+  const schema::native_layer_norm args{call};
+  const DType dtype = parameter_dtype(call, args.input, {args.kWeight, args.kBias});
+  route_with_parameters(call, args.input, dtype, {args.kWeight, args.kBias});
+  const Dims statistics = layer_statistics_shape(args.input, args.normalized_shape);
+  require_shape(call, {args.kWeight, args.kBias}, args.normalized_shape);
+  call.output(args.input.dtype(), args.input.sizes());
   output_computed(call, dtype, statistics);
   output_computed(call, dtype, statistics);
 }
 
-/// The bias only has to exist if its gradient is wanted, so kernels get None for it.
+constexpr Contract kLayerNormBackwardContract{
+    .given =
+        "input ends in normalized_shape. grad_out has input's dtype and number of elements, and "
+        "mean and rstd have one element for each row; their shapes are not checked, so read them "
+        "in row-major order. weight is None or has normalized_shape, and bias is always None. The "
+        "outputs are the gradients of input, weight and bias; each is None if its value in "
+        "output_mask is 0. weight, mean, rstd and the last two outputs are in float32 for a 16-bit "
+        "input, and otherwise in input's dtype."};
+
 void check_layer_norm_backward(Check& call) {
-  enum : std::uint8_t { Grad, Input, Shape, Mean, Rstd, Weight, Bias, Mask };
-  const TensorView input = call.tensor(Input);
-  const IntList mask = output_mask(call, Mask);
-  require_numel(call, {Mean, Rstd}, product(layer_statistics_shape(input, call.ints(Shape))));
-  require_numel(call, {Grad}, input.numel());
-  require_shape(call, {Weight, Bias}, call.ints(Shape));
-  require(mask[1] == 0 || call.has(Weight), "the gradient of a weight of None is wanted");
-  require(mask[2] == 0 || call.has(Bias), "the gradient of a bias of None is wanted");
-  call.same_dtype({Input, Grad});
-  if (mask[2] != 0) call.same_dtype({Mean, Bias});
-  call.set_none(Bias);
-  const DType dtype = parameter_dtype(call, input, {Weight});
-  route_with_parameters(call, input, dtype, {Weight, Mean, Rstd});
+  const schema::native_layer_norm_backward args{call};
+  const IntList mask = checked_output_mask(args.output_mask);
+  require_numel(call, {args.kMean, args.kRstd},
+                product(layer_statistics_shape(args.input, args.normalized_shape)));
+  require_numel(call, {args.kGradOut}, args.input.numel());
+  require_shape(call, {args.kWeight, args.kBias}, args.normalized_shape);
+  require(mask[1] == 0 || call.has(args.kWeight), "the gradient of a weight of None is wanted");
+  require(mask[2] == 0 || call.has(args.kBias), "the gradient of a bias of None is wanted");
+  call.same_dtype({args.kInput, args.kGradOut});
+  if (mask[2] != 0) call.same_dtype({args.kMean, args.kBias});
+  call.set_none(args.kBias);
+  const DType dtype = parameter_dtype(call, args.input, {args.kWeight});
+  route_with_parameters(call, args.input, dtype, {args.kWeight, args.kMean, args.kRstd});
   if (mask[0] != 0) {
-    call.output(input.dtype(), input.sizes());
+    call.output(args.input.dtype(), args.input.sizes());
   } else {
     call.output_none();
   }
-  output_parameter_gradients(call, mask, dtype, call.ints(Shape));
+  output_parameter_gradients(call, mask, dtype, args.normalized_shape);
 }
 
-/// Checks N, C, HxW and group, which start at `first`, and returns the shape of the statistics.
-Dims group_statistics_shape(const Check& call, TensorView input, int first) {
-  const int64_t batch = call.integer(first);
-  const int64_t channels = call.integer(first + 1);
-  const int64_t pixels = call.integer(first + 2);
-  const int64_t groups = call.integer(first + 3);
-  require(checked_numel({batch, channels, pixels}) == input.numel(), "an input of shape ",
-          input.sizes(), " does not have N = ", batch, ", C = ", channels, " and HxW = ", pixels);
-  require(groups > 0 && channels % groups == 0, "cannot split ", channels, " channels into ",
-          groups, " groups");
-  return {batch, groups};
+/// Checks N, C, HxW and group, and returns the shape of the statistics.
+template <class Args>
+Dims group_statistics_shape(const Args& args) {
+  require(checked_numel({args.N, args.C, args.HxW}) == args.input.numel(), "an input of shape ",
+          args.input.sizes(), " does not have N = ", args.N, ", C = ", args.C,
+          " and HxW = ", args.HxW);
+  require(args.group > 0 && args.C % args.group == 0, "cannot split ", args.C, " channels into ",
+          args.group, " groups");
+  return {args.N, args.group};
 }
 
 void output_in_format(Check& call, TensorView input, MemoryFormat format) {
   call.output(input.dtype(), input.sizes(), dense_strides(input.sizes(), format));
 }
 
+constexpr Contract kGroupNormContract{
+    .given =
+        "input has N * C * HxW elements, and is to be read as [N, C, HxW] whatever its shape. C "
+        "and HxW are positive, and group divides C. weight and bias are None or [C]. The outputs "
+        "are the result, in input's dtype, and the mean and rstd [N, group], where rstd is 1 / "
+        "sqrt(variance + eps) with the biased variance. weight, bias, mean and rstd are in float32 "
+        "for a 16-bit input, and otherwise in input's dtype."};
+
 void check_group_norm(Check& call) {
-  enum : std::uint8_t { Input, Weight, Bias, Batch, Channels, Pixels };
-  const TensorView input = call.tensor(Input);
-  const DType dtype = parameter_dtype(call, input, {Weight, Bias});
-  route_with_parameters(call, input, dtype, {Weight, Bias});
-  const Dims statistics = group_statistics_shape(call, input, Batch);
-  require(call.integer(Channels) > 0 && call.integer(Pixels) > 0,
-          "the groups are empty: the input has shape ", input.sizes());
-  require_shape(call, {Weight, Bias}, {call.integer(Channels)});
-  output_in_format(call, input, suggested_format(input));
+  const schema::native_group_norm args{call};
+  const DType dtype = parameter_dtype(call, args.input, {args.kWeight, args.kBias});
+  route_with_parameters(call, args.input, dtype, {args.kWeight, args.kBias});
+  const Dims statistics = group_statistics_shape(args);
+  require(args.C > 0 && args.HxW > 0, "the groups are empty: the input has shape ",
+          args.input.sizes());
+  require_shape(call, {args.kWeight, args.kBias}, {args.C});
+  output_in_format(call, args.input, suggested_format(args.input));
   output_computed(call, dtype, statistics);
   output_computed(call, dtype, statistics);
 }
 
+constexpr Contract kGroupNormBackwardContract{
+    .given =
+        "input and grad_out have one dtype, and are to be read as [N, C, HxW], and mean and rstd "
+        "as [N, group], whatever their shapes. group divides C. weight is None or [C]. The outputs "
+        "are the gradients of input, weight and bias; each is None if its value in output_mask is "
+        "0. weight, mean, rstd and the last two outputs are in float32 for a 16-bit input, and "
+        "otherwise in input's dtype."};
+
 void check_group_norm_backward(Check& call) {
-  enum : std::uint8_t { Grad, Input, Mean, Rstd, Weight, Batch, Channels, Pixels, Groups, Mask };
-  const TensorView input = call.tensor(Input);
-  const IntList mask = output_mask(call, Mask);
-  call.same_dtype({Input, Grad});
-  const DType dtype = call.tensor(Mean).dtype();
-  route_with_parameters(call, input, dtype, {Mean, Rstd, Weight});
-  require(dtype == input.dtype() || call.has(Weight) || (mask[1] == 0 && mask[2] == 0),
+  const schema::native_group_norm_backward args{call};
+  const IntList mask = checked_output_mask(args.output_mask);
+  call.same_dtype({args.kInput, args.kGradOut});
+  const DType dtype = args.mean.dtype();
+  route_with_parameters(call, args.input, dtype, {args.kMean, args.kRstd, args.kWeight});
+  require(dtype == args.input.dtype() || call.has(args.kWeight) || (mask[1] == 0 && mask[2] == 0),
           "without a weight, the parameters' gradients need statistics of the input's dtype ",
-          input.dtype(), ", not ", dtype);
-  require_numel(call, {Mean, Rstd}, checked_numel(group_statistics_shape(call, input, Batch)));
-  require_numel(call, {Grad}, input.numel());
-  require_shape(call, {Weight}, {call.integer(Channels)});
+          args.input.dtype(), ", not ", dtype);
+  require_numel(call, {args.kMean, args.kRstd}, checked_numel(group_statistics_shape(args)));
+  require_numel(call, {args.kGradOut}, args.input.numel());
+  require_shape(call, {args.kWeight}, {args.C});
   if (mask[0] != 0) {
-    output_in_format(call, input, suggested_format(input));
+    output_in_format(call, args.input, suggested_format(args.input));
   } else {
     call.output_none();
   }
-  output_parameter_gradients(call, mask, dtype, {call.integer(Channels)});
+  output_parameter_gradients(call, mask, dtype, {args.C});
 }
 
 int64_t channels_of(TensorView input) {
@@ -171,8 +199,9 @@ int64_t channels_of(TensorView input) {
   return input.size(1);
 }
 
-/// Where nothing has gaps, PyTorch takes the format that the input is dense in. That is not always
-/// the suggested one, which also goes by the strides of dims of size 1.
+/// If the parameters are contiguous, PyTorch gives the output the first format that the input is
+/// contiguous in. That can differ from the suggested format, which also goes by the strides of dims
+/// of size 1.
 MemoryFormat batch_norm_format(const Check& call, TensorView input, Positions parameters) {
   const bool parameters_are_dense = std::ranges::all_of(parameters, [&](int index) {
     return !call.has(index) || call.tensor(index).is_contiguous();
@@ -184,24 +213,51 @@ MemoryFormat batch_norm_format(const Check& call, TensorView input, Positions pa
   return suggested_format(input);
 }
 
-/// Outside training, the two statistics that it returns are empty.
-void check_batch_norm(Check& call, bool training) {
-  enum : std::uint8_t { Input, Weight, Bias, Mean, Variance };
-  const TensorView input = call.tensor(Input);
-  const int64_t channels = channels_of(input);
-  const DType dtype = parameter_dtype(call, input, {Weight, Bias, Mean});
-  route_with_parameters(call, input, dtype, {Weight, Bias, Mean, Variance});
-  require_shape(call, {Weight, Bias, Mean, Variance}, {channels});
-  require(!training || input.numel() > 0, "cannot train on an empty input of shape ",
-          input.sizes());
-  output_in_format(call, input, batch_norm_format(call, input, {Weight, Bias, Mean, Variance}));
+/// Checks the first five arguments, which both batch norm kernels have.
+void output_batch_norm(Check& call, bool training) {
+  const schema::_native_batch_norm_legit_no_training args{call};
+  const int64_t channels = channels_of(args.input);
+  const DType dtype =
+      parameter_dtype(call, args.input, {args.kWeight, args.kBias, args.kRunningMean});
+  route_with_parameters(call, args.input, dtype,
+                        {args.kWeight, args.kBias, args.kRunningMean, args.kRunningVar});
+  require_shape(call, {args.kWeight, args.kBias, args.kRunningMean, args.kRunningVar}, {channels});
+  require(!training || args.input.numel() > 0, "cannot train on an empty input of shape ",
+          args.input.sizes());
+  output_in_format(
+      call, args.input,
+      batch_norm_format(call, args.input,
+                        {args.kWeight, args.kBias, args.kRunningMean, args.kRunningVar}));
   output_computed(call, dtype, {training ? channels : 0});
   output_computed(call, dtype, {training ? channels : 0});
 }
 
+constexpr Contract kBatchNormContract{
+    .given =
+        "input is [N, C, ...]. running_mean and running_var are [C], and weight and bias are None "
+        "or [C]. These and the last two outputs are in float32 for a 16-bit input, and otherwise "
+        "in input's dtype. In training, input is not empty, and the last two outputs are each "
+        "channel's mean and 1 / sqrt(variance + eps), with the biased variance. The second is 0 if "
+        "the variance and eps are both 0. The kernel then also updates running_mean and "
+        "running_var in place, with the "
+        "unbiased variance. Outside training, those two outputs are empty."};
+
+void check_batch_norm(Check& call) {
+  output_batch_norm(call, schema::_native_batch_norm_legit{call}.training);
+}
+
+constexpr Contract kBatchNormNoTrainingContract{
+    .given =
+        "input is [N, C, ...]. running_mean and running_var are [C], and weight and bias are None "
+        "or [C]. These and the last two outputs are in float32 for a 16-bit input, and otherwise "
+        "in input's dtype. Those two outputs are empty, and momentum is to be ignored."};
+
+void check_batch_norm_no_training(Check& call) { output_batch_norm(call, false); }
+
 void layer_norm(Parts& call) {
-  call.result(call.call<"aten::native_layer_norm">(call.arg(0), call.arg(1), call.arg(2),
-                                                   call.arg(3), call.arg(4)));
+  const schema::layer_norm args{call};
+  call.result(call.call<"aten::native_layer_norm">(args.input, args.normalized_shape, args.weight,
+                                                   args.bias, args.eps));
 }
 
 double epsilon_of(DType computed) {
@@ -209,119 +265,131 @@ double epsilon_of(DType computed) {
                                     : std::numeric_limits<float>::epsilon();
 }
 
+constexpr Contract kRmsNormContract{
+    .given =
+        "The output is input / sqrt(mean(input * input) + eps) * weight, with the mean along the "
+        "last dim, and has input's dtype and shape. input has at least one dim. weight is None or "
+        "has one value for each index of that dim, in float32 for a 16-bit input, and otherwise in "
+        "input's dtype."};
+
 void check_rms_norm(Check& call) {
-  enum : std::uint8_t { Input, Weight };
-  const TensorView input = call.tensor(Input);
-  route_with_parameters(call, input, parameter_dtype(call, input, {Weight}), {Weight});
-  require(input.rank() > 0, "the input must have at least one dim");
-  require_shape(call, {Weight}, {input.size(-1)});
-  call.output_like(input.dtype(), input);
+  const schema::opmux_rms_norm args{call};
+  route_with_parameters(call, args.input, parameter_dtype(call, args.input, {args.kWeight}),
+                        {args.kWeight});
+  require(args.input.rank() > 0, "the input must have at least one dim");
+  require_shape(call, {args.kWeight}, {args.input.size(-1)});
+  call.output_like(args.input.dtype(), args.input);
 }
 
 void rms_norm(Parts& call) {
-  enum : std::uint8_t { Input, Weight, Eps };
-  const DType dtype = call.tensor(Input).dtype();
+  const schema::opmux_rms_norm args{call};
+  const DType dtype = args.input.dtype();
   const DType computed = compute_dtype(dtype);
-  const Tensor x = dtype == computed ? call.handle(Input)
-                                     : call.call<"aten::_to_copy">(call.arg(Input), computed);
-  const Tensor result = call.empty(x.sizes(), computed, strides_like(call.tensor(Input)));
+  const Tensor x = dtype == computed ? call.handle(args.kInput)
+                                     : call.call<"aten::_to_copy">(args.input, computed);
+  const Tensor result = call.empty(x.sizes(), computed, strides_like(args.input));
   call.call_into<"aten::pow.Tensor_Scalar">(result, x, 2);
   const Tensor scale = call.call<"aten::mean.dim">(result, IntList{-1}, true);
-  call.call_into<"aten::add.Tensor">(scale, scale, call.arg(Eps));
+  call.call_into<"aten::add.Tensor">(scale, scale, args.eps);
   call.call_into<"aten::rsqrt">(scale, scale);
   call.call_into<"aten::mul.Tensor">(result, x, scale);
-  if (call.has(Weight)) call.call_into<"aten::mul.Tensor">(result, result, call.arg(Weight));
+  if (args.weight) call.call_into<"aten::mul.Tensor">(result, result, args.weight);
   if (dtype != computed) return call.forward<"aten::_to_copy">(result, dtype);
   call.result(result);
 }
 
-/// Kernels always get an eps, and a weight in the computing dtype, whatever its own was.
+constexpr Contract kAtenRmsNormContract{
+    .given =
+        "input ends in normalized_shape, which has at least one dim. weight is None or has that "
+        "shape, in float32 for a 16-bit input, and otherwise in input's dtype. eps is never None. "
+        "The output has input's dtype and shape."};
+
 void check_aten_rms_norm(Check& call) {
-  enum : std::uint8_t { Input, Shape, Weight, Eps };
-  const TensorView input = call.tensor(Input);
-  const DType computed = compute_dtype(call.route_as(input.dtype()));
-  layer_statistics_shape(input, call.ints(Shape));
-  require_shape(call, {Weight}, call.ints(Shape));
-  if (call.has(Weight)) call.cast(Weight, computed);
-  if (!call.has(Eps)) call.set(Eps, epsilon_of(computed));
-  output_in_format(call, input, suggested_format(input));
+  const schema::rms_norm args{call};
+  const DType computed = compute_dtype(call.route_as(args.input.dtype()));
+  layer_statistics_shape(args.input, args.normalized_shape);
+  require_shape(call, {args.kWeight}, args.normalized_shape);
+  if (args.weight) {
+    // PyTorch has no promotion between an 8-bit float and another dtype.
+    if (kFloat8s.contains(args.weight.dtype())) call.require_supported(args.weight.dtype());
+    call.cast(args.kWeight, computed);
+  }
+  if (!args.eps) call.set(args.kEps, epsilon_of(computed));
+  output_in_format(call, args.input, suggested_format(args.input));
 }
 
-/// Makes one dim of those that it normalises over.
+/// Flattens the normalised dims into one, for opmux::rms_norm.
 void aten_rms_norm(Parts& call) {
-  enum : std::uint8_t { Input, Shape, Weight, Eps };
-  const TensorView input = call.tensor(Input);
-  const DType computed = compute_dtype(input.dtype());
-  Dims rows = input.sizes().first(input.rank() - call.ints(Shape).size());
-  rows.push_back(product(call.ints(Shape)));
-  Tensor weight = call.handle(Weight);
+  const schema::rms_norm args{call};
+  const DType computed = compute_dtype(args.input.dtype());
+  Dims rows = args.input.sizes().first(args.input.rank() - args.normalized_shape.size());
+  rows.push_back(product(args.normalized_shape));
+  Tensor weight = call.handle(args.kWeight);
   if (weight.defined()) {
     weight = call.call<"aten::reshape">(weight, IntList{rows.back()});
-    if (weight.dtype() != input.dtype() && weight.dtype() != computed)
+    if (weight.dtype() != args.input.dtype() && weight.dtype() != computed)
       weight = call.call<"aten::_to_copy">(weight, computed);
   }
   const Tensor normalized =
-      call.call<"opmux::rms_norm">(call.call<"aten::reshape">(input, IntList(rows)), weight,
-                                   call.has(Eps) ? call.real(Eps) : epsilon_of(computed));
-  const Tensor shaped = call.call<"aten::reshape">(normalized, input.sizes());
-  const Dims strides = dense_strides(input.sizes(), suggested_format(input));
+      call.call<"opmux::rms_norm">(call.call<"aten::reshape">(args.input, IntList(rows)), weight,
+                                   args.eps.value_or(epsilon_of(computed)));
+  const Tensor shaped = call.call<"aten::reshape">(normalized, args.input.sizes());
+  const Dims strides = dense_strides(args.input.sizes(), suggested_format(args.input));
   if (strides == shaped.strides()) return call.result(shaped);
-  const Tensor result = call.empty(input.sizes(), input.dtype(), strides);
+  const Tensor result = call.empty(args.input.sizes(), args.input.dtype(), strides);
   call.call_all<"aten::copy_">(result, shaped);
   call.result(result);
 }
 
 void group_norm(Parts& call) {
-  const TensorView input = call.tensor(0);
-  const int64_t channels = channels_of(input);
-  call.result(call.call<"aten::native_group_norm">(input, call.arg(2), call.arg(3), input.size(0),
-                                                   channels, product(input.sizes().drop(2)),
-                                                   call.arg(1), call.arg(4)));
+  const schema::group_norm args{call};
+  const int64_t channels = channels_of(args.input);
+  call.result(call.call<"aten::native_group_norm">(
+      args.input, args.weight, args.bias, args.input.size(0), channels,
+      product(args.input.sizes().drop(2)), args.num_groups, args.eps));
 }
 
-/// Updates running statistics that nobody reads.
+/// The kernel needs running statistics, so it gets temporary ones, which are thrown away.
 void batch_norm_without_statistics(Parts& call) {
-  enum : std::uint8_t { Input, Weight, Bias, Training, Momentum, Eps };
-  require(call.flag(Training), "outside training, running statistics are needed");
-  const TensorView input = call.tensor(Input);
+  const schema::_native_batch_norm_legit_no_stats args{call};
+  require(args.training, "outside training, running statistics are needed");
   const auto zeros = [&] {
-    return call.call<"aten::zeros">(IntList{channels_of(input)},
-                                    parameter_dtype(call, input, {Weight, Bias}));
+    return call.call<"aten::zeros">(IntList{channels_of(args.input)},
+                                    parameter_dtype(call, args.input, {args.kWeight, args.kBias}));
   };
-  call.forward<"aten::_native_batch_norm_legit">(input, call.arg(Weight), call.arg(Bias), zeros(),
-                                                 zeros(), true, call.arg(Momentum), call.arg(Eps));
+  call.forward<"aten::_native_batch_norm_legit">(args.input, args.weight, args.bias, zeros(),
+                                                 zeros(), true, args.momentum, args.eps);
 }
 
 /// In training it updates the running statistics, though ATen's schema does not say so.
 void batch_norm(Parts& call) {
-  enum : std::uint8_t { Input, Weight, Bias, Mean, Variance, Training, Momentum, Eps };
-  const TensorView input = call.tensor(Input);
-  if (input.numel() == 0) {
+  const schema::batch_norm args{call};
+  if (args.input.numel() == 0) {
     // An empty batch has no statistics, so the running ones stay as they are.
-    for (const int index : {Weight, Bias}) {
+    for (const int index : {args.kWeight, args.kBias}) {
       const TensorView parameter = call.tensor(index);
       require(!parameter || (parameter.rank() > 0 && parameter.numel() > 0), call.name(index),
               " has no channels");
     }
-    if (!is_float(input.dtype())) {
-      raise(ErrorKind::UnsupportedDType, "does not take ", input.dtype(), "; it takes ", kFloats);
+    if (!kFloats.contains(args.input.dtype())) {
+      raise(ErrorKind::UnsupportedDType, "does not take ", args.input.dtype(), "; it takes ",
+            kFloats);
     }
-    return call.result(call.empty(input.sizes(), input.dtype()));
+    return call.result(call.empty(args.input.sizes(), args.input.dtype()));
   }
-  require(call.has(Mean) == call.has(Variance),
+  require(call.has(args.kRunningMean) == call.has(args.kRunningVar),
           "give both running_mean and running_var, or neither");
-  if (!call.has(Mean)) {
+  if (!args.running_mean) {
     call.result(call.call<"aten::_native_batch_norm_legit.no_stats">(
-        input, call.arg(Weight), call.arg(Bias), call.arg(Training), call.arg(Momentum),
-        call.arg(Eps)));
-  } else if (call.flag(Training)) {
-    call.result(call.call<"aten::_native_batch_norm_legit">(
-        input, call.arg(Weight), call.arg(Bias), call.arg(Mean), call.arg(Variance), true,
-        call.arg(Momentum), call.arg(Eps)));
+        args.input, args.weight, args.bias, args.training, args.momentum, args.eps));
+  } else if (args.training) {
+    call.result(call.call<"aten::_native_batch_norm_legit">(args.input, args.weight, args.bias,
+                                                            args.running_mean, args.running_var,
+                                                            true, args.momentum, args.eps));
   } else {
     call.result(call.call<"aten::_native_batch_norm_legit_no_training">(
-        input, call.arg(Weight), call.arg(Bias), call.arg(Mean), call.arg(Variance),
-        call.arg(Momentum), call.arg(Eps)));
+        args.input, args.weight, args.bias, args.running_mean, args.running_var, args.momentum,
+        args.eps));
   }
 }
 
@@ -329,14 +397,17 @@ void batch_norm(Parts& call) {
 
 void define_normalization(OpTable& ops) {
   ops.kernel(
-      "aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, "
-      "Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)",
-      kFloats, check_layer_norm);
+         "aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, "
+         "Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)",
+         kFloats, check_layer_norm)
+      .contract(kLayerNormContract);
   ops.kernel(
-      "aten::native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] normalized_shape, "
-      "Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, bool[3] output_mask) -> "
-      "(Tensor, Tensor, Tensor)",
-      kFloats, check_layer_norm_backward);
+         "aten::native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] "
+         "normalized_shape, "
+         "Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, bool[3] output_mask) -> "
+         "(Tensor, Tensor, Tensor)",
+         kFloats, check_layer_norm_backward)
+      .contract(kLayerNormBackwardContract);
   ops.composite(
          "aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
          "Tensor? bias=None, float eps=1e-05, bool cudnn_enable=True) -> Tensor",
@@ -347,23 +418,28 @@ void define_normalization(OpTable& ops) {
                 {"aten::mean.dim", "aten::pow.Tensor_Scalar", "aten::add.Tensor", "aten::rsqrt",
                  "aten::mul.Tensor", "aten::_to_copy"},
                 rms_norm)
-      .checked_by(check_rms_norm, kFloats);
+      .checked_by(check_rms_norm, kFloats)
+      .contract(kRmsNormContract);
   ops.composite(
          "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
          "float? eps=None) -> Tensor",
          {"opmux::rms_norm"}, aten_rms_norm)
       .checked_by(check_aten_rms_norm, kFloats)
+      .contract(kAtenRmsNormContract)
       .unnamed_out();
 
   ops.kernel(
-      "aten::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, "
-      "SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
-      kFloats, check_group_norm);
+         "aten::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, "
+         "SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
+         kFloats, check_group_norm)
+      .contract(kGroupNormContract);
   ops.kernel(
-      "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, "
-      "Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, bool[3] output_mask) -> "
-      "(Tensor, Tensor, Tensor)",
-      kFloats, check_group_norm_backward);
+         "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor "
+         "rstd, "
+         "Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, bool[3] output_mask) -> "
+         "(Tensor, Tensor, Tensor)",
+         kFloats, check_group_norm_backward)
+      .contract(kGroupNormBackwardContract);
   ops.composite(
          "aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
          "float eps=1e-05, bool cudnn_enabled=True) -> Tensor",
@@ -374,13 +450,15 @@ void define_normalization(OpTable& ops) {
          "aten::_native_batch_norm_legit(Tensor input, Tensor? weight, Tensor? bias, "
          "Tensor(a!) running_mean, Tensor(b!) running_var, bool training, float momentum, "
          "float eps) -> (Tensor, Tensor, Tensor)",
-         kFloats, [](Check& call) { check_batch_norm(call, call.flag(5)); })
+         kFloats, check_batch_norm)
+      .contract(kBatchNormContract)
       .out("out", {"out", "save_mean", "save_invstd"});
   ops.kernel(
-      "aten::_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, "
-      "Tensor running_mean, Tensor running_var, float momentum, float eps) -> "
-      "(Tensor, Tensor, Tensor)",
-      kFloats, [](Check& call) { check_batch_norm(call, false); });
+         "aten::_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, "
+         "Tensor running_mean, Tensor running_var, float momentum, float eps) -> "
+         "(Tensor, Tensor, Tensor)",
+         kFloats, check_batch_norm_no_training)
+      .contract(kBatchNormNoTrainingContract);
   ops.composite(
          "aten::_native_batch_norm_legit.no_stats(Tensor input, Tensor? weight, Tensor? bias, "
          "bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",

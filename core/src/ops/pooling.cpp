@@ -10,15 +10,8 @@ namespace {
 
 constexpr DTypeSet kAveraged = kFloats | DType::Int64;
 
-/// The places of the window's arguments, counted from `self`.
-enum DeviceContext : std::uint8_t { KernelSize = 1, Stride, Padding, Dilation };
-constexpr int kAverageCeilMode = 4;
-constexpr int kAverageDivisor = 6;
-constexpr int kMaxCeilMode = 5;
-
-enum class Pooling : std::uint8_t { Average, Max };
-
-/// PyTorch holds these in 32 bits, which also keeps their products from overflowing.
+/// Checks the list at `index`, and gives it `count` values. They must fit in 32 bits, as in
+/// PyTorch, which also keeps their products from overflowing.
 IntList normalize_window(Check& call, int index, int64_t count, int64_t lowest) {
   constexpr int64_t kHighest = std::numeric_limits<std::int32_t>::max();
   const Dims values = per_dim(call.ints(index), count, call.name(index).c_str());
@@ -28,20 +21,20 @@ IntList normalize_window(Check& call, int index, int64_t count, int64_t lowest) 
   return call.ints(index);
 }
 
-/// Checks the input at `self` and the window that follows it, and returns the pooled shape.
-/// Kernels get `count` values in each of kernel_size, stride, padding and dilation.
-Dims pooled_shape(Check& call, int self, int64_t count, Pooling pooling) {
-  const TensorView input = filled_images(call, self, count);
-  const bool is_max = pooling == Pooling::Max;
-  const IntList kernel = normalize_window(call, self + KernelSize, count, 1);
-  if (call.ints(self + Stride).empty()) call.set_ints(self + Stride, kernel);
-  const IntList stride = normalize_window(call, self + Stride, count, 1);
-  const IntList padding = normalize_window(call, self + Padding, count, 0);
-  const Dims dilation =
-      is_max ? Dims(normalize_window(call, self + Dilation, count, 1)) : Dims::filled(count, 1);
-  const bool ceil_mode = call.flag(self + (is_max ? kMaxCeilMode : kAverageCeilMode));
-  if (!is_max && call.has(self + kAverageDivisor)) {
-    require(call.integer(self + kAverageDivisor) != 0, "divisor_override must not be 0");
+/// Checks self and the window, gives each list `count` values, and returns the pooled shape.
+template <class Args>
+Dims pooled_shape(Check& call, const Args& args, int64_t count) {
+  const TensorView input = nonempty_images(call, args.kSelf, count);
+  const IntList kernel = normalize_window(call, args.kKernelSize, count, 1);
+  if (args.stride.empty()) call.set_ints(args.kStride, kernel);
+  const IntList stride = normalize_window(call, args.kStride, count, 1);
+  const IntList padding = normalize_window(call, args.kPadding, count, 0);
+  Dims dilation = Dims::filled(count, 1);
+  // Max pooling has a dilation, and average pooling a divisor.
+  if constexpr (requires { Args::kDilation; }) {
+    dilation = normalize_window(call, args.kDilation, count, 1);
+  } else {
+    require(args.divisor_override.value_or(1) != 0, "divisor_override must not be 0");
   }
 
   Dims sizes;
@@ -50,7 +43,7 @@ Dims pooled_shape(Check& call, int self, int64_t count, Pooling pooling) {
             " must be at most half of kernel_size ", kernel);
     const int64_t size = input.size(dim - count);
     const int64_t span = ((kernel[dim] - 1) * dilation[dim]) + 1;
-    const int64_t overhang = ceil_mode ? stride[dim] - 1 : 0;
+    const int64_t overhang = args.ceil_mode ? stride[dim] - 1 : 0;
     const int64_t room = checked_add(size, (2 * padding[dim]) + overhang) - span;
     require(room >= 0, "the window spans ", span,
             " elements, which do not fit in an input of shape ", input.sizes(), " with padding ",
@@ -67,61 +60,111 @@ void require_shape(const Check& call, int index, IntList shape) {
           shape, ", but has ", call.tensor(index).sizes());
 }
 
+constexpr Contract kAvgPoolContract{
+    .given =
+        "self has a channel dim and the spatial dims, and may have a batch dim. An empty stride "
+        "has been replaced by kernel_size, and padding is at most half of kernel_size. The "
+        "output's sizes allow for ceil_mode. The output has self's dtype. divisor_override is None "
+        "or not 0. What ceil_mode lets a window hang over the padding is never counted. An int64 "
+        "average is truncated."};
+
 void check_avg_pool2d(Check& call) {
-  output_in_format_of(call, call.tensor(0), pooled_shape(call, 0, 2, Pooling::Average));
+  const schema::avg_pool2d args{call};
+  output_in_format_of(call, args.self, pooled_shape(call, args, 2));
 }
 
 void check_avg_pool3d(Check& call) {
-  const TensorView self = call.tensor(0);
-  const Dims shape = pooled_shape(call, 0, 3, Pooling::Average);
-  const IntList kernel = call.ints(KernelSize);
+  const schema::avg_pool3d args{call};
+  const Dims shape = pooled_shape(call, args, 3);
+  const IntList kernel = call.ints(args.kKernelSize);
   for (int64_t dim = 0; dim < 3; ++dim) {
-    require(kernel[dim] <= self.size(dim - 3), "kernel_size ", kernel,
-            " is larger than the input, of shape ", self.sizes());
+    require(kernel[dim] <= args.self.size(dim - 3), "kernel_size ", kernel,
+            " is larger than the input, of shape ", args.self.sizes());
   }
-  call.output(call.route_as(self.dtype()), shape);
+  call.output(call.route_as(args.self.dtype()), shape);
 }
 
+constexpr Contract kAvgPoolBackwardContract{
+    .given =
+        "The arguments are as for aten::avg_pool2d, and grad_output has the dtype and shape of its "
+        "output. self gives only the output's dtype and shape, and need not be read. Elements that "
+        "are in no window get 0."};
+
 void check_avg_pool2d_backward(Check& call) {
-  call.same_dtype({0, 1});
-  require_shape(call, 0, pooled_shape(call, 1, 2, Pooling::Average));
-  output_in_format_of(call, call.tensor(1), call.tensor(1).sizes());
+  const schema::avg_pool2d_backward args{call};
+  call.same_dtype({args.kGradOutput, args.kSelf});
+  require_shape(call, args.kGradOutput, pooled_shape(call, args, 2));
+  output_in_format_of(call, args.self, args.self.sizes());
 }
 
 Dims adaptive_shape(const Check& call, int64_t count) {
-  const IntList sizes = call.ints(1);
+  const schema::_adaptive_avg_pool2d args{call};
+  const IntList sizes = args.output_size;
   require(sizes.size() == count && std::ranges::min(sizes) >= 0, "output_size must be ", count,
           " sizes that are not negative, but is ", sizes);
-  const TensorView self = images(call, 0, count);
-  require_filled(call, 0, count);
-  // Kernels multiply these to find a window's edges.
+  const TensorView self = checked_images(call, args.kSelf, count);
+  require_nonempty(call, args.kSelf, count);
+  // Kernels multiply these sizes to find a window's edges, so the product must not overflow.
   for (int64_t dim = 0; dim < count; ++dim) checked_mul(sizes[dim], self.size(dim - count));
   return with_image_size(self, sizes);
 }
 
+constexpr Contract kAdaptiveAvgPoolContract{
+    .given =
+        "self has a channel dim and the spatial dims, which are not empty, and may have a batch "
+        "dim. The output has self's dtype. Along a dim of size n that is pooled to m, window i "
+        "starts at floor(i * n / m) and ends before ceil((i + 1) * n / m). The product n * m fits "
+        "in int64."};
+
 void check_adaptive_avg_pool2d(Check& call) {
-  output_in_format_of(call, call.tensor(0), adaptive_shape(call, 2));
+  output_in_format_of(call, call.tensor(schema::kSelf), adaptive_shape(call, 2));
 }
 
 void check_adaptive_avg_pool3d(Check& call) {
+  const schema::_adaptive_avg_pool3d args{call};
   const Dims shape = adaptive_shape(call, 3);
-  require_filled(call, 0, call.tensor(0).rank() - 1);
-  call.output(call.route_as(call.tensor(0).dtype()), shape);
+  require_nonempty(call, args.kSelf, args.self.rank() - 1);
+  call.output(call.route_as(args.self.dtype()), shape);
 }
 
+constexpr Contract kAdaptiveAvgPoolBackwardContract{
+    .given =
+        "grad_output has self's dtype, and its shape except for the last two sizes, which are not "
+        "0 and are the output_size of aten::_adaptive_avg_pool2d. The windows are that op's. self "
+        "gives only the output's dtype and shape, and need not be read."};
+
 void check_adaptive_avg_pool2d_backward(Check& call) {
-  call.same_dtype({0, 1});
-  const TensorView gradient = images(call, 0, 2);
-  const TensorView self = images(call, 1, 2);
-  require_filled(call, 0, gradient.rank() - 1);
-  require_shape(call, 0, with_image_size(self, gradient.sizes().last(2)));
+  using Args = schema::_adaptive_avg_pool2d_backward;
+  call.same_dtype({Args::kGradOutput, Args::kSelf});
+  const TensorView gradient = checked_images(call, Args::kGradOutput, 2);
+  const TensorView self = checked_images(call, Args::kSelf, 2);
+  require_nonempty(call, Args::kGradOutput, gradient.rank() - 1);
+  require_shape(call, Args::kGradOutput, with_image_size(self, gradient.sizes().last(2)));
   for (const int64_t dim : {-2, -1}) checked_mul(gradient.size(dim), self.size(dim));
   output_in_format_of(call, self, self.sizes());
 }
 
+constexpr Contract kMaxPoolContract{
+    .given =
+        "self has a channel dim and the spatial dims, and may have a batch dim. An empty stride "
+        "has been replaced by kernel_size, and padding is at most half of kernel_size. The "
+        "output's sizes allow for ceil_mode. The output has self's dtype. A NaN is the maximum of "
+        "its window. A dilated window that misses self gives minus infinity, or the lowest "
+        "integer."};
+
 void check_max_pool2d(Check& call) {
-  output_in_format_of(call, call.tensor(0), pooled_shape(call, 0, 2, Pooling::Max));
+  const schema::max_pool2d args{call};
+  output_in_format_of(call, args.self, pooled_shape(call, args, 2));
 }
+
+constexpr Contract kMaxPoolWithIndicesContract{
+    .given =
+        "self has a channel dim and the spatial dims, and may have a batch dim. An empty stride "
+        "has been replaced by kernel_size, and padding is at most half of kernel_size. The "
+        "output's sizes allow for ceil_mode. A NaN is the maximum of its window. A dilated window "
+        "that misses self gives minus infinity, or the lowest integer. The first output has self's "
+        "dtype. The second is int64, and holds the row-major position, within one channel of self, "
+        "of each window's last NaN or else its first maximum."};
 
 void check_max_pool2d_with_indices(Check& call) {
   check_max_pool2d(call);
@@ -144,77 +187,96 @@ Dims max_pool3d_strides(TensorView self, Dims shape) {
 }
 
 void check_max_pool3d_with_indices(Check& call) {
-  const TensorView self = call.tensor(0);
-  const Dims shape = pooled_shape(call, 0, 3, Pooling::Max);
-  call.output(call.route_as(self.dtype()), shape, max_pool3d_strides(self, shape));
+  const schema::max_pool3d_with_indices args{call};
+  const Dims shape = pooled_shape(call, args, 3);
+  call.output(call.route_as(args.self.dtype()), shape, max_pool3d_strides(args.self, shape));
   call.output_again(DType::Int64);
 }
 
+constexpr Contract kMaxPoolBackwardContract{
+    .given =
+        "The arguments are as for aten::max_pool2d_with_indices, and grad_output and indices have "
+        "the dtypes and the shape of its outputs. self gives only the output's dtype and shape, "
+        "and need not be read. Each element of grad_output is added at its index, which may lie "
+        "outside its window; the other elements are 0.",
+    .must_check =
+        "Every index must be in [0, H * W) for self's last two sizes, or be -1, which is skipped."};
+
 void check_max_pool2d_backward(Check& call) {
-  constexpr int kIndices = 7;
-  call.same_dtype({0, 1});
-  const Dims shape = pooled_shape(call, 1, 2, Pooling::Max);
-  require_shape(call, 0, shape);
-  require_shape(call, kIndices, shape);
-  require(call.tensor(kIndices).dtype() == DType::Int64, "indices must be int64, but are ",
-          call.tensor(kIndices).dtype());
-  output_in_format_of(call, call.tensor(1), call.tensor(1).sizes());
+  const schema::max_pool2d_with_indices_backward args{call};
+
+  call.same_dtype({args.kGradOutput, args.kSelf});
+  const Dims shape = pooled_shape(call, args, 2);
+  require_shape(call, args.kGradOutput, shape);
+  require_shape(call, args.kIndices, shape);
+  require(args.indices.dtype() == DType::Int64, "indices must be int64, but are ",
+          args.indices.dtype());
+  output_in_format_of(call, args.self, args.self.sizes());
 }
 
 void max_pool2d(Parts& call) {
-  call.result(call.call<"aten::max_pool2d_with_indices">(call.arg(0), call.arg(1), call.arg(2),
-                                                         call.arg(3), call.arg(4), call.arg(5)));
+  const schema::max_pool2d args{call};
+  call.result(call.call<"aten::max_pool2d_with_indices">(
+      args.self, args.kernel_size, args.stride, args.padding, args.dilation, args.ceil_mode));
 }
 
-/// A size of 1 by 1 is a mean, which also takes what pooling does not: any rank, and empty images.
+/// An output_size of [1, 1] is a mean, which also takes the inputs that the pooling kernel does
+/// not: any rank, and empty images.
 void adaptive_avg_pool2d(Parts& call) {
-  const TensorView self = call.tensor(0);
-  const bool poolable = (self.rank() == 3 || self.rank() == 4) && self.numel() > 0;
-  if (!poolable && call.ints(1) == IntList{1, 1}) {
-    return call.forward<"aten::mean.dim">(self, IntList{-2, -1}, true);
+  const schema::adaptive_avg_pool2d args{call};
+  const bool poolable = (args.self.rank() == 3 || args.self.rank() == 4) && args.self.numel() > 0;
+  if (!poolable && args.output_size == IntList{1, 1}) {
+    return call.forward<"aten::mean.dim">(args.self, IntList{-2, -1}, true);
   }
-  call.forward<"aten::_adaptive_avg_pool2d">(self, call.arg(1));
+  call.forward<"aten::_adaptive_avg_pool2d">(args.self, args.output_size);
 }
 
 // Pooling in one dim is pooling of images that are one row high.
 
-Tensor as_rows(const Parts& call) { return call.call<"aten::unsqueeze">(images(call, 0, 1), -2); }
+Tensor as_2d_images(const Parts& call) {
+  return call.call<"aten::unsqueeze">(checked_images(call, schema::kSelf, 1), -2);
+}
 
-Dims for_rows(const Parts& call, int index, int64_t height) {
+Dims as_2d_list(const Parts& call, int index, int64_t height) {
   const IntList values = call.ints(index);
   require(values.size() == 1, call.name(index), " must have 1 value, but is ", values);
   return {height, values[0]};
 }
 
 void avg_pool1d(Parts& call) {
-  const Dims kernel = for_rows(call, KernelSize, 1);
-  const Dims stride = call.ints(Stride).empty() ? kernel : for_rows(call, Stride, 1);
-  const Dims padding = for_rows(call, Padding, 0);
-  const Tensor rows = call.call<"aten::avg_pool2d">(as_rows(call), IntList(kernel), IntList(stride),
-                                                    IntList(padding), call.arg(4), call.arg(5));
+  const schema::avg_pool1d args{call};
+  const Dims kernel = as_2d_list(call, args.kKernelSize, 1);
+  const Dims stride = args.stride.empty() ? kernel : as_2d_list(call, args.kStride, 1);
+  const Dims padding = as_2d_list(call, args.kPadding, 0);
+  const Tensor rows =
+      call.call<"aten::avg_pool2d">(as_2d_images(call), IntList(kernel), IntList(stride),
+                                    IntList(padding), args.ceil_mode, args.count_include_pad);
   call.result(call.call<"aten::squeeze.dim">(rows, -2));
 }
 
 void adaptive_avg_pool1d(Parts& call) {
-  const Dims sizes = for_rows(call, 1, 1);
-  const Tensor rows = call.call<"aten::adaptive_avg_pool2d">(as_rows(call), IntList(sizes));
+  const Dims sizes = as_2d_list(call, schema::adaptive_avg_pool1d::kOutputSize, 1);
+  const Tensor rows = call.call<"aten::adaptive_avg_pool2d">(as_2d_images(call), IntList(sizes));
   call.result(call.call<"aten::squeeze.dim">(rows, -2));
 }
 
 void define_averages(OpTable& ops) {
   ops.kernel(
-      "aten::avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, "
-      "bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
-      kAveraged, check_avg_pool2d);
+         "aten::avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, "
+         "bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
+         kAveraged, check_avg_pool2d)
+      .contract(kAvgPoolContract);
   ops.kernel(
-      "aten::avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, "
-      "bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
-      kAveraged - kHalves, check_avg_pool3d);
+         "aten::avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, "
+         "bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
+         kAveraged - kHalves, check_avg_pool3d)
+      .contract(kAvgPoolContract);
   ops.kernel(
          "aten::avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, "
          "int[2] stride, int[2] padding, bool ceil_mode, bool count_include_pad, "
          "int? divisor_override) -> Tensor",
          kAveraged, check_avg_pool2d_backward)
+      .contract(kAvgPoolBackwardContract)
       .out("grad_input", {"grad_input"});
   ops.composite(
       "aten::avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
@@ -222,11 +284,14 @@ void define_averages(OpTable& ops) {
       {"aten::avg_pool2d"}, avg_pool1d);
 
   ops.kernel("aten::_adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor", kFloats,
-             check_adaptive_avg_pool2d);
+             check_adaptive_avg_pool2d)
+      .contract(kAdaptiveAvgPoolContract);
   ops.kernel("aten::_adaptive_avg_pool3d(Tensor self, SymInt[3] output_size) -> Tensor", kFloats,
-             check_adaptive_avg_pool3d);
+             check_adaptive_avg_pool3d)
+      .contract(kAdaptiveAvgPoolContract);
   ops.kernel("aten::_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor",
-             kFloats, check_adaptive_avg_pool2d_backward);
+             kFloats, check_adaptive_avg_pool2d_backward)
+      .contract(kAdaptiveAvgPoolBackwardContract);
   ops.composite("aten::adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor",
                 {"aten::_adaptive_avg_pool2d"}, adaptive_avg_pool2d);
   ops.composite("aten::adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor",
@@ -238,23 +303,27 @@ void define_maxima(OpTable& ops) {
          "aten::max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2] stride=[], "
          "int[2] padding=0, int[2] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
          kNumbers, check_max_pool2d_with_indices)
+      .contract(kMaxPoolWithIndicesContract)
       .out("out", {"out", "indices"});
   ops.kernel(
          "aten::max_pool3d_with_indices(Tensor self, int[3] kernel_size, int[3] stride=[], "
          "int[3] padding=0, int[3] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
          kNumbers, check_max_pool3d_with_indices)
+      .contract(kMaxPoolWithIndicesContract)
       .out("out", {"out", "indices"});
   ops.kernel(
          "aten::max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, "
          "int[2] kernel_size, int[2] stride, int[2] padding, int[2] dilation, bool ceil_mode, "
          "Tensor indices) -> Tensor",
          kFloats, check_max_pool2d_backward)
+      .contract(kMaxPoolBackwardContract)
       .out("grad_input", {"grad_input"});
   ops.composite(
          "aten::max_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, "
          "int[2] dilation=1, bool ceil_mode=False) -> Tensor",
          {"aten::max_pool2d_with_indices"}, max_pool2d)
       .checked_by(check_max_pool2d, kNumbers)
+      .contract(kMaxPoolContract)
       .unnamed_out();
 }
 

@@ -13,8 +13,8 @@
 namespace opmux {
 namespace {
 
-/// More than any real list of results, and few enough to be made in a moment.
-constexpr int64_t kMostOutputs = int64_t{1} << 24;
+/// Bounds a list of results, so that a huge dim fails quickly instead of exhausting memory.
+constexpr int64_t kMaxOutputs = int64_t{1} << 24;
 
 template <class T>
 bool fits_in(const Scalar& number) {
@@ -31,13 +31,10 @@ bool fits_in(const Scalar& number) {
     const int64_t lowest = Limits::is_signed ? Limits::min() : -int64_t{Limits::max()};
     return number.to<int64_t>() >= lowest && number.to<int64_t>() <= Limits::max();
   } else {
-    constexpr DType kPart = real_dtype(kDTypeOf<T>);
-    double largest = std::numeric_limits<double>::max();
-    if (kPart == DType::Float32) largest = std::numeric_limits<float>::max();
-    if (kPart == DType::BFloat16) largest = 0x1.FEp127;
-    if (kPart == DType::Float16) largest = 65504;
+    constexpr FloatFormat kFormat = dtype_info(kDTypeOf<T>).format;
     const auto fits = [&](double part) {
-      return !std::isfinite(part) || std::abs(part) <= largest;
+      if (std::isinf(part)) return kFormat.has_infinity;
+      return std::isnan(part) || std::abs(part) <= kFormat.largest;
     };
     return fits(value.real()) && (kIsComplex<T> ? fits(value.imag()) : value.imag() == 0);
   }
@@ -45,7 +42,7 @@ bool fits_in(const Scalar& number) {
 
 Scalar rounded_to(const Scalar& number, DType dtype) {
   Scalar rounded = 0;
-  sdk::dispatch<kAllTypes>(dtype, [&]<class T>() { rounded = number.to<T>(); });
+  sdk::dispatch<kEveryDType>(dtype, [&]<class T>() { rounded = number.to<T>(); });
   return rounded;
 }
 
@@ -67,19 +64,17 @@ Dims per_dim(IntList values, int64_t count, const char* name) {
   return values;
 }
 
+void require_strided(schema::Optional<int64_t> layout) {
+  require(!layout || *layout == static_cast<int64_t>(Layout::Strided),
+          "only the strided layout is supported");
+}
+
 MemoryFormat OpArguments::memory_format_or(int index, MemoryFormat fallback) const {
   if (!has(index)) return fallback;
   const int64_t format = integer(index);
   require(format >= 0 && format <= static_cast<int64_t>(MemoryFormat::ChannelsLast3d),
           "unknown memory format ", format);
   return static_cast<MemoryFormat>(format);
-}
-
-DType OpArguments::tensor_options(int index, DType fallback) const {
-  require(!has(index + 1) || integer(index + 1) == static_cast<int64_t>(Layout::Strided),
-          "only the strided layout is supported");
-  require(!has(index + 3) || !flag(index + 3), "pinned memory is not supported");
-  return dtype_or(index, fallback);
 }
 
 DType OpArguments::same_dtype(Positions positions) const {
@@ -95,7 +90,7 @@ DType OpArguments::same_dtype(Positions positions) const {
 
 void Check::round_any_scalar(int index, DType dtype) {
   const Scalar number = scalar(index);
-  sdk::dispatch<kAllTypes>(dtype, [&]<class T>() {
+  sdk::dispatch<kEveryDType>(dtype, [&]<class T>() {
     require(fits_in<T>(number), name(index), " = ", number, " does not fit in ", dtype);
     set(index, number.to<T>());
   });
@@ -111,7 +106,7 @@ void Check::replace_with_element(int index, const Scalar& value, DType dtype) {
   element->tensor = {
       &element->bytes,        nullptr, nullptr, 1, 0, static_cast<opmux_dtype>(dtype), kCpu,
       OPMUX_TENSOR_CONTIGUOUS};
-  // Sizes of 1 still count in broadcasting.
+  // A tensor of one element keeps its dims, since they count in broadcasting.
   if (is_tensor(index)) {
     element->tensor.sizes = tensor(index).raw()->sizes;
     element->tensor.strides = tensor(index).raw()->sizes;
@@ -177,8 +172,8 @@ OutputSpec& Check::output_broadcast(DType dtype, Positions operands) {
     }
   }
   if (!shaped) return add_output(dtype, {}, {});
-  // Beside a number, the strides of dims of size 1 are followed too. They can make an image count
-  // as channels-last.
+  // With a number among the operands, PyTorch also follows the strides of dims of size 1, which can
+  // make the output channels-last.
   if (numbers != 0 && shaped.rank() >= 4) return output_broadcast_generally(dtype, operands);
   broadcast_mask_ |= numbers;
   return add_output(dtype, shaped.sizes(), {});
@@ -208,9 +203,9 @@ OutputSpec& Check::output_broadcast_generally(DType dtype, Positions operands) {
 }
 
 void Check::expect_outputs(int64_t count) {
-  require(count <= kMostOutputs, "the result would be a list of ", count,
-          " tensors, and the limit is ", kMostOutputs);
-  if (count > output_room_) grow_outputs(count);
+  require(count <= kMaxOutputs, "the result would be a list of ", count,
+          " tensors, and the limit is ", kMaxOutputs);
+  if (count > output_capacity_) grow_outputs(count);
 }
 
 }  // namespace opmux

@@ -28,26 +28,37 @@ inline int64_t wrap_dim(int64_t dim, int64_t rank) {
   return dim < 0 ? dim + extent : dim;
 }
 
-/// The same for each of `dims`, in their order. A dim that is given twice is an error.
+/// Wraps each of `dims`, and keeps their order. A dim that is given twice is an error.
 Dims wrap_dims(IntList dims, int64_t rank);
 
-/// A list of one is repeated to `count` items, as strides and paddings are.
+/// Returns `count` values. A single value is repeated, as PyTorch does for a stride or a padding.
 Dims per_dim(IntList values, int64_t count, const char* name);
+
+void require_strided(schema::Optional<int64_t> layout);
+
+/// Checks a factory's layout and pin_memory, and returns its dtype, or `fallback` for None.
+template <class Args>
+DType requested_dtype(const Args& args, DType fallback) {
+  require_strided(args.layout);
+  require(!args.pin_memory.value_or(false), "pinned memory is not supported");
+  return args.dtype.value_or(fallback);
+}
 
 struct OutputSpec {
   enum class Shape : std::uint8_t { Known, FromData, Absent };
 
   IntList sizes;
-  IntList strides;  ///< none for contiguous
+  IntList strides;  ///< empty for a contiguous output
   DType dtype;
-  /// What the kernel writes. Where a rule changes it, core casts the result to `dtype`.
+  /// The dtype that the kernel writes. If it is not `dtype`, core casts the result afterwards.
   DType kernel_dtype;
   Shape shape;
-  /// For a matrix whose shape depends on the data: core lays it out so once the kernel is done.
+  /// For a matrix whose shape depends on the data: the kernel writes it row-major, and core then
+  /// makes it column-major.
   bool column_major = false;
 };
 
-/// The arguments, with what rules and the bodies of views and composites both ask of them.
+/// A call's arguments, with the checks that rules, views and composites share.
 class OpArguments : public sdk::Arguments {
  public:
   OpArguments(const OpDef& op, const opmux_value* values)
@@ -60,8 +71,12 @@ class OpArguments : public sdk::Arguments {
 
   MemoryFormat memory_format_or(int index, MemoryFormat fallback) const;
 
-  /// Checks the layout and pin_memory that follow the dtype at `index`, and returns that.
-  DType tensor_options(int index, DType fallback) const;
+  /// Throws an UnsupportedDType error unless the op takes `dtype`.
+  void require_supported(DType dtype) const {
+    if (!op_.dtypes.contains(dtype)) [[unlikely]] {
+      raise(ErrorKind::UnsupportedDType, "does not take ", dtype, "; it takes ", op_.dtypes);
+    }
+  }
 
   /// Throws unless the tensors at these positions, where present, have one dtype. Returns it.
   DType same_dtype(Positions positions) const;
@@ -78,13 +93,13 @@ class OpArguments : public sdk::Arguments {
 class Check : public OpArguments {
  public:
   Check(const OpDef& op, opmux_value* values) : OpArguments(op, values), values_(values) {
-    outputs_ = arena_.make<OutputSpec>(output_room_);
+    outputs_ = arena_.make<OutputSpec>(output_capacity_);
   }
 
   // Normalising: kernels see the arguments as the rule leaves them.
 
   [[gnu::always_inline]] void set(int index, const Scalar& number) {
-    // Word by word: one wide copy of what was just written in halves stalls the processor.
+    // Copied field by field: one 16-byte load of two 8-byte stores defeats store forwarding.
     values_[index].kind = number.raw().kind;
     if (number.is_complex()) values_[index].as = number.raw().as;
     if (number.is_float()) values_[index].as.real = number.raw().as.real;
@@ -103,7 +118,7 @@ class Check : public OpArguments {
   /// Rounds the Scalar at `index` to `dtype`. One that overflows it is an error, as in PyTorch.
   void round_scalar(int index, DType dtype) {
     const opmux_value& value = arg(index);
-    // Most calls: a default alpha, or an ordinary float32.
+    // Fast paths for the default alpha of 1, and for a number that fits in float32.
     if (value.kind == OPMUX_VALUE_INT && value.as.integer == 1 && is_float(dtype))
       return set(index, 1.0);
     if (value.kind == OPMUX_VALUE_FLOAT && dtype == DType::Float32 &&
@@ -119,9 +134,7 @@ class Check : public OpArguments {
   /// `to_float`, integers and bools become float32.
   DType route_as(DType dtype) {
     dtype_ = op().promotes_to_float && is_integral(dtype) ? DType::Float32 : dtype;
-    if (!op().dtypes.contains(dtype_)) [[unlikely]] {
-      raise(ErrorKind::UnsupportedDType, "does not take ", dtype_, "; it takes ", op().dtypes);
-    }
+    require_supported(dtype_);
     return dtype_;
   }
 
@@ -141,22 +154,22 @@ class Check : public OpArguments {
 
   // Outputs, in the schema's order. Each reference is valid until the next is added.
 
-  /// No strides means contiguous.
+  /// Adds an output, which is contiguous if `strides` is empty.
   OutputSpec& output(DType dtype, IntList sizes, IntList strides = {}) {
     return add_output(dtype, arena_.keep(sizes), arena_.keep(strides));
   }
-  /// With the shape of `tensor`, and strides as `empty_like` gives them.
+  /// Adds an output with the shape of `tensor`, and strides as `empty_like` gives them.
   OutputSpec& output_like(DType dtype, TensorView tensor,
                           MemoryFormat format = MemoryFormat::Preserve);
-  /// With the broadcast shape of the operands at these positions, and strides that follow theirs.
-  /// Call it after `cast`.
+  /// Adds an output with the broadcast shape of the operands at these positions, and strides that
+  /// follow theirs. Call it after `cast`.
   OutputSpec& output_broadcast(DType dtype, Positions operands);
-  /// The commonest call, quickly: if the first `Count` arguments are contiguous tensors of one
+  /// The fast path of elementwise ops: if the first `Count` arguments are contiguous tensors of one
   /// shape and of one dtype that the op takes, routes by that dtype and adds an output like them.
   template <int Count>
   [[gnu::always_inline]] bool output_like_equal_operands() {
-    if (values_[0].kind != OPMUX_VALUE_TENSOR) return false;
-    const TensorView first = values_[0].as.tensor;
+    if (values_[schema::kSelf].kind != OPMUX_VALUE_TENSOR) return false;
+    const TensorView first = values_[schema::kSelf].as.tensor;
     if (!first.is_contiguous() || !op().dtypes.contains(first.dtype())) return false;
     if (op().promotes_to_float && is_integral(first.dtype())) return false;
     for (int index = 1; index < Count; ++index) {
@@ -170,21 +183,21 @@ class Check : public OpArguments {
     add_output(dtype_, first.sizes(), {});
     return true;
   }
-  /// With the shape and strides of the last output.
+  /// Adds an output with the shape and strides of the last one.
   OutputSpec& output_again(DType dtype) {
     return add_output(dtype, outputs().back().sizes, outputs().back().strides);
   }
-  /// The kernel gives it its shape, with `size_output`.
+  /// Adds an output whose shape depends on the data. The kernel sizes it, with `size_output`.
   OutputSpec& output_from_data(DType dtype) {
     OutputSpec& spec = add_output(dtype, {}, {});
     spec.shape = OutputSpec::Shape::FromData;
     has_output_from_data_ = true;
     return spec;
   }
-  /// The result is None, and so is what the kernel sees.
+  /// Adds an output that is None, both for the caller and for the kernel.
   void output_none() { add_output(dtype_, {}, {}).shape = OutputSpec::Shape::Absent; }
   OutputSpec& output_at(int64_t index) { return outputs_[index]; }
-  /// Room for a list's outputs, so that a count past all reason fails at once.
+  /// Reserves room for a list of outputs. An absurd count fails here, before any is added.
   void expect_outputs(int64_t count);
 
   /// The kernel runs even if every output is empty, because it checks indices.
@@ -202,7 +215,7 @@ class Check : public OpArguments {
   bool broadcasts_any() const { return broadcast_mask_ != 0; }
   bool has_output_from_data() const { return has_output_from_data_; }
   bool runs_when_empty() const { return runs_when_empty_; }
-  /// The dtype that the rule gave a tensor at `index`, which now has `own`.
+  /// The dtype that the rule casts the tensor at `index` to, or `own` if it does not cast it.
   DType wanted_dtype(int index, DType own) const {
     return (cast_mask_ & bit(index)) != 0 ? wanted_[static_cast<size_t>(index)] : own;
   }
@@ -211,15 +224,15 @@ class Check : public OpArguments {
   static std::uint32_t bit(int index) { return 1U << static_cast<unsigned>(index); }
 
   OutputSpec& add_output(DType dtype, IntList sizes, IntList strides) {
-    if (output_count_ == output_room_) grow_outputs(2 * output_room_);
+    if (output_count_ == output_capacity_) grow_outputs(2 * output_capacity_);
     return *new (outputs_ + output_count_++)
         OutputSpec{sizes, strides, dtype, dtype, OutputSpec::Shape::Known};
   }
-  [[gnu::noinline]] void grow_outputs(int64_t room) {
-    auto* larger = arena_.make<OutputSpec>(room);
+  [[gnu::noinline]] void grow_outputs(int64_t capacity) {
+    auto* larger = arena_.make<OutputSpec>(capacity);
     std::uninitialized_copy_n(outputs_, output_count_, larger);
     outputs_ = larger;
-    output_room_ = room;
+    output_capacity_ = capacity;
   }
   OutputSpec& output_broadcast_generally(DType dtype, Positions operands);
   void round_any_scalar(int index, DType dtype);
@@ -229,7 +242,7 @@ class Check : public OpArguments {
   opmux_value* values_;
   OutputSpec* outputs_ = nullptr;
   int64_t output_count_ = 0;
-  int64_t output_room_ = 4;
+  int64_t output_capacity_ = 4;
   DType dtype_ = DType::Float32;
   std::uint32_t cast_mask_ = 0;
   std::uint32_t wide_mask_ = 0;

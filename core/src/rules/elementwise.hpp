@@ -5,14 +5,23 @@
 
 namespace opmux {
 
-/// One operand, and a result of the routing dtype.
+inline constexpr Contract kUnaryContract{
+    .given = "self is cast to the call's dtype. The output has that dtype and self's shape."};
+
 inline void check_unary(Check& call) {
-  if (!call.output_like_equal_operands<1>()) call.output_broadcast(promote(call, {0}), {0});
+  if (!call.output_like_equal_operands<1>())
+    call.output_broadcast(promote(call, {schema::kSelf}), {schema::kSelf});
 }
 
-/// Two operands that are promoted, and a result of the routing dtype.
+inline constexpr Contract kBinaryContract{
+    .given =
+        "Both operands are cast to the call's dtype, which is their promoted one, and broadcast to "
+        "the output. The output has the call's dtype."};
+
 inline void check_binary(Check& call) {
-  if (!call.output_like_equal_operands<2>()) call.output_broadcast(promote(call, {0, 1}), {0, 1});
+  if (!call.output_like_equal_operands<2>())
+    call.output_broadcast(promote(call, {schema::kSelf, schema::kOther}),
+                          {schema::kSelf, schema::kOther});
 }
 
 }  // namespace opmux

@@ -1,4 +1,4 @@
-// What the ops on images ask of their input.
+// The checks and output shapes that the ops on images share.
 #pragma once
 
 #include "rules/check.hpp"
@@ -6,8 +6,9 @@
 
 namespace opmux {
 
-/// The tensor at `index` must have channels and `count` spatial dims, and may have a batch dim.
-inline TensorView images(const OpArguments& call, int index, int64_t count) {
+/// Returns the tensor at `index`, which must have a channel dim and `count` spatial dims, and may
+/// have a batch dim.
+inline TensorView checked_images(const OpArguments& call, int index, int64_t count) {
   const TensorView tensor = call.tensor(index);
   require(tensor.rank() == count + 1 || tensor.rank() == count + 2, call.name(index), " must have ",
           count + 1, " dims, or ", count + 2, " with a batch, but has shape ", tensor.sizes());
@@ -15,16 +16,16 @@ inline TensorView images(const OpArguments& call, int index, int64_t count) {
 }
 
 /// Throws if one of the last `count` dims of the tensor at `index` is empty.
-inline void require_filled(const OpArguments& call, int index, int64_t count) {
+inline void require_nonempty(const OpArguments& call, int index, int64_t count) {
   const IntList sizes = call.tensor(index).sizes();
   require(!sizes.last(count).contains(0), "the last ", count, " dims of ", call.name(index),
           " must not be empty, but its shape is ", sizes);
 }
 
-/// As `images`, where only the batch may be empty.
-inline TensorView filled_images(const OpArguments& call, int index, int64_t count) {
-  const TensorView tensor = images(call, index, count);
-  require_filled(call, index, count + 1);
+/// As `checked_images`, but no dim except the batch may be empty.
+inline TensorView nonempty_images(const OpArguments& call, int index, int64_t count) {
+  const TensorView tensor = checked_images(call, index, count);
+  require_nonempty(call, index, count + 1);
   return tensor;
 }
 

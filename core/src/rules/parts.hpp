@@ -36,7 +36,7 @@ class Parts : public OpArguments {
   Tensor handle(int index) const { return TensorImpl::handle(tensor(index)); }
 
   /// Calls an op that has one result. Arguments are by position, and the last may be left to their
-  /// defaults. `arg(i)` passes one of this call's own along, whatever it is.
+  /// defaults. `arg(args.kDim)` passes one of this call's own arguments along, even if it is None.
   template <OpName Name, class... Args>
   Tensor call(const Args&... args) const {
     return std::move(call_all<Name>(args...)[0]);
@@ -69,10 +69,10 @@ class Parts : public OpArguments {
   const Destination& destination() const { return destination_; }
   void mark_delivered() { delivered_ = true; }
 
-  /// Uninitialised memory. No strides means contiguous.
+  /// Allocates an uninitialised tensor, which is contiguous if `strides` is empty.
   Tensor empty(IntList sizes, DType dtype, IntList strides = {}) const;
 
-  /// Where the results go.
+  /// The device that the results go to.
   Device device() const;
 
   /// True while only shapes are being worked out: tensors then have no elements to read or write,

@@ -14,8 +14,9 @@ DType promote_types(DType a, DType b);
 /// complex to real, float to integer, or integer to bool.
 bool can_cast(DType from, DType to);
 
-/// Collects operands. One with dims outranks a 0-dim tensor, which outranks a number, unless the
-/// lower one is of a higher category.
+/// Finds the promoted dtype of several operands. A tensor with dims decides it before a 0-dim
+/// tensor, and that before a number, unless the later one is of a higher category: int64 + 0.5 is
+/// float32.
 class Promotion {
  public:
   /// A tensor, a list of tensors, a number or None.

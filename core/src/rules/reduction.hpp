@@ -32,11 +32,11 @@ inline Dims reduced_shape(IntList sizes, IntList dims, bool keepdim) {
   return shape;
 }
 
-/// For sums and products of the first argument, with an optional dtype at `dtype_index`. Integers
-/// are routed by their own dtype, and the kernel writes int64.
+/// Adds the output of a sum or a product of self, for an op with an optional dtype at
+/// `dtype_index`. Integers are routed by their own dtype, and the kernel writes int64.
 inline void output_accumulated(Check& call, int dtype_index, IntList sizes) {
-  const DType dtype = call.route_as(call.dtype_or(dtype_index, call.tensor(0).dtype()));
-  call.cast(0, dtype);
+  const DType dtype = call.route_as(call.dtype_or(dtype_index, call.tensor(schema::kSelf).dtype()));
+  call.cast(schema::kSelf, dtype);
   const DType wide = is_integral(dtype) ? DType::Int64 : dtype;
   call.output(call.dtype_or(dtype_index, wide), sizes).kernel_dtype = wide;
   call.set_none(dtype_index);

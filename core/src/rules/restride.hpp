@@ -42,7 +42,7 @@ inline Tensor view_with(const Tensor& tensor, IntList sizes, IntList strides, in
   return tensor.as_strided(sizes, strides, tensor.storage_offset() + (empty ? 0 : offset));
 }
 
-/// `length` slices along `dim`, from `start` on. They must exist.
+/// As `torch.narrow`, but the caller must have checked the bounds.
 inline Tensor narrowed(const Tensor& tensor, int64_t dim, int64_t start, int64_t length) {
   Dims sizes = tensor.sizes();
   sizes[dim] = length;
@@ -55,7 +55,8 @@ inline void copy_into(const Parts& call, const Tensor& to, const Tensor& from) {
   call.call_into<"aten::_to_copy">(to, from, to.dtype());
 }
 
-/// The elements in row-major order, along one dim: a view if they lie so, else a copy.
+/// Returns the elements as one dim, in row-major order: a view if `tensor` is contiguous, and
+/// otherwise a copy.
 inline Tensor flattened(const Parts& call, const Tensor& tensor) {
   if (tensor.is_contiguous()) return view_with(tensor, {tensor.numel()}, {1});
   const Tensor copy = call.empty(tensor.sizes(), tensor.dtype());

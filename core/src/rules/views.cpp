@@ -6,10 +6,10 @@
 namespace opmux::views {
 namespace {
 
-/// More than any real list of views, and few enough to be made in a moment.
-constexpr int64_t kMostViews = int64_t{1} << 24;
+/// Bounds a list of views, so that a huge dim fails quickly instead of exhausting memory.
+constexpr int64_t kMaxViews = int64_t{1} << 24;
 
-/// A view in the making.
+/// The sizes, strides and offset of a view, which start as those of its base.
 struct Geometry {
   explicit Geometry(TensorView self)
       : base(self),
@@ -32,15 +32,16 @@ struct Geometry {
   }
 
   /// Keeps `count` of the dim's elements, `step` apart.
-  void thin(int64_t dim, int64_t count, int64_t step) {
+  void take_every(int64_t dim, int64_t count, int64_t step) {
     sizes[dim] = count;
-    // A step so long that this overflows is never taken.
+    // If the product overflows, at most one element is left, so the stride does not matter.
     if (int64_t stride = 0; !__builtin_mul_overflow(strides[dim], step, &stride)) {
       strides[dim] = stride;
     }
   }
 
-  /// An empty part of a tensor that runs backwards can start before the storage.
+  /// The offset is clamped, since an empty slice of a tensor with negative strides can start before
+  /// the storage.
   Tensor view() const {
     return view_of(base, sizes, strides, std::max<int64_t>(offset, 0), base.dtype());
   }
@@ -51,13 +52,13 @@ struct Geometry {
   int64_t offset;
 };
 
-/// The dim at `index`, for the ops that need the first argument to have one.
-int64_t existing_dim(const OpArguments& call, int index) {
-  require(call.tensor(0).rank() > 0, "self must have at least one dim, but is 0-dim");
-  return wrap_dim(call.integer(index), call.tensor(0).rank());
+/// Wraps `dim`, for the ops that do not take a 0-dim self.
+int64_t existing_dim(TensorView self, int64_t dim) {
+  require(self.rank() > 0, "self must have at least one dim, but is 0-dim");
+  return wrap_dim(dim, self.rank());
 }
 
-int64_t divide_up(int64_t count, int64_t step) { return count <= 0 ? 0 : 1 + ((count - 1) / step); }
+int64_t ceil_div(int64_t count, int64_t step) { return count <= 0 ? 0 : 1 + ((count - 1) / step); }
 
 Tensor narrowed(TensorView self, int64_t dim, int64_t start, int64_t length) {
   Geometry part(self);
@@ -90,17 +91,17 @@ Tensor transposed(TensorView self, int64_t a, int64_t b) {
   return result.view();
 }
 
-Tensors room_for(int64_t count) {
-  require(count <= kMostViews, "the result would be a list of ", count,
-          " tensors, and the limit is ", kMostViews);
+Tensors reserved_list(int64_t count) {
+  require(count <= kMaxViews, "the result would be a list of ", count,
+          " tensors, and the limit is ", kMaxViews);
   Tensors list;
   list.reserve(static_cast<size_t>(count));
   return list;
 }
 
-/// The last piece may be shorter.
-Tensors pieces_of(TensorView self, int64_t dim, int64_t count, int64_t length) {
-  Tensors pieces = room_for(count);
+/// Returns `count` pieces of `length` along `dim`. The last may be shorter.
+Tensors split_evenly(TensorView self, int64_t dim, int64_t count, int64_t length) {
+  Tensors pieces = reserved_list(count);
   for (int64_t i = 0; i < count; ++i) {
     pieces.push_back(
         narrowed(self, dim, i * length, std::min(length, self.size(dim) - (i * length))));
@@ -147,7 +148,7 @@ Dims infer_shape(IntList shape, int64_t count) {
   return sizes;
 }
 
-Tensor regrouped(TensorView self, IntList sizes) {
+Tensor try_view(TensorView self, IntList sizes) {
   Geometry result(self);
   if (self.numel() == 0 || self.rank() == 0) {
     if (sizes != self.sizes()) result.strides = Dims();
@@ -177,24 +178,25 @@ Tensor regrouped(TensorView self, IntList sizes) {
 
 void copy_in_order(const Parts& parts, const Tensor& target, TensorView source) {
   if (target.sizes() == source.sizes()) return parts.call_into<"aten::_to_copy">(target, source);
-  if (const Tensor alike = regrouped(target.raw(), source.sizes()); alike.defined()) {
+  if (const Tensor alike = try_view(target.raw(), source.sizes()); alike.defined()) {
     return parts.call_into<"aten::_to_copy">(alike, source);
   }
-  Tensor alike = regrouped(source, target.sizes());
+  Tensor alike = try_view(source, target.sizes());
   if (!alike.defined()) {
     alike = parts.empty(target.sizes(), source.dtype());
-    parts.call_into<"aten::_to_copy">(regrouped(alike.raw(), source.sizes()), source);
+    parts.call_into<"aten::_to_copy">(try_view(alike.raw(), source.sizes()), source);
   }
   parts.call_into<"aten::_to_copy">(target, alike);
 }
 
-Tensor alias(const OpArguments& call) { return Geometry(call.tensor(0)).view(); }
+Tensor alias(const OpArguments& call) { return Geometry(call.tensor(schema::kSelf)).view(); }
 
 Tensor as_strided(const OpArguments& call) {
-  Geometry result(call.tensor(0));
-  result.sizes = call.ints(1);
-  result.strides = call.ints(2);
-  if (call.has(3)) result.offset = call.integer(3);
+  const schema::as_strided args{call};
+  Geometry result(args.self);
+  result.sizes = args.size;
+  result.strides = args.stride;
+  if (args.storage_offset) result.offset = *args.storage_offset;
   require(result.sizes.size() == result.strides.size(), "the sizes ", result.sizes,
           " and the strides ", result.strides, " differ in length");
   for (const int64_t stride : result.strides) {
@@ -205,175 +207,184 @@ Tensor as_strided(const OpArguments& call) {
 }
 
 Tensor diagonal(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t offset = call.integer(1);
-  const int64_t rows = wrap_dim(call.integer(2), self.rank());
-  const int64_t columns = wrap_dim(call.integer(3), self.rank());
+  const schema::diagonal args{call};
+  const int64_t rows = wrap_dim(args.dim1, args.self.rank());
+  const int64_t columns = wrap_dim(args.dim2, args.self.rank());
   require(rows != columns, "dim1 and dim2 must differ, but both are dim ", rows);
-  const int64_t length = std::min(self.size(rows) + std::min<int64_t>(offset, 0),
-                                  self.size(columns) - std::max<int64_t>(offset, 0));
-  Geometry result(self);
-  if (length > 0) result.advance(offset < 0 ? rows : columns, std::abs(offset));
+  const int64_t length = std::min(args.self.size(rows) + std::min<int64_t>(args.offset, 0),
+                                  args.self.size(columns) - std::max<int64_t>(args.offset, 0));
+  Geometry result(args.self);
+  if (length > 0) result.advance(args.offset < 0 ? rows : columns, std::abs(args.offset));
   result.erase(std::max(rows, columns));
   result.erase(std::min(rows, columns));
-  result.append(std::max<int64_t>(length, 0), checked_add(self.stride(rows), self.stride(columns)));
+  result.append(std::max<int64_t>(length, 0),
+                checked_add(args.self.stride(rows), args.self.stride(columns)));
   return result.view();
 }
 
-Tensor expand(const OpArguments& call) { return expanded(call.tensor(0), call.ints(1)); }
+Tensor expand(const OpArguments& call) {
+  const schema::expand args{call};
+  return expanded(args.self, args.size);
+}
 
 Tensor narrow(const OpArguments& call) {
-  const int64_t dim = existing_dim(call, 1);
-  const int64_t size = call.tensor(0).size(dim);
-  const int64_t start = call.integer(2) + (call.integer(2) < 0 ? size : 0);
-  const int64_t length = call.integer(3);
-  require(start >= 0 && length >= 0 && length <= size - start, "start = ", call.integer(2),
-          " and length = ", length, " do not fit in dim ", dim, " of size ", size);
-  return narrowed(call.tensor(0), dim, start, length);
+  const schema::narrow args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  const int64_t size = args.self.size(dim);
+  const int64_t start = args.start + (args.start < 0 ? size : 0);
+  require(start >= 0 && args.length >= 0 && args.length <= size - start, "start = ", args.start,
+          " and length = ", args.length, " do not fit in dim ", dim, " of size ", size);
+  return narrowed(args.self, dim, start, args.length);
 }
 
 Tensor permute(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  require(call.ints(1).size() == self.rank(), "dims = ", call.ints(1),
-          " must name each dim of the shape ", self.sizes());
-  const Dims order = wrap_dims(call.ints(1), self.rank());
-  Geometry result(self);
-  for (int64_t dim = 0; dim < self.rank(); ++dim) {
-    result.sizes[dim] = self.size(order[dim]);
-    result.strides[dim] = self.stride(order[dim]);
+  const schema::permute args{call};
+  require(args.dims.size() == args.self.rank(), "dims = ", args.dims,
+          " must name each dim of the shape ", args.self.sizes());
+  const Dims order = wrap_dims(args.dims, args.self.rank());
+  Geometry result(args.self);
+  for (int64_t dim = 0; dim < args.self.rank(); ++dim) {
+    result.sizes[dim] = args.self.size(order[dim]);
+    result.strides[dim] = args.self.stride(order[dim]);
   }
   return result.view();
 }
 
 Tensor select(const OpArguments& call) {
-  const int64_t dim = existing_dim(call, 1);
-  const int64_t size = call.tensor(0).size(dim);
-  const int64_t index = call.integer(2);
-  require(index >= -size && index < size, "index ", index, " is out of range for dim ", dim,
-          " of size ", size);
-  return selected(call.tensor(0), dim, index < 0 ? index + size : index);
+  const schema::select_int args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  const int64_t size = args.self.size(dim);
+  require(args.index >= -size && args.index < size, "index ", args.index,
+          " is out of range for dim ", dim, " of size ", size);
+  return selected(args.self, dim, args.index < 0 ? args.index + size : args.index);
 }
 
 Tensor slice(const OpArguments& call) {
-  const int64_t dim = existing_dim(call, 1);
-  const int64_t size = call.tensor(0).size(dim);
-  const int64_t step = call.integer(4);
-  require(step > 0, "step = ", step, " must be positive");
-  const auto bound = [&](int index, int64_t fallback) {
-    const int64_t given = call.has(index) ? call.integer(index) : fallback;
+  const schema::slice_Tensor args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  const int64_t size = args.self.size(dim);
+  require(args.step > 0, "step = ", args.step, " must be positive");
+  const auto bound = [&](int64_t given) {
     return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
   };
-  const int64_t start = bound(2, 0);
-  Geometry result(call.tensor(0));
+  const int64_t start = bound(args.start.value_or(0));
+  Geometry result(args.self);
   result.advance(dim, start);
-  result.thin(dim, divide_up(bound(3, size) - start, step), step);
+  result.take_every(dim, ceil_div(bound(args.end.value_or(size)) - start, args.step), args.step);
   return result.view();
 }
 
 Tensor squeeze(const OpArguments& call) {
+  const schema::squeeze args{call};
   Dims all;
-  for (int64_t dim = 0; dim < call.tensor(0).rank(); ++dim) all.push_back(dim);
-  return squeezed(call.tensor(0), all);
+  for (int64_t dim = 0; dim < args.self.rank(); ++dim) all.push_back(dim);
+  return squeezed(args.self, all);
 }
 
 Tensor squeeze_dim(const OpArguments& call) {
-  return squeezed(call.tensor(0), {wrap_dim(call.integer(1), call.tensor(0).rank())});
+  const schema::squeeze_dim args{call};
+  return squeezed(args.self, {wrap_dim(args.dim, args.self.rank())});
 }
 
 Tensor squeeze_dims(const OpArguments& call) {
-  return squeezed(call.tensor(0), wrap_dims(call.ints(1), call.tensor(0).rank()));
+  const schema::squeeze_dims args{call};
+  return squeezed(args.self, wrap_dims(args.dim, args.self.rank()));
 }
 
 Tensor t(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  require(self.rank() <= 2, "self must have at most 2 dims, but has shape ", self.sizes());
-  return transposed(self, 0, self.rank() == 2 ? 1 : 0);
+  const schema::t args{call};
+  require(args.self.rank() <= 2, "self must have at most 2 dims, but has shape ",
+          args.self.sizes());
+  return transposed(args.self, 0, args.self.rank() == 2 ? 1 : 0);
 }
 
 Tensor transpose(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  return transposed(self, wrap_dim(call.integer(1), self.rank()),
-                    wrap_dim(call.integer(2), self.rank()));
+  const schema::transpose_int args{call};
+  return transposed(args.self, wrap_dim(args.dim0, args.self.rank()),
+                    wrap_dim(args.dim1, args.self.rank()));
 }
 
 Tensor unfold(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = wrap_dim(call.integer(1), self.rank());
-  const int64_t window = call.integer(2);
-  const int64_t step = call.integer(3);
-  require(window >= 0 && window <= self.size(dim), "a window of size ", window,
-          " does not fit in dim ", dim, " of size ", self.size(dim));
-  require(step > 0, "step = ", step, " must be positive");
-  Geometry result(self);
-  result.append(window, self.stride(dim));
-  if (self.rank() > 0) result.thin(dim, checked_add((self.size(dim) - window) / step, 1), step);
+  const schema::unfold_copy args{call};
+  const int64_t dim = wrap_dim(args.dimension, args.self.rank());
+  const int64_t window = args.size;
+  require(window >= 0 && window <= args.self.size(dim), "a window of size ", window,
+          " does not fit in dim ", dim, " of size ", args.self.size(dim));
+  require(args.step > 0, "step = ", args.step, " must be positive");
+  Geometry result(args.self);
+  result.append(window, args.self.stride(dim));
+  if (args.self.rank() > 0)
+    result.take_every(dim, checked_add((args.self.size(dim) - window) / args.step, 1), args.step);
   return result.view();
 }
 
 Tensor unsqueeze(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = wrap_dim(call.integer(1), self.rank() + 1);
-  Geometry result(self);
+  const schema::unsqueeze args{call};
+  const int64_t dim = wrap_dim(args.dim, args.self.rank() + 1);
+  Geometry result(args.self);
   result.sizes.insert(dim, 1);
-  result.strides.insert(dim,
-                        dim == self.rank() ? 1 : checked_mul(self.size(dim), self.stride(dim)));
+  result.strides.insert(
+      dim, dim == args.self.rank() ? 1 : checked_mul(args.self.size(dim), args.self.stride(dim)));
   return result.view();
 }
 
 Tensor view_as_real(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  if (!is_complex(self.dtype())) {
-    raise(ErrorKind::UnsupportedDType, "does not take ", self.dtype(), "; it takes ", kComplexes);
+  const schema::view_as_real_copy args{call};
+  if (!is_complex(args.self.dtype())) {
+    raise(ErrorKind::UnsupportedDType, "does not take ", args.self.dtype(), "; it takes ",
+          kComplexes);
   }
-  Geometry parts(self);
+  Geometry parts(args.self);
   for (int64_t& stride : parts.strides) stride = checked_mul(stride, 2);
   parts.append(2, 1);
-  return view_of(self, parts.sizes, parts.strides, 2 * parts.offset, real_dtype(self.dtype()));
+  return view_of(args.self, parts.sizes, parts.strides, 2 * parts.offset,
+                 real_dtype(args.self.dtype()));
 }
 
 Tensors chunk(const OpArguments& call) {
-  const int64_t dim = existing_dim(call, 2);
-  const int64_t size = call.tensor(0).size(dim);
-  const int64_t chunks = call.integer(1);
-  require(chunks > 0, "chunks = ", chunks, " must be positive");
-  const int64_t length = divide_up(size, chunks);
-  return pieces_of(call.tensor(0), dim, size == 0 ? chunks : divide_up(size, length), length);
+  const schema::chunk args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  const int64_t size = args.self.size(dim);
+  require(args.chunks > 0, "chunks = ", args.chunks, " must be positive");
+  const int64_t length = ceil_div(size, args.chunks);
+  return split_evenly(args.self, dim, size == 0 ? args.chunks : ceil_div(size, length), length);
 }
 
 Tensors split(const OpArguments& call) {
-  const int64_t dim = existing_dim(call, 2);
-  const int64_t size = call.tensor(0).size(dim);
-  const int64_t length = call.integer(1);
+  const schema::split_Tensor args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  const int64_t size = args.self.size(dim);
+  const int64_t length = args.split_size;
   require(length > 0 || (length == 0 && size == 0), "cannot split dim ", dim, " of size ", size,
           " into pieces of size ", length);
-  return pieces_of(call.tensor(0), dim, size == 0 ? 1 : divide_up(size, length), length);
+  return split_evenly(args.self, dim, size == 0 ? 1 : ceil_div(size, length), length);
 }
 
 Tensors split_with_sizes(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = existing_dim(call, 2);
-  const IntList lengths = call.ints(1);
+  const schema::split_with_sizes args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  const IntList lengths = args.split_sizes;
   int64_t total = 0;
   for (const int64_t length : lengths) {
     require(length >= 0, "split_sizes = ", lengths, " has a negative size");
     total = checked_add(total, length);
   }
-  require(total == self.size(dim), "split_sizes = ", lengths, " add up to ", total, ", but dim ",
-          dim, " has size ", self.size(dim));
-  Tensors pieces = room_for(lengths.size());
+  require(total == args.self.size(dim), "split_sizes = ", lengths, " add up to ", total,
+          ", but dim ", dim, " has size ", args.self.size(dim));
+  Tensors pieces = reserved_list(lengths.size());
   int64_t start = 0;
   for (const int64_t length : lengths) {
-    pieces.push_back(narrowed(self, dim, start, length));
+    pieces.push_back(narrowed(args.self, dim, start, length));
     start += length;
   }
   return pieces;
 }
 
 Tensors unbind(const OpArguments& call) {
-  const TensorView self = call.tensor(0);
-  const int64_t dim = existing_dim(call, 1);
-  Tensors slices = room_for(self.size(dim));
-  for (int64_t i = 0; i < self.size(dim); ++i) slices.push_back(selected(self, dim, i));
+  const schema::unbind_int args{call};
+  const int64_t dim = existing_dim(args.self, args.dim);
+  Tensors slices = reserved_list(args.self.size(dim));
+  for (int64_t i = 0; i < args.self.size(dim); ++i) slices.push_back(selected(args.self, dim, i));
   return slices;
 }
 

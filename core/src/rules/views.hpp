@@ -13,9 +13,9 @@ Tensor expanded(TensorView self, IntList sizes);
 /// `shape`, with its -1, if it has one, worked out so that it holds `count` elements.
 Dims infer_shape(IntList shape, int64_t count);
 
-/// `self`'s elements in row-major order under `sizes`, which hold as many. Undefined if no strides
-/// can do that.
-Tensor regrouped(TensorView self, IntList sizes);
+/// As `self.view(sizes)`, but returns an undefined tensor if self's strides allow no such view.
+/// `sizes` must hold as many elements as self.
+Tensor try_view(TensorView self, IntList sizes);
 
 /// Copies `source`'s elements in row-major order to `target`, which has as many.
 void copy_in_order(const Parts& parts, const Tensor& target, TensorView source);

@@ -51,6 +51,7 @@ include(cmake/Libraries.cmake)
 include(cmake/Bundle.cmake)
 include(cmake/Families.cmake)
 include(cmake/Plugin.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 
 add_subdirectory(sdk)
 add_subdirectory(support)

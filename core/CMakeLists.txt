@@ -8,6 +8,7 @@ target_link_libraries(opmux_library
   PUBLIC opmux::sdk
   PRIVATE dlpack::dlpack OpenMP::OpenMP_CXX Boost::headers opmux_support ${CMAKE_DL_LIBS})
 opmux_use_bundle(opmux_library)
+opmux_precompile(opmux_library <opmux/detail/typed_call.hpp> <opmux/sdk/dims.hpp> <opmux/sdk/schema.hpp>)
 set_target_properties(opmux_library PROPERTIES
   OUTPUT_NAME opmux SOVERSION 1 EXPORT_NAME library LINK_DEPENDS ${exports})
 target_compile_options(opmux_library PRIVATE -fno-semantic-interposition)
@@ -21,7 +22,7 @@ set_source_files_properties(src/tensor/convert.cpp PROPERTIES COMPILE_OPTIONS ${
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # GCC clears small structs with `rep stos` and pairs up their stores: a sixth of a small call.
   set_source_files_properties(src/call/dispatch.cpp src/call/kernel_call.cpp src/call/typed_call.cpp
-    PROPERTIES COMPILE_OPTIONS
+    PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
     "-fno-tree-slp-vectorize;-mmemset-strategy=unrolled_loop:256:noalign,libcall:-1:noalign")
 endif()
 

@@ -76,4 +76,6 @@ activate() {
   export CMAKE_PREFIX_PATH=$build_env${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
   export PYTHONPATH=$build_dir/python${PYTHONPATH:+:$PYTHONPATH}
   export CCACHE_DIR=${CCACHE_DIR:-$state/ccache} CCACHE_BASEDIR=$root
+  # The first spares a cold build a run of the preprocessor. The second allows precompiled headers.
+  export CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 }

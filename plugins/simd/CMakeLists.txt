@@ -5,6 +5,7 @@ opmux_add_shipped_plugin(simd plugin.cpp elementwise/driver.cpp products/slow_ca
 opmux_add_families(opmux_simd kernels opmux::simd choose Choice)
 target_link_libraries(opmux_simd PRIVATE hwy::hwy hwy::hwy_contrib)
 opmux_use_bundle(opmux_simd)
+opmux_precompile(opmux_simd <opmux/sdk.hpp> <opmux/sdk/schema.hpp>)
 # Fusing is asked for by name, so that every instruction set with FMA gives the same bits.
 target_compile_options(opmux_simd PRIVATE -fwrapv -ffp-contract=off)
 set_source_files_properties(reductions/reducer.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")

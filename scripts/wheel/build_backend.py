@@ -9,7 +9,8 @@ from typing import Any
 from scikit_build_core import build
 
 ROOT = Path(__file__).resolve().parents[2]
-_TAKEN_OVER = ("PATH", "CC", "CXX", "CMAKE_PREFIX_PATH", "CCACHE_DIR", "CCACHE_BASEDIR")
+_CCACHE = ("CCACHE_DIR", "CCACHE_BASEDIR", "CCACHE_DEPEND", "CCACHE_SLOPPINESS")
+_TAKEN_OVER = ("PATH", "CC", "CXX", "CMAKE_PREFIX_PATH", *_CCACHE)
 
 build_sdist = build.build_sdist
 prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel

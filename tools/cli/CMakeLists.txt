@@ -8,7 +8,7 @@ opmux_use_bundle(opmux_command)
 set_target_properties(opmux_command PROPERTIES OUTPUT_NAME opmux EXPORT_NAME command)
 # These files only parse and print, and their libraries' templates are slow to optimise.
 target_compile_options(opmux_command PRIVATE -O0)
-add_dependencies(opmux_command opmux_plugins)
+opmux_precompile(opmux_command <nlohmann/json.hpp> <opmux/program.hpp>)
 
 # new-plugin carries its project in the program, so that it needs no file.
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/new_plugin new_plugin/*)

@@ -1,16 +1,24 @@
 file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp runtimes/*.cpp)
-file(GLOB unoptimised CONFIGURE_DEPENDS op_infos/*.cpp report/*.cpp run/*.cpp)
-add_library(opmux_conformance STATIC ${sources} ${unoptimised})
-opmux_add_families(opmux_conformance op_infos opmux::conformance register OpDatabase)
-target_include_directories(opmux_conformance PUBLIC .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(opmux_conformance
-  PUBLIC opmux_library opmux_support PRIVATE opmux_arrays nlohmann_json::nlohmann_json Threads::Threads rt)
+file(GLOB unoptimised CONFIGURE_DEPENDS report/*.cpp run/*.cpp cases/plan.cpp cases/saved_case.cpp
+  cases/shrink.cpp database/catalogue.cpp database/own_test_info.cpp)
+list(REMOVE_ITEM sources ${unoptimised})
+
 # These only build lists and text, and optimising them would take longer than running them.
-set_source_files_properties(${unoptimised} cases/plan.cpp cases/saved_case.cpp cases/shrink.cpp
-  database/catalogue.cpp database/own_test_info.cpp PROPERTIES COMPILE_OPTIONS -O0)
+add_library(opmux_conformance_unoptimised OBJECT ${unoptimised})
+opmux_add_families(opmux_conformance_unoptimised op_infos opmux::conformance register OpDatabase)
+target_compile_options(opmux_conformance_unoptimised PRIVATE -O0)
+opmux_precompile(opmux_conformance_unoptimised <nlohmann/json.hpp> <opmux/testing.hpp>)
 # These families spend more time computing their bounds than the compiler does optimising them.
 foreach(family distance normalization random reduction softmax sorting)
-  set_source_files_properties(op_infos/${family}.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(op_infos/${family}.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+endforeach()
+
+add_library(opmux_conformance STATIC ${sources} $<TARGET_OBJECTS:opmux_conformance_unoptimised>)
+opmux_precompile(opmux_conformance <opmux/testing.hpp>)
+foreach(target opmux_conformance opmux_conformance_unoptimised)
+  target_include_directories(${target} PUBLIC .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${target}
+    PUBLIC opmux_library opmux_support PRIVATE opmux_arrays nlohmann_json::nlohmann_json Threads::Threads rt)
 endforeach()
 
 file(READ report/page.html page)

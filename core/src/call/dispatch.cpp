@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "call/kernel_call.hpp"
-#include "call/outputs.hpp"
 #include "call/placement.hpp"
 #include "call/runtime_state.hpp"
 #include "rules/operands.hpp"
+#include "rules/outputs.hpp"
 #include "rules/parts.hpp"
 #include "rules/promotion.hpp"
 

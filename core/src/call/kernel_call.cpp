@@ -1,16 +1,32 @@
 #include "call/kernel_call.hpp"
 
+#include "base/stack.hpp"
 #include "call/adapt.hpp"
-#include "call/outputs.hpp"
 #include "call/runtime_state.hpp"
 #include "memory/stream.hpp"
 #include "plugins/host.hpp"
 #include "rules/operands.hpp"
+#include "rules/outputs.hpp"
 #include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
 namespace {
+
+opmux_status enter(const Kernel& kernel, const opmux_call& call) {
+  try {
+    return kernel.run(&call);
+  } catch (...) {
+    return report_escaped_exception(*call.context);
+  }
+}
+
+[[gnu::noinline]] opmux_status enter_on_large_stack(const Kernel& kernel, const opmux_call& call) {
+  opmux_status status = OPMUX_FAILED;
+  auto body = [&] { status = enter(kernel, call); };
+  run_on_large_stack([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body);
+  return status;
+}
 
 class KernelCall {
  public:
@@ -209,11 +225,7 @@ class KernelCall {
     callback.device_context = &device_context_;
     callback.kernel = &kernel;
     callback.call = &call;
-    try {
-      return kernel.run(&call);
-    } catch (...) {
-      return report_escaped_exception(callback);
-    }
+    return is_short_of_stack() ? enter_on_large_stack(kernel, call) : enter(kernel, call);
   }
 
   [[gnu::noinline]] opmux_status invoke_adapted(const Kernel& kernel, opmux_context& callback,

@@ -3,11 +3,11 @@
 #include <deque>
 #include <optional>
 
-#include "call/outputs.hpp"
 #include "call/runtime_state.hpp"
 #include "call/watch.hpp"
 #include "memory/stream.hpp"
 #include "rules/operands.hpp"
+#include "rules/outputs.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/tensor_impl.hpp"
 

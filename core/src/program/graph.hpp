@@ -85,10 +85,13 @@ struct Node {
   };
 
   // A Cond's arguments are the predicate and a list of operands. Its blocks are for true and false.
+  static constexpr size_t kCondPredicate = 0;
   static constexpr size_t kCondOperands = 1;
   // A Loop's arguments are a list of carried values and a list of others. Its blocks are the test
   // and the body.
   static constexpr size_t kLoopCarried = 0;
+  static constexpr size_t kLoopOthers = 1;
+  static constexpr size_t kLoopTest = 0;
   static constexpr size_t kLoopBody = 1;
 
   Kind kind = Kind::Op;

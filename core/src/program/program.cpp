@@ -39,13 +39,13 @@ Tensor brought_in(const Plan& plan, size_t input, const Tensor& given) {
   if (use.is_written && given.is_read_only())
     raise(ErrorKind::Usage, "the model writes to its input '", plan.graph.input_names[input],
           "', which is read-only");
-  const bool is_exact = use.is_pinned && given.sizes() == type.sizes &&
+  const bool is_exact = use.strides_matter && given.sizes() == type.sizes &&
                         !overlaps_itself(placeholder(type.sizes, type.strides, type.dtype).raw());
   const Dims strides = is_exact ? Dims(type.strides) : strides_in_order(type, given.sizes());
   if (is_same_device(given.device(), plan.target.device_context().device) &&
-      has_strides(given, strides) && (!use.is_addressed || given.storage_offset() == type.offset))
+      has_strides(given, strides) && (!use.offset_matters || given.storage_offset() == type.offset))
     return given;
-  if (use.is_addressed && type.offset != 0) {
+  if (use.offset_matters && type.offset != 0) {
     raise(ErrorKind::Usage, "the model addresses the memory around its input '",
           plan.graph.input_names[input],
           "', whose example was a slice; export it with an example that has memory of its own");

@@ -164,7 +164,7 @@ Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t
   const TensorView values = call.output(0);
   if (values.numel() == 0) return Status::Ok;
   const int64_t length = self.size(dim);
-  if (length > INT32_MAX) return call.unsupported("it sorts fewer than 2^31 elements in a lane");
+  if (length > INT32_MAX) return call.unsupported("it sorts fewer than 2^31 elements in a row");
   const int64_t inner = self.rank() == 0 ? 1 : product(self.sizes().drop(dim + 1));
   const int64_t rows = self.numel() / length;
   const int64_t at_once = std::clamp<int64_t>(kMaxAtOnce / length, 1, rows);

@@ -283,7 +283,7 @@ void launch_groups(const Queue& queue, GroupGrid grid, const Kernel& kernel, int
   const int threads = per_block * grid.size;
   require(blocks <= INT32_MAX && threads <= kMaxGroupSize && threads >= kWarpSize &&
               std::has_single_bit(static_cast<unsigned>(threads)),
-          "cannot launch ", grid.count, " teams of ", grid.size, " threads");
+          "cannot launch ", grid.count, " groups of ", grid.size, " threads");
 #ifdef __CUDACC__
   run_groups<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), 0, queue.stream>>>(
       grid, kernel);

@@ -221,8 +221,8 @@ void BlockReader::read_node(Json json, Block& block) {
     } else if (node.function != nullptr) {
       node.kind = Node::Kind::Number;
       node.arguments = {{read_values(inputs, 0, inputs.size()), true}};
-      require(std::cmp_equal(node.arguments[0].values.size(), node.function->operands), node.target,
-              " takes ", node.function->operands, " numbers");
+      require(std::cmp_equal(node.arguments.front().values.size(), node.function->operands),
+              node.target, " takes ", node.function->operands, " numbers");
     } else if (node.is("higher_order::cond") || node.is("higher_order::while_loop")) {
       read_branches(inputs, node);
     } else {
@@ -234,7 +234,7 @@ void BlockReader::read_node(Json json, Block& block) {
     };
     require(node.kind != Node::Kind::Cond || std::ranges::all_of(node.blocks, fits),
             "its branches differ from it in their number of results");
-    require(node.kind != Node::Kind::Loop || fits(node.blocks[1]),
+    require(node.kind != Node::Kind::Loop || fits(node.blocks[Node::kLoopBody]),
             "its body differs from it in its number of results");
     block.nodes.push_back(node);
   };
@@ -278,17 +278,19 @@ void BlockReader::read_branches(const std::vector<Json>& inputs, Node& node) {
   const size_t first = is_cond ? 0 : 2;
   node.arguments = {{read_values(inputs, first, first + 1), true},
                     {read_values(inputs, 3, 4), true}};
-  const size_t leading = node.arguments[0].values.size();
+  const size_t leading = node.arguments.front().values.size();
+  const size_t trailing = node.arguments.back().values.size();
   for (const size_t place : {0U, 1U}) {
     BlockReader reader = inner_reader(graph_at(inputs, place + (is_cond ? 1 : 0)), node);
     Block& inner = node.blocks.emplace_back();
     inner.inputs = reader.define_inputs();
     inner.outputs = reader.read_into(inner);
-    require(inner.inputs.size() == node.arguments[1].values.size() + (is_cond ? 0 : leading),
+    require(inner.inputs.size() == trailing + (is_cond ? 0 : leading),
             "an inner graph differs from it in its number of operands");
   }
   require(is_cond ? leading == 1
-                  : node.blocks[0].outputs.size() == 1 && node.blocks[1].outputs.size() == leading,
+                  : node.blocks[Node::kLoopTest].outputs.size() == 1 &&
+                        node.blocks[Node::kLoopBody].outputs.size() == leading,
           "it does not have one predicate, or its body does not give what it carries");
 }
 

@@ -68,7 +68,8 @@ ValueInfo read_number(Json json, const Scalar& unknown) {
   const auto [kind, held] = Union::of(json);
   if (kind != "as_expr") return {.example = read_scalar(json)};
   const std::optional<Json> hint = held.find("hint");
-  return {.example = hint ? read_scalar(*hint) : unknown, .formula = held.at("expr_str").string()};
+  return {.example = hint ? read_scalar(*hint) : unknown,
+          .expression = held.at("expr_str").string()};
 }
 
 TensorType read_tensor_type(Json json) {
@@ -78,7 +79,7 @@ TensorType read_tensor_type(Json json) {
   for (const Json size : json.at("sizes").items()) {
     ValueInfo number = read_number(size, kSomeSize);
     type.sizes.push_back(number.example.to<int64_t>());
-    type.formulas.push_back(std::move(number.formula));
+    type.symbolic_sizes.push_back(std::move(number.expression));
   }
   for (const Json stride : json.at("strides").items())
     type.strides.push_back(read_number(stride, kSomeSize).example.to<int64_t>());

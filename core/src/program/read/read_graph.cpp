@@ -138,14 +138,14 @@ void read_outputs(const std::vector<Json>& specs, const ValueIds& ids,
 }
 
 void read_conditions(Json model, Graph& graph) {
-  for (const auto& [formula, range] : model.at("range_constraints").members()) {
+  for (const auto& [expression, range] : model.at("range_constraints").members()) {
     const auto bound = [&](const char* key, int64_t otherwise) {
       // A multiple of a size can have a bound beyond 64 bits.
       const Json given = range.at(key);
       const bool is_open = given.is_null() || std::abs(given.real()) >= 0x1p63;
       return is_open ? otherwise : given.integer();
     };
-    graph.ranges.push_back({formula, bound("min_val", INT64_MIN), bound("max_val", INT64_MAX)});
+    graph.ranges.push_back({expression, bound("min_val", INT64_MIN), bound("max_val", INT64_MAX)});
   }
   if (const std::optional<Json> guards = model.find("guards_code")) {
     for (const Json guard : guards->items()) graph.guards.push_back(guard.string());

@@ -103,8 +103,9 @@ void Executor::compute(const Node& node) {
       return give(node, {node.function->apply(operands)});
     }
     case Node::Kind::Cond: {
-      const Block& branch = node.blocks[is_true(get(node.arguments[0].values[0])) ? 0 : 1];
-      return give(node, run(branch, gather(node.arguments[1].values)));
+      const ValueId predicate = node.arguments[Node::kCondPredicate].values.front();
+      const Block& branch = is_true(get(predicate)) ? node.blocks.front() : node.blocks.back();
+      return give(node, run(branch, gather(node.arguments[Node::kCondOperands].values)));
     }
     case Node::Kind::Loop:
       return run_loop(node);
@@ -140,15 +141,15 @@ void Executor::run_op(const Node& node) {
 }
 
 void Executor::run_loop(const Node& node) {
-  Values carried = gather(node.arguments[0].values);
+  Values carried = gather(node.arguments[Node::kLoopCarried].values);
   const auto operands = [&] {
     Values all = carried;
-    for (const ValueId id : node.arguments[1].values) all.push_back(get(id));
+    for (const ValueId id : node.arguments[Node::kLoopOthers].values) all.push_back(get(id));
     return all;
   };
-  while (is_true(run(node.blocks[0], operands())[0])) {
+  while (is_true(run(node.blocks[Node::kLoopTest], operands())[0])) {
     stop_if_asked(watcher_);
-    carried = run(node.blocks[1], operands());
+    carried = run(node.blocks[Node::kLoopBody], operands());
   }
   give(node, std::move(carried));
 }

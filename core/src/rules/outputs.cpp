@@ -1,4 +1,4 @@
-#include "call/outputs.hpp"
+#include "rules/outputs.hpp"
 
 #include <algorithm>
 #include <vector>

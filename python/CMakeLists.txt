@@ -40,7 +40,7 @@ file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nopmux = opmux.
 
 if(OPMUX_TESTS)
   nanobind_add_module(opmux_python_suite STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN opmux
-    ../tests/python/suite_module.cpp src/convert.cpp)
+    ../tests/python/support/suite_module.cpp src/convert.cpp)
   target_include_directories(opmux_python_suite PRIVATE src)
   target_link_libraries(opmux_python_suite PRIVATE opmux_conformance dlpack::dlpack)
   set_target_properties(opmux_python_suite PROPERTIES

@@ -65,14 +65,14 @@ const OpDatabase& OpDatabase::builtin() {
 
 OpTestInfo& OpDatabase::add(const std::string& op, Accuracy accuracy) {
   const auto [entry, added] = test_infos_.emplace(op, OpTestInfo{op, std::move(accuracy)});
-  sdk::require(added, op, " has two records");
+  sdk::require(added, op, " has two op infos");
   return entry->second;
 }
 
 const OpTestInfo& OpDatabase::at(const std::string& op) const {
   const auto found = test_infos_.find(op);
   if (found == test_infos_.end())
-    throw Error(ErrorKind::Usage, op + " has no record in the op database");
+    throw Error(ErrorKind::Usage, op + " has no op info in the op database");
   return found->second;
 }
 

@@ -82,7 +82,7 @@ std::string judge_topk(const OpInfo& op, const Case& call, const Tensors& result
   for (size_t row = 0; row < inputs.size(); ++row) {
     const std::string fault = judge_row(inputs[row], values[row], indices[row],
                                         integer("largest", 1) != 0, integer("sorted", 1) != 0);
-    if (!fault.empty()) return text("in lane ", row, ", ", fault);
+    if (!fault.empty()) return text("in row ", row, ", ", fault);
   }
   return {};
 }

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 PLANTED = {
     name: (op, dtype.lower())
-    for source in (Path(__file__).parent.parent / "plugins" / "faulty").glob("*.cpp")
+    for source in (Path(__file__).parents[2] / "plugins" / "faulty").glob("*.cpp")
     for name, op, dtype in re.findall(
         r'plant\(\s*"([^"]+)",\s*"([^"]+)",\s*(\w+)', source.read_text()
     )
@@ -168,8 +168,10 @@ def test_a_plugin_that_dies_while_loading_is_charged_and_the_others_run(test_plu
 
 def test_a_rejected_file_is_warned_of_once():
     Path("libbroken.so").write_text("not a library")
-    done = opmux("conform", "--op", "relu", "--dtype", "float32", OPMUX_PLUGIN_PATH=os.getcwd())
+    words = ["conform", "--op", "relu", "--dtype", "float32"]
+    done = opmux(*words, status=1, OPMUX_PLUGIN_PATH=os.getcwd())
     assert done.stderr.count("libbroken.so was rejected") == 1
+    assert "libbroken.so was rejected, and so not checked" in done.stdout
 
 
 def test_counts_are_honest(test_plugins):

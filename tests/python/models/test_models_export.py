@@ -39,7 +39,7 @@ def test_other_architectures(name, runtime, tmp_path):
 
 
 def test_the_example_in_the_manual(in_temporary_folder):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
     exec(re.search(r"## Programs\s+```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert "mish" not in ops_in("model.pt2")
 
@@ -167,14 +167,14 @@ def test_one_error_names_all_that_cannot_be_expressed_and_the_file_is_kept(tmp_p
     def lacking(model, x):
         numbers = torch.view_as_complex(x.view(-1, 2))
         x.add_(1)
-        return model.inner(x), x.lgamma(), x.to(torch.float8_e5m2), numbers * 2
+        return model.inner(x), x.lgamma(), x.to(torch.float8_e5m2fnuz), numbers * 2
 
     model = Function(lacking)
     model.inner = nn.Sequential(Function(lambda _, x: torch.linalg.svdvals(x)))
     (tmp_path / "model.pt2").write_text("older")
     with pytest.raises(opmux.UnsupportedError) as raised:
         exported(model, (torch.ones(4, 4),), tmp_path)
-    for part in "svdvals", "at inner.0", "lgamma", "float8_e5m2", "is written to":
+    for part in "svdvals", "at inner.0", "lgamma", "float8_e5m2fnuz", "is written to":
         assert part in str(raised.value)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["older"]
 
@@ -186,7 +186,7 @@ def test_failures_are_opmux_errors_and_leave_no_file(tmp_path):
     with pytest.raises(opmux.FileError, match="absent"):
         exported(nn.ReLU(), (x,), tmp_path / "absent")
     (tmp_path / "model.pt2").mkdir()
-    with pytest.raises(opmux.FileError, match="directory"):
+    with pytest.raises(opmux.FileError, match="is a folder"):
         exported(nn.ReLU(), (x,), tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["model.pt2"]
 

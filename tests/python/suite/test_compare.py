@@ -18,7 +18,7 @@ from torch import nn
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "shapes"
+EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "shapes"
 SHAPES = [EXAMPLE / "shapes.pt2", EXAMPLE / "pictures.npy"]
 MARKUP = "</script><img src=x onerror=\"document['title']='hijacked'\">"
 
@@ -135,11 +135,11 @@ def test_a_fault_that_makes_a_later_op_fail(tmp_path, planted):
     assert "the model failed" in result["warnings"][0]
 
 
-def test_a_case_that_cannot_be_saved_is_still_reported(patient, planted):
+def test_a_folder_for_cases_is_checked_before_the_model_runs(patient, planted):
     Path("taken").write_text("a file")
-    result = report("compare", *patient, *planted("ignores alpha"), "--cases", "taken", status=1)
-    assert result["first_divergence"]["replay"] is None
-    assert "cannot save the case in taken" in result["warnings"][0]
+    result = report("compare", *patient, *planted("ignores alpha"), "--cases", "taken", status=2)
+    assert "cannot save cases in taken" in result["error"]
+    assert Path("taken").read_text() == "a file"
 
 
 @pytest.fixture(scope="module", params=[torch.float32, torch.bfloat16], ids=str)
@@ -164,9 +164,9 @@ def test_the_shipped_plugins_do_not_diverge(encoder, flags):
 
 
 def test_the_reference_is_not_counted_as_checked_against_itself():
-    result = report("compare", *SHAPES, "--backends", "portable", "--no-optimize")
+    result = report("compare", *SHAPES, "--backends", "portable", "--no-optimize", status=1)
     assert result["counts"]["passed"] == 0 < result["counts"]["self_compared"]
-    assert result["warnings"] == ["no kernel was checked against another plugin"]
+    assert result["objections"][0].startswith("nothing was judged")
     assert {node["drift"] for node in result["nodes"]} == {0}
 
 
@@ -196,16 +196,12 @@ def test_a_branch_is_checked_and_followed(tmp_path, planted):
 def test_an_op_that_changes_its_arguments_is_judged(tmp_path):
     def norm(x, mean, variance):
         legit = torch.ops.aten._native_batch_norm_legit
-        return legit(x, None, None, mean, variance, True, 0.1, 1e-5)[0]
+        return legit(x, None, None, mean, variance, True, 0.1, 1e-5)[0].tanh()
 
     model = Formula(norm, mean=torch.zeros(3), variance=torch.ones(3))
-    (row,) = [
-        row
-        for row in report("compare", *save_model(tmp_path / "norm", model, torch.rand(9, 3)))[
-            "kernels"
-        ]
-        if "batch_norm" in row["op"]
-    ]
+    files = save_model(tmp_path / "norm", model, torch.rand(9, 3))
+    kernels = report("compare", *files)["kernels"]
+    (row,) = [row for row in kernels if "batch_norm" in row["op"]]
     assert (row["passed"] + row["self_compared"], row["not_judged"]) == (1, 0)
 
 

@@ -6,7 +6,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 def test_the_bundle_runs_by_itself_in_another_folder(tmp_path, test_plugins):

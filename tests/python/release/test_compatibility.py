@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from command import opmux, report
+from command import opmux, python, report
 from strangers import MODEL, ROOT, shell
 
 FROZEN = ROOT / "tests/frozen/v1"
@@ -31,10 +31,32 @@ def test_a_plugin_and_a_host_that_were_built_on_the_old_headers(build):
     assert said == "6\nerror 2\npictures 1\n"
 
 
+def test_a_released_plugin_is_never_handed_a_newer_dtype(build):
+    """The plugin aborts if it is."""
+    build("cc -shared -fPIC -I $FROZEN/include $FROZEN/cast_plugin.c -o casts.so")
+    python("""
+        import opmux, torch
+        runtime = opmux.Runtime(plugins=["./casts.so"])
+        assert runtime.explain("_to_copy", "float32")["chosen"] == "casts"
+        x = torch.tensor([1.5, -2])
+        for dtype in torch.float8_e4m3fn, torch.float8_e5m2:
+            narrow = runtime.call("aten::_to_copy", x, dtype=dtype)
+            assert runtime.call("aten::_to_copy", narrow, dtype=torch.float32).tolist() == [1.5, -2]
+            assert runtime.call("aten::copy_", torch.empty(2, dtype=dtype), x).tolist() == [1.5, -2]
+            assert runtime.call("aten::copy_", torch.empty(2), narrow).tolist() == [1.5, -2]
+    """)
+
+
 def test_old_sources_on_todays_headers(build):
     build("cc -fsyntax-only -Werror -I $PREFIX/include $FROZEN/*.c")
     build("c++ -std=c++20 -shared -fPIC -I $PREFIX/include $FROZEN/sdk_plugin.cpp -o sdk.so")
-    opmux("conform", "--load", "sdk.so", "--plugin", "frozen_sdk", "--dtype", "float32")
+    words = ["conform", "--load", "sdk.so", "--plugin", "frozen_sdk", "--dtype", "float32"]
+    result = report(*words, status=1)
+    (counts,) = result["plugins"]
+    assert counts["passed"] > 100
+    assert counts["failed"] == counts["crashed"] == 0
+    # Its own op has no reference, so nothing can vouch for it.
+    assert ["frozen_sdk::neg cannot be checked" in line for line in result["objections"]] == [True]
     said = build("c++ -std=c++20 -I $PREFIX/include $FROZEN/host.cpp $LINKS; ./a.out $MODEL")
     assert said == "int64[2] [17, 37] portable\nportable mat2 portable 0\n1\n8 softmax\n"
 

@@ -28,7 +28,7 @@ COMPLEX_OPS = {
 DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.complex64, torch.complex128),
+    *(torch.complex64, torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2),
 )
 
 
@@ -129,6 +129,9 @@ def on_pytorch(op, args, kwargs):
 
 def values_differ(ours, theirs):
     """By PyTorch's own default tolerances. Returns how, or None."""
+    if ours.is_floating_point() and ours.itemsize == 1:
+        # PyTorch cannot compare 8-bit floats, and float64's tolerance is far below their spacing.
+        ours, theirs = ours.double(), theirs.double()
     if torch.equal(ours, theirs):
         return None
     try:

@@ -153,7 +153,7 @@ def nest_deeply(model):
             lambda w: weight(w)["tensor_meta"]["strides"][0].update(as_int=2**62),
             "overflow",
         ),
-        (WEIGHTS, lambda w: weight(w)["tensor_meta"].update(dtype=29), "float8"),
+        (WEIGHTS, lambda w: weight(w)["tensor_meta"].update(dtype=31), "float8"),
         (WEIGHTS, lambda w: weight(w).update(path_name="../../x"), "lacks the entry"),
         (WEIGHTS, lambda w: w["config"].pop("linear.bias"), "lacks the weight 'linear.bias'"),
     ],

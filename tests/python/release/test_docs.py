@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import differences
+from command import report
 
 import opmux
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 def first_example(page, language):
@@ -25,6 +26,25 @@ def test_the_op_table_is_current():
         output_of(sys.executable, ROOT / "scripts/op_table.py")
         == (ROOT / "docs/ops.md").read_text()
     )
+
+
+def test_the_views_of_arguments_are_current():
+    assert (
+        output_of(sys.executable, ROOT / "scripts/schema_header.py")
+        == (ROOT / "sdk/include/opmux/sdk/schema.hpp").read_text()
+    )
+
+
+def test_every_kernel_has_a_contract_that_the_command_prints():
+    ops = report("ops")["ops"]
+    assert [
+        op["name"] for op in ops if op["kind"] == "kernel" and not op["contract"]["given"]
+    ] == []
+    said = " ".join(output_of("opmux", "ops", "--op", "aten::gather").split())
+    (gather,) = [op for op in ops if op["name"] == "aten::gather"]
+    for part in gather["schema"], gather["contract"]["given"], gather["contract"]["must_check"]:
+        assert part
+        assert part in said
 
 
 def test_every_deliberate_difference_is_listed():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 MODEL = ROOT / "examples/shapes/shapes.pt2"
 SYSTEM_PATH = "/usr/bin:/bin"
 

@@ -16,7 +16,7 @@ from torch import nn
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "shapes"
+EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "shapes"
 
 
 class Gated(nn.Module):

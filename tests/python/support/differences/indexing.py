@@ -36,3 +36,14 @@ def out_is_an_input(call, ours, theirs):
     before it writes, in every op."""
     refused = isinstance(theirs, Exception) and "a single memory location" in str(theirs)
     return refused and "out" in call.kwargs and not isinstance(ours, Exception)
+
+
+@difference("8-bit floats can be moved about", "flip", "pixel_shuffle", "pixel_unshuffle")
+def moves_of_8_bit_floats(call, ours, theirs):
+    """PyTorch has no kernel for these, so it judges the same elements as bytes."""
+    x = call["self"]
+    if not (x.is_floating_point() and x.itemsize == 1 and isinstance(ours, torch.Tensor)):
+        return False
+    as_bytes = call.map(lambda tensor: tensor.view(torch.uint8))
+    expected = as_bytes.op(*as_bytes.args, **as_bytes.kwargs)
+    return isinstance(theirs, Exception) and torch.equal(ours.view(torch.uint8), expected)

@@ -8,7 +8,7 @@ import transformers
 from torch import nn
 from torch.nn import functional
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "scripts/models"))
+sys.path.append(str(Path(__file__).resolve().parents[3] / "scripts/models"))
 import benchmark_models
 from benchmark_models import Case, keep_scale
 

@@ -53,17 +53,19 @@ struct Pixels {
 
   /// Plain loads, since gather instructions are several times slower on some processors.
   static HWY_INLINE V gather(const T* from, const Index* offsets) {
+    // GCC 12 does not unroll a loop whose condition makes a temporary.
+    constexpr size_t kMaxLanes = hn::MaxLanes(D());
     if constexpr (kIsHalf<T>) {
       const hn::Rebind<std::uint16_t, D> d_bits;
       auto bits = hn::Zero(d_bits);
       HWY_UNROLL(8)
-      for (size_t i = 0; i < hn::MaxLanes(D()); ++i)
+      for (size_t i = 0; i < kMaxLanes; ++i)
         bits = hn::InsertLane(bits, i, from[offsets[i]].bits);
       return hn::PromoteTo(D(), hn::BitCast(DHalf(), bits));
     } else {
       V lanes = hn::Set(D(), from[offsets[0]]);
       HWY_UNROLL(8)
-      for (size_t i = 1; i < hn::MaxLanes(D()); ++i) {
+      for (size_t i = 1; i < kMaxLanes; ++i) {
         const auto is_lane = hn::Eq(hn::Iota(DI(), 0), hn::Set(DI(), static_cast<Index>(i)));
         lanes = hn::IfThenElse(hn::RebindMask(D(), is_lane), hn::Set(D(), from[offsets[i]]), lanes);
       }

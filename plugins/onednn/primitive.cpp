@@ -1,5 +1,8 @@
 #include "primitive.hpp"
 
+#include <pthread.h>
+
+#include <atomic>
 #include <cstring>
 #include <new>
 #include <vector>
@@ -27,6 +30,24 @@ std::vector<int64_t> signature_of(const memory::desc& layout) {
 }
 
 }  // namespace
+
+bool workers_have_enough_stack() {
+  constexpr size_t kEnough = 512 << 10;
+  // Not a guarded static, whose lock a forked child might inherit.
+  static constinit std::atomic<size_t> stack_size{0};
+  if (stack_size == 0) {
+#pragma omp parallel num_threads(2)
+    if (pthread_attr_t attributes;
+        omp_get_thread_num() == 1 && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+      size_t size = 0;
+      pthread_attr_getstacksize(&attributes, &size);
+      pthread_attr_destroy(&attributes);
+      stack_size = size;
+    }
+  }
+  // Where OpenMP gave no second thread, it will give oneDNN none either.
+  return stack_size == 0 || stack_size >= kEnough;
+}
 
 dnnl::primitive_attr common_attributes() {
   dnnl::primitive_attr attributes;

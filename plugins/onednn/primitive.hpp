@@ -25,11 +25,15 @@ inline memory::dims dims_of(IntList list) { return {list.begin(), list.end()}; }
 /// The attributes that every primitive is made with.
 dnnl::primitive_attr common_attributes();
 
+/// Whether OpenMP's threads have the stack for oneDNN, some of whose frames take 200 KiB. They lack
+/// it under a low `ulimit -s` or OMP_STACKSIZE. The host sees to the calling thread's stack.
+bool workers_have_enough_stack();
+
 /// oneDNN asks OpenMP how many threads to use. This makes the answer the call's, on this thread.
 class ThreadBudget {
  public:
   explicit ThreadBudget(const Call& call) : before_(omp_get_max_threads()) {
-    omp_set_num_threads(call.threads());
+    omp_set_num_threads(call.threads() > 1 && workers_have_enough_stack() ? call.threads() : 1);
   }
   ThreadBudget(const ThreadBudget&) = delete;
   ThreadBudget& operator=(const ThreadBudget&) = delete;

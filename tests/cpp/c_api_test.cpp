@@ -86,7 +86,7 @@ TEST_F(CApi, TurnsEachMistakeIntoAnError) {
   EXPECT_THAT(call("add", {{"self", value_of(x)}, {nullptr, value_of(x)}}), HasSubstr("follows"));
   EXPECT_THAT(call("bitwise_not", {{nullptr, value_of(x)}}), HasSubstr("3 aten::bitwise_not"));
   const opmux_tensor* none = nullptr;
-  EXPECT_EQ(message_of(opmux_tensor_empty(12, 0, nullptr, &none)), "0 12 is not a dtype");
+  EXPECT_EQ(message_of(opmux_tensor_empty(63, 0, nullptr, &none)), "0 63 is not a dtype");
   EXPECT_THAT(message_of(opmux_tensor_empty(0, 2, nullptr, &none)), HasSubstr("sizes is NULL"));
   const std::int64_t size = 1;
   EXPECT_THAT(message_of(opmux_tensor_borrow(nullptr, 0, 1, &size, nullptr, &none)),

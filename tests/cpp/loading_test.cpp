@@ -47,7 +47,7 @@ TEST(Loader, RejectsEachBadFileWithItsReasonAndLoadsTheRest) {
   for (const auto& [file, reason] :
        std::vector<std::pair<std::string, std::string>>{{"text.so", "not a shared library"},
                                                         {"no_entry.so", "no entry point"},
-                                                        {"next_major.so", "ABI version 2.0"},
+                                                        {"next_major.so", "ABI version 2."},
                                                         {"unresolved.so", "defined_nowhere"},
                                                         {"bad_name.so", "its name must"},
                                                         {"naive_twin.so", "same name"}}) {

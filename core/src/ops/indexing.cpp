@@ -84,7 +84,8 @@ void simplify_index_put(Parts& call) {
   const schema::index_put args{call};
   const TensorViews given = args.indices;
   const int64_t masks = std::ranges::count_if(given, is_mask);
-  const bool fills = args.values.numel() == 1 && !args.accumulate;
+  const bool fills = args.values.numel() == 1 && !args.accumulate &&
+                     !kFloat8s.contains(args.self.dtype());  // masked_fill does not take them
   if (fills && masks <= 1 && masks == std::ranges::count_if(given, is_present)) {
     return fill_masked(call);
   }

@@ -249,7 +249,7 @@ def test_a_header_whose_length_looks_like_a_zip():
         (b"\xff" * 8 + b"{}", "the limit is"),
         (with_header('{"a": ' + "[" * 100_000), "no JSON object"),
         (with_header('{"a": ' + "[" * 100_000 + "]" * 100_000 + "}"), "no dtype"),
-        (with_header(with_entry(dtype="F8_E4M3")), "F8_E4M3 is not supported"),
+        (with_header(with_entry(dtype="F8_E8M0")), "F8_E8M0 is not supported"),
         (with_header(with_entry(shape=[3])), "needs 12 bytes"),
         (with_header(with_entry(shape=[-2])), "none negative"),
         (with_header(with_entry(shape=[2**62, 8])), "overflows"),

@@ -115,7 +115,8 @@ def test_a_model_with_such_weights(runtime, dtype, tmp_path):
 
     model, rows = Formula(lookup, table=torch.randn(9, 4).to(dtype)), torch.tensor([8, 0, 3])
     file, _ = save_model(tmp_path / "lookup", model, rows)
-    assert_same(torch.from_dlpack(runtime.load(file)(rows)), model(rows))
+    (result,) = runtime.load(file)(rows)
+    assert_same(torch.from_dlpack(result), model(rows))
 
 
 def test_a_device_that_never_heard_of_them_holds_them(dtype, test_plugins):

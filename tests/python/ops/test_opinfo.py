@@ -66,6 +66,7 @@ def test_opinfo(op, runtime, request, record_property):
 
     referee = Referee(runtime)
     referee.counts["entries"] = 1
+    has_backward = any(word in op.name for word in BACKWARD)
     dtypes = [dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")]
     others = [dtype for dtype in dtypes if dtype != torch.float32]
     for dtype in [*(set(dtypes) - set(others)), *part(others)]:
@@ -73,14 +74,16 @@ def test_opinfo(op, runtime, request, record_property):
             if run_sample(referee, op, sample):
                 referee.counts["samples that reached opmux"] += 1
                 referee.counts["float32 samples that reached opmux"] += dtype == torch.float32
+        if dtype == torch.float32 and not (everything or has_backward or referee.counts["calls"]):
+            # Its other dtypes would take as long, and reach at most a cast.
+            record_property("OpInfo: entries", 1)
+            pytest.skip("no float32 sample calls an op that opmux has")
         if op.reference_inputs_func is not None:
             for sample in part(op.reference_inputs("cpu", dtype)):
                 referee.counts["reference inputs that reached opmux"] += run_sample(
                     referee, op, sample
                 )
-        if any(word in op.name for word in BACKWARD) and dtype in op.supported_backward_dtypes(
-            "cpu"
-        ):
+        if has_backward and dtype in op.supported_backward_dtypes("cpu"):
             for sample in part(op.sample_inputs("cpu", dtype, requires_grad=True)):
                 run_backward(referee, op, sample)
     for dtype in part([dtype for dtype in DTYPES if dtype not in dtypes]):

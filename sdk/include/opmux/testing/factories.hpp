@@ -19,7 +19,7 @@ class TensorFactory {
     Tensor tensor = Tensor::empty(sizes, dtype_, kind);
     sdk::require(std::ssize(elements) == tensor.numel(), "the shape ", sizes, " needs ",
                  tensor.numel(), " elements, not ", elements.size());
-    sdk::dispatch<kAllTypes>(dtype_, [&]<class T>() {
+    sdk::dispatch<kEveryDType>(dtype_, [&]<class T>() {
       std::ranges::transform(elements, tensor.data<T>(),
                              [](const Scalar& element) { return element.to<T>(); });
     });

@@ -3,6 +3,7 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
+import opmux
 from differences import difference
 
 
@@ -45,3 +46,25 @@ def another_order(call, ours, theirs):
 def alike(a, b):
     steps = zip(a.shape, a.stride(), b.stride(), strict=False)
     return (a.dtype, a.shape) == (b.dtype, b.shape) and all(n == 1 or s == t for n, s, t in steps)
+
+
+@difference(
+    "no arithmetic in 8-bit floats",
+    *(
+        "abs",
+        "mul",
+        "diff",
+        "cumsum",
+        "eq",
+        "ne",
+        "isnan",
+        "isinf",
+        "mm",
+        "addmm",
+        "matmul",
+        "linear",
+    ),
+    *("all", "any", "max", "min", "var_mean"),
+)
+def arithmetic_in_8_bit_floats(call, ours, theirs):
+    return isinstance(ours, opmux.UnsupportedError) and "does not take float8" in str(ours)

@@ -38,12 +38,16 @@ def out_is_an_input(call, ours, theirs):
     return refused and "out" in call.kwargs and not isinstance(ours, Exception)
 
 
-@difference("8-bit floats can be moved about", "flip", "pixel_shuffle", "pixel_unshuffle")
+@difference(
+    "8-bit floats can be moved about", "flip", "pixel_shuffle", "pixel_unshuffle", "index_put"
+)
 def moves_of_8_bit_floats(call, ours, theirs):
     """PyTorch has no kernel for these, so it judges the same elements as bytes."""
     x = call["self"]
     if not (x.is_floating_point() and x.itemsize == 1 and isinstance(ours, torch.Tensor)):
         return False
-    as_bytes = call.map(lambda tensor: tensor.view(torch.uint8))
+    if "not implemented for 'Float8" not in str(theirs):
+        return False
+    as_bytes = call.map(lambda t: t.view(torch.uint8) if t.dtype == x.dtype else t)
     expected = as_bytes.op(*as_bytes.args, **as_bytes.kwargs)
-    return isinstance(theirs, Exception) and torch.equal(ours.view(torch.uint8), expected)
+    return torch.equal(ours.view(torch.uint8), expected)

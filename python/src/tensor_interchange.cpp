@@ -101,8 +101,12 @@ nb::object to_numpy(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
     throw nb::value_error(
         "NumPy needs a copy of a tensor that is on a device, or of a dtype that it lacks");
   if (shared.raw() == tensor.raw() && wish == true) shared = tensor.copy_as(tensor.dtype());
-  const nb::object array = numpy.attr("from_dlpack")(nb::cast(shared, nb::rv_policy::copy));
-  if (dtype.is_none() || array.attr("dtype").equal(dtype)) return array;
+  nb::object array = numpy.attr("from_dlpack")(nb::cast(shared, nb::rv_policy::copy));
+  if (dtype.is_none() || array.attr("dtype").equal(dtype)) {
+    // A write to a copy that nobody asked for would never reach the tensor.
+    if (shared.raw() != tensor.raw() && wish != true) array.attr("setflags")("write"_a = false);
+    return array;
+  }
   if (wish == false) throw nb::value_error("a cast to another dtype needs a copy");
   return array.attr("astype")(dtype);
 }

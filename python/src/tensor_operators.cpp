@@ -32,6 +32,12 @@ bool is_instance(nb::handle object, const char* module, const char* type) {
   return nb::isinstance(object, nb::module_::import_(module).attr(type));
 }
 
+/// No op compares 8-bit floats, and float32 holds them exactly.
+Tensor comparable(const Tensor& tensor) {
+  const Tensor here = on_cpu(tensor);
+  return kFloat8s.contains(here.dtype()) ? here.copy_as(DType::Float32) : here;
+}
+
 nb::object compare(const char* op, const Tensor& self, nb::handle other) {
   // Python would take NotImplemented for "not equal", whatever the numbers are.
   if (is_instance(other, "collections.abc", "Sequence") && !nb::isinstance<nb::str>(other))
@@ -41,8 +47,8 @@ nb::object compare(const char* op, const Tensor& self, nb::handle other) {
       !is_instance(other, "numbers", "Number"))
     return nb::borrow(Py_NotImplemented);
   Value operand = to_value(other);
-  if (const auto* tensor = operand.get_if<Tensor>()) operand = on_cpu(*tensor);
-  return to_python(call_reference(op, {on_cpu(self), operand}));
+  if (const auto* tensor = operand.get_if<Tensor>()) operand = comparable(*tensor);
+  return to_python(call_reference(op, {comparable(self), operand}));
 }
 
 int64_t length_of(const Tensor& tensor) {

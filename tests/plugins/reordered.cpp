@@ -16,11 +16,10 @@ template <class T, class Reduce>
 auto reduction(Reduce reduce) {
   return [=](const Call& call) {
     if (call.output().dtype() != call.dtype()) return call.unsupported("another dtype");
-    std::vector<std::vector<float>> lanes(static_cast<std::size_t>(count_of(call)));
-    for_each_term<T>(call, [&](int64_t i, T x) {
-      lanes[static_cast<std::size_t>(i)].push_back(cast<float>(x));
-    });
-    std::ranges::transform(lanes, call.output().data<T>(),
+    std::vector<std::vector<float>> rows(static_cast<std::size_t>(count_of(call)));
+    for_each_term<T>(
+        call, [&](int64_t i, T x) { rows[static_cast<std::size_t>(i)].push_back(cast<float>(x)); });
+    std::ranges::transform(rows, call.output().data<T>(),
                            [&](const auto& terms) { return cast<T>(reduce(terms)); });
     return Status::Ok;
   };
@@ -48,25 +47,25 @@ void mm_backwards(const Call& call) {
 void softmax_by_reciprocal(const Call& call) {
   const auto* x = call.tensor(0).data<float>();
   auto* out = call.output().data<float>();
-  for_each_lane(call.tensor(0), call.integer(1),
-                [&](int64_t first, int64_t length, int64_t step, int64_t) {
-                  const int64_t end = first + (length * step);
-                  float highest = x[first];
-                  for (int64_t i = first; i < end; i += step) highest = std::max(highest, x[i]);
-                  float sum = 0;
-                  for (int64_t i = end - step; i >= first; i -= step)
-                    sum += out[i] = std::exp(x[i] - highest);
-                  for (int64_t i = first; i < end; i += step) out[i] *= 1 / sum;
-                });
+  for_each_row(call.tensor(0), call.integer(1),
+               [&](int64_t first, int64_t length, int64_t step, int64_t) {
+                 const int64_t end = first + (length * step);
+                 float highest = x[first];
+                 for (int64_t i = first; i < end; i += step) highest = std::max(highest, x[i]);
+                 float sum = 0;
+                 for (int64_t i = end - step; i >= first; i -= step)
+                   sum += out[i] = std::exp(x[i] - highest);
+                 for (int64_t i = first; i < end; i += step) out[i] *= 1 / sum;
+               });
 }
 
 void running_sum(const Call& call) {
-  for_each_lane(call.tensor(0), call.integer(1),
-                [&](int64_t first, int64_t length, int64_t step, int64_t) {
-                  float sum = 0;
-                  for (int64_t i = first; i < first + (length * step); i += step)
-                    call.output().data<float>()[i] = sum += call.tensor(0).data<float>()[i];
-                });
+  for_each_row(call.tensor(0), call.integer(1),
+               [&](int64_t first, int64_t length, int64_t step, int64_t) {
+                 float sum = 0;
+                 for (int64_t i = first; i < first + (length * step); i += step)
+                   call.output().data<float>()[i] = sum += call.tensor(0).data<float>()[i];
+               });
 }
 
 void set_up(Registry& registry) {

@@ -55,7 +55,7 @@ void require_apart(const std::string& output, const std::string& input) {
 }  // namespace
 
 std::string claim_input(const std::string& word) {
-  const std::string file = word == kStandardStream ? "/dev/stdin" : word;
+  std::string file = word == kStandardStream ? "/dev/stdin" : word;
   if (file.empty()) return file;
   for (const std::string& output : claims().outputs) require_apart(output, file);
   return claims().inputs.emplace_back(file);

@@ -43,6 +43,13 @@ class CommandLine {
           text(unknown ? text("unknown command '", argv[1], "'") : error.what(), "; see --help"));
     }
     const CLI::App* chosen = app_.get_subcommands().front();
+    // An unset variable in a script must not mean that nothing is saved, or nothing is read.
+    for (const char* flag :
+         {"--output", "--trace", "--html", "--junit", "--cases", "--known-failures"}) {
+      const CLI::Option* option = chosen->get_option_no_throw(flag);
+      if (option != nullptr && option->count() > 0 && option->as<std::string>().empty())
+        throw Error(ErrorKind::Usage, text(flag, " needs a name, and was given an empty one"));
+    }
     if (chosen->count("--config") > 0) common_.options.config = config_;
     common_.read_config();
     for (const std::string& plugin : common_.options.load) claim_input(plugin);

@@ -6,6 +6,7 @@
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/case_file.hpp"
 #include "conformance/runtimes/backend.hpp"
+#include "conformance/runtimes/given_plugins.hpp"
 #include "judge.hpp"
 #include "reproduction.hpp"
 
@@ -66,8 +67,11 @@ class Comparison {
                      "; choose other backends, or another --reference"));
     }
     for (const PluginInfo& plugin : runtime_.plugins()) {
-      if (plugin.is_named && plugin.name != report_.reference && !judged.contains(plugin.name))
-        report_.warnings.push_back(text(plugin.name, " got none of the model's calls"));
+      if (!plugin.is_named || plugin.name == report_.reference || judged.contains(plugin.name))
+        continue;
+      const bool was_asked_for = conformance::was_given_to_load(plugin, request_.options);
+      (was_asked_for ? report_.objections : report_.warnings)
+          .push_back(text(plugin.name, " got none of the model's calls"));
     }
   }
 

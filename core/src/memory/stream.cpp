@@ -61,7 +61,7 @@ Stream::Stream(const opmux_device_api& api, std::shared_ptr<void> instance, std:
     : api_(api),
       instance_(std::move(instance)),
       plugin_(std::move(plugin)),
-      log_(std::move(log)),
+      log_(log),
       index_(index),
       cache_({[this](int64_t bytes) { return allocate_block(bytes); },
               [this](void* block) { release_block(block); }, INT64_MAX, false}) {

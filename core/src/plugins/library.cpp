@@ -30,7 +30,11 @@ const opmux_plugin& open_plugin(const std::filesystem::path& file) {
   require(std::filesystem::exists(file, error), "there is no such file");
   require(std::filesystem::is_regular_file(file, error), "it is not a file");
   const LibraryFacts facts = inspect_library(file, kEntryPoint);
-  void* entry = facts.exports_symbol ? dlsym(load_library(file, facts), kEntryPoint) : nullptr;
+  // Installers replace a file rather than write over it, so installed plugins are spared the copy.
+  const bool detaches =
+      !std::filesystem::equivalent(file.parent_path(), installed_plugin_folder(), error);
+  void* entry =
+      facts.exports_symbol ? dlsym(load_library(file, facts, detaches), kEntryPoint) : nullptr;
   if (entry == nullptr)
     throw NotAPlugin(text("it has no entry point: it does not export ", kEntryPoint));
   const opmux_plugin* plugin = nullptr;

@@ -6,16 +6,21 @@
 
 #include <algorithm>
 #include <list>
+#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/common.hpp"
+#include "plugins/detach.hpp"
 #include "support/fork.hpp"
 
 namespace opmux {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// Without it, a second thread could start to use a library that the first is still detaching.
+ForkSafeMutex loading;
 
 /// One version of a file.
 struct FileVersion {
@@ -100,7 +105,8 @@ std::vector<FileVersion> dependencies_of(void* handle) {
 
 }  // namespace
 
-void* load_library(const fs::path& file, const LibraryFacts& facts) {
+void* load_library(const fs::path& file, const LibraryFacts& facts, bool detaches) {
+  const std::scoped_lock lock(loading);
   const std::optional<FileVersion> version = FileVersion::of(file);
   if (!version) fail("there is no such file");
   const Precedent precedent = find_precedent(*version);
@@ -122,6 +128,7 @@ void* load_library(const fs::path& file, const LibraryFacts& facts) {
   loaded.handle = dlopen(name.c_str(), kFlags);
   if (loaded.handle == nullptr) fail("it cannot be loaded: ", dlerror());
   if (!was_loaded) loaded.dependencies = dependencies_of(loaded.handle);
+  if (!was_loaded && detaches) detach_from_file(loaded.handle);
   const auto held = hold_off_forks();
   history().splice(history().end(), entry);
   return loaded.handle;

@@ -190,7 +190,7 @@ void var_mean(const Call& call) {
   const schema::var_mean_correction args{call};
   const Writer<double> variances(call.output(0));
   const Writer<double> means(call.output(1));
-  const double correction = args.correction->to<double>();
+  const auto correction = args.correction->to<double>();
   for_each_row<double>(call, args.dim, [&](const RowScheduler& rows, const auto& read, auto at) {
     const Moments moments = moments_of(rows, read);
     variances.set(at[1], moments.squares / (static_cast<double>(rows.length()) - correction));

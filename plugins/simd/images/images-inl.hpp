@@ -59,8 +59,7 @@ struct Pixels {
       const hn::Rebind<std::uint16_t, D> d_bits;
       auto bits = hn::Zero(d_bits);
       HWY_UNROLL(8)
-      for (size_t i = 0; i < kMaxLanes; ++i)
-        bits = hn::InsertLane(bits, i, from[offsets[i]].bits);
+      for (size_t i = 0; i < kMaxLanes; ++i) bits = hn::InsertLane(bits, i, from[offsets[i]].bits);
       return hn::PromoteTo(D(), hn::BitCast(DHalf(), bits));
     } else {
       V lanes = hn::Set(D(), from[offsets[0]]);

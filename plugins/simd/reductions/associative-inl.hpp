@@ -87,7 +87,7 @@ HWY_FLATTEN void reduce_rows_in_order(DenseRows x, int64_t count, int64_t length
   auto* const results = static_cast<Op::template Partial<T>*>(out.first);
   const int64_t body = length - (length % (4 * kLanes));
   for (int64_t row = 0; row < count; ++row) {
-    const Stored* const from = x.row<Stored>(row);
+    const auto* const from = x.row<Stored>(row);
     // Two accumulators alternate, so that an iteration need not wait for the one before.
     auto older = hn::Set(d, Op::template kIdentity<T>);
     auto newer = older;

@@ -16,7 +16,7 @@ from opmux._errors import UnsupportedError
 from opmux.torch import _autocast
 from opmux.torch._autocast import Autocast
 from opmux.torch._decompose import functional_twin
-from opmux.torch._formulas import COPIED_VIEWS, formulas
+from opmux.torch._export_decompositions import COPIED_VIEWS, export_decompositions
 from opmux.torch._memory import storages_of, written_arguments
 from opmux.torch._numbers import SYMBOLIC, Numbers
 
@@ -136,7 +136,7 @@ class Tracer(TorchDispatchMode):
         kept, outer = len(self._added), self._autocast
         self._autocast = _autocast.within(op, outer)
         try:
-            for decompose in formulas(op):
+            for decompose in export_decompositions(op):
                 try:
                     with self, _autocast.applied(self._autocast):
                         result = decompose(*args, **kwargs)

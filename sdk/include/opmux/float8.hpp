@@ -1,6 +1,7 @@
 // The two 8-bit floats. They only store: arithmetic happens in float.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -28,8 +29,7 @@ struct Float8 {
     } else if (magnitude <= 0x7F800000U) {
       const std::uint32_t half =
           (1U << (kDroppedBits - 1)) - 1 + ((magnitude >> kDroppedBits) & 1U);
-      rounded = (magnitude - kRebias + half) >> kDroppedBits;
-      if (rounded > kOverflow) rounded = kOverflow;
+      rounded = std::min((magnitude - kRebias + half) >> kDroppedBits, std::uint32_t{kOverflow});
     }
     bits = static_cast<std::uint8_t>(((word >> 24U) & 0x80U) | rounded);
   }

@@ -12,8 +12,14 @@ static opmux_status cast(const opmux_call* call) {
 
 static opmux_status create(const opmux_host* host, opmux_context* context,
                            const opmux_option* options, int64_t option_count, void** instance) {
-  const opmux_kernel kernel = {
-      sizeof(kernel), OPMUX_TAKES_MIXED_DTYPES, "aten::_to_copy", ~0ULL, cast, NULL, OPMUX_DEVICE_CPU, 0};
+  const opmux_kernel kernel = {sizeof(kernel),
+                               OPMUX_TAKES_MIXED_DTYPES,
+                               "aten::_to_copy",
+                               ~0ULL,
+                               cast,
+                               NULL,
+                               OPMUX_DEVICE_CPU,
+                               0};
   (void)options, (void)option_count, (void)instance;
   host->add_kernel(context, &kernel);
   return OPMUX_OK;

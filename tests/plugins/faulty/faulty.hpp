@@ -33,33 +33,33 @@ class Planter {
 inline int64_t count_of(const Call& call) { return call.output().numel(); }
 
 /// The first `count` elements of a contiguous unary op.
-template <class T, class Formula>
-void map_first(const Call& call, int64_t count, Formula formula) {
+template <class T, class Functor>
+void map_first(const Call& call, int64_t count, Functor functor) {
   std::transform(call.tensor(0).data<T>(), call.tensor(0).data<T>() + count,
-                 call.output().data<T>(), formula);
+                 call.output().data<T>(), functor);
 }
 
-template <class T, class Formula>
-auto unary(Formula formula) {
-  return [=](const Call& call) { map_first<T>(call, count_of(call), formula); };
+template <class T, class Functor>
+auto unary(Functor functor) {
+  return [=](const Call& call) { map_first<T>(call, count_of(call), functor); };
 }
 
-template <class T, class Result = T, class Formula>
-auto binary(Formula formula) {
+template <class T, class Result = T, class Functor>
+auto binary(Functor functor) {
   return [=](const Call& call) {
     const T* a = call.tensor(0).data<T>();
     std::transform(a, a + count_of(call), call.tensor(1).data<T>(), call.output().data<Result>(),
-                   formula);
+                   functor);
   };
 }
 
-/// Calls `body(first, length, step, number)` for each lane of a contiguous tensor along `dim`.
+/// Calls `body(first, length, step, number)` for each row of a contiguous tensor along `dim`.
 template <class Body>
-void for_each_lane(TensorView tensor, int64_t dim, Body body) {
+void for_each_row(TensorView tensor, int64_t dim, Body body) {
   const int64_t length = tensor.size(dim);
   const int64_t step = tensor.rank() == 0 ? 1 : product(tensor.sizes().drop(dim + 1));
-  for (int64_t lane = 0; length > 0 && lane < tensor.numel() / length; ++lane)
-    body(((lane / step) * length * step) + (lane % step), length, step, lane);
+  for (int64_t row = 0; length > 0 && row < tensor.numel() / length; ++row)
+    body(((row / step) * length * step) + (row % step), length, step, row);
 }
 
 /// Calls `body(number of the result, element)` for each element that a reduction over dims takes.
@@ -68,8 +68,8 @@ void for_each_term(const Call& call, Body body) {
   const TensorView self = call.tensor(0);
   const StridedWalk<1> along = walk_along(self, call.ints(1));
   int64_t number = 0;
-  walk_across<1>({self}, call.ints(1)).for_each([&](const auto& lane) {
-    along.for_each([&](const auto& term) { body(number, self.data<T>()[lane[0] + term[0]]); });
+  walk_across<1>({self}, call.ints(1)).for_each([&](const auto& row) {
+    along.for_each([&](const auto& term) { body(number, self.data<T>()[row[0] + term[0]]); });
     ++number;
   });
 }

@@ -68,15 +68,15 @@ void plant_lengths(Planter& bed) {
   });
   bed.plant("loses the carry of a long scan", "aten::cumsum", Int64, [](const Call& call) {
     if (call.output().dtype() != Int64) return call.unsupported("another dtype");
-    for_each_lane(call.tensor(0), call.integer(1),
-                  [&](int64_t first, int64_t length, int64_t step, int64_t) {
-                    std::uint64_t sum = 0;
-                    for (int64_t i = 0; i < length; ++i) {
-                      sum = (i % 16384 == 0 ? 0 : sum) +
-                            call.tensor(0).data<std::uint64_t>()[first + (i * step)];
-                      call.output().data<std::uint64_t>()[first + (i * step)] = sum;
-                    }
-                  });
+    for_each_row(call.tensor(0), call.integer(1),
+                 [&](int64_t first, int64_t length, int64_t step, int64_t) {
+                   std::uint64_t sum = 0;
+                   for (int64_t i = 0; i < length; ++i) {
+                     sum = (i % 16384 == 0 ? 0 : sum) +
+                           call.tensor(0).data<std::uint64_t>()[first + (i * step)];
+                     call.output().data<std::uint64_t>()[first + (i * step)] = sum;
+                   }
+                 });
     return Status::Ok;
   });
 }
@@ -198,9 +198,9 @@ void plant_bounds(Planter& bed) {
                            self.size(call.integer(1)));
     };
     for (int64_t i = 0; i < index.numel(); ++i) at(i);
-    for_each_lane(self, call.integer(1), [&](int64_t first, int64_t, int64_t step, int64_t lane) {
+    for_each_row(self, call.integer(1), [&](int64_t first, int64_t, int64_t step, int64_t row) {
       for (int64_t i = 0; i < index.numel(); ++i)
-        call.output().data<int>()[((((lane / step) * index.numel()) + i) * step) + (lane % step)] =
+        call.output().data<int>()[((((row / step) * index.numel()) + i) * step) + (row % step)] =
             self.data<int>()[first + (at(i) * step)];
     });
   });

@@ -75,13 +75,13 @@ void plant_accuracy(Planter& bed) {
   });
   bed.plant("softmax without the maximum", "aten::_softmax", Float32, [](const Call& call) {
     const auto* x = call.tensor(0).data<float>();
-    for_each_lane(call.tensor(0), call.integer(1),
-                  [&](int64_t first, int64_t length, int64_t step, int64_t) {
-                    double sum = 0;
-                    for (int64_t i = 0; i < length; ++i) sum += std::exp(x[first + (i * step)]);
-                    for (int64_t i = first; i < first + (length * step); i += step)
-                      call.output().data<float>()[i] = static_cast<float>(std::exp(x[i]) / sum);
-                  });
+    for_each_row(call.tensor(0), call.integer(1),
+                 [&](int64_t first, int64_t length, int64_t step, int64_t) {
+                   double sum = 0;
+                   for (int64_t i = 0; i < length; ++i) sum += std::exp(x[first + (i * step)]);
+                   for (int64_t i = first; i < first + (length * step); i += step)
+                     call.output().data<float>()[i] = static_cast<float>(std::exp(x[i]) / sum);
+                 });
   });
 }
 
@@ -131,14 +131,14 @@ void plant_meaning(Planter& bed) {
   });
   bed.plant("last of the ties", "aten::max.dim", Int32, [](const Call& call) {
     const auto* x = call.tensor(0).data<int>();
-    for_each_lane(call.tensor(0), call.integer(1),
-                  [&](int64_t first, int64_t length, int64_t step, int64_t lane) {
-                    int64_t best = 0;
-                    for (int64_t i = 0; i < length; ++i)
-                      best = x[first + (i * step)] >= x[first + (best * step)] ? i : best;
-                    call.output(0).data<int>()[lane] = x[first + (best * step)];
-                    call.output(1).data<int64_t>()[lane] = best;
-                  });
+    for_each_row(call.tensor(0), call.integer(1),
+                 [&](int64_t first, int64_t length, int64_t step, int64_t row) {
+                   int64_t best = 0;
+                   for (int64_t i = 0; i < length; ++i)
+                     best = x[first + (i * step)] >= x[first + (best * step)] ? i : best;
+                   call.output(0).data<int>()[row] = x[first + (best * step)];
+                   call.output(1).data<int64_t>()[row] = best;
+                 });
   });
   bed.plant("ignores the offset", "aten::rand", Float32, [](const Call& call) {
     const Philox bits(call.raw().seed, 0);

@@ -55,6 +55,8 @@ def contents():
         ("call neg x.npy -o out", "must end in .npz"),
         ("run m.pt2 x.npy --trace both.npz", "would not be .npz"),
         ("compare m.pt2 x.npy --html C.TOML", "would not be .toml"),
+        ("call neg x.npy -o ''", "an empty one"),
+        (f"{SUITE} --junit ''", "an empty one"),
         ("call neg x.npy --json -o -", "only one thing"),
         # None of these gets as far as its unknown op or its missing model.
         ("call nonsense -o /proc/out.npz", "cannot write"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from command import opmux, report
-from exported import Formula, save_model
+from exported import Functional, save_model
 from safetensors.torch import load_file, save, save_file
 from torch import nn
 
@@ -143,7 +143,7 @@ def test_an_op_that_fails_or_is_lacking_writes_nothing(tmp_path):
     table = torch.arange(6.0)
     file, _ = save_model(
         tmp_path / "lookup",
-        Formula(lambda index, table: table.index_select(0, index), table=table),
+        Functional(lambda index, table: table.index_select(0, index), table=table),
         torch.tensor([1, 2]),
     )
     assert outputs_of(file, "[5,0]")[0].tolist() == [5, 0]
@@ -198,14 +198,14 @@ def test_the_trace_nests_kernels_in_their_nodes(model):
 
 
 def test_profiling_a_model_with_state_saves_its_first_outputs(tmp_path):
-    counter = Formula(lambda x, total: (total.add_(x) * 2, x.add_(1)), total=torch.zeros(2))
+    counter = Functional(lambda x, total: (total.add_(x) * 2, x.add_(1)), total=torch.zeros(2))
     files = save_model(tmp_path / "counter", counter, torch.tensor([1.0, 2]))
     assert [out.tolist() for out in outputs_of(*files, "--profile")] == [[2, 4], [2, 3]]
 
 
 def test_bfloat16_loses_nothing(tmp_path):
     x = torch.tensor([1.0078125, -3e38, 1e-40]).bfloat16()
-    torch.export.save(torch.export.export(Formula(lambda x: (x > 0, -x)), (x,)), "half.pt2")
+    torch.export.save(torch.export.export(Functional(lambda x: (x > 0, -x)), (x,)), "half.pt2")
     save_file({"anything": x}, "x.safetensors")
     assert opmux("run", "half.pt2", "x.safetensors", "-o", "y.safetensors").stderr == ""
     torch.testing.assert_close(

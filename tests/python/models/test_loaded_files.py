@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from command import bash, python, report
-from exported import Formula
+from exported import Functional
 from strangers import MODEL, ROOT
 
 import opmux
@@ -24,7 +24,7 @@ def save_lookup(value, rows=4096):
         return torch.nn.functional.linear(table[index], weight).mean() + count.mean()
 
     sizes = {"table": (rows, 64), "weight": (128, 64), "count": (8192,)}
-    model = Formula(look_up, **{name: torch.full(size, value) for name, size in sizes.items()})
+    model = Functional(look_up, **{name: torch.full(size, value) for name, size in sizes.items()})
     torch.export.save(torch.export.export(model, (torch.arange(32),)), "m.pt2")
 
 
@@ -137,20 +137,21 @@ def test_a_plugin_whose_statics_would_be_the_old_ones_is_an_error():
         name_in("mine.so")
 
 
-def test_a_plugin_that_was_written_over_is_an_error():
+@pytest.mark.parametrize("damage", ["cp next mine.so", "truncate -s 0 mine.so"])
+def test_a_plugin_outlives_its_file(damage):
     build_plugin("mine.so", "first")
-    build_plugin("next", "second")
+    build_plugin("next", "second", "-O2")
     code = """
-        import os, shutil, opmux
-        opmux.Runtime()
-        shutil.copy("next", "mine.so")
+        import os, sys, numpy, opmux
+        runtime = opmux.Runtime(plugins=["mine.so"], backends=["first"])
+        os.system(sys.argv[1])
+        assert runtime.call("add.Tensor", numpy.ones(1, "float32"), 2) == 3
         try:
-            opmux.Runtime()
+            opmux.Runtime(plugins=["mine.so"])
         except opmux.FileError as error:
-            print(error, flush=True)
-        os._exit(0)
+            print(error)
     """
-    assert "written over" in python(code, OPMUX_PLUGIN_PATH=".").stdout
+    assert ("written over" if "cp" in damage else "mine.so") in python(code, damage).stdout
 
 
 @pytest.mark.parametrize("hash_style", ["gnu", "sysv"])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from referee import Call, Referee, aten_op
+from differential import Call, DifferentialTester, aten_op
 
 import opmux
 
@@ -20,10 +20,10 @@ def test_a_huge_step_does_not_overflow(portable):
     assert portable.call("aten::arange.start_step", 0, 5, LARGEST).tolist() == [0]
     assert list(range(0, 5, LARGEST)) == [0]
 
-    referee = Referee(portable)
-    referee.check(Call(aten_op("slice.Tensor"), (x, 0, 1, 4, LARGEST), {}))
-    referee.check(Call(aten_op("arange.start_step"), (0, 5, LARGEST), {}))
-    assert referee.counts["deliberate: no overflow on the way"] == 2
+    tester = DifferentialTester(portable)
+    tester.check(Call(aten_op("slice.Tensor"), (x, 0, 1, 4, LARGEST), {}))
+    tester.check(Call(aten_op("arange.start_step"), (0, 5, LARGEST), {}))
+    assert tester.counts["deliberate: no overflow on the way"] == 2
 
 
 def test_no_size_is_negative(portable):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 from command import opmux as command
-from exported import Formula, save_model
-from referee import DTYPES
+from differential import DTYPES
+from exported import Functional, save_model
 from safetensors.torch import load_file, save_file
 
 import opmux
@@ -95,6 +95,7 @@ def test_a_result_reaches_numpy_as_float32_and_survives_pickle(runtime, dtype):
     result = pickle.loads(pickle.dumps(runtime.call("aten::clone", x)))
     np.testing.assert_array_equal(np.asarray(result), x.float().numpy(), strict=True)
     assert torch.equal(torch.from_dlpack(result).view(torch.uint8), x.view(torch.uint8))
+    assert (result == x).tolist() == (x == x).tolist()
 
 
 @pytest.mark.usefixtures("in_temporary_folder")
@@ -113,10 +114,14 @@ def test_a_model_with_such_weights(runtime, dtype, tmp_path):
     def lookup(rows, table):
         return (table[rows].float() * 3).to(dtype)
 
-    model, rows = Formula(lookup, table=torch.randn(9, 4).to(dtype)), torch.tensor([8, 0, 3])
+    model, rows = Functional(lookup, table=torch.randn(9, 4).to(dtype)), torch.tensor([8, 0, 3])
     file, _ = save_model(tmp_path / "lookup", model, rows)
     (result,) = runtime.load(file)(rows)
     assert_same(torch.from_dlpack(result), model(rows))
+    opmux.torch.export(model, (rows,), file)
+    assert_same(torch.from_dlpack(runtime.load(file)(rows)[0]), model(rows))
+    torch.compiler.reset()
+    assert_same(torch.compile(model, backend="opmux")(rows), model(rows))
 
 
 def test_a_device_that_never_heard_of_them_holds_them(dtype, test_plugins):

@@ -4,7 +4,7 @@ from math import nan
 
 import pytest
 import torch
-from exported import Formula
+from exported import Functional
 from torch import arange, full, ones, tensor
 
 import opmux
@@ -136,7 +136,7 @@ def test_a_large_mask_on_a_whole_row_rounds_the_scores_away(backend, by_hand, tm
             return (q @ k.transpose(-1, -2) + mask).softmax(-1) @ v
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
 
-    model = Formula(attend, mask=torch.tensor([[-1e9, -1e9], [0, -1e9]]))
+    model = Functional(attend, mask=torch.tensor([[-1e9, -1e9], [0, -1e9]]))
     inputs = torch.ones(1, 2, 1), torch.tensor([[[0.0], [10]]]), torch.tensor([[[0.0], [10]]])
     opmux.torch.export(model, inputs, tmp_path / "m.pt2")
     program = opmux.Runtime(backends=[backend, "portable"]).load(tmp_path / "m.pt2")

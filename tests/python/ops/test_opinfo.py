@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 import torch
-from referee import DTYPES, Referee
+from differential import DTYPES, DifferentialTester
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves
 
@@ -20,35 +20,35 @@ BACKWARD = ("pool", "conv", "embedding", "group_norm", "layer_norm", "unfold")
 torch.set_num_threads(1)
 
 
-def attempt(referee, function):
-    """Returns whether the function reached opmux. The referee has judged any exception."""
-    before = referee.counts["calls"]
-    with contextlib.suppress(Exception), referee:
+def attempt(tester, function):
+    """Returns whether the function reached opmux. The tester has judged any exception."""
+    before = tester.counts["calls"]
+    with contextlib.suppress(Exception), tester:
         function()
-    return referee.counts["calls"] > before
+    return tester.counts["calls"] > before
 
 
-def run_sample(referee, op, sample):
+def run_sample(tester, op, sample):
     def call(variant=op.op, first=sample.input):
         return variant(first, *sample.args, **sample.kwargs)
 
-    reached = attempt(referee, call)
+    reached = attempt(tester, call)
     # Only here do linear, attention and the other composites arrive whole.
-    referee.only_composites = True
+    tester.only_composites = True
     with torch.inference_mode():
-        reached |= attempt(referee, call)
-    referee.only_composites = False
+        reached |= attempt(tester, call)
+    tester.only_composites = False
     if op.inplace_variant is not None and isinstance(sample.input, torch.Tensor):
         copy = sample.input.clone()
-        attempt(referee, lambda: call(op.inplace_variant, copy))
+        attempt(tester, lambda: call(op.inplace_variant, copy))
     return reached
 
 
-def run_backward(referee, op, sample):
+def run_backward(tester, op, sample):
     outputs = tree_leaves(op(sample.input, *sample.args, **sample.kwargs))
     outputs = [out for out in outputs if isinstance(out, torch.Tensor) and out.requires_grad]
     gradients = [torch.randn_like(out) for out in outputs]
-    attempt(referee, lambda: torch.autograd.backward(outputs, gradients))
+    attempt(tester, lambda: torch.autograd.backward(outputs, gradients))
 
 
 @pytest.mark.parametrize("op", op_db, ids=lambda op: op.full_name)
@@ -64,43 +64,43 @@ def test_opinfo(op, runtime, request, record_property):
         samples = list(itertools.islice(samples, 40))
         return chooser.sample(samples, min(SEEDED_PART, len(samples)))
 
-    referee = Referee(runtime)
-    referee.counts["entries"] = 1
+    tester = DifferentialTester(runtime)
+    tester.counts["entries"] = 1
     has_backward = any(word in op.name for word in BACKWARD)
     dtypes = [dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")]
     others = [dtype for dtype in dtypes if dtype != torch.float32]
     for dtype in [*(set(dtypes) - set(others)), *part(others)]:
         for sample in part(op.sample_inputs("cpu", dtype), whole=dtype == torch.float32):
-            if run_sample(referee, op, sample):
-                referee.counts["samples that reached opmux"] += 1
-                referee.counts["float32 samples that reached opmux"] += dtype == torch.float32
-        if dtype == torch.float32 and not (everything or has_backward or referee.counts["calls"]):
+            if run_sample(tester, op, sample):
+                tester.counts["samples that reached opmux"] += 1
+                tester.counts["float32 samples that reached opmux"] += dtype == torch.float32
+        if dtype == torch.float32 and not (everything or has_backward or tester.counts["calls"]):
             # Its other dtypes would take as long, and reach at most a cast.
             record_property("OpInfo: entries", 1)
             pytest.skip("no float32 sample calls an op that opmux has")
         if op.reference_inputs_func is not None:
             for sample in part(op.reference_inputs("cpu", dtype)):
-                referee.counts["reference inputs that reached opmux"] += run_sample(
-                    referee, op, sample
+                tester.counts["reference inputs that reached opmux"] += run_sample(
+                    tester, op, sample
                 )
         if has_backward and dtype in op.supported_backward_dtypes("cpu"):
             for sample in part(op.sample_inputs("cpu", dtype, requires_grad=True)):
-                run_backward(referee, op, sample)
+                run_backward(tester, op, sample)
     for dtype in part([dtype for dtype in DTYPES if dtype not in dtypes]):
         # PyTorch raises for these, and so must opmux. Some cannot even be sampled.
         samples = []
         with contextlib.suppress(Exception):
             samples.extend(itertools.islice(op.sample_inputs("cpu", dtype), SEEDED_PART))
         for sample in samples:
-            run_sample(referee, op, sample)
+            run_sample(tester, op, sample)
     if op.error_inputs_func is not None:
         for error in op.error_inputs("cpu"):
-            referee.counts["error inputs that reached opmux"] += run_sample(
-                referee, op, error.sample_input
+            tester.counts["error inputs that reached opmux"] += run_sample(
+                tester, op, error.sample_input
             )
 
-    for name, count in referee.counts.items():
+    for name, count in tester.counts.items():
         record_property(f"OpInfo: {name}", count)
-    assert not referee.mismatches, referee.report()
-    if referee.counts["calls"] == 0:
+    assert not tester.mismatches, tester.report()
+    if tester.counts["calls"] == 0:
         pytest.skip("none of its calls is to an op that opmux has")

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from differential import Call, DifferentialTester
 from random_tensors import FLOATS, INTEGERS, Draw
-from referee import Call, Referee
 
 import opmux
 
@@ -71,12 +71,12 @@ def convolution(draw):
 
 @pytest.mark.parametrize("make", [elementwise, along_a_dim, product, convolution])
 def test_default_routing_agrees_with_pytorch(make):
-    referee = Referee(opmux.Runtime(threads=2))
+    tester = DifferentialTester(opmux.Runtime(threads=2))
     for seed in range(CASES):
         op, args = make(Draw(seed))
-        referee.check(Call(op, tuple(args), {}))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] > CASES / 2
+        tester.check(Call(op, tuple(args), {}))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] > CASES / 2
 
 
 def test_floats_that_fit_no_int64_are_cast_alike_at_every_length(runtime):

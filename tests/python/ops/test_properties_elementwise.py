@@ -5,8 +5,8 @@ import warnings
 
 import pytest
 import torch
+from differential import Call, DifferentialTester, aten_op
 from random_tensors import COMPLEXES, FLOATS, INTEGERS, REALS, SPECIALS, Draw
-from referee import Call, Referee, aten_op
 
 SEEDS = range(1)
 CALLS_PER_OP = 60
@@ -92,17 +92,17 @@ def random_call(draw, op):
 @pytest.mark.parametrize("name", OPS)
 def test_random_calls(name, portable):
     warnings.simplefilter("ignore")
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     op, in_place = aten_op(name), in_place_form(portable, name)
     for seed in SEEDS:
         draw = Draw(f"{name} {seed}")
         for _ in range(CALLS_PER_OP):
             call = random_call(draw, op)
-            referee.check(call)
+            tester.check(call)
             if in_place is not None:
-                referee.check(Call(in_place, call.args, call.kwargs))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] >= CALLS_PER_OP // 8
+                tester.check(Call(in_place, call.args, call.kwargs))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] >= CALLS_PER_OP // 8
 
 
 def operands_of_every_kind():
@@ -123,16 +123,16 @@ def operands_of_every_kind():
 )
 def test_promotion_table(name, portable):
     """Every pair, either way round. An in-place form casts back, or raises."""
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     op = aten_op(name)
     tensors, numbers = operands_of_every_kind()
     for a, b in itertools.product(tensors, tensors):
-        referee.check(Call(op, (a.clone(), b), {}))
+        tester.check(Call(op, (a.clone(), b), {}))
     if name.endswith(".Tensor"):
         for a, b in itertools.product(tensors, numbers):
-            referee.check(Call(aten_op(name.replace(".Tensor", ".Scalar")), (a.clone(), b), {}))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] >= 140
+            tester.check(Call(aten_op(name.replace(".Tensor", ".Scalar")), (a.clone(), b), {}))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] >= 140
 
 
 def test_promotion_of_numbers_in_a_tensors_place(portable):
@@ -146,11 +146,11 @@ def test_promotion_of_numbers_in_a_tensors_place(portable):
 
 
 def test_promotion_of_three_operands(portable):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     tensors = [tensor for tensor in operands_of_every_kind()[0] if not tensor.is_complex()]
     for operands in itertools.product(tensors, repeat=3):
-        referee.check(Call(torch.ops.aten.clamp.Tensor, operands, {}))
-    assert not referee.mismatches, referee.report()
+        tester.check(Call(torch.ops.aten.clamp.Tensor, operands, {}))
+    assert not tester.mismatches, tester.report()
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS], ids=str)

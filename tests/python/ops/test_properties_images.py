@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from differential import Call, DifferentialTester
 from random_tensors import FLOATS, REALS, Draw
-from referee import Call, Referee
 
 import opmux
 
@@ -177,12 +177,12 @@ def edge_padding(draw):
     ids=lambda make_call: make_call.__name__,
 )
 def test_random_calls(make_call, portable):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     for seed in range(CALLS):
         op, *args = make_call(Draw(seed))
-        referee.check(Call(op, tuple(args), {}))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] > CALLS // 4
+        tester.check(Call(op, tuple(args), {}))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] > CALLS // 4
 
 
 HUGE = 2**63 - 1

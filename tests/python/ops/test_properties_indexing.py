@@ -6,8 +6,8 @@ import warnings
 
 import pytest
 import torch
+from differential import Call, DifferentialTester
 from random_tensors import COMPLEXES, FLOATS, INTEGERS, REALS, Draw
-from referee import Call, Referee
 
 import opmux
 
@@ -287,12 +287,12 @@ MAKERS = (
 @pytest.mark.parametrize("make", MAKERS, ids=lambda make: make.__name__)
 def test_random_calls_agree_with_pytorch(make, portable):
     warnings.simplefilter("ignore")
-    draw, referee = Draw(make.__name__), Referee(portable)
+    draw, tester = Draw(make.__name__), DifferentialTester(portable)
     for _ in range(CALLS):
         made = make(draw)
-        referee.check(made if isinstance(made, Call) else Call(made[0], made[1:], {}))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] > CALLS / 3
+        tester.check(made if isinstance(made, Call) else Call(made[0], made[1:], {}))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] > CALLS / 3
 
 
 @pytest.mark.parametrize(

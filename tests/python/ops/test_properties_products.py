@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from differential import Call, DifferentialTester
 from random_tensors import COMPLEXES, FLOATS, INTEGERS, REALS, Draw
-from referee import Call, Referee
 
 import opmux
 
@@ -184,13 +184,13 @@ def dropout(draw):
 )
 def test_random_calls_agree_with_pytorch(write, portable):
     count = 300
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     for seed in range(count):
         op, *args = write(Draw(seed))
         options = args.pop() if isinstance(args[-1], dict) else {}
-        referee.check(Call(op, tuple(args), options))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] + referee.counts["matched PyTorch in float64"] > count // 4
+        tester.check(Call(op, tuple(args), options))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] + tester.counts["matched PyTorch in float64"] > count // 4
 
 
 @pytest.mark.parametrize("length", [2**17, 131_071])

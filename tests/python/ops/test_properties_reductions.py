@@ -5,8 +5,8 @@ import warnings
 
 import pytest
 import torch
+from differential import Call, DifferentialTester, aten_op
 from random_tensors import FLOATS, REALS, Draw
-from referee import Call, Referee, aten_op
 
 import opmux
 
@@ -175,11 +175,11 @@ FAMILIES = (accumulation, selection, variance, softmax, sorting, layer_norm, gro
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_random_calls_agree_with_pytorch(family, portable):
     warnings.simplefilter("ignore")
-    draw, referee = Draw(family.__name__), Referee(portable)
+    draw, tester = Draw(family.__name__), DifferentialTester(portable)
     for _ in range(CALLS):
-        referee.check(family(draw))
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] > CALLS / 3
+        tester.check(family(draw))
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] > CALLS / 3
 
 
 def tensors(result):
@@ -188,7 +188,7 @@ def tensors(result):
 
 @pytest.mark.parametrize("descending", [False, True])
 def test_sort_is_stable(descending, portable):
-    """The referee lets ties be broken in any way."""
+    """The tester lets ties be broken in any way."""
     draw = Draw(0)
     for shape in ([3, 200], [70001]):
         x = draw.tensor(shape, specials=True).round()
@@ -225,7 +225,7 @@ def test_constant_lanes_have_no_variance_however_large(portable):
 
 
 def test_batch_norm_updates_the_running_statistics(portable):
-    """Its schema does not say so, and so the referee does not look."""
+    """Its schema does not say so, and so the tester does not look."""
     x = Draw(0).tensor([5, 3, 4])
     ours, theirs = torch.ones(3, 2), torch.ones(3, 2)
     portable.call("aten::batch_norm", x, None, None, *ours.unbind(1), True, 0.3, 1e-5, False)

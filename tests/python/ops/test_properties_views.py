@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from differential import Call, DifferentialTester, aten_op
 from random_tensors import COMPLEXES, FLOATS, INTEGERS, REALS, Draw
-from referee import Call, Referee, aten_op
 from torch.utils._pytree import tree_leaves
 
 import opmux
@@ -135,32 +135,32 @@ VIEWS = {
 
 
 def placement(result):
-    """What the referee leaves out: the offset, and the strides of every dim."""
+    """What the tester leaves out: the offset, and the strides of every dim."""
     tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
     return [(tensor.storage_offset(), tensor.stride()) for tensor in tensors]
 
 
-def assert_agreed(referee, share):
-    assert not referee.mismatches, referee.report()
-    assert referee.counts["agreed"] >= share * referee.counts["calls"]
+def assert_agreed(tester, share):
+    assert not tester.mismatches, tester.report()
+    assert tester.counts["agreed"] >= share * tester.counts["calls"]
 
 
 @pytest.mark.parametrize("names", VIEWS)
 def test_views(names, portable):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     for seed in SEEDS:
         draw = Arguments(f"{names} {seed}")
         x = draw.source()
         args = (x, *VIEWS[names](draw, x))
         for op in map(aten_op, names.split()):
             call = Call(op, args, {})
-            agreed = referee.counts["agreed"]
-            theirs = referee.check(call)
-            if op.is_view and referee.counts["agreed"] > agreed:
+            agreed = tester.counts["agreed"]
+            theirs = tester.check(call)
+            if op.is_view and tester.counts["agreed"] > agreed:
                 assert placement(_bridge.run(portable, op, args, {})) == placement(theirs), str(
                     call
                 )
-    assert_agreed(referee, 0.05)
+    assert_agreed(tester, 0.05)
 
 
 @pytest.mark.parametrize("names", [names for names in VIEWS if "_copy" in names])
@@ -181,7 +181,7 @@ def test_copies_of_views_fill_any_out(names, portable):
 
 
 def test_copies_and_casts(portable):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     for seed in SEEDS:
         draw = Arguments(seed)
         x = draw.source()
@@ -203,12 +203,12 @@ def test_copies_and_casts(portable):
             ("copy_", (x, x), {}),
             ("copy_", (x, draw.choice((True, 300, 2.75))), {}),
         ):
-            referee.check(Call(aten_op(name), args, kwargs))
-    assert_agreed(referee, 0.6)
+            tester.check(Call(aten_op(name), args, kwargs))
+    assert_agreed(tester, 0.6)
 
 
 def test_factories_and_fills(portable):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     for seed in SEEDS:
         draw = Arguments(seed)
         x, shape, number = draw.source(), draw.shape(max_rank=5), draw.choice(NUMBERS)
@@ -227,20 +227,20 @@ def test_factories_and_fills(portable):
             ("fill.Tensor", (x, draw.tensor([], draw.choice(DTYPES), low=0)), {}),
             ("fill_.Tensor", (x, x[(-1,) * x.dim()] if x.numel() else x), {}),
         ):
-            referee.check(Call(aten_op(name), args, kwargs))
-    assert_agreed(referee, 0.6)
+            tester.check(Call(aten_op(name), args, kwargs))
+    assert_agreed(tester, 0.6)
 
 
 def test_ranges(portable):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     for seed in SEEDS:
         draw = Arguments(seed)
         for dtype in (None, *INTEGERS, *FLOATS):
             start, end = (draw.choice((int, float))(draw.uniform(-50, 300)) for _ in range(2))
             step = draw.choice((1, 1, 2, 7, 0.1, 0.25, 1.5, 0, -1)) * (1 if start < end else -1)
-            referee.check(Call(aten_op("arange.start_step"), (start, end, step), {"dtype": dtype}))
-            referee.check(Call(aten_op("arange"), (end,), {"dtype": dtype}))
-    assert_agreed(referee, 0.6)
+            tester.check(Call(aten_op("arange.start_step"), (start, end, step), {"dtype": dtype}))
+            tester.check(Call(aten_op("arange"), (end,), {"dtype": dtype}))
+    assert_agreed(tester, 0.6)
 
 
 def test_fill_takes_elements_that_share_an_address(portable):

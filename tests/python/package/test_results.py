@@ -66,6 +66,9 @@ def test_numpy_copies_only_when_it_is_asked_or_must(runtime, result):
         np.asarray(result(source), dtype="float64", copy=False)
     with pytest.raises(ValueError, match="copy"):
         np.asarray(result(torch.ones(3).bfloat16()), copy=False)
+    with pytest.raises(ValueError, match="read-only"):
+        result(torch.ones(3).bfloat16()).numpy()[0] = 7
+    assert np.array(result(torch.ones(3).bfloat16())).flags.writeable
 
 
 def test_one_element_is_a_number_and_several_are_not(result):

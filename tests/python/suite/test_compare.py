@@ -13,7 +13,7 @@ import pytest
 import torch
 from browser import evaluate_page
 from command import opmux, report
-from exported import Formula, save_model
+from exported import Functional, save_model
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -32,14 +32,14 @@ class Patient(nn.Module):
             OrderedDict(
                 widen=nn.Linear(12, 31),
                 narrow=nn.Linear(31, 20, bias=False),
-                blend=Formula(lambda x: torch.add(x, x.flip(0), alpha=3)),
-                turn=Formula(lambda x, a, b: x * a.atan2(b), a=torch.rand(20), b=torch.rand(20)),
-                squash=Formula(lambda x: x.abs().log1p() + (x * x + 2).log()),
-                choose=Formula(lambda x: (x + 90).softmax(dim=-1)),
-                count=Formula(
+                blend=Functional(lambda x: torch.add(x, x.flip(0), alpha=3)),
+                turn=Functional(lambda x, a, b: x * a.atan2(b), a=torch.rand(20), b=torch.rand(20)),
+                squash=Functional(lambda x: x.abs().log1p() + (x * x + 2).log()),
+                choose=Functional(lambda x: (x + 90).softmax(dim=-1)),
+                count=Functional(
                     lambda x, votes: (100 * x).long() @ votes, votes=torch.randint(9, (20, 9))
                 ),
-                mask=Formula(lambda x: x.int() & x.int().t()),
+                mask=Functional(lambda x: x.int() & x.int().t()),
             )
         )
 
@@ -128,7 +128,9 @@ def test_the_drift_of_an_output_is_that_between_two_runs():
 
 
 def test_a_fault_that_makes_a_later_op_fail(tmp_path, planted):
-    lookup = Formula(lambda x, table: table[torch.add(x, x, alpha=-1).long()], table=torch.rand(3))
+    lookup = Functional(
+        lambda x, table: table[torch.add(x, x, alpha=-1).long()], table=torch.rand(3)
+    )
     files = save_model(tmp_path / "lookup", lookup, torch.tensor([5.0, 6]))
     result = report("compare", *files, *planted("ignores alpha"), status=1)
     assert result["first_divergence"]["op"] == "aten::add.Tensor"
@@ -186,7 +188,7 @@ def test_a_branch_is_checked_and_followed(tmp_path, planted):
     def branch(x):
         return torch.cond(x.sum() > 0, lambda x: (x + 2).log(), lambda x: x.cos(), (x,))
 
-    model, _ = save_model(tmp_path / "branch", Formula(branch), torch.ones(2))
+    model, _ = save_model(tmp_path / "branch", Functional(branch), torch.ones(2))
     result = report("compare", model, "[1.0,2]", *planted("twice the bound"), status=1)
     assert result["first_divergence"]["op"] == "aten::log"
     assert [node["op"] for node in result["nodes"] if node["diverged"]] == ["aten::log"]
@@ -198,7 +200,7 @@ def test_an_op_that_changes_its_arguments_is_judged(tmp_path):
         legit = torch.ops.aten._native_batch_norm_legit
         return legit(x, None, None, mean, variance, True, 0.1, 1e-5)[0].tanh()
 
-    model = Formula(norm, mean=torch.zeros(3), variance=torch.ones(3))
+    model = Functional(norm, mean=torch.zeros(3), variance=torch.ones(3))
     files = save_model(tmp_path / "norm", model, torch.rand(9, 3))
     kernels = report("compare", *files)["kernels"]
     (row,) = [row for row in kernels if "batch_norm" in row["op"]]
@@ -236,7 +238,7 @@ def test_progress_shows_only_on_a_terminal():
 
 
 def test_the_page_plots_every_node_and_keeps_text_as_text(tmp_path, planted):
-    parts = {"first": nn.Tanh(), "softmax": Formula(lambda x: (x + 90).softmax(dim=-1).neg())}
+    parts = {"first": nn.Tanh(), "softmax": Functional(lambda x: (x + 90).softmax(dim=-1).neg())}
     model, inputs = save_model(tmp_path / "m", nn.Sequential(OrderedDict(parts)), torch.rand(2, 5))
     model = model.rename("<img src=x onerror=\"document.title='hijacked'\">.pt2")
     flags = [

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from command import bash, opmux, python, report
-from exported import Formula, save_model
+from exported import Functional, save_model
 from strangers import MODEL
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
@@ -92,8 +92,16 @@ def test_conform_tests_a_loaded_plugin_that_the_environment_leaves_out(test_plug
     assert report(*words, status=1, OPMUX_BACKENDS="portable")["failures"][0]["plugin"] == "naive"
 
 
+def test_a_loaded_plugin_that_gets_no_call_fails_the_run(test_plugins):
+    load = ("--load", test_plugins / "naive.so")
+    said = opmux("conform", *load, "--op", "neg", "--dtype", "int8", status=1).stdout
+    assert "no case ran on naive" in said
+    said = opmux("compare", MODEL, PICTURES, *load, "--backends", "simd,portable", status=1).stdout
+    assert "naive got none of the model's calls" in said
+
+
 def test_compare_fails_if_it_judged_nothing(tmp_path):
-    views_only = save_model(tmp_path / "views", Formula(lambda x: x.t()), torch.ones(2, 3))
+    views_only = save_model(tmp_path / "views", Functional(lambda x: x.t()), torch.ones(2, 3))
     for words in (views_only, (MODEL, PICTURES, "--backends", "portable")):
         said = opmux("compare", *words, status=1).stdout
         assert "FAILED: nothing was judged" in said

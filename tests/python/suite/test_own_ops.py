@@ -8,7 +8,7 @@ import pytest
 import torch
 from command import opmux as command
 from command import report
-from exported import Formula, save_model
+from exported import Functional, save_model
 
 import opmux
 
@@ -50,7 +50,7 @@ def transposed_in_and_viewed_after(x, weight):
 
 @pytest.mark.parametrize("optimize", [False, True])
 def test_in_every_way_from_python(acme, optimize):
-    model = Formula(transposed_in_and_viewed_after, weight=torch.randn(5))
+    model = Functional(transposed_in_and_viewed_after, weight=torch.randn(5))
     x = torch.randn(5, 3)
     opmux.torch.export(model, x, "m.pt2", runtime=acme)
     (result,) = acme.load("m.pt2", optimize=optimize)(x)
@@ -106,7 +106,7 @@ def test_what_cannot_be_checked_does_not_pass(own_ops):
 
 
 def test_compare_names_an_own_op(own_ops, tmp_path):
-    files = save_model(tmp_path / "m", Formula(lambda x: step(x.exp())[0] * 2), torch.randn(40))
+    files = save_model(tmp_path / "m", Functional(lambda x: step(x.exp())[0] * 2), torch.randn(40))
     assert report("compare", *files, *own_ops())["first_divergence"] is None
     found = report("compare", *files, *own_ops(fault="tail"), status=1)
     assert found["first_divergence"]["op"] == "own::step"

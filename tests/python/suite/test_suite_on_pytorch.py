@@ -8,7 +8,7 @@ import re
 import opmux_suite
 import pytest
 import torch
-from referee import Call, Referee, aten_op
+from differential import Call, DifferentialTester, aten_op
 from torch.utils._pytree import tree_map_only
 
 import opmux
@@ -47,18 +47,18 @@ def kills_pytorch(call):
 
 @pytest.mark.parametrize("name", ATEN_OPS)
 def test_cases_agree_with_pytorch(name, portable, record_property):
-    referee = Referee(portable)
+    tester = DifferentialTester(portable)
     cases = opmux_suite.cases(name, 0)
     assert any(not fails for *_, fails in cases)
     for _, args, kwargs, _ in cases:
         call = torch_call(name, args, kwargs)
         if kills_pytorch(call):
-            referee.counts["not run, since PyTorch would crash"] += 1
+            tester.counts["not run, since PyTorch would crash"] += 1
         else:
-            referee.check(call)
-    for kind, count in referee.counts.items():
+            tester.check(call)
+    for kind, count in tester.counts.items():
         record_property(f"own cases on PyTorch: {kind}", count)
-    assert not referee.mismatches, referee.report()
+    assert not tester.mismatches, tester.report()
 
 
 @pytest.mark.parametrize("name", ATEN_OPS)

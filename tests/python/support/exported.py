@@ -12,14 +12,14 @@ def save_model(file, model, *args, **options):
     return paths
 
 
-class Formula(torch.nn.Module):
-    """Calls `formula(*inputs, **buffers)`."""
+class Functional(torch.nn.Module):
+    """Calls `function(*inputs, **buffers)`."""
 
-    def __init__(self, formula, **buffers):
+    def __init__(self, function, **buffers):
         super().__init__()
-        self.formula = formula
+        self.function = function
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)
 
     def forward(self, *inputs):
-        return self.formula(*inputs, **dict(self.named_buffers()))
+        return self.function(*inputs, **dict(self.named_buffers()))

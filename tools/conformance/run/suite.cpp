@@ -87,9 +87,10 @@ class Run {
     while (true) {
       try {
         WorkerClient client = client_for("");
-        const std::vector<std::string> loaded = client.loaded_plugins();
+        std::vector<std::string> loaded = client.loaded_plugins();
         choose_ops(client);
         if (!request_.plugins.empty()) return request_.plugins;
+        given_plugins_ = client.given_plugins();
         for (const std::string& file : client.broken_plugins())
           report_.objections.push_back(text(file, " was rejected, and so not checked"));
         return loaded;
@@ -267,7 +268,9 @@ class Run {
       // Only `portable` has nothing better than itself to be compared with, and runs the views.
       const bool ran = plugin.name == kReference ? counts.executed() + counts.answered_by_core > 0
                                                  : counts.executed() > counts.self_compared;
-      const bool had_to_run = !request_.plugins.empty()
+      const bool was_asked_for =
+          !request_.plugins.empty() || std::ranges::count(given_plugins_, plugin.name) > 0;
+      const bool had_to_run = was_asked_for
                                   ? request_.shard_count == 1
                                   : plugin.left_out.empty() && request_.shard_count == 1 &&
                                         request_.ops.empty() && request_.dtypes == kEveryDType;
@@ -284,6 +287,7 @@ class Run {
   std::set<std::string> ops_;
   KnownFailures known_;
   std::vector<std::string> crashed_files_;
+  std::vector<std::string> given_plugins_;
   std::map<std::pair<std::string, std::string>, size_t> shard_turns_;
   std::vector<Task> tasks_;
   std::atomic<size_t> next_task_{0};

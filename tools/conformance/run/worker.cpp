@@ -13,6 +13,7 @@
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/channel.hpp"
+#include "conformance/runtimes/given_plugins.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -26,6 +27,7 @@ class Worker {
     if (what == "setup") return set_up(request);
     if (what == "plugins") return list_plugins();
     if (what == "broken plugins") return list_broken_plugins();
+    if (what == "given plugins") return list_given_plugins();
     if (what == "own ops") return list_own_ops();
     if (what == "match") return match(request.at(1));
     if (what == "select") return select(request.at(1));
@@ -56,13 +58,9 @@ class Worker {
     for (const PluginInfo& plugin : runtime.plugins()) {
       // One that was named with --load is tested even if the config or the environment leaves it
       // out.
-      const auto is_its_file = [&](const std::string& file) {
-        std::error_code ignored;
-        return std::filesystem::equivalent(file, plugin.path, ignored);
-      };
       const bool is_left_out = plugin.status == PluginStatus::Disabled &&
                                setup_.options.backends.empty() &&
-                               std::ranges::any_of(setup_.options.load, is_its_file);
+                               was_given_to_load(plugin, setup_.options);
       if (plugin.status == PluginStatus::Loaded || is_left_out) names.push_back(plugin.name);
     }
     return names;
@@ -72,6 +70,14 @@ class Worker {
     Message reply{"ok"};
     for (const PluginInfo& plugin : all_plugins_->plugins()) {
       if (plugin.is_broken) reply.push_back(plugin.path);
+    }
+    return reply;
+  }
+
+  Message list_given_plugins() const {
+    Message reply{"ok"};
+    for (const PluginInfo& plugin : all_plugins_->plugins()) {
+      if (was_given_to_load(plugin, setup_.options)) reply.push_back(plugin.name);
     }
     return reply;
   }

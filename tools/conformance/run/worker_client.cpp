@@ -45,6 +45,8 @@ std::vector<std::string> WorkerClient::loaded_plugins() {
   return names;
 }
 
+std::vector<std::string> WorkerClient::given_plugins() { return load({"given plugins"}); }
+
 std::vector<std::string> WorkerClient::broken_plugins() { return load({"broken plugins"}); }
 
 std::vector<std::string> WorkerClient::ops_matching(const std::string& glob) {

@@ -38,6 +38,8 @@ class WorkerClient {
   /// After `loaded_plugins`: the files in the searched folders that were meant to load, and did
   /// not.
   std::vector<std::string> broken_plugins();
+  /// After `loaded_plugins`: the names of those whose files were given with --load.
+  std::vector<std::string> given_plugins();
   /// After `loaded_plugins`: the ops that a glob names. Throws if there are none.
   std::vector<std::string> ops_matching(const std::string& glob);
   /// The plugin's own name, its device, and then warnings about it.

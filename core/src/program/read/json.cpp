@@ -48,7 +48,7 @@ std::string Json::string() const {
 
 std::vector<Json> Json::items() const {
   const json::array& held = expect(value_->if_array(), *value_, "a list");
-  return std::vector<Json>(held.begin(), held.end());
+  return {held.begin(), held.end()};
 }
 
 std::vector<JsonMember> Json::members() const {

@@ -1,4 +1,4 @@
-// Elementwise kernels written as a formula on single elements.
+// Elementwise kernels written as a functor on single elements.
 #pragma once
 
 #include <opmux/abi.h>
@@ -63,15 +63,15 @@ std::tuple<A, B> as_tuple(std::pair<A, B> results) {
   return results;
 }
 
-/// How many arguments `Formula` takes.
-template <class Formula, class T, class... Taken>
+/// How many arguments `Functor` takes.
+template <class Functor, class T, class... Taken>
 constexpr std::size_t arity() {
-  if constexpr (std::is_invocable_v<const Formula&, Taken...>) {
+  if constexpr (std::is_invocable_v<const Functor&, Taken...>) {
     return sizeof...(Taken);
   } else if constexpr (sizeof...(Taken) < 6) {
-    return arity<Formula, T, T, Taken...>();
+    return arity<Functor, T, T, Taken...>();
   } else {
-    static_assert(sizeof(Formula) == 0, "the formula must take up to 6 numbers of the call's type");
+    static_assert(sizeof(Functor) == 0, "the functor must take up to 6 numbers of the call's type");
     return 0;
   }
 }
@@ -79,13 +79,13 @@ constexpr std::size_t arity() {
 template <class T, std::size_t>
 using Repeat = T;
 
-template <class T, class Formula, std::size_t... In, std::size_t... Out>
-void run_formula(const Call& call, const Formula& formula, std::int64_t cost,
+template <class T, class Functor, std::size_t... In, std::size_t... Out>
+void run_functor(const Call& call, const Functor& functor, std::int64_t cost,
                  std::index_sequence<In...> /*inputs*/, std::index_sequence<Out...> /*outputs*/) {
-  using Results = decltype(as_tuple(formula(Repeat<T, In>{}...)));
+  using Results = decltype(as_tuple(functor(Repeat<T, In>{}...)));
   constexpr std::size_t kOutputs = sizeof...(Out);
   const BlockFunction run = [](const void* state, void* const* blocks, std::int64_t count) {
-    const Formula own = *static_cast<const Formula*>(state);
+    const Functor own = *static_cast<const Functor*>(state);
     [[maybe_unused]] const std::array<const T*, sizeof...(In)> inputs{
         static_cast<const T*>(blocks[kOutputs + In])...};
     const std::array<void*, kOutputs> outputs{blocks[Out]...};
@@ -100,14 +100,14 @@ void run_formula(const Call& call, const Formula& formula, std::int64_t cost,
       call,
       {BlockOperand{call.output(Out), kDTypeOf<std::tuple_element_t<Out, Results>>}...,
        BlockOperand{inputs[In].view(), kDTypeOf<T>}...},
-      {run, &formula, kOutputs, grain_for(cost)});
+      {run, &functor, kOutputs, grain_for(cost)});
 }
 
-template <class T, class Formula, std::size_t... In>
-void run_formula(const Call& call, const Formula& formula, std::int64_t cost,
+template <class T, class Functor, std::size_t... In>
+void run_functor(const Call& call, const Functor& functor, std::int64_t cost,
                  std::index_sequence<In...> inputs) {
-  using Results = decltype(as_tuple(formula(Repeat<T, In>{}...)));
-  run_formula<T>(call, formula, cost, inputs,
+  using Results = decltype(as_tuple(functor(Repeat<T, In>{}...)));
+  run_functor<T>(call, functor, cost, inputs,
                  std::make_index_sequence<std::tuple_size_v<Results>>{});
 }
 
@@ -117,17 +117,17 @@ void run_formula(const Call& call, const Formula& formula, std::int64_t cost,
 inline constexpr std::uint32_t kTakesAnything =
     OPMUX_TAKES_STRIDES | OPMUX_TAKES_MIXED_DTYPES | OPMUX_TAKES_ALIASING;
 
-/// Fills the call's outputs with `formula`, element by element.
+/// Fills the call's outputs with `functor`, element by element.
 ///
-/// A formula of n parameters gets the op's first n arguments, tensors and numbers alike, in the
+/// A functor of n parameters gets the op's first n arguments, tensors and numbers alike, in the
 /// call's dtype (float for 16-bit floats). It returns one result, or a tuple with one per output,
-/// each of any element type: it is cast to its output's dtype. `cost` is the formula's rough price
+/// each of any element type: it is cast to its output's dtype. `cost` is the functor's rough price
 /// in simple operations, which decides when threads are worth waking.
-template <DTypeSet Types, class Formula>
-void elementwise(const Call& call, const Formula& formula, std::int64_t cost = 1) {
+template <DTypeSet Types, class Functor>
+void elementwise(const Call& call, const Functor& functor, std::int64_t cost = 1) {
   dispatch_compute<Types>(call.dtype(), [&]<class T>() {
-    detail::run_formula<T>(call, formula, cost,
-                           std::make_index_sequence<detail::arity<Formula, T>()>{});
+    detail::run_functor<T>(call, functor, cost,
+                           std::make_index_sequence<detail::arity<Functor, T>()>{});
   });
 }
 

@@ -8,7 +8,7 @@
 
 namespace opmux::sdk {
 
-/// A walk over the first tensor's dims that are not in `dims`: one position for each lane. Every
+/// A walk over the first tensor's dims that are not in `dims`: one position for each row. Every
 /// other tensor either has the first's rank, or lacks just `dims`.
 template <std::size_t N>
 StridedWalk<N> walk_across(const std::array<TensorView, N>& tensors, IntList dims) {
@@ -27,7 +27,7 @@ StridedWalk<N> walk_across(const std::array<TensorView, N>& tensors, IntList dim
   return walk;
 }
 
-/// A walk over one lane: the tensor's `dims`, in row-major order.
+/// A walk over one row: the tensor's `dims`, in row-major order.
 inline StridedWalk<1> walk_along(TensorView tensor, IntList dims) {
   StridedWalk<1> walk;
   for (const std::int64_t dim : dims) walk.add_dim(tensor.size(dim), {tensor.stride(dim)});

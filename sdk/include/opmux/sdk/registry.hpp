@@ -112,11 +112,11 @@ class Registry {
     add(op, dtypes, 0, std::move(kernel));
   }
 
-  /// Registers a kernel that is one formula: see `elementwise`.
-  template <DTypeSet Types, class Formula>
-  void elementwise(const char* op, Formula formula, std::int64_t cost = 1) {
+  /// Registers a kernel that is one functor: see `elementwise`.
+  template <DTypeSet Types, class Functor>
+  void elementwise(const char* op, Functor functor, std::int64_t cost = 1) {
     add(op, Types, kTakesAnything,
-        [formula, cost](const Call& call) { sdk::elementwise<Types>(call, formula, cost); });
+        [functor, cost](const Call& call) { sdk::elementwise<Types>(call, functor, cost); });
   }
 
   /// Defines an op of the plugin's own. Then `add` its kernels.

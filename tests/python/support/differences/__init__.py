@@ -20,7 +20,7 @@ class Difference:
 def difference(name, *stems):
     """Registers `applies(call, ours, theirs)`, which recognises one kind of disagreement.
 
-    `call` is a referee.Call; `ours` and `theirs` are results or exceptions. No stems means all.
+    `call` is a Call; `ours` and `theirs` are results or exceptions. No stems means all.
     """
 
     def register(applies):

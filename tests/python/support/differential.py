@@ -178,7 +178,7 @@ def ties_resolved_alike(call, ours, theirs):
     return ours, theirs
 
 
-class Referee(TorchDispatchMode):
+class DifferentialTester(TorchDispatchMode):
     """Under this mode, PyTorch code runs as usual, and each op that opmux has is checked too."""
 
     def __init__(self, runtime):
@@ -214,7 +214,7 @@ class Referee(TorchDispatchMode):
         theirs = call.outcome(on_pytorch)
         self.counts["calls"] += 1
         # Until it is judged: whoever runs under this mode may swallow a fault in the judging.
-        self.mismatches.append(f"{call.op.name()}(...): the referee itself failed")
+        self.mismatches.append(f"{call.op.name()}(...): the tester itself failed")
         verdict = self._verdict(before, own, ours, call, theirs)
         if verdict in (
             "agreed",

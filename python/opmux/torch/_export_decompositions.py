@@ -176,7 +176,7 @@ COPIED_VIEWS: dict[OpOverload, Decomposition] = {
 }
 
 # By name, since some exist only once another library has defined them.
-_FORMULAS: dict[str, Decomposition] = {
+_DECOMPOSITIONS: dict[str, Decomposition] = {
     **{op.name(): copy for op, copy in COPIED_VIEWS.items()},
     "aten::complex": _complex,
     "aten::polar": lambda size, angle: _complex(size * angle.cos(), size * angle.sin()),
@@ -216,7 +216,7 @@ _FORMULAS: dict[str, Decomposition] = {
 }
 
 
-def formulas(op: OpOverload) -> tuple[Decomposition, ...]:
+def export_decompositions(op: OpOverload) -> tuple[Decomposition, ...]:
     """In the order to try them. Each may return NotImplemented."""
-    own = _FORMULAS.get(op.name())
+    own = _DECOMPOSITIONS.get(op.name())
     return (*(() if own is None else (own,)), *decompositions(op))

@@ -1,10 +1,18 @@
 # Most of a small file's compile time goes to the standard headers and the SDK's, so each target
-# parses them once. A precompiled header serves only files with the target's own -O and -m options.
+# parses them once.
 
 function(opmux_precompile target)
   if(TARGET ${target})
     target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/standard_headers.hpp ${ARGN})
   endif()
+endfunction()
+
+# Compiles FILES with further OPTIONS. They skip the precompiled header, since GCC would silently
+# take the header's optimisation options in place of theirs.
+function(opmux_file_options)
+  cmake_parse_arguments(PARSE_ARGV 0 given "" "" "FILES;OPTIONS")
+  set_source_files_properties(${given_FILES} PROPERTIES
+    COMPILE_OPTIONS "${given_OPTIONS}" SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang)

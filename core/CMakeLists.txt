@@ -18,7 +18,7 @@ target_link_options(opmux_library PRIVATE LINKER:-Bsymbolic-functions "LINKER:--
             $<INSTALL_INTERFACE:LINKER:-rpath-link,$<INSTALL_PREFIX>/lib/opmux/libraries>)
 set_source_files_properties(src/api/runtime.cpp PROPERTIES
   COMPILE_DEFINITIONS OPMUX_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/tensor/convert.cpp PROPERTIES COMPILE_OPTIONS ${OPMUX_VECTORIZE})
+opmux_file_options(FILES src/tensor/convert.cpp OPTIONS ${OPMUX_VECTORIZE})
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # GCC clears small structs with `rep stos` and pairs up their stores: a sixth of a small call.
   set_source_files_properties(src/call/dispatch.cpp src/call/kernel_call.cpp src/call/typed_call.cpp

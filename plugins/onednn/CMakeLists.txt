@@ -4,4 +4,4 @@ opmux_add_shipped_plugin(onednn bfloat16.cpp convolution.cpp fork_gate.cpp matri
 target_link_libraries(opmux_onednn PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 opmux_use_bundle(opmux_onednn)
 opmux_precompile(opmux_onednn <oneapi/dnnl/dnnl.hpp> <opmux/sdk.hpp> <opmux/sdk/schema.hpp>)
-set_source_files_properties(bfloat16.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")
+opmux_file_options(FILES bfloat16.cpp OPTIONS ${OPMUX_VECTORIZE})

@@ -8,11 +8,11 @@ opmux_use_bundle(opmux_simd)
 opmux_precompile(opmux_simd <opmux/sdk.hpp> <opmux/sdk/schema.hpp>)
 # Fusing is asked for by name, so that every instruction set with FMA gives the same bits.
 target_compile_options(opmux_simd PRIVATE -fwrapv -ffp-contract=off)
-set_source_files_properties(reductions/reducer.cpp PROPERTIES COMPILE_OPTIONS "${OPMUX_VECTORIZE}")
+opmux_file_options(FILES reductions/reducer.cpp OPTIONS ${OPMUX_VECTORIZE})
 # Only on x86 does a runtime choose among instruction sets.
 if(OPMUX_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_definitions(opmux_simd PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
 # Interleaves the vectors of an unrolled functor, whose latency otherwise sets its speed.
-set_source_files_properties(kernels/activation.cpp kernels/math.cpp kernels/trigonometry.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+opmux_file_options(FILES kernels/activation.cpp kernels/math.cpp kernels/trigonometry.cpp
+  OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns> $<$<CXX_COMPILER_ID:GNU>:-fsched-pressure>)

@@ -10,7 +10,7 @@ target_compile_options(opmux_conformance_unoptimised PRIVATE -O0)
 opmux_precompile(opmux_conformance_unoptimised <nlohmann/json.hpp> <opmux/testing.hpp>)
 # These families spend more time computing their bounds than the compiler does optimising them.
 foreach(family distance normalization random reduction softmax sorting)
-  set_source_files_properties(op_infos/${family}.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+  opmux_file_options(FILES op_infos/${family}.cpp OPTIONS -O1)
 endforeach()
 
 add_library(opmux_conformance STATIC ${sources} $<TARGET_OBJECTS:opmux_conformance_unoptimised>)

@@ -1,6 +1,7 @@
 #include "plugins/detach.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -33,6 +34,15 @@ void replace_by_copy(std::span<std::byte> pages, int protection) {
     munmap(copy, pages.size());
 }
 
+/// The loader knows a library by its inode, so that number must never pass to another file. A
+/// mapping that is never read keeps it in use.
+bool pin_inode(const char* file) {
+  const int descriptor = open(file, O_RDONLY | O_CLOEXEC);
+  const bool is_pinned = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, descriptor, 0) != MAP_FAILED;
+  if (descriptor >= 0) close(descriptor);
+  return is_pinned;
+}
+
 void detach_segments(const dl_phdr_info& library) {
   const auto page = static_cast<std::uintptr_t>(getpagesize());
   const auto pages_between = [&](std::uintptr_t begin, std::uintptr_t end) {
@@ -61,6 +71,7 @@ void detach_segments(const dl_phdr_info& library) {
 void detach_from_file(void* handle) {
   link_map* library = nullptr;
   dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&library));
+  if (!pin_inode(library->l_name)) return;
   const auto visit = [](dl_phdr_info* info, size_t /*size*/, void* wanted) {
     if (info->dlpi_name != static_cast<const link_map*>(wanted)->l_name) return 0;
     detach_segments(*info);

@@ -192,7 +192,10 @@ def test_a_branch_is_checked_and_followed(tmp_path, planted):
     result = report("compare", model, "[1.0,2]", *planted("twice the bound"), status=1)
     assert result["first_divergence"]["op"] == "aten::log"
     assert [node["op"] for node in result["nodes"] if node["diverged"]] == ["aten::log"]
-    assert report("compare", model, "[-1.0,0]", *planted("twice the bound"))["counts"]["passed"] > 0
+    # The other branch has no log, so the faulty plugin is not reached.
+    result = report("compare", model, "[-1.0,0]", *planted("twice the bound"), status=1)
+    assert result["counts"]["passed"] > result["counts"]["diverged"] == 0
+    assert result["objections"] == ["faulty got none of the model's calls"]
 
 
 def test_an_op_that_changes_its_arguments_is_judged(tmp_path):

@@ -14,5 +14,5 @@ if(OPMUX_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_definitions(opmux_simd PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
 # Interleaves the vectors of an unrolled functor, whose latency otherwise sets its speed.
-opmux_file_options(FILES kernels/activation.cpp kernels/math.cpp kernels/trigonometry.cpp
+opmux_file_options(FILES kernels/activation.cpp kernels/math.cpp kernels/softmax.cpp kernels/trigonometry.cpp
   OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns> $<$<CXX_COMPILER_ID:GNU>:-fsched-pressure>)

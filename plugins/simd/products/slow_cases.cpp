@@ -14,7 +14,7 @@ constexpr int64_t kSmallBFloat16Call = 1'000'000;
 /// This plugin widens bfloat16 to float32, which is half as fast as such instructions.
 bool leaves_instructions_unused(DType dtype) {
 #ifdef __x86_64__
-  return dtype == DType::BFloat16 && static_cast<bool>(__builtin_cpu_supports("avx512bf16"));
+  return dtype == DType::BFloat16 && __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif

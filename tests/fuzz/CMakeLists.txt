@@ -27,6 +27,8 @@ if(OPMUX_SANITIZE STREQUAL memory)
   endforeach()
   set_property(SOURCE ../../tools/conformance/cases/saved_case.cpp TARGET_DIRECTORY opmux_conformance
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_property(SOURCE ../../tools/conformance/cases/saved_case.cpp TARGET_DIRECTORY opmux_conformance
+    PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   set_property(SOURCE ../../core/src/tensor/convert.cpp TARGET_DIRECTORY opmux_library
     APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
   set_source_files_properties(json_mutation.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)

@@ -33,6 +33,8 @@ struct KernelRun {
   bool through_host = false;
   std::chrono::steady_clock::time_point start;
   std::chrono::nanoseconds duration{};
+  /// The part of `duration` in which core copied or cast tensors for the kernel.
+  std::chrono::nanoseconds copy_duration{};
 };
 
 /// Each may be empty. With one of the first two, a device is waited for after each kernel. Later

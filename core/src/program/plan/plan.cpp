@@ -53,27 +53,6 @@ void place_weights(Graph& graph, const Target& target) {
   }
 }
 
-void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
-  simplify(graph, target);
-  fold_constants(graph, target, watcher);
-  fold_paddings(graph, target);
-  use_channels_last(graph, target);
-  fold_batch_norms(graph, target);
-  fuse_activations_and_norms(graph, target);
-  fuse_attention(graph, target);
-  fuse_epilogues(graph, target);
-  // The fusions have added views of weights, such as transposes, which can be folded too.
-  fold_constants(graph, target, watcher);
-}
-
-bool has_unknown_ops(const Graph& graph) {
-  bool found = false;
-  for_each_block(graph.main, [&](const Block& block) {
-    found = found || std::ranges::count(block.nodes, Node::Kind::Unknown, &Node::kind) > 0;
-  });
-  return found;
-}
-
 }  // namespace
 
 Plan::Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
@@ -86,26 +65,19 @@ Plan::Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
       graph(from_file([&] {
         return read_graph(file, *target.weights, runtime->ops, target.device_context().device);
       })) {
-  if (has_unknown_ops(graph)) require_kernels(graph, target);
+  prepare(graph, target);
   place_weights(graph, target);
-  if (options.optimize) optimize(graph, target, options.watcher);
-  require_kernels(graph, target);
-  plan_memory(graph, target, options.optimize);
-  const GraphAnalysis analysis(graph);
-  for (const ValueId id : graph.main.inputs) {
-    input_uses.push_back({analysis.is_written(id) || std::ranges::count(graph.updated, id) > 0,
-                          analysis.strides_matter(id), analysis.offset_matters(id)});
-  }
+  compile(options);
 }
 
-std::vector<std::pair<ValueId, Tensor>> Plan::fresh_state() const {
-  std::vector<std::pair<ValueId, Tensor>> state;
+Tensors Plan::fresh_state() const {
+  Tensors state;
   std::map<size_t, Tensor> copies;
   for (const Weight& weight : graph.weights) {
     Tensor& copy = copies[weight.storage];
     if (!copy.defined()) copy = target.copied(graph.storages[weight.storage]);
     target.evict(graph.storages[weight.storage]);
-    state.emplace_back(weight.id, view_as(graph, weight, copy));
+    state.push_back(view_as(graph, weight, copy));
   }
   return state;
 }

@@ -6,17 +6,22 @@
 #include <opmux/program.hpp>
 #include <optional>
 
+#include "program/run/runner.hpp"
 #include "program/run/signature.hpp"
 #include "program/target.hpp"
 
 namespace opmux::program {
+
+/// The stages that come before the weights are placed. Throws if the graph needs an op that opmux
+/// lacks.
+void prepare(Graph& graph, const Target& target);
 
 struct Plan {
   Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
        const ProgramOptions& options);
 
   /// The weights that the model updates, as they were saved, in new memory.
-  std::vector<std::pair<ValueId, Tensor>> fresh_state() const;
+  Tensors fresh_state() const;
 
   std::shared_ptr<const RuntimeState> runtime;
   Target target;
@@ -32,6 +37,11 @@ struct Plan {
   };
   std::vector<InputUse> input_uses;
   mutable std::atomic<bool> has_run{false};
+  Runner runner{*this};
+
+ private:
+  /// The stages that come after the weights are placed.
+  void compile(const ProgramOptions& options);
 };
 
 }  // namespace opmux::program

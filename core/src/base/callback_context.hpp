@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -56,6 +57,9 @@ struct opmux_context {
   /// Set where an output's shape depends on the data.
   opmux::List<opmux::OutputSpec> specs;
   opmux::Tensor* sized_outputs = nullptr;
+  /// Where a program has set memory aside for the kernel's scratch. What does not fit is allocated.
+  std::span<std::byte> scratch_room;
+  std::atomic<std::int64_t> scratch_bytes{0};  ///< all that the kernel has asked for, with padding
   std::atomic<ScratchBlock*> scratch{nullptr};
   std::size_t reason_size = 0;
   std::array<char, 1024> reason_text;  ///< fixed, so that declining allocates nothing

@@ -1,11 +1,23 @@
 #include "call/adapt.hpp"
 
+#include "memory/observer.hpp"
+#include "memory/prepared.hpp"
 #include "rules/operands.hpp"
 #include "tensor/layout.hpp"
+#include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
 namespace {
+
+/// Stands for a kernel's serial number in the keys of the copies that core keeps with a constant.
+constexpr std::uint64_t kCoreSerial = UINT64_MAX;
+/// Bounds the memory where ever other views of one constant are adapted.
+constexpr int64_t kMostKeptCopies = 8;
+
+PreparedStates& states_of(TensorView constant) {
+  return *TensorImpl::of(constant).storage->prepared;
+}
 
 /// A kernel that takes mixed dtypes converts straight to the type that it computes in. For 16-bit
 /// floats that skips a rounding, so core makes those casts for every kernel.
@@ -41,28 +53,57 @@ std::uint32_t demands_of(const Check& check, TensorList targets) {
   return demands;
 }
 
-AdaptedCall::AdaptedCall(Check& check, TensorList targets, std::uint32_t takes, bool aliased,
-                         bool widen, const DeviceContext& device_context)
-    : check_(check), takes_(takes), widen_(widen), device_context_(device_context) {
-  std::copy_n(check.values(), check.arg_count(), args_.begin());
-  for_each_position(check.op().tensor_mask, [&](int index) {
+void AdaptedCall::start(TensorList targets, bool aliased) {
+  std::copy_n(check_.values(), check_.arg_count(), args_.begin());
+  for_each_position(check_.op().tensor_mask, [&](int index) {
     opmux_value& value = args_[static_cast<size_t>(index)];
     if (value.kind == OPMUX_VALUE_TENSOR) value.as.tensor = adapt_input(index, value.as.tensor);
     if (value.kind != OPMUX_VALUE_TENSOR_LIST) return;
-    const TensorViews list = check.tensors(index);
-    auto* items = check.arena().make<const opmux_tensor*>(list.size());
+    const TensorViews list = check_.tensors(index);
+    auto* items = check_.arena().make<const opmux_tensor*>(list.size());
     for (int64_t i = 0; i < list.size(); ++i) items[i] = adapt_input(index, list[i]);
     value.as.list.items = static_cast<const void*>(items);
   });
-  auto* outputs = check.arena().make<const opmux_tensor*>(targets.size());
+  auto* outputs = check_.arena().make<const opmux_tensor*>(targets.size());
   for (int64_t i = 0; i < targets.size(); ++i) {
-    outputs[i] = adapt_output(check.outputs()[i], targets[i].raw(), aliased);
+    outputs[i] = adapt_output(check_.outputs()[i], targets[i].raw(), aliased);
   }
   outputs_ = TensorViews(outputs, targets.size());
 }
 
 void AdaptedCall::finish() const {
   for (const auto& [to, from] : write_backs_) device_context_.copy(to, from);
+  for (const auto& [copy, source] : new_constants_) {
+    auto kept = std::make_unique<Tensor>(copy);
+    const auto release = [](void* state) { delete static_cast<Tensor*>(state); };
+    if (states_of(source).keep({kCoreSerial, source, key_for(copy.dtype())}, kept.get(), release))
+      std::ignore = kept.release();
+  }
+}
+
+std::array<int64_t, 3> AdaptedCall::key_for(DType dtype) const {
+  // A copy on a device keeps its stream alive, so no other stream can get that address.
+  return {static_cast<int64_t>(dtype), takes_ & OPMUX_TAKES_STRIDES,
+          reinterpret_cast<std::intptr_t>(device_context_.stream.get())};
+}
+
+TensorView AdaptedCall::copied(TensorView source, IntList sizes, DType dtype) {
+  const Dims strides = (takes_ & OPMUX_TAKES_STRIDES) != 0 ? strides_like(source) : Dims();
+  const TensorView copy =
+      copies_.emplace_back(device_context_.allocate(sizes, strides, dtype)).raw();
+  device_context_.copy(copy, source);
+  return copy;
+}
+
+/// The copy of a constant is a constant too, and later calls find it again.
+TensorView AdaptedCall::copied_once(TensorView source, DType dtype) {
+  const PreparedStates& states = states_of(source);
+  if (const void* kept = states.find({kCoreSerial, source, key_for(dtype)}))
+    return static_cast<const Tensor*>(kept)->raw();
+  if (states.count(kCoreSerial) >= kMostKeptCopies) return copied(source, source.sizes(), dtype);
+  const ObserverScope unseen(nullptr);
+  const Tensor copy = constant(TensorImpl::handle(copied(source, source.sizes(), dtype)));
+  return new_constants_.emplace_back(copy, source).first.raw();
 }
 
 DType AdaptedCall::dtype_for(DType own, DType wanted) const {
@@ -83,11 +124,11 @@ const opmux_tensor* AdaptedCall::adapt_input(int index, TensorView input) {
   const DType dtype = dtype_for(input.dtype(), check_.wanted_dtype(index, input.dtype()));
   TensorView current = input;
   const auto copy_as = [&](DType copy_dtype) {
-    const Dims strides = takes_strides ? strides_like(current) : Dims();
-    const TensorView copy =
-        copies_.emplace_back(device_context_.allocate(sizes, strides, copy_dtype)).raw();
-    device_context_.copy(copy, current);
-    current = copy;
+    // An expanded copy is as large as the call's other tensors, and differs with their shapes.
+    const bool is_worth_keeping =
+        current.is_constant() && current.sizes() == sizes && !overlaps_itself(current);
+    current =
+        is_worth_keeping ? copied_once(current, copy_dtype) : copied(current, sizes, copy_dtype);
   };
   if (!is_usable(input, dtype) || input.sizes() != sizes) copy_as(dtype);
   if (widen_ && dtype == check_.dtype()) copy_as(DType::Float32);

@@ -23,8 +23,11 @@ std::uint32_t demands_of(const Check& check, TensorList targets);
 class AdaptedCall {
  public:
   /// With `widen`, the call's 16-bit tensors become float32.
-  AdaptedCall(Check& check, TensorList targets, std::uint32_t takes, bool aliased, bool widen,
-              const DeviceContext& device_context);
+  AdaptedCall(Check& check, std::uint32_t takes, bool widen, const DeviceContext& device_context)
+      : check_(check), takes_(takes), widen_(widen), device_context_(device_context) {}
+
+  /// Before the kernel: makes the copies.
+  void start(TensorList targets, bool aliased);
 
   const opmux_value* args() const { return args_.data(); }
   TensorViews outputs() const { return outputs_; }
@@ -35,6 +38,9 @@ class AdaptedCall {
  private:
   DType dtype_for(DType own, DType wanted) const;
   bool is_usable(TensorView tensor, DType dtype) const;
+  TensorView copied(TensorView source, IntList sizes, DType dtype);
+  TensorView copied_once(TensorView source, DType dtype);
+  std::array<int64_t, 3> key_for(DType dtype) const;
   const opmux_tensor* adapt_input(int index, TensorView input);
   const opmux_tensor* adapt_output(const OutputSpec& spec, TensorView target, bool aliased);
 
@@ -46,6 +52,8 @@ class AdaptedCall {
   TensorViews outputs_;
   std::vector<Tensor> copies_;
   std::vector<std::pair<TensorView, TensorView>> write_backs_;  ///< to, from
+  /// Copies of constants, with their sources. They are kept only if the kernel takes the call.
+  std::vector<std::pair<Tensor, TensorView>> new_constants_;
 };
 
 }  // namespace opmux

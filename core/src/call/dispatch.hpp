@@ -9,6 +9,7 @@
 
 namespace opmux {
 
+class CallObserver;
 struct CallWatch;
 
 /// A call that a dry run would have offered to kernels.
@@ -33,6 +34,7 @@ struct Context {
   const DeviceContext* device = nullptr;
   // For programs.
   CallWatch* watch = nullptr;
+  CallObserver* observer = nullptr;
   std::vector<RoutedCall>* routed_calls = nullptr;  ///< collected in a dry run
 
   const DeviceContext& device_context() const { return device == nullptr ? runtime.cpu : *device; }

@@ -1,8 +1,10 @@
 #include "call/kernel_call.hpp"
 
-#include "base/stack.hpp"
 #include "call/adapt.hpp"
+#include "call/enter_kernel.hpp"
+#include "call/observer.hpp"
 #include "call/runtime_state.hpp"
+#include "call/watch.hpp"
 #include "memory/stream.hpp"
 #include "plugins/host.hpp"
 #include "rules/operands.hpp"
@@ -12,21 +14,6 @@
 
 namespace opmux {
 namespace {
-
-opmux_status enter(const Kernel& kernel, const opmux_call& call) {
-  try {
-    return kernel.run(&call);
-  } catch (...) {
-    return report_escaped_exception(*call.context);
-  }
-}
-
-[[gnu::noinline]] opmux_status enter_on_large_stack(const Kernel& kernel, const opmux_call& call) {
-  opmux_status status = OPMUX_FAILED;
-  auto body = [&] { status = enter(kernel, call); };
-  run_on_large_stack([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body);
-  return status;
-}
 
 class KernelCall {
  public:
@@ -51,6 +38,8 @@ class KernelCall {
       if (watched) note_answer(*candidates[0], true);
       return true;
     }
+    if (context_.observer != nullptr) [[unlikely]]
+      context_.observer->on_checked(check_);
     if (check_.op().is_random) offset_ = runtime_.random_offset.fetch_add(1);
     const bool may_decline_slower = has_faster_choice(route, 0);
     const opmux_status status = offer(*candidates[0], may_decline_slower);
@@ -222,10 +211,29 @@ class KernelCall {
                           stream_,
                           runtime_.seed,
                           offset_};
-    callback.device_context = &device_context_;
-    callback.kernel = &kernel;
-    callback.call = &call;
-    return is_short_of_stack() ? enter_on_large_stack(kernel, call) : enter(kernel, call);
+    if (context_.observer != nullptr) [[unlikely]]
+      return enter_observed(kernel, call);
+    return enter_kernel(kernel, call, device_context_);
+  }
+
+  [[gnu::noinline]] opmux_status enter_observed(const Kernel& kernel, const opmux_call& call) {
+    // What a kernel does through another runtime is its own affair, and it will do it again.
+    const ObserverScope suspended(nullptr);
+    const opmux_status status = enter_kernel(kernel, call, device_context_);
+    if (status == OPMUX_OK)
+      context_.observer->on_kernel(check_.op(), kernel, call, call.context->scratch_bytes);
+    return status;
+  }
+
+  /// Runs core's copies for a kernel. A watcher is told of their time apart from the kernel's.
+  template <class Copy>
+  void run_copies(const Copy& copy) const {
+    if (context_.watch == nullptr) return copy();
+    if (device_context_.stream) device_context_.stream->synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    copy();
+    if (device_context_.stream) device_context_.stream->synchronize();
+    context_.watch->copy_duration += std::chrono::steady_clock::now() - start;
   }
 
   [[gnu::noinline]] opmux_status invoke_adapted(const Kernel& kernel, opmux_context& callback,
@@ -239,11 +247,11 @@ class KernelCall {
       return kHost.report(&callback, OPMUX_UNSUPPORTED,
                           "a scalar needs float32's precision, and there is no float32 kernel");
     }
-    const AdaptedCall adapted(check_, targets_, used->takes & takes_mask_, aliased_, widen,
-                              device_context_);
+    AdaptedCall adapted(check_, used->takes & takes_mask_, widen, device_context_);
+    run_copies([&] { adapted.start(targets_, aliased_); });
     const opmux_status status =
         invoke(*used, callback, adapted.args(), adapted.outputs(), may_decline_slower);
-    if (status == OPMUX_OK) adapted.finish();
+    if (status == OPMUX_OK) run_copies([&] { adapted.finish(); });
     return status;
   }
 
@@ -282,10 +290,8 @@ class KernelCall {
   [[gnu::noinline]] void note_refusal(const Kernel& kernel, opmux_status status,
                                       std::string_view reason) {
     const std::string& plugin = kernel.plugin->name();
-    if (status != OPMUX_UNSUPPORTED && status != OPMUX_SLOWER) {
-      raise(ErrorKind::KernelFailed, reason, " (in ", plugin,
-            status == OPMUX_FAILED ? "" : text(", with the unknown status ", status), ")");
-    }
+    require_declined(kernel, status, reason);
+    if (context_.observer != nullptr) context_.observer->on_declined();
     for (int64_t i = 0; check_.has_output_from_data() && i < results_.size(); ++i) {
       if (check_.outputs()[i].shape == OutputSpec::Shape::FromData) results_[i] = Tensor();
     }

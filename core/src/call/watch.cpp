@@ -74,7 +74,7 @@ void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args
     return dispatch(context, op, args, destination, results);
   CallWatch& watch = *context.watch;
   const DeviceContext& device_context = context.device_context();
-  KernelRun run{std::string(watch.node), std::string(watch.module), {}, {}, {}, false, {}, {}};
+  KernelRun run{std::string(watch.node), std::string(watch.module), {}, {}, {}, false, {}, {}, {}};
   for (size_t i = 0; i < op.schema.parameters.size(); ++i) {
     const Parameter& parameter = op.schema.parameters[i];
     run.arguments.emplace_back(parameter.name,
@@ -87,6 +87,7 @@ void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args
   if (watch.reports != reports || watch.steps.empty() || watch.steps.back().plugin.empty()) return;
   if (device_context.stream) device_context.stream->synchronize();
   run.duration = std::chrono::steady_clock::now() - run.start;
+  run.copy_duration = std::exchange(watch.copy_duration, {});
   run.step = merged(std::exchange(watch.steps, {}));
   run.step.op = op.name();
   if (const std::optional<std::string> cause = std::exchange(watch.host_trip, std::nullopt)) {

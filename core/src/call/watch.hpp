@@ -16,6 +16,7 @@ struct CallWatch {
   Trace steps{};
   /// Why the running call went through the host, if it did.
   std::optional<std::string> host_trip{};
+  std::chrono::nanoseconds copy_duration{};  ///< since the last report
   int64_t reports = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "memory/observer.hpp"
 #include "memory/stream.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/tensor_impl.hpp"
@@ -37,7 +38,22 @@ void* aligned_memory(int64_t bytes) {
 
 void free_memory(void* block) { std::free(block); }
 
+Tensor allocate_on(const DeviceContext& context, IntList sizes, IntList strides, DType dtype) {
+  const int64_t bytes = bytes_to_allocate(sizes, strides, dtype);
+  if (context.stream) {
+    auto memory = std::make_shared<DeviceMemory>(context.stream, bytes);
+    return tensor_in({memory->address(), bytes, memory, memory.get()}, sizes, strides, dtype);
+  }
+  if (!context.allocator && bytes < kLargeBytes)
+    return allocate_bytes(bytes, sizes, strides, dtype);
+  const std::shared_ptr<void> memory = context.reserve(bytes, item_size(real_dtype(dtype)));
+  return tensor_in({memory.get(), bytes, memory, nullptr}, sizes, strides, dtype);
+}
+
 }  // namespace
+
+constinit thread_local MemoryObserver* memory_observer __attribute__((tls_model("initial-exec"))) =
+    nullptr;
 
 DeviceContext DeviceContext::cpu(int threads, Allocator allocator) {
   return {kCpu, threads, nullptr, std::move(allocator),
@@ -51,14 +67,10 @@ DeviceContext DeviceContext::of(const Tensor& tensor) {
 }
 
 Tensor DeviceContext::allocate(IntList sizes, IntList strides, DType dtype) const {
-  const int64_t bytes = bytes_to_allocate(sizes, strides, dtype);
-  if (stream) {
-    auto memory = std::make_shared<DeviceMemory>(stream, bytes);
-    return tensor_in({memory->address(), bytes, memory, memory.get()}, sizes, strides, dtype);
-  }
-  if (!allocator && bytes < kLargeBytes) return allocate_bytes(bytes, sizes, strides, dtype);
-  const std::shared_ptr<void> memory = reserve(bytes, item_size(real_dtype(dtype)));
-  return tensor_in({memory.get(), bytes, memory, nullptr}, sizes, strides, dtype);
+  Tensor tensor = allocate_on(*this, sizes, strides, dtype);
+  if (memory_observer != nullptr) [[unlikely]]
+    memory_observer->on_allocate(tensor);
+  return tensor;
 }
 
 std::shared_ptr<void> DeviceContext::reserve(int64_t bytes, int64_t alignment) const {
@@ -84,6 +96,7 @@ std::shared_ptr<void> DeviceContext::reserve(int64_t bytes, int64_t alignment) c
 
 void DeviceContext::copy(TensorView to, TensorView from) const {
   stream ? stream->copy(to, from) : copy_elements(to, from, threads);
+  if (memory_observer != nullptr) memory_observer->on_copy(to, from);
 }
 
 void DeviceContext::receive(const Tensor& to, const Tensor& from) const {
@@ -96,7 +109,10 @@ void DeviceContext::receive(const Tensor& to, const Tensor& from) const {
 
 Tensor on_cpu(const Tensor& tensor) {
   DeviceMemory* memory = device_memory_of(tensor.raw());
-  return memory == nullptr ? tensor : memory->stream()->fetch(tensor.raw());
+  if (memory == nullptr) return tensor;
+  if (memory_observer != nullptr && !TensorView(tensor.raw()).is_constant())
+    memory_observer->on_read();
+  return memory->stream()->fetch(tensor.raw());
 }
 
 }  // namespace opmux

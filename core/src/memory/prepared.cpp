@@ -1,9 +1,15 @@
 #include "memory/prepared.hpp"
 
+#include <algorithm>
 #include <memory>
 #include <opmux/value.hpp>
 
 namespace opmux {
+namespace {
+
+constinit thread_local int64_t kept_states = 0;
+
+}  // namespace
 
 struct PreparedStates::Entry {
   std::uint64_t kernel;
@@ -36,6 +42,13 @@ const void* PreparedStates::find(const Key& key) const {
   return nullptr;
 }
 
+int64_t PreparedStates::count(std::uint64_t kernel) const {
+  return std::ranges::count_if(
+      entries_, [&](const Entry* entry) { return entry != nullptr && entry->kernel == kernel; });
+}
+
+int64_t PreparedStates::kept_by_this_thread() { return kept_states; }
+
 bool PreparedStates::keep(const Key& key, void* state, Release release) {
   const auto copy = [](IntList items) { return Ints(items.begin(), items.end()); };
   const auto* entry = new Entry{key.kernel,
@@ -48,7 +61,10 @@ bool PreparedStates::keep(const Key& key, void* state, Release release) {
                                 release};
   for (std::atomic<const Entry*>& slot : entries_) {
     const Entry* present = nullptr;
-    if (slot.compare_exchange_strong(present, entry)) return true;
+    if (slot.compare_exchange_strong(present, entry)) {
+      ++kept_states;
+      return true;
+    }
     if (present->has(key)) break;
   }
   delete entry;

@@ -26,8 +26,12 @@ class PreparedStates {
 
   bool empty() const { return entries_[0] == nullptr; }
   const void* find(const Key& key) const;
+  /// How many states one kernel has kept.
+  int64_t count(std::uint64_t kernel) const;
   /// False if there is no more room, or another thread was first.
   bool keep(const Key& key, void* state, Release release);
+  /// How many states this thread has kept so far, for any constant.
+  static int64_t kept_by_this_thread();
 
  private:
   struct Entry;

@@ -3,6 +3,7 @@
 #include <opmux/tensor.hpp>
 
 #include "memory/device_context.hpp"
+#include "memory/observer.hpp"
 #include "memory/prepared.hpp"
 #include "memory/stream.hpp"
 #include "tensor/convert.hpp"
@@ -60,6 +61,7 @@ Scalar Tensor::at(int64_t position) const {
   if (position < 0 || position >= numel()) {
     raise(ErrorKind::Usage, "a tensor of ", numel(), " elements has none at position ", position);
   }
+  if (memory_observer != nullptr && !TensorView(raw_).is_constant()) memory_observer->on_read();
   const int64_t offset = sdk::StridedWalk<1>(sizes(), {strides()}).offsets_at(position)[0];
   if (TensorView(raw_).is_on_cpu()) return read_element(TensorView(raw_).address(offset), dtype());
   return on_cpu(as_strided({}, {}, storage_offset() + offset)).at(0);

@@ -106,13 +106,19 @@ void lend_threads(opmux_context* context, int64_t count, int64_t grain, opmux_ra
 
 void* scratch(opmux_context* context, int64_t bytes) noexcept {
   constexpr int64_t kAlignment = 64;
-  if (bytes < 0 || context->device_context == nullptr) return nullptr;
+  constexpr int64_t kMostBytes = int64_t{1} << 56;
+  if (bytes < 0 || bytes > kMostBytes || context->device_context == nullptr) return nullptr;
+  const int64_t padded = (std::max<int64_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
+  const int64_t start = context->scratch_bytes.fetch_add(padded, std::memory_order_relaxed);
+  if (start >= 0 && start <= std::ssize(context->scratch_room) - padded)
+    return context->scratch_room.data() + start;
   try {
     auto* block = new opmux_context::ScratchBlock{
         nullptr, context->device_context->reserve(bytes, kAlignment)};
     block->next = context->scratch.exchange(block);
     return block->memory.get();
   } catch (const std::exception&) {
+    context->scratch_bytes.fetch_sub(padded, std::memory_order_relaxed);
     return nullptr;
   }
 }

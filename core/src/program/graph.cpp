@@ -23,7 +23,7 @@ void Node::become(std::string_view op_name, std::vector<Argument> new_arguments)
   require(form != nullptr, op_name, " is not defined");
   op = form->op;
   target = op_name;
-  in_place = false;
+  in_place = form->form == Form::InPlace;
   arguments = std::move(new_arguments);
   arguments.resize(op->schema.parameters.size());
 }

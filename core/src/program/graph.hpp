@@ -100,6 +100,8 @@ struct Node {
   std::string target{};  ///< the op's name
   const OpDef* op = nullptr;
   bool in_place = false;
+  /// A view that was saved in its in-place form, such as `t_`: its result takes the place of self.
+  bool replaces_self = false;
   const NumberFunction* function = nullptr;
   std::vector<Argument> arguments{};  ///< an op has one for each of its schema's
   ValueIds results{};
@@ -108,6 +110,7 @@ struct Node {
   // Set once the plan is final.
   ValueIds last_uses{};
   ValueIds overwritable{};  ///< inputs whose memory may take the result
+  bool has_own_results = false;  ///< whether they must share no memory with its inputs
 
   bool is(std::string_view op_name) const { return !in_place && target == op_name; }
   ValueId result() const { return results.at(0); }

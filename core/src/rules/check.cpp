@@ -96,7 +96,7 @@ void Check::round_any_scalar(int index, DType dtype) {
   });
 }
 
-void Check::replace_with_element(int index, const Scalar& value, DType dtype) {
+void Check::replace_with_element(int index, const Scalar& value, DType dtype, bool depends_on_value) {
   struct Element {
     std::complex<double> bytes;
     opmux_tensor tensor;
@@ -111,6 +111,8 @@ void Check::replace_with_element(int index, const Scalar& value, DType dtype) {
     element->tensor.sizes = tensor(index).raw()->sizes;
     element->tensor.strides = tensor(index).raw()->sizes;
     element->tensor.rank = tensor(index).raw()->rank;
+    copied_elements_ = new (arena_.make<CopiedElement>())
+        CopiedElement{&element->tensor, tensor(index).raw(), depends_on_value, copied_elements_};
   }
   values_[index] = {OPMUX_VALUE_TENSOR, {.tensor = &element->tensor}};
 }
@@ -145,7 +147,7 @@ void Check::cast_keeping_precision(int index, DType dtype) {
   const Scalar wide =
       (given ? read_element(given.data(), given.dtype()) : scalar(index)).to<float>();
   const bool exact = rounded_to(wide, dtype) == wide;
-  replace_with_element(index, wide, exact ? dtype : DType::Float32);
+  replace_with_element(index, wide, exact ? dtype : DType::Float32, true);
   if (!exact) wide_mask_ |= bit(index);
 }
 

@@ -58,6 +58,15 @@ struct OutputSpec {
   bool column_major = false;
 };
 
+/// A rule has read a tensor of one element, and gives the kernel a cast copy in its place.
+struct CopiedElement {
+  const opmux_tensor* copy;
+  const opmux_tensor* source;
+  /// Whether the copy's dtype was chosen by the element's value.
+  bool depends_on_value;
+  const CopiedElement* next;
+};
+
 /// A call's arguments, with the checks that rules, views and composites share.
 class OpArguments : public sdk::Arguments {
  public:
@@ -215,6 +224,8 @@ class Check : public OpArguments {
   bool broadcasts_any() const { return broadcast_mask_ != 0; }
   bool has_output_from_data() const { return has_output_from_data_; }
   bool runs_when_empty() const { return runs_when_empty_; }
+  /// The head of a list, or null.
+  const CopiedElement* copied_elements() const { return copied_elements_; }
   /// The dtype that the rule casts the tensor at `index` to, or `own` if it does not cast it.
   DType wanted_dtype(int index, DType own) const {
     return (cast_mask_ & bit(index)) != 0 ? wanted_[static_cast<size_t>(index)] : own;
@@ -237,10 +248,12 @@ class Check : public OpArguments {
   OutputSpec& output_broadcast_generally(DType dtype, Positions operands);
   void round_any_scalar(int index, DType dtype);
   void cast_other(int index, DType dtype);
-  void replace_with_element(int index, const Scalar& value, DType dtype);
+  void replace_with_element(int index, const Scalar& value, DType dtype,
+                            bool depends_on_value = false);
 
   opmux_value* values_;
   OutputSpec* outputs_ = nullptr;
+  const CopiedElement* copied_elements_ = nullptr;
   int64_t output_count_ = 0;
   int64_t output_capacity_ = 4;
   DType dtype_ = DType::Float32;

@@ -129,6 +129,8 @@ Tensor make_tensor(StorageRef storage, int64_t offset_bytes, IntList sizes, IntL
   return TensorImpl::adopt(impl.release());
 }
 
+}  // namespace
+
 Tensor view_at_byte(TensorView base, IntList sizes, IntList strides, int64_t start, DType dtype) {
   Storage* storage = TensorImpl::of(base).storage;
   const Reach reach = reach_of(sizes, strides, dtype);
@@ -139,8 +141,6 @@ Tensor view_at_byte(TensorView base, IntList sizes, IntList strides, int64_t sta
           storage->bytes / item_size(dtype), " elements");
   return make_tensor(share(storage), start, sizes, strides, dtype, OutKind::Static);
 }
-
-}  // namespace
 
 int64_t checked_numel(IntList sizes) {
   require(sizes.size() <= kMaxRank, "a tensor can have at most ", kMaxRank, " dims, not ",

@@ -91,6 +91,9 @@ Tensor placeholder(IntList sizes, IntList strides, DType dtype);
 /// A view of `base`'s memory that starts `offset` elements of `dtype` into it.
 Tensor view_of(TensorView base, IntList sizes, IntList strides, int64_t offset, DType dtype);
 
+/// The same, `start` bytes into that memory.
+Tensor view_at_byte(TensorView base, IntList sizes, IntList strides, int64_t start, DType dtype);
+
 /// How many elements fit between the tensor's start and the end of its memory.
 int64_t capacity_of(TensorView tensor);
 

@@ -2,31 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <opmux/sdk/schema.hpp>
-
-#include "rules/operands.hpp"
 
 namespace opmux::program {
 namespace {
-
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> stems) {
-  return node.kind == Node::Kind::Op && std::ranges::count(stems, stem_of(node.op->name())) > 0;
-}
-
-bool reads_strides(const Graph& graph, const Node& node) {
-  if (node.is("aten::_assert_tensor_metadata"))
-    return !graph.argument_is_none(node, schema::_assert_tensor_metadata::kStride);
-  return node.is("aten::view.dtype") ||
-         is_one_of(node, {"aten::as_strided", "aten::as_strided_copy", "aten::as_strided_scatter",
-                          "aten::sym_stride", "aten::sym_storage_offset", "aten::sym_is_contiguous",
-                          "aten::resize_", "aten::view_as_complex"});
-}
-
-/// With some strides these ops give a view, and with others a copy or an error.
-bool aliases_by_strides(const Node& node) {
-  return is_one_of(node, {"aten::view", "aten::reshape", "aten::flatten", "aten::contiguous",
-                          "aten::to", "aten::view_as", "aten::reshape_as", "aten::ravel"});
-}
 
 /// Whether the result has another shape than recorded if a size that varies is 1.
 bool assumes_two_or_more(const Graph& graph, const Node& node) {
@@ -57,76 +37,71 @@ bool assumes_two_or_more(const Graph& graph, const Node& node) {
   return false;
 }
 
-ValueIds inputs_of(const Node& node) {
-  ValueIds inputs;
-  node.for_each_input([&](ValueId id) { inputs.push_back(id); });
-  return inputs;
-}
-
 }  // namespace
 
-bool may_alias(const Node& node) {
-  if (node.kind != Node::Kind::Op || node.arguments.empty()) return false;
-  const auto is_marked = [](const Parameter& result) {
-    return result.declaration.find('(') != std::string::npos;
-  };
-  return node.in_place || std::ranges::any_of(node.op->schema.returns, is_marked) ||
-         is_one_of(node, {"aten::dropout", "aten::type_as"});
-}
-
-ValueIds written_by(const Graph& graph, const Node& node) {
-  ValueIds written;
-  if (node.kind != Node::Kind::Op) return written;
-  std::uint32_t mask = node.op->mutated_mask | (node.in_place ? 1U << schema::kSelf : 0U);
-  // The schema of batch_norm does not say that training updates the running mean and variance.
-  using BatchNorm = schema::batch_norm;
-  if (node.is("aten::batch_norm") && !graph.argument_equals(node, BatchNorm::kTraining, false))
-    mask |= (1U << BatchNorm::kRunningMean) | (1U << BatchNorm::kRunningVar);
-  for_each_position(mask, [&](int index) {
-    for (const ValueId id : node.arguments[static_cast<size_t>(index)].values) {
-      if (graph.type_of(id) != nullptr) written.push_back(id);
-    }
-  });
-  return written;
-}
-
-GraphAnalysis::GraphAnalysis(const Graph& graph) : values_(graph.values.size()) {
-  for (ValueId id = 0; id < values_.size(); ++id) values_[id].parent = id;
+GraphAnalysis::GraphAnalysis(const Graph& graph)
+    : graph_(graph), values_(graph.values.size()), parents_(graph.values.size()) {
+  std::iota(parents_.begin(), parents_.end(), 0);
   std::map<size_t, ValueId> by_storage;
   for (const Weight& weight : graph.weights)
     unite(by_storage.emplace(weight.storage, weight.id).first->second, weight.id);
-  ValueIds written;
-  for_each_block(graph.main, [&](const Block& block) {
-    for (const ValueId id : block.outputs) ++values_[id].uses;
-    for (const Node& node : block.nodes) {
-      node.for_each_input([&](ValueId id) { ++values_[id].uses; });
-      for (const ValueId id : node.results) values_[id].producer = &node;
-      unite_aliases(node);
-      std::ranges::copy(written_by(graph, node), std::back_inserter(written));
-    }
-  });
-  for (const ValueId id : written) values_[root(id)].is_written = true;
-  for (const ValueId id : graph.main.outputs) values_[root(id)].escapes = true;
-  find_where_strides_matter(graph);
+  number_nodes(graph.main);
+  for (size_t position = 0; position < nodes_.size(); ++position) {
+    for (const ValueId id : written_by(graph, *nodes_[position]))
+      writes_[alias_set(id)].push_back(static_cast<Position>(position));
+  }
+  for (const ValueId id : graph.main.outputs) values_[alias_set(id)].escapes = true;
+  find_last_uses_of_views();
+  find_where_strides_matter();
   find_shapes_that_may_differ(graph, graph.main);
 }
 
-ValueId GraphAnalysis::root(ValueId id) const {
-  while (values_[id].parent != id) id = values_[id].parent = values_[values_[id].parent].parent;
+void GraphAnalysis::number_nodes(const Block& block) {
+  const auto use = [&](ValueId id, Position position) {
+    ++values_[id].uses;
+    values_[id].last_use = std::max(values_[id].last_use, position);
+  };
+  for (const Node& node : block.nodes) {
+    const Position position = std::ssize(nodes_);
+    nodes_.push_back(&node);
+    // An inner block may keep a view of an operand, and hand it on as a result.
+    node.for_each_input([&](ValueId id) { use(id, node.blocks.empty() ? position : kEnd); });
+    for (const ValueId id : node.results) {
+      values_[id].producer = &node;
+      values_[id].position = position;
+    }
+    unite_aliases(node);
+    for (const Block& inner : node.blocks) {
+      for (const ValueId id : inner.inputs) owners_[id] = &node;
+      number_nodes(inner);
+    }
+  }
+  for (const ValueId id : block.outputs) use(id, kEnd);
+}
+
+ValueId GraphAnalysis::alias_set(ValueId id) const {
+  if (id >= parents_.size()) return id;
+  while (parents_[id] != id) id = parents_[id] = parents_[parents_[id]];
   return id;
 }
 
 void GraphAnalysis::unite(ValueId a, ValueId b) {
-  const ValueId first = root(a);
-  values_[root(b)].parent = first;
+  const ValueId first = alias_set(a);
+  parents_[alias_set(b)] = first;
+}
+
+void GraphAnalysis::add_alias(ValueId view, ValueId base) {
+  while (parents_.size() <= std::max(view, base)) parents_.push_back(parents_.size());
+  unite(base, view);
 }
 
 void GraphAnalysis::unite_aliases(const Node& node) {
   const auto unite_each = [&](const ValueIds& these, const ValueIds& those) {
     for (size_t i = 0; i < std::min(these.size(), those.size()); ++i) unite(these[i], those[i]);
   };
-  if (may_alias(node) && node.arguments[schema::kSelf].is_single()) {
-    for (const ValueId id : node.results) unite(node.arguments[schema::kSelf].values[0], id);
+  if (const ValueIds bases = aliased_by(node); !bases.empty() && !node.results.empty()) {
+    for (const ValueId id : bases) unite(id, node.result());
+    for (const ValueId id : node.results) unite(node.result(), id);
   } else if (node.kind == Node::Kind::Cond) {
     for (const Block& branch : node.blocks) {
       unite_each(branch.inputs, node.arguments[Node::kCondOperands].values);
@@ -139,35 +114,52 @@ void GraphAnalysis::unite_aliases(const Node& node) {
   }
 }
 
+void GraphAnalysis::find_last_uses_of_views() {
+  for (Entry& value : values_) value.last_use_of_views = value.last_use;
+  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+    Position last = -1;
+    for (const ValueId id : (*node)->results) last = std::max(last, values_[id].last_use_of_views);
+    for (const ValueId id : aliased_by(**node))
+      values_[id].last_use_of_views = std::max(values_[id].last_use_of_views, last);
+  }
+}
+
+void GraphAnalysis::find_where_strides_matter() {
+  ValueIds read;
+  ValueIds deciding;
+  for (const Node* node : nodes_) {
+    const bool reads = reads_strides(graph_, *node);
+    if (!reads && (!aliases_by_strides(*node) || is_unchanged_while_in_use(*node))) continue;
+    ValueIds& marked = reads ? read : deciding;
+    std::ranges::copy(node->results, std::back_inserter(marked));
+    for (const ValueId id : node->arguments[schema::kSelf].values) {
+      marked.push_back(id);
+      if (reads) values_[alias_set(id)].offset_matters = true;
+    }
+  }
+  std::ranges::copy(read, std::back_inserter(deciding));
+  mark_upstream(std::move(read), &Entry::strides_are_read);
+  mark_upstream(std::move(deciding), &Entry::strides_matter);
+}
+
 /// A result's strides follow its inputs', so if a value's strides matter, so do those of every
 /// value that it is computed from.
-void GraphAnalysis::find_where_strides_matter(const Graph& graph) {
-  ValueIds pending;
-  std::map<ValueId, const Node*> owners;  // the Cond or Loop that each inner block's input is of
-  for_each_block(graph.main, [&](const Block& block) {
-    for (const Node& node : block.nodes) {
-      const bool decides_sharing =
-          aliases_by_strides(node) && !node.results.empty() && is_written(node.result());
-      if (reads_strides(graph, node) && node.arguments[schema::kSelf].is_single())
-        values_[root(node.arguments[schema::kSelf].values[0])].offset_matters = true;
-      if (decides_sharing || reads_strides(graph, node)) {
-        std::ranges::copy(node.arguments[schema::kSelf].values, std::back_inserter(pending));
-        std::ranges::copy(node.results, std::back_inserter(pending));
-      }
-      for (const Block& inner : node.blocks) {
-        for (const ValueId id : inner.inputs) owners[id] = &node;
-      }
-    }
-  });
+void GraphAnalysis::mark_upstream(ValueIds pending, bool Entry::* flag) {
+  std::vector<bool> is_visited(nodes_.size());
   while (!pending.empty()) {
     const ValueId id = pending.back();
     pending.pop_back();
-    if (graph.type_of(id) == nullptr || std::exchange(values_[id].strides_matter, true)) continue;
-    const Node* source = owners.contains(id) ? owners[id] : values_[id].producer;
+    if (graph_.type_of(id) == nullptr || std::exchange(values_[id].*flag, true)) continue;
+    const auto owner = owners_.find(id);
+    const Node* source = owner != owners_.end() ? owner->second : values_[id].producer;
     if (source == nullptr) continue;
-    std::ranges::copy(
-        source->in_place ? source->arguments[schema::kSelf].values : inputs_of(*source),
-        std::back_inserter(pending));
+    if (owner == owners_.end()) {
+      const auto position = static_cast<size_t>(values_[id].position);
+      if (is_visited[position]) continue;
+      is_visited[position] = true;
+    }
+    std::ranges::copy(source->in_place ? aliased_by(*source) : inputs_of(*source),
+                      std::back_inserter(pending));
     for (const Block& inner : source->blocks)
       std::ranges::copy(inner.outputs, std::back_inserter(pending));
   }
@@ -188,14 +180,34 @@ void GraphAnalysis::find_shapes_that_may_differ(const Graph& graph, const Block&
   }
 }
 
-bool GraphAnalysis::is_pure(const Node& node) const {
-  const auto written = [&](ValueId id) { return is_written(id); };
-  return std::ranges::none_of(inputs_of(node), written) &&
-         std::ranges::none_of(node.results, written);
+int64_t GraphAnalysis::write_count(ValueId id) const {
+  const auto found = writes_.find(alias_set(id));
+  return found == writes_.end() ? 0 : std::ssize(found->second);
+}
+
+bool GraphAnalysis::is_unchanged_between(const Node& node, Position after, Position until) const {
+  const auto is_changed = [&](ValueId id) {
+    const auto found = writes_.find(alias_set(id));
+    if (found == writes_.end()) return false;
+    const auto next = std::ranges::upper_bound(found->second, after);
+    return next != found->second.end() && *next <= until;
+  };
+  return std::ranges::none_of(inputs_of(node), is_changed) &&
+         std::ranges::none_of(node.results, is_changed);
+}
+
+bool GraphAnalysis::is_unchanged_until(const Node& node, const Node& later) const {
+  return is_unchanged_between(node, position(node.result()), position(later.result()));
+}
+
+bool GraphAnalysis::is_unchanged_while_in_use(const Node& node) const {
+  Position last = -1;
+  for (const ValueId id : node.results) last = std::max(last, entry(id).last_use_of_views);
+  return node.results.empty() || is_unchanged_between(node, position(node.result()), last);
 }
 
 bool GraphAnalysis::is_fusable(const Node& node) const {
-  return is_pure(node) && std::ranges::none_of(node.results, [&](ValueId id) {
+  return written_by(graph_, node).empty() && std::ranges::none_of(node.results, [&](ValueId id) {
            return strides_matter(id) || shape_may_differ(id);
          });
 }

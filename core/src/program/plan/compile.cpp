@@ -1,5 +1,6 @@
 // The stages between a graph as it was read and the one that runs.
 #include <algorithm>
+#include <set>
 
 #include "program/plan/passes.hpp"
 #include "program/plan/plan.hpp"
@@ -18,6 +19,7 @@ void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   fuse_epilogues(graph, target);
   // The fusions have added views of weights, such as transposes, which can be folded too.
   fold_constants(graph, target, watcher);
+  update_in_place(graph);
 }
 
 bool has_unknown_ops(const Graph& graph) {
@@ -28,21 +30,58 @@ bool has_unknown_ops(const Graph& graph) {
   return found;
 }
 
+std::vector<Plan::InputUse> find_input_uses(const Graph& graph, const GraphAnalysis& analysis) {
+  // torch.compile passes each size and stride that varies as an integer too.
+  std::set<std::string> layout_symbols;
+  for (const ValueId id : graph.main.inputs) {
+    const TensorType* type = graph.type_of(id);
+    if (type == nullptr) continue;
+    layout_symbols.insert(type->symbolic_sizes.begin(), type->symbolic_sizes.end());
+    layout_symbols.insert(type->symbolic_strides.begin(), type->symbolic_strides.end());
+  }
+  layout_symbols.erase("");
+  std::vector<Plan::InputUse> uses;
+  for (const ValueId id : graph.main.inputs) {
+    const bool is_tensor = graph.type_of(id) != nullptr && graph.constant(id) == nullptr;
+    const bool is_size = graph.constant(id) == nullptr && graph.values[id].example.is_integral() &&
+                         layout_symbols.contains(graph.values[id].expression);
+    uses.push_back({is_tensor && analysis.is_written(id), analysis.strides_matter(id),
+                    is_tensor && analysis.strides_are_read(id), analysis.offset_matters(id),
+                    is_tensor || is_size});
+  }
+  return uses;
+}
+
 }  // namespace
 
 void prepare(Graph& graph, const Target& target) {
   if (has_unknown_ops(graph)) require_kernels(graph, target);
+  check_recorded_dtypes(graph, target);
+  normalize_effects(graph);
 }
 
 void Plan::compile(const ProgramOptions& options) {
+  saved = std::make_unique<const SavedGraph>(graph, target);
   if (options.optimize) optimize(graph, target, options.watcher);
   require_kernels(graph, target);
   plan_memory(graph, target, options.optimize);
+
   const GraphAnalysis analysis(graph);
-  for (const ValueId id : graph.main.inputs) {
-    input_uses.push_back({analysis.is_written(id) || std::ranges::count(graph.updated, id) > 0,
-                          analysis.strides_matter(id), analysis.offset_matters(id)});
+  input_uses = find_input_uses(graph, analysis);
+  has_known_shape.resize(graph.values.size());
+  for (const Node& node : graph.main.nodes) {
+    for (const ValueId id : node.results) {
+      const bool may_be_copied = node.has_own_results || (!node.blocks.empty() &&
+                                                          !analysis.is_written(id) &&
+                                                          !analysis.escapes(id));
+      has_known_shape[id] = may_be_copied && graph.type_of(id) != nullptr &&
+                            !analysis.shape_may_differ(id) && !analysis.strides_matter(id) &&
+                            signature.follows_from_input_shapes(id);
+    }
   }
+  for_each_block(graph.main, [&](const Block& block) {
+    for (const Node& node : block.nodes) may_bind = may_bind && !is_one_of(node, {"aten::resize_"});
+  });
 }
 
 }  // namespace opmux::program

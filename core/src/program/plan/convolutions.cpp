@@ -126,11 +126,16 @@ void fold_padding(Rewriter& rewriter, Node& conv) {
       dims < 1 || std::cmp_not_equal(amounts->size(), 2 * dims) ||
       (padding->size() != 1 && std::cmp_not_equal(padding->size(), dims)))
     return;
+  const TensorType& unpadded = rewriter.type(pad->arguments[schema::kSelf].values[0]);
+  if (unpadded.rank() != dims + 2) return;
   Ints total = padding->size() == 1 ? Ints(static_cast<size_t>(dims), padding->front()) : *padding;
   for (size_t i = 0; i < total.size(); ++i) {
     // The amounts start at the last dim.
     const int64_t before = (*amounts)[2 * i];
     if (before < 0 || before != (*amounts)[(2 * i) + 1]) return;
+    // A convolution refuses an empty image, which the padding would have filled.
+    const int64_t dim = -1 - static_cast<int64_t>(i);
+    if (before > 0 && (!unpadded.is_fixed(dim) || unpadded.size(dim) == 0)) return;
     int64_t& sum = total[total.size() - 1 - i];
     sum = checked_add(sum, before);
   }

@@ -4,19 +4,13 @@
 #include <map>
 #include <set>
 
+#include "program/plan/analysis.hpp"
 #include "program/run/arguments.hpp"
+#include "program/run/layouts.hpp"
 #include "support/words.hpp"
-#include "tensor/tensor_impl.hpp"
 
 namespace opmux::program {
 namespace {
-
-Value placeholder_for(const Graph& graph, ValueId id) {
-  if (const TensorType* type = graph.type_of(id))
-    return placeholder(type->sizes, type->strides, type->dtype);
-  const Value* constant = graph.constant(id);
-  return constant != nullptr ? *constant : Value(graph.values[id].example);
-}
 
 /// Whether `fusing_plugin` comes no later than the first plugin that would keep the call for
 /// itself.
@@ -87,7 +81,7 @@ DryRun dry_run(const Graph& graph, const Target& target, const Node& node) {
   context.routed_calls = &run.calls;
   std::map<ValueId, Value> inputs;
   try {
-    node.for_each_input([&](ValueId id) { inputs[id] = placeholder_for(graph, id); });
+    node.for_each_input([&](ValueId id) { inputs[id] = example_of(graph, id); });
     run.results = call_op(context, node, [&](ValueId id) -> const Value& { return inputs.at(id); });
   } catch (const std::exception& failure) {
     const auto* error = dynamic_cast<const Error*>(&failure);
@@ -98,6 +92,12 @@ DryRun dry_run(const Graph& graph, const Target& target, const Node& node) {
 }
 
 }  // namespace
+
+Value example_of(const Graph& graph, ValueId id) {
+  if (const TensorType* type = graph.type_of(id)) return placeholder_for(*type);
+  const Value* constant = graph.constant(id);
+  return constant != nullptr ? *constant : Value(graph.values[id].example);
+}
 
 std::vector<RoutedCall> routed_calls(const Graph& graph, const Target& target, const Node& node) {
   return dry_run(graph, target, node).calls;
@@ -126,6 +126,25 @@ bool may_replace(const Graph& graph, const Target& target, const std::vector<con
       return call.op == fused.op || may_take(own[0].route.kernels[0]->plugin, call);
     });
   });
+}
+
+void check_recorded_dtypes(Graph& graph, const Target& target) {
+  const GraphAnalysis analysis(graph);
+  const auto check = [&](const Node& node) {
+    // A plugin's own op is checked as it runs, with a message of its own.
+    if (node.kind != Node::Kind::Op || node.op->own) return;
+    Results results = dry_run(graph, target, node).results;
+    for (size_t i = 0; i < node.results.size() && std::cmp_less(i, results.size()); ++i) {
+      std::optional<TensorType>& type = graph.values[node.results[i]].type;
+      const Tensor& result = results[static_cast<int64_t>(i)];
+      if (!type || !result.defined() || result.dtype() == type->dtype) continue;
+      if (analysis.use_count(node.results[i]) > 0)
+        raise(ErrorKind::File, label_of(node), ": ", dtype_mismatch(node, result, *type));
+      type->dtype = result.dtype();
+    }
+  };
+  for_each_block(graph.main,
+                 [&](const Block& block) { std::ranges::for_each(block.nodes, check); });
 }
 
 void require_kernels(const Graph& graph, const Target& target) {

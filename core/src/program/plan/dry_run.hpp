@@ -8,6 +8,9 @@
 
 namespace opmux::program {
 
+/// The value as the export saw it, with a placeholder for a tensor.
+Value example_of(const Graph& graph, ValueId id);
+
 /// The calls that the node would offer to kernels. The list ends early at a shape that depends on
 /// the data.
 std::vector<RoutedCall> routed_calls(const Graph& graph, const Target& target, const Node& node);
@@ -24,6 +27,10 @@ const Kernel* first_kernel(const Graph& graph, const Target& target, const Node&
 /// work of a node in `replaced` to it.
 bool may_replace(const Graph& graph, const Target& target, const std::vector<const Node*>& replaced,
                  const Node& fused);
+
+/// Throws if a result that is used would not have the dtype that the export recorded, on which the
+/// rewrites rely. For one that is not used, it corrects the record.
+void check_recorded_dtypes(Graph& graph, const Target& target);
 
 /// Throws one error that names every op and dtype that the graph needs and cannot get.
 void require_kernels(const Graph& graph, const Target& target);

@@ -32,7 +32,10 @@ bool is_foldable(const Graph& graph, const Target& target, const GraphAnalysis& 
     is_known = is_known && graph.constant(id) != nullptr;
     input_bytes += bytes_of(graph, id);
   });
-  if (!is_known || !analysis.is_pure(node)) return false;
+  const auto is_written = [&](ValueId id) { return analysis.is_written(id); };
+  if (!is_known || !written_by(graph, node).empty() ||
+      std::ranges::any_of(node.results, is_written))
+    return false;
   double result_bytes = 0;
   for (const ValueId id : node.results) result_bytes += bytes_of(graph, id);
   return result_bytes <= std::max(kSmallBytes, 2 * input_bytes) && !is_random(graph, target, node);
@@ -45,7 +48,8 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
   std::vector<int64_t> uses_left(graph.values.size());
   for (ValueId id = 0; id < uses_left.size(); ++id) uses_left[id] = analysis.use_count(id);
   for (const ValueId id : graph.main.inputs) ++uses_left[id];
-  Executor executor(graph, target, watcher, true);
+  Values slots(graph.values.size());
+  Executor executor(graph, target, slots, watcher, true);
   const auto fold = [&](const Node& node) {
     if (!is_foldable(graph, target, analysis, node)) return false;
     try {

@@ -48,6 +48,7 @@ void plan_memory(Graph& graph, const Target& target, bool reuse) {
   for_each_block(graph.main, [&](Block& block) {
     find_last_uses(graph, block);
     for (Node& node : block.nodes) {
+      node.has_own_results = node.kind == Node::Kind::Op && aliased_by(node).empty();
       if (reuse) find_overwritable(graph, target, analysis, node);
     }
   });

@@ -8,8 +8,14 @@
 
 namespace opmux::program {
 
-/// Drops the ops that do nothing at inference, and turns copies into views. An in-place op on a
-/// value that nothing else sees becomes a functional one.
+/// Turns the updates of buffers and inputs into `copy_` nodes, in-place views into plain ones, and
+/// `view` into `reshape`. Every graph goes through it, optimised or not.
+void normalize_effects(Graph& graph);
+
+/// Makes an in-place op functional where nothing else sees the memory that it writes.
+void remove_local_writes(Graph& graph, const Target& target);
+
+/// Drops the ops that do nothing at inference, removes local writes, and turns copies into views.
 void simplify(Graph& graph, const Target& target);
 
 /// Runs the nodes whose inputs are constant. One that fails is left to fail in a run.
@@ -32,6 +38,9 @@ void fuse_attention(Graph& graph, const Target& target);
 
 /// Joins a linear layer or a convolution with its residual and its activation.
 void fuse_epilogues(Graph& graph, const Target& target);
+
+/// Computes the new contents of a buffer or an input in its own memory, where the old are not needed.
+void update_in_place(Graph& graph);
 
 /// Notes where each value is last used and, with `reuse`, which may take a result.
 void plan_memory(Graph& graph, const Target& target, bool reuse);

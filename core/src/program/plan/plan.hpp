@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "program/run/runner.hpp"
+#include "program/run/saved_graph.hpp"
 #include "program/run/signature.hpp"
 #include "program/target.hpp"
 
@@ -29,13 +30,23 @@ struct Plan {
   /// constants.
   Graph graph;
   Signature signature{graph, runtime->log};
-  /// What GraphAnalysis says of one input.
   struct InputUse {
+    // These are as GraphAnalysis has them.
     bool is_written;
     bool strides_matter;
+    bool strides_are_read;
     bool offset_matters;
+    /// Whether a binding is made for it: a tensor's sizes and strides, or an integer that is one of
+    /// those. Any other number may differ in each run of a binding.
+    bool is_in_key;
   };
   std::vector<InputUse> input_uses;
+  std::unique_ptr<const SavedGraph> saved;
+  /// By ValueId: whether a node that depends on the data still gives a tensor of the same shape in
+  /// each run of a binding, and a copy of it would do.
+  std::vector<bool> has_known_shape;
+  /// False if a node changes a tensor's shape in place, which a binding could not follow.
+  bool may_bind = true;
   mutable std::atomic<bool> has_run{false};
   Runner runner{*this};
 

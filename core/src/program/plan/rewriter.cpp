@@ -91,7 +91,8 @@ const Node* Rewriter::fusable_producer(std::optional<ValueId> id,
   const bool fits = node != nullptr && node->kind == Node::Kind::Op && node->result() == id &&
                     graph.type_of(node->result()) != nullptr &&
                     std::ranges::any_of(ops, [&](std::string_view op) { return node->is(op); });
-  return fits && analysis.is_fusable(*node) ? node : nullptr;
+  return fits && analysis.is_fusable(*node) && analysis.is_unchanged_until(*node, *current_)
+ ? node : nullptr;
 }
 
 const Node* Rewriter::single_use_producer(std::optional<ValueId> id,
@@ -119,9 +120,13 @@ ValueId Rewriter::insert_node(std::string_view op, std::vector<Argument> argumen
             .module = current_->module,
             .results = {graph.add({std::move(result)})}};
   node.become(op, std::move(arguments));
+  for (const ValueId base : aliased_by(node)) analysis.add_alias(node.result(), base);
   return block_->nodes.insert(current_, std::move(node))->result();
 }
 
-void Rewriter::replace_result_with(ValueId other) { replacements_[current_->result()] = other; }
+void Rewriter::replace_result_with(ValueId other) {
+  replacements_[current_->result()] = other;
+  analysis.add_alias(current_->result(), other);
+}
 
 }  // namespace opmux::program

@@ -29,7 +29,8 @@ class Rewriter {
   /// The argument at `index`, if it is a real number, or a constant tensor of 0 dims that holds
   /// one.
   std::optional<double> number_argument(const Node& node, size_t index) const;
-  /// The node whose first result is `id`, if it is one of `ops` and may be rewritten. Else null.
+  /// The node whose first result is `id`, if it is one of `ops` and the current node may do
+  /// its work. Else null.
   const Node* fusable_producer(std::optional<ValueId> id,
                                std::initializer_list<std::string_view> ops) const;
   /// Like `fusable_producer`, but null too unless `id` has exactly one use.
@@ -48,7 +49,7 @@ class Rewriter {
 
   Graph& graph;
   const Target& target;
-  const GraphAnalysis analysis;
+  GraphAnalysis analysis;
 
  private:
   Rewriter(Graph& rewritten, const Target& on)

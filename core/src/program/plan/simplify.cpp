@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 
 #include "program/plan/passes.hpp"
 
@@ -10,12 +9,14 @@ bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.target) > 0;
 }
 
-/// Whether two views of one storage, with the same shape, address the same elements.
+/// Whether two views of one storage, with the same shape, address the same elements in every run.
 bool have_the_same_elements(const TensorType& a, const TensorType& b) {
   for (size_t dim = 0; dim < a.sizes.size(); ++dim) {
-    if (a.sizes[dim] != 1 && a.strides[dim] != b.strides[dim]) return false;
+    if (a.sizes[dim] == 1 && a.symbolic_sizes[dim].empty()) continue;
+    if (a.strides[dim] != b.strides[dim] || a.symbolic_strides[dim] != b.symbolic_strides[dim])
+      return false;
   }
-  return a.offset == b.offset;
+  return a.offset == b.offset && a.symbolic_offset == b.symbolic_offset;
 }
 
 /// `To` is the view of one form of aten::to.
@@ -33,16 +34,17 @@ bool is_identity(const Rewriter& rewriter, const Node& node, ValueId self) {
            graph.argument_equals(node, schema::dropout::kP, 0);
   if (!rewriter.type(self).has_dtype_and_shape_of(rewriter.type(node.result()))) return false;
   // Decompositions use as_strided to restate the strides of dims of size 1. If it stayed, no pass
-  // could change the strides of any value before it.
+  // could change the strides of any value before it. The model's own call means those very
+  // strides, whatever an input's are.
   if (node.is("aten::as_strided"))
-    return have_the_same_elements(rewriter.type(self), rewriter.type(node.result())) &&
+    return !node.is_the_models_own && have_the_same_elements(rewriter.type(self), rewriter.type(node.result())) &&
            !rewriter.analysis.shape_may_differ(self);
   if (is_any(node, {"aten::to.dtype"})) return forces_no_copy<schema::to_dtype>(graph, node);
   if (is_any(node, {"aten::to.device"})) return forces_no_copy<schema::to_device>(graph, node);
   if (is_any(node, {"aten::to.dtype_layout"}))
     return forces_no_copy<schema::to_dtype_layout>(graph, node);
   return is_any(node, {"aten::alias", "aten::detach", "aten::type_as"}) ||
-         (is_any(node, {"aten::expand", "aten::view", "aten::reshape"}) &&
+         (is_any(node, {"aten::expand", "aten::reshape"}) &&
           !rewriter.analysis.strides_matter(node.result()) &&
           !rewriter.analysis.shape_may_differ(node.result()));
 }
@@ -65,57 +67,20 @@ void drop_type_assertions(Graph& graph) {
   });
 }
 
-/// An in-place op casts its result to self's dtype and keeps self's strides. Its functional form
-/// may not.
-bool functional_form_gives_the_same(const Graph& graph, const Target& target, const Node& node) {
-  const TensorType* self = graph.type_of(node.arguments[schema::kSelf].values[0]);
-  const std::optional<TensorType> plain = type_of_functional_result(graph, target, node);
-  return self != nullptr && plain && plain->dtype == self->dtype && plain->sizes == self->sizes &&
-         plain->strides == self->strides;
-}
-
-/// `x += y` is `x + y` if the graph made x, took no view of it, and does not use it again.
-void make_functional(const Graph& graph, const Target& target, Block& block) {
-  std::map<ValueId, const Node*> last_use;
-  for (const Node& node : block.nodes)
-    node.for_each_input([&](ValueId id) { last_use[id] = &node; });
-  for (const ValueId id : block.outputs) last_use[id] = nullptr;
-  std::set<ValueId> unshared;
-  for (Node& node : block.nodes) {
-    if (node.in_place && node.op->is_elementwise && node.arguments[schema::kSelf].is_single()) {
-      const ValueId self = node.arguments[schema::kSelf].values[0];
-      if (unshared.contains(self) && last_use[self] == &node &&
-          functional_form_gives_the_same(graph, target, node)) {
-        node.in_place = false;
-        node.target = node.op->name();
-      }
-    }
-    if (node.kind == Node::Kind::Op && !may_alias(node)) {
-      unshared.insert(node.results.begin(), node.results.end());
-    } else if (node.kind == Node::Kind::Op) {
-      for (const ValueId id : node.arguments[schema::kSelf].values) unshared.erase(id);
-    } else {
-      node.for_each_input([&](ValueId id) { unshared.erase(id); });
-    }
-  }
-}
-
 void avoid_copy(Rewriter& rewriter, Node& node) {
   const std::optional<ValueId> self = rewriter.tensor_argument(node, schema::kSelf);
   if (!self || node.in_place) return;
-  // Other passes change strides, after which a view may need to copy.
-  if (node.is("aten::view") && !rewriter.analysis.strides_matter(node.result()))
-    return node.become("aten::reshape", node.arguments);
-  if (node.is("aten::view_as") && !rewriter.analysis.strides_matter(node.result()))
-    return node.become("aten::reshape_as", node.arguments);
   const auto escapes = [&](ValueId id) { return rewriter.analysis.escapes(id); };
-  if (!rewriter.analysis.is_fusable(node) || std::ranges::any_of(node.results, escapes)) return;
+  if (!rewriter.analysis.is_fusable(node) || !rewriter.analysis.is_unchanged_while_in_use(node) ||
+      std::ranges::any_of(node.results, escapes))
+    return;
   const bool is_clone = node.is("aten::clone");
   if (is_clone || (node.is("aten::_to_copy") &&
                    rewriter.type(*self).dtype == rewriter.type(node.result()).dtype)) {
     const size_t format = is_clone ? schema::clone::kMemoryFormat : schema::_to_copy::kMemoryFormat;
     const auto* name = rewriter.graph.constant_as<std::string>(node, format);
     if (name == nullptr || *name == "preserve_format") return rewriter.replace_result_with(*self);
+    rewriter.analysis.add_alias(node.result(), *self);
     return node.become(
         "aten::contiguous",
         named_arguments({{schema::contiguous::kSelf, as_argument(*self)},
@@ -126,9 +91,11 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
   std::string plain = std::string(node.target).erase(stem.size() - 5, 5);
   if (plain == "aten::view") plain = "aten::reshape";
   const OpForm* view = OpTable::builtin().find(plain);
-  if (view != nullptr && view->op->kind == OpKind::View &&
-      view->op->schema.parameters.size() == node.arguments.size())
-    node.become(plain, node.arguments);
+  if (view == nullptr || view->op->kind != OpKind::View ||
+      view->op->schema.parameters.size() != node.arguments.size())
+    return;
+  for (const ValueId id : node.results) rewriter.analysis.add_alias(id, *self);
+  node.become(plain, node.arguments);
 }
 
 /// Turns conv1d, conv2d and conv3d into convolution, and drops the unused indices of a max pool, so
@@ -172,7 +139,7 @@ void canonicalize(Rewriter& rewriter, Node& node) {
 void simplify(Graph& graph, const Target& target) {
   drop_type_assertions(graph);
   Rewriter::apply(graph, target, drop_identity);
-  for_each_block(graph.main, [&](Block& block) { make_functional(graph, target, block); });
+  remove_local_writes(graph, target);
   Rewriter::apply(graph, target, avoid_copy);
   Rewriter::apply(graph, target, canonicalize);
 }

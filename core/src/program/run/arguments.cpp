@@ -74,4 +74,10 @@ Results call_op(const Context& context, const Node& node, const Lookup& value_of
   return results;
 }
 
+std::string dtype_mismatch(const Node& node, const Tensor& result, const TensorType& recorded) {
+  return text(node.target, " gives ", result.dtype(), ", but the export recorded ", recorded.dtype,
+              ". If PyTorch's default dtype was not float32, give each factory its dtype and cast ",
+              "integers before dividing them; if autocast was on, use opmux.torch.export");
+}
+
 }  // namespace opmux::program

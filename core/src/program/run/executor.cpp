@@ -1,5 +1,7 @@
 #include "program/run/executor.hpp"
 
+#include "call/observer.hpp"
+#include "memory/prepared.hpp"
 #include "program/run/arguments.hpp"
 #include "program/run/layouts.hpp"
 #include "tensor/layout.hpp"
@@ -16,12 +18,9 @@ bool is_true(const Value& predicate) {
   return tensor->at(0).to<bool>();
 }
 
-/// Whether nothing else refers to the tensor or to its memory, nor is that memory larger.
-bool is_spare(const Tensor& tensor) {
-  const TensorImpl& impl = TensorImpl::of(tensor.raw());
-  return impl.references == 1 && impl.storage->references == 1 && !tensor.is_read_only() &&
-         is_dense(tensor.raw()) &&
-         impl.storage->bytes == tensor.numel() * item_size(tensor.dtype());
+void require_result_count(const Node& node, size_t count) {
+  require(count == node.results.size(), node.target, " gave ", count,
+          " results, but the graph expects ", node.results.size());
 }
 
 /// A plugin's own op gives contiguous results, and later views count on those of PyTorch's version.
@@ -31,28 +30,23 @@ Tensor as_recorded(const Target& target, const TensorType& type, const Tensor& r
     fits = !type.is_fixed(dim) || type.size(dim) == result.sizes()[dim];
   require(fits, "the plugin gives ", to_string(Value(result)), ", but the model was exported with ",
           type.dtype, IntList(type.sizes));
-  const Dims strides = strides_in_order(type, result.sizes());
+  const Dims strides = strides_in_order(placeholder_for(type).raw(), result.sizes());
   return has_strides(result, strides) ? result : target.copied(result, strides);
 }
 
 }  // namespace
 
-Executor::Executor(const Graph& graph, const Target& target, const Watcher& watcher, bool is_first)
+Executor::Executor(const Graph& graph, const Target& target, Values& slots, const Watcher& watcher, bool is_first)
     : graph_(graph),
       target_(target),
       watcher_(watcher),
       is_first_(is_first),
-      slots_(graph.values.size()),
+      slots_(slots),
       watch_{watcher.on_kernel},
       context_(target.context()) {
   if (!watcher.on_kernel) return;
   context_.watch = &watch_;
   context_.trace = &watch_.steps;
-}
-
-const Value& Executor::get(ValueId id) const {
-  const Value* constant = graph_.constant(id);
-  return constant != nullptr ? *constant : slots_[id];
 }
 
 Values Executor::gather(const ValueIds& ids) const {
@@ -64,18 +58,28 @@ Values Executor::gather(const ValueIds& ids) const {
 
 Values Executor::run(const Block& block, Values inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) set(block.inputs[i], std::move(inputs[i]));
-  for (const Node& node : block.nodes) run(node);
+  for (const Node& node : block.nodes) {
+    run(node);
+    release(node);
+  }
+  return finish(block);
+}
+
+Values Executor::finish(const Block& block) {
   Values outputs = gather(block.outputs);
   for (const ValueId id : block.outputs) set(id, {});
   for (const ValueId id : block.inputs) set(id, {});
   return outputs;
 }
 
-void Executor::run(const Node& node) {
+void Executor::run(const Node& node, CallObserver* observer) {
   stop_if_asked(watcher_);
   const auto start =
       watcher_.on_node ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+  const int64_t kept_states = PreparedStates::kept_by_this_thread();
   try {
+    const ObserverScope scope(observer);
+    context_.observer = observer;
     compute(node);
     if (watcher_.on_node) target_.synchronize();
   } catch (...) {
@@ -85,12 +89,12 @@ void Executor::run(const Node& node) {
     const auto duration = std::chrono::steady_clock::now() - start;
     watcher_.on_node({node.name, node.module, node.target, gather(node.results), start, duration});
   }
-  if (is_first_) {
+  // A later run may be the first to reach a branch, or a kernel that packs the weight.
+  if (is_first_ || PreparedStates::kept_by_this_thread() != kept_states) {
     node.for_each_input([&](ValueId id) {
       if (const auto* tensor = get(id).get_if<Tensor>()) target_.evict(*tensor);
     });
   }
-  for (const ValueId id : node.last_uses) set(id, {});
 }
 
 void Executor::compute(const Node& node) {
@@ -115,8 +119,7 @@ void Executor::compute(const Node& node) {
 }
 
 void Executor::give(const Node& node, Values results) {
-  require(results.size() == node.results.size(), node.target, " gave ", results.size(),
-          " results, but the graph expects ", node.results.size());
+  require_result_count(node, results.size());
   for (size_t i = 0; i < results.size(); ++i) set(node.results[i], std::move(results[i]));
 }
 
@@ -131,13 +134,38 @@ Tensor Executor::spare_input(const Node& node) const {
 void Executor::run_op(const Node& node) {
   watch_.node = node.name;
   watch_.module = node.module;
-  Results results = call_op(
-      context_, node, [&](ValueId id) -> const Value& { return get(id); }, spare_input(node));
+  const Tensor spare = spare_input(node);
+  Results results =
+      call_op(context_, node, [&](ValueId id) -> const Value& { return get(id); }, spare);
+  if (node.has_own_results && !spare.defined()) separate(node, results);
   for (int64_t i = 0; node.op->own && i < std::min(results.size(), std::ssize(node.results)); ++i) {
     if (const TensorType* type = graph_.type_of(node.results[static_cast<size_t>(i)]))
       results[i] = as_recorded(target_, *type, results[i]);
   }
-  give(node, results.number ? Values{*results.number} : Values(results.begin(), results.end()));
+  if (results.number) return give(node, {*results.number});
+  require_result_count(node, static_cast<size_t>(results.size()));
+  for (size_t i = 0; i < node.results.size(); ++i) {
+    Tensor& result = results[static_cast<int64_t>(i)];
+    const TensorType* type = graph_.type_of(node.results[i]);
+    if (type != nullptr && result.defined() && result.dtype() != type->dtype)
+      fail(dtype_mismatch(node, result, *type));
+    set(node.results[i], std::move(result));
+  }
+}
+
+/// The plan counts on the schema, but a composite's body may hand on a view of an input.
+void Executor::separate(const Node& node, Results& results) const {
+  for (Tensor& result : results) {
+    if (!result.defined() || has_own_memory(result)) continue;
+    bool is_shared = std::any_of(results.begin(), &result, [&](const Tensor& earlier) {
+      return earlier.defined() && have_one_storage(earlier, result);
+    });
+    node.for_each_input([&](ValueId id) {
+      const auto* input = get(id).get_if<Tensor>();
+      is_shared = is_shared || (input != nullptr && have_one_storage(*input, result));
+    });
+    if (is_shared) result = target_.copied(result, strides_like(result.raw()));
+  }
 }
 
 void Executor::run_loop(const Node& node) {

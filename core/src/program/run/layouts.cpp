@@ -5,16 +5,14 @@
 
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
-#include "tensor/tensor_impl.hpp"
 
 namespace opmux::program {
 
-Dims strides_in_order(const TensorType& type, IntList sizes) {
-  const Tensor recorded = placeholder(type.sizes, type.strides, type.dtype);
-  if (recorded.is_contiguous() || overlaps_itself(recorded.raw())) return dense_strides(sizes);
-  std::vector<size_t> order(type.sizes.size());
+Dims strides_in_order(TensorView like, IntList sizes) {
+  if (like.is_contiguous() || overlaps_itself(like)) return dense_strides(sizes);
+  std::vector<size_t> order(static_cast<size_t>(like.rank()));
   std::iota(order.rbegin(), order.rend(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t dim) { return type.strides[dim]; });
+  std::ranges::stable_sort(order, {}, [&](size_t dim) { return like.strides().data()[dim]; });
   Dims strides = sizes;
   int64_t extent = 1;
   for (const size_t dim : order) {
@@ -29,6 +27,11 @@ bool has_strides(const Tensor& tensor, IntList strides) {
     if (tensor.sizes()[dim] > 1 && tensor.strides()[dim] != strides[dim]) return false;
   }
   return true;
+}
+
+bool is_spare(const Tensor& tensor) {
+  return has_own_memory(tensor) && is_dense(tensor.raw()) &&
+         storage_of(tensor).bytes == tensor.numel() * item_size(tensor.dtype());
 }
 
 }  // namespace opmux::program

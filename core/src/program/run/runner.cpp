@@ -1,118 +1,164 @@
 #include "program/run/runner.hpp"
 
 #include <algorithm>
-#include <map>
 
+#include "program/bind/recorder.hpp"
 #include "program/plan/plan.hpp"
-#include "program/run/executor.hpp"
-#include "program/run/layouts.hpp"
-#include "tensor/layout.hpp"
-#include "tensor/overlap.hpp"
-#include "tensor/tensor_impl.hpp"
+#include "program/run/inputs.hpp"
+#include "program/run/outputs.hpp"
 
 namespace opmux::program {
+
+/// What one thread keeps from one run to the next.
+struct Workspace {
+  Values slots;
+  BindingKey key{};
+  BindingCache bindings{};
+  /// For runs without a binding, by the inputs' layout key. The newest is last.
+  std::deque<std::pair<BindingKey, EagerOutputs>> layouts{};
+};
+
 namespace {
 
-/// The graph's views count on the example's layout.
-Tensor brought_in(const Plan& plan, size_t input, const Tensor& given) {
-  const TensorType& type = *plan.graph.type_of(plan.graph.main.inputs[input]);
-  const Plan::InputUse& use = plan.input_uses[input];
-  if (use.is_written && given.is_read_only())
-    raise(ErrorKind::Usage, "the model writes to its input '", plan.graph.input_names[input],
-          "', which is read-only");
-  const bool is_exact = use.strides_matter && given.sizes() == type.sizes &&
-                        !overlaps_itself(placeholder(type.sizes, type.strides, type.dtype).raw());
-  const Dims strides = is_exact ? Dims(type.strides) : strides_in_order(type, given.sizes());
-  if (is_same_device(given.device(), plan.target.device_context().device) &&
-      has_strides(given, strides) && (!use.offset_matters || given.storage_offset() == type.offset))
-    return given;
-  if (use.offset_matters && type.offset != 0) {
-    raise(ErrorKind::Usage, "the model addresses the memory around its input '",
-          plan.graph.input_names[input],
-          "', whose example was a slice; export it with an example that has memory of its own");
+constexpr size_t kMostLayouts = 16;
+
+class Run {
+ public:
+  Run(const Plan& plan, Workspace& workspace, const Values& given, const State& state,
+      const Watcher& watcher)
+      : plan_(plan),
+        workspace_(workspace),
+        given_(given),
+        state_(state),
+        watcher_(watcher),
+        inputs_(plan, given) {}
+
+  Values run() {
+    // A watcher and the debug log are told of each node and each choice of a kernel.
+    const bool may_bind = plan_.may_bind && !watcher_.on_node && !watcher_.on_kernel &&
+                          !plan_.runtime->log.shows(OPMUX_LOG_DEBUG);
+    inputs_.make_key(workspace_.key);
+    BindingCache::Entry* known = may_bind ? workspace_.bindings.find(workspace_.key) : nullptr;
+    if (known == nullptr || !std::ranges::all_of(plan_.input_uses, &Plan::InputUse::is_in_key))
+      plan_.signature.check(given_);
+
+    Executor executor(plan_.graph, plan_.target, workspace_.slots, watcher_,
+                      known == nullptr && !plan_.has_run.exchange(true));
+    const Frame frame{inputs_.values(), state_.buffers, watcher_, executor};
+    const bool has_state = !state_.buffers.empty();
+    if (has_state) *state_.may_be_half_written = true;
+    Values outputs = known != nullptr ? replay(*known, frame)
+                     : may_bind && workspace_.bindings.is_worth_binding(workspace_.key)
+                         ? record(frame)
+                         : interpret(executor);
+    inputs_.write_back();
+    if (has_state) {
+      // A device's kernel may yet fail, and then this is the run that failed.
+      plan_.target.synchronize();
+      *state_.may_be_half_written = false;
+    }
+    return outputs;
   }
-  return plan.target.copied(given, strides);
+
+ private:
+  Values replay(const BindingCache::Entry& entry, const Frame& frame) {
+    Binding& binding = *entry.binding;
+    Values outputs =
+        binding.run(frame, workspace_.bindings.arena_for(binding, plan_.target.device_context()));
+    hand_out(outputs, frame.inputs, entry.outputs, plan_.target);
+    return outputs;
+  }
+
+  Values record(const Frame& frame) {
+    Recorder recorder(plan_, frame);
+    Values outputs = recorder.run();
+    release_buffers();
+    BindingCache::Entry entry{workspace_.key, recorder.finish(), eager_outputs()};
+    hand_out(outputs, frame.inputs, entry.outputs, plan_.target);
+    workspace_.bindings.add(std::move(entry));
+    return outputs;
+  }
+
+  Values interpret(Executor& executor) {
+    for (size_t i = 0; i < plan_.graph.weights.size(); ++i)
+      executor.set(plan_.graph.weights[i].id, state_.buffers.data()[i]);
+    const Values& inputs = inputs_.values();
+    Values outputs = executor.run(plan_.graph.main, inputs);
+    release_buffers();
+
+    // Working out PyTorch's layouts costs as much as all of a run's checks, so those of other sizes
+    // serve where they can.
+    auto& layouts = workspace_.layouts;
+    inputs_.make_layout_key(workspace_.key);
+    const auto found = std::ranges::find_if(layouts, [&](const auto& entry) {
+      return entry.first == workspace_.key && can_hand_out(outputs, inputs, entry.second);
+    });
+    const EagerOutputs& eager = found != layouts.end()
+                                    ? found->second
+                                    : layouts.emplace_back(workspace_.key, eager_outputs()).second;
+    hand_out(outputs, inputs, eager, plan_.target);
+    if (layouts.size() > kMostLayouts) layouts.pop_front();
+    return outputs;
+  }
+
+  EagerOutputs eager_outputs() const {
+    std::vector<bool> is_exact;
+    is_exact.reserve(plan_.input_uses.size());
+    for (const Plan::InputUse& use : plan_.input_uses)
+      is_exact.push_back(use.is_in_key && !use.offset_matters);
+    return plan_.saved->outputs_for(inputs_.values(), is_exact);
+  }
+
+  void release_buffers() {
+    for (const Weight& weight : plan_.graph.weights) workspace_.slots[weight.id] = {};
+  }
+
+  const Plan& plan_;
+  Workspace& workspace_;
+  const Values& given_;
+  const State& state_;
+  const Watcher& watcher_;
+  Inputs inputs_;
+};
+
+}  // namespace
+
+Runner::~Runner() {
+  for (const Workspace* workspace : idle_) delete workspace;
 }
 
-/// The graph was traced on inputs that are apart.
-void require_written_inputs_apart(const Plan& plan, const Values& inputs) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    for (size_t j = 0; plan.input_uses[i].is_written && j < inputs.size(); ++j) {
-      const auto* written = inputs[i].get_if<Tensor>();
-      const auto* other = inputs[j].get_if<Tensor>();
-      if (i == j || written == nullptr || other == nullptr ||
-          overlap_of(written->raw(), other->raw()) == Overlap::None)
-        continue;
-      raise(ErrorKind::Usage, "the model writes to its input '", plan.graph.input_names[i],
-            "', which shares memory with '", plan.graph.input_names[j], "'; give it a copy");
+std::unique_ptr<Workspace> Runner::take_workspace() const {
+  for (std::atomic<Workspace*>& slot : idle_) {
+    if (slot.load(std::memory_order_relaxed) == nullptr) continue;
+    if (Workspace* found = slot.exchange(nullptr)) return std::unique_ptr<Workspace>(found);
+  }
+  return std::make_unique<Workspace>(Workspace{Values(plan_.graph.values.size())});
+}
+
+void Runner::give_back(std::unique_ptr<Workspace> workspace) const {
+  for (std::atomic<Workspace*>& slot : idle_) {
+    if (Workspace* none = nullptr; slot.compare_exchange_strong(none, workspace.get())) {
+      std::ignore = workspace.release();
+      return;
     }
   }
 }
 
-/// An output has PyTorch's layout, and is no view of a weight or of what is about to be updated.
-Tensor handed_out(const Plan& plan, const TensorType* type, const Tensor& result,
-                  const Tensors& changing) {
-  const auto shares = [&](const Tensor& other) {
-    return TensorImpl::of(other.raw()).storage == TensorImpl::of(result.raw()).storage;
-  };
-  const bool has_order = type != nullptr && type->rank() == result.rank() &&
-                         is_dense(placeholder(type->sizes, type->strides, type->dtype).raw());
-  const Dims strides =
-      has_order ? strides_in_order(*type, result.sizes()) : dense_strides(result.sizes());
-  const bool must_copy = result.is_read_only() || std::ranges::any_of(changing, shares) ||
-                         (has_order && !has_strides(result, strides));
-  return must_copy ? plan.target.copied(result, strides) : result;
-}
-
-}  // namespace
-
 Values Runner::run(const Values& positional, const Keywords& named, const State& state,
                    const Watcher& watcher) const {
-  const Plan& plan = plan_;
-  const Values given = plan.signature.accept(positional, named);
-  const Graph& graph = plan.graph;
-  require_written_inputs_apart(plan, given);
-  Executor executor(graph, plan.target, watcher, !plan.has_run.exchange(true));
-  std::map<ValueId, Tensor> updatable;
-  for (size_t i = 0; i < graph.weights.size(); ++i) {
-    updatable[graph.weights[i].id] = state.buffers.data()[i];
-    executor.set(graph.weights[i].id, state.buffers.data()[i]);
+  const bool is_in_order = named.empty() && positional.size() == plan_.input_uses.size() &&
+                           std::ranges::all_of(plan_.input_uses, &Plan::InputUse::is_in_key);
+  const Values ordered = is_in_order ? Values() : plan_.signature.in_input_order(positional, named);
+  std::unique_ptr<Workspace> workspace = take_workspace();
+  try {
+    Values outputs = Run(plan_, *workspace, is_in_order ? positional : ordered, state, watcher).run();
+    give_back(std::move(workspace));
+    return outputs;
+  } catch (...) {
+    std::ranges::fill(workspace->slots, Value());
+    give_back(std::move(workspace));
+    throw;
   }
-  Values inputs = given;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (graph.type_of(graph.main.inputs[i]) == nullptr) continue;
-    inputs[i] = brought_in(plan, i, given[i].tensor());
-    if (plan.input_uses[i].is_written) updatable[graph.main.inputs[i]] = inputs[i].tensor();
-  }
-
-  const bool has_state = !state.buffers.empty();
-  if (has_state) *state.may_be_half_written = true;
-  Values outputs = executor.run(graph.main, inputs);
-  Tensors changing;
-  for (const auto& [id, tensor] : updatable) changing.push_back(tensor);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (const auto* tensor = outputs[i].get_if<Tensor>())
-      outputs[i] = handed_out(plan, graph.type_of(graph.main.outputs[i]), *tensor, changing);
-  }
-  for (size_t i = 0; i < graph.updated.size(); ++i) {
-    const Tensor& target = updatable.at(graph.updated[i]);
-    require(target.sizes() == outputs[i].tensor().sizes(), "the model updates a tensor of shape ",
-            target.sizes(), " with one of shape ", outputs[i].tensor().sizes());
-    plan.target.device_context().receive(target, outputs[i].tensor());
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (graph.type_of(graph.main.inputs[i]) != nullptr && plan.input_uses[i].is_written &&
-        inputs[i].tensor().raw() != given[i].tensor().raw())
-      given[i].tensor().copy_from(inputs[i].tensor());
-  }
-  outputs.erase(outputs.begin(),
-                outputs.begin() + static_cast<std::ptrdiff_t>(graph.updated.size()));
-  if (has_state) {
-    // A device's kernel may yet fail, and then this is the run that failed.
-    plan.target.synchronize();
-    *state.may_be_half_written = false;
-  }
-  return outputs;
 }
 
 }  // namespace opmux::program

@@ -5,9 +5,13 @@
 namespace opmux::program {
 
 TensorType TensorType::of(const Tensor& tensor) {
-  return {tensor.dtype(), Ints(tensor.sizes().begin(), tensor.sizes().end()),
-          Ints(tensor.strides().begin(), tensor.strides().end()),
-          std::vector<std::string>(static_cast<size_t>(tensor.rank())), tensor.storage_offset()};
+  const std::vector<std::string> fixed(static_cast<size_t>(tensor.rank()));
+  return {.dtype = tensor.dtype(),
+          .sizes = Ints(tensor.sizes().begin(), tensor.sizes().end()),
+          .strides = Ints(tensor.strides().begin(), tensor.strides().end()),
+          .symbolic_sizes = fixed,
+          .offset = tensor.storage_offset(),
+          .symbolic_strides = fixed};
 }
 
 TensorType TensorType::transposed() const {
@@ -15,6 +19,7 @@ TensorType TensorType::transposed() const {
   std::swap(type.sizes[wrap_dim(-1)], type.sizes[wrap_dim(-2)]);
   std::swap(type.strides[wrap_dim(-1)], type.strides[wrap_dim(-2)]);
   std::swap(type.symbolic_sizes[wrap_dim(-1)], type.symbolic_sizes[wrap_dim(-2)]);
+  std::swap(type.symbolic_strides[wrap_dim(-1)], type.symbolic_strides[wrap_dim(-2)]);
   return type;
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/common.hpp"
-#include "program/numbers.hpp"
+#include "program/size_expression.hpp"
 #include "schema/op_table.hpp"
 
 namespace opmux::program {
@@ -26,6 +26,9 @@ struct TensorType {
   Ints strides;
   std::vector<std::string> symbolic_sizes;  ///< such as "2*s0"; empty where a size is fixed
   int64_t offset = 0;
+  // These are empty where fixed too. Equal texts mean equal values.
+  std::vector<std::string> symbolic_strides{};
+  std::string symbolic_offset{};
 
   int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
   bool is_fixed(int64_t dim) const { return symbolic_sizes[wrap_dim(dim)].empty(); }
@@ -100,6 +103,8 @@ struct Node {
   std::string target{};  ///< the op's name
   const OpDef* op = nullptr;
   bool in_place = false;
+  /// False for an op on strides or offsets that came from the decomposition of another function.
+  bool is_the_models_own = true;
   const NumberFunction* function = nullptr;
   std::vector<Argument> arguments{};  ///< an op has one for each of its schema's
   ValueIds results{};
@@ -134,11 +139,18 @@ struct Graph {
   /// The block's inputs are the user's. Its outputs are the new contents of `updated`, and then the
   /// user's outputs.
   Block main;
+  /// As the model's author spells them.
   std::vector<std::string> input_names;
+  /// As PyTorch shows them: in lower case, without punctuation, and numbered where they clash.
+  std::vector<std::string> exported_input_names;
+  /// One for each of the user's outputs.
+  std::vector<std::string> output_names;
   ValueIds updated;
   std::vector<Weight> weights;
   Tensors storages;
 
+  /// Each symbolic size, stride, offset and number of the values and the ranges.
+  SizeExpressions expressions;
   /// The bounds that the export puts on a symbolic size.
   struct Range {
     std::string expression;
@@ -146,8 +158,22 @@ struct Graph {
     int64_t highest;
   };
   std::vector<Range> ranges;
-  /// Further conditions on the inputs, in Python.
-  std::vector<std::string> guards;
+  /// A size of one of the user's inputs, or an input that is a number.
+  struct InputSize {
+    static constexpr int64_t kNumber = -1;
+
+    size_t input;
+    int64_t dim;
+
+    auto operator<=>(const InputSize&) const = default;
+  };
+  /// A further condition on the inputs. Its symbols are indices into `guarded`.
+  struct Guard {
+    std::string source;  ///< for messages
+    SizeExpression condition;
+  };
+  std::vector<Guard> guards;
+  std::vector<InputSize> guarded;
 
   ValueId add(ValueInfo info);
   ValueId add_constant(Value value);

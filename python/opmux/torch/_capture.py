@@ -158,5 +158,7 @@ class Capture:
             constants={node.name: tensor.detach() for node, tensor in constants.items()},
             verifiers=[TrainingIRVerifier],
         )
+        # These guards name the variables of the compiled function, and torch.compile checks them.
+        program._guards_code = []
         save(program, path)
         return left

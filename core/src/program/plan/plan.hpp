@@ -28,7 +28,7 @@ struct Plan {
   /// The graph's weights and storages are only those that the model updates. The others are
   /// constants.
   Graph graph;
-  Signature signature{graph, runtime->log};
+  Signature signature{graph};
   /// What GraphAnalysis says of one input.
   struct InputUse {
     bool is_written;

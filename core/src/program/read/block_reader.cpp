@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "rules/bind.hpp"
 #include "support/words.hpp"
 
 namespace opmux::program {
 namespace {
 
-constexpr int kDeepestGraph = 32;
 constexpr std::string_view kOpPrefix = "torch.ops.";
 
 /// Ops that only differ from another in what they tell autograd.
@@ -30,11 +28,6 @@ std::string op_name_of(std::string target) {
     if (target == name) return std::string(meant);
   }
   return target;
-}
-
-const NumberFunction* number_function_of(const std::string& target) {
-  if (target.find("::") != std::string::npos) return nullptr;
-  return find_number_function(std::string_view(target).substr(target.rfind('.') + 1));
 }
 
 /// The name of the graph's value that an argument or a result refers to; nothing for a literal.
@@ -83,31 +76,15 @@ std::vector<Union> all_flattened(Json references) {
   return all;
 }
 
+std::string name_of_inner(Json inner, const Node& outer) {
+  return text(outer.name, "/", printable(inner.string_or("name", "")));
+}
+
 }  // namespace
 
-BlockReader::BlockReader(Graph& graph, const OpTable& ops, Json json, Device device,
-                         std::string prefix, int depth)
-    : graph_(graph),
-      ops_(ops),
-      json_(json),
-      device_(device),
-      prefix_(std::move(prefix)),
-      depth_(depth) {
-  require(depth <= kDeepestGraph, "its graphs are nested deeper than the limit of ", kDeepestGraph);
-}
-
-ValueId BlockReader::find(const std::string& name) const {
-  const auto found = names_.find(name);
-  if (found == names_.end()) {
-    fail("it uses the value '", printable(name),
-         "', which is not defined before it; export the model again");
-  }
-  return found->second;
-}
-
-ValueId BlockReader::define(const Union& reference) {
+GraphBuilder::NewValue BlockReader::read_new_value(const Union& reference) const {
   const std::optional<std::string> found = name_in(reference);
-  if (!found) return graph_.add({});
+  if (!found) return {};
   const std::string& name = *found;
   const std::string& kind = reference.kind;
   ValueInfo info;
@@ -121,20 +98,20 @@ ValueId BlockReader::define(const Union& reference) {
     info = read_number(json_.at(text(kind.substr(3), "_values")).at(name),
                        kind == "as_sym_float" ? Scalar(1.0) : unknown);
   }
-  const ValueId id = graph_.add(std::move(info));
-  require(names_.emplace(name, id).second, "it defines the value '", printable(name), "' twice");
-  return id;
+  return {name, std::move(info)};
 }
 
 ValueIds BlockReader::define_inputs() {
   ValueIds inputs;
-  for (const Json input : json_.at("inputs").items()) inputs.push_back(define(Union::of(input)));
+  for (const Json input : json_.at("inputs").items())
+    inputs.push_back(builder_.define(read_new_value(Union::of(input))));
   return inputs;
 }
 
-ValueIds BlockReader::define_results(Json node) {
-  ValueIds results;
-  for (const Union& output : all_flattened(node.at("outputs"))) results.push_back(define(output));
+GraphBuilder::NewValues BlockReader::read_results(Json node) const {
+  GraphBuilder::NewValues results;
+  for (const Union& output : all_flattened(node.at("outputs")))
+    results.push_back(read_new_value(output));
   return results;
 }
 
@@ -145,14 +122,14 @@ void BlockReader::bind(Json references, const ValueIds& values) {
   require(all.size() == values.size(), "an inner graph has ", all.size(), " inputs or outputs for ",
           values.size(), " values");
   for (size_t i = 0; i < all.size(); ++i) {
-    if (const std::optional<std::string> name = name_in(all[i])) names_[*name] = values[i];
+    if (const std::optional<std::string> name = name_in(all[i])) builder_.alias(*name, values[i]);
   }
 }
 
 Argument BlockReader::read_argument(const Union& argument) {
-  if (const std::optional<std::string> name = name_in(argument)) return {{find(*name)}};
+  if (const std::optional<std::string> name = name_in(argument)) return {{builder_.find(*name)}};
   const auto& [kind, held] = argument;
-  if (kind == "as_device") return graph_.literal(name_of(device_));
+  if (kind == "as_device") return {{builder_.constant(name_of(device_))}};
   if (is_list_of_values(kind)) {
     Argument list{{}, true};
     for (const Union& item : flattened(argument)) {
@@ -164,7 +141,7 @@ Argument BlockReader::read_argument(const Union& argument) {
   }
   if (kind.starts_with("as_sym_") || kind == "as_optional_tensor")
     return read_argument(Union::of(held));
-  return graph_.literal(read_literal(argument));
+  return {{builder_.constant(read_literal(argument))}};
 }
 
 ValueIds BlockReader::read_values(const std::vector<Json>& inputs, size_t first, size_t end) {
@@ -173,7 +150,7 @@ ValueIds BlockReader::read_values(const std::vector<Json>& inputs, size_t first,
     const Union argument = input_at(inputs, i);
     if (argument.kind == "as_ints") {
       for (const Json item : argument.held.items())
-        values.push_back(graph_.add_constant(item.integer()));
+        values.push_back(builder_.constant(item.integer()));
     } else {
       std::ranges::copy(read_argument(argument).values, std::back_inserter(values));
     }
@@ -181,124 +158,80 @@ ValueIds BlockReader::read_values(const std::vector<Json>& inputs, size_t first,
   return values;
 }
 
-BlockReader BlockReader::inner_reader(Json inner, const Node& outer) const {
-  return {graph_,
-          ops_,
-          inner.at("graph"),
-          device_,
-          text(outer.name, "/", printable(inner.string_or("name", "")), "/"),
-          depth_ + 1};
-}
-
-ValueIds BlockReader::read_into(Block& block) {
-  for (const Json node : json_.at("nodes").items()) read_node(node, block);
+ValueIds BlockReader::read_nodes() {
+  for (const Json node : json_.at("nodes").items()) read_node(node);
   ValueIds outputs;
   for (const Json output : json_.at("outputs").items())
     std::ranges::copy(read_argument(Union::of(output)).values, std::back_inserter(outputs));
   return outputs;
 }
 
-void BlockReader::read_node(Json json, Block& block) {
-  Node node{.module = read_module(json),
-            .target = printable(op_name_of(json.at("target").string()))};
+void BlockReader::read_node(Json json) {
+  const std::string target = printable(op_name_of(json.at("target").string()));
   const std::vector<Union> outputs = all_flattened(json.at("outputs"));
   const std::optional<std::string> result_name =
       outputs.empty() ? std::nullopt : name_in(outputs[0]);
-  node.name = prefix_ + printable(json.string_or("name", result_name.value_or(node.target)));
+  Node node = builder_.start_node(printable(json.string_or("name", result_name.value_or(target))),
+                                  read_module(json), target);
   // A hint for compilers: the graph asserts the same in nodes of their own.
-  if (node.target.starts_with("aten::sym_constrain_range")) return;
+  if (target.starts_with("aten::sym_constrain_range")) return;
+  node.is_the_models_own = read_is_the_models_own(json, target);
 
   const std::vector<Json> inputs = json.at("inputs").items();
-  const auto read = [&] {
-    if (node.is("higher_order::wrap_with_set_grad_enabled"))
-      return inline_wrapped(json, 1, node, block);
-    if (node.is("higher_order::wrap_with_autocast") && !input_at(inputs, 2).held.boolean())
-      return inline_wrapped(json, 4, node, block);
-    const OpForm* form = ops_.find(node.target);
-    node.function = number_function_of(node.target);
-    if (form != nullptr && form->form != Form::Out) {
-      read_op(inputs, *form, node);
-    } else if (node.function != nullptr) {
-      node.kind = Node::Kind::Number;
-      node.arguments = {{read_values(inputs, 0, inputs.size()), true}};
-      require(std::cmp_equal(node.arguments.front().values.size(), node.function->operands),
-              node.target, " takes ", node.function->operands, " numbers");
-    } else if (node.is("higher_order::cond") || node.is("higher_order::while_loop")) {
-      read_branches(inputs, node);
+  with_errors_named(label_of(node), [&] {
+    if (node.is("higher_order::wrap_with_set_grad_enabled")) {
+      inline_wrapped(json, 1, node);
+    } else if (node.is("higher_order::wrap_with_autocast") && !input_at(inputs, 2).held.boolean()) {
+      inline_wrapped(json, 4, node);
+    } else if (node.kind == Node::Kind::Op) {
+      read_op(json, std::move(node));
+    } else if (node.kind == Node::Kind::Number) {
+      ValueIds operands = read_values(inputs, 0, inputs.size());
+      builder_.add_number(std::move(node), std::move(operands), read_results(json));
+    } else if (node.kind == Node::Kind::Unknown) {
+      builder_.add_unknown(std::move(node), read_results(json));
     } else {
-      node.kind = Node::Kind::Unknown;
+      read_control_flow(json, std::move(node));
     }
-    node.results = define_results(json);
-    const auto fits = [&](const Block& inner) {
-      return inner.outputs.size() == node.results.size();
-    };
-    require(node.kind != Node::Kind::Cond || std::ranges::all_of(node.blocks, fits),
-            "its branches differ from it in their number of results");
-    require(node.kind != Node::Kind::Loop || fits(node.blocks[Node::kLoopBody]),
-            "its body differs from it in its number of results");
-    block.nodes.push_back(node);
-  };
-  with_errors_named(label_of(node), read);
+  });
 }
 
-void BlockReader::read_op(const std::vector<Json>& inputs, const OpForm& form, Node& node) {
-  const std::vector<Parameter>& parameters = form.op->schema.parameters;
-  node.op = form.op;
-  node.in_place = form.form == Form::InPlace;
-  node.arguments.resize(parameters.size());
-  for (const Json input : inputs) {
-    const auto name = input.at("name").string();
-    int64_t index = form.op->schema.index_of(name);
-    // An in-place form calls its first argument self, whatever the plain form does.
-    if (index < 0 && name == "self" && node.in_place) index = 0;
-    require(index >= 0, node.target, " has no argument '", printable(name), "'; its schema is ",
-            form.op->schema.text);
-    node.arguments[static_cast<size_t>(index)] = read_argument(Union::of(input.at("arg")));
+void BlockReader::read_op(Json json, Node node) {
+  GraphBuilder::NamedArguments arguments;
+  for (const Json input : json.at("inputs").items()) {
+    std::string name = input.at("name").string();
+    arguments.emplace_back(std::move(name), read_argument(Union::of(input.at("arg"))));
   }
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const Argument& argument = node.arguments[i];
-    require(argument.is_list || !argument.values.empty() || parameters[i].has_default(),
-            node.target, " lacks its argument '", parameters[i].name, "'");
-    // The planner relies on the kinds of the arguments that it can see.
-    if (!argument.is_single()) {
-      require(!argument.is_list || parameters[i].type != ArgType::Tensor, node.target,
-              " has a list for its argument '", parameters[i].name, "'");
-    } else if (const Value* literal = graph_.constant(argument.values[0])) {
-      const bool is_wrapped =
-          parameters[i].type == ArgType::Tensor && literal->get_if<Scalar>() != nullptr;
-      Value room;
-      if (!is_wrapped) coerce_argument(*node.op, parameters[i], *literal, room);
-    }
-  }
+  builder_.add_op(std::move(node), std::move(arguments), read_results(json));
 }
 
-void BlockReader::read_branches(const std::vector<Json>& inputs, Node& node) {
-  const bool is_cond = node.is("higher_order::cond");
-  node.kind = is_cond ? Node::Kind::Cond : Node::Kind::Loop;
-  const size_t first = is_cond ? 0 : 2;
-  node.arguments = {{read_values(inputs, first, first + 1), true},
-                    {read_values(inputs, 3, 4), true}};
-  const size_t leading = node.arguments.front().values.size();
-  const size_t trailing = node.arguments.back().values.size();
-  for (const size_t place : {0U, 1U}) {
-    BlockReader reader = inner_reader(graph_at(inputs, place + (is_cond ? 1 : 0)), node);
-    Block& inner = node.blocks.emplace_back();
-    inner.inputs = reader.define_inputs();
-    inner.outputs = reader.read_into(inner);
-    require(inner.inputs.size() == trailing + (is_cond ? 0 : leading),
-            "an inner graph differs from it in its number of operands");
-  }
-  require(is_cond ? leading == 1
-                  : node.blocks[Node::kLoopTest].outputs.size() == 1 &&
-                        node.blocks[Node::kLoopBody].outputs.size() == leading,
-          "it does not have one predicate, or its body does not give what it carries");
-}
-
-void BlockReader::inline_wrapped(Json json, size_t graph_index, const Node& node, Block& block) {
+void BlockReader::read_control_flow(Json json, Node node) {
   const std::vector<Json> inputs = json.at("inputs").items();
-  BlockReader reader = inner_reader(graph_at(inputs, graph_index), node);
-  reader.bind(reader.json_.at("inputs"), read_values(inputs, graph_index + 1, inputs.size()));
-  bind(json.at("outputs"), reader.read_into(block));
+  const bool is_cond = node.kind == Node::Kind::Cond;
+  const size_t first = is_cond ? 0 : 2;
+  ValueIds leading = read_values(inputs, first, first + 1);
+  ValueIds trailing = read_values(inputs, 3, 4);
+  for (const size_t place : {0U, 1U}) {
+    const Json inner = graph_at(inputs, place + (is_cond ? 1 : 0));
+    builder_.enter_block(name_of_inner(inner, node));
+    BlockReader reader(builder_, inner.at("graph"), device_);
+    ValueIds operands = reader.define_inputs();
+    node.blocks.push_back(builder_.leave_block(std::move(operands), reader.read_nodes()));
+  }
+  builder_.add_control_flow(std::move(node), std::move(leading), std::move(trailing),
+                            read_results(json));
+}
+
+void BlockReader::inline_wrapped(Json json, size_t graph_index, const Node& node) {
+  const std::vector<Json> inputs = json.at("inputs").items();
+  const Json inner = graph_at(inputs, graph_index);
+  const ValueIds operands = read_values(inputs, graph_index + 1, inputs.size());
+  builder_.enter_inlined(name_of_inner(inner, node));
+  BlockReader reader(builder_, inner.at("graph"), device_);
+  reader.bind(reader.json_.at("inputs"), operands);
+  const ValueIds results = reader.read_nodes();
+  builder_.leave_inlined();
+  bind(json.at("outputs"), results);
 }
 
 }  // namespace opmux::program

@@ -1,10 +1,11 @@
 #include "program/read/export_types.hpp"
 
+#include <algorithm>
 #include <array>
 #include <limits>
 
+#include "program/builder.hpp"
 #include "support/words.hpp"
-#include "tensor/tensor_impl.hpp"
 
 namespace opmux::program {
 namespace {
@@ -81,12 +82,15 @@ TensorType read_tensor_type(Json json) {
     type.sizes.push_back(number.example.to<int64_t>());
     type.symbolic_sizes.push_back(std::move(number.expression));
   }
-  for (const Json stride : json.at("strides").items())
-    type.strides.push_back(read_number(stride, kSomeSize).example.to<int64_t>());
-  type.offset = read_number(json.at("storage_offset"), 0).example.to<int64_t>();
-  require(type.strides.size() == type.sizes.size(), "a tensor has the sizes ", IntList(type.sizes),
-          " but the strides ", IntList(type.strides));
-  bytes_to_allocate(type.sizes, type.strides, type.dtype);
+  for (const Json stride : json.at("strides").items()) {
+    ValueInfo number = read_number(stride, kSomeSize);
+    type.strides.push_back(number.example.to<int64_t>());
+    type.symbolic_strides.push_back(std::move(number.expression));
+  }
+  ValueInfo offset = read_number(json.at("storage_offset"), 0);
+  type.offset = offset.example.to<int64_t>();
+  type.symbolic_offset = std::move(offset.expression);
+  check_type(type);
   return type;
 }
 
@@ -127,6 +131,19 @@ std::string read_module(Json node) {
   const size_t first = entry.find(',');
   const size_t last = entry.rfind(',');
   return first == last ? "" : printable(entry.substr(first + 1, last - first - 1));
+}
+
+bool read_is_the_models_own(Json node, std::string_view target) {
+  const bool reads_layout =
+      target.starts_with("aten::sym_stride") || target.starts_with("aten::sym_storage_offset");
+  if (!reads_layout && !target.starts_with("aten::as_strided")) return true;
+  const std::optional<Json> metadata = node.find("metadata");
+  // The function that the model called, as in "as_strided_1;method_descriptor.as_strided".
+  const std::string called = metadata ? metadata->string_or("torch_fn", "") : "";
+  if (called.empty() || called.starts_with("as_strided")) return true;
+  constexpr std::array kGetters{"stride", "storage_offset", "sym_stride", "sym_storage_offset"};
+  return reads_layout &&
+         std::ranges::any_of(kGetters, [&](const char* name) { return called.starts_with(name); });
 }
 
 }  // namespace opmux::program

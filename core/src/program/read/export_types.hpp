@@ -27,4 +27,7 @@ Value read_literal(const Union& literal);
 /// The innermost module in a node's metadata.
 std::string read_module(Json node);
 
+/// Node::is_the_models_own, from a node's metadata. `target` is its op's name.
+bool read_is_the_models_own(Json node, std::string_view target);
+
 }  // namespace opmux::program

@@ -29,7 +29,9 @@ const T& expect(const T* found, const json::value& value, const char* wanted) {
 
 bool Json::is_null() const { return value_->is_null(); }
 bool Json::is_bool() const { return value_->is_bool(); }
+bool Json::is_integer() const { return value_->is_int64(); }
 bool Json::is_string() const { return value_->is_string(); }
+bool Json::is_list() const { return value_->is_array(); }
 bool Json::is_object() const { return value_->is_object(); }
 
 bool Json::boolean() const { return expect(value_->if_bool(), *value_, "a bool"); }

@@ -24,7 +24,9 @@ class Json {
 
   bool is_null() const;
   bool is_bool() const;
+  bool is_integer() const;
   bool is_string() const;
+  bool is_list() const;
   bool is_object() const;
 
   bool boolean() const;

@@ -5,6 +5,7 @@
 
 #include "program/read/archive.hpp"
 #include "program/read/block_reader.hpp"
+#include "program/read/call_names.hpp"
 #include "support/words.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -83,37 +84,43 @@ class WeightReader {
   std::map<std::string, size_t> storages_;
 };
 
-/// Returns the weights by their names.
-std::map<std::string, ValueId> read_inputs(const std::vector<Json>& specs, const ValueIds& ids,
-                                           WeightReader weights, Graph& graph) {
+struct Inputs {
+  std::map<std::string, ValueId> weights;
+  /// The user's inputs, and the graph's names for them.
+  ValueIds ids;
+  std::vector<std::string> names;
+};
+
+Inputs read_inputs(const std::vector<Json>& specs, const ValueIds& ids, WeightReader weights,
+                   Graph& graph) {
   require(specs.size() == ids.size(), "its signature and its graph differ in their inputs");
-  std::map<std::string, ValueId> named;
+  Inputs inputs;
   for (size_t i = 0; i < ids.size(); ++i) {
     const auto [kind, spec] = Union::of(specs[i]);
     if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
       const auto name = spec.at(kind + "_name").string();
       weights.read(name, ids[i]);
-      named[name] = ids[i];
+      inputs.weights[name] = ids[i];
       continue;
     }
     require(kind == "user_input" || kind == "constant_input", "it takes a ", printable(kind),
             ", which needs Python or TorchScript; export a model of plain tensors");
     const Union input = Union::of(spec.at(kind == "user_input" ? "arg" : "value"));
-    std::string name = spec.string_or("name", text("input", graph.input_names.size()));
+    std::string name = spec.string_or("name", text("input", inputs.ids.size()));
     if (input.held.is_object()) {
       name = input.held.at(input.kind == "as_tensor" ? "name" : "as_name").string();
     } else {
       graph.values[ids[i]].constant = read_literal(input);
     }
-    graph.main.inputs.push_back(ids[i]);
-    graph.input_names.push_back(printable(name));
+    inputs.ids.push_back(ids[i]);
+    inputs.names.push_back(printable(name));
   }
-  return named;
+  return inputs;
 }
 
-void read_outputs(const std::vector<Json>& specs, const ValueIds& ids,
-                  const std::map<std::string, ValueId>& weights, const BlockReader& reader,
-                  Graph& graph) {
+void read_outputs(Json module, const ValueIds& ids, const std::map<std::string, ValueId>& weights,
+                  GraphBuilder& builder) {
+  const std::vector<Json> specs = module.at("signature").at("output_specs").items();
   require(specs.size() == ids.size(), "its signature and its graph differ in their outputs");
   ValueIds for_user;
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -127,17 +134,13 @@ void read_outputs(const std::vector<Json>& specs, const ValueIds& ids,
     const auto name = spec.at(kind.substr(0, kind.rfind('_')) + "_name").string();
     const auto weight = weights.find(name);
     const bool is_weight = kind != "user_input_mutation" && weight != weights.end();
-    const ValueId target = is_weight ? weight->second : reader.find(name);
-    require(graph.type_of(target) != nullptr && graph.type_of(ids[i]) != nullptr &&
-                (is_weight || std::ranges::count(graph.main.inputs, target) > 0),
-            "it updates '", printable(name), "', which is no tensor that it takes");
-    graph.updated.push_back(target);
-    graph.main.outputs.push_back(ids[i]);
+    builder.add_update(is_weight ? weight->second : builder.find(name), ids[i], name);
   }
-  std::ranges::copy(for_user, std::back_inserter(graph.main.outputs));
+  const std::vector<std::string> names = read_output_names(module, for_user.size());
+  for (size_t i = 0; i < names.size(); ++i) builder.add_output(for_user[i], names[i]);
 }
 
-void read_conditions(Json model, Graph& graph) {
+void read_conditions(Json model, const InputNames& names, GraphBuilder& builder) {
   for (const auto& [expression, range] : model.at("range_constraints").members()) {
     const auto bound = [&](const char* key, int64_t otherwise) {
       // A multiple of a size can have a bound beyond 64 bits.
@@ -145,10 +148,11 @@ void read_conditions(Json model, Graph& graph) {
       const bool is_open = given.is_null() || std::abs(given.real()) >= 0x1p63;
       return is_open ? otherwise : given.integer();
     };
-    graph.ranges.push_back({expression, bound("min_val", INT64_MIN), bound("max_val", INT64_MAX)});
+    builder.add_range(expression, bound("min_val", INT64_MIN), bound("max_val", INT64_MAX));
   }
   if (const std::optional<Json> guards = model.find("guards_code")) {
-    for (const Json guard : guards->items()) graph.guards.push_back(guard.string());
+    for (const Json guard : guards->items())
+      builder.add_guard(guard.string(), [&](List<PathStep> path) { return names.find(path); });
   }
 }
 
@@ -164,12 +168,16 @@ Graph read_program(const Archive& archive, const OpTable& ops, Device device) {
   Graph graph;
   const Json module = model.at("graph_module");
   const Json signature = module.at("signature");
-  BlockReader reader(graph, ops, module.at("graph"), device);
-  const auto weights = read_inputs(signature.at("input_specs").items(), reader.define_inputs(),
-                                   {archive, name, graph}, graph);
-  read_outputs(signature.at("output_specs").items(), reader.read_into(graph.main), weights, reader,
-               graph);
-  read_conditions(model, graph);
+  GraphBuilder builder(graph, ops);
+  BlockReader reader(builder, module.at("graph"), device);
+  const Inputs inputs = read_inputs(signature.at("input_specs").items(), reader.define_inputs(),
+                                    {archive, name, graph}, graph);
+  const InputNames names(module, inputs.names);
+  const std::vector<std::string> own_names = names.unique();
+  for (size_t i = 0; i < own_names.size(); ++i)
+    builder.add_input(inputs.ids[i], own_names[i], inputs.names[i]);
+  read_outputs(module, reader.read_nodes(), inputs.weights, builder);
+  read_conditions(model, names, builder);
   return graph;
 }
 

@@ -1,47 +1,18 @@
 #include "program/run/signature.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "support/words.hpp"
 
 namespace opmux::program {
 namespace {
 
-int64_t value_of(const Value& input, int64_t dim) {
-  return dim < 0 ? input.get<Scalar>().to<int64_t>() : input.tensor().sizes()[dim];
-}
-
-std::set<std::string> names_in(const SizeExpression& expression) {
-  std::set<std::string> names;
-  expression.collect_names(names);
-  return names;
-}
-
-/// Finds the value of `symbol` for which the expression equals `size`. The expression is a multiple
-/// of the symbol plus a constant. The result is rounded down if no value fits.
-int64_t solve(const SizeExpression& expression, const std::string& symbol, int64_t size,
-              Bindings bindings) {
-  const auto at = [&](int64_t value) {
-    bindings.insert_or_assign(symbol, value);
-    return expression.evaluate(bindings).value_or(0).to<int64_t>();
-  };
-  const int64_t below = checked_mul(at(0), -1);
-  return checked_add(size, below) / std::max<int64_t>(checked_add(at(1), below), 1);
-}
-
-/// Finds the input that a guard calls `stem`. A strict export's guards number the inputs
-/// (flat_args_0). The guards also name a `**kwargs` (kwargs_mask), which the graph leaves out
-/// (mask).
-std::optional<size_t> guarded_input(const std::vector<std::string>& names, std::string stem) {
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (stem == text("flat_args_", i)) return i;
-  }
-  while (true) {
-    if (const auto found = std::ranges::find(names, stem); found != names.end())
-      return found - names.begin();
-    if (stem.find('_') == std::string::npos) return std::nullopt;
-    stem.erase(0, stem.find('_') + 1);
-  }
+Number value_at(Graph::InputSize place, const Values& inputs) {
+  const Value& input = inputs[place.input];
+  if (place.dim == Graph::InputSize::kNumber) return Number(input.get<Scalar>());
+  return input.tensor().sizes()[place.dim];
 }
 
 bool is_same_constant(const Value& given, const Value& fixed) {
@@ -52,50 +23,117 @@ bool is_same_constant(const Value& given, const Value& fixed) {
 
 }  // namespace
 
-Signature::Signature(const Graph& graph, const Log& log) : graph_(graph) {
-  const auto add = [&](size_t input, int64_t dim, const std::string& source) {
-    if (std::optional<SizeExpression> expression = SizeExpression::parse(source))
-      variables_.push_back({input, dim, std::move(*expression)});
-  };
+Signature::Signature(const Graph& graph)
+    : graph_(graph), origins_(graph.expressions.symbol_count()) {
+  std::vector<Variable> sizes;
+  std::vector<Variable> numbers;
   for (size_t i = 0; i < graph.main.inputs.size(); ++i) {
     const ValueInfo& info = graph.values[graph.main.inputs[i]];
-    if (!info.type && info.example.is_integral()) add(i, -1, info.expression);
-    for (size_t dim = 0; info.type && dim < info.type->symbolic_sizes.size(); ++dim)
-      add(i, static_cast<int64_t>(dim), info.type->symbolic_sizes[dim]);
+    if (!info.constant) ++unfixed_count_;
+    inputs_by_name_.emplace(graph.input_names[i], i);
+    const auto add = [&](std::vector<Variable>& to, int64_t dim, const std::string& source) {
+      if (const SizeExpression* expression = graph.expressions.find(source))
+        to.push_back({{i, dim}, expression});
+    };
+    if (!info.type) add(numbers, InputSize::kNumber, info.expression);
+    for (int64_t dim = 0; info.type && dim < info.type->rank(); ++dim)
+      add(sizes, dim, info.type->symbolic_sizes[static_cast<size_t>(dim)]);
   }
-  // The plain symbols come first, so that a derived size is checked rather than solved.
-  std::ranges::stable_partition(
-      variables_, [](const Variable& variable) { return variable.expression.function == nullptr; });
+  for (size_t i = 0; i < graph.exported_input_names.size(); ++i)
+    inputs_by_name_.emplace(graph.exported_input_names[i], i);
+  // A symbol's origin is a number only if no tensor's size can be.
+  find_origins(sizes);
+  find_origins(numbers);
+  sizes.insert(sizes.end(), numbers.begin(), numbers.end());
+  // A symbol has no origin if it depends on the data, or if torch.compile took it from elsewhere.
+  for (const Variable& variable : sizes) {
+    if (is_bound(*variable.expression)) variables_.push_back(variable);
+  }
   for (const Graph::Range& range : graph.ranges) {
-    if (std::optional<SizeExpression> expression = SizeExpression::parse(range.expression))
-      ranges_.push_back({std::move(*expression), range.lowest, range.highest});
-  }
-  for (const std::string& guard : graph.guards) {
-    const bool is_about_sizes =
-        guard.find(".size()") != std::string::npos && guard.find(".stride()") == std::string::npos;
-    if (!add_guard(guard) && is_about_sizes && log.shows(OPMUX_LOG_WARNING))
-      log.write(OPMUX_LOG_WARNING,
-                "the export holds only where " + printable(guard) + ", which opmux cannot check");
+    const SizeExpression* expression = graph.expressions.find(range.expression);
+    if (!expression->symbols().empty() && is_bound(*expression))
+      ranges_.push_back({expression, range.lowest, range.highest});
   }
 }
 
-bool Signature::add_guard(const std::string& source) {
-  std::optional<SizeExpression> expression = SizeExpression::parse(source);
-  if (!expression) return false;
-  for (const std::string& name : names_in(*expression)) {
-    const std::string stem = name.substr(0, name.find('.'));
-    const std::optional<size_t> input = guarded_input(graph_.input_names, stem);
-    if (!input) return false;
-    const ValueInfo& info = graph_.values[graph_.main.inputs[*input]];
-    int64_t dim = info.type ? info.type->rank() - 1 : -1;
-    while (dim >= 0 && name != size_name(stem, dim)) --dim;
-    const bool is_number = !info.type && name == stem &&
-                           (!info.constant || info.constant->get_if<Scalar>() != nullptr);
-    if (dim < 0 && !is_number) return false;
-    guarded_.emplace(name, Variable{*input, dim, {}});
+void Signature::find_origins(const std::vector<Variable>& variables) {
+  // The plain symbols come first, so that a derived size is checked rather than solved.
+  for (const bool takes_derived : {false, true}) {
+    for (const auto& [place, expression] : variables) {
+      if (expression->symbols().size() != 1 || origins_[expression->symbols()[0]]) continue;
+      const std::optional<SizeExpression::Line> line = expression->as_line();
+      if (line && (takes_derived || line->is_plain())) origins_[line->symbol] = {place, *line};
+    }
   }
-  guards_.emplace_back(std::move(*expression), printable(source));
-  return true;
+}
+
+bool Signature::is_bound(const SizeExpression& expression) const {
+  return std::ranges::all_of(expression.symbols(),
+                             [&](size_t symbol) { return origins_[symbol].has_value(); });
+}
+
+std::optional<Number> Signature::value_of_symbol(size_t symbol, const Values& inputs) const {
+  const std::optional<Origin>& origin = origins_[symbol];
+  if (!origin) return std::nullopt;
+  const Number given = value_at(origin->place, inputs);
+  if (origin->line.is_plain()) return given;
+  if (!given.is_integral()) return std::nullopt;
+  return origin->line.solve(static_cast<int64_t>(given.integer()));
+}
+
+bool Signature::follows_from_input_shapes(ValueId id) const {
+  const auto is_from_tensor = [&](size_t symbol) {
+    const std::optional<Origin>& origin = origins_[symbol];
+    return origin && origin->place.dim != InputSize::kNumber;
+  };
+  const auto follows = [&](const std::string& size) {
+    if (size.empty()) return true;
+    const SizeExpression* expression = graph_.expressions.find(size);
+    return expression != nullptr && std::ranges::all_of(expression->symbols(), is_from_tensor);
+  };
+  const TensorType* type = graph_.type_of(id);
+  return type != nullptr && std::ranges::all_of(type->symbolic_sizes, follows);
+}
+
+std::optional<RecordedLayout> Signature::recorded_layout(size_t input, const Values& inputs) const {
+  const TensorType* type = graph_.type_of(graph_.main.inputs[input]);
+  if (type == nullptr) return std::nullopt;
+  const Tensor& given = inputs[input].tensor();
+  RecordedLayout layout{type->strides, type->offset};
+  struct Part {
+    const SizeExpression* expression;
+    int64_t given;
+    int64_t* result;
+  };
+  std::vector<Part> parts;
+  const auto add = [&](const std::string& source, int64_t own, int64_t& result) {
+    if (!source.empty()) parts.push_back({graph_.expressions.find(source), own, &result});
+  };
+  for (size_t dim = 0; dim < layout.strides.size(); ++dim) {
+    add(type->symbolic_strides[dim], given.strides()[static_cast<int64_t>(dim)],
+        layout.strides[dim]);
+  }
+  add(type->symbolic_offset, given.storage_offset(), layout.offset);
+  if (std::ranges::any_of(parts, [](const Part& part) { return part.expression == nullptr; }))
+    return std::nullopt;
+
+  const auto value_of = [&](size_t symbol) -> std::optional<Number> {
+    if (origins_[symbol]) return value_of_symbol(symbol, inputs);
+    std::optional<Number> solved;
+    for (const Part& part : parts) {
+      const std::optional<SizeExpression::Line> line = part.expression->as_line();
+      if (!line || line->symbol != symbol) continue;
+      if (line->is_plain()) return part.given;
+      if (!solved) solved = line->solve(part.given);
+    }
+    return solved;
+  };
+  for (const Part& part : parts) {
+    const std::optional<int64_t> value = part.expression->evaluate_size(value_of);
+    if (!value || *value < 0) return std::nullopt;
+    *part.result = *value;
+  }
+  return layout;
 }
 
 std::string Signature::describe(size_t input) const {
@@ -110,10 +148,19 @@ std::string Signature::describe(size_t input) const {
   return text(name, ": ", info.type->dtype, "[", join(sizes), "]");
 }
 
-std::string Signature::describe(const Variable& variable, const Values& inputs) const {
-  return text(variable.dim < 0 ? "" : text("dim ", variable.dim, " of "), "'",
-              graph_.input_names[variable.input], "' is ",
-              value_of(inputs[variable.input], variable.dim));
+std::string Signature::describe(InputSize place, const Values& inputs) const {
+  return text(place.dim == InputSize::kNumber ? "" : text("dim ", place.dim, " of "), "'",
+              graph_.input_names[place.input], "' is ", value_at(place, inputs).scalar());
+}
+
+std::string Signature::describe_origins(const SizeExpression& expression,
+                                        const Values& inputs) const {
+  std::vector<std::string> all;
+  for (const size_t symbol : expression.symbols()) {
+    if (const std::optional<Origin>& origin = origins_[symbol])
+      all.push_back(describe(origin->place, inputs));
+  }
+  return join(all, " and ");
 }
 
 template <class... Pieces>
@@ -133,25 +180,21 @@ Values Signature::in_input_order(const Values& positional, const Keywords& named
     // The caller may leave out the inputs that the export fixed. A tensor always skips them. A
     // number skips them if the caller gave no more inputs than there are unfixed ones.
     const bool skips_fixed =
-        value.get_if<Tensor>() != nullptr ||
-        positional.size() + named.size() <=
-            static_cast<size_t>(std::ranges::count_if(
-                graph_.main.inputs, [&](ValueId id) { return graph_.constant(id) == nullptr; }));
+        value.get_if<Tensor>() != nullptr || positional.size() + named.size() <= unfixed_count_;
     while (next < names.size() && skips_fixed && fixed(next) != nullptr) ++next;
     if (next == names.size())
       refuse("too many inputs: ", positional.size() + named.size(), " were given");
     given[next++] = &value;
   }
   for (const auto& [name, value] : named) {
-    // The export writes an argument's name in lower case.
-    auto found = std::ranges::find(names, name);
-    if (found == names.end()) found = std::ranges::find(names, lower_case(name));
-    if (found == names.end())
+    const auto found = inputs_by_name_.find(name);
+    if (found == inputs_by_name_.end())
       refuse("there is no input '", printable(name), "'", suggestion(name, names));
-    if (std::exchange(given[static_cast<size_t>(found - names.begin())], &value) != nullptr)
+    if (std::exchange(given[found->second], &value) != nullptr)
       refuse("the input '", name, "' is given twice");
   }
   Values inputs;
+  inputs.reserve(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
     if (given[i] == nullptr && fixed(i) == nullptr) refuse("the input '", names[i], "' is missing");
     inputs.push_back(given[i] == nullptr ? *fixed(i) : *given[i]);
@@ -188,64 +231,69 @@ void Signature::check_kind(size_t input, const Value& value) const {
   }
 }
 
-Bindings Signature::bind_symbols(const Values& inputs,
-                                 std::map<std::string, const Variable*>& origins) const {
-  Bindings symbols;
-  for (const Variable& variable : variables_) {
-    const int64_t size = value_of(inputs[variable.input], variable.dim);
-    const std::set<std::string> names = names_in(variable.expression);
-    if (names.size() == 1 && origins.emplace(*names.begin(), &variable).second)
-      symbols.insert_or_assign(*names.begin(),
-                               solve(variable.expression, *names.begin(), size, symbols));
-    const std::optional<Scalar> wanted = variable.expression.evaluate(symbols);
-    if (!wanted || *wanted == size) continue;
-    const Variable* origin = names.empty() ? &variable : origins.at(*names.begin());
-    if (origin == &variable)
-      refuse(describe(variable, inputs), ", which the export does not allow, unlike ", *wanted);
-    refuse(describe(variable, inputs), ", but must be ", *wanted, ", since ",
-           describe(*origin, inputs));
-  }
-  return symbols;
+void Signature::check_variable(const Variable& variable, const Values& inputs) const {
+  const SizeExpression& expression = *variable.expression;
+  const std::optional<Number> wanted =
+      expression.evaluate([&](size_t symbol) { return value_of_symbol(symbol, inputs); });
+  const Number given = value_at(variable.place, inputs);
+  const bool is_known = wanted && (wanted->is_int64() || !wanted->is_integral());
+  const auto is_nan = [](const Number& number) { return std::isnan(number.real()); };
+  if (is_known && (wanted->scalar() == given.scalar() || (is_nan(*wanted) && is_nan(given))))
+    return;
+  const std::string found = describe(variable.place, inputs);
+  const std::string origins = describe_origins(expression, inputs);
+  if (!is_known) refuse(found, ", which the export does not allow where ", origins);
+  if (origins.empty() || origins == found)
+    refuse(found, ", which the export does not allow, unlike ", wanted->scalar());
+  refuse(found, ", but must be ", wanted->scalar(), ", since ", origins);
 }
 
-void Signature::check_ranges(const Values& inputs) const {
-  std::map<std::string, const Variable*> origins;
-  const Bindings symbols = bind_symbols(inputs, origins);
-  for (const Range& range : ranges_) {
-    const std::optional<Scalar> found = range.expression.evaluate(symbols);
-    const std::set<std::string> names = names_in(range.expression);
-    if (!found || names.empty()) continue;
-    const auto value = found->to<int64_t>();
-    // An export writes 2 for a size that it was given no bound for, and PyTorch then takes 0 and 1.
-    const bool is_low = value < range.lowest && (range.lowest > 2 || value < 0);
-    if (!is_low && value <= range.highest) continue;
-    const Variable& origin = *origins.at(*names.begin());
-    Bindings edge = symbols;
-    edge.insert_or_assign(*names.begin(), solve(range.expression, *names.begin(),
-                                                is_low ? range.lowest : range.highest, symbols));
-    refuse(describe(origin, inputs), ", but the export allows at ", is_low ? "least " : "most ",
-           origin.expression.evaluate(edge).value_or(0), ": export with a wider range");
+void Signature::check_range(const Range& range, const Values& inputs) const {
+  const SizeExpression& expression = *range.expression;
+  const std::optional<Number> found =
+      expression.evaluate([&](size_t symbol) { return value_of_symbol(symbol, inputs); });
+  // A float's range is saved rounded to integers, so it says nothing exact. Guards have its bounds.
+  if (!found || !found->is_integral()) return;
+  const WideInt value = found->integer();
+  // An export writes 2 for a size that it was given no bound for, and PyTorch then takes 0 and 1.
+  const bool is_low = value < range.lowest && (range.lowest > 2 || value < 0);
+  if (!is_low && (value <= range.highest || range.highest == INT64_MAX)) return;
+  const int64_t bound = is_low ? range.lowest : range.highest;
+  const char* side = is_low ? "least " : "most ";
+  const std::string origins = describe_origins(expression, inputs);
+  const std::optional<SizeExpression::Line> line = expression.as_line();
+  const std::optional<Origin> origin = line ? origins_[line->symbol] : std::nullopt;
+  if (line && origin && line->slope > 0 && origin->line.slope > 0) {
+    const WideInt symbol = line->solve(bound).integer();
+    const Number edge = symbol * origin->line.slope + origin->line.intercept;
+    if (edge.is_int64()) {
+      refuse(origins, ", but the export allows at ", side, edge.scalar(),
+             ": export with a wider range");
+    }
   }
+  refuse(origins, ", so a size that must be at ", side, bound, " is ", found->real(),
+         ": export with a wider range");
 }
 
-void Signature::check_guards(const Values& inputs) const {
-  Bindings known;
-  for (const auto& [name, variable] : guarded_) {
-    const Value& input = inputs[variable.input];
-    known.emplace(name,
-                  variable.dim < 0 ? input.get<Scalar>() : Scalar(value_of(input, variable.dim)));
-  }
-  for (const auto& [guard, source] : guards_) {
-    if (!guard.evaluate(known).value_or(true).to<bool>())
-      refuse("the export holds only where ", source, ": export it again, with inputs like these");
+void Signature::check(const Values& inputs) const {
+  for (size_t i = 0; i < inputs.size(); ++i) check_kind(i, inputs[i]);
+  for (const Variable& variable : variables_) check_variable(variable, inputs);
+  for (const Range& range : ranges_) check_range(range, inputs);
+  const SizeExpression::ValueOf value_of = [&](size_t symbol) {
+    return value_at(graph_.guarded[symbol], inputs);
+  };
+  for (const auto& [source, condition] : graph_.guards) {
+    const std::optional<Number> holds = condition.evaluate(value_of);
+    if (holds && holds->is_true()) continue;
+    refuse("the export holds only where ", source,
+           holds ? "" : ", which cannot be worked out for these inputs",
+           ": export it again, with inputs like these");
   }
 }
 
 Values Signature::accept(const Values& positional, const Keywords& named) const {
   Values inputs = in_input_order(positional, named);
-  for (size_t i = 0; i < inputs.size(); ++i) check_kind(i, inputs[i]);
-  check_ranges(inputs);
-  check_guards(inputs);
+  check(inputs);
   return inputs;
 }
 

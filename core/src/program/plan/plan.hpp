@@ -29,7 +29,7 @@ struct Plan {
   /// The graph's weights and storages are only those that the model updates. The others are
   /// constants.
   Graph graph;
-  Signature signature{graph, runtime->log};
+  Signature signature{graph};
   struct InputUse {
     // These are as GraphAnalysis has them.
     bool is_written;

@@ -88,9 +88,30 @@ class Program:
     ) -> tuple[Any, ...]: ...
     def reset(self) -> None: ...
     def instance(self) -> Program: ...
-    def input_names(self) -> tuple[str, ...]: ...
+    def inputs(self) -> list[dict[str, Any]]: ...
+    def outputs(self) -> list[dict[str, Any]]: ...
 
-def load(runtime: Runtime, file: bytes, device: str, optimize: bool, /) -> Program: ...
+def load(
+    runtime: Runtime, source: bytes | memoryview, device: str, optimize: bool, name: str, /
+) -> Program:
+    """`source` is a path, as bytes, or else a view of a file's content."""
+
+def load_all(
+    runtime: Runtime, source: bytes | memoryview, device: str, optimize: bool, /
+) -> dict[str, Program]: ...
+def load_graph(
+    runtime: Runtime,
+    graph: bytes,
+    weights: Mapping[str, object],
+    /,
+    device: str = "cpu",
+    optimize: bool = True,
+) -> Program:
+    """From what a .pt2 file has as models/model.json, and tensors by their names in its signature.
+
+    The tensors are not copied, and must never change. The program updates copies of its buffers.
+    """
+
 def fingerprints(ranges: Sequence[tuple[int, int]], threads: int, /) -> list[int]: ...
 def from_storage(
     storage: object,

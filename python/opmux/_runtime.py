@@ -13,6 +13,7 @@ from opmux._program import Program
 from opmux._reports import Candidate, Explanation, Fallback, Op, Plugin
 
 _Path = str | os.PathLike[str]
+_Model = _Path | bytes | bytearray | memoryview
 
 
 def _integer(name: str, value: SupportsIndex, lowest: int, highest: int) -> int:
@@ -42,6 +43,18 @@ def _texts(name: str, values: object) -> list[str]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         return [_text(name, values)]
     return [_text(f"each of {name}", value) for value in values]
+
+
+def _source(model: _Model) -> bytes | memoryview:
+    """A path as bytes, or else a view of the file's content."""
+    if isinstance(model, (str, os.PathLike)):
+        _text("path", model)
+        return os.fsencode(model)
+    try:
+        content = memoryview(model)
+    except (TypeError, ValueError):
+        raise UsageError(f"path must be text, or a file's bytes, not {model!r}") from None
+    return content if content.c_contiguous else memoryview(content.tobytes())
 
 
 def _op_name(op: object) -> str:
@@ -91,16 +104,31 @@ class Runtime:
             op if type(op) is str and op.isascii() else _op_name(op), args, kwargs
         )
 
-    def load(self, path: _Path, device: object = "cpu", optimize: bool = True) -> Program:
-        """Plans a `.pt2` file for a device. Without `optimize`, it runs as saved, node by node.
+    def load(
+        self, path: _Model, device: object = "cpu", optimize: bool = True, name: str | None = None
+    ) -> Program:
+        """Plans a `.pt2` file for a device. Once loaded, the program does not depend on the file.
 
-        Once loaded, the program does not depend on the file.
+        Args:
+            path: The file's path, or its bytes.
+            device: Where the program runs.
+            optimize: If false, it runs as saved, node by node.
+            name: Which of an archive's programs. Default: the only one, or the one called "model".
         """
-        _text("path", path)
-        program = _core.load(
-            self._core, os.fsencode(path), _text("device", str(device)), bool(optimize)
-        )
-        return Program(program)
+        chosen = "" if name is None else _text("name", name)
+        on = _text("device", str(device))
+        return Program(_core.load(self._core, _source(path), on, bool(optimize), chosen))
+
+    def load_all(
+        self, path: _Model, device: object = "cpu", optimize: bool = True
+    ) -> dict[str, Program]:
+        """Every program of an archive, by its name. Equal weights are held once.
+
+        A buffer that one of them updates is shared by all that have a buffer of that name.
+        """
+        on = _text("device", str(device))
+        programs = _core.load_all(self._core, _source(path), on, bool(optimize))
+        return {name: Program(program) for name, program in programs.items()}
 
     def constant(self, tensor: object) -> _core.Tensor:
         """A read-only view of `tensor`, which you promise not to change while the view lives.

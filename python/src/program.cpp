@@ -2,7 +2,9 @@
 #include <nanobind/stl/string.h>
 
 #include <ctime>
+#include <opmux/detail/programs.hpp>
 #include <opmux/program.hpp>
+#include <span>
 
 #include "bindings.hpp"
 #include "convert.hpp"
@@ -18,13 +20,58 @@ struct Loaded {
   Program program;
 };
 
-Loaded load(const nb::object& runtime, const nb::bytes& file, const std::string& device,
-            bool optimize) {
-  const std::string path(file.c_str(), file.size());
+/// A path, as bytes, or else a memoryview of a file's content.
+class Source {
+ public:
+  explicit Source(nb::handle object) : is_path_(nb::isinstance<nb::bytes>(object)) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  }
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  ~Source() { PyBuffer_Release(&buffer_); }
+
+  /// Calls `read` with the path or the content, and without the GIL.
+  template <class Read>
+  auto give_to(const Read& read) const {
+    const nb::gil_scoped_release unlocked;
+    const auto size = static_cast<std::size_t>(buffer_.len);
+    if (is_path_) return read(std::string(static_cast<const char*>(buffer_.buf), size));
+    return read(std::span(static_cast<const std::byte*>(buffer_.buf), size));
+  }
+
+ private:
+  bool is_path_;
+  Py_buffer buffer_{};
+};
+
+Loaded load(const nb::object& runtime, nb::handle source, const std::string& device, bool optimize,
+            const std::string& name) {
   const auto& core = nb::cast<const Runtime&>(runtime);
+  const ProgramOptions options{.device = parse_device(device), .optimize = optimize, .name = name};
+  return {runtime,
+          Source(source).give_to([&](const auto& from) { return Program(core, from, options); })};
+}
+
+nb::dict load_all(const nb::object& runtime, nb::handle source, const std::string& device,
+                  bool optimize) {
+  const auto& core = nb::cast<const Runtime&>(runtime);
+  const ProgramOptions options{.device = parse_device(device), .optimize = optimize};
+  const auto read = [&](const auto& from) { return Program::load_all(core, from, options); };
+  nb::dict programs;
+  for (auto& [name, program] : Source(source).give_to(read))
+    programs[to_python_text(name)] = nb::cast(Loaded{runtime, std::move(program)});
+  return programs;
+}
+
+Loaded load_graph(const nb::object& runtime, const nb::bytes& graph, const nb::dict& weights,
+                  const std::string& device, bool optimize) {
+  const auto& core = nb::cast<const Runtime&>(runtime);
+  detail::GraphWithWeights given{{graph.c_str(), graph.size()}, {}};
+  for (const auto& [name, value] : to_keywords(weights, core))
+    given.weights.emplace(name, value.tensor());
   const auto plan = [&] {
     const nb::gil_scoped_release unlocked;
-    return Program(core, path, {.device = parse_device(device), .optimize = optimize});
+    return Program(core, given, {.device = parse_device(device), .optimize = optimize});
   };
   return {runtime, plan()};
 }
@@ -90,10 +137,23 @@ nb::tuple run(const Loaded& loaded, const nb::tuple& args, const nb::dict& kwarg
   return nb::tuple(outputs);
 }
 
-nb::tuple input_names(const Loaded& loaded) {
-  nb::list names;
-  for (const std::string& name : loaded.program.input_names()) names.append(to_python_text(name));
-  return nb::tuple(names);
+nb::list to_dicts(const std::vector<ValueSpec>& specs) {
+  nb::list all;
+  for (const ValueSpec& spec : specs) {
+    nb::dict one;
+    one["name"] = to_python_text(spec.name);
+    one["dtype"] = spec.dtype ? to_python(*spec.dtype) : nb::none();
+    one["shape"] = nb::none();
+    if (spec.shape) {
+      nb::list sizes;
+      for (const std::int64_t size : *spec.shape)
+        sizes.append(to_python(size == kDynamicSize ? Value() : Value(size)));
+      one["shape"] = nb::tuple(sizes);
+    }
+    if (spec.value) one["value"] = to_python(*spec.value);
+    all.append(one);
+  }
+  return all;
 }
 
 }  // namespace
@@ -105,8 +165,12 @@ void bind_program(nb::module_& module) {
       .def(
           "reset", [](const Loaded& loaded) { loaded.program.reset(); },
           nb::call_guard<nb::gil_scoped_release>())
-      .def("input_names", input_names);
+      .def("inputs", [](const Loaded& loaded) { return to_dicts(loaded.program.inputs()); })
+      .def("outputs", [](const Loaded& loaded) { return to_dicts(loaded.program.outputs()); });
   module.def("load", load);
+  module.def("load_all", load_all);
+  module.def("load_graph", load_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg("device") = "cpu",
+             nb::arg("optimize") = true);
 }
 
 }  // namespace opmux::python

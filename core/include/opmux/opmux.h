@@ -124,12 +124,61 @@ enum { OPMUX_PROGRAM_NO_OPTIMIZE = 1 << 0 };
 OPMUX_EXPORT const opmux_error* opmux_program_load(const opmux_runtime* runtime, const char* file,
                                                    const char* device, uint32_t flags,
                                                    opmux_program** program);
-/* Another on the same weights, with the buffers that the model updates as they were saved. */
+
+/* Zero it, and set `struct_size`, and either `file` or `data`. */
+typedef struct opmux_load_options {
+  uint32_t struct_size;
+  uint32_t flags; /* OPMUX_PROGRAM_* */
+  const char* file;
+  const void* data; /* the bytes of such a file, which are not needed once it is loaded */
+  int64_t size;     /* of `data` */
+  const char* device;
+  const char* name; /* of one of an archive's programs; NULL for the only one, or for "model" */
+} opmux_load_options;
+
+OPMUX_EXPORT const opmux_error* opmux_program_load_with(const opmux_runtime* runtime,
+                                                        const opmux_load_options* options,
+                                                        opmux_program** program);
+
+/* The programs of an archive, in the order of their names. It owns them. */
+typedef struct opmux_programs {
+  int64_t count;
+  const char* const* names;
+  const opmux_program* const* programs;
+} opmux_programs;
+
+/* Equal weights are held once. A buffer that one program updates is shared by all that have a
+ * buffer of that name. The options' `name` must be NULL. */
+OPMUX_EXPORT const opmux_error* opmux_program_load_all(const opmux_runtime* runtime,
+                                                       const opmux_load_options* options,
+                                                       const opmux_programs** programs);
+OPMUX_EXPORT void opmux_programs_free(const opmux_programs* programs);
+
+/* Another on the same weights, with the buffers that the model updates as they were saved. It
+ * shares those with no other program. */
 OPMUX_EXPORT const opmux_error* opmux_program_instance(const opmux_program* program,
                                                        opmux_program** instance);
-/* Puts those buffers back as they were saved. After a run that began and failed, a program that has
- * any refuses to run until this is called. */
+/* Puts those buffers back as they were saved, and with them all those of the programs that share
+ * one. After a run that began and failed, a program that has any refuses to run until then. */
 OPMUX_EXPORT const opmux_error* opmux_program_reset(const opmux_program* program);
+
+enum { OPMUX_DYNAMIC_SIZE = -1 };
+
+/* One input or output of a program. Later versions may add fields. */
+typedef struct opmux_value_spec {
+  const char* name;
+  int32_t kind;             /* OPMUX_VALUE_* */
+  opmux_dtype dtype;        /* of a tensor or a number; else -1 */
+  int64_t rank;             /* of a tensor; else 0 */
+  const int64_t* sizes;     /* OPMUX_DYNAMIC_SIZE where one may differ from run to run */
+  const opmux_value* value; /* NULL, unless the export fixed it */
+} opmux_value_spec;
+
+/* NULL past the last one. What they give lives as long as the program. */
+OPMUX_EXPORT const opmux_value_spec* opmux_program_input(const opmux_program* program,
+                                                         int64_t index);
+OPMUX_EXPORT const opmux_value_spec* opmux_program_output(const opmux_program* program,
+                                                          int64_t index);
 /* NULL past the last input. The text lives as long as the program. */
 OPMUX_EXPORT const char* opmux_program_input_name(const opmux_program* program, int64_t index);
 OPMUX_EXPORT const opmux_error* opmux_program_run(const opmux_program* program,

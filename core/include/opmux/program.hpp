@@ -2,9 +2,14 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <opmux/runtime.hpp>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -53,9 +58,27 @@ struct ProgramOptions {
   bool optimize = true;
   /// Sees the nodes that run once, while loading, because their inputs are constant.
   Watcher watcher{};
+  /// Which of an archive's programs to load. Default: the only one, or the one called "model".
+  std::string name{};
+};
+
+/// In a shape: a size that may differ from run to run.
+inline constexpr std::int64_t kDynamicSize = -1;
+
+/// One input or output of a program.
+struct ValueSpec {
+  std::string name;
+  /// Of a number: Bool, Int64, Float64 or Complex128. Empty if it is neither tensor nor number.
+  std::optional<DType> dtype{};
+  std::optional<Ints> shape{};   ///< empty unless it is a tensor
+  std::optional<Value> value{};  ///< if the export fixed it, as it does a flag or a None
 };
 
 struct ProgramState;
+
+namespace detail {
+struct GraphWithWeights;
+}
 
 /// Safe to run from many threads; those that share one with state take turns. It keeps the
 /// runtime's plugins alive. Once loaded, it does not depend on its file.
@@ -63,9 +86,24 @@ class OPMUX_API Program {
  public:
   /// Throws a File error for a bad file, and one NoKernel error that names all that is lacking.
   Program(const Runtime& runtime, const std::string& file, const ProgramOptions& options = {});
+  /// From the bytes of such a file, which it does not need afterwards.
+  Program(const Runtime& runtime, std::span<const std::byte> bytes,
+          const ProgramOptions& options = {});
+  /// For opmux's own use.
+  Program(const Runtime& runtime, const detail::GraphWithWeights& graph,
+          const ProgramOptions& options = {});
   Program(Program&& other) noexcept;
   Program& operator=(Program&& other) noexcept;
   ~Program();
+
+  /// Every program of an archive, by its name. Equal weights are held once. A buffer that one of
+  /// them updates is shared by all that have a buffer of that name, and they take turns. It is a
+  /// File error if such a buffer was not saved alike in each.
+  static std::map<std::string, Program> load_all(const Runtime& runtime, const std::string& file,
+                                                 const ProgramOptions& options = {});
+  static std::map<std::string, Program> load_all(const Runtime& runtime,
+                                                 std::span<const std::byte> bytes,
+                                                 const ProgramOptions& options = {});
 
   /// Inputs and outputs are flat, in the order in which PyTorch flattens them. Inputs may be on any
   /// device and in any layout, and outputs are on the program's device. An input that the export
@@ -73,16 +111,22 @@ class OPMUX_API Program {
   /// After a run that began and failed, a program with state refuses to run until `reset`.
   Values run(const Values& inputs, const Keywords& named = {}, const Watcher& watcher = {}) const;
 
-  /// Puts the buffers that the model updates back as they were saved.
+  /// Puts the buffers that the model updates back as they were saved, and with them all those of
+  /// the programs that share one.
   void reset() const;
 
   /// Another program on the same weights and plan, with the buffers that the model updates as they
-  /// were saved.
+  /// were saved. It shares those with no other program.
   Program instance() const;
 
+  const std::vector<ValueSpec>& inputs() const;
+  /// An output that was in a dict is named by its key, and any other by its place, as "out0".
+  const std::vector<ValueSpec>& outputs() const;
   std::vector<std::string> input_names() const;
 
  private:
+  struct Loader;
+
   explicit Program(std::unique_ptr<ProgramState> state);
 
   std::unique_ptr<ProgramState> state_;

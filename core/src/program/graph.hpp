@@ -127,6 +127,7 @@ struct Node {
 struct Weight {
   ValueId id;
   size_t storage;
+  std::string name{};  ///< such as "encoder.norm.bias"
 };
 
 struct Graph {
@@ -135,6 +136,7 @@ struct Graph {
   /// user's outputs.
   Block main;
   std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
   ValueIds updated;
   std::vector<Weight> weights;
   Tensors storages;

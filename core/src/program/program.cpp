@@ -1,52 +1,33 @@
 // One instance of a plan and its state.
-#include <mutex>
 #include <opmux/program.hpp>
-#include <thread>
 
-#include "program/plan/plan.hpp"
-#include "program/run/executor.hpp"
-#include "support/fork.hpp"
-#include "support/words.hpp"
+#include "program/buffers.hpp"
+#include "program/load.hpp"
+#include "program/read/errors.hpp"
 
 namespace opmux {
 
+using program::Buffers;
+using program::Plan;
+
 struct ProgramState {
-  explicit ProgramState(std::shared_ptr<const program::Plan> shared)
-      : plan(std::move(shared)), buffers(plan->fresh_state()) {}
+  /// `state` is that of the programs to share with, if there are any.
+  explicit ProgramState(std::shared_ptr<const Plan> planned,
+                        std::shared_ptr<Buffers> state = std::make_shared<Buffers>())
+      : plan(std::move(planned)), buffers(std::move(state)) {
+    buffers->add(*plan);
+    views = buffers->views_for(*plan);
+  }
 
-  std::shared_ptr<const program::Plan> plan;
-  Tensors buffers;  ///< one for each of the graph's weights
-  /// For the rest, and for the contents of `buffers`.
-  ForkSafeMutex turn;
-  std::atomic<std::thread::id> turn_holder;
-  /// Set while the buffers are being written, so that it stays set if that does not finish.
-  bool may_be_half_written = false;
+  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<Buffers> buffers;
+  bool has_state = !plan->graph.weights.empty();
+  // These need a turn.
+  Tensors views;  ///< of `buffers`, one for each of the graph's weights
+  std::uint64_t resets_seen = 0;
 };
 
-namespace program {
 namespace {
-
-/// One thread's sole use of a program's state.
-class Turn {
- public:
-  Turn(ProgramState& state, const Watcher& watcher) : state_(state) {
-    constexpr std::chrono::milliseconds kBetweenStopChecks{20};
-    bool is_held = state.turn.try_lock();
-    if (!is_held && state.turn_holder == std::this_thread::get_id())
-      raise(ErrorKind::Usage, "a program with state cannot be used from within its own run");
-    for (; !is_held; is_held = state.turn.try_lock_for(kBetweenStopChecks)) stop_if_asked(watcher);
-    state.turn_holder = std::this_thread::get_id();
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() {
-    state_.turn_holder = std::thread::id();
-    state_.turn.unlock();
-  }
-
- private:
-  ProgramState& state_;
-};
 
 /// For the public functions, where the message says enough.
 template <class Body>
@@ -60,14 +41,54 @@ auto as_errors(const Body& body) {
   }
 }
 
-}  // namespace
-}  // namespace program
+std::string label_of(const std::string& file) { return printable(file); }
+const char* label_of(std::span<const std::byte> /*bytes*/) { return "the model in memory"; }
 
-Program::Program(const Runtime& runtime, const std::string& file, const ProgramOptions& options) try
-    : state_(std::make_unique<ProgramState>(
-          std::make_shared<const program::Plan>(runtime.state_, file, options))) {
+}  // namespace
+
+/// Each function takes a file's path or its bytes.
+struct Program::Loader {
+  template <class Source>
+  static std::unique_ptr<ProgramState> one(const Runtime& runtime, const Source& source,
+                                           const ProgramOptions& options) try {
+    const auto archive = program::from_file([&] { return program::Archive(source); });
+    return std::make_unique<ProgramState>(
+        load(runtime.state_, archive, {archive.choose_program(options.name)}, options).front());
+  } catch (...) {
+    rethrow_as_error(label_of(source));
+  }
+
+  template <class Source>
+  static std::map<std::string, Program> all(const Runtime& runtime, const Source& source,
+                                            const ProgramOptions& options) try {
+    if (!options.name.empty())
+      raise(ErrorKind::Usage, "load_all loads every program, so it takes no name");
+    const auto archive = program::from_file([&] { return program::Archive(source); });
+    std::map<size_t, std::shared_ptr<Buffers>> groups;
+    std::map<std::string, Program> programs;
+    for (const auto& plan : load(runtime.state_, archive, archive.programs(), options)) {
+      std::shared_ptr<Buffers>& buffers = groups[plan->state_group];
+      if (!buffers) buffers = std::make_shared<Buffers>();
+      programs.emplace(plan->name, Program(std::make_unique<ProgramState>(plan, buffers)));
+    }
+    return programs;
+  } catch (...) {
+    rethrow_as_error(label_of(source));
+  }
+};
+
+Program::Program(const Runtime& runtime, const std::string& file, const ProgramOptions& options)
+    : state_(Loader::one(runtime, file, options)) {}
+
+Program::Program(const Runtime& runtime, std::span<const std::byte> bytes,
+                 const ProgramOptions& options)
+    : state_(Loader::one(runtime, bytes, options)) {}
+
+Program::Program(const Runtime& runtime, const detail::GraphWithWeights& graph,
+                 const ProgramOptions& options) try
+    : state_(std::make_unique<ProgramState>(program::load(runtime.state_, graph, options))) {
 } catch (...) {
-  rethrow_as_error(printable(file));
+  rethrow_as_error("the graph");
 }
 
 Program::Program(std::unique_ptr<ProgramState> state) : state_(std::move(state)) {}
@@ -75,33 +96,50 @@ Program::Program(Program&& other) noexcept = default;
 Program& Program::operator=(Program&& other) noexcept = default;
 Program::~Program() = default;
 
+std::map<std::string, Program> Program::load_all(const Runtime& runtime, const std::string& file,
+                                                 const ProgramOptions& options) {
+  return Loader::all(runtime, file, options);
+}
+
+std::map<std::string, Program> Program::load_all(const Runtime& runtime,
+                                                 std::span<const std::byte> bytes,
+                                                 const ProgramOptions& options) {
+  return Loader::all(runtime, bytes, options);
+}
+
 Values Program::run(const Values& inputs, const Keywords& named, const Watcher& watcher) const {
-  return program::as_errors([&] {
-    const program::Runner& runner = state_->plan->runner;
-    if (state_->buffers.empty()) return runner.run(inputs, named, {}, watcher);
-    const program::Turn turn(*state_, watcher);
-    if (state_->may_be_half_written) {
+  return as_errors([&] {
+    const Plan& plan = *state_->plan;
+    if (!state_->has_state) return plan.runner.run(inputs, named, {}, watcher);
+    Buffers& buffers = *state_->buffers;
+    const Buffers::Turn turn(buffers, watcher);
+    if (buffers.may_be_half_written) {
       raise(ErrorKind::Usage,
-            "an earlier run of this program failed, was interrupted, or was under way when the "
-            "process forked, so its buffers may be half written; call reset() first");
+            "an earlier run on this program's buffers failed, was interrupted, or was under way "
+            "when the process forked, so they may be half written; call reset() first");
     }
-    return runner.run(inputs, named, {state_->buffers, &state_->may_be_half_written}, watcher);
+    if (state_->resets_seen != buffers.resets()) {
+      // A model may have resized a view, and a reset undoes that too.
+      state_->views = buffers.views_for(plan);
+      state_->resets_seen = buffers.resets();
+    }
+    return plan.runner.run(inputs, named, {state_->views, &buffers.may_be_half_written}, watcher);
   });
 }
 
 void Program::reset() const {
-  program::as_errors([&] {
-    const auto fresh = state_->plan->fresh_state();
-    const program::Turn turn(*state_, {});
-    state_->may_be_half_written = true;
-    for (size_t i = 0; i < fresh.size(); ++i) state_->buffers[i] = fresh[i];
-    state_->may_be_half_written = false;
+  as_errors([&] {
+    const Buffers::Turn turn(*state_->buffers, {});
+    state_->buffers->reset(state_->plan->target);
   });
 }
 
 Program Program::instance() const {
-  return program::as_errors([&] { return Program(std::make_unique<ProgramState>(state_->plan)); });
+  return as_errors([&] { return Program(std::make_unique<ProgramState>(state_->plan)); });
 }
+
+const std::vector<ValueSpec>& Program::inputs() const { return state_->plan->inputs; }
+const std::vector<ValueSpec>& Program::outputs() const { return state_->plan->outputs; }
 
 std::vector<std::string> Program::input_names() const { return state_->plan->graph.input_names; }
 

@@ -20,9 +20,10 @@ struct Target {
     device_context().receive(copy, tensor);
     return copy;
   }
-  /// A dense tensor on the CPU, or its copy on the device.
+  /// A copy of a dense tensor on the target; on the CPU, the tensor itself if it is there.
   Tensor placed(const Tensor& tensor) const {
-    return device == nullptr ? tensor : copied(tensor, tensor.strides());
+    const bool is_here = device == nullptr && TensorView(tensor.raw()).is_on_cpu();
+    return is_here ? tensor : copied(tensor, tensor.strides());
   }
 
   /// Throws what the device's kernels found wrong.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <opmux/program.hpp>
 #include <optional>
@@ -9,6 +10,7 @@
 #include "program/run/runner.hpp"
 #include "program/run/signature.hpp"
 #include "program/target.hpp"
+#include "program/value_specs.hpp"
 
 namespace opmux::program {
 
@@ -16,18 +18,30 @@ namespace opmux::program {
 /// lacks.
 void prepare(Graph& graph, const Target& target);
 
-struct Plan {
-  Plan(std::shared_ptr<const RuntimeState> on, const std::string& file,
-       const ProgramOptions& options);
+/// A graph as it was read.
+struct NamedGraph {
+  std::string name;
+  Graph graph;
+};
 
-  /// The weights that the model updates, as they were saved, in new memory.
-  Tensors fresh_state() const;
+struct Plan {
+  /// Plans graphs together, so that they share their weights.
+  static std::vector<std::shared_ptr<const Plan>> for_all(
+      const std::shared_ptr<const RuntimeState>& on, const Target& target,
+      std::vector<NamedGraph> graphs, const ProgramOptions& options);
 
   std::shared_ptr<const RuntimeState> runtime;
+  std::string name;
   Target target;
   /// The graph's weights and storages are only those that the model updates. The others are
   /// constants.
   Graph graph;
+  std::vector<ValueSpec> inputs = input_specs(graph);
+  std::vector<ValueSpec> outputs = output_specs(graph);
+  /// For each storage that is updated, a number that it has in all the plans that share it.
+  std::map<size_t, size_t> state_ids;
+  /// The same in all the plans that a chain of shared storages links.
+  size_t state_group = 0;
   Signature signature{graph, runtime->log};
   /// What GraphAnalysis says of one input.
   struct InputUse {
@@ -40,6 +54,8 @@ struct Plan {
   Runner runner{*this};
 
  private:
+  Plan(std::shared_ptr<const RuntimeState> on, Target where, NamedGraph read);
+
   /// The stages that come after the weights are placed.
   void compile(const ProgramOptions& options);
 };

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t kLargestJson = 512 << 20;
 constexpr std::string_view kFormatEntry = "archive_format";
+constexpr std::string_view kGraphFolder = "models/";
+constexpr std::string_view kGraphSuffix = ".json";
 
 constexpr std::string_view kHowToExport =
     "; in PyTorch, write a .pt2 with opmux.torch.export(model, args, path) or torch.export.save";
@@ -53,6 +55,12 @@ auto unzip(const Read& read) try {
   fail(reason.what(), kGetItAgain);
 }
 
+ZipReader open_model(std::span<const std::byte> bytes) {
+  const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  require_zip(content);
+  return unzip([&] { return ZipReader(content); });
+}
+
 /// The folder that holds the format's entry. An archive that was zipped anew may have no such
 /// folder, or several within each other.
 std::string root_of(const std::vector<ZipReader::Entry>& entries) {
@@ -66,8 +74,14 @@ std::string root_of(const std::vector<ZipReader::Entry>& entries) {
 
 }  // namespace
 
-Archive::Archive(const std::string& path, WeightFile& weights)
-    : file_(open_model(path)), zip_(unzip([&] { return ZipReader(file_); })), weights_(weights) {
+Archive::Archive(const std::string& path)
+    : file_(open_model(path)), zip_(unzip([&] { return ZipReader(*file_); })) {
+  read_directory();
+}
+
+Archive::Archive(std::span<const std::byte> bytes) : zip_(open_model(bytes)) { read_directory(); }
+
+void Archive::read_directory() {
   const std::string root = root_of(zip_.entries());
   for (const ZipReader::Entry& found : zip_.entries()) {
     if (!found.name.starts_with(root)) continue;
@@ -85,11 +99,38 @@ Archive::Archive(const std::string& path, WeightFile& weights)
           "it was saved on a big-endian machine; export it again on this one");
 }
 
-std::vector<std::string> Archive::names() const {
-  std::vector<std::string> all;
-  all.reserve(entries_.size());
-  for (const auto& [name, found] : entries_) all.push_back(name);
-  return all;
+std::vector<std::string> Archive::programs() const {
+  std::vector<std::string> names;
+  for (const auto& [name, found] : entries_) {
+    if (name.starts_with(kGraphFolder) && name.ends_with(kGraphSuffix))
+      names.push_back(name.substr(kGraphFolder.size(), name.rfind('.') - kGraphFolder.size()));
+  }
+  if (names.empty()) {
+    raise(ErrorKind::File, "it holds no graph, as a package from AOTInductor does not; save the ",
+          "exported program itself, with torch.export.save");
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string Archive::choose_program(const std::string& wanted) const {
+  const std::vector<std::string> names = programs();
+  // This is what `torch.export.save` calls its one program.
+  std::string name = wanted.empty() ? "model" : wanted;
+  if (std::ranges::count(names, name) > 0) return name;
+  if (!wanted.empty()) {
+    raise(ErrorKind::Usage, "it has no program '", printable(wanted), "'",
+          printable(suggestion_or_choices(wanted, names)));
+  }
+  if (names.size() > 1) {
+    raise(ErrorKind::File, "it holds several programs (", printable(join(names)),
+          "); give the name of the one to load");
+  }
+  return names[0];
+}
+
+JsonDocument Archive::graph_of(const std::string& program) const {
+  return json(text(kGraphFolder, program, kGraphSuffix));
 }
 
 const ZipReader::Entry& Archive::entry(const std::string& name) const {
@@ -105,9 +146,9 @@ std::string Archive::read(const std::string& name) const {
   return unzip([&] { return zip_.read(found); });
 }
 
-Tensor Archive::bytes(const std::string& name) const {
+Tensor Archive::bytes(const std::string& name, WeightFile& weights) const {
   const ZipReader::Entry& found = entry(name);
-  return unzip([&] { return weights_.copy_in(zip_, found); });
+  return unzip([&] { return weights.copy_in(zip_, found); });
 }
 
 JsonDocument Archive::json(const std::string& name) const { return {read(name), name}; }

@@ -3,85 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "program/read/archive.hpp"
 #include "program/read/block_reader.hpp"
 #include "support/words.hpp"
-#include "tensor/tensor_impl.hpp"
 
 namespace opmux::program {
 namespace {
 
 constexpr int64_t kSchemaMajor = 8;
-
-/// An archive may hold several programs. `torch.export.save` writes one, called "model".
-std::string program_name(const Archive& archive) {
-  constexpr std::string_view kFolder = "models/";
-  std::vector<std::string> found;
-  for (const std::string& name : archive.names()) {
-    if (name.starts_with(kFolder) && name.ends_with(".json"))
-      found.push_back(name.substr(kFolder.size(), name.rfind('.') - kFolder.size()));
-  }
-  if (std::ranges::count(found, "model") > 0) return "model";
-  require(!found.empty(), "it holds no graph, as a package from AOTInductor does not; save the ",
-          "exported program itself, with torch.export.save");
-  require(found.size() == 1, "it holds several programs (", printable(join(found)),
-          "); save the one to run with torch.export.save");
-  return found[0];
-}
-
-class WeightReader {
- public:
-  WeightReader(const Archive& archive, const std::string& program, Graph& graph)
-      : archive_(archive), graph_(graph) {
-    for (const std::string kind : {"weights", "constants"}) {
-      const std::string folder = text("data/", kind, "/");
-      require(!archive.has(text(folder, program, ".pt")), "its ", kind, " are one pickle, which ",
-              "opmux never opens; export it again with PyTorch 2.14");
-      const std::string index = text(folder, program, "_", kind, "_config.json");
-      if (archive.has(index)) indexes_.emplace_back(folder, archive.json(index));
-    }
-  }
-
-  void read(const std::string& name, ValueId id) {
-    for (const auto& [folder, index] : indexes_) {
-      const std::optional<Json> payload = index.root().at("config").find(name);
-      if (!payload) continue;
-      return with_errors_named(text("the weight '", printable(name), "'"),
-                               [&] { read_payload(folder, *payload, id); });
-    }
-    fail("it lacks the weight '", printable(name), "'; export the model again");
-  }
-
- private:
-  void read_payload(const std::string& folder, Json payload, ValueId id) {
-    require(!payload.at("use_pickle").boolean(), "it is pickled, as quantized weights and other ",
-            "tensor subclasses are, and opmux never opens a pickle; make it a plain tensor, and "
-            "export again");
-    const TensorType saved = read_tensor_type(payload.at("tensor_meta"));
-    const TensorType* expected = graph_.type_of(id);
-    require(expected != nullptr && saved.dtype == expected->dtype && saved.sizes == expected->sizes,
-            "it is ", saved.dtype, IntList(saved.sizes), ", which is not what the graph takes");
-    const std::string path = folder + payload.at("path_name").string();
-    const auto [place, is_new] = storages_.emplace(path, graph_.storages.size());
-    if (is_new) graph_.storages.push_back(archive_.bytes(path));
-    const Tensor& storage = graph_.storages[place->second];
-    require(storage.numel() > 0 || checked_numel(saved.sizes) == 0,
-            "it has no data, as in a model ",
-            "that was exported on the meta device; export it with its weights loaded");
-    try {
-      view_of(storage.raw(), saved.sizes, saved.strides, saved.offset, saved.dtype);
-    } catch (const std::exception& error) {
-      fail(error.what(), "; the file is damaged, so export it again");
-    }
-    graph_.values[id].type = saved;
-    graph_.weights.push_back({id, place->second});
-  }
-
-  const Archive& archive_;
-  Graph& graph_;
-  std::vector<std::pair<std::string, JsonDocument>> indexes_;
-  std::map<std::string, size_t> storages_;
-};
 
 /// Returns the weights by their names.
 std::map<std::string, ValueId> read_inputs(const std::vector<Json>& specs, const ValueIds& ids,
@@ -152,10 +80,9 @@ void read_conditions(Json model, Graph& graph) {
   }
 }
 
-Graph read_program(const Archive& archive, const OpTable& ops, Device device) {
-  const std::string name = program_name(archive);
-  const JsonDocument document = archive.json(text("models/", name, ".json"));
-  const Json model = document.root();
+}  // namespace
+
+Graph read_graph(Json model, const WeightSource& source, const OpTable& ops, Device device) {
   const auto major = model.at("schema_version").at("major").integer();
   require(major == kSchemaMajor, "its schema version is ", major, ", and this opmux reads version ",
           kSchemaMajor,
@@ -166,18 +93,10 @@ Graph read_program(const Archive& archive, const OpTable& ops, Device device) {
   const Json signature = module.at("signature");
   BlockReader reader(graph, ops, module.at("graph"), device);
   const auto weights = read_inputs(signature.at("input_specs").items(), reader.define_inputs(),
-                                   {archive, name, graph}, graph);
+                                   {source, graph}, graph);
   read_outputs(signature.at("output_specs").items(), reader.read_into(graph.main), weights, reader,
                graph);
   read_conditions(model, graph);
-  return graph;
-}
-
-}  // namespace
-
-Graph read_graph(const std::string& file, WeightFile& weights, const OpTable& ops, Device device) {
-  Graph graph = read_program(Archive(file, weights), ops, device);
-  weights.close();
   return graph;
 }
 

@@ -1,0 +1,54 @@
+// What opmux's own tools ask of programs, beyond what applications can. Not for direct use.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <opmux/program.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opmux::detail {
+
+/// A program that was never saved.
+struct GraphWithWeights {
+  std::string_view json;  ///< what a .pt2 file has as models/model.json
+  /// By their names in the graph's signature. They are not copied, and must never change. The
+  /// program updates copies of its buffers.
+  std::map<std::string, Tensor> weights;
+};
+
+/// A program as it was saved, before any rewrite.
+struct ProgramReport {
+  struct Weight {
+    std::string name;
+    DType dtype = DType::Float32;
+    Ints shape;
+    bool is_updated = false;
+  };
+  /// The nodes that have one op, dtype and routing.
+  struct Op {
+    std::string name;
+    std::optional<DType> dtype;  ///< the routing dtype, if a kernel is called
+    /// Who is first in line for the op, or for its parts: "core" if it needs no kernel. Empty if
+    /// the op, or a kernel for some part of it, is lacking.
+    std::vector<std::string> plugins;
+    bool through_host = false;
+    std::int64_t count = 0;
+  };
+
+  std::string name;
+  std::vector<ValueSpec> inputs;
+  std::vector<ValueSpec> outputs;
+  std::vector<Weight> weights{};
+  std::int64_t weight_bytes = 0;  ///< memory that weights share counts once
+  std::vector<Op> ops{};
+  std::string missing{};  ///< why it cannot be loaded with these plugins; empty if nothing lacks
+};
+
+/// Describes the program that `options` names, or else all. It reads no weight's elements.
+OPMUX_API std::vector<ProgramReport> inspect(const Runtime& runtime, const std::string& file,
+                                             const ProgramOptions& options);
+
+}  // namespace opmux::detail

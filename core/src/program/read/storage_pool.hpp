@@ -1,0 +1,32 @@
+// The storages that have been read from one archive, for all of its programs.
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "program/read/archive.hpp"
+
+namespace opmux::program {
+
+class StoragePool {
+ public:
+  /// With `merges_equal`, entries with the same content give the same tensor.
+  StoragePool(const Archive& archive, WeightFile& file, bool merges_equal)
+      : archive_(archive), file_(file), merges_equal_(merges_equal) {}
+
+  /// Read-only bytes. An entry is read only once.
+  Tensor read(const std::string& entry);
+
+ private:
+  /// An earlier storage with the content of the one that was just read, or else that one.
+  Tensor merged(const Tensor& bytes);
+
+  const Archive& archive_;
+  WeightFile& file_;
+  bool merges_equal_;
+  std::map<std::string, Tensor> by_entry_;
+  std::unordered_multimap<std::uint64_t, Tensor> by_hash_;
+};
+
+}  // namespace opmux::program

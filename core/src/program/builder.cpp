@@ -1,6 +1,7 @@
 #include "program/builder.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <utility>
 
@@ -13,6 +14,10 @@ namespace {
 
 constexpr size_t kMainBlock = 0;
 constexpr size_t kEveryBlock = SIZE_MAX;
+
+/// Each is read as its plain form, which has no underscore.
+constexpr auto kInPlaceViews = std::to_array<std::string_view>(
+    {"aten::t_", "aten::transpose_", "aten::squeeze_", "aten::unsqueeze_", "aten::as_strided_"});
 
 /// Enough of an expression for a message.
 std::string shortened(std::string_view source) {
@@ -175,6 +180,10 @@ Node GraphBuilder::start_node(const std::string& name, std::string module,
   Node node{.name = scopes_.back().prefix + name,
             .module = std::move(module),
             .target = std::move(target)};
+  if (std::ranges::count(kInPlaceViews, stem_of(node.target)) > 0) {
+    node.target.erase(stem_of(node.target).size() - 1, 1);
+    node.replaces_self = true;
+  }
   if (const OpForm* form = ops_.find(node.target); form != nullptr && form->form != Form::Out) {
     node.op = form->op;
     node.in_place = form->form == Form::InPlace;

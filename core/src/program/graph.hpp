@@ -135,6 +135,7 @@ struct Node {
 struct Weight {
   ValueId id;
   size_t storage;
+  std::string name{};  ///< such as "encoder.norm.bias"
 };
 
 struct Graph {

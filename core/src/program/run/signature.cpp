@@ -291,10 +291,4 @@ void Signature::check(const Values& inputs) const {
   }
 }
 
-Values Signature::accept(const Values& positional, const Keywords& named) const {
-  Values inputs = in_input_order(positional, named);
-  check(inputs);
-  return inputs;
-}
-
 }  // namespace opmux::program

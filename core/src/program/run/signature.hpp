@@ -24,8 +24,6 @@ class Signature {
   /// Throws a Usage error if the inputs do not fit. It reads their kinds, dtypes and sizes, and the
   /// values of those that are not tensors, but never a stride.
   void check(const Values& inputs) const;
-  /// Both of the above.
-  Values accept(const Values& positional, const Keywords& named) const;
 
   /// Whether the sizes of the input tensors alone determine the tensor's recorded sizes.
   bool follows_from_input_shapes(ValueId id) const;

@@ -59,6 +59,27 @@ Options counted_options(std::vector<std::string> backends) {
   return options;
 }
 
+TEST(Allocation, IsOnlyForTheOutputsOfAProgramThatHasSeenTheSizes) {
+  std::vector<std::int64_t> requests;
+  requests.reserve(1000);
+  Options options = counted_options({"simd", "portable"});
+  options.allocator = [&, plain = options.allocator](std::int64_t bytes, std::int64_t alignment) {
+    requests.push_back(bytes);
+    return plain(bytes, alignment);
+  };
+  const Program program(Runtime(options), OPMUX_EXAMPLE_MODEL);
+  const Values picture{kFloat32.ones({1, 1, 24, 24})};
+  const Tensor first = program.run(picture)[0].tensor();
+  ASSERT_THAT(program.run(picture)[0].tensor(), TensorClose(first));
+  requests.clear();
+  const int before = allocations;
+  const Values outputs = program.run(picture);
+  // The list of outputs, and the one tensor with the two blocks of the allocator above.
+  EXPECT_EQ(allocations, before + 4);
+  EXPECT_THAT(requests, ::testing::ElementsAre(first.numel() * 4));
+  EXPECT_THAT(outputs[0].tensor(), TensorClose(first));
+}
+
 /// Runs `work` with each `step`th of its allocations failing in turn. It must end in an Error or in
 /// the right result, and give that result the next time.
 template <class Work>

@@ -14,6 +14,10 @@ Status relu(const std::string& mode, const Call& call) {
   require(mode != "fail", "the fuse \033[31mblew");
   if (mode == "nonsense") return static_cast<Status>(42);
   const TensorView self = call.tensor(0);
+  if (mode == "by_the_data") {
+    require(self.data<float>()[0] != 13, "thirteen is unlucky");
+    if (self.data<float>()[0] < 0) return call.unsupported("the first element is negative");
+  }
   std::int64_t count = self.numel();
   if (mode == "wrong_when_large" && count > 65536) --count;
   auto* x = self.data<float>();

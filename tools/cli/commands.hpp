@@ -53,7 +53,11 @@ struct ModelRequest {
   std::string file;
   std::vector<std::string> inputs;
   bool no_optimize = false;
+  std::string program;  ///< which of an archive's programs; empty for the default
 };
+
+/// Takes no inputs, and describes every program unless one is named.
+int inspect_model(const Common& common, const ModelRequest& request);
 
 struct RunRequest {
   ModelRequest model;

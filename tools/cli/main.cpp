@@ -45,7 +45,7 @@ class CommandLine {
     const CLI::App* chosen = app_.get_subcommands().front();
     // An unset variable in a script must not mean that nothing is saved, or nothing is read.
     for (const char* flag :
-         {"--output", "--trace", "--html", "--junit", "--cases", "--known-failures"}) {
+         {"--output", "--trace", "--html", "--junit", "--cases", "--known-failures", "--program"}) {
       const CLI::Option* option = chosen->get_option_no_throw(flag);
       if (option != nullptr && option->count() > 0 && option->as<std::string>().empty())
         throw Error(ErrorKind::Usage, text(flag, " needs a name, and was given an empty one"));
@@ -140,6 +140,11 @@ class CommandLine {
     take_words(command, "OP", call_.op, call_.arguments);
   }
 
+  static void add_program(CLI::App* command, ModelRequest& model) {
+    command->add_option("--program", model.program, "This one of the archive's programs")
+        ->type_name("NAME");
+  }
+
   static void add_model(CLI::App* command, ModelRequest& model) {
     command->usage(
         "opmux " + command->get_name() +
@@ -147,15 +152,24 @@ class CommandLine {
         "An INPUT is F.npy, F.npz, F.safetensors, F.npz:KEY, F.safetensors:KEY, or a literal: 2, "
         "true, [[1,2]].");
     command->add_flag("--no-optimize", model.no_optimize, "Run the graph as it was saved");
+    add_program(command, model);
     take_words(command, "MODEL.pt2", model.file, model.inputs);
   }
 
   void add_models() {
+    CLI::App* inspecting = add_command(
+        "inspect", "List a model's inputs, outputs and weights, and who gets its ops",
+        "model.pt2 --load libacme.so", [this] { return inspect_model(common_, model_); });
+    inspecting->add_option("MODEL.pt2", model_.file, "A file that torch.export saved")->required();
+    add_program(inspecting, model_);
+
     CLI::App* running = add_command("run", "Run a model that torch.export saved",
                                     "model.pt2 tokens.npy attention_mask=mask.npy -o logits.npz",
                                     [this] { return run_model(common_, run_); });
     add_model(running, run_.model);
-    running->add_option("-o,--output", run_.output, "Save the outputs as out0, out1, ...")
+    running
+        ->add_option("-o,--output", run_.output,
+                     "Save the outputs by their names, or as out0, out1, ...")
         ->type_name("F.npz");
     running->add_flag("--profile", run_.profile,
                       "Show the time by op and plugin, and the fallbacks");
@@ -240,6 +254,7 @@ class CommandLine {
   Selection selection_;
   ExplainRequest explain_;
   CallRequest call_;
+  ModelRequest model_;
   RunRequest run_;
   CompareRequest compare_;
   ConformRequest conform_;

@@ -7,9 +7,7 @@
 #include "conformance/runtimes/backend.hpp"
 
 namespace opmux::cli {
-namespace {
 
-/// JSON has no NaN, infinity or complex number, so those are text.
 Json element_json(const Scalar& element) {
   if (element.is_bool()) return element.to<bool>();
   if (element.is_integral()) return element.to<std::int64_t>();
@@ -18,15 +16,15 @@ Json element_json(const Scalar& element) {
   return std::isnan(real) ? Json("nan") : Json(real);
 }
 
-}  // namespace
-
-Results results_of(const Runtime& runtime, const Values& values) {
+Results results_of(const Runtime& runtime, const Values& values,
+                   const std::vector<ValueSpec>& specs) {
   runtime.synchronize();
   const Tensors tensors = conformance::flatten(values);
   Results results;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].defined())
-      results.push_back({text("out", i), conformance::moved_to(runtime, kCpu, tensors[i])});
+    if (!tensors[i].defined()) continue;
+    results.push_back({i < specs.size() ? specs[i].name : text("out", i),
+                       conformance::moved_to(runtime, kCpu, tensors[i])});
   }
   return results;
 }

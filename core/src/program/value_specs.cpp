@@ -3,12 +3,6 @@
 namespace opmux::program {
 namespace {
 
-DType dtype_of(const Scalar& number) {
-  if (number.is_bool()) return DType::Bool;
-  if (number.is_integral()) return DType::Int64;
-  return number.is_complex() ? DType::Complex128 : DType::Float64;
-}
-
 ValueSpec spec_of(const Graph& graph, ValueId id, std::string name) {
   ValueSpec spec{std::move(name)};
   if (const TensorType* type = graph.type_of(id)) {
@@ -18,9 +12,9 @@ ValueSpec spec_of(const Graph& graph, ValueId id, std::string name) {
       shape.push_back(type->is_fixed(dim) ? type->size(dim) : kDynamicSize);
   } else if (const Value* fixed = graph.constant(id)) {
     spec.value.emplace(*fixed);
-    if (const auto* number = fixed->get_if<Scalar>()) spec.dtype = dtype_of(*number);
+    if (const auto* number = fixed->get_if<Scalar>()) spec.dtype = number->dtype();
   } else {
-    spec.dtype = dtype_of(graph.values[id].example);
+    spec.dtype = graph.values[id].example.dtype();
   }
   return spec;
 }

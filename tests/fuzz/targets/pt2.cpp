@@ -3,6 +3,7 @@
 #include <miniz.h>
 
 #include <nlohmann/json.hpp>
+#include <opmux/detail/programs.hpp>
 #include <opmux/program.hpp>
 
 #include "fuzzing.hpp"
@@ -30,11 +31,15 @@ std::string archive_of(const nlohmann::json& entries) {
 
 void opmux::fuzzing::try_input(std::string_view bytes) try {
   const auto entries = nlohmann::json::parse(bytes, nullptr, false);
-  const std::string file = as_file(entries.is_object() ? archive_of(entries) : std::string(bytes));
-  const Program program(small_runtime(), file, {.optimize = bytes.size() % 4 != 0});
+  const std::string archive = entries.is_object() ? archive_of(entries) : std::string(bytes);
+  if (bytes.size() % 3 == 0) detail::inspect(small_runtime(), as_file(archive), {});
+  const auto programs = Program::load_all(small_runtime(), std::as_bytes(std::span(archive)),
+                                          {.optimize = bytes.size() % 4 != 0});
   const Values image = small_runtime().call("aten::ones", {Ints{2, 3, 4, 4}});
-  for (const Value& output : program.run(image)) {
-    if (const auto* tensor = output.get_if<Tensor>()) read_all(*tensor);
+  for (const auto& [name, program] : programs) {
+    for (const Value& output : program.run(image)) {
+      if (const auto* tensor = output.get_if<Tensor>()) read_all(*tensor);
+    }
   }
 } catch (const Error&) {
   return;

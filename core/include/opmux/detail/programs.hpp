@@ -30,9 +30,9 @@ struct ProgramReport {
   /// The nodes that have one op, dtype and routing.
   struct Op {
     std::string name;
-    std::optional<DType> dtype;  ///< the routing dtype, if a kernel is called
-    /// Who is first in line for the op, or for its parts: "core" if it needs no kernel. Empty if
-    /// the op, or a kernel for some part of it, is lacking.
+    std::optional<DType> dtype;  ///< the routing dtype, or else that of its first tensor
+    /// Who is first in line for the op, or for its parts, a main part first: "core" if it needs no
+    /// kernel. Empty if the op, its dtype, or a kernel for some part of it is lacking.
     std::vector<std::string> plugins;
     bool through_host = false;
     std::int64_t count = 0;

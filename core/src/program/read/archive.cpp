@@ -151,6 +151,12 @@ Tensor Archive::bytes(const std::string& name, WeightFile& weights) const {
   return unzip([&] { return weights.copy_in(zip_, found); });
 }
 
+void Archive::scan(const std::string& name,
+                   const std::function<void(std::string_view)>& take) const {
+  const ZipReader::Entry& found = entry(name);
+  unzip([&] { zip_.extract(found, take); });
+}
+
 JsonDocument Archive::json(const std::string& name) const { return {read(name), name}; }
 
 }  // namespace opmux::program

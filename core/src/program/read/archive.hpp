@@ -35,6 +35,8 @@ class Archive {
 
   /// Read-only bytes that have passed their checksum, and no longer depend on the archive.
   Tensor bytes(const std::string& name, WeightFile& weights) const;
+  /// Gives `take` the same bytes piece by piece, and keeps none.
+  void scan(const std::string& name, const std::function<void(std::string_view)>& take) const;
   JsonDocument json(const std::string& name) const;
 
  private:

@@ -8,34 +8,41 @@
 namespace opmux::program {
 namespace {
 
-std::string_view content_of(const Tensor& bytes) {
-  return {static_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.numel())};
+std::uint64_t hash_of(const Archive& archive, const std::string& entry) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  archive.scan(entry, [&](std::string_view piece) {
+    XXH3_64bits_update(&state, piece.data(), piece.size());
+  });
+  return XXH3_64bits_digest(&state);
 }
 
 }  // namespace
 
 Tensor StoragePool::read(const std::string& entry) {
   Tensor& bytes = by_entry_[entry];
-  if (bytes.defined()) return bytes;
-  bytes = archive_.bytes(entry, file_);
-  if (merges_equal_) bytes = merged(bytes);
+  if (!bytes.defined()) bytes = merges_equal_ ? find_or_copy(entry) : archive_.bytes(entry, file_);
   return bytes;
 }
 
-Tensor StoragePool::merged(const Tensor& bytes) {
-  const std::string_view content = content_of(bytes);
-  const std::uint64_t hash = XXH3_64bits(content.data(), content.size());
+Tensor StoragePool::find_or_copy(const std::string& entry) {
+  const std::uint64_t hash = hash_of(archive_, entry);
   for (auto [other, end] = by_hash_.equal_range(hash); other != end; ++other) {
-    const Tensor& earlier = other->second;
-    const bool is_equal = content_of(earlier) == content;
-    file_.evict(earlier.data(), earlier.numel());
-    if (!is_equal) continue;
-    file_.discard_last(bytes);
-    return earlier;
+    if (has_content_of(other->second, entry)) return other->second;
   }
+  return by_hash_.emplace(hash, archive_.bytes(entry, file_))->second;
+}
+
+bool StoragePool::has_content_of(const Tensor& bytes, const std::string& entry) const {
+  if (bytes.numel() != archive_.size_of(entry)) return false;
+  std::string_view rest(static_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.numel()));
+  bool is_equal = true;
+  archive_.scan(entry, [&](std::string_view piece) {
+    is_equal = is_equal && rest.starts_with(piece);
+    if (is_equal) rest.remove_prefix(piece.size());
+  });
   file_.evict(bytes.data(), bytes.numel());
-  by_hash_.emplace(hash, bytes);
-  return bytes;
+  return is_equal;
 }
 
 }  // namespace opmux::program

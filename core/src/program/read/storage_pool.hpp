@@ -19,8 +19,10 @@ class StoragePool {
   Tensor read(const std::string& entry);
 
  private:
-  /// An earlier storage with the content of the one that was just read, or else that one.
-  Tensor merged(const Tensor& bytes);
+  /// An earlier storage with the entry's content, or else a copy of it. A duplicate is never
+  /// copied.
+  Tensor find_or_copy(const std::string& entry);
+  bool has_content_of(const Tensor& bytes, const std::string& entry) const;
 
   const Archive& archive_;
   WeightFile& file_;

@@ -70,17 +70,9 @@ Tensor WeightFile::copy_in(const ZipReader& archive, const ZipReader::Entry& ent
                         shared_from_this());
 }
 
-size_t WeightFile::offset_of(const void* start) const {
-  return reinterpret_cast<std::uintptr_t>(start) - reinterpret_cast<std::uintptr_t>(mapping_);
-}
-
-void WeightFile::discard_last(const Tensor& bytes) {
-  const size_t first = offset_of(bytes.data());
-  if (first < used_ && ftruncate(file_.get(), static_cast<off_t>(first)) == 0) used_ = first;
-}
-
 void WeightFile::evict(const void* start, int64_t count) const {
-  const size_t first = offset_of(start);
+  const size_t first =
+      reinterpret_cast<std::uintptr_t>(start) - reinterpret_cast<std::uintptr_t>(mapping_);
   if (first >= used_) return;
   const size_t begin = first / page_size() * page_size();
   const size_t end = std::min(in_whole_pages(first + static_cast<size_t>(count)), used_);

@@ -23,8 +23,6 @@ class WeightFile : public std::enable_shared_from_this<WeightFile> {
   /// Read-only bytes that keep this object alive. An entry goes to the heap instead if it is small,
   /// or if no temporary folder has room. All entries must come from one archive.
   Tensor copy_in(const ZipReader& archive, const ZipReader::Entry& entry);
-  /// Gives back the room of what the last `copy_in` returned, which nothing may use afterwards.
-  void discard_last(const Tensor& bytes);
   /// Call it after the last `copy_in`, so that a loaded program holds no descriptor.
   void close() { file_ = Descriptor(); }
 
@@ -35,8 +33,6 @@ class WeightFile : public std::enable_shared_from_this<WeightFile> {
  private:
   /// Leaves `file_` empty if it cannot make and map a file with room for the whole archive.
   void open(const ZipReader& archive);
-  /// At least `used_` for an address that is not the file's.
-  size_t offset_of(const void* start) const;
 
   Descriptor file_;
   bool was_opened_ = false;

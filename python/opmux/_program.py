@@ -14,7 +14,7 @@ def _outputs_type(names: tuple[str, ...]) -> Any:
     places = {name: place for place, name in enumerate(names)}
     fields: Any = collections.namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
 
-    class Outputs(fields):  # type: ignore[misc]
+    class Outputs(fields):
         __slots__ = ()
 
         def __getitem__(self, key: Any) -> Any:

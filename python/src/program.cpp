@@ -150,7 +150,7 @@ nb::list to_dicts(const std::vector<ValueSpec>& specs) {
         sizes.append(to_python(size == kDynamicSize ? Value() : Value(size)));
       one["shape"] = nb::tuple(sizes);
     }
-    if (spec.value) one["value"] = to_python(*spec.value);
+    if (const auto& fixed = spec.value) one["value"] = to_python(*fixed);
     all.append(one);
   }
   return all;

@@ -127,3 +127,25 @@ AT(opmux_error, message, 8);
 static_assert(sizeof(opmux_results) >= 16);
 AT(opmux_results, count, 0);
 AT(opmux_results, values, 8);
+
+static_assert(sizeof(opmux_load_options) >= 48);
+AT(opmux_load_options, struct_size, 0);
+AT(opmux_load_options, flags, 4);
+AT(opmux_load_options, file, 8);
+AT(opmux_load_options, data, 16);
+AT(opmux_load_options, size, 24);
+AT(opmux_load_options, device, 32);
+AT(opmux_load_options, name, 40);
+
+static_assert(sizeof(opmux_programs) >= 24);
+AT(opmux_programs, count, 0);
+AT(opmux_programs, names, 8);
+AT(opmux_programs, programs, 16);
+
+static_assert(sizeof(opmux_value_spec) >= 40);
+AT(opmux_value_spec, name, 0);
+AT(opmux_value_spec, kind, 8);
+AT(opmux_value_spec, dtype, 12);
+AT(opmux_value_spec, rank, 16);
+AT(opmux_value_spec, sizes, 24);
+AT(opmux_value_spec, value, 32);

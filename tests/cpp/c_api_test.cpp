@@ -117,5 +117,48 @@ TEST_F(CApi, RunsAProgramAfterItsRuntimeIsGone) {
   opmux_program_free(instance);
 }
 
+TEST_F(CApi, LoadsProgramsFromMemoryAndDescribesThem) {
+  const std::string content = content_of(OPMUX_EXAMPLE_MODEL);
+  opmux_load_options options{};
+  options.struct_size = sizeof(options);
+  options.data = content.data();
+  options.size = std::ssize(content);
+  const opmux_programs* all = nullptr;
+  ASSERT_EQ(message_of(opmux_program_load_all(runtime, &options, &all)), "");
+  ASSERT_EQ(all->count, 1);
+  EXPECT_STREQ(all->names[0], "model");
+  const opmux_value_spec* output = opmux_program_output(all->programs[0], 0);
+  EXPECT_STREQ(output->name, "out0");
+  EXPECT_EQ(output->kind, OPMUX_VALUE_TENSOR);
+  EXPECT_EQ(output->dtype, OPMUX_FLOAT32);
+  EXPECT_EQ(IntList(output->sizes, output->rank), IntList({OPMUX_DYNAMIC_SIZE, 4}));
+  EXPECT_EQ(opmux_program_output(all->programs[0], 1), nullptr);
+  EXPECT_EQ(opmux_program_input(all->programs[0], -1), nullptr);
+  opmux_programs_free(all);
+}
+
+TEST_F(CApi, RefusesLoadOptionsThatDoNotFit) {
+  opmux_program* program = nullptr;
+  opmux_load_options options{};
+  const auto load = [&] {
+    return message_of(opmux_program_load_with(runtime, &options, &program));
+  };
+  EXPECT_THAT(load(), HasSubstr("struct_size"));
+  options.struct_size = sizeof(options);
+  EXPECT_EQ(load(), "0 set either the file or the data");
+  options.data = "";
+  EXPECT_THAT(load(), HasSubstr("1 the model in memory: it is empty"));
+  options.size = -1;
+  EXPECT_THAT(load(), HasSubstr("negative"));
+  options.file = OPMUX_EXAMPLE_MODEL;
+  EXPECT_EQ(load(), "0 set either the file or the data");
+  options.data = nullptr;
+  options.name = "decoder";
+  EXPECT_THAT(load(), HasSubstr("no program 'decoder'"));
+  EXPECT_EQ(program, nullptr);
+  EXPECT_EQ(message_of(opmux_program_load_all(runtime, nullptr, nullptr)),
+            "0 the place for the programs is NULL");
+}
+
 }  // namespace
 }  // namespace opmux::testing

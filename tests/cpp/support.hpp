@@ -9,6 +9,7 @@
 #include <limits>
 #include <opmux/runtime.hpp>
 #include <opmux/testing.hpp>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,12 @@ class TemporaryFolder {
  private:
   std::filesystem::path path_;
 };
+
+inline std::string content_of(const std::string& file) {
+  std::ostringstream content;
+  content << std::ifstream(file, std::ios::binary).rdbuf();
+  return content.str();
+}
 
 inline Options options_for(std::vector<std::string> backends, std::vector<std::string> load = {}) {
   return {.config = "", .load = std::move(load), .backends = std::move(backends)};

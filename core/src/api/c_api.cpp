@@ -11,15 +11,51 @@ struct opmux_runtime {
   opmux::Runtime runtime;
 };
 
+namespace opmux {
+
+/// A program's inputs or outputs in C's form. They point into the program's own.
+class SpecList {
+ public:
+  explicit SpecList(const std::vector<ValueSpec>& specs) {
+    values_.reserve(specs.size());
+    for (const ValueSpec& spec : specs) {
+      const opmux_value* value = spec.value ? &values_.emplace_back(borrow(*spec.value)) : nullptr;
+      specs_.push_back({spec.name.c_str(),
+                        value != nullptr ? static_cast<std::int32_t>(value->kind) : kind_of(spec),
+                        spec.dtype ? static_cast<opmux_dtype>(*spec.dtype) : -1,
+                        spec.shape ? std::ssize(*spec.shape) : 0,
+                        spec.shape ? spec.shape->data() : nullptr, value});
+    }
+  }
+
+  const opmux_value_spec* find(int64_t index) const {
+    return index >= 0 && index < std::ssize(specs_) ? &specs_[static_cast<size_t>(index)] : nullptr;
+  }
+
+ private:
+  static std::int32_t kind_of(const ValueSpec& spec) {
+    if (spec.shape) return OPMUX_VALUE_TENSOR;
+    if (spec.dtype == DType::Bool) return OPMUX_VALUE_BOOL;
+    return spec.dtype == DType::Int64 ? OPMUX_VALUE_INT : OPMUX_VALUE_FLOAT;
+  }
+
+  std::vector<opmux_value> values_;
+  std::vector<opmux_value_spec> specs_;
+};
+
+}  // namespace opmux
+
 struct opmux_program {
   opmux::Program program;
-  std::vector<std::string> input_names = program.input_names();
+  opmux::SpecList inputs{program.inputs()};
+  opmux::SpecList outputs{program.outputs()};
 };
 
 namespace opmux {
 namespace {
 
 static_assert(static_cast<int>(ErrorKind::OutOfMemory) == OPMUX_ERROR_OUT_OF_MEMORY);
+static_assert(kDynamicSize == OPMUX_DYNAMIC_SIZE);
 
 struct OwnedError : opmux_error {
   std::string text;
@@ -28,6 +64,12 @@ struct OwnedError : opmux_error {
 struct OwnedResults : opmux_results {
   Values owners;
   std::vector<opmux_value> borrowed;
+};
+
+struct OwnedPrograms : opmux_programs {
+  std::map<std::string, opmux_program> owners;
+  std::vector<const char*> borrowed_names;
+  std::vector<const opmux_program*> borrowed_programs;
 };
 
 constexpr opmux_error kOutOfMemory{OPMUX_ERROR_OUT_OF_MEMORY, 0, "out of memory"};
@@ -166,6 +208,24 @@ Options options_of(const opmux_options* raw) {
   return options;
 }
 
+/// Calls `load` with the file's path or its bytes, and the other options.
+template <class Load>
+auto load_with(const opmux_load_options* raw, const Load& load) {
+  require(given(raw, "the options")->struct_size >=
+              offsetof(opmux_load_options, name) + sizeof(raw->name),
+          "set the options' struct_size to sizeof(opmux_load_options)");
+  require((raw->flags & ~std::uint32_t{OPMUX_PROGRAM_NO_OPTIMIZE}) == 0,
+          "unknown flags: ", raw->flags);
+  require((raw->file == nullptr) != (raw->data == nullptr), "set either the file or the data");
+  const ProgramOptions options{.device = raw->device == nullptr ? kCpu : parse_device(raw->device),
+                               .optimize = (raw->flags & OPMUX_PROGRAM_NO_OPTIMIZE) == 0,
+                               .name = raw->name == nullptr ? "" : raw->name};
+  if (raw->file != nullptr) return load(std::string(raw->file), options);
+  require(raw->size >= 0, "the data's size is negative");
+  return load(std::span(static_cast<const std::byte*>(raw->data), static_cast<size_t>(raw->size)),
+              options);
+}
+
 /// Makes the tensor only if there is a place for it.
 template <class Make>
 const opmux_error* give_tensor(const opmux_tensor** tensor, const Make& make) noexcept {
@@ -268,14 +328,46 @@ const opmux_error* opmux_runtime_call(const opmux_runtime* runtime, const char* 
 
 const opmux_error* opmux_program_load(const opmux_runtime* runtime, const char* file,
                                       const char* device, uint32_t flags, opmux_program** program) {
+  if (file == nullptr) return make_error(ErrorKind::Usage, "the file is NULL");
+  const opmux_load_options options{sizeof(options), flags, file, nullptr, 0, device, nullptr};
+  return opmux_program_load_with(runtime, &options, program);
+}
+
+const opmux_error* opmux_program_load_with(const opmux_runtime* runtime,
+                                           const opmux_load_options* options,
+                                           opmux_program** program) {
   return guarded([&] {
     given(program, "the place for the program");
-    require((flags & ~std::uint32_t{OPMUX_PROGRAM_NO_OPTIMIZE}) == 0, "unknown flags: ", flags);
-    *program =
-        new opmux_program{Program(given(runtime, "the runtime")->runtime, given(file, "the file"),
-                                  {device == nullptr ? kCpu : parse_device(device),
-                                   (flags & OPMUX_PROGRAM_NO_OPTIMIZE) == 0})};
+    *program = load_with(options, [&](const auto& source, const ProgramOptions& rest) {
+      return new opmux_program{Program(given(runtime, "the runtime")->runtime, source, rest)};
+    });
   });
+}
+
+const opmux_error* opmux_program_load_all(const opmux_runtime* runtime,
+                                          const opmux_load_options* options,
+                                          const opmux_programs** programs) {
+  return guarded([&] {
+    given(programs, "the place for the programs");
+    auto loaded = load_with(options, [&](const auto& source, const ProgramOptions& rest) {
+      return Program::load_all(given(runtime, "the runtime")->runtime, source, rest);
+    });
+    auto owned = std::make_unique<OwnedPrograms>();
+    for (auto& [name, program] : loaded) {
+      const auto& [own_name, own] =
+          *owned->owners.emplace(name, opmux_program{std::move(program)}).first;
+      owned->borrowed_names.push_back(own_name.c_str());
+      owned->borrowed_programs.push_back(&own);
+    }
+    owned->count = std::ssize(owned->owners);
+    owned->names = owned->borrowed_names.data();
+    owned->programs = owned->borrowed_programs.data();
+    *programs = owned.release();
+  });
+}
+
+void opmux_programs_free(const opmux_programs* programs) {
+  delete static_cast<const OwnedPrograms*>(programs);
 }
 
 const opmux_error* opmux_program_instance(const opmux_program* program, opmux_program** instance) {
@@ -289,9 +381,17 @@ const opmux_error* opmux_program_reset(const opmux_program* program) {
   return guarded([&] { given(program, "the program")->program.reset(); });
 }
 
+const opmux_value_spec* opmux_program_input(const opmux_program* program, int64_t index) {
+  return program == nullptr ? nullptr : program->inputs.find(index);
+}
+
+const opmux_value_spec* opmux_program_output(const opmux_program* program, int64_t index) {
+  return program == nullptr ? nullptr : program->outputs.find(index);
+}
+
 const char* opmux_program_input_name(const opmux_program* program, int64_t index) {
-  if (program == nullptr || index < 0 || index >= std::ssize(program->input_names)) return nullptr;
-  return program->input_names[static_cast<size_t>(index)].c_str();
+  const opmux_value_spec* input = opmux_program_input(program, index);
+  return input == nullptr ? nullptr : input->name;
 }
 
 const opmux_error* opmux_program_run(const opmux_program* program, const opmux_argument* inputs,

@@ -5,6 +5,10 @@ add_library(opmux_fuzzing STATIC EXCLUDE_FROM_ALL fuzzing.cpp json_mutation.cpp
 target_link_libraries(opmux_fuzzing PUBLIC
   opmux_arrays opmux_conformance miniz::miniz nlohmann_json::nlohmann_json)
 
+# The library hides what these test, so they are linked with its object files instead, and have
+# their own entry points.
+set(inner_targets graph_builder size_expression)
+
 file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
 foreach(source IN LISTS targets)
   cmake_path(GET source STEM name)
@@ -17,7 +21,14 @@ foreach(source IN LISTS targets)
     add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${source})
   endif()
   target_include_directories(fuzz_${name} PRIVATE .)
-  target_link_libraries(fuzz_${name} PRIVATE opmux_fuzzing)
+  if(name IN_LIST inner_targets)
+    target_sources(fuzz_${name} PRIVATE $<TARGET_OBJECTS:opmux_library>)
+    target_include_directories(fuzz_${name} PRIVATE $<TARGET_PROPERTY:opmux_library,INCLUDE_DIRECTORIES>)
+    get_target_property(libraries opmux_library LINK_LIBRARIES)
+    target_link_libraries(fuzz_${name} PRIVATE ${libraries})
+  else()
+    target_link_libraries(fuzz_${name} PRIVATE opmux_fuzzing)
+  endif()
 endforeach()
 
 if(OPMUX_SANITIZE STREQUAL memory)

@@ -70,6 +70,32 @@ def op_arguments():
     return [number.to_bytes(2, "big") + chooser.randbytes(60) for number in range(700)]
 
 
+def size_expression():
+    return [
+        b"Add(Mul(Integer(2), Symbol('s0', positive=True, integer=True)), Integer(-1))",
+        b"TruncToInt(FloatPow(ToFloat(s0), Float('0.5', precision=53))) + ModularIndexing(a, 2, bc)",
+        b"Piecewise(ExprCondPair(Max(a, bc, 3), Eq(a, 1)), ExprCondPair(CeilDiv(a, bc), true))",
+        b"1 < L['x'].size()[0] <= 8 and not (L['d'][\"\\xe9\"].n % 3 == 0) or -a ** 2 // bc != 1e-07",
+        b"(a << 3 | bc >> 1) ^ ~a & 7 if (a / bc).is_integer() else round(a / 3, 2) - round(bc, -1)",
+        b"torch.sym_min(math.floor(torch._sym_sqrt(a)), math.log2(bc)) < math.inf",
+        b"IsNonOverlappingAndDenseIndicator(a, bc, bc, 1)",
+    ]
+
+
+def graph_builder():
+    """In the form that targets/graph_builder.cpp takes."""
+    inputs = b"v x;s0;s9;3;1\nv y;2*s0 - s1;1\nv n;#;s1\ni 0;x\ni 1;y\ni 2;n\n"
+    branch = b"{ %s\nv a;s0;1\nn aten::relu;%d;,;b;s0;1\n} %d;%d\n"
+    branches = branch % (b"yes", 3, 3, 4) + branch % (b"no", 5, 5, 6)
+    return [
+        inputs + b"n aten::add.Tensor;0;1;sum;s0;3;3;1\nu 0;3\no 3;sum\nr s0;0;9\nr s0 + s1;0;99",
+        inputs + b"c 2\nn _operator.mul;2,3;,;twice;#;2*s1\ng L[0].size()[0] % 2 <= L[2]\no 4;z",
+        inputs + branches + b"n higher_order::cond;2;1;z;u0;1\no 7;z",
+        inputs + b"( inner\na 0;w\nf w\nn aten::cat;0,0;,;z;2*s0;1\n)\nn mine::op;0;,;q",
+        b"v x;s0;s2;s1;1\nv y;s3;9;9;1\ni 0;x\ni 1;y\ng L[0]._base.size()[0] != L[0].stride()[0]",
+    ]
+
+
 class Images(nn.Sequential):
     def __init__(self):
         layers = nn.ZeroPad2d(1), nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)
@@ -122,5 +148,8 @@ def pt2():
 
 TARGETS = {
     make.__name__: make
-    for make in (npy, safetensors, config, literals, saved_case, op_arguments, pt2)
+    for make in (
+        *(npy, safetensors, config, literals, saved_case, op_arguments, pt2),
+        *(size_expression, graph_builder),
+    )
 }

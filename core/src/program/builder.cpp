@@ -1,7 +1,6 @@
 #include "program/builder.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "rules/bind.hpp"
@@ -48,22 +47,6 @@ void check_argument(const Graph& graph, const Node& node, size_t index) {
   if (!is_wrapped) coerce_argument(*node.op, parameter, *literal, room);
 }
 
-/// Whether `path` ends in a call of `method`, and `more` further steps.
-bool ends_in_call(List<PathStep> path, std::string_view method, int64_t more) {
-  return path.size() > more + 2 && path.last(more + 2)[0].is(PathStep::Kind::Attribute, method) &&
-         path.last(more + 1)[0].kind == PathStep::Kind::Call;
-}
-
-std::optional<int64_t> dim_in(const PathStep& step, int64_t rank) {
-  int64_t dim = 0;
-  const char* end = step.text.data() + step.text.size();
-  const auto [stop, error] = std::from_chars(step.text.data(), end, dim);
-  if (step.kind != PathStep::Kind::Index || error != std::errc() || stop != end || dim < -rank ||
-      dim >= rank)
-    return std::nullopt;
-  return dim < 0 ? dim + rank : dim;
-}
-
 }  // namespace
 
 void check_type(const TensorType& type) {
@@ -76,7 +59,7 @@ void check_type(const TensorType& type) {
 }
 
 GraphBuilder::GraphBuilder(Graph& graph, const OpTable& ops)
-    : graph_(graph), ops_(ops), scopes_{{"", false}}, blocks_{{kMainBlock}} {}
+    : graph_(graph), ops_(ops), scopes_{{"", false}}, blocks_{{kMainBlock}}, guard_parser_(graph) {}
 
 ValueId GraphBuilder::add_value(ValueInfo info, size_t block) {
   require(graph_.values.size() < kMostValues, "it has more values than the limit of ", kMostValues);
@@ -292,47 +275,15 @@ void GraphBuilder::add_range(const std::string& expression, int64_t lowest, int6
   graph_.ranges.push_back({expression, lowest, highest});
 }
 
-std::optional<Graph::InputSize> GraphBuilder::guarded_by(const Path& path,
-                                                         const InputOf& input_of) const {
-  const List<PathStep> whole(path);
-  if (ends_in_call(whole, "stride", 1) || ends_in_call(whole, "storage_offset", 0))
-    return std::nullopt;
-  const bool is_size = ends_in_call(whole, "size", 1);
-  const List<PathStep> owner = whole.first(whole.size() - (is_size ? 3 : 0));
-  const std::optional<size_t> input = input_of(owner);
-  if (!input && owner.back().is(PathStep::Kind::Attribute, "_base")) return std::nullopt;
-  if (!input || *input >= graph_.main.inputs.size())
-    fail("it reads something other than an input's size, or an input that is a number");
-  const ValueInfo& info = graph_.values[graph_.main.inputs[*input]];
-  const std::string& name = graph_.input_names[*input];
-  if (!is_size) {
-    const Scalar* number = info.constant ? info.constant->get_if<Scalar>() : &info.example;
-    require(!info.type && number != nullptr && !number->is_complex(), "the input '", name,
-            "' is no real number");
-    return Graph::InputSize{*input, Graph::InputSize::kNumber};
-  }
-  const std::optional<int64_t> dim = dim_in(whole.back(), info.type ? info.type->rank() : 0);
-  if (!dim) fail("the input '", name, "' has no such dim");
-  return Graph::InputSize{*input, *dim};
-}
-
-void GraphBuilder::add_guard(const std::string& source, const InputOf& input_of) {
+void GraphBuilder::add_guard(const std::string& source, const GuardParser::InputOf& input_of) {
   if (!guard_sources_.insert(source).second) return;
-  bool reads_layout = false;
-  const auto symbol_of = [&](const Path& path) -> size_t {
-    const std::optional<Graph::InputSize> size = guarded_by(path, input_of);
-    reads_layout = reads_layout || !size;
-    if (!size) return 0;
-    const auto [entry, is_new] = guard_symbols_.try_emplace(*size, graph_.guarded.size());
-    if (is_new) graph_.guarded.push_back(*size);
-    return entry->second;
-  };
   std::string shown = shortened(source);
-  SizeExpression condition = with_errors_named(
-      "cannot check the guard " + shown, [&] { return SizeExpression::parse(source, symbol_of); });
-  guard_terms_ += condition.term_count();
+  std::optional<SizeExpression> condition = with_errors_named(
+      "cannot check the guard " + shown, [&] { return guard_parser_.parse(source, input_of); });
+  if (!condition) return;
+  guard_terms_ += condition->term_count();
   require_few_terms();
-  if (!reads_layout) graph_.guards.push_back({std::move(shown), std::move(condition)});
+  graph_.guards.push_back({std::move(shown), std::move(*condition)});
 }
 
 }  // namespace opmux::program

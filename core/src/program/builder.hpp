@@ -1,11 +1,11 @@
 // Makes a Graph, and refuses one that is not well formed. It knows no file format.
 #pragma once
 
-#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "program/graph.hpp"
+#include "program/guard_parser.hpp"
 
 namespace opmux::program {
 
@@ -21,7 +21,7 @@ class GraphBuilder {
   /// Constant arguments count too.
   static constexpr size_t kMostValues = 10'000'000;
   /// The numbers, symbols and operators in all distinct sizes and guards.
-  static constexpr size_t kMostTerms = 4'000'000;
+  static constexpr size_t kMostTerms = 2'000'000;
   /// In bytes, for an input, an output, or the path to an inner graph.
   static constexpr size_t kLongestName = 4096;
 
@@ -32,8 +32,6 @@ class GraphBuilder {
   };
   using NewValues = std::vector<NewValue>;
   using NamedArguments = std::vector<std::pair<std::string, Argument>>;
-  /// The input that a path in a guard stands for, such as `L['batch']['x']`, if it is one.
-  using InputOf = std::function<std::optional<size_t>(List<PathStep>)>;
 
   GraphBuilder(Graph& graph, const OpTable& ops);
 
@@ -68,8 +66,8 @@ class GraphBuilder {
   void add_update(ValueId target, ValueId value, const std::string& name);
   void add_output(ValueId id, std::string name);
   void add_range(const std::string& expression, int64_t lowest, int64_t highest);
-  /// Leaves out a guard that reads a stride, an offset, or the tensor that an input was a view of.
-  void add_guard(const std::string& source, const InputOf& input_of);
+  /// Leaves out a guard on how an input lies in memory.
+  void add_guard(const std::string& source, const GuardParser::InputOf& input_of);
 
  private:
   struct Scope {
@@ -88,7 +86,6 @@ class GraphBuilder {
   void require_few_terms() const;
   void require_readable(const std::string& expression, std::string_view what);
   void add_node(Node node, NewValues results);
-  std::optional<Graph::InputSize> guarded_by(const Path& path, const InputOf& input_of) const;
 
   Graph& graph_;
   const OpTable& ops_;
@@ -103,7 +100,7 @@ class GraphBuilder {
   std::unordered_set<std::string> input_names_;
   std::unordered_set<std::string> output_names_;
   std::unordered_set<std::string> guard_sources_;
-  std::map<Graph::InputSize, size_t> guard_symbols_;
+  GuardParser guard_parser_;
 };
 
 }  // namespace opmux::program

@@ -9,6 +9,8 @@
 namespace opmux::program {
 namespace {
 
+constexpr size_t kMostInputsShown = 100;
+
 Number value_at(Graph::InputSize place, const Values& inputs) {
   const Value& input = inputs[place.input];
   if (place.dim == Graph::InputSize::kNumber) return Number(input.get<Scalar>());
@@ -166,8 +168,9 @@ std::string Signature::describe_origins(const SizeExpression& expression,
 template <class... Pieces>
 void Signature::refuse(const Pieces&... pieces) const {
   std::vector<std::string> all;
-  all.reserve(graph_.input_names.size());
-  for (size_t i = 0; i < graph_.input_names.size(); ++i) all.push_back(describe(i));
+  const size_t count = graph_.input_names.size();
+  for (size_t i = 0; i < std::min(count, kMostInputsShown); ++i) all.push_back(describe(i));
+  if (count > kMostInputsShown) all.push_back(text("and ", count - kMostInputsShown, " more"));
   raise(ErrorKind::Usage, pieces..., "; the model takes (", join(all), ")");
 }
 

@@ -73,10 +73,12 @@ def op_arguments():
 def size_expression():
     return [
         b"Add(Mul(Integer(2), Symbol('s0', positive=True, integer=True)), Integer(-1))",
-        b"TruncToInt(FloatPow(ToFloat(s0), Float('0.5', precision=53))) + ModularIndexing(a, 2, bc)",
+        b"TruncToInt(FloatPow(ToFloat(s0), Float('0.5', precision=53)))",
+        b"ModularIndexing(a, 2, bc) or -a ** 2 // bc != 1e-07",
         b"Piecewise(ExprCondPair(Max(a, bc, 3), Eq(a, 1)), ExprCondPair(CeilDiv(a, bc), true))",
-        b"1 < L['x'].size()[0] <= 8 and not (L['d'][\"\\xe9\"].n % 3 == 0) or -a ** 2 // bc != 1e-07",
-        b"(a << 3 | bc >> 1) ^ ~a & 7 if (a / bc).is_integer() else round(a / 3, 2) - round(bc, -1)",
+        b"1 < L['x'].size()[0] <= 8 and not (L['d'][\"\\xe9\"].n % 3 == 0)",
+        b"(a << 3 | bc >> 1) ^ ~a & 7 if (a / bc).is_integer() else round(a / 3, 2)",
+        b"round(bc, -1) - round(a)",
         b"torch.sym_min(math.floor(torch._sym_sqrt(a)), math.log2(bc)) < math.inf",
         b"IsNonOverlappingAndDenseIndicator(a, bc, bc, 1)",
     ]

@@ -158,7 +158,8 @@ std::partial_ordering order_of(Operands x) {
   if (are_integers(x)) return x[0].integer() <=> x[1].integer();
   const double a = x[0].real();
   if (a != x[1].real() || x[0].is_integral() == x[1].is_integral()) return a <=> x[1].real();
-  if (a == kPastWide) return x[1].is_integral() <=> x[0].is_integral();
+  if (a == kPastWide)
+    return x[0].is_integral() ? std::partial_ordering::less : std::partial_ordering::greater;
   const auto exact = [&](const Number& n) {
     return n.is_integral() ? n.integer() : static_cast<WideInt>(a);
   };

@@ -104,7 +104,7 @@ pytree.register_pytree_node(
 
 
 class Named(torch.nn.Module):
-    def forward(self, X, x, d, fields, pair, opaque, *rest, input, é, **more):  # noqa: N803
+    def forward(self, X, x, d, fields, pair, opaque, *rest, input, é, **more):
         leaves = [X, x, *d.values(), fields.A, fields.a, *pair, opaque.left, opaque.right, *rest]
         leaves += [more["Mask"], input, more["mask"], é]
         # Each input has a remainder of its own, so a guard on the wrong one shows.
@@ -114,7 +114,7 @@ class Named(torch.nn.Module):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_guards_and_keywords_find_inputs_by_their_own_names(runtime, tmp_path, strict):
-    keys = ["a-b", "a_b", "it's", 'q"\'\\]', "clé\u200b", 3]
+    keys = ["a-b", "a_b", "it's", "q\"'\\]", "clé\u200b", 3]
     names = ["X", "x", *(f"d_{key}" for key in keys), "fields_A", "fields_a", "pair_p", "pair_P"]
     names += ["opaque_left", "opaque_right", "rest_0", "rest_1", "Mask", "input", "mask", "é"]
     flat = [torch.ones(at + 2) for at in range(len(names))]
@@ -214,7 +214,9 @@ def with_guards(*guards):
 
 ATOMS = [*("L['a']", "L['b']") * 4, "L['x'].size()[0]", "0", "1", "2", "7", "True", "0.5", "2.5"]
 ATOMS += ["1e-07", "0.1", "9007199254740993", "9007199254740992.0", "9223372036854775807"]
-FORMS = [f"@ {op} @" for op in "+ - * / // % & | ^ < <= > >= == != and or".split()] * 2
+OPERATORS = ["+", "-", "*", "/", "//", "%", "&", "|", "^"]
+OPERATORS += ["<", "<=", ">", ">=", "==", "!=", "and", "or"]
+FORMS = [f"@ {operator} @" for operator in OPERATORS] * 2
 FORMS += ["(@)", "(not @)", "-@", "+@", "~@", "(@ if @ else @)", "(@ ** 2)", "((@) ** -1)"]
 FORMS += ["(2 ** 0.5 ** 2)", "((@) << 3)", "(@ >> 70)", "(@ >> 1)", "round(@, 1)", "round(@, -1)"]
 FORMS += [f"{name}(@, @)" for name in ("max", "min", "torch.sym_max", "torch.sym_min")]

@@ -169,6 +169,7 @@ template <class... Pieces>
 void Signature::refuse(const Pieces&... pieces) const {
   std::vector<std::string> all;
   const size_t count = graph_.input_names.size();
+  all.reserve(kMostInputsShown + 1);
   for (size_t i = 0; i < std::min(count, kMostInputsShown); ++i) all.push_back(describe(i));
   if (count > kMostInputsShown) all.push_back(text("and ", count - kMostInputsShown, " more"));
   raise(ErrorKind::Usage, pieces..., "; the model takes (", join(all), ")");
@@ -268,7 +269,7 @@ void Signature::check_range(const Range& range, const Values& inputs) const {
   const std::optional<Origin> origin = line ? origins_[line->symbol] : std::nullopt;
   if (line && origin && line->slope > 0 && origin->line.slope > 0) {
     const WideInt symbol = line->solve(bound).integer();
-    const Number edge = symbol * origin->line.slope + origin->line.intercept;
+    const Number edge = (symbol * origin->line.slope) + origin->line.intercept;
     if (edge.is_int64()) {
       refuse(origins, ", but the export allows at ", side, edge.scalar(),
              ": export with a wider range");

@@ -376,4 +376,5 @@ def test_loading_takes_time_that_is_linear_in_the_inputs_nodes_and_outputs(runti
         program = runtime.load(path)
         seconds.append(time.thread_time() - start)
         assert program.input_names[-1] == f"x_k{count - 1}"
-    assert seconds[1] < 30 * seconds[0], seconds
+    # Cache misses make the ratio about 20. Quadratic time would make it 100.
+    assert seconds[1] < 50 * seconds[0], seconds

@@ -9,6 +9,8 @@
 namespace opmux::program {
 namespace {
 
+constexpr size_t kMostInputsShown = 100;
+
 Number value_at(Graph::InputSize place, const Values& inputs) {
   const Value& input = inputs[place.input];
   if (place.dim == Graph::InputSize::kNumber) return Number(input.get<Scalar>());
@@ -166,8 +168,10 @@ std::string Signature::describe_origins(const SizeExpression& expression,
 template <class... Pieces>
 void Signature::refuse(const Pieces&... pieces) const {
   std::vector<std::string> all;
-  all.reserve(graph_.input_names.size());
-  for (size_t i = 0; i < graph_.input_names.size(); ++i) all.push_back(describe(i));
+  const size_t count = graph_.input_names.size();
+  all.reserve(kMostInputsShown + 1);
+  for (size_t i = 0; i < std::min(count, kMostInputsShown); ++i) all.push_back(describe(i));
+  if (count > kMostInputsShown) all.push_back(text("and ", count - kMostInputsShown, " more"));
   raise(ErrorKind::Usage, pieces..., "; the model takes (", join(all), ")");
 }
 
@@ -265,7 +269,7 @@ void Signature::check_range(const Range& range, const Values& inputs) const {
   const std::optional<Origin> origin = line ? origins_[line->symbol] : std::nullopt;
   if (line && origin && line->slope > 0 && origin->line.slope > 0) {
     const WideInt symbol = line->solve(bound).integer();
-    const Number edge = symbol * origin->line.slope + origin->line.intercept;
+    const Number edge = (symbol * origin->line.slope) + origin->line.intercept;
     if (edge.is_int64()) {
       refuse(origins, ", but the export allows at ", side, edge.scalar(),
              ": export with a wider range");

@@ -1,6 +1,8 @@
 // Matrix products.
 #include <algorithm>
+#include <iterator>
 #include <memory>
+#include <string>
 
 #include "bfloat16.hpp"
 #include "fork_gate.hpp"
@@ -47,25 +49,44 @@ struct Plan {
   Relayout right;
   Relayout output;
   memory::desc bias;
+  std::string implementation;
 };
 
+/// The plan reads `b` in the layout `weights`, which may be one that oneDNN is to choose.
 std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, TensorView a, TensorView b,
-                                      TensorView out, bool has_bias, bool packs) {
+                                      TensorView out, bool has_bias, const memory::desc& weights) {
   const memory::data_type type = type_of(a.dtype());
   const memory::desc left = layout_of(a);
   const memory::desc right = layout_of(b);
   const memory::desc result = layout_of(out);
   const memory::desc bias =
       has_bias ? memory::desc({1, out.size(1)}, type, memory::format_tag::ab) : memory::desc();
-  const dnnl::matmul::primitive_desc description(
-      engine, left, packs ? memory::desc(right.get_dims(), type, memory::format_tag::any) : right,
-      bias, result, common_attributes());
+  const dnnl::matmul::primitive_desc description(engine, left, weights, bias, result,
+                                                 common_attributes());
   return std::make_shared<const Plan>(
       Plan{Primitive(description),
            {engine, left, left, Relayout::Role::Input},
            {engine, right, description.weights_desc(), Relayout::Role::Input},
            {engine, result, result, Relayout::Role::Output},
-           bias});
+           bias,
+           description.impl_info_str()});
+}
+
+memory::desc any_layout(TensorView b) {
+  return {dims_of(b.sizes()), type_of(b.dtype()), memory::format_tag::any};
+}
+
+/// The layout that oneDNN chooses for `b` in a product of `rows` rows, or of many if those are few.
+/// What it chooses for few rows is slow for many, but not the other way round.
+memory::desc layout_for_any_rows(const dnnl::engine& engine, TensorView b, int64_t rows) {
+  constexpr int64_t kManyRows = 64;
+  const auto matrix = [&](int64_t columns) {
+    return memory::desc({std::max(rows, kManyRows), columns}, type_of(b.dtype()),
+                        memory::format_tag::ab);
+  };
+  return dnnl::matmul::primitive_desc(engine, matrix(b.size(0)), any_layout(b), matrix(b.size(1)),
+                                      common_attributes())
+      .weights_desc();
 }
 
 /// out = alpha * a * b + beta * added, where a and b are two of the call's arguments.
@@ -139,10 +160,26 @@ class Multiplier {
       key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
     }
     const ThreadBudget budget(call);
-    const auto plan = plans_.find_or_make(key, [&] {
-      return make_plan(engine_, left.view(), right.view(), output.view(), has_bias, packs);
-    });
+    const auto make = [&](const memory::desc& weights) {
+      return make_plan(engine_, left.view(), right.view(), output.view(), has_bias, weights);
+    };
+    auto plan = plans_.find_or_make(
+        key, [&] { return make(packs ? any_layout(right.view()) : layout_of(right.view())); });
     if (!plan) return false;
+    if (packs) {
+      // The first call settles a constant's layout, so that it is packed once for all row counts.
+      // The key of a packed copy starts with a dtype, so it differs from this one.
+      const auto settled = prepared(call, terms.b_position, {-1, static_cast<int64_t>(dtype)}, [&] {
+        return layout_for_any_rows(engine_, right.view(), a.size(0));
+      });
+      if (*settled != plan->right.primitive_layout() &&
+          settled->get_format_kind() == memory::format_kind::blocked) {
+        std::ranges::copy(signature_of(*settled), std::back_inserter(key));
+        auto other = plans_.find_or_make(key, [&] { return make(*settled); });
+        // With a layout that it did not choose, oneDNN may fall back to a far slower kernel.
+        if (other && other->implementation == plan->implementation) plan = std::move(other);
+      }
+    }
 
     Execution execution{call, engine_};
     const PackedWeights weights = plan->right.read_weights(execution, terms.b_position, right, 0);

@@ -16,8 +16,8 @@ struct FreeAligned {
   void operator()(void* bytes) const { ::operator delete(bytes, kCacheLine); }
 };
 
-/// Everything that tells one blocked layout from another. Calls with images of different sizes
-/// usually want the same one, and so share one packed copy.
+}  // namespace
+
 std::vector<int64_t> signature_of(const memory::desc& layout) {
   std::vector<int64_t> signature{static_cast<int64_t>(layout.get_data_type())};
   for (const memory::dims& part :
@@ -28,8 +28,6 @@ std::vector<int64_t> signature_of(const memory::desc& layout) {
   }
   return signature;
 }
-
-}  // namespace
 
 bool workers_have_enough_stack() {
   constexpr size_t kEnough = 512 << 10;

@@ -8,6 +8,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "onednn.hpp"
 
@@ -21,6 +22,10 @@ inline memory::data_type type_of(DType dtype) {
 }
 
 inline memory::dims dims_of(IntList list) { return {list.begin(), list.end()}; }
+
+/// Everything that tells one blocked layout from another. Calls that want the same one share one
+/// packed copy.
+std::vector<int64_t> signature_of(const memory::desc& layout);
 
 /// The attributes that every primitive is made with.
 dnnl::primitive_attr common_attributes();
@@ -82,6 +87,8 @@ class Relayout {
 
   Relayout(const dnnl::engine& engine, const memory::desc& caller_layout,
            const memory::desc& primitive_layout, Role role);
+
+  const memory::desc& primitive_layout() const { return primitive_layout_; }
 
   /// Returns the input in the primitive's layout.
   memory read(Execution& execution, StagedTensor& input) const;

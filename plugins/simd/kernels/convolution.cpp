@@ -198,13 +198,12 @@ void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix
     p.gather_rows = gather_rows_for(call.dtype());
     p.gather_state = &conv;
   }
-  std::shared_ptr<const void> packed;
   if (conv.groups == 1) {
-    packed = pack_if_constant(call, Convolution::kWeight, p, &weight);
-  } else {
-    packed = weight.read_once(Convolution::kWeight);
-    p.b.data = weight.view().data();
+    const PackedWeight packed(call, Convolution::kWeight, p, &weight);
+    return multiply_batch(call, p);
   }
+  const auto reordered = weight.read_once(Convolution::kWeight);
+  p.b.data = weight.view().data();
   multiply_batch(
       call, p,
       {conv.groups, conv.group_inputs, p.columns * p.b.column_stride, p.columns * out.column_stride,

@@ -53,20 +53,18 @@ void move_along(Product& p, const BatchDim& dim, int64_t index) {
   p.fusion.residual = p.fusion.residual.moved(index * dim.residual);
 }
 
-template <class T>
-std::shared_ptr<const void> packed_once(const Call& call, int64_t index, Product& p,
-                                        FlatView* source) {
-  p.panels_width = round_up(p.columns, kPanelWidth<T>);
-  auto packed = prepared(call, index, {kPanelWidth<T>, p.depth, p.columns}, [&]() HWY_ATTR {
-    auto panels = allocate_packed<T>(p.depth * p.panels_width);
-    Product whole = p;
-    const auto memory = source != nullptr ? source->read_into_vector() : std::vector<std::byte>();
-    if (source != nullptr) whole.b.data = source->view().data();
-    pack_whole(call, whole, panels.get());
-    return panels;
-  });
-  p.panels = packed->get();
-  return packed;
+/// Blocks transpose a column-major `a` once for each block of `b`. A large one is better done once.
+void transpose_large_left_operand(const Call& call, Product& p) {
+  if (p.slabs == nullptr || !is_large_and_column_major(p)) return;
+  auto* const rows = call.scratch<float>(p.rows * p.depth);
+  constexpr int64_t kGroup = kCacheLine / sizeof(float);
+  call.parallel_for(ceil_div(p.rows, kGroup), grain_for(kGroup * p.depth),
+                    [&](int64_t begin, int64_t end) HWY_ATTR {
+                      const int64_t first = begin * kGroup;
+                      stage_block(call, p.a.from(first, 0), std::min(end * kGroup, p.rows) - first,
+                                  p.depth, rows + (first * p.depth), p.depth);
+                    });
+  p.a = {rows, DType::Float32, p.depth, 1};
 }
 
 /// The product of `a` and `b` into the call's output. Of batches, it takes the first matrices.
@@ -85,7 +83,8 @@ Status mm(const Call& call) {
   const schema::mm args{call};
   if (const char* reason = why_decline(call, args.self, args.mat2)) return call.slower(reason);
   Product p = product_of(call, args.self, args.mat2);
-  const auto packed = pack_if_constant(call, args.kMat2, p);
+  const PackedWeight packed(call, args.kMat2, p);
+  transpose_large_left_operand(call, p);
   multiply_batch(call, p);
   return Status::Ok;
 }
@@ -102,7 +101,8 @@ Status addmm(const Call& call) {
     p.depth = 0;
     p.alpha = 0;
   }
-  const auto packed = pack_if_constant(call, args.kMat2, p);
+  const PackedWeight packed(call, args.kMat2, p);
+  transpose_large_left_operand(call, p);
   multiply_batch(call, p);
   return Status::Ok;
 }
@@ -148,7 +148,7 @@ Status fused_linear(const Call& call) {
   };
   if (args.bias) p.added = matrix_of(args.bias);
   if (args.residual) p.fusion.residual = matrix_of(args.residual);
-  const auto packed = pack_if_constant(call, args.kWeight, p);
+  const PackedWeight packed(call, args.kWeight, p);
   multiply_batch(call, p);
   output.write_back();
   return Status::Ok;
@@ -166,8 +166,18 @@ void register_matrix(Registry& registry) {
 inline namespace products {
 
 void multiply(const Call& call, Product product, ThreadScratch& scratch) {
-  if (product.a.dtype == DType::Float64) return multiply_as<double>(call, product, scratch);
-  multiply_as<float>(call, product, scratch);
+  const auto multiply_part =
+      product.a.dtype == DType::Float64 ? multiply_as<double> : multiply_as<float>;
+  if (product.slabs == nullptr) return multiply_part(call, product, scratch);
+  const int64_t slab_width = product.slabs->width;
+  for (int64_t column = 0; column < product.columns;) {
+    const int64_t within = (product.first_column + column) % slab_width;
+    Product part = product.part(0, product.rows, column, slab_width - within);
+    part.slabs += part.first_column / slab_width;
+    part.first_column = within;
+    column += part.columns;
+    multiply_part(call, part, scratch);
+  }
 }
 
 void multiply_batch(const Call& call, const Product& first, const BatchDim& outer,
@@ -201,20 +211,54 @@ void multiply_batch(const Call& call, const Product& first, const BatchDim& oute
   call.parallel_for(count * pieces, std::max<int64_t>(count * pieces / threads, 1), run_pieces);
 }
 
-std::shared_ptr<const void> pack_if_constant(const Call& call, int64_t index, Product& product,
-                                             FlatView* source) {
-  // Few rows read `b` as fast where it lies, and packed 16-bit floats would take twice the memory.
-  const bool pays = product.rows > kDotRows && product.depth > 0 &&
-                    product.columns >= kPanelWidth<float> && !kHalves.contains(product.b.dtype) &&
-                    !is_better_transposed(product);
-  if (!pays || !call.tensor(index).is_constant()) {
-    if (source == nullptr) return nullptr;
-    auto kept = source->read_once(index);
-    product.b.data = source->view().data();
-    return kept;
+/// A large weight is packed and handed to the host one slab at a time. The host can then drop the
+/// original's pages in between, so that the weight is never in memory twice.
+template <class T>
+void PackedWeight::pack(const Call& call, int64_t index, const Product& product, FlatView* source) {
+  constexpr int64_t kSmallestSlab = 8 << 20;
+  const int64_t column_bytes = product.depth * item_size(product.b.dtype);
+  // Only contiguous columns have pages of their own.
+  const bool splits = source == nullptr && product.b.row_stride == 1 &&
+                      product.columns * column_bytes >= 2 * kSmallestSlab;
+  const int64_t slab_width = round_up(splits ? std::max(ceil_div(kSmallestSlab, column_bytes),
+                                                        ceil_div(product.columns, kMostSlabs))
+                                             : product.columns,
+                                      kPanelWidth<T>);
+  size_t slab = 0;
+  for (int64_t column = 0; column < product.columns; column += slab_width, ++slab) {
+    const int64_t width = std::min(slab_width, round_up(product.columns - column, kPanelWidth<T>));
+    const auto make = [&]() HWY_ATTR {
+      auto panels = allocate_packed<std::byte>(width * column_bytes);
+      Product part = product.part(0, product.rows, column, width);
+      const auto memory = source != nullptr ? source->read_into_vector() : std::vector<std::byte>();
+      if (source != nullptr) part.b.data = source->view().data();
+      pack_whole<T>(call, part, panels.get());
+      return panels;
+    };
+    auto kept =
+        prepared(call, index, {kPanelWidth<T>, product.depth, product.columns, column}, make);
+    slabs_[slab] = {kept->get(), width};
+    owners_[slab] = std::move(kept);
   }
-  return product.b.dtype == DType::Float64 ? packed_once<double>(call, index, product, source)
-                                           : packed_once<float>(call, index, product, source);
+}
+
+PackedWeight::PackedWeight(const Call& call, int64_t index, Product& product, FlatView* source) {
+  // A weight that this leaves unpacked for some row counts is so small that two copies cost little.
+  constexpr int64_t kSmallBytes = 16 << 10;
+  const bool is_small = product.depth * product.columns * item_size(product.b.dtype) < kSmallBytes;
+  const bool pays = product.columns >= kPanelWidth<float> && product.depth > 0 &&
+                    (!is_small || (product.rows > kDotRows && !is_better_transposed(product)));
+  if (pays && call.tensor(index).is_constant()) {
+    if (product.b.dtype == DType::Float64) {
+      pack<double>(call, index, product, source);
+    } else {
+      pack<float>(call, index, product, source);
+    }
+    product.slabs = slabs_.data();
+  } else if (source != nullptr) {
+    owners_[0] = source->read_once(index);
+    product.b.data = source->view().data();
+  }
 }
 
 }  // namespace products

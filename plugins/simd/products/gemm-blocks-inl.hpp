@@ -92,6 +92,13 @@ class BlockResult {
   Epilogue<T> first_;
 };
 
+/// Where a packed `b` has its block that starts at row `k` and at `column`, which starts a panel.
+inline const std::byte* packed_block(const Product& p, int64_t k, int64_t column) {
+  const int64_t depth = std::min(even_chunk(p.depth, kBlockDepth), p.depth - k);
+  return static_cast<const std::byte*>(p.slabs->panels) +
+         (((k * p.slabs->width) + (column * depth)) * item_size(p.b.dtype));
+}
+
 /// The general way: `b` in panels, block by block, and `a` read where it lies if it can be.
 template <class T>
 class BlockedProduct {
@@ -118,7 +125,8 @@ class BlockedProduct {
     row_chunk_ = buffered ? even_chunk(p.rows, kBufferBytes / kItem / column_chunk_) : p.rows;
 
     const int64_t packed_width = b_in_place_ ? kPanel : column_chunk_;
-    const int64_t panels_size = p.panels == nullptr ? packed_width * depth_chunk_ : 0;
+    const bool has_panels = p.slabs != nullptr && p.b.dtype == kDTypeOf<T>;
+    const int64_t panels_size = has_panels ? 0 : packed_width * depth_chunk_;
     const int64_t buffer_size = buffered ? row_chunk_ * column_chunk_ : 0;
     const int64_t staged_size = a_in_place_ ? 0 : std::min(p.rows, kStagedRows) * staged_pitch();
     panels_ = scratch.reserve<T>(panels_size + buffer_size + staged_size);
@@ -173,26 +181,27 @@ class BlockedProduct {
       strip.panel_stride = kPanel;
     } else if (block.gather != nullptr) {
       block.gather(block, k, depth, block.first_column, block.columns, panels_);
-    } else if (block.panels == nullptr) {
+    } else if (block.slabs == nullptr) {
       pack_block(block.b.from(k, 0), depth, block.columns, panels_);
     } else {
-      strip.b = packed_at(k, block.first_column);
+      const std::byte* packed = packed_block(p_, k, block.first_column);
+      if (block.b.dtype == kDTypeOf<T>) {
+        strip.b = reinterpret_cast<const T*>(packed);
+      } else {
+        stage_block(call_, {const_cast<std::byte*>(packed), block.b.dtype, 0, 1}, 1,
+                    depth * round_up(block.columns, kPanel), panels_, 0);
+      }
       // The strips share the fetching of the next block, which would else stall the first of them.
       const bool is_last = k + depth == block.depth;
       const int64_t next_column = block.first_column + (is_last ? block.columns : 0);
       if (next_column < p_.first_column + p_.columns) {
-        strip.next_b =
-            reinterpret_cast<const std::byte*>(packed_at(is_last ? 0 : k + depth, next_column));
+        strip.next_b = packed_block(p_, is_last ? 0 : k + depth, next_column);
+        const int64_t row_bytes = kPanel * item_size(block.b.dtype);
         strip.next_b_stride =
-            std::min(ceil_div(kPanel * kItem, ceil_div(block.rows, kTileRows)), kCacheLine / 2);
+            std::min(ceil_div(row_bytes, ceil_div(block.rows, kTileRows)), kCacheLine / 2);
       }
     }
     return strip;
-  }
-
-  const T* packed_at(int64_t k, int64_t column) const {
-    return static_cast<const T*>(p_.panels) + (k * p_.panels_width) +
-           (column * std::min(depth_chunk_, p_.depth - k));
   }
 
   /// Over the part of the depth that starts at `start`.
@@ -270,20 +279,32 @@ class BlockedProduct {
   T* staged_;
 };
 
-/// Packs all of `b`, in the blocks that a BlockedProduct reads.
+/// Packs all of `b` into a slab. Its last panel is filled with zeros.
 template <class T>
-void pack_whole(const Call& call, const Product& p, T* panels) {
+void pack_whole(const Call& call, const Product& p, std::byte* panels) {
+  constexpr int64_t kPanel = kPanelWidth<T>;
   const int64_t chunk = even_chunk(p.depth, kBlockDepth);
-  const int64_t width = round_up(p.columns, kPanelWidth<T>);
+  const int64_t width = round_up(p.columns, kPanel);
+  const bool narrows = p.b.dtype != kDTypeOf<T>;
+  // 16-bit floats go through the same transposition as others, one widened panel at a time.
   const auto pack_panels = [&](int64_t begin, int64_t end) HWY_ATTR {
-    const int64_t column = begin * kPanelWidth<T>;
-    for (int64_t k = 0; k < p.depth; k += chunk) {
-      const int64_t depth = std::min(chunk, p.depth - k);
-      pack_block(p.b.from(k, column), depth, std::min(end * kPanelWidth<T>, p.columns) - column,
-                 panels + (k * width) + (column * depth));
+    ThreadScratch scratch(call);
+    T* const wide = narrows ? scratch.reserve<T>(chunk * kPanel) : nullptr;
+    const int64_t step = narrows ? 1 : end - begin;
+    for (int64_t column = begin * kPanel; column < end * kPanel; column += step * kPanel) {
+      const int64_t columns = std::min(step * kPanel, p.columns - column);
+      for (int64_t k = 0; k < p.depth; k += chunk) {
+        const int64_t depth = std::min(chunk, p.depth - k);
+        std::byte* const place = panels + (((k * width) + (column * depth)) * item_size(p.b.dtype));
+        T* const block = narrows ? wide : reinterpret_cast<T*>(place);
+        if (columns % kPanel != 0)
+          std::fill_n(block + ((step - 1) * kPanel * depth), kPanel * depth, T{0});
+        pack_block(p.b.from(k, column), depth, columns, block);
+        if (narrows) convert(call, place, p.b.dtype, 1, wide, kDTypeOf<T>, 1, depth * kPanel);
+      }
     }
   };
-  call.parallel_for(width / kPanelWidth<T>, grain_for(p.depth * kPanelWidth<T>), pack_panels);
+  call.parallel_for(width / kPanel, grain_for(p.depth * kPanel), pack_panels);
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products

@@ -8,6 +8,8 @@
 
 #include <hwy/highway.h>
 
+#include <array>
+#include <memory>
 #include <type_traits>
 
 #include "common/loops-inl.hpp"
@@ -110,11 +112,25 @@ struct BatchDim {
 void multiply_batch(const Call& call, const Product& first, const BatchDim& outer = {},
                     const BatchDim& inner = {});
 
-/// Gives `product` its `b` packed once and for all, if that is the call's constant argument `index`
-/// and packing pays. Keep the result while the product runs. If `b` is in `source`, that is read
-/// only when it is needed.
-std::shared_ptr<const void> pack_if_constant(const Call& call, int64_t index, Product& product,
-                                             FlatView* source = nullptr);
+/// Gives a product its `b` packed once and for all, if that is the call's constant argument
+/// `index`. Products of any number of rows read the same copy. Keep this while the product runs.
+class PackedWeight {
+ public:
+  /// If `b` is in `source`, that is read only when it is needed.
+  PackedWeight(const Call& call, int64_t index, Product& product, FlatView* source = nullptr);
+  PackedWeight(const PackedWeight&) = delete;
+  PackedWeight& operator=(const PackedWeight&) = delete;
+  ~PackedWeight() = default;
+
+ private:
+  static constexpr size_t kMostSlabs = 8;
+
+  template <class T>
+  void pack(const Call& call, int64_t index, const Product& product, FlatView* source);
+
+  std::array<Slab, kMostSlabs> slabs_;
+  std::array<std::shared_ptr<const void>, kMostSlabs> owners_;
+};
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products
 HWY_AFTER_NAMESPACE();

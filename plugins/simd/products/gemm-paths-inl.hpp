@@ -22,6 +22,22 @@ inline bool suits_dots(const Product& p) {
          p.depth >= 16 * p.rows;
 }
 
+/// A copy of all of `a`, in contiguous rows.
+template <class T>
+Matrix staged_rows(const Call& call, const Product& p, T* memory) {
+  stage_block(call, p.a, p.rows, p.depth, memory, p.depth);
+  return {memory, kDTypeOf<T>, p.depth, 1};
+}
+
+/// Turns a block's plain sums into its results. `sums` and `buffer` have rows `pitch` apart.
+template <class T>
+void finish_block(const Call& call, const Product& block, const T* sums, T* buffer, int64_t pitch) {
+  const BlockResult<T> result(call, block, buffer, pitch);
+  finish_rows(result.first(), sums, pitch, block.rows, block.columns);
+  fuse_rows(call, block.fusion, result.first(), 0, block.rows, block.columns);
+  result.write_back();
+}
+
 template <class T>
 void multiply_by_dots(const Call& call, const Product& p, ThreadScratch& scratch) {
   constexpr int64_t kWidest = 128;
@@ -30,11 +46,7 @@ void multiply_by_dots(const Call& call, const Product& p, ThreadScratch& scratch
   const bool a_in_place = p.a.dtype == kDTypeOf<T> && p.a.column_stride == 1;
   T* const sums = scratch.reserve<T>(p.rows * ((2 * chunk) + (a_in_place ? 0 : p.depth)));
   T* const buffer = sums + (p.rows * chunk);
-  Matrix a = p.a;
-  if (!a_in_place) {
-    a = {buffer + (p.rows * chunk), kDTypeOf<T>, p.depth, 1};
-    stage_block(call, p.a, p.rows, p.depth, a.as<T>(), p.depth);
-  }
+  const Matrix a = a_in_place ? p.a : staged_rows(call, p, buffer + (p.rows * chunk));
   std::array<decltype(&multiply_dots<T, 1>), kDotRows> by_rows;
   with_stored_type<T>(p.b.dtype, [&]<class S>() HWY_ATTR {
     by_rows = {multiply_dots<S, 1>, multiply_dots<S, 2>, multiply_dots<S, kDotRows>};
@@ -47,10 +59,43 @@ void multiply_by_dots(const Call& call, const Product& p, ThreadScratch& scratch
           a.from(row, 0).as<T>(), a.row_stride, block.b.data, block.b.column_stride, p.depth,
           block.columns, sums + (row * chunk), chunk);
     }
-    const BlockResult<T> result(call, block, buffer, chunk);
-    finish_rows(result.first(), sums, chunk, p.rows, block.columns);
-    fuse_rows(call, block.fusion, result.first(), 0, p.rows, block.columns);
-    result.write_back();
+    finish_block(call, block, sums, buffer, chunk);
+  }
+}
+
+/// Whether `b` is packed, and is used too little to repay tiles. Those need 16-bit floats widened
+/// first.
+inline bool suits_streaming(const Product& p) {
+  return p.slabs != nullptr && p.reads_a() &&
+         p.rows <= (kHalves.contains(p.b.dtype) ? kMostDotRows : kDotRows);
+}
+
+template <class T>
+void multiply_by_streaming(const Call& call, const Product& p, ThreadScratch& scratch) {
+  // Several groups of rows read the same panels, which must stay in the cache meanwhile.
+  const int64_t chunk = (p.rows <= kDotRows ? 12 : 6) * kPanelWidth<T>;
+  const bool a_in_place = p.a.dtype == kDTypeOf<T> && p.a.column_stride == 1;
+  T* const sums = scratch.reserve<T>(p.rows * ((2 * chunk) + (a_in_place ? 0 : p.depth)));
+  T* const buffer = sums + (p.rows * chunk);
+  const Matrix a = a_in_place ? p.a : staged_rows(call, p, buffer + (p.rows * chunk));
+  std::array<decltype(&stream_panels<T, 1>), kDotRows> by_rows;
+  with_stored_type<T>(p.b.dtype, [&]<class S>() HWY_ATTR {
+    by_rows = {stream_panels<S, 1>, stream_panels<S, 2>, stream_panels<S, kDotRows>};
+  });
+  const int64_t height = even_chunk(p.rows, kDotRows);
+  const int64_t depth_chunk = even_chunk(p.depth, kBlockDepth);
+  for (int64_t column = 0; column < p.columns; column += chunk) {
+    const Product block = p.part(0, p.rows, column, chunk);
+    std::fill_n(sums, p.rows * chunk, T{0});
+    for (int64_t k = 0; k < p.depth; k += depth_chunk) {
+      for (int64_t row = 0; row < p.rows; row += height) {
+        by_rows[static_cast<size_t>(std::min(height, p.rows - row) - 1)](
+            a.from(row, k).as<T>(), a.row_stride, packed_block(p, k, block.first_column),
+            std::min(depth_chunk, p.depth - k), ceil_div(block.columns, kPanelWidth<T>),
+            sums + (row * chunk), chunk);
+      }
+    }
+    finish_block(call, block, sums, buffer, chunk);
   }
 }
 
@@ -111,6 +156,7 @@ void multiply_as(const Call& call, Product& p, ThreadScratch& scratch) {
   if (is_tiny<T>(p)) return multiply_tiny<T>(call, p);
   if (is_better_transposed(p)) p.transpose();
   if (suits_dots(p)) return multiply_by_dots<T>(call, p, scratch);
+  if (suits_streaming(p)) return multiply_by_streaming<T>(call, p, scratch);
   BlockedProduct<T>(call, p, scratch).run();
 }
 

@@ -296,6 +296,58 @@ HWY_NOINLINE void multiply_dots(const T* a, int64_t a_pitch, const void* b, int6
   }
 }
 
+/// Adds to `results` the products of `Rows` rows of `a` with `Panels` neighbouring panels of `b`.
+template <size_t Rows, size_t Panels, class S, class T>
+HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const S* b, int64_t depth,
+                                   T* results, int64_t results_pitch) {
+  constexpr size_t kVectors = Panels * kTileVectors;
+  const hn::ScalableTag<T> d;
+  using V = hn::Vec<decltype(d)>;
+  TileSums<T, Rows, kVectors> sums;
+  clear_tile<T>(sums);
+  for (int64_t k = 0; k < depth; ++k, b += kPanelWidth<T>) {
+    std::array<V, Rows> left;
+    HWY_UNROLL(4)
+    for (size_t row = 0; row < Rows; ++row)
+      left[row] = hn::Set(d, a[(static_cast<int64_t>(row) * a_pitch) + k]);
+    HWY_UNROLL(16)
+    for (int64_t v = 0; v < int64_t{kVectors}; ++v) {
+      const V right = load_widening(
+          d, b + (v / kTileVectors * depth * kPanelWidth<T>)+(v % kTileVectors * kVectorWidth<T>));
+      HWY_UNROLL(4)
+      for (size_t row = 0; row < Rows; ++row) {
+        V& sum = sums[row][static_cast<size_t>(v)];
+        sum = hn::MulAdd(left[row], right, sum);
+      }
+    }
+  }
+  HWY_UNROLL(32)
+  for (size_t i = 0; i < Rows * kVectors; ++i) {
+    T* const place = results + (static_cast<int64_t>(i / kVectors) * results_pitch) +
+                     (i % kVectors * hn::Lanes(d));
+    hn::StoreU(hn::Add(hn::LoadU(d, place), sums[i / kVectors][i % kVectors]), d, place);
+  }
+}
+
+/// The same for a run of panels. So few rows wait for memory, which gives most to several streams
+/// at once, so as many panels are read together as the registers have room for.
+template <class S, size_t Rows, class T = WideOf<S>>
+HWY_NOINLINE void stream_panels(const T* a, int64_t a_pitch, const void* panels, int64_t depth,
+                                int64_t count, T* results, int64_t results_pitch) {
+  constexpr size_t kStreams = std::min<size_t>(4, kTileRows / Rows);
+  const S* b = static_cast<const S*>(panels);
+  int64_t column = 0;
+  for (; count >= int64_t{kStreams}; count -= int64_t{kStreams}) {
+    add_panel_products<Rows, kStreams>(a, a_pitch, b + (column * depth), depth, results + column,
+                                       results_pitch);
+    column += int64_t{kStreams} * kPanelWidth<T>;
+  }
+  for (; count > 0; --count, column += kPanelWidth<T>) {
+    add_panel_products<Rows, 1>(a, a_pitch, b + (column * depth), depth, results + column,
+                                results_pitch);
+  }
+}
+
 /// A strip times one contiguous column, in place of its panels.
 template <class T>
 void multiply_column(const Strip<T>& strip, const T* column, const Epilogue<T>& epilogue,

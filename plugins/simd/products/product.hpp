@@ -68,6 +68,13 @@ struct Fusion {
   }
 };
 
+/// Some columns of a `b` that was packed once: in its own dtype, and in the blocks that a product
+/// reads.
+struct Slab {
+  const void* panels = nullptr;
+  int64_t width = 0;  ///< in columns, rounded up to whole panels
+};
+
 /// out = fusion(alpha * a * b + beta * added), computed in the compute dtype of `a`.
 struct Product {
   /// Writes a block of a `b` that exists nowhere as a matrix, in panels: see gemm-inl.hpp.
@@ -89,8 +96,7 @@ struct Product {
   Fusion fusion{};
 
   // Two other sources for `b`. With either, `b` stays put, and `first_column` tells the part.
-  const void* panels = nullptr;  ///< all of it, packed
-  int64_t panels_width = 0;
+  const Slab* slabs = nullptr;  ///< all of it, packed; only the last slab may be narrower
   Gather gather = nullptr;
   const void* gather_state = nullptr;
   int64_t first_column = 0;
@@ -100,7 +106,7 @@ struct Product {
   int64_t first_row = 0;
 
   bool reads_a() const { return gather_rows == nullptr; }
-  bool reads_b() const { return panels == nullptr && gather == nullptr; }
+  bool reads_b() const { return slabs == nullptr && gather == nullptr; }
 
   Product part(int64_t row, int64_t height, int64_t column, int64_t width) const {
     Product part = *this;

@@ -11,6 +11,13 @@ constexpr const char* kNoBFloat16 = "it has no bfloat16 dot products, and this p
 constexpr int64_t kSmallConvolution = 100'000;
 constexpr int64_t kSmallBFloat16Call = 1'000'000;
 
+/// In elements. A second copy of a smaller weight costs little.
+constexpr int64_t kLargeWeight = 64 << 10;
+
+bool is_large_constant(TensorView weight) {
+  return weight.is_constant() && weight.numel() >= kLargeWeight;
+}
+
 /// This plugin widens bfloat16 to float32, which is half as fast as such instructions.
 bool leaves_instructions_unused(DType dtype) {
 #ifdef __x86_64__
@@ -26,8 +33,10 @@ bool has_unit_stride(TensorView matrices) {
 
 /// With fewer rows, a product waits for the weights to be read, and not for its arithmetic.
 bool is_large_in_bfloat16(TensorView a, int64_t rows, TensorView b, int64_t columns) {
-  return leaves_instructions_unused(a.dtype()) && rows >= (b.is_constant() ? 4 : 24) &&
-         a.numel() >= kSmallBFloat16Call / columns && has_unit_stride(a) && has_unit_stride(b);
+  if (!leaves_instructions_unused(a.dtype())) return false;
+  if (b.rank() == 2 && is_large_constant(b)) return true;
+  return rows >= (b.is_constant() ? 4 : 24) && a.numel() >= kSmallBFloat16Call / columns &&
+         has_unit_stride(a) && has_unit_stride(b);
 }
 
 bool is_channels_last(TensorView image) {
@@ -46,9 +55,10 @@ bool is_large_in_bfloat16(const Convolution& conv) {
   const int64_t filter_size = conv.weight.numel() / conv.weight.size(0);
   const bool reuses_weights =
       conv.weight.is_constant() || conv.output.size(0) * conv.pixels() >= 128;
-  return leaves_instructions_unused(conv.input.dtype()) && conv.weight.size(1) > 1 &&
-         conv.output.numel() >= kSmallBFloat16Call / filter_size && reuses_weights &&
-         (is_channels_last(conv.output) || filter_size > 256);
+  const bool is_large =
+      is_large_constant(conv.weight) || conv.output.numel() >= kSmallBFloat16Call / filter_size;
+  return leaves_instructions_unused(conv.input.dtype()) && conv.weight.size(1) > 1 && is_large &&
+         reuses_weights && (is_channels_last(conv.output) || filter_size > 256);
 }
 
 bool is_pointwise(const Convolution& conv) {
@@ -89,12 +99,18 @@ const char* why_channels_last_is_slow(const Convolution& conv) {
 
 }  // namespace
 
+bool is_large_and_column_major(const Product& product) {
+  constexpr int64_t kLarge = 128;
+  return product.a.dtype == DType::Float32 && product.a.row_stride == 1 &&
+         product.a.column_stride >= product.rows &&
+         std::min({product.rows, product.depth, product.columns}) >= kLarge;
+}
+
 const char* why_product_is_slow(TensorView a, TensorView b) {
   if (is_large_in_bfloat16(a, a.size(-2), b, b.size(-1))) return kNoBFloat16;
-  constexpr int64_t kLarge = 128;
-  const bool left_is_column_major = a.stride(-2) == 1 && a.stride(-1) >= a.size(-2);
-  return a.dtype() == DType::Float32 && left_is_column_major && has_unit_stride(b) &&
-                 std::min({a.size(-2), a.size(-1), b.size(-1)}) >= kLarge
+  if (a.stride(-2) != 1 || (b.rank() == 2 && b.is_constant())) return nullptr;
+  return is_large_and_column_major({a.size(-2), a.size(-1), b.size(-1), Matrix::of(a)}) &&
+                 has_unit_stride(b)
              ? "it transposes a column-major left operand once for each block of the right one"
              : nullptr;
 }
@@ -109,8 +125,8 @@ const char* why_convolution_is_slow(const Convolution& conv) {
   if (conv.weight.numel() == 0) return nullptr;
   if (is_large_in_bfloat16(conv)) return kNoBFloat16;
   const int64_t filter_size = conv.weight.numel() / conv.weight.size(0);
-  if ((conv.transposed ? conv.input : conv.output).numel() <= kSmallConvolution / filter_size)
-    return nullptr;
+  const int64_t uses = (conv.transposed ? conv.input : conv.output).numel();
+  if (uses <= kSmallConvolution / filter_size && !is_large_constant(conv.weight)) return nullptr;
   if (conv.transposed) return "it scatters a transposed convolution's terms one tap at a time";
   if (conv.output.is_contiguous() && conv.input.stride(-1) == 1)
     return why_channels_first_is_slow(conv);

@@ -32,11 +32,15 @@ These composites take floats, and [models](models.md) are rewritten to them.
 | `opmux::fused_linear` | `activation(linear(input, weight, bias) + residual)` |
 | `opmux::fused_convolution` | The same for a convolution that is not transposed |
 | `opmux::rms_norm` | `input * rsqrt(mean(input², last dim) + eps) * weight`, in float32 or wider |
+| `opmux::softmax_attention` | `softmax(query @ key.mT * scale + attn_mask) @ value` |
 
 The residual is optional, and has the result's shape and dtype. The activation is `none`, `relu`,
 `relu6`, `gelu`, `gelu_tanh` or `silu`. The result has the plain op's strides, a NaN spreads as it
 does through the parts, and the suite's bounds are the parts', carried through the formula. `simd`
-has all three whole, and `onednn` the convolution with `none`, `relu` or `relu6`.
+has all four whole, `cuda` attention, and `onednn` the convolution with `none`, `relu` or `relu6`.
+
+`softmax_attention` computes in float32 or wider. Unlike in `scaled_dot_product_attention`, a row
+whose scores are all -inf is NaN, and a NaN in a masked key or value always spreads.
 """
 
 CONTRACTS = """\

@@ -1,16 +1,19 @@
 // Attention.
 #include <cmath>
 
-#include "rules/check.hpp"
+#include "rules/parts.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
 namespace {
 
+using Attention = schema::scaled_dot_product_attention;
+using SoftmaxAttention = schema::opmux_softmax_attention;
+
 /// Returns all but the last two dims of the tensor at `index`. With enable_gqa, its number of heads
 /// is replaced by the query's.
-Dims batch_of(const Check& call, int index) {
-  const schema::scaled_dot_product_attention args{call};
+template <class Args>
+Dims batch_of(const OpArguments& call, const Args& args, int index) {
   const TensorView tensor = call.tensor(index);
   const int64_t lowest = args.enable_gqa ? 3 : 2;
   require(tensor.rank() >= lowest, call.name(index), " must have at least ", lowest,
@@ -26,29 +29,46 @@ Dims batch_of(const Check& call, int index) {
   return batch;
 }
 
-void check_mask(const Check& call, IntList scores) {
-  const schema::scaled_dot_product_attention args{call};
-  const TensorView mask = args.attn_mask;
-  require(!args.is_causal, "give attn_mask or is_causal, not both");
-  require(
-      mask.dtype() == DType::Bool || mask.dtype() == DType::Float32 || mask.dtype() == call.dtype(),
-      "attn_mask must be bool, float32 or the query's ", call.dtype(), ", but is ", mask.dtype());
-  require(broadcasts_to(mask.sizes(), scores), "cannot broadcast attn_mask of shape ", mask.sizes(),
-          " to the scores' shape ", scores);
+/// Checks the shapes of the query, the key, the value and the mask, and returns the result's.
+template <class Args>
+Dims result_shape(const OpArguments& call, const Args& args) {
+  const Dims query_batch = batch_of(call, args, args.kQuery);
+  Dims scores = broadcast_shapes(query_batch, batch_of(call, args, args.kKey));
+  Dims sizes = broadcast_shapes(scores, batch_of(call, args, args.kValue));
+  require(args.query.size(-1) == args.key.size(-1), "query ", args.query.sizes(), " and key ",
+          args.key.sizes(), " differ in their number of features");
+  require(args.key.size(-2) == args.value.size(-2), "key ", args.key.sizes(), " and value ",
+          args.value.sizes(), " differ in their number of rows");
+  scores.append({args.query.size(-2), args.key.size(-2)});
+  sizes.append({args.query.size(-2), args.value.size(-1)});
+  if (args.attn_mask) {
+    require(broadcasts_to(args.attn_mask.sizes(), scores), "cannot broadcast attn_mask of shape ",
+            args.attn_mask.sizes(), " to the scores' shape ", scores);
+  }
+  return sizes;
 }
 
-/// Whether PyTorch fuses the call. Only then does its result follow the query's strides.
-bool is_fused(const Check& call) {
-  const schema::scaled_dot_product_attention args{call};
+/// The result follows the query's strides if PyTorch fuses such a call, and is else contiguous.
+template <class Args>
+Dims result_strides(const Args& args) {
   const TensorView mask = args.attn_mask;
   if (args.query.rank() < 3 || args.query.rank() > 4 || args.key.rank() != args.query.rank())
-    return false;
+    return {};
   const bool shares_heads =
       args.key.size(-3) == args.query.size(-3) || args.key.size(-3) == 1 || args.enable_gqa;
-  return shares_heads && args.key.sizes() == args.value.sizes() && args.key.numel() > 0 &&
-         (args.query.rank() == 3 || args.key.size(0) == args.query.size(0)) &&
-         args.dropout_p == 0 && args.query.stride(-1) == 1 && args.key.stride(-1) == 1 &&
-         args.value.stride(-1) == 1 && (!mask || mask.rank() != 3 || args.query.rank() == 3);
+  const bool is_fused =
+      shares_heads && args.key.sizes() == args.value.sizes() && args.key.numel() > 0 &&
+      (args.query.rank() == 3 || args.key.size(0) == args.query.size(0)) &&
+      args.query.stride(-1) == 1 && args.key.stride(-1) == 1 && args.value.stride(-1) == 1 &&
+      (!mask || mask.rank() != 3 || args.query.rank() == 3);
+  return is_fused ? strides_like(args.query) : Dims();
+}
+
+template <class Args>
+double scale_of(const Args& args) {
+  // Without features every score is 0, whatever the scale.
+  if (args.query.size(-1) == 0) return 1;
+  return args.scale ? *args.scale : 1 / std::sqrt(static_cast<double>(args.query.size(-1)));
 }
 
 constexpr Contract kAttentionContract{
@@ -58,31 +78,83 @@ constexpr Contract kAttentionContract{
         "the output's, or with enable_gqa a number of heads that divides the query's, whose "
         "neighbouring heads then share one. attn_mask is None, or is bool, float32 or of the "
         "query's dtype and broadcasts to [..., L, S]; it never comes with is_causal. scale is "
-        "never None, and dropout_p is in [0, 1]. A row whose keys are all masked gives zeros. "
+        "never None, and dropout_p is in [0, 1]. A row whose keys are all masked gives zeros. A "
+        "kernel need not read a key or a value whose weight the mask or is_causal makes 0, so a "
+        "NaN or an infinity in one may or may not reach the queries that it is hidden from. "
         "Dropout draws from the call's seed and offset."};
 
 void check_attention(Check& call) {
-  const schema::scaled_dot_product_attention args{call};
+  const Attention args{call};
   const DType dtype = call.route_as(call.same_dtype({args.kQuery, args.kKey, args.kValue}));
-  const Dims query_batch = batch_of(call, args.kQuery);
-  Dims scores = broadcast_shapes(query_batch, batch_of(call, args.kKey));
-  Dims sizes = broadcast_shapes(scores, batch_of(call, args.kValue));
-  require(args.query.size(-1) == args.key.size(-1), "query ", args.query.sizes(), " and key ",
-          args.key.sizes(), " differ in their number of features");
-  require(args.key.size(-2) == args.value.size(-2), "key ", args.key.sizes(), " and value ",
-          args.value.sizes(), " differ in their number of rows");
-  scores.append({args.query.size(-2), args.key.size(-2)});
-  sizes.append({args.query.size(-2), args.value.size(-1)});
-  if (args.attn_mask) check_mask(call, scores);
+  const Dims sizes = result_shape(call, args);
+  if (const TensorView mask = args.attn_mask) {
+    require(!args.is_causal, "give attn_mask or is_causal, not both");
+    require(mask.dtype() == DType::Bool || mask.dtype() == DType::Float32 || mask.dtype() == dtype,
+            "attn_mask must be bool, float32 or the query's ", dtype, ", but is ", mask.dtype());
+  }
   // PyTorch takes a negative probability, or NaN, for no dropout.
-  if (!(call.real(args.kDropoutP) > 0)) call.set(args.kDropoutP, 0.0);
-  require(call.real(args.kDropoutP) <= 1, "dropout_p must be at most 1, but is ",
-          call.real(args.kDropoutP));
-  // Without features every score is 0, whatever the scale.
-  if (args.query.size(-1) == 0) call.set(args.kScale, 1.0);
-  if (!call.has(args.kScale))
-    call.set(args.kScale, 1 / std::sqrt(static_cast<double>(args.query.size(-1))));
-  call.output(dtype, sizes, is_fused(call) ? strides_like(args.query) : Dims());
+  const double dropout_p = args.dropout_p > 0 ? args.dropout_p : 0;
+  require(dropout_p <= 1, "dropout_p must be at most 1, but is ", dropout_p);
+  call.set(args.kDropoutP, dropout_p);
+  call.set(args.kScale, scale_of(args));
+  call.output(dtype, sizes, dropout_p == 0 ? result_strides(args) : Dims());
+}
+
+constexpr Contract kSoftmaxAttentionContract{
+    .given =
+        "The arguments are as for aten::scaled_dot_product_attention, but attn_mask is never bool. "
+        "The output is softmax(query @ key.mT * scale + attn_mask) @ value, with that formula's "
+        "NaN: a row whose scores are all -inf is NaN, and a NaN or an infinity in a masked key or "
+        "value spreads, so every one must be read. If S is 0, the output is zeros."};
+
+void check_softmax_attention(Check& call) {
+  const SoftmaxAttention args{call};
+  const DType dtype = call.route_as(call.same_dtype({args.kQuery, args.kKey, args.kValue}));
+  const Dims sizes = result_shape(call, args);
+  if (const TensorView mask = args.attn_mask) {
+    require(mask.dtype() == DType::Float32 || mask.dtype() == dtype,
+            "attn_mask is added to the scores, so it must be float32 or the query's ", dtype,
+            ", but is ", mask.dtype());
+  }
+  call.set(args.kScale, scale_of(args));
+  call.output(dtype, sizes, result_strides(args));
+}
+
+/// Repeats each head of a key or a value, so that it has `heads` of them.
+Tensor with_repeated_heads(const Parts& call, const Tensor& tensor, int64_t heads) {
+  const int64_t dim = tensor.rank() - 3;
+  if (tensor.sizes()[dim] == heads) return tensor;
+  Dims expanded = tensor.sizes();
+  expanded.insert(dim + 1, heads / tensor.sizes()[dim]);
+  Dims merged = tensor.sizes();
+  merged[dim] = heads;
+  const Tensor groups = call.call<"aten::unsqueeze">(tensor, dim + 1);
+  return call.call<"aten::reshape">(call.call<"aten::expand">(groups, IntList(expanded)),
+                                    IntList(merged));
+}
+
+/// 16-bit floats are widened first, so that the result is rounded once.
+void softmax_attention(Parts& call) {
+  const SoftmaxAttention args{call};
+  const DType dtype = args.query.dtype();
+  const DType computed = compute_dtype(dtype);
+  const auto wide = [&](int index) {
+    return dtype == computed ? call.handle(index)
+                             : call.call<"aten::_to_copy">(call.arg(index), computed);
+  };
+  const auto for_each_head = [&](int index) {
+    return args.enable_gqa ? with_repeated_heads(call, wide(index), args.query.size(-3))
+                           : wide(index);
+  };
+  const Tensor scores = call.call<"aten::matmul">(
+      wide(args.kQuery), call.call<"aten::transpose.int">(for_each_head(args.kKey), -1, -2));
+  call.call_into<"aten::mul.Scalar">(scores, scores, scale_of(args));
+  if (args.attn_mask) call.call_into<"aten::add.Tensor">(scores, scores, args.attn_mask);
+  const Tensor mixed = call.call<"aten::matmul">(call.call<"aten::_softmax">(scores, -1, false),
+                                                 for_each_head(args.kValue));
+  const Tensor result = call.empty(mixed.sizes(), dtype, result_strides(args));
+  call.call_into<"aten::_to_copy">(result, mixed, dtype);
+  call.result(result);
 }
 
 }  // namespace
@@ -96,6 +168,13 @@ void define_attention(OpTable& ops) {
       .contract(kAttentionContract)
       .unnamed_out()
       .random();
+  ops.composite(
+         "opmux::softmax_attention(Tensor query, Tensor key, Tensor value, "
+         "Tensor? attn_mask=None, *, float? scale=None, bool enable_gqa=False) -> Tensor",
+         {"aten::matmul", "aten::_softmax", "aten::mul.Tensor", "aten::add.Tensor"},
+         softmax_attention)
+      .checked_by(check_softmax_attention, kFloats)
+      .contract(kSoftmaxAttentionContract);
 }
 
 }  // namespace opmux

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 ATTENTION = "aten::scaled_dot_product_attention"
+SOFTMAX_ATTENTION = "opmux::softmax_attention"
 BATCH_NORM = "aten::_native_batch_norm_legit_no_training"
 
 
@@ -165,14 +166,54 @@ def test_attention_by_hand_with_shared_heads(decompose):
 
     inputs = torch.randn(2, 4, 5, 8), torch.randn(2, 2, 5, 8), torch.randn(2, 2, 5, 8)
     ops = calls(export(Model(attend), *inputs, decompose=decompose))
-    assert (ops[ATTENTION], ops["aten::_to_copy"]) == (1, 0)
+    assert (ops[SOFTMAX_ATTENTION], ops["aten::_to_copy"]) == (1, 0)
 
 
 def test_a_bare_softmax_over_a_masked_row_stays_nan():
     model = Model(lambda _, q, k, v, mask: (q @ k.mT + mask).softmax(-1) @ v)
     expected = export(model, *heads(), mask_with_an_empty_row(), decompose=True)
     assert expected[0].isnan().any()
-    assert calls(expected)[ATTENTION] == 0
+    assert calls(expected)[SOFTMAX_ATTENTION] == 1
+
+
+def test_a_bare_softmax_spreads_what_is_masked_and_infinite_scores():
+    model = Model(lambda m, q, k, v: (q @ k.transpose(2, 3) + m.mask).softmax(-1) @ v)
+    model.register_buffer("mask", torch.full((5, 5), -torch.inf).triu(1))
+    q, k, v = heads()
+    q[0, 0, 1, 0], k[0, 1, 4, 0], v[0, 2, 4, 0] = -torch.inf, torch.nan, torch.nan
+    expected = export(model, q, k.abs(), v)
+    assert expected[0][0, :3, 1, 0].isnan().all()
+    assert calls(expected)[SOFTMAX_ATTENTION] == 1
+
+
+@pytest.mark.parametrize(
+    ("scores", "fusions"),
+    [
+        (lambda q, k, mask: (q / 2) @ (k * -3) / 5 + mask, 1),
+        (lambda q, k, mask: (q * 1e25 * 0) @ (k * 1e25), 1),
+        (lambda q, k, mask: (q * 1e25) @ (k * 1e25) * 1e-30 * 1e-20, 0),
+        (lambda q, k, mask: q @ k / 0, 0),
+        (lambda q, k, mask: (q @ k + mask) / 7, 0),
+    ],
+)
+def test_a_scale_is_folded_only_where_it_changes_nothing(scores, fusions):
+    model = Model(lambda _, q, k, v, mask: scores(q, k.transpose(2, 3), mask).softmax(-1) @ v)
+    assert calls(export(model, *heads(), torch.randn(5, 5)))[SOFTMAX_ATTENTION] == fusions
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("decompose", [False, True])
+def test_attention_reads_repeated_heads_where_they_lie(decompose, dtype):
+    def attend(_, q, k, v, mask):
+        k, v = (t[:, :, None, :, :].expand(1, 2, 3, 9, 8).reshape(1, 6, 9, 8) for t in (k, v))
+        return functional.scaled_dot_product_attention(q, k, v, mask)
+
+    inputs = [torch.rand(1, *shape, 8).to(dtype) for shape in ((6, 2), (2, 9), (2, 9))]
+    mask = torch.ones(1, 1, 2, 9, dtype=torch.bool).tril(3)
+    ops = calls(export(Model(attend), *inputs, mask, decompose=decompose))
+    assert ops[ATTENTION] == 1
+    # The decomposition copies its result into another layout.
+    assert ops["aten::_to_copy"] <= int(decompose)
 
 
 def test_constants_are_folded_but_random_numbers_are_not():
@@ -241,7 +282,7 @@ def test_a_16_bit_mask_that_rounds_the_scores_away_is_not_fused():
     model = Model(lambda m, q, k, v: (q @ k.transpose(2, 3) + m.mask).softmax(-1) @ v)
     model.register_buffer("mask", torch.full((5, 5), torch.finfo(torch.half).min).half())
     inputs = [(tensor / 4).half() for tensor in heads()]
-    assert calls(export(model, *inputs))[ATTENTION] == 0
+    assert calls(export(model, *inputs))[SOFTMAX_ATTENTION] == 0
 
 
 def test_the_as_strided_after_a_channels_last_pool_hinders_nothing():

@@ -80,7 +80,7 @@ void plain_samples(Samples& s) {
       .finite_only();
 }
 
-/// Whether a NaN or an infinity that is hidden still spreads depends on the algorithm.
+/// The contract leaves open whether a NaN or an infinity that is hidden still spreads.
 void masked_samples(Samples& s) {
   const auto masked = [&](IntList query, IntList key, const Tensor& mask) {
     add(s, query, key, {{"attn_mask", mask}}).finite_only();
@@ -112,17 +112,70 @@ void masked_samples(Samples& s) {
   }
 }
 
-void attention_errors(Samples& s) {
+/// A cache that is partly filled, with masks that differ by image, by head and by query. A kernel
+/// may skip the keys at either end.
+void cache_samples(Samples& s) {
+  constexpr int64_t kKeys = 75;
+  const auto windows = [&](IntList sizes, double shown, double hidden, DType dtype) {
+    Floats elements;
+    for (int64_t row = 0; row < sizes[0] * sizes[1] * sizes[2]; ++row) {
+      const int64_t begin = (row / sizes[2] * 17 % 40) + (row % sizes[2]);
+      for (int64_t key = 0; key < kKeys; ++key)
+        elements.push_back(key >= begin && key <= begin + (row % 7) ? shown : hidden);
+    }
+    return Samples::values(sizes, elements, dtype);
+  };
+  for (const Ints& sizes :
+       std::vector<Ints>{{2, 1, 1, kKeys}, {1, 2, 3, kKeys}, {2, 2, 1, kKeys}}) {
+    for (const Tensor& mask :
+         {windows(sizes, 1, 0, DType::Bool), windows(sizes, 0.5, -kInfinity, s.dtype()),
+          windows(sizes, 0, -format_of(s.dtype()).largest, s.dtype())}) {
+      add(s, {2, 2, sizes[2], 16}, {2, 1, kKeys, 16}, {{"attn_mask", mask}, {"enable_gqa", true}})
+          .finite_only();
+    }
+  }
+  if (s.dtype() == DType::Float16) return;
+  // The lowest number hides nothing in a row that has no other: every key gets the same weight.
+  Floats padded(2 * kKeys, -format_of(s.dtype()).largest);
+  padded[40] = 0;
+  add(s, {1, 1, 2, 4}, {1, 1, kKeys, 4}, {{"attn_mask", s.values({2, kKeys}, padded)}})
+      .finite_only();
+}
+
+/// The corners in which a bare softmax differs from scaled_dot_product_attention.
+void bare_softmax_samples(Samples& s) {
+  for (const Ints& shape : std::vector<Ints>{{4, 6}, {1, 6}, {4, 1}, {3, 4, 6}, {2, 1, 4, 6}})
+    add(s, {2, 3, 4, 8}, {2, 3, 6, 8}, {{"attn_mask", s.tensor(shape)}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.tensor({4, 6}, DType::Float32)}});
+  add(s, {2, 3, 4, 8}, {2, 3, 6, 8}, {{"scale", 0.0}});
+  // A row of -inf is NaN, whether the mask or the query makes it so.
+  add(s, {1, 2, 3, 8}, {1, 2, 2, 8},
+      {{"attn_mask", s.values({3, 2}, {-kInfinity, -kInfinity, 1, -kInfinity})}});
+  s.add({s.values({3, 2}, {1, -kInfinity, 1, 1, 0.5, 2}), s.tensor({5, 2}, {1, 2}),
+         s.tensor({5, 3})});
+  // A masked key or value spreads its NaN or infinity, even from a block that is wholly masked.
+  constexpr int64_t kKeys = 300;
+  Floats early(kKeys, -kInfinity);
+  std::fill_n(early.begin(), 3, 0);
+  const Keywords masked{{"attn_mask", s.values({1, kKeys}, early)}};
+  for (const double special : {kNaN, kInfinity}) {
+    Floats elements(2 * kKeys, 1);
+    elements.back() = special;
+    const Tensor query = s.tensor({2, 2}, {1, 2});
+    s.add({query, s.values({kKeys, 2}, elements), s.tensor({kKeys, 2})}, masked).finite_only();
+    s.add({query, s.tensor({kKeys, 2}), s.values({kKeys, 2}, elements)}, masked).finite_only();
+  }
+}
+
+void shape_errors(Samples& s) {
   add(s, {8}, {6, 8});
   add(s, {4, 8}, {6, 7});
   add(s, {2, 6, 4, 8}, {2, 2, 5, 8});
   add(s, {2, 6, 4, 8}, {2, 4, 5, 8}, {{"enable_gqa", true}});
   add(s, {4, 8}, {6, 8}, {{"enable_gqa", true}});
-  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({6, 4})}});
-  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({2, 4, 6})}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.tensor({6, 4})}});
+  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.tensor({2, 4, 6})}});
   add(s, {4, 8}, {6, 8}, {{"attn_mask", s.indices({4, 6}, 0, 2)}});
-  add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({4, 6})}, {"is_causal", true}});
-  add(s, {4, 8}, {6, 8}, {{"dropout_p", 1.5}});
   s.add({s.tensor({4, 8}), s.tensor({6, 8}), s.tensor({5, 8})});
   s.add({s.tensor({4, 8}), s.tensor({6, 8}), s.mask({6, 8})});
 }
@@ -136,10 +189,27 @@ void register_attention(OpDatabase& ops) {
       .samples([](Samples& s) {
         plain_samples(s);
         masked_samples(s);
+        cache_samples(s);
         // More queries, keys and features than one tile holds.
         s.add({s.tensor({1, 1, 70, 72}), s.tensor({1, 1, 131, 72}), s.tensor({1, 1, 131, 67})});
       })
-      .errors(attention_errors);
+      .errors([](Samples& s) {
+        shape_errors(s);
+        add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({6, 4})}});
+        add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({4, 6})}, {"is_causal", true}});
+        add(s, {4, 8}, {6, 8}, {{"dropout_p", 1.5}});
+      });
+  ops.add("opmux::softmax_attention", within(1, attention_tolerance))
+      .grows_up_to(301)
+      .domain({-2, 2})
+      .samples([](Samples& s) {
+        plain_samples(s);
+        bare_softmax_samples(s);
+      })
+      .errors([](Samples& s) {
+        shape_errors(s);
+        add(s, {4, 8}, {6, 8}, {{"attn_mask", s.mask({4, 6})}});
+      });
 }
 
 }  // namespace opmux::conformance

@@ -1,19 +1,21 @@
-// Replaces attention that is spelled out in a graph by scaled_dot_product_attention. The pattern is
+// Replaces attention that is spelled out in a graph by opmux::softmax_attention. The pattern is
 //
 //   scores  = matmul(query * a, key_transposed * b) * c + mask
 //   weights = softmax(scores, dim=-1)
 //   result  = matmul(weights, value)
 //
 // The constants a, b and c, which may be divisors too, and the mask are all optional. PyTorch's own
-// decomposition differs in two ways, which are matched too:
+// decomposition differs in three ways, which are matched too:
 //
 //   - A matmul is reshape(bmm(reshape(left), reshape(right))), which flattens the batch dims.
-//   - The softmax is "safe": it gives 0 and not NaN in a row that is all -inf.
+//   - The softmax is "safe": it gives 0 and not NaN in a row that is all -inf. That is what
+//     scaled_dot_product_attention does, so the pattern becomes that op.
+//   - 16-bit operands are cast to float32, and the result is cast back. The fused op needs neither
+//     cast, and so reads a 16-bit cache where it lies.
 //
 // Matching starts at the node that gives `result`, and goes backwards through each value's
 // producer. A ValueId names a value of the graph, and a TensorType is its dtype, sizes and strides.
-// A node is "fusable" if no in-place op writes to its inputs or results, its results have the
-// shapes that the export recorded, and nothing depends on their strides.
+// The rewriter offers only the producers that are "fusable", which means that they may be replaced.
 //
 // Two smaller rewrites then clean up after it: `cancel_transposes` and `use_grouped_queries`.
 #include <algorithm>
@@ -27,12 +29,41 @@ namespace opmux::program {
 namespace {
 
 using Attention = schema::scaled_dot_product_attention;
+using SoftmaxAttention = schema::opmux_softmax_attention;
 using Transpose = schema::transpose_int;
 using OpNames = std::initializer_list<std::string_view>;
 using schema::kOther;
 using schema::kSelf;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+constexpr std::string_view kAttention = "aten::scaled_dot_product_attention";
+constexpr std::string_view kSoftmaxAttention = "opmux::softmax_attention";
+
+/// What both ops take.
+struct AttentionOperands {
+  ValueId query;
+  ValueId key;
+  ValueId value;
+  std::optional<ValueId> mask;
+  double scale;
+
+  template <class Op>
+  std::vector<Argument> as_arguments_of(Graph& graph) const {
+    return named_arguments({{Op::kQuery, as_argument(query)},
+                            {Op::kKey, as_argument(key)},
+                            {Op::kValue, as_argument(value)},
+                            {Op::kAttnMask, mask ? as_argument(*mask) : Argument()},
+                            {Op::kScale, graph.literal(scale)}});
+  }
+};
+
+/// Whether a factor may move from one operand of a product to its result. One that is 0, not
+/// finite, or far from 1 would change where the scores overflow or underflow, and so where a NaN
+/// arises.
+bool is_moderate(double factor) {
+  return std::abs(factor) >= 0x1p-16 && std::abs(factor) <= 0x1p16;
+}
 
 struct MatmulOperands {
   ValueId left;
@@ -52,6 +83,25 @@ bool have_same_last_two_dims(const TensorType& a, const TensorType& b) {
   return a.rank() >= 2 && b.rank() >= 2 && a.has_size_of(-1, b, -1) && a.has_size_of(-2, b, -2);
 }
 
+/// Whether `view`, a transpose or a permute, swaps the last two dims and no others.
+bool swaps_last_two_dims(const Rewriter& rewriter, const Node& view) {
+  const int64_t rank = rewriter.type(view.result()).rank();
+  if (rank < 2) return false;
+  if (view.is("aten::permute")) {
+    Ints swapped(static_cast<size_t>(rank));
+    std::iota(swapped.begin(), swapped.end(), 0);
+    std::swap(swapped.back(), swapped[swapped.size() - 2]);
+    const auto* dims = rewriter.graph.constant_as<Ints>(view, schema::permute::kDims);
+    return dims != nullptr && *dims == swapped;
+  }
+  const auto is_dim = [&](size_t position, int64_t dim) {
+    return rewriter.graph.argument_equals(view, position, dim) ||
+           rewriter.graph.argument_equals(view, position, dim + rank);
+  };
+  return (is_dim(Transpose::kDim0, -1) && is_dim(Transpose::kDim1, -2)) ||
+         (is_dim(Transpose::kDim0, -2) && is_dim(Transpose::kDim1, -1));
+}
+
 /// Makes one attempt to match the pattern. The graph changes only once all of it has matched.
 class AttentionMatcher {
  public:
@@ -59,22 +109,60 @@ class AttentionMatcher {
 
   /// Replaces `last` by attention if it is the pattern's last node.
   void try_fuse(Node& last) {
+    const std::optional<Match> found = match(last, rewriter_.type(last.result()).dtype);
+    if (!found) return;
+    const ValueId key = rewriter_.insert_node(
+        "aten::transpose.int",
+        named_arguments({{Transpose::kSelf, as_argument(found->key_transposed)},
+                         {Transpose::kDim0, graph_.literal(-1)},
+                         {Transpose::kDim1, graph_.literal(-2)}}),
+        rewriter_.type(found->key_transposed).transposed());
+    replace(last, {found->query, key, found->value, mask_, scale_});
+  }
+
+  /// Replaces `cast` by attention in 16 bits, if it narrows the pattern's result again.
+  void try_fuse_between_casts(Node& cast) {
+    const DType dtype = rewriter_.type(cast.result()).dtype;
+    if (!cast.is("aten::_to_copy") || !kHalves.contains(dtype)) return;
+    const Node* last = match_producer(cast, kSelf, {"aten::matmul", "aten::bmm", "aten::reshape"});
+    if (last == nullptr || rewriter_.type(last->result()).dtype != DType::Float32) return;
+    const std::optional<Match> found = match(*last, dtype);
+    if (!found) return;
+    const Node* transpose =
+        rewriter_.fusable_producer(found->key_transposed, {"aten::transpose.int", "aten::permute"});
+    if (transpose == nullptr || !swaps_last_two_dims(rewriter_, *transpose)) return;
+    const std::optional<ValueId> query = before_widening(found->query, dtype);
+    const std::optional<ValueId> key =
+        before_widening(rewriter_.tensor_argument(*transpose, kSelf), dtype);
+    const std::optional<ValueId> value = before_widening(found->value, dtype);
+    if (query && key && value) replace(cast, {*query, *key, *value, mask_, scale_});
+  }
+
+ private:
+  struct Match {
+    ValueId query;
+    ValueId key_transposed;
+    ValueId value;
+  };
+
+  /// Matches the pattern that ends at `last`, for a fused op whose result has `dtype`.
+  std::optional<Match> match(const Node& last, DType dtype) {
     // result = matmul(weights, value)
     const std::optional<MatmulOperands> weights_by_value = match_matmul(last);
-    if (!weights_by_value) return;
+    if (!weights_by_value) return std::nullopt;
     const ValueId value = weights_by_value->right;
 
     // weights = softmax(scores)
     scores_ = match_softmax(weights_by_value->left);
-    if (!scores_) return;
+    if (!scores_) return std::nullopt;
 
     // scores = matmul(query * a, key_transposed * b) * c + mask
-    const ValueId product = strip_scale(strip_mask(*scores_));
+    const ValueId product = strip_scale(strip_mask(*scores_, dtype));
     const Node* matmul = add_to_match(
         producer_within_pattern(product, {"aten::matmul", "aten::bmm", "aten::reshape"}));
-    if (matmul == nullptr) return;
+    if (matmul == nullptr) return std::nullopt;
     const std::optional<MatmulOperands> query_by_key = match_matmul(*matmul);
-    if (!query_by_key || !fusion_keeps_masked_rows() || !std::isfinite(scale_)) return;
+    if (!query_by_key || !fusion_rounds_alike(rewriter_.type(product).dtype)) return std::nullopt;
     const ValueId query = strip_scale(query_by_key->left);
     const ValueId key_transposed = strip_scale(query_by_key->right);
 
@@ -83,26 +171,30 @@ class AttentionMatcher {
       return rewriter_.type(id).dtype == result.dtype &&
              have_same_batch_dims(rewriter_.type(id), result);
     };
-    if (!is_float(result.dtype) || !fits(query) || !fits(key_transposed) || !fits(value)) return;
-
-    const ValueId key =
-        rewriter_.insert_node("aten::transpose.int",
-                              named_arguments({{Transpose::kSelf, as_argument(key_transposed)},
-                                               {Transpose::kDim0, graph_.literal(-1)},
-                                               {Transpose::kDim1, graph_.literal(-2)}}),
-                              rewriter_.type(key_transposed).transposed());
-    // The rewriter declines if that would take a matched node from a plugin that ranks higher.
-    // Either way, it later drops the nodes whose results nothing uses.
-    rewriter_.try_fuse(
-        last, matched_, "aten::scaled_dot_product_attention",
-        named_arguments({{Attention::kQuery, as_argument(query)},
-                         {Attention::kKey, as_argument(key)},
-                         {Attention::kValue, as_argument(value)},
-                         {Attention::kAttnMask, mask_ ? as_argument(*mask_) : Argument()},
-                         {Attention::kScale, graph_.literal(scale_)}}));
+    if (!is_float(result.dtype) || !fits(query) || !fits(key_transposed) || !fits(value))
+      return std::nullopt;
+    return Match{query, key_transposed, value};
   }
 
- private:
+  /// The rewriter declines if that would take a matched node from a plugin that ranks higher.
+  /// Either way, it later drops the nodes whose results nothing uses.
+  void replace(Node& node, const AttentionOperands& operands) {
+    if (softmax_is_safe_) {
+      rewriter_.try_fuse(node, matched_, kAttention, operands.as_arguments_of<Attention>(graph_));
+    } else {
+      rewriter_.try_fuse(node, matched_, kSoftmaxAttention,
+                         operands.as_arguments_of<SoftmaxAttention>(graph_));
+    }
+  }
+
+  /// The input of the cast that gives `id`, if that input has `dtype`.
+  std::optional<ValueId> before_widening(std::optional<ValueId> id, DType dtype) {
+    const Node* cast = add_to_match(rewriter_.fusable_producer(id, {"aten::_to_copy"}));
+    if (cast == nullptr) return std::nullopt;
+    const std::optional<ValueId> input = rewriter_.tensor_argument(*cast, kSelf);
+    return input && rewriter_.type(*input).dtype == dtype ? input : std::nullopt;
+  }
+
   /// Lists `node`, unless it is null, among those that attention would replace, and returns it.
   const Node* add_to_match(const Node* node) {
     if (node != nullptr) matched_.push_back(node);
@@ -208,8 +300,8 @@ class AttentionMatcher {
   }
 
   /// If `scores` is `x + mask`, keeps the mask in `mask_` and returns x. Otherwise returns
-  /// `scores`.
-  ValueId strip_mask(ValueId scores) {
+  /// `scores`. The mask must have their dtype, or that of the fused op.
+  ValueId strip_mask(ValueId scores, DType dtype) {
     const Node* sum = producer_within_pattern(scores, {"aten::add.Tensor"});
     if (sum == nullptr || !graph_.argument_equals(*sum, schema::add_Tensor::kAlpha, 1))
       return scores;
@@ -217,7 +309,8 @@ class AttentionMatcher {
     const std::optional<ValueId> mask = rewriter_.tensor_argument(*sum, kOther);
     if (!unmasked || !mask ||
         !rewriter_.type(*unmasked).has_dtype_and_shape_of(rewriter_.type(scores)) ||
-        rewriter_.type(*mask).dtype != rewriter_.type(scores).dtype)
+        (rewriter_.type(*mask).dtype != rewriter_.type(scores).dtype &&
+         rewriter_.type(*mask).dtype != dtype))
       return scores;
     add_to_match(sum);
     mask_ = mask;
@@ -231,32 +324,32 @@ class AttentionMatcher {
         const Node* node = producer_within_pattern(
             id, {"aten::mul.Tensor", "aten::mul.Scalar", "aten::div.Tensor", "aten::div.Scalar"})) {
       const std::optional<ValueId> unscaled = rewriter_.tensor_argument(*node, kSelf);
-      const std::optional<double> factor = rewriter_.number_argument(*node, kOther);
-      if (!unscaled || !factor ||
+      std::optional<double> factor = rewriter_.number_argument(*node, kOther);
+      if (factor && node->target.starts_with("aten::div")) factor = 1 / *factor;
+      if (!unscaled || !factor || !is_moderate(*factor) || !is_moderate(scale_ * *factor) ||
           !rewriter_.type(*unscaled).has_dtype_and_shape_of(rewriter_.type(id)))
         break;
       add_to_match(node);
-      scale_ *= node->target.starts_with("aten::mul") ? *factor : 1 / *factor;
+      scale_ *= *factor;
       id = *unscaled;
     }
     return id;
   }
 
-  /// Whether attention gives the same as the matched softmax in rows that are wholly masked. There
-  /// it gives 0, as a safe softmax does, but a plain softmax gives NaN. So a plain softmax is fused
-  /// only if its mask is a constant with no such row.
-  bool fusion_keeps_masked_rows() const {
-    if (softmax_is_safe_ || !mask_) return true;
+  /// A large mask on a whole row rounds the scores away. A fused kernel adds the mask in float32 or
+  /// wider, so in 16 bits it would round them far less. There a bare softmax is fused only if its
+  /// mask is a constant with no such row.
+  bool fusion_rounds_alike(DType scores_dtype) const {
+    if (softmax_is_safe_ || !mask_ || !kHalves.contains(scores_dtype)) return true;
     const Value* constant = graph_.constant(*mask_);
     if (constant == nullptr || constant->tensor().numel() == 0) return false;
     const Tensor mask = on_cpu(constant->tensor()).copy_as(DType::Float64);
-    // A large mask on a whole row rounds the scores, and a fused kernel may round them otherwise.
-    const DType dtype = rewriter_.type(*mask_).dtype;
-    const double large = dtype == DType::Float16 || dtype == DType::BFloat16 ? 16 : 1024;
+    constexpr double kLarge = 16;
     const int64_t length = mask.rank() == 0 ? 1 : mask.sizes().back();
     for (const double* row = mask.data<double>(); row < mask.data<double>() + mask.numel();
          row += length) {
-      if (std::abs(*std::max_element(row, row + length)) >= large) return false;
+      const double largest = *std::max_element(row, row + length);
+      if (std::isfinite(largest) && std::abs(largest) >= kLarge) return false;
     }
     return true;
   }
@@ -270,25 +363,6 @@ class AttentionMatcher {
   bool softmax_is_safe_ = false;
 };
 
-/// Whether `view`, a transpose or a permute, swaps the last two dims and no others.
-bool swaps_last_two_dims(const Rewriter& rewriter, const Node& view) {
-  const int64_t rank = rewriter.type(view.result()).rank();
-  if (rank < 2) return false;
-  if (view.is("aten::permute")) {
-    Ints swapped(static_cast<size_t>(rank));
-    std::iota(swapped.begin(), swapped.end(), 0);
-    std::swap(swapped.back(), swapped[swapped.size() - 2]);
-    const auto* dims = rewriter.graph.constant_as<Ints>(view, schema::permute::kDims);
-    return dims != nullptr && *dims == swapped;
-  }
-  const auto is_dim = [&](size_t position, int64_t dim) {
-    return rewriter.graph.argument_equals(view, position, dim) ||
-           rewriter.graph.argument_equals(view, position, dim + rank);
-  };
-  return (is_dim(Transpose::kDim0, -1) && is_dim(Transpose::kDim1, -2)) ||
-         (is_dim(Transpose::kDim0, -2) && is_dim(Transpose::kDim1, -1));
-}
-
 /// The model transposed the key for its matmul, and the fusion has transposed it back. This drops
 /// both.
 void cancel_transposes(Rewriter& rewriter, Node& node) {
@@ -300,25 +374,36 @@ void cancel_transposes(Rewriter& rewriter, Node& node) {
   if (original && swaps_last_two_dims(rewriter, *inner)) rewriter.replace_result_with(*original);
 }
 
+/// Looks past the copies, and the slices that take a whole dim, that give `id` its elements.
+std::optional<ValueId> before_copies(const Rewriter& rewriter, std::optional<ValueId> id) {
+  while (const Node* node = rewriter.fusable_producer(
+             id, {"aten::contiguous", "aten::clone", "aten::alias", "aten::slice.Tensor"})) {
+    const std::optional<ValueId> input = rewriter.tensor_argument(*node, kSelf);
+    if (!input || !rewriter.type(*input).has_shape_of(rewriter.type(node->result()))) break;
+    id = input;
+  }
+  return id;
+}
+
 /// Matches the repetition of key or value heads in grouped-query attention, and returns `heads`:
 ///
-///   heads [B, H, L, D] -> unsqueeze(2) -> expand [B, H, repeats, L, D] -> reshape [B, H * repeats,
-///   L, D]
+///   repeated = heads[:, :, None, :, :].expand(B, H, repeats, L, D).reshape(B, H * repeats, L, D)
 std::optional<ValueId> heads_before_repeat(const Rewriter& rewriter,
                                            std::optional<ValueId> repeated) {
-  const Node* reshape = rewriter.single_use_producer(repeated, {"aten::reshape"});
+  const auto producer = [&](std::optional<ValueId> id, OpNames ops) {
+    return rewriter.fusable_producer(before_copies(rewriter, id), ops);
+  };
+  const Node* reshape = producer(repeated, {"aten::reshape", "aten::view", "aten::_unsafe_view"});
   if (reshape == nullptr) return std::nullopt;
-  const Node* copy =
-      rewriter.single_use_producer(rewriter.tensor_argument(*reshape, kSelf), {"aten::contiguous"});
-  const Node* expand = rewriter.single_use_producer(
-      rewriter.tensor_argument(copy == nullptr ? *reshape : *copy, kSelf), {"aten::expand"});
+  const Node* expand = producer(rewriter.tensor_argument(*reshape, kSelf), {"aten::expand"});
   if (expand == nullptr) return std::nullopt;
-  const Node* unsqueeze =
-      rewriter.fusable_producer(rewriter.tensor_argument(*expand, kSelf), {"aten::unsqueeze"});
+  const Node* unsqueeze = producer(rewriter.tensor_argument(*expand, kSelf), {"aten::unsqueeze"});
   if (unsqueeze == nullptr) return std::nullopt;
   const std::optional<ValueId> heads = rewriter.tensor_argument(*unsqueeze, kSelf);
-  if (!heads || !rewriter.graph.argument_equals(*unsqueeze, schema::unsqueeze::kDim, 2))
-    return std::nullopt;
+  const auto adds_dim = [&](int64_t dim) {
+    return rewriter.graph.argument_equals(*unsqueeze, schema::unsqueeze::kDim, dim);
+  };
+  if (!heads || !(adds_dim(2) || adds_dim(-3))) return std::nullopt;
 
   const TensorType& before = rewriter.type(*heads);
   const TensorType& expanded = rewriter.type(expand->result());
@@ -332,28 +417,38 @@ std::optional<ValueId> heads_before_repeat(const Rewriter& rewriter,
 }
 
 /// Gives attention the key and the value with their heads not repeated, and sets enable_gqa.
-void use_grouped_queries(Rewriter& rewriter, Node& node) {
-  if (!node.is("aten::scaled_dot_product_attention") || !rewriter.analysis.is_fusable(node)) return;
+template <class Op>
+void share_heads(Rewriter& rewriter, Node& node) {
   const std::optional<ValueId> key =
-      heads_before_repeat(rewriter, rewriter.tensor_argument(node, Attention::kKey));
+      heads_before_repeat(rewriter, rewriter.tensor_argument(node, Op::kKey));
   const std::optional<ValueId> value =
-      heads_before_repeat(rewriter, rewriter.tensor_argument(node, Attention::kValue));
+      heads_before_repeat(rewriter, rewriter.tensor_argument(node, Op::kValue));
   const auto has_all_heads = [&](size_t position) {
     const std::optional<ValueId> id = rewriter.tensor_argument(node, position);
     return id && have_same_batch_dims(rewriter.type(*id), rewriter.type(node.result()));
   };
-  if (!key || !value || !has_all_heads(Attention::kQuery) || !has_all_heads(Attention::kKey) ||
-      !has_all_heads(Attention::kValue))
+  if (!key || !value || !has_all_heads(Op::kQuery) || !has_all_heads(Op::kKey) ||
+      !has_all_heads(Op::kValue))
     return;
-  node.arguments[Attention::kKey] = as_argument(*key);
-  node.arguments[Attention::kValue] = as_argument(*value);
-  node.arguments[Attention::kEnableGqa] = rewriter.graph.literal(true);
+  std::vector<Argument> arguments = node.arguments;
+  arguments[Op::kKey] = as_argument(*key);
+  arguments[Op::kValue] = as_argument(*value);
+  arguments[Op::kEnableGqa] = rewriter.graph.literal(true);
+  rewriter.try_fuse(node, {}, node.op->name(), std::move(arguments));
+}
+
+void use_grouped_queries(Rewriter& rewriter, Node& node) {
+  if (node.is(kAttention)) share_heads<Attention>(rewriter, node);
+  if (node.is(kSoftmaxAttention)) share_heads<SoftmaxAttention>(rewriter, node);
 }
 
 }  // namespace
 
 void fuse_attention(Graph& graph, const Target& target) {
   // Each of these offers every op node of the graph to its rule, in order.
+  Rewriter::apply(graph, target, [](Rewriter& rewriter, Node& node) {
+    AttentionMatcher(rewriter).try_fuse_between_casts(node);
+  });
   Rewriter::apply(graph, target, [](Rewriter& rewriter, Node& node) {
     AttentionMatcher(rewriter).try_fuse(node);
   });

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <opmux/sdk/schema.hpp>
+#include <type_traits>
 
 #include "attention_shape.hpp"
 #include "thread_groups/thread_group.hpp"
@@ -61,6 +62,8 @@ struct Attention {
   const double* double_mask;
   AttentionShape shape;
   W scale;
+  /// For opmux::softmax_attention, in which a row without weights is NaN.
+  bool is_bare_softmax;
 
   OPMUX_DEVICE void operator()(const ThreadGroup& group) const {
     const Task task = task_of(group.index());
@@ -277,7 +280,7 @@ struct Attention {
   }
 
   /// Divides by the row sums, and stores. A query whose keys are all masked has a sum of 0, and
-  /// gives 0.
+  /// gives 0, or 0 / 0 in a bare softmax.
   OPMUX_DEVICE void finish(const Task& task, int thread, const Shared& shared,
                            ThreadState& state) const {
     Vec4 factors;
@@ -287,7 +290,7 @@ struct Attention {
 #pragma unroll 1
       for (int other = 0; other < kSide; ++other)
         row_sum += shared.row_parts[thread / kSide][other][row];
-      factors[row] = row_sum == 0 ? 1 : 1 / row_sum;
+      factors[row] = row_sum == 0 && !is_bare_softmax ? 1 : 1 / row_sum;
     }
 #pragma unroll
     for (int tile = 0; tile < kValueTiles; ++tile) {
@@ -302,10 +305,13 @@ struct Attention {
   }
 };
 
-template <class W>
+template <class Args>
+inline constexpr bool kIsBareSoftmax = std::is_same_v<Args, schema::opmux_softmax_attention>;
+
+template <class W, class Args>
 void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
   using Kernel = Attention<W>;
-  const schema::scaled_dot_product_attention args{call};
+  const Args args{call};
   const TensorView mask = args.attn_mask;
   const DType mask_dtype = mask ? compute_dtype(mask.dtype()) : DType::Float32;
   const Kernel kernel{Accessor<W>(args.query),
@@ -316,16 +322,22 @@ void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
                       Accessor<float>(mask_dtype == DType::Float32 ? mask : TensorView()),
                       mask_dtype == DType::Float64 ? mask.data<const double>() : nullptr,
                       shape,
-                      static_cast<W>(*args.scale)};
+                      static_cast<W>(*args.scale),
+                      kIsBareSoftmax<Args> && shape.keys > 0};
   const int64_t matrices = call.output().numel() / (shape.queries * shape.value_features);
   const int64_t groups = matrices * ceil_div(shape.queries, Kernel::kTile) *
                          ceil_div(shape.value_features, Kernel::kWidth);
   launch_groups(queue, {groups, Kernel::kThreads}, kernel, 1);
 }
 
-inline Status attention(const Call& call, const Queue& queue) {
-  const schema::scaled_dot_product_attention args{call};
-  if (args.dropout_p > 0) return call.unsupported("it has no dropout");
+template <class Args>
+Status attention(const Call& call, const Queue& queue) {
+  const Args args{call};
+  bool is_causal = false;
+  if constexpr (!kIsBareSoftmax<Args>) {
+    if (args.dropout_p > 0) return call.unsupported("it has no dropout");
+    is_causal = args.is_causal;
+  }
   const TensorView output = call.output();
   if (output.numel() == 0) return Status::Ok;
   BatchShape batch{};
@@ -344,13 +356,17 @@ inline Status attention(const Call& call, const Queue& queue) {
                              args.key.size(-2),
                              args.key.size(-1),
                              output.size(-1),
-                             args.is_causal};
-  dispatch_compute_type<kFloats>(call.dtype(), [&]<class W>() { attend<W>(call, queue, shape); });
+                             is_causal};
+  dispatch_compute_type<kFloats>(call.dtype(),
+                                 [&]<class W>() { attend<W, Args>(call, queue, shape); });
   return Status::Ok;
 }
 
 inline void register_attention(Kernels& kernels) {
-  kernels.add("aten::scaled_dot_product_attention", kFloats, kTakesStrides, attention);
+  kernels.add("aten::scaled_dot_product_attention", kFloats, kTakesStrides,
+              attention<schema::scaled_dot_product_attention>);
+  kernels.add("opmux::softmax_attention", kFloats, kTakesStrides,
+              attention<schema::opmux_softmax_attention>);
 }
 
 }  // namespace opmux::cuda::thread_groups

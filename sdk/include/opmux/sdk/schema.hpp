@@ -1779,6 +1779,15 @@ struct opmux_rms_norm : View<3> {
   sdk::TensorView weight = read_tensor(kWeight);
   double eps = read_float(kEps);
 };
+struct opmux_softmax_attention : View<6> {
+  static constexpr int kQuery = 0, kKey = 1, kValue = 2, kAttnMask = 3, kScale = 4, kEnableGqa = 5;
+  sdk::TensorView query = read_tensor(kQuery);
+  sdk::TensorView key = read_tensor(kKey);
+  sdk::TensorView value = read_tensor(kValue);
+  sdk::TensorView attn_mask = read_tensor(kAttnMask);
+  Optional<double> scale = unless_none(kScale, read_float(kScale));
+  bool enable_gqa = read_bool(kEnableGqa);
+};
 
 }  // namespace opmux::schema
 // NOLINTEND(readability-isolate-declaration)

@@ -47,6 +47,13 @@ def unfused_attention(call):
     return call.outcome(run)
 
 
+def hides_keys(mask):
+    if mask is None:
+        return False
+    hidden = ~mask if mask.dtype == torch.bool else mask <= torch.finfo(mask.dtype).min
+    return bool(hidden.any())
+
+
 def with_work_to_do(call):
     """The call with no empty operands or results, and with every gradient wanted."""
 
@@ -139,11 +146,11 @@ def large_scores(call, ours, theirs):
     return bool((is_close(ours, exact) | ((ours - exact).abs() <= allowed)).all())
 
 
-@difference("attention is PyTorch's unfused formula", ATTENTION)
+@difference("a masked NaN need not spread", ATTENTION)
 def hidden_nan(call, ours, theirs):
-    """A NaN or an infinity in a later key or value never reaches an earlier query. In PyTorch it
-    may, depending on the backend and its block size."""
-    if raised(ours) or raised(theirs) or not call["is_causal"]:
+    """A NaN or an infinity in a key or a value need not reach a query that it is hidden from. In
+    PyTorch it does under a mask, and under is_causal it depends on the backend."""
+    if raised(ours) or raised(theirs) or not (call["is_causal"] or hides_keys(call["attn_mask"])):
         return False
     exact = unfused_attention(call.widened())
     finite = call["key"].isfinite().all() and call["value"].isfinite().all()

@@ -45,6 +45,9 @@ struct Watcher {
   /// Asked before each node, and while the run waits for its turn. True ends the run with an
   /// Interrupted error.
   std::function<bool()> should_stop{};
+  /// Only together with `on_kernel`. Sees each call just before `step.plugin` is offered it, with
+  /// no results or times yet, so that a kernel that never returns can be named.
+  std::function<void(const KernelRun&)> before_kernel{};
 };
 
 struct ProgramOptions {

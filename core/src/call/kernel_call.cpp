@@ -3,6 +3,7 @@
 #include "base/stack.hpp"
 #include "call/adapt.hpp"
 #include "call/runtime_state.hpp"
+#include "call/watch.hpp"
 #include "memory/stream.hpp"
 #include "plugins/host.hpp"
 #include "rules/operands.hpp"
@@ -187,6 +188,8 @@ class KernelCall {
       note_refusal(kernel, OPMUX_UNSUPPORTED, "it has not registered one of the call's dtypes");
       return OPMUX_UNSUPPORTED;
     }
+    if (context_.watch != nullptr) [[unlikely]]
+      announce_offer(*context_.watch, check_.dtype(), kernel.plugin->name());
     opmux_context callback(kernel.plugin->name(), runtime_.log);
     const opmux_status status =
         (demands_ & ~kernel.takes) == 0

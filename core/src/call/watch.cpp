@@ -66,7 +66,29 @@ Step merged(const Trace& steps) {
   return last;
 }
 
+class Running {
+ public:
+  Running(CallWatch& watch, const KernelRun& run)
+      : watch_(watch), outer_(std::exchange(watch.running, &run)) {}
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { watch_.running = outer_; }
+
+ private:
+  CallWatch& watch_;
+  const KernelRun* outer_;
+};
+
 }  // namespace
+
+void announce_offer(const CallWatch& watch, DType dtype, const std::string& plugin) {
+  if (!watch.announce || watch.running == nullptr) return;
+  KernelRun run = *watch.running;
+  run.step.dtype = dtype;
+  run.step.plugin = plugin;
+  run.through_host = watch.host_trip.has_value();
+  watch.announce(run);
+}
 
 void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args,
                       const Destination& destination, Results& results) {
@@ -82,7 +104,11 @@ void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args
   }
   const int64_t reports = watch.reports;
   run.start = std::chrono::steady_clock::now();
-  dispatch(context, op, args, destination, results);
+  run.step.op = op.name();
+  {
+    const Running running(watch, run);
+    dispatch(context, op, args, destination, results);
+  }
   // A call that went to its parts has been told of through them.
   if (watch.reports != reports || watch.steps.empty() || watch.steps.back().plugin.empty()) return;
   if (device_context.stream) device_context.stream->synchronize();

@@ -10,6 +10,7 @@ namespace opmux {
 
 struct CallWatch {
   const std::function<void(const KernelRun&)>& report;
+  const std::function<void(const KernelRun&)>& announce;
   std::string_view node{};
   std::string_view module{};
   /// The context's trace: what has happened since the last report.
@@ -17,7 +18,12 @@ struct CallWatch {
   /// Why the running call went through the host, if it did.
   std::optional<std::string> host_trip{};
   int64_t reports = 0;
+  /// The innermost call that is under way.
+  const KernelRun* running = nullptr;
 };
+
+/// Tells the watcher that `plugin` is about to be offered the running call.
+void announce_offer(const CallWatch& watch, DType dtype, const std::string& plugin);
 
 /// As `dispatch`, for a context that may have a watch.
 void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args,

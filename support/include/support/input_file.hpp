@@ -22,6 +22,9 @@ class InputFile {
 
   std::int64_t size() const { return size_; }
 
+  /// Of a regular file with the same bytes, for another process to read; -1 if there are none.
+  int descriptor() const { return file_ ? file_->get() : -1; }
+
   /// The first bytes, which tell the format.
   const std::string& start() const { return start_; }
 

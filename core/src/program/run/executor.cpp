@@ -43,7 +43,7 @@ Executor::Executor(const Graph& graph, const Target& target, const Watcher& watc
       watcher_(watcher),
       is_first_(is_first),
       slots_(graph.values.size()),
-      watch_{watcher.on_kernel},
+      watch_{watcher.on_kernel, watcher.before_kernel},
       context_(target.context()) {
   if (!watcher.on_kernel) return;
   context_.watch = &watch_;

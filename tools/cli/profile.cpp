@@ -14,6 +14,7 @@ struct OpTime {
   std::string plugin;
   std::int64_t calls = 0;
   double seconds = 0;
+  double copy_seconds = 0;
 };
 
 struct Detour {
@@ -35,7 +36,8 @@ std::vector<OpTime> op_times(const Timeline& timeline) {
     });
     if (row == rows.end()) row = rows.insert(row, {step.op, step.dtype, step.plugin});
     ++row->calls;
-    row->seconds += Seconds(kernel.duration).count();
+    row->seconds += Seconds(kernel.duration - kernel.copy_duration).count();
+    row->copy_seconds += Seconds(kernel.copy_duration).count();
   }
   std::ranges::stable_sort(rows, std::greater<>(), &OpTime::seconds);
   return rows;
@@ -60,7 +62,14 @@ std::vector<Detour> fallbacks(const Timeline& timeline) {
 
 double kernel_seconds(const Timeline& timeline) {
   Seconds total{};
-  for (const Timeline::Kernel& kernel : timeline.kernels) total += kernel.duration;
+  for (const Timeline::Kernel& kernel : timeline.kernels)
+    total += kernel.duration - kernel.copy_duration;
+  return total.count();
+}
+
+double copy_seconds(const Timeline& timeline) {
+  Seconds total{};
+  for (const Timeline::Kernel& kernel : timeline.kernels) total += kernel.copy_duration;
   return total.count();
 }
 
@@ -75,7 +84,8 @@ Json profile_json(const Timeline& timeline) {
                    {"dtype", name_of(row.dtype)},
                    {"plugin", row.plugin},
                    {"calls", row.calls},
-                   {"seconds", row.seconds}});
+                   {"seconds", row.seconds},
+                   {"copy_seconds", row.copy_seconds}});
   }
   Json detours = Json::array();
   for (const Detour& row : fallbacks(timeline)) {
@@ -88,21 +98,25 @@ Json profile_json(const Timeline& timeline) {
   }
   return {{"seconds", Seconds(timeline.whole).count()},
           {"kernel_seconds", kernel_seconds(timeline)},
+          {"copy_seconds", copy_seconds(timeline)},
           {"ops", ops},
           {"fallbacks", detours}};
 }
 
 void print_profile(const Timeline& timeline) {
   const double total = kernel_seconds(timeline);
-  std::vector<std::vector<std::string>> rows{{"op", "dtype", "plugin", "calls", "ms", "share"}};
+  std::vector<std::vector<std::string>> rows{
+      {"op", "dtype", "plugin", "calls", "ms", "share", "core's copies, ms"}};
   for (const OpTime& row : op_times(timeline)) {
     rows.push_back({row.op, text(row.dtype), row.plugin, text(row.calls), milliseconds(row.seconds),
-                    rounded(100 * row.seconds / total, 1) + "%"});
+                    rounded(100 * row.seconds / total, 1) + "%",
+                    row.copy_seconds > 0 ? milliseconds(row.copy_seconds) : "-"});
   }
   print_table(rows);
   print_line(text("A run takes ", milliseconds(Seconds(timeline.whole).count()), " ms. Its ",
                   timeline.kernels.size(), " kernel calls, timed one by one, take ",
-                  milliseconds(total), " ms."));
+                  milliseconds(total), " ms, and core's copies for them ",
+                  milliseconds(copy_seconds(timeline)), " ms."));
   rows = {{"fallback", "dtype", "declined by", "ran on", "calls", "reason"}};
   for (const Detour& row : fallbacks(timeline)) {
     rows.push_back({row.op, text(row.dtype), row.plugin, row.ran_on, text(row.calls), row.reason});

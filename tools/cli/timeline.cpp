@@ -64,7 +64,8 @@ Timeline record_timeline(const Runtime& runtime, const Program& program,
         if (run.step.empty) return;
         latest.kernels.push_back({{run.node, run.module, run.start - origin, run.duration},
                                   run.step,
-                                  shapes_of(run.arguments)});
+                                  shapes_of(run.arguments),
+                                  run.copy_duration});
       }};
   const auto watched = [&](const Program& instance) {
     latest = {};
@@ -91,7 +92,8 @@ std::string to_trace(const Timeline& timeline) {
     events.emplace_back(event_for(kernel, kernel.step.op, "kernel"))["args"].update(
         {{"plugin", kernel.step.plugin},
          {"dtype", name_of(kernel.step.dtype)},
-         {"shapes", kernel.shapes}});
+         {"shapes", kernel.shapes},
+         {"copy_seconds", std::chrono::duration<double>(kernel.copy_duration).count()}});
   }
   // A viewer nests spans in the order in which it reads them, so the outer one comes first.
   std::ranges::stable_sort(events, {}, [](const Json& event) {

@@ -21,6 +21,8 @@ struct Timeline {
   struct Kernel : Span {
     Step step;
     std::string shapes;
+    /// The part of `duration` in which core copied or cast tensors for the kernel.
+    std::chrono::nanoseconds copy_duration{};
   };
 
   std::vector<Node> nodes;

@@ -170,6 +170,8 @@ def test_the_profile_gives_times_and_fallbacks(model, test_plugins):
     seconds = [row["seconds"] for row in profile["ops"]]
     assert seconds == sorted(seconds, reverse=True)
     assert 0 < sum(seconds) == pytest.approx(profile["kernel_seconds"])
+    copies = [row["copy_seconds"] for row in profile["ops"]]
+    assert sum(copies) == pytest.approx(profile["copy_seconds"])
     (fallback,) = profile["fallbacks"]
     assert [fallback[key] for key in ("op", "plugin", "ran_on", "calls")] == [
         "aten::erf",
@@ -179,6 +181,7 @@ def test_the_profile_gives_times_and_fallbacks(model, test_plugins):
     ]
     shown = opmux(*words).stdout
     assert "aten::gelu" in shown
+    assert "core's copies" in shown
     assert "hijacked" in shown
     assert "\033" not in shown
 

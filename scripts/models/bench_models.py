@@ -73,14 +73,28 @@ class Report:
         return figure if passes else f"{figure} FAILED"
 
     def markdown(self) -> str:
-        lines = []
+        tables = []
         for title, rows in self._tables.items():
-            cells = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+            last = []
             if title == self._time_title:
-                means = (f"{statistics.geometric_mean(x):.2f}x" for x in self._ratios.values())
-                cells.append(["Geometric mean", *means])
-            lines += [f"{title}:", "", *(f"| {' | '.join(row)} |" for row in cells), ""]
-        return "\n".join(lines)
+                means = {x: f"{statistics.geometric_mean(y):.2f}x" for x, y in self._ratios.items()}
+                last = [{"Model": "Geometric mean"} | means]
+            tables.append(markdown_table(title, rows + last))
+        return "\n".join(tables)
+
+
+def markdown_table(title: str, rows: list[dict[str, str]]) -> str:
+    cells = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    return f"{title}:\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in cells)
+
+
+def add_cache_option(parser: argparse.ArgumentParser, size: str) -> None:
+    parser.add_argument(
+        "--cache",
+        type=Path,
+        default=Path(__file__).resolve().parents[2] / "build/models",
+        help=f"keeps up to {size} of exports; default: build/models",
+    )
 
 
 def positive(text: str) -> int:
@@ -98,13 +112,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", choices=NAMES, help="of %(choices)s; default: all")
     add("--only", action="append", choices=PARTS, help="may be repeated; default: all")
-    cache = Path(__file__).resolve().parents[2] / "build/models"
-    add(
-        "--cache",
-        type=Path,
-        default=cache,
-        help="keeps up to 5 GB of exports; default: build/models",
-    )
+    add_cache_option(parser, "5 GB")
     add("--threads", type=positive, default=torch.get_num_threads())
     add("--rounds", type=positive, default=15, help="turns of each runtime; default: %(default)s")
     add("--compile", action="store_true", help='also time torch.compile(backend="opmux")')

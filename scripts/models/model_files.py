@@ -13,6 +13,16 @@ import opmux
 FORMS = ("as exported", "decomposed")
 
 
+def cached(path: Path, write: Callable[[Path], None]) -> Path:
+    """Calls `write` only if the file is missing. An interrupted export leaves no such file."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name("partial." + path.name)
+        write(partial)
+        partial.replace(path)
+    return path
+
+
 class ModelFiles:
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
@@ -53,10 +63,4 @@ class ModelFiles:
         return self._cached(".onnx", write)
 
     def _cached(self, suffix: str, write: Callable[[Path], None]) -> Path:
-        path = self._folder / (self.name + suffix)
-        if not path.exists():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name("partial." + path.name)
-            write(partial)
-            partial.replace(path)
-        return path
+        return cached(self._folder / (self.name + suffix), write)

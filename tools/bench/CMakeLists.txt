@@ -9,6 +9,16 @@ add_library(opmux_bench STATIC side_by_side.cpp workload.cpp)
 target_compile_options(opmux_bench PRIVATE -O0)
 target_link_libraries(opmux_bench PUBLIC opmux_conformance opmux_timing)
 
+if(OPMUX_TESTS)
+  opmux_add_plugin(opmux_idle programs/idle_plugin.cpp)
+  set_target_properties(opmux_idle PROPERTIES
+    EXCLUDE_FROM_ALL ON LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_executable(opmux_program_probe EXCLUDE_FROM_ALL programs/memory.cpp programs/probe.cpp)
+  target_link_libraries(opmux_program_probe PRIVATE opmux::core opmux_arrays)
+  target_compile_definitions(opmux_program_probe PRIVATE OPMUX_IDLE_PLUGIN="$<TARGET_FILE:opmux_idle>")
+  add_dependencies(opmux_program_probe opmux_idle)
+endif()
+
 if(OPMUX_TORCH_PREFIX)
   # Not Torch's CMake package, which would bring that environment's OpenMP to every target.
   add_executable(opmux_versus_torch EXCLUDE_FROM_ALL versus_torch/harness.cpp versus_torch/rows.cpp)

@@ -35,4 +35,10 @@ if(NOT OPMUX_SANITIZE)
   add_test_plugin(faulty "faulty/behaviour.cpp;faulty/memory.cpp;faulty/values.cpp")
   add_test_plugin(reordered reordered.cpp)
   add_subdirectory(simulated_cuda)
+  # Not a plugin, but a library for LD_PRELOAD.
+  add_library(test_miscompile MODULE miscompile.cpp)
+  target_link_libraries(test_miscompile PRIVATE opmux::core ${CMAKE_DL_LIBS})
+  set_target_properties(test_miscompile PROPERTIES
+    PREFIX "" OUTPUT_NAME miscompile LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-libraries)
+  add_dependencies(opmux_test_plugins test_miscompile)
 endif()

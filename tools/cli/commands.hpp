@@ -66,6 +66,7 @@ int run_model(const Common& common, const RunRequest& request);
 struct CompareRequest {
   ModelRequest model;
   std::string reference = "portable";
+  double timeout = 60;
   std::string cases = kDefaultCaseFolder;
   std::string html;
 };

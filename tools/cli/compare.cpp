@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "commands.hpp"
-#include "compare/comparison.hpp"
+#include "compare/worker.hpp"
 #include "files.hpp"
 #include "model_inputs.hpp"
 #include "output.hpp"
@@ -70,6 +70,33 @@ void print_drift(const Report& report) {
   print_table(rows);
 }
 
+template <class Finding>
+std::string place_of(const Finding& found) {
+  return text(found.node, found.module.empty() ? "" : " in ", found.module,
+              found.at_load ? ", which runs once, at load" : "");
+}
+
+void print_divergence(const char* heading, const compare::Divergence& found) {
+  const compare::Kernel& kernel = found.kernel;
+  const bool is_wrong = found.kind == conformance::FailureKind::Wrong;
+  print_line(text(heading, " at node ", place_of(found)));
+  print_line(text("  ", kernel.plugin, " ", kernel.op, " ", is_wrong ? "" : text(kernel.dtype, " "),
+                  found.call));
+  print_line("  " + found.message);
+  if (found.replay.empty()) return;
+  if (found.saved_call != found.call) print_line("  shrunk to " + found.saved_call);
+  print_line("  " + found.replay);
+}
+
+void print_miscompile(const compare::Miscompile& found) {
+  print_line(text("MISCOMPILED first at ", found.op.empty() ? "" : "node ", place_of(found)));
+  if (!found.op.empty())
+    print_line(text("  ", found.op, ", for the saved nodes up to ", found.saved_op));
+  print_line("  " + found.message);
+  print_line(
+      "  The kernels are within their bounds. --no-optimize runs the graph as it was saved.");
+}
+
 void print_verdict(const Report& report) {
   print_line("");
   for (const std::string& warning : report.warnings) print_line("warning: " + warning);
@@ -77,33 +104,34 @@ void print_verdict(const Report& report) {
   print_line(text("Kernel calls against ", report.reference, ": ", all.passed, " passed, ",
                   all.diverged, " diverged, ", all.self_compared, " self-compared, ",
                   all.not_judged, " not judged."));
+  const compare::Rewrites& rewrites = report.rewrites;
+  if (rewrites.passed + rewrites.failed + rewrites.not_judged > 0) {
+    print_line(text("Results against the saved graph: ", rewrites.passed, " passed, ",
+                    rewrites.failed, " failed, ", rewrites.not_judged, " not judged."));
+  }
   for (const std::string& objection : report.objections) print_line("FAILED: " + objection);
   if (report.passes()) print_line("No divergence.");
-  if (!report.first_divergence) return;
-  const compare::Divergence& found = *report.first_divergence;
-  print_line(text("DIVERGED first at node ", found.node, found.module.empty() ? "" : " in ",
-                  found.module, found.at_load ? ", which runs once, at load" : ""));
-  print_line(text("  ", found.kernel.plugin, " ", found.kernel.op, " ", found.call));
-  print_line("  " + found.message);
-  if (found.replay.empty()) return;
-  if (found.saved_call != found.call) print_line("  shrunk to " + found.saved_call);
-  print_line("  " + found.replay);
+  if (report.first_divergence) print_divergence("DIVERGED first", *report.first_divergence);
+  if (report.crash) print_divergence("CRASHED", *report.crash);
+  if (rewrites.first_miscompile) print_miscompile(*rewrites.first_miscompile);
 }
 
 Report compared(const Common& common, const CompareRequest& given) {
-  const compare::Request request{common.options,
-                                 claim_input(given.model.file),
-                                 common.chosen_device(),
-                                 !given.model.no_optimize,
-                                 given.reference,
-                                 given.cases,
-                                 show_status};
-  const auto inputs = [&](const Program& program) {
-    const auto [args, keywords] = parse_inputs(program.input_names(), given.model.inputs);
+  if (std::isnan(given.timeout))
+    throw Error(ErrorKind::Usage, "--timeout takes a number of seconds");
+  const compare::Request request{.options = common.options,
+                                 .model = claim_input(given.model.file),
+                                 .device = common.device,
+                                 .optimize = !given.model.no_optimize,
+                                 .reference = given.reference,
+                                 .case_folder = given.cases,
+                                 .timeout = given.timeout};
+  const auto inputs = [&](const std::vector<std::string>& names) {
+    const auto [args, keywords] = parse_inputs(names, given.model.inputs);
     return conformance::Case{args, keywords};
   };
   try {
-    Report report = compare_model(common.runtime(), request, inputs);
+    Report report = compare_in_worker(request, {inputs, show_status, claim_input});
     show_status("");
     return report;
   } catch (...) {

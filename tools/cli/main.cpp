@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "commands.hpp"
-#include "conformance/run/worker.hpp"
+#include "compare/worker.hpp"
 #include "files.hpp"
 #include "output.hpp"
 
@@ -163,7 +163,7 @@ class CommandLine {
         ->type_name("FILE");
 
     CLI::App* comparing =
-        add_command("compare", "Check each kernel call of a model against the reference",
+        add_command("compare", "Check a model's kernel calls and rewrites against the reference",
                     "model.pt2 image.npy --load libacme.so --html drift.html",
                     [this] { return run_compare(common_, compare_); });
     add_model(comparing, compare_.model);
@@ -171,6 +171,11 @@ class CommandLine {
         ->add_option("--reference", compare_.reference,
                      "Compare with this plugin (default: portable)")
         ->type_name("PLUGIN");
+    comparing
+        ->add_option("--timeout", compare_.timeout,
+                     "When one kernel call counts as hung (default: 60)")
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.01, 1e6));
     comparing
         ->add_option("--cases", compare_.cases,
                      "Where a divergent call is saved (default: opmux-failures)")
@@ -265,7 +270,8 @@ int main(int argc, char** argv) {
   using namespace opmux;
   const bool json = std::count(argv + 1, argv + argc, std::string_view("--json")) > 0;
   try {
-    if (conformance::is_worker(argc, argv)) return conformance::serve();
+    if (conformance::is_worker(argc, argv))
+      return conformance::serve(compare::comparison_service());
     const int status = cli::CommandLine().run(argc, argv);
     if (!std::cout.flush()) throw Error(ErrorKind::File, "cannot write to standard output");
     return status;

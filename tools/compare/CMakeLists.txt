@@ -1,8 +1,9 @@
-add_library(opmux_compare STATIC comparison.cpp drift.cpp judge.cpp report.cpp reproduction.cpp)
+set(unoptimised comparison.cpp messages.cpp report.cpp reproduction.cpp worker.cpp)
+add_library(opmux_compare STATIC drift.cpp judge.cpp noise.cpp recording.cpp rewrites.cpp ${unoptimised})
 target_include_directories(opmux_compare PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opmux_compare PUBLIC opmux_conformance PRIVATE nlohmann_json::nlohmann_json)
 # These only build lists and text.
-set_source_files_properties(comparison.cpp report.cpp reproduction.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0)
 
 file(READ page.html page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)

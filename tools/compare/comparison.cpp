@@ -9,21 +9,24 @@
 #include "conformance/runtimes/given_plugins.hpp"
 #include "judge.hpp"
 #include "reproduction.hpp"
+#include "rewrites.hpp"
 
 namespace opmux::compare {
 namespace {
 
 using conformance::Case;
+using conformance::FailureKind;
 using conformance::SavedCase;
 using conformance::ToolOptions;
 using sdk::text;
 
 class Comparison {
  public:
-  Comparison(const Runtime& runtime, const Request& request, const InputSource& inputs)
+  Comparison(const Runtime& runtime, const Request& request, const Callbacks& callbacks)
       : runtime_(runtime),
         request_(request),
-        inputs_(inputs),
+        callbacks_(callbacks),
+        device_(request.device.empty() ? kCpu : parse_device(request.device)),
         judge_(runtime, request.options, request.reference),
         report_{request.model, judge_.reference()} {}
 
@@ -32,19 +35,19 @@ class Comparison {
       run_tested();
     } catch (const Error& error) {
       // A wrong index, say, can make a later op fail, and the divergence is then the cause.
-      if (!report_.first_divergence || error.kind() == ErrorKind::Usage ||
-          error.kind() == ErrorKind::File)
-        throw;
-      report_.warnings.push_back(text("after the divergence, the model failed: ", error.what()));
+      const bool is_explained = report_.first_divergence && error.kind() != ErrorKind::Usage &&
+                                error.kind() != ErrorKind::File;
+      if (!report_.crash && !is_explained) throw;
+      if (!report_.crash)
+        report_.warnings.push_back(text("after the divergence, the model failed: ", error.what()));
     }
-    try {
-      run_reference();
-    } catch (const Error& error) {
-      report_.warnings.push_back(text("the drift is not known to the end: ", error.what()));
+    if (!report_.crash) {
+      measure_drift();
+      check_rewrites();
+      object_to_unjudged_plugins();
     }
-    report_.nodes = drift_.measured();
-    if (report_.first_divergence) save(*report_.first_divergence);
-    object_to_unjudged_plugins();
+    if (report_.first_divergence) save(*report_.first_divergence, first_case_);
+    if (report_.crash) save(*report_.crash, crash_case_);
     return std::move(report_);
   }
 
@@ -76,34 +79,46 @@ class Comparison {
   }
 
   void run_tested() {
-    Watcher watcher{.on_kernel = [this](const KernelRun& run) { see_kernel(run); }};
-    const Program program(runtime_, request_.model, {request_.device, request_.optimize, watcher});
+    const Watcher watcher{.on_node = [this](const NodeRun& run) { see_node(run); },
+                          .on_kernel = [this](const KernelRun& run) { see_kernel(run); },
+                          .before_kernel = [this](const KernelRun& run) { see_offer(run); }};
+    callbacks_.on_progress("loading the model");
+    const Program program(runtime_, request_.model, {device_, request_.optimize, watcher});
     is_loading_ = node_computed_ = node_diverged_ = false;
-    watcher.on_node = [this](const NodeRun& run) {
-      // A view adds no drift, and `empty` has no values to compare.
-      if (node_computed_) drift_.see_tested(run, node_diverged_);
-      node_computed_ = node_diverged_ = false;
-    };
-    given_ = inputs_(program);
-    const Case own = copy_of(given_);
-    for (const Tensor& output : conformance::flatten(program.run(own.args, own.keywords, watcher)))
-      outputs_.push_back(on_cpu(output));
+    given_ = callbacks_.inputs(program.input_names());
+    const Case own = copy_of_inputs(given_);
+    const Values outputs = program.run(own.args, own.keywords, watcher);
+    for (const Tensor& output : conformance::flatten(outputs)) outputs_.push_back(on_cpu(output));
+    if (request_.optimize) ends_ = record_ends(program, outputs, own);
   }
 
-  /// A model may write to its inputs.
-  static Case copy_of(Case inputs) {
-    const auto copy = [](Value& value) {
-      if (const auto* tensor = value.get_if<Tensor>()) value = kept_copy(*tensor);
-    };
-    std::ranges::for_each(inputs.args, copy);
-    for (auto& [name, value] : inputs.keywords) copy(value);
-    return inputs;
+  void see_node(const NodeRun& run) {
+    if (request_.optimize) recorder_.see_node(run, is_loading_);
+    // A view adds no drift, and `empty` has no values to compare.
+    if (node_computed_ && !is_loading_) drift_.see_tested(run, node_diverged_);
+    node_computed_ = node_diverged_ = false;
+  }
+
+  void see_offer(const KernelRun& run) {
+    const Kernel kernel{run.step.op, run.step.dtype, run.step.plugin};
+    const Offer offer{
+        ++offers_,
+        {run.node, run.module, kernel, is_loading_, describe(Case{{}, run.arguments}), ""}};
+    const std::optional<Offer>& crash = request_.crash;
+    if (crash && crash->number == offer.number && crash->place.kernel == kernel) {
+      Divergence& found = report_.crash.emplace(crash->place);
+      crash_case_ = case_to_save(run, case_of(run), found.message);
+      found.call = describe(crash_case_.call);
+      ++report_.kernels[kernel].counts.diverged;
+    }
+    if (report_.crash) throw Error(ErrorKind::Interrupted, "stopped before a call that crashes");
+    callbacks_.on_offer(offer);
   }
 
   void see_kernel(const KernelRun& run) {
     if (run.step.empty) return;
-    request_.on_progress(text("checking call ", ++calls_, ": ", run.step.op, " ", run.module));
-    const Verdict verdict = judge_.judge(run);
+    callbacks_.on_progress(text("checking call ", ++calls_, ": ", run.step.op, " ", run.module));
+    Verdict verdict = judge_.judge(run);
     const Kernel kernel{run.step.op, run.step.dtype, run.step.plugin};
     KernelResult& result = report_.kernels[kernel];
     result.worst_share = std::max(result.worst_share, verdict.worst_share);
@@ -123,25 +138,33 @@ class Comparison {
         node_diverged_ = true;
         if (!report_.first_divergence) keep_first(run, kernel, verdict);
     }
+    if (request_.optimize) recorder_.see_kernel(run, std::move(verdict));
   }
 
   void keep_first(const KernelRun& run, const Kernel& kernel, const Verdict& verdict) {
     report_.first_divergence = {
         run.node, run.module, kernel, is_loading_, describe(verdict.call), verdict.message};
-    first_case_ = {kernel.op,
-                   kernel.dtype,
-                   "as it is",
-                   map_tensors(conformance::op_named(kernel.op), verdict.call,
-                               [](std::size_t, const Tensor& tensor) { return kept_copy(tensor); }),
-                   kernel.plugin,
-                   name_of(run.through_host ? kCpu : request_.device),
-                   report_.reference,
-                   request_.options.seed,
-                   runtime_.threads(),
-                   verdict.message};
+    first_case_ = case_to_save(run, verdict.call, verdict.message);
   }
 
-  void run_reference() {
+  SavedCase case_to_save(const KernelRun& run, const Case& call, const std::string& message) const {
+    return {run.step.op,
+            run.step.dtype,
+            "as it is",
+            map_tensors(conformance::op_named(run.step.op), call,
+                        [](std::size_t, const Tensor& tensor) { return kept_copy(tensor); }),
+            run.step.plugin,
+            name_of(run.through_host ? kCpu : device_),
+            report_.reference,
+            request_.options.seed,
+            runtime_.threads(),
+            message};
+  }
+
+  /// The graph as it was saved, on the reference.
+  const Program& saved_program() {
+    if (saved_program_) return *saved_program_;
+    callbacks_.on_progress("loading the model on the reference");
     ToolOptions options = request_.options;
     options.backends = {report_.reference};
     // Few plugins have all of a model's ops.
@@ -150,28 +173,54 @@ class Comparison {
     const Device device = conformance::usual_device(options, report_.reference);
     options = conformance::with_references(options, runtime_);
     std::erase(options.references, report_.reference);
-    const Runtime runtime(options);
-    const Program program(runtime, request_.model, {device, false});
+    return saved_program_.emplace(Runtime(options), request_.model, ProgramOptions{device, false});
+  }
+
+  void measure_drift() {
+    try {
+      run_reference();
+    } catch (const Error& error) {
+      report_.warnings.push_back(text("the drift is not known to the end: ", error.what()));
+    }
+    report_.nodes = drift_.measured();
+  }
+
+  /// A kernel that has diverged may also have written where it should not, which would look like a
+  /// miscompile.
+  void check_rewrites() try {
+    if (!request_.optimize || report_.first_divergence) return;
+    report_.rewrites = judge_rewrites({recorder_.nodes(), ends_, given_}, saved_program(), judge_,
+                                      callbacks_.on_progress);
+  } catch (const Error& error) {
+    report_.objections.push_back(
+        text("the optimised graph runs, but the graph as it was saved fails: ", error.what()));
+  }
+
+  void run_reference() {
     std::int64_t nodes = 0;
     const Watcher watcher{.on_node = [&](const NodeRun& run) {
-      request_.on_progress(text("on the reference, node ", ++nodes, ": ", run.op, " ", run.module));
+      callbacks_.on_progress(
+          text("on the reference, node ", ++nodes, ": ", run.op, " ", run.module));
       drift_.see_reference(run);
     }};
+    const Case own = copy_of_inputs(given_);
     const Tensors expected =
-        conformance::flatten(program.run(given_.args, given_.keywords, watcher));
+        conformance::flatten(saved_program().run(own.args, own.keywords, watcher));
     for (std::size_t i = 0; i < std::min(expected.size(), outputs_.size()); ++i) {
       if (outputs_[i].defined() && expected[i].defined())
         report_.outputs.push_back({text("out", i), drift_between(outputs_[i], expected[i])});
     }
   }
 
-  void save(Divergence& found) try {
-    request_.on_progress("shrinking the case");
-    if (!reproduce(first_case_, request_.options))
+  void save(Divergence& found, SavedCase& saved) try {
+    callbacks_.on_progress("shrinking the case");
+    if (!reproduce(saved, request_.options, found.kind, request_.timeout))
       report_.warnings.emplace_back(
           "replayed alone, the saved case passes: the fault needs earlier calls, or is a race");
-    found.file = save_case(first_case_, request_.case_folder, "-model");
-    found.saved_call = describe(first_case_.call);
+    const bool is_wrong = found.kind == FailureKind::Wrong;
+    found.file = save_case(saved, request_.case_folder,
+                           is_wrong ? "-model" : text("-model-", name_of(found.kind)));
+    found.saved_call = describe(saved.call);
     found.replay = conformance::replay_command(found.file, request_.options);
   } catch (const std::exception& reason) {
     report_.warnings.push_back(
@@ -180,14 +229,20 @@ class Comparison {
 
   const Runtime& runtime_;
   const Request& request_;
-  const InputSource& inputs_;
+  const Callbacks& callbacks_;
+  const Device device_;
   const Judge judge_;
   Report report_;
   DriftTracker drift_;
+  Recorder recorder_;
+  std::vector<RecordedNode> ends_;
+  std::optional<Program> saved_program_;
   Case given_;
   Tensors outputs_;
   SavedCase first_case_;
+  SavedCase crash_case_;
   std::int64_t calls_ = 0;
+  std::int64_t offers_ = 0;
   bool is_loading_ = true;
   // These describe the kernel calls since the last node ended.
   bool node_computed_ = false;
@@ -196,8 +251,8 @@ class Comparison {
 
 }  // namespace
 
-Report compare_model(const Runtime& runtime, const Request& request, const InputSource& inputs) {
-  return Comparison(runtime, request, inputs).run();
+Report compare_model(const Runtime& runtime, const Request& request, const Callbacks& callbacks) {
+  return Comparison(runtime, request, callbacks).run();
 }
 
 }  // namespace opmux::compare

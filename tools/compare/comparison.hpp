@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "conformance/cases/case.hpp"
@@ -9,22 +10,37 @@
 
 namespace opmux::compare {
 
+/// A call as one plugin is offered it.
+struct Offer {
+  std::int64_t number = 0;  ///< among all offers since loading began
+  Divergence place;
+};
+
 struct Request {
   detail::ToolOptions options;
   std::string model;
-  Device device = kCpu;
+  std::string device;  ///< empty for the CPU
   bool optimize = true;
   std::string reference;
   std::string case_folder;
-  /// Called with a description of each step.
-  std::function<void(const std::string&)> on_progress = [](const std::string&) {};
+  /// The seconds after which a kernel call counts as hung.
+  double timeout = 0;
+  /// Where an earlier process ended, and how. The model stops short of that call, which is saved.
+  std::optional<Offer> crash{};
 };
 
-/// Gives the inputs, once the model has loaded and their names are known.
-using InputSource = std::function<conformance::Case(const Program&)>;
+/// How a comparison keeps in touch with whoever asked for it.
+struct Callbacks {
+  /// Gives the inputs, once the model has loaded and their names are known.
+  std::function<conformance::Case(const std::vector<std::string>& names)> inputs;
+  /// Gets a description of each step.
+  std::function<void(const std::string&)> on_progress;
+  /// A plugin's kernel runs from this call until the next call of any of these.
+  std::function<void(const Offer&)> on_offer;
+};
 
 /// `runtime` has the backends under test. Throws what loading or running the model throws, unless a
 /// kernel has diverged before that.
-Report compare_model(const Runtime& runtime, const Request& request, const InputSource& inputs);
+Report compare_model(const Runtime& runtime, const Request& request, const Callbacks& callbacks);
 
 }  // namespace opmux::compare

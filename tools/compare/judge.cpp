@@ -1,7 +1,6 @@
 #include "judge.hpp"
 
 #include <algorithm>
-#include <cfenv>
 
 #include "conformance/bounds/expectation.hpp"
 #include "conformance/cases/constants.hpp"
@@ -13,26 +12,32 @@ namespace {
 
 using namespace conformance;
 
-/// A kernel may have left the thread in a mode in which the reference would go wrong too.
-class UsualFloatMode {
- public:
-  UsualFloatMode() {
-    std::fegetenv(&found_);
-    std::fesetenv(FE_DFL_ENV);
+Tensors results_of(const KernelRun& run) {
+  Tensors results(run.results.size());
+  std::ranges::transform(run.results, results.begin(), on_cpu);
+  return results;
+}
+
+bool mutates(const OpInfo& op) {
+  return std::ranges::any_of(op.arguments, &OpInfo::Argument::mutated);
+}
+
+std::vector<Floats> bounds_from(const Expectation& expectation, const Tensors& results) {
+  std::vector<Floats> bounds(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].defined()) bounds[i] = expectation.allowed_errors(i, results[i].dtype());
   }
-  UsualFloatMode(const UsualFloatMode&) = delete;
-  UsualFloatMode& operator=(const UsualFloatMode&) = delete;
-  ~UsualFloatMode() { std::fesetenv(&found_); }
+  return bounds;
+}
 
- private:
-  std::fenv_t found_{};
-};
+}  // namespace
 
-/// Some of the suite's bounds read arguments by position, so each is positional if its schema
-/// allows that.
-Case case_of(const OpInfo& op, const Keywords& arguments) {
+// Some of the suite's bounds read arguments by position, so each is positional if its schema
+// allows that.
+Case case_of(const KernelRun& run) {
+  const OpInfo& op = op_named(run.step.op);
   Case call;
-  for (const auto& [name, value] : arguments) {
+  for (const auto& [name, value] : run.arguments) {
     const size_t arg_index = call.args.size();
     if (arg_index < op.arguments.size() && op.arguments[arg_index].name == name &&
         !op.arguments[arg_index].keyword_only) {
@@ -44,7 +49,14 @@ Case case_of(const OpInfo& op, const Keywords& arguments) {
   return map_tensors(op, call, [](size_t, const Tensor& tensor) { return on_cpu(tensor); });
 }
 
-}  // namespace
+Case copy_of_inputs(Case inputs) {
+  const auto copy = [](Value& value) {
+    if (const auto* tensor = value.get_if<Tensor>()) value = kept_copy(*tensor);
+  };
+  std::ranges::for_each(inputs.args, copy);
+  for (auto& [name, value] : inputs.keywords) copy(value);
+  return inputs;
+}
 
 Tensor kept_copy(const Tensor& tensor) {
   const Tensor copy = Tensor::empty_strided(tensor.sizes(), tensor.strides(), tensor.dtype());
@@ -71,22 +83,29 @@ Verdict Judge::judge(const KernelRun& run) const try {
   return {Outcome::NotJudged, error.what()};
 }
 
+std::vector<Floats> Judge::bounds_of(const KernelRun& run) const try {
+  const OpInfo& op = op_named(run.step.op);
+  const Expectation expectation(portable_, op, test_info_of(op), case_of(run),
+                                mutates(op) ? Tensors() : results_of(run), run.step.dtype);
+  return bounds_from(expectation, run.results);
+} catch (const Error&) {
+  return std::vector<Floats>(run.results.size());
+}
+
 Verdict Judge::examine(const KernelRun& run) const {
   const OpInfo& op = op_named(run.step.op);
   if (op.own && !op.own->has_reference) return {Outcome::NotJudged, "it has no reference"};
   const OpTestInfo& test_info = test_info_of(op);
-  Verdict verdict{Outcome::Passed, {}, 0, case_of(op, run.arguments)};
-  Tensors results(run.results.size());
-  std::ranges::transform(run.results, results.begin(), on_cpu);
-
-  const bool mutates = std::ranges::any_of(op.arguments, &OpInfo::Argument::mutated);
-  Expectation expectation(portable_, op, test_info, verdict.call, mutates ? Tensors() : results,
+  Verdict verdict{Outcome::Passed, {}, 0, case_of(run)};
+  Tensors results = results_of(run);
+  Expectation expectation(portable_, op, test_info, verdict.call, mutates(op) ? Tensors() : results,
                           run.step.dtype);
   if (other_reference_)
     expectation.compare_with(evaluate_on(*other_reference_, other_device_, op, verdict.call));
   const Tensors& expected = expectation.plain_results();
   // A watcher is not shown the arguments that the call changed, so only what it returns is judged.
-  while (mutates && results.size() < expected.size()) results.push_back(expected[results.size()]);
+  while (mutates(op) && results.size() < expected.size())
+    results.push_back(expected[results.size()]);
   ErrorSpread spread;
   // An in-place form casts its result back to its input's dtype.
   const bool is_cast = results.size() == 1 && results[0].defined() && expected[0].defined() &&
@@ -94,6 +113,7 @@ Verdict Judge::examine(const KernelRun& run) const {
   verdict.message =
       is_cast ? expectation.judge_cast(results[0]) : expectation.judge(results, &spread);
   verdict.worst_share = spread.worst_share;
+  verdict.bounds = bounds_from(expectation, run.results);
   if (run.step.plugin == reference_) verdict.outcome = Outcome::SelfCompared;
   if (!verdict.message.empty()) verdict.outcome = Outcome::Diverged;
   return verdict;

@@ -1,6 +1,7 @@
 // Compares one kernel call of a model with the reference, on the same inputs.
 #pragma once
 
+#include <cfenv>
 #include <opmux/program.hpp>
 #include <optional>
 #include <string>
@@ -18,6 +19,23 @@ struct Verdict {
   double worst_share = 0;
   /// On the CPU, with the model's layouts and constants.
   conformance::Case call{};
+  /// For each result, the bound of each element in row-major order; empty for an exact one.
+  std::vector<Floats> bounds{};
+};
+
+/// A kernel may have left the thread in a mode in which the reference would go wrong too.
+class UsualFloatMode {
+ public:
+  UsualFloatMode() {
+    std::fegetenv(&found_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  UsualFloatMode(const UsualFloatMode&) = delete;
+  UsualFloatMode& operator=(const UsualFloatMode&) = delete;
+  ~UsualFloatMode() { std::fesetenv(&found_); }
+
+ private:
+  std::fenv_t found_{};
 };
 
 class Judge {
@@ -29,6 +47,8 @@ class Judge {
   const std::string& reference() const { return reference_; }
 
   Verdict judge(const KernelRun& run) const;
+  /// Only the `bounds` of a verdict. They are all empty if they cannot be derived.
+  std::vector<Floats> bounds_of(const KernelRun& run) const;
 
  private:
   Verdict examine(const KernelRun& run) const;
@@ -39,6 +59,12 @@ class Judge {
   std::optional<Runtime> other_reference_;
   std::string reference_;
 };
+
+/// The call's arguments, on the CPU.
+conformance::Case case_of(const KernelRun& run);
+
+/// A model may write to its inputs, so each run gets its own.
+conformance::Case copy_of_inputs(conformance::Case inputs);
 
 /// A copy on the CPU that outlives the kernel call, with the same strides, and constant if the
 /// tensor is.

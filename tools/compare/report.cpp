@@ -23,13 +23,23 @@ Json counts_json(const Counts& counts) {
           {"not_judged", counts.not_judged}};
 }
 
-Json divergence_json(const Divergence& found) {
+Json miscompile_json(const std::optional<Miscompile>& found) {
+  if (!found) return {};
+  return {{"node", found->node},       {"module", found->module},
+          {"op", or_null(found->op)},  {"saved_op", or_null(found->saved_op)},
+          {"at_load", found->at_load}, {"message", found->message}};
+}
+
+Json divergence_json(const std::optional<Divergence>& divergence) {
+  if (!divergence) return {};
+  const Divergence& found = *divergence;
   return {{"node", found.node},
           {"module", found.module},
           {"op", found.kernel.op},
           {"dtype", name_of(found.kernel.dtype)},
           {"plugin", found.kernel.plugin},
           {"at_load", found.at_load},
+          {"kind", name_of(found.kind)},
           {"call", found.call},
           {"message", found.message},
           {"case", or_null(found.file)},
@@ -69,17 +79,24 @@ std::string to_json(const Report& report) {
   Json outputs = Json::array();
   for (const auto& [name, drift] : report.outputs)
     outputs.push_back({{"name", name}, {"drift", number(drift)}});
-  const Json whole{{"passed", report.passes()},
-                   {"model", report.model},
-                   {"reference", report.reference},
-                   {"first_divergence",
-                    report.first_divergence ? divergence_json(*report.first_divergence) : Json()},
-                   {"counts", counts_json(report.total())},
-                   {"objections", report.objections},
-                   {"warnings", report.warnings},
-                   {"kernels", kernels},
-                   {"outputs", outputs},
-                   {"nodes", nodes}};
+  const Json whole{
+      {"passed", report.passes()},
+      {"model", report.model},
+      {"reference", report.reference},
+      {"first_divergence",
+       divergence_json(report.first_divergence ? report.first_divergence : report.crash)},
+      {"crash", divergence_json(report.crash)},
+      {"first_miscompile", miscompile_json(report.rewrites.first_miscompile)},
+      {"rewrites",
+       {{"passed", report.rewrites.passed},
+        {"failed", report.rewrites.failed},
+        {"not_judged", report.rewrites.not_judged}}},
+      {"counts", counts_json(report.total())},
+      {"objections", report.objections},
+      {"warnings", report.warnings},
+      {"kernels", kernels},
+      {"outputs", outputs},
+      {"nodes", nodes}};
   return whole.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "conformance/report/report.hpp"
 #include "drift.hpp"
 
 namespace opmux::compare {
@@ -40,10 +41,29 @@ struct Divergence {
   bool at_load = false;
   std::string call;
   std::string message;
+  conformance::FailureKind kind = conformance::FailureKind::Wrong;
   // Empty if the case could not be saved.
   std::string file{};
   std::string saved_call{};
   std::string replay{};
+};
+
+/// A node of the optimised graph that differs from the saved nodes that it replaced.
+struct Miscompile {
+  std::string node;  ///< or an output such as "out0", or an input such as "input x"
+  std::string module;
+  std::string op;        ///< empty for an output or an input
+  std::string saved_op;  ///< of the last node that it replaced
+  bool at_load = false;
+  std::string message;
+};
+
+/// Each number counts nodes that compute and are in both graphs, outputs and inputs.
+struct Rewrites {
+  std::int64_t passed = 0;
+  std::int64_t failed = 0;
+  std::int64_t not_judged = 0;
+  std::optional<Miscompile> first_miscompile{};
 };
 
 struct OutputDrift {
@@ -56,13 +76,18 @@ struct Report {
   std::string reference;
   std::map<Kernel, KernelResult> kernels{};
   std::optional<Divergence> first_divergence{};
+  /// The call in which the process ended or hung.
+  std::optional<Divergence> crash{};
+  Rewrites rewrites{};
   std::vector<NodeDrift> nodes{};
   std::vector<OutputDrift> outputs{};
-  /// Reasons, other than a divergence, for which the comparison does not pass.
+  /// Reasons, other than those above, for which the comparison does not pass.
   std::vector<std::string> objections{};
   std::vector<std::string> warnings{};
 
-  bool passes() const { return !first_divergence && objections.empty(); }
+  bool passes() const {
+    return !first_divergence && !crash && !rewrites.first_miscompile && objections.empty();
+  }
   Counts total() const;
 };
 

@@ -9,19 +9,22 @@ namespace opmux::compare {
 using namespace conformance;
 using namespace std::chrono_literals;
 
-bool reproduce(SavedCase& saved, const ToolOptions& options) {
+bool reproduce(SavedCase& saved, const ToolOptions& options, FailureKind seen, double timeout) {
   // A model's call can take the reference far longer than any of the suite's.
-  constexpr Seconds kTimeout{300};
+  const Seconds patience{seen == FailureKind::Hang ? timeout : 300};
+  // On guarded memory, what gave a wrong result may crash.
+  std::vector kinds{seen};
+  if (seen == FailureKind::Wrong) kinds.push_back(FailureKind::Crash);
   Setup setup{options, saved.plugin, saved.device, saved.reference};
   setup.options.threads = saved.threads;
-  WorkerClient client(setup, {}, kTimeout);
+  WorkerClient client(setup, {}, patience);
   // A program reuses memory, so there a result may lie over an input, or an input at an offset.
   for (const char* check : {"as it is", "out is the first input", "out is the second input",
                             "unaligned", "changed inputs"}) {
-    for (const FailureKind kind : {FailureKind::Wrong, FailureKind::Crash}) {
+    for (const FailureKind kind : kinds) {
       SavedCase candidate = saved;
       candidate.check = check;
-      if (!client.fails_again(candidate, kind, kTimeout)) continue;
+      if (!client.fails_again(candidate, kind, patience)) continue;
       saved = client.shrunk({kind, candidate}, 3s);
       return true;
     }

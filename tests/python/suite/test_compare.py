@@ -1,5 +1,6 @@
 """opmux compare, on plugins with planted faults and on right ones."""
 
+import contextlib
 import json
 import os
 import pty
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from browser import evaluate_page
-from command import opmux, report
+from command import bash, opmux, report
 from exported import Functional, save_model
 from torch import nn
 
@@ -86,7 +87,7 @@ def test_the_planted_op_is_named_and_replayed(patient, planted, fault, op, modul
     assert found["at_load"] == (fault == "swaps operands")
     # Later kernels get wrong inputs, and are not blamed for them.
     assert result["counts"]["diverged"] == 1
-    assert result["warnings"] == []
+    assert (result["warnings"], result["first_miscompile"], result["crash"]) == ([], None, None)
     assert "failed: output 0" in opmux(*shlex.split(found["replay"])[1:], status=1).stdout
     opmux("replay", found["case"], "--plugin", "portable")
     constants = [
@@ -142,6 +143,67 @@ def test_a_folder_for_cases_is_checked_before_the_model_runs(patient, planted):
     result = report("compare", *patient, *planted("ignores alpha"), "--cases", "taken", status=2)
     assert "cannot save cases in taken" in result["error"]
     assert Path("taken").read_text() == "a file"
+
+
+def signs(dtype):
+    parts = {"first": nn.Tanh(), "last": Functional(lambda x: (9 * x).to(dtype).sign())}
+    return save_model(Path("signs"), nn.Sequential(OrderedDict(parts)), torch.randn(5, 20))
+
+
+@pytest.mark.parametrize(
+    ("fault", "dtype", "kind", "message"),
+    [
+        ("segfaults", "int8", "crash", "it died of signal 11 (Segmentation fault)"),
+        ("aborts", "int16", "crash", "signal 6 (Aborted); last output: assertion failed"),
+        ("exits with status 0", "int32", "crash", "it ended the process, with status 0"),
+        ("hangs", "int64", "hang", "it hung for more than 1"),
+    ],
+)
+def test_a_kernel_that_never_returns_is_named(planted, fault, dtype, kind, message):
+    flags = [*planted(fault), "--timeout", 1 if kind == "hang" else 60]
+    result = report("compare", *signs(getattr(torch, dtype)), *flags, status=1)
+    found = result["crash"]
+    place = [found[key] for key in ("node", "module", "plugin", "op", "dtype", "kind")]
+    assert place == ["sign", "last", "faulty", "aten::sign", dtype, kind]
+    assert message in found["message"]
+    assert result["first_divergence"] == found
+    assert result["counts"]["passed"] > result["counts"]["diverged"] == 1
+    assert result["warnings"] == []
+    assert found["case"].endswith(f"faulty-sign-{dtype}-model-{kind}.npz")
+    opmux("replay", found["case"], "--plugin", "portable")
+
+
+def test_a_crash_is_reported_from_pipes_and_on_the_page(planted, test_plugins):
+    signs(torch.int8)
+    planted("segfaults")
+    shown = bash(
+        f"cat signs.pt2 | opmux compare - <(cat signs.npz) --config <(cat only.toml) "
+        f"--load {test_plugins}/faulty.so --html page.html",
+        status=1,
+    ).stdout
+    assert "CRASHED at node sign in last\n  faulty aten::sign int8 (int8[5, 20])" in shown
+    assert "warning" not in shown
+    bash(shown.splitlines()[-1] + "; [ $? = 139 ]")
+    seen = evaluate_page("page.html", "return document.body.innerText;")
+    assert "faulty aten::sign int8 crashed, at node sign in last" in seen
+    assert "signal 11" in seen
+
+
+def test_a_plugin_that_crashes_while_loading_is_named(test_plugins):
+    Path("c.toml").write_text("[plugins.faulty.options]\nstart = 'crash'")
+    flags = ["--load", test_plugins / "faulty.so", "--config", "c.toml"]
+    (objection,) = report("compare", *SHAPES, *flags, status=1)["objections"]
+    assert "loading the plugin faulty" in objection
+    assert "signal 11" in objection
+
+
+def test_inputs_reach_the_worker_as_they_are():
+    model = Functional(lambda x, scale, shift: (x * scale + shift).exp())
+    x = torch.rand(3, 5).t()
+    torch.export.save(torch.export.export(model, (x, 2, torch.ones(3))), "m.pt2")
+    np.save("x.npy", x.numpy())
+    assert report("compare", "m.pt2", "x.npy", "2", "inputs_2=[1.0,2,3]")["passed"]
+    assert "3" in report("compare", "m.pt2", "x.npy", "3", "[1.0,2,3]", status=2)["error"]
 
 
 @pytest.fixture(scope="module", params=[torch.float32, torch.bfloat16], ids=str)
@@ -224,6 +286,8 @@ def test_on_a_device(patient, test_plugins):
         (SHAPES[:1], "pictures"),
         ([SHAPES[0], "[1.0]"], "pictures"),
         ([*SHAPES, "--reference", "nobody"], "nobody"),
+        (["/dev/zero"], "/dev/zero: it is not a zip archive"),
+        ([*SHAPES, "--timeout", "nan"], "--timeout"),
         ([*SHAPES, "--html", "no/folder.html"], "no folder"),
     ],
 )
@@ -235,9 +299,14 @@ def test_progress_shows_only_on_a_terminal():
     assert opmux("compare", *SHAPES).stderr == ""
     reader, writer = pty.openpty()
     with subprocess.Popen(["opmux", "compare", *SHAPES], stdout=subprocess.DEVNULL, stderr=writer):
-        assert b"checking call 1: " in os.read(reader, 1000)
+        os.close(writer)
+        shown = b""
+        # Reading fails once the command has ended.
+        with contextlib.suppress(OSError):
+            while more := os.read(reader, 1000):
+                shown += more
     os.close(reader)
-    os.close(writer)
+    assert b"checking call 1: " in shown
 
 
 def test_the_page_plots_every_node_and_keeps_text_as_text(tmp_path, planted):

@@ -226,6 +226,14 @@ double Expectation::allowed_error(size_t output, size_t position, double truth,
          (rounds_again ? ulp_of(stored, truth) : 0);
 }
 
+std::vector<double> Expectation::allowed_errors(size_t output, DType stored) const {
+  if (output >= wide_.size() || !wide_[output].defined() || is_integral(stored)) return {};
+  std::vector<double> allowed = magnitudes_of(wide_[output]);
+  for (size_t i = 0; i < allowed.size(); ++i)
+    allowed[i] = allowed_error(output, i, allowed[i], stored);
+  return allowed;
+}
+
 std::string Expectation::judge_output(size_t output, const Tensor& actual,
                                       ErrorSpread* spread) const {
   const Accuracy& accuracy = test_info_.accuracy;

@@ -25,6 +25,10 @@ class Expectation {
   /// The same for an op's one result, which may have been cast to another floating dtype.
   std::string judge_cast(const Tensor& result) const;
 
+  /// How far each element of a result that is stored as `stored` may be from the truth, in
+  /// row-major order. Infinite for one that is not compared; empty if the result has no bound.
+  std::vector<double> allowed_errors(size_t output, DType stored) const;
+
   /// The reference's results in the case's own dtype. Core decides their shapes, dtypes and
   /// strides.
   const Tensors& plain_results() const { return plain_; }

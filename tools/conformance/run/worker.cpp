@@ -20,7 +20,7 @@ namespace {
 
 class Worker {
  public:
-  explicit Worker(WorkerStatus& status) : status_(status) {}
+  Worker(WorkerStatus& status, const Service& other) : status_(status), other_(other) {}
 
   Message answer(const Message& request) {
     const std::string& what = request[0];
@@ -35,7 +35,7 @@ class Worker {
     if (what == "run") return run(decode_job(request.at(1)), std::stoll(request.at(2)));
     if (what == "try") return try_case(decode_case(request.at(1)));
     runtimes_.reset();
-    return {"ok"};
+    return other_(request);
   }
 
  private:
@@ -210,6 +210,7 @@ class Worker {
   }
 
   WorkerStatus& status_;
+  const Service& other_;
   Setup setup_;
   std::vector<std::string> crashed_files_;
   std::unique_ptr<Runtime> all_plugins_;
@@ -222,7 +223,7 @@ bool is_worker(int argc, char** argv) {
   return argc == 2 && std::string_view(argv[1]) == kWorkerWord;
 }
 
-int serve() {
+int serve(const Service& other) {
   void* page =
       mmap(nullptr, sizeof(WorkerStatus), PROT_READ | PROT_WRITE, MAP_SHARED, kWorkerStatusPage, 0);
   if (page == MAP_FAILED)
@@ -233,7 +234,7 @@ int serve() {
   setrlimit(RLIMIT_CORE, &none);
   GuardedMemory::explain_faults();
 
-  Worker worker(*static_cast<WorkerStatus*>(page));
+  Worker worker(*static_cast<WorkerStatus*>(page), other);
   while (const std::optional<Message> request = receive_message(kWorkerSocket)) {
     Message reply;
     try {

@@ -52,7 +52,7 @@ std::vector<char*> worker_environment() {
 
 }  // namespace
 
-WorkerProcess::WorkerProcess() {
+WorkerProcess::WorkerProcess(int input) {
   std::array<int, 2> ends{};
   check_system(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
   socket_ = Descriptor(ends[0]);
@@ -70,7 +70,11 @@ WorkerProcess::WorkerProcess() {
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (input >= 0) {
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  } else {
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  }
   // What a plugin prints must not get into the report on standard output.
   posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDERR_FILENO);
@@ -141,8 +145,18 @@ std::string WorkerProcess::reap(Seconds timeout) {
 }
 
 Message WorkerProcess::ask(const Message& request, Seconds timeout) {
+  send(request);
+  return receive(timeout);
+}
+
+void WorkerProcess::send(const Message& request) {
   last_output_.clear();
-  const bool hung = send_message(socket_.get(), request) && !wait_for_reply(timeout);
+  // If the worker is gone, `receive` finds that out.
+  send_message(socket_.get(), request);
+}
+
+Message WorkerProcess::receive(Seconds timeout) {
+  const bool hung = !wait_for_reply(timeout);
   std::optional<Message> reply = hung ? std::nullopt : receive_message(socket_.get());
   if (!reply) {
     std::string how = reap(hung ? Seconds(0) : timeout);

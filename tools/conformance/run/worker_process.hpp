@@ -23,8 +23,9 @@ struct WorkerDied : std::runtime_error {
 
 class WorkerProcess {
  public:
-  /// Starts this program again. Use it from one thread, which must outlive it.
-  WorkerProcess();
+  /// Starts this program again. Use it from one thread, which must outlive it. `input` is a
+  /// descriptor for its standard input, which is otherwise empty.
+  explicit WorkerProcess(int input = -1);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -32,6 +33,9 @@ class WorkerProcess {
   /// The reply, without its "ok". Throws the worker's Error, or WorkerDied. `timeout` is for each
   /// check.
   Message ask(const Message& request, Seconds timeout);
+  /// The two halves of `ask`, for a request that gets several replies.
+  void send(const Message& request);
+  Message receive(Seconds timeout);
   /// Makes the worker unload its plugins and end. Throws WorkerDied if that goes wrong.
   void finish(Seconds timeout);
 

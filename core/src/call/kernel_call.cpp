@@ -176,6 +176,8 @@ class KernelCall {
       note_refusal(kernel, OPMUX_UNSUPPORTED, "it has not registered one of the call's dtypes");
       return OPMUX_UNSUPPORTED;
     }
+    if (context_.watch != nullptr) [[unlikely]]
+      announce_offer(*context_.watch, check_.dtype(), kernel.plugin->name());
     opmux_context callback(kernel.plugin->name(), runtime_.log);
     const opmux_status status =
         (demands_ & ~kernel.takes) == 0

@@ -42,7 +42,7 @@ Executor::Executor(const Graph& graph, const Target& target, Values& slots, cons
       watcher_(watcher),
       is_first_(is_first),
       slots_(slots),
-      watch_{watcher.on_kernel},
+      watch_{watcher.on_kernel, watcher.before_kernel},
       context_(target.context()) {
   if (!watcher.on_kernel) return;
   context_.watch = &watch_;

@@ -163,6 +163,7 @@ ValueIds BlockReader::read_nodes() {
   ValueIds outputs;
   for (const Json output : json_.at("outputs").items())
     std::ranges::copy(read_argument(Union::of(output)).values, std::back_inserter(outputs));
+  require(!vmap_.is_any_batched(outputs), "a graph ends inside torch.vmap");
   return outputs;
 }
 
@@ -174,17 +175,19 @@ void BlockReader::read_node(Json json) {
   Node node = builder_.start_node(printable(json.string_or("name", result_name.value_or(target))),
                                   read_module(json), target);
   // A hint for compilers: the graph asserts the same in nodes of their own.
-  if (target.starts_with("aten::sym_constrain_range")) return;
+  if (target.starts_with("aten::sym_constrain_range") || VmapRegions::is_marker(node)) return;
   node.is_the_models_own = read_is_the_models_own(json, target);
 
   const std::vector<Json> inputs = json.at("inputs").items();
   with_errors_named(label_of(node), [&] {
+    if (read_in_vmap(json, node)) return;
     if (node.is("higher_order::wrap_with_set_grad_enabled")) {
       inline_wrapped(json, 1, node);
     } else if (node.is("higher_order::wrap_with_autocast") && !input_at(inputs, 2).held.boolean()) {
       inline_wrapped(json, 4, node);
     } else if (node.kind == Node::Kind::Op) {
-      read_op(json, std::move(node));
+      GraphBuilder::NamedArguments arguments = read_arguments(json);
+      builder_.add_op(std::move(node), std::move(arguments), read_results(json));
     } else if (node.kind == Node::Kind::Number) {
       ValueIds operands = read_values(inputs, 0, inputs.size());
       builder_.add_number(std::move(node), std::move(operands), read_results(json));
@@ -196,13 +199,46 @@ void BlockReader::read_node(Json json) {
   });
 }
 
-void BlockReader::read_op(Json json, Node node) {
+/// Reads a node that starts, ends or uses a batch dim. Gives false for any other.
+bool BlockReader::read_in_vmap(Json json, const Node& node) {
+  const bool adds = VmapRegions::is_add_batch_dim(node);
+  if (!adds && vmap_.is_unused()) return false;
+  const std::vector<Json> inputs = json.at("inputs").items();
+  ValueIds operands;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (const Union& item : flattened(input_at(inputs, i))) {
+      if (const std::optional<std::string> name = name_in(item))
+        operands.push_back(builder_.find(*name));
+    }
+  }
+  if (!adds && !vmap_.is_any_batched(operands)) return false;
+  const GraphBuilder::NewValues results = read_results(json);
+  const auto number = [&](size_t index) { return input_at(inputs, index).held.integer(); };
+  bool is_read = false;
+  if (node.kind == Node::Kind::Op) {
+    is_read = vmap_.add_op(node, read_arguments(json), results);
+  } else if (adds && results.size() == 1) {
+    const std::optional<TensorType> type = read_new_value(input_at(inputs, 0)).info.type;
+    is_read =
+        type && vmap_.add_batch_dim(node, operands[0], *type, number(1), number(2), results[0]);
+  } else if (VmapRegions::is_remove_batch_dim(node) && results.size() == 1) {
+    is_read = vmap_.remove_batch_dim(node, operands[0], number(3), number(1), results[0]);
+  }
+  if (!is_read) {
+    Node unknown = builder_.start_node(node.name, node.module, node.target + " under torch.vmap");
+    unknown.name = node.name;
+    builder_.add_unknown(std::move(unknown), results);
+  }
+  return true;
+}
+
+GraphBuilder::NamedArguments BlockReader::read_arguments(Json json) {
   GraphBuilder::NamedArguments arguments;
   for (const Json input : json.at("inputs").items()) {
     std::string name = input.at("name").string();
     arguments.emplace_back(std::move(name), read_argument(Union::of(input.at("arg"))));
   }
-  builder_.add_op(std::move(node), std::move(arguments), read_results(json));
+  return arguments;
 }
 
 void BlockReader::read_control_flow(Json json, Node node) {

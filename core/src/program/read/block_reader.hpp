@@ -3,6 +3,7 @@
 
 #include "program/builder.hpp"
 #include "program/read/export_types.hpp"
+#include "program/read/vmap.hpp"
 
 namespace opmux::program {
 
@@ -10,7 +11,7 @@ class BlockReader {
  public:
   /// `device` replaces those that the export wrote.
   BlockReader(GraphBuilder& builder, Json json, Device device)
-      : builder_(builder), json_(json), device_(device) {}
+      : builder_(builder), json_(json), device_(device), vmap_(builder) {}
 
   /// A new value for each of the graph's inputs.
   ValueIds define_inputs();
@@ -25,13 +26,15 @@ class BlockReader {
   ValueIds read_values(const std::vector<Json>& inputs, size_t first, size_t end);
 
   void read_node(Json json);
-  void read_op(Json json, Node node);
+  bool read_in_vmap(Json json, const Node& node);
+  GraphBuilder::NamedArguments read_arguments(Json json);
   void read_control_flow(Json json, Node node);
   void inline_wrapped(Json json, size_t graph_index, const Node& node);
 
   GraphBuilder& builder_;
   Json json_;
   Device device_;
+  VmapRegions vmap_;
 };
 
 }  // namespace opmux::program

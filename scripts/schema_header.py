@@ -53,12 +53,14 @@ LISTS = {"Tensor": ("sdk::TensorViews", "tensors"), "float": ("FloatList", "floa
 
 
 def view_name(op: str) -> str:
-    """C++ reserves names with two underscores in a row."""
+    """C++ reserves names with two underscores in a row, and `std`."""
     name, _, overload = op.removeprefix("aten::").replace("::", "_").partition(".")
     if name.startswith("__"):
         name = f"operator_{name.strip('_')}"
     elif name.endswith("_"):
         name += "inplace"
+    elif name == "std" and not overload:
+        overload = "default"
     return f"{name}_{overload}" if overload else name
 
 

@@ -1,4 +1,5 @@
 // Writes <opmux/ops.hpp>: one typed function for each form of each op, from the op table.
+#include <algorithm>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -48,21 +49,45 @@ std::string cpp_default(const OpInfo::Argument& argument) {
   return "IntList{" + join(std::vector<std::string>(count, value)) + "}";
 }
 
+std::string stem_of(const std::string& op) { return op.substr(0, op.find('.')); }
+
+/// The C++ types of the arguments that a call must give.
+std::vector<std::string> required_types(const OpInfo& op) {
+  std::vector<std::string> types;
+  std::size_t count = op.arguments.size();
+  while (count > 0 && !op.arguments[count - 1].default_value.empty()) --count;
+  for (std::size_t i = 0; i < count; ++i) types.push_back(cpp_type(op.arguments[i].type));
+  return types;
+}
+
+/// Where two overloads require the same arguments, as `all` and `all.dims` do, a call with only
+/// those would be ambiguous. It goes to the shorter overload, and the other requires one more.
+std::size_t required_count(const OpInfo& op) {
+  static const std::vector<OpInfo> kOps = opmux::builtin_ops();
+  const std::vector<std::string> required = required_types(op);
+  const bool yields = std::ranges::any_of(kOps, [&](const OpInfo& other) {
+    return stem_of(other.name) == stem_of(op.name) &&
+           other.arguments.size() < op.arguments.size() && required_types(other) == required;
+  });
+  return required.size() + (yields ? 1 : 0);
+}
+
 /// C++ takes defaults only at the end.
 std::vector<std::string> parameters_of(const OpInfo& op) {
   std::vector<std::string> parameters(op.arguments.size());
-  bool trailing = true;
+  const std::size_t required = required_count(op);
   for (std::size_t i = op.arguments.size(); i-- > 0;) {
     const OpInfo::Argument& argument = op.arguments[i];
-    trailing = trailing && !argument.default_value.empty();
     parameters[i] = text(cpp_type(argument.type), " ", argument.name,
-                         trailing ? " = " + cpp_default(argument) : "");
+                         i >= required ? " = " + cpp_default(argument) : "");
   }
   return parameters;
 }
 
 /// "add" for "aten::add.Tensor". C++ reserves names with two underscores.
 std::string function_name(const std::string& op) {
+  // As an overload of `view`, it would take the empty shape `{}` for a dtype.
+  if (op == "aten::view.dtype") return "view_dtype";
   const std::size_t start = op.find("::") + 2;
   const std::string name = op.substr(start, op.find('.') - start);
   return name.starts_with("__") ? "operator_" + name.substr(2, name.size() - 4) : name;

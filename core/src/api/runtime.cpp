@@ -28,8 +28,20 @@ BoundCall& bind_first(std::optional<BoundCall>& call, const OpTable& table, std:
   };
   // Most calls give an exact name, and are spared the search for overloads.
   const OpForm* exact = table.find(name);
-  if (exact == nullptr || !fits(*exact)) {
-    for (const OpForm& form : table.resolve(name)) {
+  // 0 and 1 can stand for bools, but `var(x, 1)` names a dim, and does not ask for `unbiased`.
+  const auto keeps_integers = [&](const OpForm& form) {
+    const std::vector<Parameter>& parameters = form.op->schema.parameters;
+    for (size_t i = 0; i < std::min(args.size(), parameters.size()); ++i) {
+      const auto* number = args[i].get_if<Scalar>();
+      if (parameters[i].type == ArgType::Bool && number != nullptr && !number->is_bool())
+        return false;
+    }
+    return true;
+  };
+  if (exact == nullptr || !keeps_integers(*exact) || !fits(*exact)) {
+    std::vector<OpForm> forms = table.resolve(name);
+    std::ranges::stable_partition(forms, keeps_integers);
+    for (const OpForm& form : forms) {
       if (fits(form)) break;
     }
   }

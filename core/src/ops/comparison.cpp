@@ -3,7 +3,7 @@
 #include <opmux/sdk/dispatch.hpp>
 
 #include "rules/elementwise.hpp"
-#include "rules/parts.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -72,14 +72,6 @@ void check_comparison(Check& call) {
   call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
 }
 
-constexpr Contract kClassificationContract{
-    .given = "self has the call's dtype. The output is bool, and has self's shape."};
-
-void check_classification(Check& call) {
-  promote(call, {schema::kSelf});
-  call.output_broadcast(DType::Bool, {schema::kSelf});
-}
-
 void is_nan(Parts& call) {
   call.forward<"aten::ne.Tensor">(call.arg(schema::kSelf), call.arg(schema::kSelf));
 }
@@ -103,12 +95,14 @@ void check_where(Check& call) {
                         {Args::kCondition, Args::kSelf, Args::kOther});
 }
 
-/// The number must fit the dtype, except that it may overflow a 16-bit or 8-bit float, as in
-/// PyTorch.
+/// A number must fit the dtype, except that it may overflow a 16-bit or 8-bit float, as in PyTorch.
 void check_where_scalar(Check& call) {
   using Args = schema::where_self;
   const DType dtype = result_type(call, {Args::kSelf, Args::kOther});
-  if (!(kHalves | kFloat8s).contains(dtype)) call.round_scalar(Args::kOther, dtype);
+  for (const int index : {Args::kSelf, Args::kOther}) {
+    if (!call.is_tensor(index) && !(kHalves | kFloat8s).contains(dtype))
+      call.round_scalar(index, dtype);
+  }
   check_where(call);
 }
 
@@ -125,6 +119,11 @@ void check_masked_fill(Check& call) {
   const DType dtype = promote(call, {Args::kSelf});
   call.round_scalar(Args::kValue, dtype);
   call.output_broadcast(dtype, {Args::kSelf, Args::kMask}).strides = {};
+}
+
+void masked_fill_with_tensor(Parts& call) {
+  const schema::masked_fill_Tensor args{call};
+  call.forward<"aten::masked_fill.Scalar">(args.self, args.mask, number_in(call, args.kValue));
 }
 
 void define_relation(OpTable& ops, const char* stem, DTypeSet dtypes) {
@@ -177,14 +176,21 @@ void define_comparison(OpTable& ops) {
              check_where)
       .contract(kWhereContract)
       .elementwise();
-  ops.scalar_form("aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
-                  "aten::where.self")
-      .checked_by(check_where_scalar, kEveryDType)
-      .unnamed_out();
+  for (const char* schema :
+       {"aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
+        "aten::where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
+        "aten::where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor"}) {
+    ops.scalar_form(schema, "aten::where.self")
+        .checked_by(check_where_scalar, kEveryDType)
+        .unnamed_out();
+  }
   ops.kernel("aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
              kAllTypes, check_masked_fill)
       .contract(kMaskedFillContract)
       .elementwise()
+      .in_place();
+  ops.composite("aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+                {"aten::masked_fill.Scalar"}, masked_fill_with_tensor)
       .in_place();
 }
 

@@ -191,6 +191,7 @@ void define_copy(OpTable& ops) {
   define("aten::type_as(Tensor self, Tensor other) -> Tensor", type_as)
       .checked_by(check_type_as, kEveryDType)
       .contract(kTypeAsContract)
+      .aliases_inputs()
       .unnamed_out();
 }
 

@@ -30,22 +30,62 @@ void empty(Parts& call) {
               requested_dtype(args, DType::Float32));
 }
 
-void empty_strided(Parts& call) {
-  const schema::empty_strided args{call};
-  const IntList sizes = args.size;
+/// Returns the strides that the caller asked for, once they are checked.
+Dims usable_strides(IntList sizes, IntList given) {
   const bool is_empty = checked_numel(sizes) == 0;
-  Dims strides = args.stride;
+  Dims strides = given;
   require(strides.size() == sizes.size(), "the sizes ", sizes, " and the strides ", strides,
           " differ in length");
   for (int64_t dim = sizes.size(); dim-- > 0;) {
     if (strides[dim] >= 0) continue;
     // PyTorch replaces a negative stride that is never taken with the dense one.
-    require(is_empty || sizes[dim] == 1, "a stride is negative: ", args.stride);
+    require(is_empty || sizes[dim] == 1, "a stride is negative: ", given);
     strides[dim] = dim + 1 == sizes.size()
                        ? 1
                        : checked_mul(std::max<int64_t>(sizes[dim + 1], 1), strides[dim + 1]);
   }
-  leave_empty(call, sizes, strides, requested_dtype(args, DType::Float32));
+  return strides;
+}
+
+void empty_strided(Parts& call) {
+  const schema::empty_strided args{call};
+  leave_empty(call, args.size, usable_strides(args.size, args.stride),
+              requested_dtype(args, DType::Float32));
+}
+
+void new_empty_strided(Parts& call) {
+  const schema::new_empty_strided args{call};
+  leave_empty(call, args.size, usable_strides(args.size, args.stride),
+              requested_dtype(args, args.self.dtype()));
+}
+
+void new_empty(Parts& call) {
+  const schema::new_empty args{call};
+  leave_empty(call, args.size, dense_strides(args.size), requested_dtype(args, args.self.dtype()));
+}
+
+void empty_like(Parts& call) {
+  const schema::empty_like args{call};
+  const MemoryFormat format = call.memory_format_or(args.kMemoryFormat, MemoryFormat::Preserve);
+  leave_empty(call, args.self.sizes(), strides_like(args.self, format),
+              requested_dtype(args, args.self.dtype()));
+}
+
+/// physical_layout lists the dims from the outermost in memory to the innermost.
+void empty_permuted(Parts& call) {
+  const schema::empty_permuted args{call};
+  const IntList order = args.physical_layout;
+  checked_numel(args.size);
+  require(order.size() == args.size.size() && wrap_dims(order, order.size()) == order,
+          "physical_layout = ", order, " must name each dim of the shape ", args.size,
+          " once, counting from 0");
+  Dims strides = args.size;
+  int64_t stride = 1;
+  for (int64_t place = order.size(); place-- > 0;) {
+    strides[order[place]] = stride;
+    stride *= std::max<int64_t>(args.size[order[place]], 1);
+  }
+  leave_empty(call, args.size, strides, requested_dtype(args, DType::Float32));
 }
 
 /// Rounds the number at `index` to the routing dtype, for a result of these sizes.
@@ -324,6 +364,16 @@ void define_factory(OpTable& ops) {
   ops.composite(with_options("aten::empty_strided(SymInt[] size, SymInt[] stride"), {},
                 empty_strided)
       .dtypes = kEveryDType;
+  ops.composite(with_options("aten::empty_like(Tensor self", kFormat), {}, empty_like).dtypes =
+      kEveryDType;
+  ops.composite(with_options("aten::new_empty(Tensor self, SymInt[] size"), {}, new_empty).dtypes =
+      kEveryDType;
+  ops.composite(with_options("aten::new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride"),
+                {}, new_empty_strided)
+      .dtypes = kEveryDType;
+  ops.composite(with_options("aten::empty_permuted(SymInt[] size, int[] physical_layout"), {},
+                empty_permuted)
+      .dtypes = kEveryDType;
 
   ops.kernel(with_options("aten::full(SymInt[] size, Scalar fill_value"), kEveryDType, check_full)
       .contract(kFillContract);
@@ -350,6 +400,10 @@ void define_factory(OpTable& ops) {
   define_fill("aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", check_fill,
               fill_with_number)
       .in_place();
+  ops.composite("aten::zero(Tensor self) -> Tensor", {"aten::fill.Scalar"},
+                [](Parts& call) { call.forward<"aten::fill.Scalar">(call.arg(schema::kSelf), 0); })
+      .in_place()
+      .dtypes = kEveryDType;
   ops.composite("aten::fill.Tensor(Tensor self, Tensor value) -> Tensor", {"aten::_to_copy"},
                 fill_with_tensor)
       .checked_by(check_fill, kEveryDType)

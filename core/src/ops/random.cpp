@@ -115,6 +115,7 @@ void define_random(OpTable& ops) {
   ops.composite("aten::dropout(Tensor input, float p, bool train) -> Tensor",
                 {"aten::native_dropout"}, [](Parts& call) { call.result(dropout_result(call)); })
       .unnamed_out()
+      .aliases_inputs()
       .random();
   ops.composite("aten::dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",
                 {"aten::native_dropout"}, dropout_in_place)

@@ -102,6 +102,7 @@ void define_view_copy(OpTable& ops) {
   define("aten::split_with_sizes_copy(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
          copies_of_views<views::split_with_sizes>);
 
+  define("aten::squeeze_copy(Tensor self) -> Tensor", copy_of_view<views::squeeze>);
   define("aten::squeeze_copy.dim(Tensor self, int dim) -> Tensor",
          copy_of_view<views::squeeze_dim>);
   define("aten::squeeze_copy.dims(Tensor self, int[] dim) -> Tensor",

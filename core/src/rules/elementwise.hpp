@@ -24,4 +24,12 @@ inline void check_binary(Check& call) {
                           {schema::kSelf, schema::kOther});
 }
 
+inline constexpr Contract kClassificationContract{
+    .given = "self has the call's dtype. The output is bool, and has self's shape."};
+
+inline void check_classification(Check& call) {
+  promote(call, {schema::kSelf});
+  call.output_broadcast(DType::Bool, {schema::kSelf});
+}
+
 }  // namespace opmux

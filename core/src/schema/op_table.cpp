@@ -94,6 +94,11 @@ OpDef& OpDef::parts_only() {
   return *this;
 }
 
+OpDef& OpDef::aliases_inputs() {
+  may_alias_inputs = true;
+  return *this;
+}
+
 OpDef& OpDef::simplified_by(Body simplify) {
   body = simplify;
   return *this;

@@ -56,6 +56,7 @@ struct OpDef {
   bool promotes_to_float = false;
   bool is_random = false;
   bool may_run_whole = true;
+  bool may_alias_inputs = false;  ///< although its schema has no alias mark
   Contract kernel_contract;
   std::shared_ptr<const OwnOp> own;  ///< if a plugin defined it
 
@@ -85,6 +86,8 @@ struct OpDef {
   OpDef& contract(const Contract& for_kernels);
   /// No plugin may register this composite whole.
   OpDef& parts_only();
+  /// A result may be an input, or a view of one, although the schema does not say so.
+  OpDef& aliases_inputs();
   /// Gives a kernel op a body that sees each call before the rule, and may answer it with simpler
   /// calls. If it gives no result, the call goes on to the rule and the kernels.
   OpDef& simplified_by(Body simplify);
@@ -111,7 +114,7 @@ class OpTable {
   /// `dtypes` are the routing dtypes that the op allows.
   OpDef& kernel(std::string_view schema, DTypeSet dtypes, Rule rule);
   /// An op that `kernel_op`'s rule and kernels serve: its arguments are in the same places, with
-  /// numbers for some tensors.
+  /// numbers for some tensors, or it is only another name.
   OpDef& scalar_form(std::string_view schema, std::string_view kernel_op);
   /// Core answers it alone, with no kernel.
   OpDef& view(std::string_view schema, Body body);

@@ -15,6 +15,9 @@ from opmux._runtime import Runtime
 
 def view_of(base: torch.Tensor, view: _core.Tensor) -> torch.Tensor:
     """PyTorch's tensor for a view that opmux made of `base`."""
+    dtype = getattr(torch, view.dtype)
+    if dtype != base.dtype:
+        base = torch.empty(0, dtype=dtype).set_(base.untyped_storage())
     return base.as_strided(view.shape, view.strides, view._storage_offset)
 
 

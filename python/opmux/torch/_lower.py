@@ -81,6 +81,8 @@ def _place(node: fx.Node) -> str:
 class _Lowering:
     def __init__(self, runtime: Runtime, fake_mode: FakeTensorMode, guarded: bool) -> None:
         self._names = {op["name"] for op in runtime.ops() if not _is_out_form(op)} | _BUILT_IN
+        # opmux has these views only for real tensors, and their parts serve complex ones too.
+        self._names -= {"aten::mH", "aten::adjoint", "aten::matrix_H"}
         self._fake_mode = fake_mode
         self._shapes = fake_mode.shape_env or ShapeEnv()
         self._guarded = guarded

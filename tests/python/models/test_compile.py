@@ -218,8 +218,8 @@ def test_cond_and_autocast(compile_):
 
 def test_failures_are_opmux_errors(compile_):
     x = torch.ones(3, 3)
-    with pytest.raises(opmux.UnsupportedError, match="lgamma"):
-        compile_(lambda x: x.lgamma())(x)
+    with pytest.raises(opmux.UnsupportedError, match="bessel_j0"):
+        compile_(lambda x: torch.special.bessel_j0(x))(x)
     with pytest.raises(opmux.KernelError, match="out of range"):
         compile_(lambda x, rows: x[rows])(x, torch.tensor([7]))
     with pytest.raises(opmux.UsageError, match="only option"):

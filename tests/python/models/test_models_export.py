@@ -45,9 +45,11 @@ def test_the_example_in_the_manual(in_temporary_folder):
 
 
 def test_only_what_opmux_lacks_is_decomposed(tmp_path):
-    model = Function(lambda m, x: functional.layer_norm(m.linear(x), [4]).relu_().square())
+    model = Function(
+        lambda m, x: torch.special.log1p(functional.layer_norm(m.linear(x), [4]).relu_())
+    )
     path = exported(model, torch.ones(2, 4), tmp_path)
-    assert ops_in(path) == ["linear", "layer_norm", "relu_", "pow"]
+    assert ops_in(path) == ["linear", "layer_norm", "relu_", "log1p"]
 
 
 def in_place(model, x):
@@ -82,6 +84,7 @@ ANY_SIZE = {
     "written_result": written_result,
     "without_gradients": without_gradients,
     "rotary": rotary,
+    "adjoint": lambda _, x: torch.complex(x, x * 2).mH * 2,
     "chosen_rows": chosen_rows,
     "cond": lambda _, x: torch.cond(x.sum() > 0, torch.triu, lambda y: functional.mish(y), (x,)),
     "while_loop": lambda _, x: while_loop(
@@ -165,16 +168,16 @@ def test_what_a_decomposition_assumes_of_a_size_is_checked(runtime, tmp_path):
 
 def test_one_error_names_all_that_cannot_be_expressed_and_the_file_is_kept(tmp_path):
     def lacking(model, x):
-        numbers = torch.view_as_complex(x.view(-1, 2))
+        numbers = torch.view_as_complex(x.view(-1, 2)).conj()
         x.add_(1)
-        return model.inner(x), x.lgamma(), x.to(torch.float8_e5m2fnuz), numbers * 2
+        return model.inner(x), torch.special.airy_ai(x), x.to(torch.float8_e5m2fnuz), numbers * 2
 
     model = Function(lacking)
     model.inner = nn.Sequential(Function(lambda _, x: torch.linalg.svdvals(x)))
     (tmp_path / "model.pt2").write_text("older")
     with pytest.raises(opmux.UnsupportedError) as raised:
         exported(model, (torch.ones(4, 4),), tmp_path)
-    for part in "svdvals", "at inner.0", "lgamma", "float8_e5m2fnuz", "is written to":
+    for part in "svdvals", "at inner.0", "airy_ai", "float8_e5m2fnuz", "is written to":
         assert part in str(raised.value)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["older"]
 

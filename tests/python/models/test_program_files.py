@@ -235,8 +235,8 @@ def test_one_message_names_all_that_is_lacking(test_plugins, tmp_path):
     class Needy(torch.nn.Module):
         def forward(self, x):
             return (
-                torch.lgamma(x).sin().double().cos(),
-                torch.digamma(x),
+                torch.special.bessel_j0(x).sin().double().cos(),
+                torch.special.airy_ai(x),
                 torch.isnan(x),
                 (x * 1j).exp(),
             )
@@ -246,7 +246,8 @@ def test_one_message_names_all_that_is_lacking(test_plugins, tmp_path):
     with pytest.raises(opmux.UnsupportedError) as error:
         only.load(path)
     for words in [
-        *("aten::lgamma", "aten::digamma", "opmux.torch.export", "aten::sin float32"),
+        *("aten::special_bessel_j0", "aten::special_airy_ai"),
+        *("opmux.torch.export", "aten::sin float32"),
         *("aten::cos float64", "aten::_to_copy float32", "aten::ne.Tensor float32", "portable"),
         "aten::exp: does not take complex64",
     ]:

@@ -112,13 +112,13 @@ def test_random_ops_draw_from_the_runtime():
 
 
 def test_what_is_lacking_raises_or_is_counted(runtime):
-    x = torch.eye(3) * 2
+    x, bessel = torch.eye(3) * 2, torch.special.bessel_j0
     with pytest.raises(opmux.UnsupportedError, match="fallback=True"), opmux.torch.Mode(runtime):
-        torch.lgamma(x)
+        bessel(x)
     with opmux.torch.Mode(runtime, fallback=True) as mode:
-        result = torch.lgamma(x + 1) + torch.lgamma(x + 2)
-    torch.testing.assert_close(result, torch.lgamma(x + 1) + torch.lgamma(x + 2))
-    assert mode.fallbacks == {"aten::lgamma": 2}
+        result = bessel(x + 1) + bessel(x + 2)
+    torch.testing.assert_close(result, bessel(x + 1) + bessel(x + 2))
+    assert mode.fallbacks == {"aten::special_bessel_j0": 2}
 
 
 def test_a_rejected_call_is_no_fallback(runtime):

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "conformance/bounds/precision.hpp"
-#include "conformance/cases/samples.hpp"
+#include "conformance/cases/written_cases.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -52,6 +52,12 @@ void register_uninitialised(OpDatabase& ops) {
     s.add({Ints{2, 3}}, {{"memory_format", "channels_last"}});
     s.add({Ints{2, 3}}, {{"memory_format", "preserve_format"}});
   });
+  add_brief(ops, "empty_like", any_elements, {"T[3, 5]", "T[], dtype=int16"},
+            {R"(T[2], memory_format="channels_last")"});
+  add_brief(ops, "new_empty", any_elements, {"T[2], [3, 5]"}, {"T[2], [-1]"});
+  add_brief(ops, "new_empty_strided", any_elements, {"T[2], [3, 5], [1, 4]"}, {"T[2], [3], []"});
+  add_brief(ops, "empty_permuted", any_elements, {"[2, 3, 4], [2, 0, 1], dtype=T"},
+            {"[2, 3], [0, 0]", "[2, 3], [0, -1]"});
   ops.add("aten::empty_strided", any_elements)
       .samples([](Samples& s) {
         s.add({Ints{}, Ints{}}, typed(s));
@@ -219,6 +225,7 @@ void range_errors(Samples& s) {
 
 void register_factory(OpDatabase& ops) {
   register_uninitialised(ops);
+  add_brief(ops, "zero", same_bits(), {"T[]", "T[3, 5]"});
   register_constants(ops);
   register_fills(ops);
   ops.add("aten::arange.start_step", by_property(follows_formula))

@@ -150,6 +150,11 @@ struct _to_copy : View<7> {
   bool non_blocking = read_bool(kNonBlocking);
   Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
 };
+struct _unsafe_view : View<2> {
+  static constexpr int kSelf = 0, kSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList size = read_ints(kSize);
+};
 struct _upsample_bilinear2d_aa : View<5> {
   static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScalesH = 3, kScalesW = 4;
   sdk::TensorView self = read_tensor(kSelf);
@@ -186,6 +191,20 @@ struct add_Tensor : View<3> {
   sdk::TensorView other = read_tensor(kOther);
   Scalar alpha = read_scalar(kAlpha);
 };
+struct addcdiv : View<4> {
+  static constexpr int kSelf = 0, kTensor1 = 1, kTensor2 = 2, kValue = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView tensor1 = read_tensor(kTensor1);
+  sdk::TensorView tensor2 = read_tensor(kTensor2);
+  Scalar value = read_scalar(kValue);
+};
+struct addcmul : View<4> {
+  static constexpr int kSelf = 0, kTensor1 = 1, kTensor2 = 2, kValue = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView tensor1 = read_tensor(kTensor1);
+  sdk::TensorView tensor2 = read_tensor(kTensor2);
+  Scalar value = read_scalar(kValue);
+};
 struct addmm : View<5> {
   static constexpr int kSelf = 0, kMat1 = 1, kMat2 = 2, kBeta = 3, kAlpha = 4;
   sdk::TensorView self = read_tensor(kSelf);
@@ -193,6 +212,10 @@ struct addmm : View<5> {
   sdk::TensorView mat2 = read_tensor(kMat2);
   Scalar beta = read_scalar(kBeta);
   Scalar alpha = read_scalar(kAlpha);
+};
+struct adjoint : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct alias : View<1> {
   static constexpr int kSelf = 0;
@@ -206,6 +229,18 @@ struct all : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct all_dim : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  bool keepdim = read_bool(kKeepdim);
+};
+struct all_dims : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool keepdim = read_bool(kKeepdim);
+};
 struct amax : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
   sdk::TensorView self = read_tensor(kSelf);
@@ -217,6 +252,16 @@ struct amin : View<3> {
   sdk::TensorView self = read_tensor(kSelf);
   IntList dim = read_ints(kDim);
   bool keepdim = read_bool(kKeepdim);
+};
+struct aminmax : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  bool keepdim = read_bool(kKeepdim);
+};
+struct angle : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct any : View<1> {
   static constexpr int kSelf = 0;
@@ -308,6 +353,30 @@ struct atanh : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct atleast_1d : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct atleast_1d_Sequence : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct atleast_2d : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct atleast_2d_Sequence : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct atleast_3d : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct atleast_3d_Sequence : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
 struct avg_pool1d : View<6> {
   static constexpr int kSelf = 0, kKernelSize = 1, kStride = 2, kPadding = 3, kCeilMode = 4, kCountIncludePad = 5;
   sdk::TensorView self = read_tensor(kSelf);
@@ -397,10 +466,27 @@ struct bitwise_xor_Tensor : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
 };
+struct block_diag : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
 struct bmm : View<2> {
   static constexpr int kSelf = 0, kMat2 = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView mat2 = read_tensor(kMat2);
+};
+struct broadcast_tensors : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct broadcast_to : View<2> {
+  static constexpr int kSelf = 0, kSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList size = read_ints(kSize);
+};
+struct cartesian_prod : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
 };
 struct cat : View<2> {
   static constexpr int kTensors = 0, kDim = 1;
@@ -429,6 +515,26 @@ struct clamp_Tensor : View<3> {
   sdk::TensorView min = read_tensor(kMin);
   sdk::TensorView max = read_tensor(kMax);
 };
+struct clamp_max : View<2> {
+  static constexpr int kSelf = 0, kMax = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar max = read_scalar(kMax);
+};
+struct clamp_max_Tensor : View<2> {
+  static constexpr int kSelf = 0, kMax = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView max = read_tensor(kMax);
+};
+struct clamp_min : View<2> {
+  static constexpr int kSelf = 0, kMin = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar min = read_scalar(kMin);
+};
+struct clamp_min_Tensor : View<2> {
+  static constexpr int kSelf = 0, kMin = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView min = read_tensor(kMin);
+};
 struct clone : View<2> {
   static constexpr int kSelf = 0, kMemoryFormat = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -442,6 +548,25 @@ struct col2im : View<6> {
   IntList dilation = read_ints(kDilation);
   IntList padding = read_ints(kPadding);
   IntList stride = read_ints(kStride);
+};
+struct column_stack : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct combinations : View<3> {
+  static constexpr int kSelf = 0, kR = 1, kWithReplacement = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t r = read_int(kR);
+  bool with_replacement = read_bool(kWithReplacement);
+};
+struct complex : View<2> {
+  static constexpr int kReal = 0, kImag = 1;
+  sdk::TensorView real = read_tensor(kReal);
+  sdk::TensorView imag = read_tensor(kImag);
+};
+struct conj_physical : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct constant_pad_nd : View<3> {
   static constexpr int kSelf = 0, kPad = 1, kValue = 2;
@@ -558,6 +683,16 @@ struct copy : View<3> {
   sdk::TensorView src = read_tensor(kSrc);
   bool non_blocking = read_bool(kNonBlocking);
 };
+struct copysign_Scalar : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar other = read_scalar(kOther);
+};
+struct copysign_Tensor : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
 struct cos : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
@@ -566,11 +701,43 @@ struct cosh : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct count_nonzero : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+};
+struct count_nonzero_dim_IntList : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+};
+struct cross : View<3> {
+  static constexpr int kSelf = 0, kOther = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+};
 struct cumsum : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kDtype = 2;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
+struct cumulative_trapezoid_dx : View<3> {
+  static constexpr int kY = 0, kDx = 1, kDim = 2;
+  sdk::TensorView y = read_tensor(kY);
+  Scalar dx = read_scalar(kDx);
+  std::int64_t dim = read_int(kDim);
+};
+struct cumulative_trapezoid_x : View<3> {
+  static constexpr int kY = 0, kX = 1, kDim = 2;
+  sdk::TensorView y = read_tensor(kY);
+  sdk::TensorView x = read_tensor(kX);
+  std::int64_t dim = read_int(kDim);
+};
+struct deg2rad : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct detach : View<1> {
   static constexpr int kSelf = 0;
@@ -583,6 +750,23 @@ struct detach_inplace : View<1> {
 struct detach_copy : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct diag : View<2> {
+  static constexpr int kSelf = 0, kDiagonal = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t diagonal = read_int(kDiagonal);
+};
+struct diag_embed : View<4> {
+  static constexpr int kSelf = 0, kOffset = 1, kDim1 = 2, kDim2 = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t offset = read_int(kOffset);
+  std::int64_t dim1 = read_int(kDim1);
+  std::int64_t dim2 = read_int(kDim2);
+};
+struct diagflat : View<2> {
+  static constexpr int kSelf = 0, kOffset = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t offset = read_int(kOffset);
 };
 struct diagonal : View<4> {
   static constexpr int kSelf = 0, kOffset = 1, kDim1 = 2, kDim2 = 3;
@@ -606,6 +790,16 @@ struct diff : View<5> {
   sdk::TensorView prepend = read_tensor(kPrepend);
   sdk::TensorView append = read_tensor(kAppend);
 };
+struct digamma : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct dist : View<3> {
+  static constexpr int kSelf = 0, kOther = 1, kP = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+  Scalar p = read_scalar(kP);
+};
 struct div_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -628,6 +822,20 @@ struct dropout_inplace : View<3> {
   sdk::TensorView self = read_tensor(kSelf);
   double p = read_float(kP);
   bool train = read_bool(kTrain);
+};
+struct dsplit_array : View<2> {
+  static constexpr int kSelf = 0, kIndices = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList indices = read_ints(kIndices);
+};
+struct dsplit_int : View<2> {
+  static constexpr int kSelf = 0, kSections = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t sections = read_int(kSections);
+};
+struct dstack : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
 };
 struct elu : View<4> {
   static constexpr int kSelf = 0, kAlpha = 1, kScale = 2, kInputScale = 3;
@@ -661,6 +869,24 @@ struct empty_memory_format : View<6> {
   Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
   Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
 };
+struct empty_like : View<6> {
+  static constexpr int kSelf = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4, kMemoryFormat = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+  Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
+};
+struct empty_permuted : View<6> {
+  static constexpr int kSize = 0, kPhysicalLayout = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
+  IntList size = read_ints(kSize);
+  IntList physical_layout = read_ints(kPhysicalLayout);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
 struct empty_strided : View<6> {
   static constexpr int kSize = 0, kStride = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
   IntList size = read_ints(kSize);
@@ -679,7 +905,19 @@ struct erf : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct erfc : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct erfinv : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct exp : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct exp2 : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
@@ -704,6 +942,23 @@ struct expm1 : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct eye : View<5> {
+  static constexpr int kN = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
+  std::int64_t n = read_int(kN);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct eye_m : View<6> {
+  static constexpr int kN = 0, kM = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
+  std::int64_t n = read_int(kN);
+  std::int64_t m = read_int(kM);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
 struct fill_Scalar : View<2> {
   static constexpr int kSelf = 0, kValue = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -725,6 +980,29 @@ struct flip : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   IntList dims = read_ints(kDims);
 };
+struct fliplr : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct flipud : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct float_power_Scalar : View<2> {
+  static constexpr int kSelf = 0, kExponent = 1;
+  Scalar self = read_scalar(kSelf);
+  sdk::TensorView exponent = read_tensor(kExponent);
+};
+struct float_power_Tensor_Scalar : View<2> {
+  static constexpr int kSelf = 0, kExponent = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar exponent = read_scalar(kExponent);
+};
+struct float_power_Tensor_Tensor : View<2> {
+  static constexpr int kSelf = 0, kExponent = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView exponent = read_tensor(kExponent);
+};
 struct floor : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
@@ -734,10 +1012,29 @@ struct floor_divide : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
 };
+struct floor_divide_Scalar : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar other = read_scalar(kOther);
+};
+struct fmax : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct fmin : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
 struct fmod_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct frac : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct frexp_Tensor : View<1> {
   static constexpr int kSelf = 0;
@@ -779,10 +1076,22 @@ struct gelu : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   std::string_view approximate = read_string(kApproximate);
 };
+struct ger : View<2> {
+  static constexpr int kSelf = 0, kVec2 = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView vec2 = read_tensor(kVec2);
+};
 struct glu : View<2> {
   static constexpr int kSelf = 0, kDim = 1;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
+};
+struct gradient_scalarint : View<4> {
+  static constexpr int kSelf = 0, kSpacing = 1, kDim = 2, kEdgeOrder = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<Scalar> spacing = unless_none(kSpacing, read_scalar(kSpacing));
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  std::int64_t edge_order = read_int(kEdgeOrder);
 };
 struct grid_sampler_2d : View<5> {
   static constexpr int kInput = 0, kGrid = 1, kInterpolationMode = 2, kPaddingMode = 3, kAlignCorners = 4;
@@ -816,6 +1125,48 @@ struct hardtanh : View<3> {
   Scalar min_val = read_scalar(kMinVal);
   Scalar max_val = read_scalar(kMaxVal);
 };
+struct heaviside : View<2> {
+  static constexpr int kSelf = 0, kValues = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView values = read_tensor(kValues);
+};
+struct hsplit_array : View<2> {
+  static constexpr int kSelf = 0, kIndices = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList indices = read_ints(kIndices);
+};
+struct hsplit_int : View<2> {
+  static constexpr int kSelf = 0, kSections = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t sections = read_int(kSections);
+};
+struct hstack : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct hypot : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct i0 : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct igamma : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct igammac : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct imag : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct index_Tensor : View<2> {
   static constexpr int kSelf = 0, kIndices = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -841,11 +1192,35 @@ struct index_select : View<3> {
   std::int64_t dim = read_int(kDim);
   sdk::TensorView index = read_tensor(kIndex);
 };
+struct isclose : View<5> {
+  static constexpr int kSelf = 0, kOther = 1, kRtol = 2, kAtol = 3, kEqualNan = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+  double rtol = read_float(kRtol);
+  double atol = read_float(kAtol);
+  bool equal_nan = read_bool(kEqualNan);
+};
+struct isfinite : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct isinf : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
 struct isnan : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct isneginf : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct isposinf : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct isreal : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
@@ -858,6 +1233,11 @@ struct layer_norm : View<6> {
   double eps = read_float(kEps);
   bool cudnn_enable = read_bool(kCudnnEnable);
 };
+struct ldexp_Tensor : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
 struct le_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -868,15 +1248,85 @@ struct leaky_relu : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   Scalar negative_slope = read_scalar(kNegativeSlope);
 };
+struct lerp_Scalar : View<3> {
+  static constexpr int kSelf = 0, kEnd = 1, kWeight = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView end = read_tensor(kEnd);
+  Scalar weight = read_scalar(kWeight);
+};
+struct lerp_Tensor : View<3> {
+  static constexpr int kSelf = 0, kEnd = 1, kWeight = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView end = read_tensor(kEnd);
+  sdk::TensorView weight = read_tensor(kWeight);
+};
+struct lgamma : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct lift_fresh_copy : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct linalg_cross : View<3> {
+  static constexpr int kSelf = 0, kOther = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+  std::int64_t dim = read_int(kDim);
+};
+struct linalg_vector_norm : View<5> {
+  static constexpr int kSelf = 0, kOrd = 1, kDim = 2, kKeepdim = 3, kDtype = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar ord = read_scalar(kOrd);
+  IntList dim = read_ints(kDim);
+  bool keepdim = read_bool(kKeepdim);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
 };
 struct linear : View<3> {
   static constexpr int kInput = 0, kWeight = 1, kBias = 2;
   sdk::TensorView input = read_tensor(kInput);
   sdk::TensorView weight = read_tensor(kWeight);
   sdk::TensorView bias = read_tensor(kBias);
+};
+struct linspace : View<7> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
+  Scalar start = read_scalar(kStart);
+  Scalar end = read_scalar(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct linspace_Scalar_Tensor : View<7> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
+  Scalar start = read_scalar(kStart);
+  sdk::TensorView end = read_tensor(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct linspace_Tensor_Scalar : View<7> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
+  sdk::TensorView start = read_tensor(kStart);
+  Scalar end = read_scalar(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct linspace_Tensor_Tensor : View<7> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
+  sdk::TensorView start = read_tensor(kStart);
+  sdk::TensorView end = read_tensor(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
 };
 struct log : View<1> {
   static constexpr int kSelf = 0;
@@ -899,6 +1349,16 @@ struct log_softmax_int : View<3> {
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
+struct logaddexp : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct logaddexp2 : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
 };
 struct logical_and : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
@@ -924,16 +1384,80 @@ struct logit : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   Optional<double> eps = unless_none(kEps, read_float(kEps));
 };
+struct logspace : View<8> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kBase = 3, kDtype = 4, kLayout = 5, kDevice = 6, kPinMemory = 7;
+  Scalar start = read_scalar(kStart);
+  Scalar end = read_scalar(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  double base = read_float(kBase);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct logspace_Scalar_Tensor : View<8> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kBase = 3, kDtype = 4, kLayout = 5, kDevice = 6, kPinMemory = 7;
+  Scalar start = read_scalar(kStart);
+  sdk::TensorView end = read_tensor(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  double base = read_float(kBase);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct logspace_Tensor_Scalar : View<8> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kBase = 3, kDtype = 4, kLayout = 5, kDevice = 6, kPinMemory = 7;
+  sdk::TensorView start = read_tensor(kStart);
+  Scalar end = read_scalar(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  double base = read_float(kBase);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct logspace_Tensor_Tensor : View<8> {
+  static constexpr int kStart = 0, kEnd = 1, kSteps = 2, kBase = 3, kDtype = 4, kLayout = 5, kDevice = 6, kPinMemory = 7;
+  sdk::TensorView start = read_tensor(kStart);
+  sdk::TensorView end = read_tensor(kEnd);
+  std::int64_t steps = read_int(kSteps);
+  double base = read_float(kBase);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct logsumexp : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool keepdim = read_bool(kKeepdim);
+};
 struct lt_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct mH : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct mT : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct masked_fill_Scalar : View<3> {
   static constexpr int kSelf = 0, kMask = 1, kValue = 2;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView mask = read_tensor(kMask);
   Scalar value = read_scalar(kValue);
+};
+struct masked_fill_Tensor : View<3> {
+  static constexpr int kSelf = 0, kMask = 1, kValue = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView mask = read_tensor(kMask);
+  sdk::TensorView value = read_tensor(kValue);
 };
 struct masked_scatter : View<3> {
   static constexpr int kSelf = 0, kMask = 1, kSource = 2;
@@ -950,6 +1474,10 @@ struct matmul : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct matrix_H : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct max : View<1> {
   static constexpr int kSelf = 0;
@@ -1016,6 +1544,15 @@ struct mean_dim : View<4> {
   bool keepdim = read_bool(kKeepdim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
 };
+struct meshgrid : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct meshgrid_indexing : View<2> {
+  static constexpr int kTensors = 0, kIndexing = 1;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+  std::string_view indexing = read_string(kIndexing);
+};
 struct min : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1041,16 +1578,73 @@ struct mm : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView mat2 = read_tensor(kMat2);
 };
+struct moveaxis_int : View<3> {
+  static constexpr int kSelf = 0, kSource = 1, kDestination = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t source = read_int(kSource);
+  std::int64_t destination = read_int(kDestination);
+};
+struct moveaxis_intlist : View<3> {
+  static constexpr int kSelf = 0, kSource = 1, kDestination = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList source = read_ints(kSource);
+  IntList destination = read_ints(kDestination);
+};
+struct movedim_int : View<3> {
+  static constexpr int kSelf = 0, kSource = 1, kDestination = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t source = read_int(kSource);
+  std::int64_t destination = read_int(kDestination);
+};
+struct movedim_intlist : View<3> {
+  static constexpr int kSelf = 0, kSource = 1, kDestination = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList source = read_ints(kSource);
+  IntList destination = read_ints(kDestination);
+};
 struct mul_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct mvlgamma : View<2> {
+  static constexpr int kSelf = 0, kP = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t p = read_int(kP);
+};
+struct nan_to_num : View<4> {
+  static constexpr int kSelf = 0, kNan = 1, kPosinf = 2, kNeginf = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<double> nan = unless_none(kNan, read_float(kNan));
+  Optional<double> posinf = unless_none(kPosinf, read_float(kPosinf));
+  Optional<double> neginf = unless_none(kNeginf, read_float(kNeginf));
+};
+struct nanmean : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2, kDtype = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool keepdim = read_bool(kKeepdim);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
+struct nansum : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2, kDtype = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool keepdim = read_bool(kKeepdim);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
 };
 struct narrow : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kStart = 2, kLength = 3;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   std::int64_t start = read_int(kStart);
+  std::int64_t length = read_int(kLength);
+};
+struct narrow_Tensor : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kStart = 2, kLength = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView start = read_tensor(kStart);
   std::int64_t length = read_int(kLength);
 };
 struct narrow_copy : View<4> {
@@ -1118,6 +1712,25 @@ struct neg : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct new_empty : View<6> {
+  static constexpr int kSelf = 0, kSize = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList size = read_ints(kSize);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct new_empty_strided : View<7> {
+  static constexpr int kSelf = 0, kSize = 1, kStride = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList size = read_ints(kSize);
+  IntList stride = read_ints(kStride);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
 struct new_full : View<7> {
   static constexpr int kSelf = 0, kSize = 1, kFillValue = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1146,7 +1759,16 @@ struct new_zeros : View<6> {
   Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
   Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
 };
+struct nextafter : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
 struct nonzero : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct numpy_T : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
@@ -1166,6 +1788,11 @@ struct ones_like : View<6> {
   Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
   Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
   Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
+};
+struct outer : View<2> {
+  static constexpr int kSelf = 0, kVec2 = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView vec2 = read_tensor(kVec2);
 };
 struct pad : View<4> {
   static constexpr int kSelf = 0, kPad = 1, kMode = 2, kValue = 3;
@@ -1194,6 +1821,20 @@ struct pixel_unshuffle : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t downscale_factor = read_int(kDownscaleFactor);
 };
+struct polar : View<2> {
+  static constexpr int kAbs = 0, kAngle = 1;
+  sdk::TensorView abs = read_tensor(kAbs);
+  sdk::TensorView angle = read_tensor(kAngle);
+};
+struct polygamma : View<2> {
+  static constexpr int kN = 0, kSelf = 1;
+  std::int64_t n = read_int(kN);
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct positive : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct pow_Tensor_Scalar : View<2> {
   static constexpr int kSelf = 0, kExponent = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1221,6 +1862,10 @@ struct prod_dim_int : View<4> {
   bool keepdim = read_bool(kKeepdim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
 };
+struct rad2deg : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct rand : View<5> {
   static constexpr int kSize = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
   IntList size = read_ints(kSize);
@@ -1244,6 +1889,14 @@ struct randperm : View<5> {
   Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
   Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
   Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct ravel : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct real : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct reciprocal : View<1> {
   static constexpr int kSelf = 0;
@@ -1277,6 +1930,13 @@ struct remainder_Tensor : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
 };
+struct renorm : View<4> {
+  static constexpr int kSelf = 0, kP = 1, kDim = 2, kMaxnorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar p = read_scalar(kP);
+  std::int64_t dim = read_int(kDim);
+  Scalar maxnorm = read_scalar(kMaxnorm);
+};
 struct repeat : View<2> {
   static constexpr int kSelf = 0, kRepeats = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1285,6 +1945,20 @@ struct repeat : View<2> {
 struct repeat_interleave_Tensor : View<2> {
   static constexpr int kRepeats = 0, kOutputSize = 1;
   sdk::TensorView repeats = read_tensor(kRepeats);
+  Optional<std::int64_t> output_size = unless_none(kOutputSize, read_int(kOutputSize));
+};
+struct repeat_interleave_self_Tensor : View<4> {
+  static constexpr int kSelf = 0, kRepeats = 1, kDim = 2, kOutputSize = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView repeats = read_tensor(kRepeats);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  Optional<std::int64_t> output_size = unless_none(kOutputSize, read_int(kOutputSize));
+};
+struct repeat_interleave_self_int : View<4> {
+  static constexpr int kSelf = 0, kRepeats = 1, kDim = 2, kOutputSize = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t repeats = read_int(kRepeats);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
   Optional<std::int64_t> output_size = unless_none(kOutputSize, read_int(kOutputSize));
 };
 struct replication_pad1d : View<2> {
@@ -1318,6 +1992,14 @@ struct resize_inplace : View<3> {
   IntList size = read_ints(kSize);
   Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
 };
+struct resolve_conj : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct resolve_neg : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct rms_norm : View<4> {
   static constexpr int kInput = 0, kNormalizedShape = 1, kWeight = 2, kEps = 3;
   sdk::TensorView input = read_tensor(kInput);
@@ -1331,9 +2013,24 @@ struct roll : View<3> {
   IntList shifts = read_ints(kShifts);
   IntList dims = read_ints(kDims);
 };
+struct rot90 : View<3> {
+  static constexpr int kSelf = 0, kK = 1, kDims = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t k = read_int(kK);
+  IntList dims = read_ints(kDims);
+};
 struct round : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct round_decimals : View<2> {
+  static constexpr int kSelf = 0, kDecimals = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t decimals = read_int(kDecimals);
+};
+struct row_stack : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
 };
 struct rsqrt : View<1> {
   static constexpr int kSelf = 0;
@@ -1414,11 +2111,19 @@ struct sign : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct signbit : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct silu : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
 struct sin : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct sinc : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
@@ -1469,6 +2174,12 @@ struct split_Tensor : View<3> {
   std::int64_t split_size = read_int(kSplitSize);
   std::int64_t dim = read_int(kDim);
 };
+struct split_sizes : View<3> {
+  static constexpr int kSelf = 0, kSplitSize = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList split_size = read_ints(kSplitSize);
+  std::int64_t dim = read_int(kDim);
+};
 struct split_copy_Tensor : View<3> {
   static constexpr int kSelf = 0, kSplitSize = 1, kDim = 2;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1491,6 +2202,10 @@ struct sqrt : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct square : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct squeeze : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1504,6 +2219,10 @@ struct squeeze_dims : View<2> {
   static constexpr int kSelf = 0, kDim = 1;
   sdk::TensorView self = read_tensor(kSelf);
   IntList dim = read_ints(kDim);
+};
+struct squeeze_copy : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct squeeze_copy_dim : View<2> {
   static constexpr int kSelf = 0, kDim = 1;
@@ -1519,6 +2238,44 @@ struct stack : View<2> {
   static constexpr int kTensors = 0, kDim = 1;
   sdk::TensorViews tensors = read_tensors(kTensors);
   std::int64_t dim = read_int(kDim);
+};
+struct std_default : View<2> {
+  static constexpr int kSelf = 0, kUnbiased = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool unbiased = read_bool(kUnbiased);
+};
+struct std_correction : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kCorrection = 2, kKeepdim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  Optional<Scalar> correction = unless_none(kCorrection, read_scalar(kCorrection));
+  bool keepdim = read_bool(kKeepdim);
+};
+struct std_dim : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kUnbiased = 2, kKeepdim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool unbiased = read_bool(kUnbiased);
+  bool keepdim = read_bool(kKeepdim);
+};
+struct std_mean : View<2> {
+  static constexpr int kSelf = 0, kUnbiased = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool unbiased = read_bool(kUnbiased);
+};
+struct std_mean_correction : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kCorrection = 2, kKeepdim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  Optional<Scalar> correction = unless_none(kCorrection, read_scalar(kCorrection));
+  bool keepdim = read_bool(kKeepdim);
+};
+struct std_mean_dim : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kUnbiased = 2, kKeepdim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool unbiased = read_bool(kUnbiased);
+  bool keepdim = read_bool(kKeepdim);
 };
 struct sub_Tensor : View<3> {
   static constexpr int kSelf = 0, kOther = 1, kAlpha = 2;
@@ -1537,6 +2294,23 @@ struct sum_dim_IntList : View<4> {
   IntList dim = read_ints(kDim);
   bool keepdim = read_bool(kKeepdim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
+struct sum_to_size : View<2> {
+  static constexpr int kSelf = 0, kSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList size = read_ints(kSize);
+};
+struct swapaxes : View<3> {
+  static constexpr int kSelf = 0, kAxis0 = 1, kAxis1 = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t axis0 = read_int(kAxis0);
+  std::int64_t axis1 = read_int(kAxis1);
+};
+struct swapdims : View<3> {
+  static constexpr int kSelf = 0, kDim0 = 1, kDim1 = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim0 = read_int(kDim0);
+  std::int64_t dim1 = read_int(kDim1);
 };
 struct sym_is_contiguous : View<2> {
   static constexpr int kSelf = 0, kMemoryFormat = 1;
@@ -1577,6 +2351,29 @@ struct tanh : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct tensor_split_indices : View<3> {
+  static constexpr int kSelf = 0, kIndices = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList indices = read_ints(kIndices);
+  std::int64_t dim = read_int(kDim);
+};
+struct tensor_split_sections : View<3> {
+  static constexpr int kSelf = 0, kSections = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t sections = read_int(kSections);
+  std::int64_t dim = read_int(kDim);
+};
+struct tensor_split_tensor_indices_or_sections : View<3> {
+  static constexpr int kSelf = 0, kTensorIndicesOrSections = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView tensor_indices_or_sections = read_tensor(kTensorIndicesOrSections);
+  std::int64_t dim = read_int(kDim);
+};
+struct tile : View<2> {
+  static constexpr int kSelf = 0, kDims = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dims = read_ints(kDims);
+};
 struct to_device : View<6> {
   static constexpr int kSelf = 0, kDevice = 1, kDtype = 2, kNonBlocking = 3, kCopy = 4, kMemoryFormat = 5;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1613,6 +2410,10 @@ struct topk : View<5> {
   bool largest = read_bool(kLargest);
   bool sorted = read_bool(kSorted);
 };
+struct trace : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct transpose_int : View<3> {
   static constexpr int kSelf = 0, kDim0 = 1, kDim1 = 2;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1625,7 +2426,36 @@ struct transpose_copy_int : View<3> {
   std::int64_t dim0 = read_int(kDim0);
   std::int64_t dim1 = read_int(kDim1);
 };
+struct trapezoid_dx : View<3> {
+  static constexpr int kY = 0, kDx = 1, kDim = 2;
+  sdk::TensorView y = read_tensor(kY);
+  Scalar dx = read_scalar(kDx);
+  std::int64_t dim = read_int(kDim);
+};
+struct trapezoid_x : View<3> {
+  static constexpr int kY = 0, kX = 1, kDim = 2;
+  sdk::TensorView y = read_tensor(kY);
+  sdk::TensorView x = read_tensor(kX);
+  std::int64_t dim = read_int(kDim);
+};
+struct trapz_dx : View<3> {
+  static constexpr int kY = 0, kDx = 1, kDim = 2;
+  sdk::TensorView y = read_tensor(kY);
+  double dx = read_float(kDx);
+  std::int64_t dim = read_int(kDim);
+};
+struct trapz_x : View<3> {
+  static constexpr int kY = 0, kX = 1, kDim = 2;
+  sdk::TensorView y = read_tensor(kY);
+  sdk::TensorView x = read_tensor(kX);
+  std::int64_t dim = read_int(kDim);
+};
 struct tril : View<2> {
+  static constexpr int kSelf = 0, kDiagonal = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t diagonal = read_int(kDiagonal);
+};
+struct triu : View<2> {
   static constexpr int kSelf = 0, kDiagonal = 1;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t diagonal = read_int(kDiagonal);
@@ -1655,12 +2485,31 @@ struct unflatten_int : View<3> {
   std::int64_t dim = read_int(kDim);
   IntList sizes = read_ints(kSizes);
 };
+struct unfold : View<4> {
+  static constexpr int kSelf = 0, kDimension = 1, kSize = 2, kStep = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dimension = read_int(kDimension);
+  std::int64_t size = read_int(kSize);
+  std::int64_t step = read_int(kStep);
+};
 struct unfold_copy : View<4> {
   static constexpr int kSelf = 0, kDimension = 1, kSize = 2, kStep = 3;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dimension = read_int(kDimension);
   std::int64_t size = read_int(kSize);
   std::int64_t step = read_int(kStep);
+};
+struct unsafe_chunk : View<3> {
+  static constexpr int kSelf = 0, kChunks = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t chunks = read_int(kChunks);
+  std::int64_t dim = read_int(kDim);
+};
+struct unsafe_split_Tensor : View<3> {
+  static constexpr int kSelf = 0, kSplitSize = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t split_size = read_int(kSplitSize);
+  std::int64_t dim = read_int(kDim);
 };
 struct unsqueeze : View<2> {
   static constexpr int kSelf = 0, kDim = 1;
@@ -1685,6 +2534,11 @@ struct upsample_nearest2d_vec : View<3> {
   IntList output_size = read_ints(kOutputSize);
   FloatList scale_factors = read_floats(kScaleFactors);
 };
+struct var : View<2> {
+  static constexpr int kSelf = 0, kUnbiased = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool unbiased = read_bool(kUnbiased);
+};
 struct var_correction : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kCorrection = 2, kKeepdim = 3;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1699,6 +2553,11 @@ struct var_dim : View<4> {
   bool unbiased = read_bool(kUnbiased);
   bool keepdim = read_bool(kKeepdim);
 };
+struct var_mean : View<2> {
+  static constexpr int kSelf = 0, kUnbiased = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool unbiased = read_bool(kUnbiased);
+};
 struct var_mean_correction : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kCorrection = 2, kKeepdim = 3;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1706,15 +2565,35 @@ struct var_mean_correction : View<4> {
   Optional<Scalar> correction = unless_none(kCorrection, read_scalar(kCorrection));
   bool keepdim = read_bool(kKeepdim);
 };
+struct var_mean_dim : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kUnbiased = 2, kKeepdim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  bool unbiased = read_bool(kUnbiased);
+  bool keepdim = read_bool(kKeepdim);
+};
 struct view : View<2> {
   static constexpr int kSelf = 0, kSize = 1;
   sdk::TensorView self = read_tensor(kSelf);
   IntList size = read_ints(kSize);
 };
+struct view_dtype : View<2> {
+  static constexpr int kSelf = 0, kDtype = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  DType dtype = read_dtype(kDtype);
+};
 struct view_as : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct view_as_complex : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct view_as_real : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct view_as_real_copy : View<1> {
   static constexpr int kSelf = 0;
@@ -1725,11 +2604,44 @@ struct view_copy : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   IntList size = read_ints(kSize);
 };
+struct vsplit_array : View<2> {
+  static constexpr int kSelf = 0, kIndices = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList indices = read_ints(kIndices);
+};
+struct vsplit_int : View<2> {
+  static constexpr int kSelf = 0, kSections = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t sections = read_int(kSections);
+};
+struct vstack : View<1> {
+  static constexpr int kTensors = 0;
+  sdk::TensorViews tensors = read_tensors(kTensors);
+};
 struct where_self : View<3> {
   static constexpr int kCondition = 0, kSelf = 1, kOther = 2;
   sdk::TensorView condition = read_tensor(kCondition);
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct xlogy_Scalar_Other : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar other = read_scalar(kOther);
+};
+struct xlogy_Scalar_Self : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  Scalar self = read_scalar(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct xlogy_Tensor : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct zero : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct zeros : View<5> {
   static constexpr int kSize = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;

@@ -46,6 +46,7 @@ void trapezoid(Parts& call) {
           "dx must be a real number");
   const DType dtype =
       fractional(args.x ? promote_types(args.y.dtype(), args.x.dtype()) : args.y.dtype());
+  call.require_supported(dtype);
   const auto [later, earlier] = neighbours(Term(call, args.kY).widened(), dim);
   const Term heights = later + earlier;
   const Term areas =

@@ -126,18 +126,9 @@ Term frac(const Operands& operands) {
 
 constexpr Contract kRoundContract{
     .given =
-        "self has the call's dtype, which is the output's, and is an integer one only if decimals "
-        "is 0. As in PyTorch, an element is scaled by 10 to the power of decimals, rounded to "
-        "even, "
-        "and scaled back, all in the computing type."};
-
-void check_round(Check& call) {
-  check_unary(call);
-  const int64_t decimals = schema::round_decimals{call}.decimals;
-  if (decimals != 0 && is_integral(call.dtype()))
-    raise(ErrorKind::UnsupportedDType, "cannot round ", call.dtype(), " to ", decimals,
-          " decimals");
-}
+        "self has the call's dtype, which is the output's. As in PyTorch, an element is scaled by "
+        "10 "
+        "to the power of decimals, rounded to even, and scaled back, all in the computing type."};
 
 Term round_to_decimals(const Operands& operands) {
   const auto decimals = operands.number(schema::round_decimals::kDecimals).to<double>();
@@ -303,7 +294,7 @@ void define_unary(OpTable& ops) {
   define("aten::frac(Tensor self) -> Tensor", "aten::trunc", computed_by<frac>).in_place();
   ops.composite("aten::round.decimals(Tensor self, *, int decimals) -> Tensor", {"aten::round"},
                 computed_by<round_to_decimals>)
-      .checked_by(check_round, kNumbers)
+      .checked_by(check_unary, kFloats)
       .contract(kRoundContract)
       .elementwise()
       .in_place();

@@ -1,4 +1,6 @@
 // Evenly spaced numbers, and their powers.
+#include <type_traits>
+
 #include "rules/terms.hpp"
 
 namespace opmux {
@@ -6,9 +8,10 @@ namespace {
 
 constexpr Contract kSpacingContract{
     .given =
-        "start and end are rounded to the call's dtype, which is the output's. The first half of "
-        "the points is counted from start, and the rest back from end; a lone point is start. An "
-        "integer result is truncated. Read the count and the dtype from the output."};
+        "start and end are rounded to the call's dtype, which is the output's, but for the start "
+        "of "
+        "a logspace of one point. The first half of the points is counted from start, and the rest "
+        "back from end; a lone point is start. An integer result is truncated."};
 
 template <class Args>
 void check_spacing(Check& call) {
@@ -18,7 +21,8 @@ void check_spacing(Check& call) {
   const DType dtype =
       call.route_as(requested_dtype(args, has_complex_end ? DType::Complex64 : DType::Float32));
   require(!has_complex_end, "start and end must be real for a result of ", dtype);
-  call.round_scalar(args.kStart, dtype);
+  if (args.steps > 1 || std::is_same_v<Args, schema::linspace>)
+    call.round_scalar(args.kStart, dtype);
   if (args.steps > 1) call.round_scalar(args.kEnd, dtype);
   call.output(dtype, {args.steps});
 }

@@ -147,6 +147,7 @@ void nanmean(Parts& call) {
 }
 
 void count_nonzero_along(Parts& call, IntList dims) {
+  call.require_supported(call.tensor(kSelf).dtype());
   call.forward<"aten::sum.dim_IntList">(Term(call, kSelf).to(DType::Bool).tensor(), dims);
 }
 
@@ -263,7 +264,7 @@ void define_sums(OpTable& ops) {
   define(
       "aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor", kAllTypes,
       [](Parts& call) { count_nonzero_along(call, schema::count_nonzero_dim_IntList{call}.dim); });
-  define("aten::trace(Tensor self) -> Tensor", kAllTypes - kBool - kHalves, trace);
+  define("aten::trace(Tensor self) -> Tensor", kAllTypes - kBool, trace);
   define("aten::sum_to_size(Tensor self, SymInt[] size) -> Tensor", kAllTypes, sum_to_size)
       .aliases_inputs()
       .parts_only()

@@ -122,7 +122,8 @@ void register_special(Registry& registry) {
       "aten::hypot", [](double a, double b) { return std::hypot(a, b); }, kLibmCost);
   registry.add("aten::polygamma", kFloats, kTakesAnything, [](const Call& call) {
     const std::int64_t n = schema::polygamma{call}.n;
-    elementwise<kFloats>(call, [n](double x) { return polygamma(n, x); }, kLibmCost);
+    elementwise<kFloats>(
+        call, [n](double /*n, rounded*/, double x) { return polygamma(n, x); }, kLibmCost);
   });
 }
 

@@ -11,9 +11,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import opmux
 from opmux.torch import _bridge
 
+UNINITIALISED = ("empty", "empty_strided", "empty_like", "empty_permuted", "new_empty", "new_empty_strided")
 # Their elements are random or unspecified. test_random.py and the suite check the former.
 SHAPES_ONLY = {
-    f"aten::{name}" for name in ("empty", "empty_strided", "rand", "randn", "randperm", "resize_")
+    f"aten::{name}" for name in (*UNINITIALISED, "rand", "randn", "randperm", "resize_")
 }
 DROPOUTS = {"aten::native_dropout", "aten::dropout", "aten::dropout_"}
 

@@ -78,7 +78,6 @@ void register_compound(OpDatabase& ops) {
   add_brief(ops, "frac", exact().any_zero_sign(), {}, {"int32[2]"});
   add_brief(ops, "round.decimals", exact(), {"T[19]:[-900, 900], decimals=-1", "T[19], decimals=0"},
             {"int32[2], decimals=1"})
-      .dtypes(kFloats)
       .keywords([](DType) -> Keywords { return {{"decimals", 2}}; });
   add_brief(ops, "floor_divide.Scalar", exact(), {"T[5, 7], 2"}, {"int32[2], 0"});
 }

@@ -47,7 +47,13 @@ void trapezoid(Parts& call) {
   const DType dtype =
       fractional(args.x ? promote_types(args.y.dtype(), args.x.dtype()) : args.y.dtype());
   call.require_supported(dtype);
-  const auto [later, earlier] = neighbours(Term(call, args.kY).widened(), dim);
+  const Term y = Term(call, args.kY).widened();
+  if (!Cumulative && !args.x) {
+    // With even spacing, every point but the two ends counts in full.
+    const Term ends = y.apply<"aten::select.int">(dim, 0) + y.apply<"aten::select.int">(dim, -1);
+    return call.result(((y.sum({dim}) - (ends * 0.5)) * call.real(args.kX)).to(dtype).tensor());
+  }
+  const auto [later, earlier] = neighbours(y, dim);
   const Term heights = later + earlier;
   const Term areas =
       args.x ? heights * widths_between(Term(call, args.kX).widened(), args.y, dim) : heights;

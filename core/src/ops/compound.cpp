@@ -142,8 +142,8 @@ Term round_to_decimals(const Operands& operands) {
 constexpr Contract kLdexpContract{
     .given =
         "self is cast to the call's dtype, which is the output's, and so is other unless it holds "
-        "integers. Both broadcast to the output. For an integer other, the result is finite "
-        "wherever it fits, even if the power of two does not."};
+        "integers. Both broadcast to the output. For a float self and an integer other, the result "
+        "is finite wherever it fits, even if the power of two does not."};
 
 void check_ldexp(Check& call) {
   call.cast(kSelf, call.route_as(result_type(call, {kSelf, kOther})));
@@ -155,7 +155,9 @@ void check_ldexp(Check& call) {
 Term ldexp(const Operands& operands) {
   const Parts& call = operands.call();
   const Term x = operands[kSelf];
-  if (!is_integral(result_type(call, {kOther}))) return x * power_of_two(call, operands[kOther]);
+  const bool scales_exactly =
+      is_float(result_type(call, {kSelf})) && is_integral(result_type(call, {kOther}));
+  if (!scales_exactly) return x * power_of_two(call, operands[kOther]);
   // No third of this exponent overflows, and all of it takes any number out of range.
   const int limit = x->dtype() == DType::Float64 ? 3000 : 360;
   const Term whole(call, call.call<"aten::_to_copy">(call.arg(kOther), x->dtype()));
@@ -169,8 +171,6 @@ Term ldexp(const Operands& operands) {
 void float_power(Parts& call) {
   using Args = schema::float_power_Tensor_Tensor;
   call.require_supported(result_type(call, {Args::kSelf, Args::kExponent}));
-  require(!call.destination().in_place || call.tensor(kSelf).dtype() == DType::Float64,
-          "the result is float64, and self must be too");
   const auto as_double = [&](int index) { return Term(call, index).to(DType::Float64).tensor(); };
   if (!call.is_tensor(Args::kExponent))
     return call.forward<"aten::pow.Tensor_Scalar">(as_double(kSelf), call.real(Args::kExponent));
@@ -231,11 +231,9 @@ void define_powers(OpTable& ops) {
       .in_place("aten::ldexp_");
   ops.composite("aten::float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
                 {"aten::_to_copy"}, float_power)
-      .in_place("aten::float_power_.Tensor")
       .dtypes = kReals;
   ops.composite("aten::float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
                 {"aten::_to_copy"}, float_power)
-      .in_place("aten::float_power_.Scalar")
       .dtypes = kReals;
   ops.composite("aten::float_power.Scalar(Scalar self, Tensor exponent) -> Tensor",
                 {"aten::_to_copy"}, float_power)

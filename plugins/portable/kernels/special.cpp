@@ -79,6 +79,7 @@ double inverse_erf(double x) {
 
 /// Its power series has only positive terms, so nothing cancels.
 double bessel_i0(double x) {
+  if (std::isinf(x)) return kNaN;  // as in PyTorch
   double total = 1;
   double term = 1;
   for (double k = 1; total + term != total && std::isfinite(total); ++k) {
@@ -91,10 +92,12 @@ double bessel_i0(double x) {
 /// The regularised incomplete gamma function: the part above x if `Upper`, else the part below it.
 template <bool Upper>
 double incomplete_gamma(double a, double x) {
-  const bool is_undefined = !(a >= 0 && x >= 0) || (a == x && (a == 0 || std::isinf(a)));
-  if (is_undefined) return kNaN;
-  if (a == 0 || std::isinf(x)) return Upper ? 0 : 1;
+  if (a < 0 || x < 0 || (a == 0 && !(x > 0))) return kNaN;
+  // As in PyTorch, most limits hold even if the other argument is NaN.
+  if (std::isinf(a) && std::isinf(x)) return kNaN;
   if (x == 0 || std::isinf(a)) return Upper ? 1 : 0;
+  if (a == 0 || std::isinf(x)) return Upper ? 0 : 1;
+  if (std::isnan(a) || std::isnan(x)) return kNaN;
   return Upper ? boost::math::gamma_q(a, x, Quiet()) : boost::math::gamma_p(a, x, Quiet());
 }
 

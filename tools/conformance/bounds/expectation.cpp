@@ -151,7 +151,9 @@ Case Expectation::widen(DType routed) const {
     return wide ? compute_dtype(routed) : routed;
   };
   const Case tensors = map_tensors(op_, call_, [&](size_t arg_index, const Tensor& tensor) {
-    const bool promoted = (op_.elementwise && !test_info_.fixed_dtypes.contains(arg_index)) ||
+    // A composite of a complex operand, such as angle, may have a real result.
+    const bool is_operand = op_.elementwise && (is_complex(routed) || !is_complex(tensor.dtype()));
+    const bool promoted = (is_operand && !test_info_.fixed_dtypes.contains(arg_index)) ||
                           (casts_input && std::cmp_equal(arg_index, schema::kSelf));
     if (!promoted)
       return is_integral(tensor.dtype()) ? tensor : tensor.copy_as(widest(tensor.dtype()));

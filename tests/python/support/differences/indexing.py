@@ -39,7 +39,8 @@ def out_is_an_input(call, ours, theirs):
 
 
 @difference(
-    "8-bit floats can be moved about", "flip", "pixel_shuffle", "pixel_unshuffle", "index_put"
+    "8-bit floats can be moved about",
+    *("flip", "fliplr", "flipud", "rot90", "pixel_shuffle", "pixel_unshuffle", "index_put"),
 )
 def moves_of_8_bit_floats(call, ours, theirs):
     """PyTorch has no kernel for these, so it judges the same elements as bytes."""

@@ -17,7 +17,7 @@ def raised(outcome):
 @difference(
     "an infinity in a mean or a norm",
     *("var_mean", "native_layer_norm", "native_group_norm", "group_norm", *BATCH_NORMS),
-    *BACKWARD,
+    *("std_mean", *BACKWARD),
 )
 def infinity_or_nan(call, ours, theirs):
     """Whether an infinite argument gives an infinity or NaN follows the op's plain formula. In

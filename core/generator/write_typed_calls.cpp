@@ -53,10 +53,10 @@ std::string stem_of(const std::string& op) { return op.substr(0, op.find('.')); 
 
 /// The C++ types of the arguments that a call must give.
 std::vector<std::string> required_types(const OpInfo& op) {
-  std::vector<std::string> types;
   std::size_t count = op.arguments.size();
   while (count > 0 && !op.arguments[count - 1].default_value.empty()) --count;
-  for (std::size_t i = 0; i < count; ++i) types.push_back(cpp_type(op.arguments[i].type));
+  std::vector<std::string> types(count);
+  for (std::size_t i = 0; i < count; ++i) types[i] = cpp_type(op.arguments[i].type);
   return types;
 }
 

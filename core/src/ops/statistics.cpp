@@ -64,7 +64,8 @@ Term norm_of(const Term& x, double order, IntList dims, bool keepdim) {
   const auto size_of = [&](int64_t dim) { return TensorView(x->raw()).size(dim); };
   const bool has_empty_rows =
       std::ranges::any_of(reduced, [&](int64_t dim) { return size_of(dim) == 0; });
-  require(!has_empty_rows || !(order < 0 || std::isinf(order)), "a norm of order ", order,
+  const bool needs_an_element = order < 0 || std::isinf(order);
+  require(!has_empty_rows || !needs_an_element, "a norm of order ", order,
           " needs an element, but the shape is ", x->sizes());
   if (order == 0)
     return x.ne(0).apply<"aten::sum.dim_IntList">(dims, keepdim, real_dtype(x->dtype()));

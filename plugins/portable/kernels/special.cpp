@@ -47,7 +47,7 @@ double hurwitz_zeta(double s, double x) {
   double total = 0;
   double rest = x;
   // The formula converges once x is well above s. For a large s, the tail vanishes long before.
-  for (const double far = std::min(12 + s, 100.0); rest < far; ++rest) total += std::pow(rest, -s);
+  while (rest < std::min(12 + s, 100.0)) total += std::pow(rest++, -s);
   total += (std::pow(rest, 1 - s) / (s - 1)) + (std::pow(rest, -s) / 2);
   double derivative = s * std::pow(rest, -s - 1);
   for (const double weight : kWeights) {

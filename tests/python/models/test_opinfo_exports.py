@@ -1,4 +1,4 @@
-"""One sample of each float32 OpInfo entry, exported and saved by PyTorch alone, and run as it is."""
+"""One sample of each float32 OpInfo entry, exported and saved by PyTorch alone, and then run."""
 
 import copy
 import itertools

@@ -11,11 +11,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import opmux
 from opmux.torch import _bridge
 
-UNINITIALISED = ("empty", "empty_strided", "empty_like", "empty_permuted", "new_empty", "new_empty_strided")
+UNINITIALISED = (
+    "empty",
+    "empty_strided",
+    "empty_like",
+    "empty_permuted",
+    "new_empty",
+    "new_empty_strided",
+)
 # Their elements are random or unspecified. test_random.py and the suite check the former.
-SHAPES_ONLY = {
-    f"aten::{name}" for name in (*UNINITIALISED, "rand", "randn", "randperm", "resize_")
-}
+SHAPES_ONLY = {f"aten::{name}" for name in (*UNINITIALISED, "rand", "randn", "randperm", "resize_")}
 DROPOUTS = {"aten::native_dropout", "aten::dropout", "aten::dropout_"}
 
 # Complex dtypes are promised for these, and for views, copies and casts.

@@ -45,7 +45,7 @@ def trigamma_at_a_pole(call, ours, theirs):
 @difference("a product is rounded before it is added", "addcmul", "lerp")
 def product_overflows(call, ours, theirs):
     """PyTorch fuses the two, so it survives a product that overflows on its own."""
-    if isinstance(ours, Exception) or isinstance(theirs, Exception) :
+    if isinstance(ours, Exception) or isinstance(theirs, Exception):
         return False
     if not ours.is_floating_point() or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False

@@ -157,7 +157,11 @@ Term ldexp(const Operands& operands) {
   const Term x = operands[kSelf];
   const bool scales_exactly =
       is_float(result_type(call, {kSelf})) && is_integral(result_type(call, {kOther}));
-  if (!scales_exactly) return x * power_of_two(call, operands[kOther]);
+  if (!scales_exactly) {
+    // The power is not rounded to float16, so it should not overflow float32 either.
+    const DType wide = operands.dtype() == DType::Float16 ? DType::Float64 : x->dtype();
+    return x.to(wide) * power_of_two(call, operands.exact(kOther).to(wide));
+  }
   // No third of this exponent overflows, and all of it takes any number out of range.
   const int limit = x->dtype() == DType::Float64 ? 3000 : 360;
   const Term whole(call, call.call<"aten::_to_copy">(call.arg(kOther), x->dtype()));

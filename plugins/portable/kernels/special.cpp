@@ -64,6 +64,7 @@ double polygamma(std::int64_t n, double x) {
   const double s = static_cast<double>(n) + 1;
   const double sign = n % 2 == 1 ? 1 : -1;
   if (is_pole(x)) return sign * kInfinity;
+  if (n > 1 && std::isinf(x)) return kNaN;  // as in PyTorch
   const double factor = sign * std::tgamma(s);
   if (!(x < 0)) return factor * hurwitz_zeta(s, x);
   // The terms left of 0 are those of a sum from the other side, less its tail.
@@ -98,6 +99,8 @@ double incomplete_gamma(double a, double x) {
   if (x == 0 || std::isinf(a)) return Upper ? 1 : 0;
   if (a == 0 || std::isinf(x)) return Upper ? 0 : 1;
   if (std::isnan(a) || std::isnan(x)) return kNaN;
+  // The gamma function of a subnormal overflows, and the result is at its limit long before.
+  a = std::max(a, std::numeric_limits<double>::min());
   return Upper ? boost::math::gamma_q(a, x, Quiet()) : boost::math::gamma_p(a, x, Quiet());
 }
 

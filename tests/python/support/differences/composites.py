@@ -14,6 +14,7 @@ def is_refused(ours, words):
     "no arithmetic in 8-bit floats",
     *("float_power", "isfinite", "isreal", "outer", "ger", "linspace", "logspace", "multiply"),
     *("linalg_vector_norm", "std", "std_mean", "var", "absolute", "not_equal", "isclose"),
+    "count_nonzero",
 )
 def arithmetic_in_8_bit_floats(call, ours, theirs):
     return is_refused(ours, "does not take float8")
@@ -58,3 +59,16 @@ def product_overflows(call, ours, theirs):
     tolerance = 4 * torch.finfo(ours.dtype).eps
     agrees = torch.isclose(ours, theirs, tolerance, 1e-5, equal_nan=True)
     return bool(overflows.any() and (agrees | (overflows & ~ours.isfinite())).all())
+
+
+@difference("no overflow on the way", "igamma", "igammac")
+def extreme_shape_parameter(call, ours, theirs):
+    """At the ends of float64's range, PyTorch's gamma of `self` overflows. We give the limits."""
+    if isinstance(ours, Exception) or isinstance(theirs, Exception) or ours.dtype != torch.float64:
+        return False
+    a, x = torch.broadcast_tensors(call["self"], call["other"])
+    is_extreme = (((a > 0) & (a < 1e-300)) | ((a > 1e300) & (x != a))) & (x > 0) & x.isfinite()
+    below = ((a < 1) | (x > a)).double()
+    limit = below if call.stem == "aten::igamma" else 1 - below
+    expected = torch.where(is_extreme, limit, theirs)
+    return bool(is_extreme.any()) and torch.allclose(ours, expected, 1e-7, 1e-7, equal_nan=True)

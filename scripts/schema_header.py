@@ -86,7 +86,9 @@ def view(op: dict[str, Any]) -> str:
     arguments = arguments_of(op["schema"])
     positions = ", ".join(f"{position_name(name)} = {at}" for at, (_, name) in enumerate(arguments))
     lines = [f"struct {view_name(op['name'])} : View<{len(arguments)}> {{"]
-    lines += [f"  static constexpr int {positions};", *(field(*one) for one in arguments), "};"]
+    # A generator is always None, so there is nothing to read.
+    fields = [field(kind, name) for kind, name in arguments if kind != "Generator?"]
+    lines += [f"  static constexpr int {positions};", *fields, "};"]
     return "\n".join(lines)
 
 

@@ -25,6 +25,7 @@ std::string cpp_type(const std::string& type) {
       {"SymInt", "std::int64_t"},  {"float", "double"},         {"bool", "bool"},
       {"SymBool", "bool"},         {"str", "std::string_view"}, {"ScalarType", "DType"},
       {"Layout", "Layout"},        {"Device", "Device"},        {"MemoryFormat", "MemoryFormat"}};
+  if (type == "Generator?") return "std::nullopt_t";
   const std::string base = type.substr(0, type.find_first_of("?["));
   std::string result = kSingles.at(base);
   if (type.find('[') != std::string::npos) {

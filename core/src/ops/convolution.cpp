@@ -396,6 +396,12 @@ void define_convolution(OpTable& ops) {
          {"aten::conv2d"}, convolve_with_named_padding<"aten::conv2d", 2>)
       .unnamed_out();
   ops.composite(
+         "aten::conv3d.padding(Tensor input, Tensor weight, Tensor? bias=None, "
+         R"(SymInt[3] stride=[1, 1, 1], str padding="valid", SymInt[3] dilation=[1, 1, 1], )"
+         "SymInt groups=1) -> Tensor",
+         {"aten::conv3d"}, convolve_with_named_padding<"aten::conv3d", 3>)
+      .unnamed_out();
+  ops.composite(
          "aten::conv_transpose1d(Tensor input, Tensor weight, Tensor? bias=None, "
          "SymInt[1] stride=[1], SymInt[1] padding=[0], SymInt[1] output_padding=[0], "
          "SymInt groups=1, SymInt[1] dilation=[1]) -> Tensor",
@@ -406,6 +412,13 @@ void define_convolution(OpTable& ops) {
          "SymInt[2] stride=[1, 1], SymInt[2] padding=[0, 0], SymInt[2] output_padding=[0, 0], "
          "SymInt groups=1, SymInt[2] dilation=[1, 1]) -> Tensor",
          {"aten::convolution"}, transposed_convolution<2>)
+      .unnamed_out();
+  ops.composite(
+         "aten::conv_transpose3d.input(Tensor input, Tensor weight, Tensor? bias=None, "
+         "SymInt[3] stride=[1, 1, 1], SymInt[3] padding=[0, 0, 0], "
+         "SymInt[3] output_padding=[0, 0, 0], SymInt groups=1, SymInt[3] dilation=[1, 1, 1]) -> "
+         "Tensor",
+         {"aten::convolution"}, transposed_convolution<3>)
       .unnamed_out();
 }
 

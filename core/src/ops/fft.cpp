@@ -1,14 +1,14 @@
-// Fourier transforms between real signals and their spectra.
+// Fourier transforms between signals and their spectra.
 #include <algorithm>
 
-#include "rules/check.hpp"
+#include "rules/parts.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
 namespace {
 
-/// Checks the arguments that both transforms have. Returns the last of the dims, along which the
-/// spectrum is halved.
+/// Checks the arguments that all the transforms have. Returns the last of the dims, along which a
+/// real signal's spectrum is halved.
 int64_t check_transform(const Check& call) {
   const schema::_fft_r2c args{call};
   const IntList dims = args.dim;
@@ -23,7 +23,7 @@ int64_t check_transform(const Check& call) {
 }
 
 /// PyTorch puts the batch dims outermost, then the signal's, each in the order of the input's
-/// strides, and the halved dim innermost.
+/// strides, and a halved dim innermost.
 void output_transformed(Check& call, DType dtype, IntList sizes) {
   const schema::_fft_r2c args{call};
   const IntList dims = args.dim;
@@ -35,8 +35,9 @@ void output_transformed(Check& call, DType dtype, IntList sizes) {
   const auto is_outer = [&](int64_t a, int64_t b) {
     return args.self.stride(a) > args.self.stride(b);
   };
+  const int64_t halved = dtype == args.self.dtype() ? 0 : 1;
   std::stable_sort(order.begin(), order.end() - dims.size(), is_outer);
-  std::stable_sort(order.end() - dims.size(), order.end() - 1, is_outer);
+  std::stable_sort(order.end() - dims.size(), order.end() - halved, is_outer);
   Dims strides = sizes;
   int64_t stride = 1;
   for (int64_t i = order.size(); i-- > 0;) {
@@ -86,9 +87,32 @@ void check_c2r(Check& call) {
   output_transformed(call, real_dtype(dtype), sizes);
 }
 
+constexpr Contract kFftC2cContract{
+    .given =
+        "self is not empty. dim holds at least one dim and none twice, in the caller's order. "
+        "normalization is 0, 1 or 2, to divide by 1, by the root of n or by n, where n is the "
+        "product of the signal's sizes along dim. The output has self's dtype and shape."};
+
+void check_c2c(Check& call) {
+  const schema::_fft_c2c args{call};
+  const DType dtype = call.route_as(args.self.dtype());
+  check_transform(call);
+  output_transformed(call, dtype, args.self.sizes());
+}
+
+/// A transform along no dims is a copy.
+void simplify_c2c(Parts& call) {
+  const schema::_fft_c2c args{call};
+  if (args.dim.empty() && is_complex(args.self.dtype())) call.forward<"aten::clone">(args.self);
+}
+
 }  // namespace
 
 void define_fft(OpTable& ops) {
+  ops.kernel("aten::_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor",
+             kComplexes, check_c2c)
+      .contract(kFftC2cContract)
+      .simplified_by(simplify_c2c);
   ops.kernel("aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
              kFloats - kHalves, check_r2c)
       .contract(kFftR2cContract);

@@ -1,9 +1,7 @@
 // Ops that read or write along one dim at an index for each element, or that replace slices.
 #include <algorithm>
 
-#include "rules/restride.hpp"
-#include "tensor/layout.hpp"
-#include "tensor/overlap.hpp"
+#include "rules/tensor_ops.hpp"
 
 namespace opmux {
 namespace {
@@ -102,18 +100,6 @@ void scatter_add(Parts& call) {
   call.forward<"aten::scatter_reduce.two">(args.self, args.dim, args.index, args.src, "sum");
 }
 
-/// A copy of self that keeps even the gaps between its elements, as PyTorch's does.
-Tensor copy_with_same_strides(const Parts& call) {
-  const TensorView self = call.tensor(schema::kSelf);
-  const bool has_negative_stride =
-      std::ranges::any_of(self.strides(), [](int64_t step) { return step < 0; });
-  const bool keeps = !has_negative_stride && self.numel() > 0 && !overlaps_itself(self);
-  Tensor copy =
-      call.empty(self.sizes(), self.dtype(), keeps ? Dims(self.strides()) : strides_like(self));
-  copy_into(call, copy, call.handle(schema::kSelf));
-  return copy;
-}
-
 /// Copies src into `part`, which is a view of `result`, and returns `result`.
 void replace_part(Parts& call, const Tensor& result, const Tensor& part) {
   const schema::select_scatter args{call};
@@ -125,13 +111,13 @@ void replace_part(Parts& call, const Tensor& result, const Tensor& part) {
 
 void select_scatter(Parts& call) {
   const schema::select_scatter args{call};
-  const Tensor result = copy_with_same_strides(call);
+  const Tensor result = TensorOps{call}.copy_with_same_strides(call.handle(args.kSelf));
   replace_part(call, result, call.call<"aten::select.int">(result, args.dim, args.index));
 }
 
 void slice_scatter(Parts& call) {
   const schema::slice_scatter args{call};
-  const Tensor result = copy_with_same_strides(call);
+  const Tensor result = TensorOps{call}.copy_with_same_strides(call.handle(args.kSelf));
   replace_part(call, result,
                call.call<"aten::slice.Tensor">(result, args.dim, call.arg(args.kStart),
                                                call.arg(args.kEnd), args.step));

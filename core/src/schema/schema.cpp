@@ -48,6 +48,7 @@ ArgType type_named(std::string_view name, bool is_list) {
       Entry{"Layout", ArgType::Layout, ArgType::Layout},
       Entry{"Device", ArgType::Device, ArgType::Device},
       Entry{"MemoryFormat", ArgType::MemoryFormat, ArgType::MemoryFormat},
+      Entry{"Generator", ArgType::Generator, ArgType::Generator},
   };
   const auto* entry = std::ranges::find(kTypes, name, &Entry::name);
   require(entry != kTypes.end() && (!is_list || entry->single != entry->list), "the type '", name,

@@ -24,6 +24,7 @@ enum class ArgType : std::uint8_t {
   Layout,
   Device,
   MemoryFormat,
+  Generator,  ///< always None: random numbers come from the runtime's seed
 };
 
 struct Parameter {

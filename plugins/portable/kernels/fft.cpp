@@ -192,9 +192,21 @@ void complex_to_real(const Call& call) {
   }
 }
 
+void complex_to_complex(const Call& call) {
+  const schema::_fft_c2c args{call};
+  const IntList dims = args.dim;
+  TensorView from = args.self;
+  const Workspace work(call, from.sizes(), dims.size());
+  for (int64_t i = 0; i < dims.size(); ++i, from = work.view()) {
+    transform_along(call, args.forward ? Direction::Forward : Direction::Inverse, dims[i],
+                    args.normalization, from, i + 1 == dims.size() ? call.output() : work.view());
+  }
+}
+
 }  // namespace
 
 void register_fft(Registry& registry) {
+  registry.add("aten::_fft_c2c", kComplexes, kTakesStrides, complex_to_complex);
   registry.add("aten::_fft_r2c", kFloats - kHalves, kTakesStrides, real_to_complex);
   registry.add("aten::_fft_c2r", kComplexes, kTakesStrides, complex_to_real);
 }

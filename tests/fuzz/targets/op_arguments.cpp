@@ -55,7 +55,7 @@ class Choices {
 
   Value value(const OpInfo::Argument& argument) {
     const std::string& type = argument.type;
-    if (type.ends_with('?') && below(3) == 0) return {};
+    if (type == "Generator?" || (type.ends_with('?') && below(3) == 0)) return {};
     if (type.starts_with("Tensor"))
       return type.ends_with(']') ? Value(list([&] { return below(8) == 7 ? Tensor() : tensor(); }))
                                  : Value(tensor());

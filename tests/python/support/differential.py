@@ -16,6 +16,21 @@ SHAPES_ONLY = {
     f"aten::{name}" for name in ("empty", "empty_strided", "rand", "randn", "randperm", "resize_")
 }
 DROPOUTS = {"aten::native_dropout", "aten::dropout", "aten::dropout_"}
+DISTRIBUTIONS = {
+    f"aten::{name}"
+    for name in (
+        *("uniform", "normal", "normal_functional", "log_normal", "exponential", "cauchy"),
+        *("geometric", "bernoulli", "multinomial", "rand_like", "randn_like", "randint"),
+        "randint_like",
+    )
+}
+# These are random only while the argument named here is true.
+NOISY_IN_TRAINING = {
+    "aten::rrelu": "training",
+    "aten::feature_dropout": "train",
+    "aten::alpha_dropout": "train",
+    "aten::feature_alpha_dropout": "train",
+}
 
 # Complex dtypes are promised for these, and for views, copies and casts.
 COMPLEX_OPS = {
@@ -167,6 +182,10 @@ def shares_memory(result, call):
 
 def ties_resolved_alike(call, ours, theirs):
     """Where the order of equal elements is unspecified, indices are judged by what they select."""
+    if call.stem in ("aten::kthvalue", "aten::nanmedian") and len(ours) == 2 and ours[1].numel():
+        dim, indices = call["dim"], ours[1]
+        kept = indices if call["keepdim"] or call["self"].dim() == 0 else indices.unsqueeze(dim)
+        return [ours[0], call["self"].gather(dim, kept).reshape(indices.shape)], [theirs[0]] * 2
     if call.stem not in ("aten::sort", "aten::topk") or ours[1].numel() == 0:
         return ours, theirs
     dim, indices = call["dim"], ours[1]
@@ -246,7 +265,8 @@ class DifferentialTester(TorchDispatchMode):
                 if not dense or lazy or leaf.dtype not in DTYPES:
                     return False
             elif (
-                (isinstance(leaf, torch.dtype) and leaf not in DTYPES)
+                isinstance(leaf, torch.Generator)
+                or (isinstance(leaf, torch.dtype) and leaf not in DTYPES)
                 or (isinstance(leaf, torch.layout) and leaf != torch.strided)
                 or (isinstance(leaf, torch.device) and leaf.type != "cpu")
             ):
@@ -278,6 +298,9 @@ class DifferentialTester(TorchDispatchMode):
                 return f"result {index} is a view on one side only"
         is_random = call.stem in DROPOUTS or (
             call.stem == "aten::scaled_dot_product_attention" and call["dropout_p"] > 0
+        )
+        is_random |= call.stem in DISTRIBUTIONS or (
+            call.stem in NOISY_IN_TRAINING and call[NOISY_IN_TRAINING[call.stem]]
         )
         if call.stem in SHAPES_ONLY or is_random:
             return "agreed"

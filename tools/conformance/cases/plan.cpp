@@ -48,6 +48,7 @@ class Planner {
     for (const DType dtype : kDTypes) {
       if (dtype != job_.dtype) add_samples(dtype);
     }
+    if (test_info_.is_brief && !job_.is_own_kernel) return std::move(plan_);
     if (op_.elementwise && job_.input_dtypes.contains(job_.dtype)) add_elementwise_cases();
     if (!job_.is_own_kernel) return std::move(plan_);
     add_threads_checks();

@@ -151,6 +151,11 @@ Values Samples::operands(const std::vector<Ints>& shapes) {
 }
 
 void Samples::elementwise(const Keywords& keywords) {
+  if (test_info_.is_brief) {
+    cases_.emplace_back(call_on(operands({{3, 19}, {19}}), keywords)).finite_only();
+    cases_.emplace_back(special_combinations(keywords)).finite_only();
+    return;
+  }
   for (const Ints& shape :
        std::vector<Ints>{{}, {0, 3}, {1}, {7}, {64}, {131}, {3, 35}, {2, 3, 4, 5}, {2100}}) {
     cases_.emplace_back(call_on(operands({shape}), keywords));

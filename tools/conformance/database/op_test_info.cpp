@@ -49,6 +49,11 @@ OpTestInfo& OpTestInfo::derives_finite_only() {
   return *this;
 }
 
+OpTestInfo& OpTestInfo::brief() {
+  is_brief = true;
+  return *this;
+}
+
 Domain OpTestInfo::domain_of(size_t operand) const {
   if (domains.contains(operand)) return domains.at(operand);
   return domains.contains(0) ? domains.at(0) : Domain();

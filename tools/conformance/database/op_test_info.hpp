@@ -43,6 +43,9 @@ struct OpTestInfo {
   bool needs_distinct_indices = false;
   /// Derived cases get no special values, whose effect depends on how the shapes round.
   bool derives_finite_cases = false;
+  /// The op only combines or renames others, whose own cases try every length and mixed dtypes. So
+  /// it gets few elementwise cases, unless a plugin registered it whole.
+  bool is_brief = false;
 
   OpTestInfo& dtypes(DTypeSet set);
   OpTestInfo& domain(Domain values, size_t operand = 0);
@@ -57,6 +60,7 @@ struct OpTestInfo {
   OpTestInfo& grows_up_to(int64_t dim);
   OpTestInfo& distinct_indices();
   OpTestInfo& derives_finite_only();
+  OpTestInfo& brief();
 
   Domain domain_of(size_t operand) const;
   Keywords keywords_of(DType dtype) const {

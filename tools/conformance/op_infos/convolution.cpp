@@ -249,6 +249,8 @@ void register_convolution(OpDatabase& ops) {
   register_forward(ops, "aten::conv3d", add_named<3, false>);
   register_named_padding(ops, "aten::conv1d.padding", {9}, {4});
   register_named_padding(ops, "aten::conv2d.padding", {5, 7}, {2, 3});
+  register_named_padding(ops, "aten::conv3d.padding", {4, 5, 6}, {2, 3, 2});
+  register_forward(ops, "aten::conv_transpose3d.input", add_named<3, true>);
   register_forward(ops, "aten::conv_transpose1d", add_named<1, true>);
   register_forward(ops, "aten::conv_transpose2d.input", add_named<2, true>);
   ops.add("opmux::fused_convolution", with_epilogue(terms_per_result))

@@ -1,4 +1,4 @@
-// Fourier transforms between real signals and their spectra.
+// Fourier transforms between signals and their spectra.
 #include <cmath>
 #include <utility>
 
@@ -67,6 +67,19 @@ void c2r_samples(Samples& s) {
 }  // namespace
 
 void register_fft(OpDatabase& ops) {
+  ops.add("aten::_fft_c2c", within(1, transform_tolerance))
+      .samples([](Samples& s) {
+        int turn = 0;
+        for (const auto& [shape, dims] : signals()) {
+          s.add({s.tensor(shape), dims, turn % 3, turn % 2 == 0});
+          ++turn;
+        }
+      })
+      .errors([](Samples& s) {
+        s.add({s.tensor({3, 0}), Ints{1}, 0, true});
+        s.add({s.tensor({3, 4}), Ints{1}, 3, true});
+        s.add({s.tensor({3, 4}, DType::Float32), Ints{1}, 0, true});
+      });
   ops.add("aten::_fft_r2c", within(1, transform_tolerance))
       .samples(r2c_samples)
       .errors([](Samples& s) {

@@ -52,6 +52,16 @@ struct _assert_tensor_metadata : View<6> {
   Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
   Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
 };
+struct _batch_norm_with_update : View<7> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kRunningMean = 3, kRunningVar = 4, kMomentum = 5, kEps = 6;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  sdk::TensorView running_mean = read_tensor(kRunningMean);
+  sdk::TensorView running_var = read_tensor(kRunningVar);
+  double momentum = read_float(kMomentum);
+  double eps = read_float(kEps);
+};
 struct _cdist_forward : View<4> {
   static constexpr int kX1 = 0, kX2 = 1, kP = 2, kComputeMode = 3;
   sdk::TensorView x1 = read_tensor(kX1);
@@ -75,6 +85,13 @@ struct _embedding_bag : View<9> {
   bool include_last_offset = read_bool(kIncludeLastOffset);
   std::int64_t padding_idx = read_int(kPaddingIdx);
 };
+struct _fft_c2c : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kNormalization = 2, kForward = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+  std::int64_t normalization = read_int(kNormalization);
+  bool forward = read_bool(kForward);
+};
 struct _fft_c2r : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kNormalization = 2, kLastDimSize = 3;
   sdk::TensorView self = read_tensor(kSelf);
@@ -88,6 +105,14 @@ struct _fft_r2c : View<4> {
   IntList dim = read_ints(kDim);
   std::int64_t normalization = read_int(kNormalization);
   bool onesided = read_bool(kOnesided);
+};
+struct _grouped_mm : View<5> {
+  static constexpr int kSelf = 0, kMat2 = 1, kOffs = 2, kBias = 3, kOutDtype = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView mat2 = read_tensor(kMat2);
+  sdk::TensorView offs = read_tensor(kOffs);
+  sdk::TensorView bias = read_tensor(kBias);
+  Optional<DType> out_dtype = unless_none(kOutDtype, read_dtype(kOutDtype));
 };
 struct _local_scalar_dense : View<1> {
   static constexpr int kSelf = 0;
@@ -134,11 +159,24 @@ struct _pdist_forward : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   double p = read_float(kP);
 };
+struct _safe_softmax : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kDtype = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
 struct _softmax : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kHalfToFloat = 2;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   bool half_to_float = read_bool(kHalfToFloat);
+};
+struct _softmax_backward_data : View<4> {
+  static constexpr int kGradOutput = 0, kOutput = 1, kDim = 2, kInputDtype = 3;
+  sdk::TensorView grad_output = read_tensor(kGradOutput);
+  sdk::TensorView output = read_tensor(kOutput);
+  std::int64_t dim = read_int(kDim);
+  DType input_dtype = read_dtype(kInputDtype);
 };
 struct _to_copy : View<7> {
   static constexpr int kSelf = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4, kNonBlocking = 5, kMemoryFormat = 6;
@@ -150,6 +188,42 @@ struct _to_copy : View<7> {
   bool non_blocking = read_bool(kNonBlocking);
   Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
 };
+struct _unique2 : View<4> {
+  static constexpr int kSelf = 0, kSorted = 1, kReturnInverse = 2, kReturnCounts = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool sorted = read_bool(kSorted);
+  bool return_inverse = read_bool(kReturnInverse);
+  bool return_counts = read_bool(kReturnCounts);
+};
+struct _unsafe_masked_index : View<4> {
+  static constexpr int kSelf = 0, kMask = 1, kIndices = 2, kFill = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView mask = read_tensor(kMask);
+  sdk::TensorViews indices = read_tensors(kIndices);
+  Scalar fill = read_scalar(kFill);
+};
+struct _unsafe_masked_index_put_accumulate : View<4> {
+  static constexpr int kSelf = 0, kMask = 1, kIndices = 2, kValues = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView mask = read_tensor(kMask);
+  sdk::TensorViews indices = read_tensors(kIndices);
+  sdk::TensorView values = read_tensor(kValues);
+};
+struct _upsample_bicubic2d_aa : View<5> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScalesH = 3, kScalesW = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct _upsample_bicubic2d_aa_vec : View<4> {
+  static constexpr int kInput = 0, kOutputSize = 1, kAlignCorners = 2, kScaleFactors = 3;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
 struct _upsample_bilinear2d_aa : View<5> {
   static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScalesH = 3, kScalesW = 4;
   sdk::TensorView self = read_tensor(kSelf);
@@ -157,6 +231,58 @@ struct _upsample_bilinear2d_aa : View<5> {
   bool align_corners = read_bool(kAlignCorners);
   Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
   Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct _upsample_bilinear2d_aa_vec : View<4> {
+  static constexpr int kInput = 0, kOutputSize = 1, kAlignCorners = 2, kScaleFactors = 3;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct _upsample_nearest_exact1d : View<3> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kScales = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  Optional<double> scales = unless_none(kScales, read_float(kScales));
+};
+struct _upsample_nearest_exact1d_vec : View<3> {
+  static constexpr int kInput = 0, kOutputSize = 1, kScaleFactors = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct _upsample_nearest_exact2d : View<4> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kScalesH = 2, kScalesW = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct _upsample_nearest_exact2d_vec : View<3> {
+  static constexpr int kInput = 0, kOutputSize = 1, kScaleFactors = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct _upsample_nearest_exact3d : View<5> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kScalesD = 2, kScalesH = 3, kScalesW = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  Optional<double> scales_d = unless_none(kScalesD, read_float(kScalesD));
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct _upsample_nearest_exact3d_vec : View<3> {
+  static constexpr int kInput = 0, kOutputSize = 1, kScaleFactors = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct _weight_norm : View<3> {
+  static constexpr int kV = 0, kG = 1, kDim = 2;
+  sdk::TensorView v = read_tensor(kV);
+  sdk::TensorView g = read_tensor(kG);
+  std::int64_t dim = read_int(kDim);
 };
 struct abs : View<1> {
   static constexpr int kSelf = 0;
@@ -180,10 +306,38 @@ struct adaptive_avg_pool2d : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   IntList output_size = read_ints(kOutputSize);
 };
+struct adaptive_avg_pool3d : View<2> {
+  static constexpr int kSelf = 0, kOutputSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+};
+struct adaptive_max_pool1d : View<2> {
+  static constexpr int kSelf = 0, kOutputSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+};
+struct adaptive_max_pool2d : View<2> {
+  static constexpr int kSelf = 0, kOutputSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+};
+struct adaptive_max_pool3d : View<2> {
+  static constexpr int kSelf = 0, kOutputSize = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+};
 struct add_Tensor : View<3> {
   static constexpr int kSelf = 0, kOther = 1, kAlpha = 2;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+  Scalar alpha = read_scalar(kAlpha);
+};
+struct addbmm : View<5> {
+  static constexpr int kSelf = 0, kBatch1 = 1, kBatch2 = 2, kBeta = 3, kAlpha = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView batch1 = read_tensor(kBatch1);
+  sdk::TensorView batch2 = read_tensor(kBatch2);
+  Scalar beta = read_scalar(kBeta);
   Scalar alpha = read_scalar(kAlpha);
 };
 struct addmm : View<5> {
@@ -191,6 +345,22 @@ struct addmm : View<5> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView mat1 = read_tensor(kMat1);
   sdk::TensorView mat2 = read_tensor(kMat2);
+  Scalar beta = read_scalar(kBeta);
+  Scalar alpha = read_scalar(kAlpha);
+};
+struct addmv : View<5> {
+  static constexpr int kSelf = 0, kMat = 1, kVec = 2, kBeta = 3, kAlpha = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView mat = read_tensor(kMat);
+  sdk::TensorView vec = read_tensor(kVec);
+  Scalar beta = read_scalar(kBeta);
+  Scalar alpha = read_scalar(kAlpha);
+};
+struct addr : View<5> {
+  static constexpr int kSelf = 0, kVec1 = 1, kVec2 = 2, kBeta = 3, kAlpha = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView vec1 = read_tensor(kVec1);
+  sdk::TensorView vec2 = read_tensor(kVec2);
   Scalar beta = read_scalar(kBeta);
   Scalar alpha = read_scalar(kAlpha);
 };
@@ -205,6 +375,18 @@ struct alias_copy : View<1> {
 struct all : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct alpha_dropout : View<3> {
+  static constexpr int kInput = 0, kP = 1, kTrain = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  double p = read_float(kP);
+  bool train = read_bool(kTrain);
+};
+struct alpha_dropout_inplace : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kTrain = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
+  bool train = read_bool(kTrain);
 };
 struct amax : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
@@ -273,6 +455,19 @@ struct argmin : View<3> {
   Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
   bool keepdim = read_bool(kKeepdim);
 };
+struct argsort : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kDescending = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  bool descending = read_bool(kDescending);
+};
+struct argsort_stable : View<4> {
+  static constexpr int kSelf = 0, kStable = 1, kDim = 2, kDescending = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool stable = read_bool(kStable);
+  std::int64_t dim = read_int(kDim);
+  bool descending = read_bool(kDescending);
+};
 struct as_strided : View<4> {
   static constexpr int kSelf = 0, kSize = 1, kStride = 2, kStorageOffset = 3;
   sdk::TensorView self = read_tensor(kSelf);
@@ -283,6 +478,14 @@ struct as_strided : View<4> {
 struct as_strided_copy : View<4> {
   static constexpr int kSelf = 0, kSize = 1, kStride = 2, kStorageOffset = 3;
   sdk::TensorView self = read_tensor(kSelf);
+  IntList size = read_ints(kSize);
+  IntList stride = read_ints(kStride);
+  Optional<std::int64_t> storage_offset = unless_none(kStorageOffset, read_int(kStorageOffset));
+};
+struct as_strided_scatter : View<5> {
+  static constexpr int kSelf = 0, kSrc = 1, kSize = 2, kStride = 3, kStorageOffset = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView src = read_tensor(kSrc);
   IntList size = read_ints(kSize);
   IntList stride = read_ints(kStride);
   Optional<std::int64_t> storage_offset = unless_none(kStorageOffset, read_int(kStorageOffset));
@@ -368,6 +571,32 @@ struct batch_norm : View<9> {
   double eps = read_float(kEps);
   bool cudnn_enabled = read_bool(kCudnnEnabled);
 };
+struct bernoulli : View<2> {
+  static constexpr int kSelf = 0, kGenerator = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct bernoulli_Tensor : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kGenerator = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView p = read_tensor(kP);
+};
+struct bernoulli_p : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kGenerator = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
+};
+struct bernoulli_inplace_float : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kGenerator = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
+};
+struct bilinear : View<4> {
+  static constexpr int kInput1 = 0, kInput2 = 1, kWeight = 2, kBias = 3;
+  sdk::TensorView input1 = read_tensor(kInput1);
+  sdk::TensorView input2 = read_tensor(kInput2);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+};
 struct bitwise_and_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -402,14 +631,51 @@ struct bmm : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView mat2 = read_tensor(kMat2);
 };
+struct bucketize_Scalar : View<4> {
+  static constexpr int kSelf = 0, kBoundaries = 1, kOutInt32 = 2, kRight = 3;
+  Scalar self = read_scalar(kSelf);
+  sdk::TensorView boundaries = read_tensor(kBoundaries);
+  bool out_int32 = read_bool(kOutInt32);
+  bool right = read_bool(kRight);
+};
+struct bucketize_Tensor : View<4> {
+  static constexpr int kSelf = 0, kBoundaries = 1, kOutInt32 = 2, kRight = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView boundaries = read_tensor(kBoundaries);
+  bool out_int32 = read_bool(kOutInt32);
+  bool right = read_bool(kRight);
+};
 struct cat : View<2> {
   static constexpr int kTensors = 0, kDim = 1;
   sdk::TensorViews tensors = read_tensors(kTensors);
   std::int64_t dim = read_int(kDim);
 };
+struct cauchy : View<4> {
+  static constexpr int kSelf = 0, kMedian = 1, kSigma = 2, kGenerator = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  double median = read_float(kMedian);
+  double sigma = read_float(kSigma);
+};
+struct cdist : View<4> {
+  static constexpr int kX1 = 0, kX2 = 1, kP = 2, kComputeMode = 3;
+  sdk::TensorView x1 = read_tensor(kX1);
+  sdk::TensorView x2 = read_tensor(kX2);
+  double p = read_float(kP);
+  Optional<std::int64_t> compute_mode = unless_none(kComputeMode, read_int(kComputeMode));
+};
 struct ceil : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct celu : View<2> {
+  static constexpr int kSelf = 0, kAlpha = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar alpha = read_scalar(kAlpha);
+};
+struct channel_shuffle : View<2> {
+  static constexpr int kSelf = 0, kGroups = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t groups = read_int(kGroups);
 };
 struct chunk : View<3> {
   static constexpr int kSelf = 0, kChunks = 1, kDim = 2;
@@ -504,6 +770,16 @@ struct conv3d : View<7> {
   IntList dilation = read_ints(kDilation);
   std::int64_t groups = read_int(kGroups);
 };
+struct conv3d_padding : View<7> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kStride = 3, kPadding = 4, kDilation = 5, kGroups = 6;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  IntList stride = read_ints(kStride);
+  std::string_view padding = read_string(kPadding);
+  IntList dilation = read_ints(kDilation);
+  std::int64_t groups = read_int(kGroups);
+};
 struct conv_transpose1d : View<8> {
   static constexpr int kInput = 0, kWeight = 1, kBias = 2, kStride = 3, kPadding = 4, kOutputPadding = 5, kGroups = 6, kDilation = 7;
   sdk::TensorView input = read_tensor(kInput);
@@ -516,6 +792,17 @@ struct conv_transpose1d : View<8> {
   IntList dilation = read_ints(kDilation);
 };
 struct conv_transpose2d_input : View<8> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kStride = 3, kPadding = 4, kOutputPadding = 5, kGroups = 6, kDilation = 7;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  IntList stride = read_ints(kStride);
+  IntList padding = read_ints(kPadding);
+  IntList output_padding = read_ints(kOutputPadding);
+  std::int64_t groups = read_int(kGroups);
+  IntList dilation = read_ints(kDilation);
+};
+struct conv_transpose3d_input : View<8> {
   static constexpr int kInput = 0, kWeight = 1, kBias = 2, kStride = 3, kPadding = 4, kOutputPadding = 5, kGroups = 6, kDilation = 7;
   sdk::TensorView input = read_tensor(kInput);
   sdk::TensorView weight = read_tensor(kWeight);
@@ -566,6 +853,29 @@ struct cosh : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct cosine_similarity : View<4> {
+  static constexpr int kX1 = 0, kX2 = 1, kDim = 2, kEps = 3;
+  sdk::TensorView x1 = read_tensor(kX1);
+  sdk::TensorView x2 = read_tensor(kX2);
+  std::int64_t dim = read_int(kDim);
+  double eps = read_float(kEps);
+};
+struct cummax : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+};
+struct cummin : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+};
+struct cumprod : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kDtype = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
 struct cumsum : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kDtype = 2;
   sdk::TensorView self = read_tensor(kSelf);
@@ -598,6 +908,14 @@ struct diagonal_copy : View<4> {
   std::int64_t dim1 = read_int(kDim1);
   std::int64_t dim2 = read_int(kDim2);
 };
+struct diagonal_scatter : View<5> {
+  static constexpr int kSelf = 0, kSrc = 1, kOffset = 2, kDim1 = 3, kDim2 = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView src = read_tensor(kSrc);
+  std::int64_t offset = read_int(kOffset);
+  std::int64_t dim1 = read_int(kDim1);
+  std::int64_t dim2 = read_int(kDim2);
+};
 struct diff : View<5> {
   static constexpr int kSelf = 0, kN = 1, kDim = 2, kPrepend = 3, kAppend = 4;
   sdk::TensorView self = read_tensor(kSelf);
@@ -617,6 +935,11 @@ struct div_Tensor_mode : View<3> {
   sdk::TensorView other = read_tensor(kOther);
   Optional<std::string_view> rounding_mode = unless_none(kRoundingMode, read_string(kRoundingMode));
 };
+struct dot : View<2> {
+  static constexpr int kSelf = 0, kTensor = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView tensor = read_tensor(kTensor);
+};
 struct dropout : View<3> {
   static constexpr int kInput = 0, kP = 1, kTrain = 2;
   sdk::TensorView input = read_tensor(kInput);
@@ -628,6 +951,12 @@ struct dropout_inplace : View<3> {
   sdk::TensorView self = read_tensor(kSelf);
   double p = read_float(kP);
   bool train = read_bool(kTrain);
+};
+struct einsum : View<3> {
+  static constexpr int kEquation = 0, kTensors = 1, kPath = 2;
+  std::string_view equation = read_string(kEquation);
+  sdk::TensorViews tensors = read_tensors(kTensors);
+  IntList path = read_ints(kPath);
 };
 struct elu : View<4> {
   static constexpr int kSelf = 0, kAlpha = 1, kScale = 2, kInputScale = 3;
@@ -643,6 +972,29 @@ struct embedding : View<5> {
   std::int64_t padding_idx = read_int(kPaddingIdx);
   bool scale_grad_by_freq = read_bool(kScaleGradByFreq);
   bool sparse = read_bool(kSparse);
+};
+struct embedding_bag : View<8> {
+  static constexpr int kWeight = 0, kIndices = 1, kOffsets = 2, kScaleGradByFreq = 3, kMode = 4, kSparse = 5, kPerSampleWeights = 6, kIncludeLastOffset = 7;
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView indices = read_tensor(kIndices);
+  sdk::TensorView offsets = read_tensor(kOffsets);
+  bool scale_grad_by_freq = read_bool(kScaleGradByFreq);
+  std::int64_t mode = read_int(kMode);
+  bool sparse = read_bool(kSparse);
+  sdk::TensorView per_sample_weights = read_tensor(kPerSampleWeights);
+  bool include_last_offset = read_bool(kIncludeLastOffset);
+};
+struct embedding_bag_padding_idx : View<9> {
+  static constexpr int kWeight = 0, kIndices = 1, kOffsets = 2, kScaleGradByFreq = 3, kMode = 4, kSparse = 5, kPerSampleWeights = 6, kIncludeLastOffset = 7, kPaddingIdx = 8;
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView indices = read_tensor(kIndices);
+  sdk::TensorView offsets = read_tensor(kOffsets);
+  bool scale_grad_by_freq = read_bool(kScaleGradByFreq);
+  std::int64_t mode = read_int(kMode);
+  bool sparse = read_bool(kSparse);
+  sdk::TensorView per_sample_weights = read_tensor(kPerSampleWeights);
+  bool include_last_offset = read_bool(kIncludeLastOffset);
+  Optional<std::int64_t> padding_idx = unless_none(kPaddingIdx, read_int(kPaddingIdx));
 };
 struct embedding_dense_backward : View<5> {
   static constexpr int kGradOutput = 0, kIndices = 1, kNumWeights = 2, kPaddingIdx = 3, kScaleGradByFreq = 4;
@@ -704,6 +1056,171 @@ struct expm1 : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct exponential : View<3> {
+  static constexpr int kSelf = 0, kLambd = 1, kGenerator = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double lambd = read_float(kLambd);
+};
+struct feature_alpha_dropout : View<3> {
+  static constexpr int kInput = 0, kP = 1, kTrain = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  double p = read_float(kP);
+  bool train = read_bool(kTrain);
+};
+struct feature_alpha_dropout_inplace : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kTrain = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
+  bool train = read_bool(kTrain);
+};
+struct feature_dropout : View<3> {
+  static constexpr int kInput = 0, kP = 1, kTrain = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  double p = read_float(kP);
+  bool train = read_bool(kTrain);
+};
+struct feature_dropout_inplace : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kTrain = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
+  bool train = read_bool(kTrain);
+};
+struct fft_fft : View<4> {
+  static constexpr int kSelf = 0, kN = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> n = unless_none(kN, read_int(kN));
+  std::int64_t dim = read_int(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_fft2 : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_fftn : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_fftshift : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+};
+struct fft_hfft : View<4> {
+  static constexpr int kSelf = 0, kN = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> n = unless_none(kN, read_int(kN));
+  std::int64_t dim = read_int(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_hfft2 : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_hfftn : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_ifft : View<4> {
+  static constexpr int kSelf = 0, kN = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> n = unless_none(kN, read_int(kN));
+  std::int64_t dim = read_int(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_ifft2 : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_ifftn : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_ifftshift : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList dim = read_ints(kDim);
+};
+struct fft_ihfft : View<4> {
+  static constexpr int kSelf = 0, kN = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> n = unless_none(kN, read_int(kN));
+  std::int64_t dim = read_int(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_ihfft2 : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_ihfftn : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_irfft : View<4> {
+  static constexpr int kSelf = 0, kN = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> n = unless_none(kN, read_int(kN));
+  std::int64_t dim = read_int(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_irfft2 : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_irfftn : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_rfft : View<4> {
+  static constexpr int kSelf = 0, kN = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<std::int64_t> n = unless_none(kN, read_int(kN));
+  std::int64_t dim = read_int(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_rfft2 : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
+struct fft_rfftn : View<4> {
+  static constexpr int kSelf = 0, kS = 1, kDim = 2, kNorm = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList s = read_ints(kS);
+  IntList dim = read_ints(kDim);
+  Optional<std::string_view> norm = unless_none(kNorm, read_string(kNorm));
+};
 struct fill_Scalar : View<2> {
   static constexpr int kSelf = 0, kValue = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -738,6 +1255,20 @@ struct fmod_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct fractional_max_pool2d : View<4> {
+  static constexpr int kSelf = 0, kKernelSize = 1, kOutputSize = 2, kRandomSamples = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList kernel_size = read_ints(kKernelSize);
+  IntList output_size = read_ints(kOutputSize);
+  sdk::TensorView random_samples = read_tensor(kRandomSamples);
+};
+struct fractional_max_pool3d : View<4> {
+  static constexpr int kSelf = 0, kKernelSize = 1, kOutputSize = 2, kRandomSamples = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList kernel_size = read_ints(kKernelSize);
+  IntList output_size = read_ints(kOutputSize);
+  sdk::TensorView random_samples = read_tensor(kRandomSamples);
 };
 struct frexp_Tensor : View<1> {
   static constexpr int kSelf = 0;
@@ -779,12 +1310,33 @@ struct gelu : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   std::string_view approximate = read_string(kApproximate);
 };
+struct geometric : View<3> {
+  static constexpr int kSelf = 0, kP = 1, kGenerator = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
+};
 struct glu : View<2> {
   static constexpr int kSelf = 0, kDim = 1;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
 };
+struct grid_sampler : View<5> {
+  static constexpr int kInput = 0, kGrid = 1, kInterpolationMode = 2, kPaddingMode = 3, kAlignCorners = 4;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView grid = read_tensor(kGrid);
+  std::int64_t interpolation_mode = read_int(kInterpolationMode);
+  std::int64_t padding_mode = read_int(kPaddingMode);
+  bool align_corners = read_bool(kAlignCorners);
+};
 struct grid_sampler_2d : View<5> {
+  static constexpr int kInput = 0, kGrid = 1, kInterpolationMode = 2, kPaddingMode = 3, kAlignCorners = 4;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView grid = read_tensor(kGrid);
+  std::int64_t interpolation_mode = read_int(kInterpolationMode);
+  std::int64_t padding_mode = read_int(kPaddingMode);
+  bool align_corners = read_bool(kAlignCorners);
+};
+struct grid_sampler_3d : View<5> {
   static constexpr int kInput = 0, kGrid = 1, kInterpolationMode = 2, kPaddingMode = 3, kAlignCorners = 4;
   sdk::TensorView input = read_tensor(kInput);
   sdk::TensorView grid = read_tensor(kGrid);
@@ -801,10 +1353,74 @@ struct group_norm : View<6> {
   double eps = read_float(kEps);
   bool cudnn_enabled = read_bool(kCudnnEnabled);
 };
+struct gru_input : View<9> {
+  static constexpr int kInput = 0, kHx = 1, kParams = 2, kHasBiases = 3, kNumLayers = 4, kDropout = 5, kTrain = 6, kBidirectional = 7, kBatchFirst = 8;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView hx = read_tensor(kHx);
+  sdk::TensorViews params = read_tensors(kParams);
+  bool has_biases = read_bool(kHasBiases);
+  std::int64_t num_layers = read_int(kNumLayers);
+  double dropout = read_float(kDropout);
+  bool train = read_bool(kTrain);
+  bool bidirectional = read_bool(kBidirectional);
+  bool batch_first = read_bool(kBatchFirst);
+};
+struct gru_cell : View<6> {
+  static constexpr int kInput = 0, kHx = 1, kWIh = 2, kWHh = 3, kBIh = 4, kBHh = 5;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView hx = read_tensor(kHx);
+  sdk::TensorView w_ih = read_tensor(kWIh);
+  sdk::TensorView w_hh = read_tensor(kWHh);
+  sdk::TensorView b_ih = read_tensor(kBIh);
+  sdk::TensorView b_hh = read_tensor(kBHh);
+};
 struct gt_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct hamming_window : View<5> {
+  static constexpr int kWindowLength = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
+  std::int64_t window_length = read_int(kWindowLength);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct hamming_window_periodic : View<6> {
+  static constexpr int kWindowLength = 0, kPeriodic = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
+  std::int64_t window_length = read_int(kWindowLength);
+  bool periodic = read_bool(kPeriodic);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct hann_window : View<5> {
+  static constexpr int kWindowLength = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
+  std::int64_t window_length = read_int(kWindowLength);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct hann_window_periodic : View<6> {
+  static constexpr int kWindowLength = 0, kPeriodic = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
+  std::int64_t window_length = read_int(kWindowLength);
+  bool periodic = read_bool(kPeriodic);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct hardshrink : View<2> {
+  static constexpr int kSelf = 0, kLambd = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar lambd = read_scalar(kLambd);
+};
+struct hardsigmoid : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct hardswish : View<1> {
   static constexpr int kSelf = 0;
@@ -816,10 +1432,33 @@ struct hardtanh : View<3> {
   Scalar min_val = read_scalar(kMinVal);
   Scalar max_val = read_scalar(kMaxVal);
 };
+struct histc : View<4> {
+  static constexpr int kSelf = 0, kBins = 1, kMin = 2, kMax = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t bins = read_int(kBins);
+  Scalar min = read_scalar(kMin);
+  Scalar max = read_scalar(kMax);
+};
+struct im2col : View<5> {
+  static constexpr int kSelf = 0, kKernelSize = 1, kDilation = 2, kPadding = 3, kStride = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList kernel_size = read_ints(kKernelSize);
+  IntList dilation = read_ints(kDilation);
+  IntList padding = read_ints(kPadding);
+  IntList stride = read_ints(kStride);
+};
 struct index_Tensor : View<2> {
   static constexpr int kSelf = 0, kIndices = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorViews indices = read_tensors(kIndices);
+};
+struct index_add : View<5> {
+  static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kSource = 3, kAlpha = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView index = read_tensor(kIndex);
+  sdk::TensorView source = read_tensor(kSource);
+  Scalar alpha = read_scalar(kAlpha);
 };
 struct index_copy : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kSource = 3;
@@ -828,6 +1467,20 @@ struct index_copy : View<4> {
   sdk::TensorView index = read_tensor(kIndex);
   sdk::TensorView source = read_tensor(kSource);
 };
+struct index_fill_int_Scalar : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kValue = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView index = read_tensor(kIndex);
+  Scalar value = read_scalar(kValue);
+};
+struct index_fill_int_Tensor : View<4> {
+  static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kValue = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView index = read_tensor(kIndex);
+  sdk::TensorView value = read_tensor(kValue);
+};
 struct index_put : View<4> {
   static constexpr int kSelf = 0, kIndices = 1, kValues = 2, kAccumulate = 3;
   sdk::TensorView self = read_tensor(kSelf);
@@ -835,11 +1488,37 @@ struct index_put : View<4> {
   sdk::TensorView values = read_tensor(kValues);
   bool accumulate = read_bool(kAccumulate);
 };
+struct index_reduce : View<6> {
+  static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kSource = 3, kReduce = 4, kIncludeSelf = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView index = read_tensor(kIndex);
+  sdk::TensorView source = read_tensor(kSource);
+  std::string_view reduce = read_string(kReduce);
+  bool include_self = read_bool(kIncludeSelf);
+};
 struct index_select : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kIndex = 2;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   sdk::TensorView index = read_tensor(kIndex);
+};
+struct inner : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct instance_norm : View<9> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kRunningMean = 3, kRunningVar = 4, kUseInputStats = 5, kMomentum = 6, kEps = 7, kCudnnEnabled = 8;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  sdk::TensorView running_mean = read_tensor(kRunningMean);
+  sdk::TensorView running_var = read_tensor(kRunningVar);
+  bool use_input_stats = read_bool(kUseInputStats);
+  double momentum = read_float(kMomentum);
+  double eps = read_float(kEps);
+  bool cudnn_enabled = read_bool(kCudnnEnabled);
 };
 struct isinf : View<1> {
   static constexpr int kSelf = 0;
@@ -848,6 +1527,31 @@ struct isinf : View<1> {
 struct isnan : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct istft : View<10> {
+  static constexpr int kSelf = 0, kNFft = 1, kHopLength = 2, kWinLength = 3, kWindow = 4, kCenter = 5, kNormalized = 6, kOnesided = 7, kLength = 8, kReturnComplex = 9;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t n_fft = read_int(kNFft);
+  Optional<std::int64_t> hop_length = unless_none(kHopLength, read_int(kHopLength));
+  Optional<std::int64_t> win_length = unless_none(kWinLength, read_int(kWinLength));
+  sdk::TensorView window = read_tensor(kWindow);
+  bool center = read_bool(kCenter);
+  bool normalized = read_bool(kNormalized);
+  Optional<bool> onesided = unless_none(kOnesided, read_bool(kOnesided));
+  Optional<std::int64_t> length = unless_none(kLength, read_int(kLength));
+  bool return_complex = read_bool(kReturnComplex);
+};
+struct kron : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+};
+struct kthvalue : View<4> {
+  static constexpr int kSelf = 0, kK = 1, kDim = 2, kKeepdim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t k = read_int(kK);
+  std::int64_t dim = read_int(kDim);
+  bool keepdim = read_bool(kKeepdim);
 };
 struct layer_norm : View<6> {
   static constexpr int kInput = 0, kNormalizedShape = 1, kWeight = 2, kBias = 3, kEps = 4, kCudnnEnable = 5;
@@ -894,11 +1598,26 @@ struct log2 : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct log_normal : View<4> {
+  static constexpr int kSelf = 0, kMean = 1, kStd = 2, kGenerator = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  double mean = read_float(kMean);
+  double std = read_float(kStd);
+};
+struct log_sigmoid : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct log_softmax_int : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kDtype = 2;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
+struct logcumsumexp : View<2> {
+  static constexpr int kSelf = 0, kDim = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
 };
 struct logical_and : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
@@ -923,6 +1642,27 @@ struct logit : View<2> {
   static constexpr int kSelf = 0, kEps = 1;
   sdk::TensorView self = read_tensor(kSelf);
   Optional<double> eps = unless_none(kEps, read_float(kEps));
+};
+struct lstm_input : View<9> {
+  static constexpr int kInput = 0, kHx = 1, kParams = 2, kHasBiases = 3, kNumLayers = 4, kDropout = 5, kTrain = 6, kBidirectional = 7, kBatchFirst = 8;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorViews hx = read_tensors(kHx);
+  sdk::TensorViews params = read_tensors(kParams);
+  bool has_biases = read_bool(kHasBiases);
+  std::int64_t num_layers = read_int(kNumLayers);
+  double dropout = read_float(kDropout);
+  bool train = read_bool(kTrain);
+  bool bidirectional = read_bool(kBidirectional);
+  bool batch_first = read_bool(kBatchFirst);
+};
+struct lstm_cell : View<6> {
+  static constexpr int kInput = 0, kHx = 1, kWIh = 2, kWHh = 3, kBIh = 4, kBHh = 5;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorViews hx = read_tensors(kHx);
+  sdk::TensorView w_ih = read_tensor(kWIh);
+  sdk::TensorView w_hh = read_tensor(kWHh);
+  sdk::TensorView b_ih = read_tensor(kBIh);
+  sdk::TensorView b_hh = read_tensor(kBHh);
 };
 struct lt_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
@@ -961,6 +1701,24 @@ struct max_dim : View<3> {
   std::int64_t dim = read_int(kDim);
   bool keepdim = read_bool(kKeepdim);
 };
+struct max_pool1d : View<6> {
+  static constexpr int kSelf = 0, kKernelSize = 1, kStride = 2, kPadding = 3, kDilation = 4, kCeilMode = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList kernel_size = read_ints(kKernelSize);
+  IntList stride = read_ints(kStride);
+  IntList padding = read_ints(kPadding);
+  IntList dilation = read_ints(kDilation);
+  bool ceil_mode = read_bool(kCeilMode);
+};
+struct max_pool1d_with_indices : View<6> {
+  static constexpr int kSelf = 0, kKernelSize = 1, kStride = 2, kPadding = 3, kDilation = 4, kCeilMode = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList kernel_size = read_ints(kKernelSize);
+  IntList stride = read_ints(kStride);
+  IntList padding = read_ints(kPadding);
+  IntList dilation = read_ints(kDilation);
+  bool ceil_mode = read_bool(kCeilMode);
+};
 struct max_pool2d : View<6> {
   static constexpr int kSelf = 0, kKernelSize = 1, kStride = 2, kPadding = 3, kDilation = 4, kCeilMode = 5;
   sdk::TensorView self = read_tensor(kSelf);
@@ -990,6 +1748,15 @@ struct max_pool2d_with_indices_backward : View<8> {
   bool ceil_mode = read_bool(kCeilMode);
   sdk::TensorView indices = read_tensor(kIndices);
 };
+struct max_pool3d : View<6> {
+  static constexpr int kSelf = 0, kKernelSize = 1, kStride = 2, kPadding = 3, kDilation = 4, kCeilMode = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList kernel_size = read_ints(kKernelSize);
+  IntList stride = read_ints(kStride);
+  IntList padding = read_ints(kPadding);
+  IntList dilation = read_ints(kDilation);
+  bool ceil_mode = read_bool(kCeilMode);
+};
 struct max_pool3d_with_indices : View<6> {
   static constexpr int kSelf = 0, kKernelSize = 1, kStride = 2, kPadding = 3, kDilation = 4, kCeilMode = 5;
   sdk::TensorView self = read_tensor(kSelf);
@@ -998,6 +1765,20 @@ struct max_pool3d_with_indices : View<6> {
   IntList padding = read_ints(kPadding);
   IntList dilation = read_ints(kDilation);
   bool ceil_mode = read_bool(kCeilMode);
+};
+struct max_unpool2d : View<3> {
+  static constexpr int kSelf = 0, kIndices = 1, kOutputSize = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView indices = read_tensor(kIndices);
+  IntList output_size = read_ints(kOutputSize);
+};
+struct max_unpool3d : View<5> {
+  static constexpr int kSelf = 0, kIndices = 1, kOutputSize = 2, kStride = 3, kPadding = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView indices = read_tensor(kIndices);
+  IntList output_size = read_ints(kOutputSize);
+  IntList stride = read_ints(kStride);
+  IntList padding = read_ints(kPadding);
 };
 struct maximum : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
@@ -1015,6 +1796,16 @@ struct mean_dim : View<4> {
   IntList dim = read_ints(kDim);
   bool keepdim = read_bool(kKeepdim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+};
+struct median : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct median_dim : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  bool keepdim = read_bool(kKeepdim);
 };
 struct min : View<1> {
   static constexpr int kSelf = 0;
@@ -1036,15 +1827,60 @@ struct minimum : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
 };
+struct mish : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct mm : View<2> {
   static constexpr int kSelf = 0, kMat2 = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView mat2 = read_tensor(kMat2);
 };
+struct msort : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct mul_Tensor : View<2> {
   static constexpr int kSelf = 0, kOther = 1;
   sdk::TensorView self = read_tensor(kSelf);
   sdk::TensorView other = read_tensor(kOther);
+};
+struct multinomial : View<4> {
+  static constexpr int kSelf = 0, kNumSamples = 1, kReplacement = 2, kGenerator = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t num_samples = read_int(kNumSamples);
+  bool replacement = read_bool(kReplacement);
+};
+struct mv : View<2> {
+  static constexpr int kSelf = 0, kVec = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView vec = read_tensor(kVec);
+};
+struct nanmedian : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct nanmedian_dim : View<3> {
+  static constexpr int kSelf = 0, kDim = 1, kKeepdim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  bool keepdim = read_bool(kKeepdim);
+};
+struct nanquantile : View<5> {
+  static constexpr int kSelf = 0, kQ = 1, kDim = 2, kKeepdim = 3, kInterpolation = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView q = read_tensor(kQ);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  bool keepdim = read_bool(kKeepdim);
+  std::string_view interpolation = read_string(kInterpolation);
+};
+struct nanquantile_scalar : View<5> {
+  static constexpr int kSelf = 0, kQ = 1, kDim = 2, kKeepdim = 3, kInterpolation = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  double q = read_float(kQ);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  bool keepdim = read_bool(kKeepdim);
+  std::string_view interpolation = read_string(kInterpolation);
 };
 struct narrow : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kStart = 2, kLength = 3;
@@ -1060,11 +1896,28 @@ struct narrow_copy : View<4> {
   std::int64_t start = read_int(kStart);
   std::int64_t length = read_int(kLength);
 };
+struct native_batch_norm : View<8> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kRunningMean = 3, kRunningVar = 4, kTraining = 5, kMomentum = 6, kEps = 7;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  sdk::TensorView running_mean = read_tensor(kRunningMean);
+  sdk::TensorView running_var = read_tensor(kRunningVar);
+  bool training = read_bool(kTraining);
+  double momentum = read_float(kMomentum);
+  double eps = read_float(kEps);
+};
 struct native_dropout : View<3> {
   static constexpr int kInput = 0, kP = 1, kTrain = 2;
   sdk::TensorView input = read_tensor(kInput);
   double p = read_float(kP);
   Optional<bool> train = unless_none(kTrain, read_bool(kTrain));
+};
+struct native_dropout_backward : View<3> {
+  static constexpr int kGradOutput = 0, kMask = 1, kScale = 2;
+  sdk::TensorView grad_output = read_tensor(kGradOutput);
+  sdk::TensorView mask = read_tensor(kMask);
+  double scale = read_float(kScale);
 };
 struct native_group_norm : View<8> {
   static constexpr int kInput = 0, kWeight = 1, kBias = 2, kN = 3, kC = 4, kHxW = 5, kGroup = 6, kEps = 7;
@@ -1150,6 +2003,42 @@ struct nonzero : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct normal_Tensor_Tensor : View<3> {
+  static constexpr int kMean = 0, kStd = 1, kGenerator = 2;
+  sdk::TensorView mean = read_tensor(kMean);
+  sdk::TensorView std = read_tensor(kStd);
+};
+struct normal_Tensor_float : View<3> {
+  static constexpr int kMean = 0, kStd = 1, kGenerator = 2;
+  sdk::TensorView mean = read_tensor(kMean);
+  double std = read_float(kStd);
+};
+struct normal_float_Tensor : View<3> {
+  static constexpr int kMean = 0, kStd = 1, kGenerator = 2;
+  double mean = read_float(kMean);
+  sdk::TensorView std = read_tensor(kStd);
+};
+struct normal_float_float : View<8> {
+  static constexpr int kMean = 0, kStd = 1, kSize = 2, kGenerator = 3, kDtype = 4, kLayout = 5, kDevice = 6, kPinMemory = 7;
+  double mean = read_float(kMean);
+  double std = read_float(kStd);
+  IntList size = read_ints(kSize);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct normal_functional : View<4> {
+  static constexpr int kSelf = 0, kMean = 1, kStd = 2, kGenerator = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  double mean = read_float(kMean);
+  double std = read_float(kStd);
+};
+struct one_hot : View<2> {
+  static constexpr int kSelf = 0, kNumClasses = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t num_classes = read_int(kNumClasses);
+};
 struct ones : View<5> {
   static constexpr int kSize = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
   IntList size = read_ints(kSize);
@@ -1173,6 +2062,19 @@ struct pad : View<4> {
   IntList pad = read_ints(kPad);
   std::string_view mode = read_string(kMode);
   Optional<double> value = unless_none(kValue, read_float(kValue));
+};
+struct pairwise_distance : View<5> {
+  static constexpr int kX1 = 0, kX2 = 1, kP = 2, kEps = 3, kKeepdim = 4;
+  sdk::TensorView x1 = read_tensor(kX1);
+  sdk::TensorView x2 = read_tensor(kX2);
+  double p = read_float(kP);
+  double eps = read_float(kEps);
+  bool keepdim = read_bool(kKeepdim);
+};
+struct pdist : View<2> {
+  static constexpr int kSelf = 0, kP = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  double p = read_float(kP);
 };
 struct permute : View<2> {
   static constexpr int kSelf = 0, kDims = 1;
@@ -1221,6 +2123,29 @@ struct prod_dim_int : View<4> {
   bool keepdim = read_bool(kKeepdim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
 };
+struct put : View<4> {
+  static constexpr int kSelf = 0, kIndex = 1, kSource = 2, kAccumulate = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView index = read_tensor(kIndex);
+  sdk::TensorView source = read_tensor(kSource);
+  bool accumulate = read_bool(kAccumulate);
+};
+struct quantile : View<5> {
+  static constexpr int kSelf = 0, kQ = 1, kDim = 2, kKeepdim = 3, kInterpolation = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView q = read_tensor(kQ);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  bool keepdim = read_bool(kKeepdim);
+  std::string_view interpolation = read_string(kInterpolation);
+};
+struct quantile_scalar : View<5> {
+  static constexpr int kSelf = 0, kQ = 1, kDim = 2, kKeepdim = 3, kInterpolation = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  double q = read_float(kQ);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+  bool keepdim = read_bool(kKeepdim);
+  std::string_view interpolation = read_string(kInterpolation);
+};
 struct rand : View<5> {
   static constexpr int kSize = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
   IntList size = read_ints(kSize);
@@ -1229,6 +2154,55 @@ struct rand : View<5> {
   Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
   Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
 };
+struct rand_like : View<6> {
+  static constexpr int kSelf = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4, kMemoryFormat = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+  Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
+};
+struct randint : View<6> {
+  static constexpr int kHigh = 0, kSize = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5;
+  std::int64_t high = read_int(kHigh);
+  IntList size = read_ints(kSize);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct randint_low : View<7> {
+  static constexpr int kLow = 0, kHigh = 1, kSize = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6;
+  std::int64_t low = read_int(kLow);
+  std::int64_t high = read_int(kHigh);
+  IntList size = read_ints(kSize);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct randint_like : View<7> {
+  static constexpr int kSelf = 0, kHigh = 1, kDtype = 2, kLayout = 3, kDevice = 4, kPinMemory = 5, kMemoryFormat = 6;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t high = read_int(kHigh);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+  Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
+};
+struct randint_like_low_dtype : View<8> {
+  static constexpr int kSelf = 0, kLow = 1, kHigh = 2, kDtype = 3, kLayout = 4, kDevice = 5, kPinMemory = 6, kMemoryFormat = 7;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t low = read_int(kLow);
+  std::int64_t high = read_int(kHigh);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+  Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
+};
 struct randn : View<5> {
   static constexpr int kSize = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
   IntList size = read_ints(kSize);
@@ -1236,6 +2210,15 @@ struct randn : View<5> {
   Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
   Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
   Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+};
+struct randn_like : View<6> {
+  static constexpr int kSelf = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4, kMemoryFormat = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
+  Optional<std::int64_t> layout = unless_none(kLayout, read_int(kLayout));
+  Optional<opmux_device> device = unless_none(kDevice, read_device(kDevice));
+  Optional<bool> pin_memory = unless_none(kPinMemory, read_bool(kPinMemory));
+  Optional<std::int64_t> memory_format = unless_none(kMemoryFormat, read_int(kMemoryFormat));
 };
 struct randperm : View<5> {
   static constexpr int kN = 0, kDtype = 1, kLayout = 2, kDevice = 3, kPinMemory = 4;
@@ -1325,6 +2308,48 @@ struct rms_norm : View<4> {
   sdk::TensorView weight = read_tensor(kWeight);
   Optional<double> eps = unless_none(kEps, read_float(kEps));
 };
+struct rnn_relu_input : View<9> {
+  static constexpr int kInput = 0, kHx = 1, kParams = 2, kHasBiases = 3, kNumLayers = 4, kDropout = 5, kTrain = 6, kBidirectional = 7, kBatchFirst = 8;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView hx = read_tensor(kHx);
+  sdk::TensorViews params = read_tensors(kParams);
+  bool has_biases = read_bool(kHasBiases);
+  std::int64_t num_layers = read_int(kNumLayers);
+  double dropout = read_float(kDropout);
+  bool train = read_bool(kTrain);
+  bool bidirectional = read_bool(kBidirectional);
+  bool batch_first = read_bool(kBatchFirst);
+};
+struct rnn_relu_cell : View<6> {
+  static constexpr int kInput = 0, kHx = 1, kWIh = 2, kWHh = 3, kBIh = 4, kBHh = 5;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView hx = read_tensor(kHx);
+  sdk::TensorView w_ih = read_tensor(kWIh);
+  sdk::TensorView w_hh = read_tensor(kWHh);
+  sdk::TensorView b_ih = read_tensor(kBIh);
+  sdk::TensorView b_hh = read_tensor(kBHh);
+};
+struct rnn_tanh_input : View<9> {
+  static constexpr int kInput = 0, kHx = 1, kParams = 2, kHasBiases = 3, kNumLayers = 4, kDropout = 5, kTrain = 6, kBidirectional = 7, kBatchFirst = 8;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView hx = read_tensor(kHx);
+  sdk::TensorViews params = read_tensors(kParams);
+  bool has_biases = read_bool(kHasBiases);
+  std::int64_t num_layers = read_int(kNumLayers);
+  double dropout = read_float(kDropout);
+  bool train = read_bool(kTrain);
+  bool bidirectional = read_bool(kBidirectional);
+  bool batch_first = read_bool(kBatchFirst);
+};
+struct rnn_tanh_cell : View<6> {
+  static constexpr int kInput = 0, kHx = 1, kWIh = 2, kWHh = 3, kBIh = 4, kBHh = 5;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView hx = read_tensor(kHx);
+  sdk::TensorView w_ih = read_tensor(kWIh);
+  sdk::TensorView w_hh = read_tensor(kWHh);
+  sdk::TensorView b_ih = read_tensor(kBIh);
+  sdk::TensorView b_hh = read_tensor(kBHh);
+};
 struct roll : View<3> {
   static constexpr int kSelf = 0, kShifts = 1, kDims = 2;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1334,6 +2359,13 @@ struct roll : View<3> {
 struct round : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct rrelu : View<5> {
+  static constexpr int kSelf = 0, kLower = 1, kUpper = 2, kTraining = 3, kGenerator = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar lower = read_scalar(kLower);
+  Scalar upper = read_scalar(kUpper);
+  bool training = read_bool(kTraining);
 };
 struct rsqrt : View<1> {
   static constexpr int kSelf = 0;
@@ -1364,12 +2396,28 @@ struct scaled_dot_product_attention : View<8> {
   Optional<double> scale = unless_none(kScale, read_float(kScale));
   bool enable_gqa = read_bool(kEnableGqa);
 };
+struct scatter_reduce : View<5> {
+  static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kSrc = 3, kReduce = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView index = read_tensor(kIndex);
+  sdk::TensorView src = read_tensor(kSrc);
+  std::string_view reduce = read_string(kReduce);
+};
 struct scatter_src : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kSrc = 3;
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
   sdk::TensorView index = read_tensor(kIndex);
   sdk::TensorView src = read_tensor(kSrc);
+};
+struct scatter_value_reduce : View<5> {
+  static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kValue = 3, kReduce = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  sdk::TensorView index = read_tensor(kIndex);
+  Scalar value = read_scalar(kValue);
+  std::string_view reduce = read_string(kReduce);
 };
 struct scatter_add : View<4> {
   static constexpr int kSelf = 0, kDim = 1, kIndex = 2, kSrc = 3;
@@ -1386,6 +2434,24 @@ struct scatter_reduce_two : View<6> {
   sdk::TensorView src = read_tensor(kSrc);
   std::string_view reduce = read_string(kReduce);
   bool include_self = read_bool(kIncludeSelf);
+};
+struct searchsorted_Scalar : View<6> {
+  static constexpr int kSortedSequence = 0, kSelf = 1, kOutInt32 = 2, kRight = 3, kSide = 4, kSorter = 5;
+  sdk::TensorView sorted_sequence = read_tensor(kSortedSequence);
+  Scalar self = read_scalar(kSelf);
+  bool out_int32 = read_bool(kOutInt32);
+  bool right = read_bool(kRight);
+  Optional<std::string_view> side = unless_none(kSide, read_string(kSide));
+  sdk::TensorView sorter = read_tensor(kSorter);
+};
+struct searchsorted_Tensor : View<6> {
+  static constexpr int kSortedSequence = 0, kSelf = 1, kOutInt32 = 2, kRight = 3, kSide = 4, kSorter = 5;
+  sdk::TensorView sorted_sequence = read_tensor(kSortedSequence);
+  sdk::TensorView self = read_tensor(kSelf);
+  bool out_int32 = read_bool(kOutInt32);
+  bool right = read_bool(kRight);
+  Optional<std::string_view> side = unless_none(kSide, read_string(kSide));
+  sdk::TensorView sorter = read_tensor(kSorter);
 };
 struct select_int : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kIndex = 2;
@@ -1405,6 +2471,10 @@ struct select_scatter : View<4> {
   sdk::TensorView src = read_tensor(kSrc);
   std::int64_t dim = read_int(kDim);
   std::int64_t index = read_int(kIndex);
+};
+struct selu : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct sigmoid : View<1> {
   static constexpr int kSelf = 0;
@@ -1457,9 +2527,27 @@ struct softmax_int : View<3> {
   std::int64_t dim = read_int(kDim);
   Optional<DType> dtype = unless_none(kDtype, read_dtype(kDtype));
 };
+struct softplus : View<3> {
+  static constexpr int kSelf = 0, kBeta = 1, kThreshold = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar beta = read_scalar(kBeta);
+  Scalar threshold = read_scalar(kThreshold);
+};
+struct softshrink : View<2> {
+  static constexpr int kSelf = 0, kLambd = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar lambd = read_scalar(kLambd);
+};
 struct sort : View<3> {
   static constexpr int kSelf = 0, kDim = 1, kDescending = 2;
   sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t dim = read_int(kDim);
+  bool descending = read_bool(kDescending);
+};
+struct sort_stable : View<4> {
+  static constexpr int kSelf = 0, kStable = 1, kDim = 2, kDescending = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  Optional<bool> stable = unless_none(kStable, read_bool(kStable));
   std::int64_t dim = read_int(kDim);
   bool descending = read_bool(kDescending);
 };
@@ -1520,6 +2608,18 @@ struct stack : View<2> {
   sdk::TensorViews tensors = read_tensors(kTensors);
   std::int64_t dim = read_int(kDim);
 };
+struct stft : View<9> {
+  static constexpr int kSelf = 0, kNFft = 1, kHopLength = 2, kWinLength = 3, kWindow = 4, kNormalized = 5, kOnesided = 6, kReturnComplex = 7, kAlignToWindow = 8;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::int64_t n_fft = read_int(kNFft);
+  Optional<std::int64_t> hop_length = unless_none(kHopLength, read_int(kHopLength));
+  Optional<std::int64_t> win_length = unless_none(kWinLength, read_int(kWinLength));
+  sdk::TensorView window = read_tensor(kWindow);
+  bool normalized = read_bool(kNormalized);
+  Optional<bool> onesided = unless_none(kOnesided, read_bool(kOnesided));
+  Optional<bool> return_complex = unless_none(kReturnComplex, read_bool(kReturnComplex));
+  Optional<bool> align_to_window = unless_none(kAlignToWindow, read_bool(kAlignToWindow));
+};
 struct sub_Tensor : View<3> {
   static constexpr int kSelf = 0, kOther = 1, kAlpha = 2;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1569,6 +2669,17 @@ struct t_copy : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct take : View<2> {
+  static constexpr int kSelf = 0, kIndex = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView index = read_tensor(kIndex);
+};
+struct take_along_dim : View<3> {
+  static constexpr int kSelf = 0, kIndices = 1, kDim = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView indices = read_tensor(kIndices);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+};
 struct tan : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1576,6 +2687,19 @@ struct tan : View<1> {
 struct tanh : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
+};
+struct tensordot : View<4> {
+  static constexpr int kSelf = 0, kOther = 1, kDimsSelf = 2, kDimsOther = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
+  IntList dims_self = read_ints(kDimsSelf);
+  IntList dims_other = read_ints(kDimsOther);
+};
+struct threshold : View<3> {
+  static constexpr int kSelf = 0, kThreshold = 1, kValue = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  Scalar threshold = read_scalar(kThreshold);
+  Scalar value = read_scalar(kValue);
 };
 struct to_device : View<6> {
   static constexpr int kSelf = 0, kDevice = 1, kDtype = 2, kNonBlocking = 3, kCopy = 4, kMemoryFormat = 5;
@@ -1662,6 +2786,19 @@ struct unfold_copy : View<4> {
   std::int64_t size = read_int(kSize);
   std::int64_t step = read_int(kStep);
 };
+struct uniform : View<4> {
+  static constexpr int kSelf = 0, kFrom = 1, kTo = 2, kGenerator = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  double from = read_float(kFrom);
+  double to = read_float(kTo);
+};
+struct unique_consecutive : View<4> {
+  static constexpr int kSelf = 0, kReturnInverse = 1, kReturnCounts = 2, kDim = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  bool return_inverse = read_bool(kReturnInverse);
+  bool return_counts = read_bool(kReturnCounts);
+  Optional<std::int64_t> dim = unless_none(kDim, read_int(kDim));
+};
 struct unsqueeze : View<2> {
   static constexpr int kSelf = 0, kDim = 1;
   sdk::TensorView self = read_tensor(kSelf);
@@ -1672,6 +2809,29 @@ struct unsqueeze_copy : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   std::int64_t dim = read_int(kDim);
 };
+struct upsample_bicubic2d : View<5> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScalesH = 3, kScalesW = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct upsample_bicubic2d_vec : View<4> {
+  static constexpr int kInput = 0, kOutputSize = 1, kAlignCorners = 2, kScaleFactors = 3;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct upsample_bilinear2d : View<5> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScalesH = 3, kScalesW = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
 struct upsample_bilinear2d_vec : View<4> {
   static constexpr int kInput = 0, kOutputSize = 1, kAlignCorners = 2, kScaleFactors = 3;
   sdk::TensorView input = read_tensor(kInput);
@@ -1679,10 +2839,73 @@ struct upsample_bilinear2d_vec : View<4> {
   bool align_corners = read_bool(kAlignCorners);
   FloatList scale_factors = read_floats(kScaleFactors);
 };
+struct upsample_linear1d : View<4> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScales = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  Optional<double> scales = unless_none(kScales, read_float(kScales));
+};
+struct upsample_linear1d_vec : View<4> {
+  static constexpr int kInput = 0, kOutputSize = 1, kAlignCorners = 2, kScaleFactors = 3;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct upsample_nearest1d : View<3> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kScales = 2;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  Optional<double> scales = unless_none(kScales, read_float(kScales));
+};
+struct upsample_nearest1d_vec : View<3> {
+  static constexpr int kInput = 0, kOutputSize = 1, kScaleFactors = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct upsample_nearest2d : View<4> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kScalesH = 2, kScalesW = 3;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
 struct upsample_nearest2d_vec : View<3> {
   static constexpr int kInput = 0, kOutputSize = 1, kScaleFactors = 2;
   sdk::TensorView input = read_tensor(kInput);
   IntList output_size = read_ints(kOutputSize);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct upsample_nearest3d : View<5> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kScalesD = 2, kScalesH = 3, kScalesW = 4;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  Optional<double> scales_d = unless_none(kScalesD, read_float(kScalesD));
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct upsample_nearest3d_vec : View<3> {
+  static constexpr int kInput = 0, kOutputSize = 1, kScaleFactors = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  FloatList scale_factors = read_floats(kScaleFactors);
+};
+struct upsample_trilinear3d : View<6> {
+  static constexpr int kSelf = 0, kOutputSize = 1, kAlignCorners = 2, kScalesD = 3, kScalesH = 4, kScalesW = 5;
+  sdk::TensorView self = read_tensor(kSelf);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
+  Optional<double> scales_d = unless_none(kScalesD, read_float(kScalesD));
+  Optional<double> scales_h = unless_none(kScalesH, read_float(kScalesH));
+  Optional<double> scales_w = unless_none(kScalesW, read_float(kScalesW));
+};
+struct upsample_trilinear3d_vec : View<4> {
+  static constexpr int kInput = 0, kOutputSize = 1, kAlignCorners = 2, kScaleFactors = 3;
+  sdk::TensorView input = read_tensor(kInput);
+  IntList output_size = read_ints(kOutputSize);
+  bool align_corners = read_bool(kAlignCorners);
   FloatList scale_factors = read_floats(kScaleFactors);
 };
 struct var_correction : View<4> {
@@ -1705,6 +2928,11 @@ struct var_mean_correction : View<4> {
   IntList dim = read_ints(kDim);
   Optional<Scalar> correction = unless_none(kCorrection, read_scalar(kCorrection));
   bool keepdim = read_bool(kKeepdim);
+};
+struct vdot : View<2> {
+  static constexpr int kSelf = 0, kOther = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  sdk::TensorView other = read_tensor(kOther);
 };
 struct view : View<2> {
   static constexpr int kSelf = 0, kSize = 1;
@@ -1778,6 +3006,12 @@ struct opmux_rms_norm : View<3> {
   sdk::TensorView input = read_tensor(kInput);
   sdk::TensorView weight = read_tensor(kWeight);
   double eps = read_float(kEps);
+};
+struct transformers_grouped_mm_fallback : View<3> {
+  static constexpr int kInput = 0, kWeight = 1, kOffs = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView offs = read_tensor(kOffs);
 };
 
 }  // namespace opmux::schema

@@ -1,0 +1,319 @@
+// Random numbers of other distributions, made from those of rand and randn. They are drawn in
+// float64, and rounded once.
+#include <limits>
+#include <numbers>
+#include <opmux/sdk/dispatch.hpp>
+
+#include "rules/tensor_ops.hpp"
+#include "tensor/layout.hpp"
+
+namespace opmux {
+namespace {
+
+constexpr std::string_view kGenerator = "*, Generator? generator=None) -> Tensor";
+constexpr std::string_view kOptions =
+    "Layout? layout=None, Device? device=None, bool? pin_memory=None";
+
+Tensor uniforms(const Parts& call, IntList sizes) {
+  return call.call<"aten::rand">(sizes, DType::Float64);
+}
+
+Tensor normals(const Parts& call, IntList sizes) {
+  return call.call<"aten::randn">(sizes, DType::Float64);
+}
+
+/// With a rate of 1.
+Tensor exponentials(const Parts& call, IntList sizes) {
+  const TensorOps t{call};
+  return t.mul(t.log1p(t.mul(uniforms(call, sizes), -1)), -1);
+}
+
+/// The body of an op that replaces each element of self with one that `Draw` gives.
+template <Tensor (*Draw)(const Parts&)>
+void refill(Parts& call) {
+  const TensorView self = call.tensor(schema::kSelf);
+  call.require_supported(self.dtype());
+  call.result(TensorOps{call}.laid_out(Draw(call), self.dtype(), strides_like(self)));
+}
+
+Tensor uniform(const Parts& call) {
+  const schema::uniform args{call};
+  const TensorOps t{call};
+  const DType dtype = args.self.dtype();
+  const double largest = dtype_info(dtype).format.largest;
+  require(args.from >= -largest && args.from <= args.to && args.to <= largest &&
+              args.to - args.from <= largest,
+          "[", args.from, ", ", args.to, ") is no range of ", dtype);
+  const Tensor drawn =
+      t.cast(t.add(t.mul(uniforms(call, args.self.sizes()), args.to - args.from), args.from), dtype);
+  // Rounding can reach the bound that is left out.
+  return t.where(t.eq(drawn, args.to), args.from, drawn);
+}
+
+Tensor normal_like_self(const Parts& call) {
+  const schema::normal_functional args{call};
+  const TensorOps t{call};
+  require(args.std >= 0, "std must not be negative, but is ", args.std);
+  return t.add(t.mul(normals(call, args.self.sizes()), args.std), args.mean);
+}
+
+Tensor log_normal(const Parts& call) {
+  const schema::log_normal args{call};
+  require(args.std > 0, "std must be positive, but is ", args.std);
+  return TensorOps{call}.exp(normal_like_self(call));
+}
+
+Tensor exponential(const Parts& call) {
+  const schema::exponential args{call};
+  require(args.lambd > 0, "lambd must be positive, but is ", args.lambd);
+  return TensorOps{call}.div(exponentials(call, args.self.sizes()), args.lambd);
+}
+
+Tensor cauchy(const Parts& call) {
+  const schema::cauchy args{call};
+  const TensorOps t{call};
+  require(args.sigma > 0, "sigma must be positive, but is ", args.sigma);
+  const Tensor angles = t.mul(t.sub(uniforms(call, args.self.sizes()), 0.5), std::numbers::pi);
+  return t.add(t.mul(call.call<"aten::tan">(angles), args.sigma), args.median);
+}
+
+Tensor geometric(const Parts& call) {
+  const schema::geometric args{call};
+  const TensorOps t{call};
+  require(args.p > 0 && args.p < 1, "p must lie strictly between 0 and 1, but is ", args.p);
+  return t.add(t.floor(t.div(exponentials(call, args.self.sizes()), -std::log1p(-args.p))), 1);
+}
+
+/// The probabilities are the argument at `Index`: a number, or a tensor that broadcasts to self.
+template <int Index>
+Tensor bernoulli(const Parts& call) {
+  const TensorOps t{call};
+  constexpr std::string_view kOutOfRange = "a probability must be between 0 and 1";
+  const IntList sizes = call.tensor(schema::kSelf).sizes();
+  if (!call.is_tensor(Index)) {
+    require(call.real(Index) >= 0 && call.real(Index) <= 1, kOutOfRange);
+    return t.lt(uniforms(call, sizes), call.real(Index));
+  }
+  const Tensor p = call.handle(Index);
+  if (!kFloats.contains(p.dtype()))
+    raise(ErrorKind::UnsupportedDType, "the probabilities must be floats, but are ", p.dtype());
+  t.require_all(t.logical_and(t.ge(p, 0), t.le(p, 1)), kOutOfRange);
+  return t.lt(uniforms(call, sizes), t.expand(p, sizes));
+}
+
+template <int Index>
+void contiguous_bernoulli(Parts& call) {
+  const TensorOps t{call};
+  const DType dtype = t.input(schema::kSelf).dtype();
+  call.result(t.laid_out(bernoulli<Index>(call), dtype));
+}
+
+void bernoulli_in_place(Parts& call) {
+  const schema::bernoulli_inplace_float args{call};
+  call.call_all<"aten::copy_">(args.self, call.call<"aten::bernoulli.p">(args.self, args.p));
+  call.result(call.handle(args.kSelf));
+}
+
+/// The mean and the deviation are each a tensor or a number.
+void draw_normal(Parts& call, IntList sizes, DType dtype) {
+  using Args = schema::normal_Tensor_Tensor;
+  const TensorOps t{call};
+  call.require_supported(dtype);
+  const auto wide = [&](int index) {
+    return call.is_tensor(index) ? t.cast(t.input(index), DType::Float64)
+                                 : t.full({}, call.real(index), DType::Float64);
+  };
+  constexpr std::string_view kNegative = "std must not be negative";
+  const Tensor deviation = wide(Args::kStd);
+  if (call.is_tensor(Args::kStd)) {
+    t.require_all(t.ge(deviation, 0), kNegative);
+  } else {
+    require(call.real(Args::kStd) >= 0, kNegative);
+  }
+  call.result(t.laid_out(t.add(t.mul(normals(call, sizes), deviation), wide(Args::kMean)), dtype));
+}
+
+void normal_of_tensors(Parts& call) {
+  const schema::normal_Tensor_Tensor args{call};
+  const TensorView first = args.mean ? args.mean : args.std;
+  draw_normal(call, broadcast_shapes(first.sizes(), (args.std ? args.std : first).sizes()),
+              first.dtype());
+}
+
+void normal_of_size(Parts& call) {
+  const schema::normal_float_float args{call};
+  draw_normal(call, args.size, requested_dtype(args, DType::Float32));
+}
+
+void check_integer_range(int64_t low, int64_t high, DType dtype) {
+  require(low < high, "low must be below high, but they are ", low, " and ", high);
+  sdk::dispatch<kReals>(dtype, [&]<class T>() {
+    for (const int64_t bound : {low, high - 1}) {
+      if constexpr (std::is_integral_v<T>) {
+        require(static_cast<int64_t>(static_cast<T>(bound)) == bound, dtype, " cannot hold ", bound);
+      } else {
+        require(std::abs(static_cast<double>(bound)) <= dtype_info(dtype).format.largest, dtype,
+                " cannot hold ", bound);
+      }
+    }
+  });
+}
+
+/// From `low` up to and without `high`.
+Tensor random_integers(const Parts& call, IntList sizes, int64_t low, int64_t high, DType dtype) {
+  const TensorOps t{call};
+  call.require_supported(dtype);
+  check_integer_range(low, high, dtype);
+  const auto below = [&](double count) {
+    return t.cast(t.mul(uniforms(call, sizes), count), DType::Int64);
+  };
+  const auto range = static_cast<int64_t>(static_cast<std::uint64_t>(high) -
+                                          static_cast<std::uint64_t>(low));
+  constexpr int64_t kWord = int64_t{1} << 32;
+  if (range > 0 && range <= kWord) return t.add(below(static_cast<double>(range)), low);
+  // One float64 has too few bits for a wider range. The integer arithmetic wraps around.
+  const Tensor bits = t.add(t.mul(below(kWord), kWord), below(kWord));
+  if (range > 0) return t.add(call.call<"aten::remainder.Scalar">(bits, range), low);
+  const Tensor raised = t.where(t.lt(bits, low), t.add(bits, range), bits);
+  return t.where(t.ge(bits, high), t.sub(bits, range), raised);
+}
+
+template <class Args>
+int64_t low_of(const Args& args) {
+  if constexpr (requires { args.low; }) return args.low;
+  return 0;
+}
+
+template <class Args>
+void randint(Parts& call) {
+  const Args args{call};
+  const DType dtype = requested_dtype(args, DType::Float32);
+  call.result(
+      TensorOps{call}.cast(random_integers(call, args.size, low_of(args), args.high, dtype), dtype));
+}
+
+template <class Args>
+Dims requested_strides(const Parts& call, const Args& args) {
+  return strides_like(args.self, call.memory_format_or(args.kMemoryFormat, MemoryFormat::Preserve));
+}
+
+template <class Args>
+void randint_like(Parts& call) {
+  const Args args{call};
+  const DType dtype = requested_dtype(args, args.self.dtype());
+  const Tensor drawn = random_integers(call, args.self.sizes(), low_of(args), args.high, dtype);
+  call.result(TensorOps{call}.laid_out(drawn, dtype, requested_strides(call, args)));
+}
+
+template <OpName Draw>
+void drawn_like(Parts& call) {
+  const schema::rand_like args{call};
+  const DType dtype = requested_dtype(args, args.self.dtype());
+  const Tensor result = call.empty(args.self.sizes(), dtype, requested_strides(call, args));
+  call.call_into<Draw>(result, args.self.sizes(), dtype);
+  call.result(result);
+}
+
+void multinomial(Parts& call) {
+  const schema::multinomial args{call};
+  const TensorOps t{call};
+  const Tensor weights = t.cast(t.input(args.kSelf), DType::Float64);
+  require(weights.rank() == 1 || weights.rank() == 2, "self must have 1 or 2 dims, but has shape ",
+          weights.sizes());
+  const int64_t choices = args.self.size(-1);
+  require(choices > 0 && args.num_samples > 0 && (args.replacement || args.num_samples <= choices),
+          "cannot draw ", args.num_samples, " samples from ", choices, " categories");
+  const Tensor largest = t.amax(weights, -1, true);
+  const Tensor is_finite = t.lt(largest, std::numeric_limits<double>::infinity());
+  t.require_all(t.logical_and(t.ge(t.amin(weights, -1, true), 0),
+                              t.logical_and(t.gt(largest, 0), is_finite)),
+                "the probabilities must be finite and not negative, and not all 0");
+  const Tensor scaled = t.div(weights, largest);
+  if (!args.replacement || args.num_samples == 1) {
+    // The categories race, each with an exponential time at the rate of its weight.
+    const Tensor times =
+        t.maximum(exponentials(call, weights.sizes()), std::numeric_limits<double>::min());
+    return call.result(call.call_all<"aten::topk">(t.div(scaled, times), args.num_samples)[1]);
+  }
+  const Tensor totals = call.call<"aten::cumsum">(scaled, -1);
+  Dims sizes = weights.sizes();
+  sizes.back() = args.num_samples;
+  const Tensor shares = t.div(totals, narrowed(totals, totals.rank() - 1, choices - 1, 1));
+  call.forward<"aten::searchsorted.Tensor">(shares, uniforms(call, sizes), false, true);
+}
+
+void define_refills(OpTable& ops) {
+  const auto define = [&](std::string_view start, Body body, DTypeSet dtypes) -> OpDef& {
+    OpDef& op = ops.composite(text("aten::", start, ", ", kGenerator), {"aten::rand"}, body);
+    op.dtypes = dtypes;
+    return op.random();
+  };
+  define("uniform(Tensor self, float from=0., float to=1.", refill<uniform>, kFloats).in_place();
+  define("exponential(Tensor self, float lambd=1.", refill<exponential>, kFloats).in_place();
+  define("cauchy(Tensor self, float median=0., float sigma=1.", refill<cauchy>, kFloats).in_place();
+  define("geometric(Tensor self, float p", refill<geometric>, kNumbers).in_place();
+  define("bernoulli(Tensor self", contiguous_bernoulli<schema::kSelf>, kFloats);
+  define("bernoulli.p(Tensor self, float p", contiguous_bernoulli<schema::bernoulli_p::kP>, kReals)
+      .unnamed_out();
+  define("bernoulli.Tensor(Tensor self, Tensor p", refill<bernoulli<schema::bernoulli_Tensor::kP>>,
+         kReals)
+      .in_place();
+  define("multinomial(Tensor self, SymInt num_samples, bool replacement=False", multinomial, kFloats);
+  ops.composite(
+         "aten::bernoulli_.float(Tensor(a!) self, float p=0.5, *, Generator? generator=None) -> "
+         "Tensor(a!)",
+         {"aten::rand"}, bernoulli_in_place)
+      .random()
+      .dtypes = kReals;
+}
+
+void define_normals(OpTable& ops) {
+  const auto define = [&](const std::string& schema, Body body) -> OpDef& {
+    OpDef& op = ops.composite("aten::" + schema, {"aten::randn"}, body);
+    op.dtypes = kFloats;
+    return op.random();
+  };
+  define(text("normal_functional(Tensor self, float mean=0., float std=1., ", kGenerator),
+         refill<normal_like_self>)
+      .unnamed_out()
+      .in_place("aten::normal_");
+  define(text("log_normal(Tensor self, float mean=1., float std=2., ", kGenerator), refill<log_normal>)
+      .in_place();
+  for (const char* form : {"Tensor_float(Tensor mean, float std=1., ",
+                           "float_Tensor(float mean, Tensor std, ",
+                           "Tensor_Tensor(Tensor mean, Tensor std, "})
+    define(text("normal.", form, kGenerator), normal_of_tensors);
+  define(text("normal.float_float(float mean, float std, SymInt[] size, *, "
+              "Generator? generator=None, ScalarType? dtype=None, ",
+              kOptions, ") -> Tensor"),
+         normal_of_size);
+}
+
+void define_factories(OpTable& ops) {
+  const auto define = [&](std::string_view start, std::string_view end, const char* part, Body body,
+                          DTypeSet dtypes) {
+    ops.composite(text("aten::", start, end), {part}, body).random().dtypes = dtypes;
+  };
+  const std::string sized = text("SymInt[] size, *, ScalarType? dtype=long, ", kOptions, ") -> Tensor");
+  const std::string like =
+      text("*, ScalarType? dtype=None, ", kOptions, ", MemoryFormat? memory_format=None) -> Tensor");
+  define("rand_like(Tensor self, ", like, "aten::rand", drawn_like<"aten::rand">, kFloats);
+  define("randn_like(Tensor self, ", like, "aten::randn", drawn_like<"aten::randn">, kFloats);
+  define("randint(SymInt high, ", sized, "aten::rand", randint<schema::randint>, kReals);
+  define("randint.low(SymInt low, SymInt high, ", sized, "aten::rand", randint<schema::randint_low>,
+         kReals);
+  define("randint_like(Tensor self, SymInt high, ", like, "aten::rand",
+         randint_like<schema::randint_like>, kReals);
+  define("randint_like.low_dtype(Tensor self, SymInt low, SymInt high, ", like, "aten::rand",
+         randint_like<schema::randint_like_low_dtype>, kReals);
+}
+
+}  // namespace
+
+void define_distributions(OpTable& ops) {
+  define_refills(ops);
+  define_normals(ops);
+  define_factories(ops);
+}
+
+}  // namespace opmux

@@ -1,0 +1,90 @@
+// The layers besides plain dropout that add noise in training.
+#include "rules/tensor_ops.hpp"
+
+namespace opmux {
+namespace {
+
+/// Feature dropout drops whole channels. Alpha dropout sets what it drops to the lowest value of
+/// selu, and then restores the mean and the variance. The result is the input itself if nothing can
+/// be dropped.
+template <bool ByFeature, bool IsAlpha>
+Tensor dropped_out(const Parts& call) {
+  const schema::feature_dropout args{call};
+  const TensorOps t{call};
+  Tensor x = t.input(args.kInput);
+  const double p = args.p;
+  require(p >= 0 && p <= 1, "p must be between 0 and 1, but is ", p);
+  if (p == 0 || !args.train || x.numel() == 0) return x;
+  if (p == 1) return t.mul(x, false);
+  if (!is_float(x.dtype())) raise(ErrorKind::UnsupportedDType, "does not take ", x.dtype(), " to train");
+  require(!ByFeature || x.rank() >= 2, "the input needs a batch dim and a channel dim, but has shape ",
+          x.sizes());
+  Dims sizes = x.sizes();
+  for (int64_t dim = 2; ByFeature && dim < x.rank(); ++dim) sizes[dim] = 1;
+  const Tensor wide = t.widened(x);
+  const Tensor kept = t.cast(t.ge(call.call<"aten::rand">(IntList(sizes), DType::Float64), p), wide.dtype());
+  if (!IsAlpha) return t.cast(t.mul(wide, t.div(kept, 1 - p)), x.dtype());
+  constexpr double kDepth = 1.7580993408473766;  // selu's alpha times its scale
+  const double scale = 1 / std::sqrt(((kDepth * kDepth * p) + 1) * (1 - p));
+  const Tensor shift = t.mul(t.add(kept, p - 1), kDepth * scale);
+  return t.cast(t.add(t.mul(wide, t.mul(kept, scale)), shift), x.dtype());
+}
+
+template <bool ByFeature, bool IsAlpha>
+void define_dropout(OpTable& ops, std::string_view name) {
+  ops.composite(text(name, "(Tensor input, float p, bool train) -> Tensor"), {"aten::mul.Tensor"},
+                [](Parts& call) { call.result(dropped_out<ByFeature, IsAlpha>(call)); })
+      .unnamed_out()
+      .random();
+  const Body in_place = [](Parts& call) {
+    const Tensor self = call.handle(schema::kSelf);
+    const Tensor result = dropped_out<ByFeature, IsAlpha>(call);
+    if (result.raw() != self.raw()) call.call_all<"aten::copy_">(self, result);
+    call.result(self);
+  };
+  ops.composite(text(name, "_(Tensor(a!) self, float p, bool train) -> Tensor(a!)"),
+                {"aten::mul.Tensor"}, in_place)
+      .random();
+}
+
+/// A leaky relu whose slopes are random in training, and otherwise their mean.
+void rrelu(Parts& call) {
+  const schema::rrelu args{call};
+  const TensorOps t{call};
+  const Tensor self = t.input(args.kSelf);
+  const double lower = call.real(args.kLower);
+  const double upper = call.real(args.kUpper);
+  require(std::isfinite(lower) && std::isfinite(upper) && lower <= upper, "[", lower, ", ", upper,
+          "] is not a finite range");
+  if (!args.training)
+    return call.result(t.contiguous(call.call<"aten::leaky_relu">(self, (lower + upper) / 2)));
+  const Tensor x = t.widened(self);
+  const Tensor slopes = t.add(t.mul(call.call<"aten::rand">(x.sizes(), x.dtype()), upper - lower), lower);
+  call.result(t.laid_out(t.where(t.le(x, 0), t.mul(x, slopes), x), self.dtype()));
+}
+
+void dropout_backward(Parts& call) {
+  const schema::native_dropout_backward args{call};
+  const TensorOps t{call};
+  call.result(t.mul(t.mul(t.input(args.kGradOutput), args.mask), args.scale));
+}
+
+}  // namespace
+
+void define_noise(OpTable& ops) {
+  define_dropout<true, false>(ops, "aten::feature_dropout");
+  define_dropout<false, true>(ops, "aten::alpha_dropout");
+  define_dropout<true, true>(ops, "aten::feature_alpha_dropout");
+  ops.composite(
+         "aten::rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333, "
+         "bool training=False, Generator? generator=None) -> Tensor",
+         {"aten::leaky_relu"}, rrelu)
+      .unnamed_out()
+      .in_place()
+      .random()
+      .dtypes = kFloats;
+  ops.composite("aten::native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
+                {"aten::mul.Tensor"}, dropout_backward);
+}
+
+}  // namespace opmux

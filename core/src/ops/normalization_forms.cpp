@@ -1,0 +1,194 @@
+// The normalisations and distances of torch.nn.functional that are made of other ops.
+#include <cmath>
+
+#include "rules/promotion.hpp"
+#include "rules/tensor_ops.hpp"
+#include "tensor/layout.hpp"
+
+namespace opmux {
+namespace {
+
+/// A batch norm in which each channel of each image is a channel of its own. With use_input_stats
+/// it updates the running statistics, though ATen's schema does not say so.
+void instance_norm(Parts& call) {
+  const schema::instance_norm args{call};
+  const TensorOps t{call};
+  const Tensor input = t.input(args.kInput);
+  require(input.rank() >= 2, "the input needs a batch dim and a channel dim, but has shape ",
+          input.sizes());
+  const Dims planes = input.sizes().first(2);
+  const auto repeated = [&](int index) {
+    if (!call.has(index)) return Tensor();
+    require(call.tensor(index).sizes() == IntList{planes[1]}, call.name(index), " must have shape [",
+            planes[1], "], but has ", call.tensor(index).sizes());
+    return call.call<"aten::repeat">(call.arg(index), IntList{planes[0]});
+  };
+  require(args.use_input_stats || (args.running_mean && args.running_var),
+          "without use_input_stats, running statistics are needed");
+  Dims one_batch = input.sizes();
+  one_batch[0] = 1;
+  one_batch[1] = product(planes);
+  const Tensor mean = repeated(args.kRunningMean);
+  const Tensor variance = repeated(args.kRunningVar);
+  const Tensor result = call.call<"aten::batch_norm">(
+      t.reshape(t.contiguous(input), one_batch), repeated(args.kWeight), repeated(args.kBias), mean,
+      variance, args.use_input_stats, args.momentum, args.eps, false);
+  const auto update = [&](TensorView running, const Tensor& of_planes) {
+    if (!running || !args.use_input_stats || call.is_dry_run()) return;
+    call.call_all<"aten::copy_">(
+        running, call.call<"aten::mean.dim">(t.reshape(of_planes, planes), IntList{0}));
+  };
+  update(args.running_mean, mean);
+  update(args.running_var, variance);
+  call.result(t.contiguous(t.reshape(result, input.sizes())));
+}
+
+/// In training it updates the running statistics, though ATen's schema does not say so.
+void native_batch_norm(Parts& call) {
+  const schema::native_batch_norm args{call};
+  require(call.has(args.kRunningMean) == call.has(args.kRunningVar),
+          "give both running_mean and running_var, or neither");
+  if (!args.running_mean) {
+    call.forward<"aten::_native_batch_norm_legit.no_stats">(args.input, args.weight, args.bias,
+                                                            args.training, args.momentum, args.eps);
+  } else if (args.training) {
+    call.forward<"aten::_native_batch_norm_legit">(args.input, args.weight, args.bias,
+                                                   args.running_mean, args.running_var, true,
+                                                   args.momentum, args.eps);
+  } else {
+    call.forward<"aten::_native_batch_norm_legit_no_training">(args.input, args.weight, args.bias,
+                                                               args.running_mean, args.running_var,
+                                                               args.momentum, args.eps);
+  }
+}
+
+/// The last result is cuDNN's workspace, and is empty elsewhere.
+void batch_norm_with_update(Parts& call) {
+  const schema::_batch_norm_with_update args{call};
+  for (const Tensor& result : call.call_all<"aten::_native_batch_norm_legit">(
+           args.input, args.weight, args.bias, args.running_mean, args.running_var, true,
+           args.momentum, args.eps))
+    call.result(result);
+  call.result(call.empty({0}, DType::UInt8));
+}
+
+/// An empty list of dims means all of them.
+Tensor euclidean_norm(const Parts& call, const Tensor& x, IntList dims) {
+  return call.call<"aten::sqrt">(
+      call.call<"aten::sum.dim_IntList">(TensorOps{call}.mul(x, x), dims, true));
+}
+
+/// Each slice of v along dim gets the norm g. A dim of -1 means the whole tensor.
+void weight_norm(Parts& call) {
+  const schema::_weight_norm args{call};
+  const TensorOps t{call};
+  const DType dtype = result_type(call, {args.kV, args.kG});
+  const Tensor v = t.widened(t.cast(t.input(args.kV), dtype));
+  Dims others;
+  const int64_t kept = args.dim == -1 ? -1 : wrap_dim(args.dim, v.rank());
+  for (int64_t dim = 0; dim < v.rank(); ++dim) {
+    if (dim != kept) others.push_back(dim);
+  }
+  const Tensor norm = others.empty() ? t.abs(v) : euclidean_norm(call, v, others);
+  const Tensor g = t.cast(t.input(args.kG), v.dtype());
+  const Tensor lengths = g.numel() == norm.numel() ? t.reshape(g, norm.sizes()) : g;
+  call.result(t.laid_out(t.mul(v, t.div(lengths, norm)), dtype));
+}
+
+void cosine_similarity(Parts& call) {
+  const schema::cosine_similarity args{call};
+  const TensorOps t{call};
+  const DType dtype = result_type(call, {args.kX1, args.kX2});
+  call.require_supported(dtype);
+  require(args.eps >= 0, "eps must not be negative, but is ", args.eps);
+  const Dims sizes = broadcast_shapes(args.x1.sizes(), args.x2.sizes());
+  const auto direction = [&](int index) {
+    const Tensor x = t.expand(t.widened(t.cast(call.handle(index), dtype)), sizes);
+    // The floor is rounded to the dtype, so in float16 a tiny one is 0.
+    const Tensor floor = t.widened(t.full({}, args.eps, dtype));
+    return t.div(x, t.maximum(euclidean_norm(call, x, {args.dim}), floor));
+  };
+  call.result(t.laid_out(t.sum(t.mul(direction(args.kX1), direction(args.kX2)), args.dim), dtype));
+}
+
+Tensor norm_of_rows(const Parts& call, const Tensor& x, double p) {
+  const TensorOps t{call};
+  if (p == 2) return euclidean_norm(call, x, {-1});
+  if (p == 0) return t.sum(t.cast(t.ne(x, 0), x.dtype()), -1, true);
+  if (std::isinf(p)) return p > 0 ? t.amax(t.abs(x), -1, true) : t.amin(t.abs(x), -1, true);
+  const Tensor powers = call.call<"aten::pow.Tensor_Scalar">(t.abs(x), p);
+  return call.call<"aten::pow.Tensor_Scalar">(t.sum(powers, -1, true), 1 / p);
+}
+
+void pairwise_distance(Parts& call) {
+  const schema::pairwise_distance args{call};
+  const TensorOps t{call};
+  const Tensor difference = t.add(t.sub(args.x1, args.x2), args.eps);
+  call.require_supported(difference.dtype());
+  const Tensor norm = norm_of_rows(call, t.widened(difference), args.p);
+  call.result(t.laid_out(args.keepdim ? norm : t.squeeze(norm, -1), difference.dtype()));
+}
+
+void cdist(Parts& call) {
+  const schema::cdist args{call};
+  call.forward<"aten::_cdist_forward">(args.x1, args.x2, args.p, call.arg(args.kComputeMode));
+}
+
+void pdist(Parts& call) {
+  const schema::pdist args{call};
+  call.forward<"aten::_pdist_forward">(args.self, args.p);
+}
+
+}  // namespace
+
+void define_normalization_forms(OpTable& ops) {
+  // The first two cannot be registered whole, since their schemas hide what they write.
+  ops.composite(
+         "aten::instance_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, "
+         "Tensor? running_var, bool use_input_stats, float momentum, float eps, "
+         "bool cudnn_enabled) -> Tensor",
+         {"aten::batch_norm"}, instance_norm)
+      .unnamed_out()
+      .parts_only()
+      .dtypes = kFloats;
+  ops.composite(
+         "aten::native_batch_norm(Tensor input, Tensor? weight, Tensor? bias, "
+         "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps) -> "
+         "(Tensor, Tensor, Tensor)",
+         {"aten::_native_batch_norm_legit_no_training", "aten::_native_batch_norm_legit"},
+         native_batch_norm)
+      .out("out", {"out", "save_mean", "save_invstd"})
+      .parts_only()
+      .dtypes = kFloats;
+  ops.composite(
+         "aten::_batch_norm_with_update(Tensor input, Tensor? weight, Tensor? bias, "
+         "Tensor(a!) running_mean, Tensor(b!) running_var, float momentum, float eps) -> "
+         "(Tensor, Tensor, Tensor, Tensor)",
+         {"aten::_native_batch_norm_legit"}, batch_norm_with_update)
+      .out("out", {"out", "save_mean", "save_invstd", "reserve"})
+      .dtypes = kFloats;
+  ops.composite("aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
+                {"aten::sum.dim_IntList"}, weight_norm)
+      .unnamed_out()
+      .dtypes = kFloats;
+  ops.composite(
+         "aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
+         {"aten::sum.dim_IntList"}, cosine_similarity)
+      .unnamed_out()
+      .dtypes = kFloats;
+  ops.composite(
+         "aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, "
+         "bool keepdim=False) -> Tensor",
+         {"aten::sum.dim_IntList"}, pairwise_distance)
+      .unnamed_out()
+      .dtypes = kNumbers;
+  ops.composite("aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
+                {"aten::_cdist_forward"}, cdist)
+      .unnamed_out()
+      .dtypes = kFloats;
+  ops.composite("aten::pdist(Tensor self, float p=2.) -> Tensor", {"aten::_pdist_forward"}, pdist)
+      .unnamed_out()
+      .dtypes = kFloats - kHalves;
+}
+
+}  // namespace opmux

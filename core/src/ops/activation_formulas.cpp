@@ -125,8 +125,7 @@ void selu(Parts& call) {
 void safe_softmax(Parts& call) {
   const schema::_safe_softmax args{call};
   const TensorOps t{call};
-  const Tensor weights =
-      call.call<"aten::softmax.int">(args.self, args.dim, call.arg(args.kDtype));
+  const Tensor weights = call.call<"aten::softmax.int">(args.self, args.dim, call.arg(args.kDtype));
   const Tensor is_admitted = t.ne(args.self, -std::numeric_limits<double>::infinity());
   const Tensor has_any = call.call<"aten::any.dim">(is_admitted, args.dim, true);
   call.result(t.contiguous(t.where(has_any, weights, 0)));

@@ -11,7 +11,8 @@ namespace {
 
 /// A binary search for all values at once. `sorted` has one dim, or a row for each row of `values`.
 /// A NaN is never below a boundary, and so goes last.
-Tensor insertion_points(const TensorOps& t, const Tensor& sorted, const Tensor& values, bool right) {
+Tensor insertion_points(const TensorOps& t, const Tensor& sorted, const Tensor& values,
+                        bool right) {
   const int64_t length = sorted.sizes().back();
   const Tensor rows = sorted.rank() == 1 ? t.flatten(values) : values;
   Tensor start = t.full(rows.sizes(), 0, DType::Int64);
@@ -35,14 +36,15 @@ void search(Parts& call, Tensor sorted, int values_index, bool right, bool out_i
   promotion.add(call.arg(values_index));
   const DType dtype = promotion.result();
   call.require_supported(dtype);
-  const Tensor values = call.is_tensor(values_index)
-                            ? call.handle(values_index)
-                            : t.full({}, call.scalar(values_index), call.scalar(values_index).dtype());
+  const Tensor values = call.is_tensor(values_index) ? call.handle(values_index)
+                                                     : t.full({}, call.scalar(values_index),
+                                                              call.scalar(values_index).dtype());
   const int64_t rank = sorted.rank();
   require(rank == 1 || (rank > 1 && values.rank() == rank &&
                         values.sizes().first(rank - 1) == sorted.sizes().first(rank - 1)),
           "the boundaries must have one dim, or the values' shape but for the last dim; the shapes "
-          "are ", sorted.sizes(), " and ", values.sizes());
+          "are ",
+          sorted.sizes(), " and ", values.sizes());
   require(!out_int32 || sorted.sizes().back() < std::numeric_limits<std::int32_t>::max(),
           "int32 cannot count ", sorted.sizes().back(), " boundaries");
   sorted = t.cast(sorted, dtype);
@@ -96,11 +98,13 @@ void histc(Parts& call) {
   require(args.bins > 0, "bins must be positive, but is ", args.bins);
   const Tensor x = t.flatten(t.input(args.kSelf));
   const auto [low, high] = histogram_range(call, x);
-  const Tensor place = t.div(t.mul(t.sub(x, low), t.full({}, args.bins, x.dtype())), t.sub(high, low));
+  const Tensor place =
+      t.div(t.mul(t.sub(x, low), t.full({}, args.bins, x.dtype())), t.sub(high, low));
   const Tensor is_inside = t.logical_and(t.ge(x, low), t.le(x, high));
   // The last bin includes its upper edge.
   const Tensor wide = t.cast(place, DType::Float64);
-  const Tensor bin = t.cast(t.where(t.gt(wide, 0), t.minimum(wide, args.bins - 1), 0), DType::Int64);
+  const Tensor bin =
+      t.cast(t.where(t.gt(wide, 0), t.minimum(wide, args.bins - 1), 0), DType::Int64);
   const Tensor counts = call.call<"aten::scatter_add">(t.full({args.bins}, 0, DType::Int64), 0, bin,
                                                        t.cast(is_inside, DType::Int64));
   call.result(t.cast(counts, x.dtype()));
@@ -142,8 +146,9 @@ void unique(Parts& call) {
   Results sorted = call.call_all<"aten::sort">(t.flatten(t.input(args.kSelf)));
   Runs runs = runs_in(call, sorted[0]);
   if (args.return_inverse) {
-    runs.numbers = t.reshape(call.call<"aten::scatter.src">(runs.numbers, 0, sorted[1], runs.numbers),
-                             args.self.sizes());
+    runs.numbers =
+        t.reshape(call.call<"aten::scatter.src">(runs.numbers, 0, sorted[1], runs.numbers),
+                  args.self.sizes());
   }
   give(call, runs, args.return_inverse, args.return_counts);
 }

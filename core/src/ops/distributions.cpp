@@ -44,8 +44,8 @@ Tensor uniform(const Parts& call) {
   require(args.from >= -largest && args.from <= args.to && args.to <= largest &&
               args.to - args.from <= largest,
           "[", args.from, ", ", args.to, ") is no range of ", dtype);
-  const Tensor drawn =
-      t.cast(t.add(t.mul(uniforms(call, args.self.sizes()), args.to - args.from), args.from), dtype);
+  const Tensor drawn = t.cast(
+      t.add(t.mul(uniforms(call, args.self.sizes()), args.to - args.from), args.from), dtype);
   // Rounding can reach the bound that is left out.
   return t.where(t.eq(drawn, args.to), args.from, drawn);
 }
@@ -150,7 +150,8 @@ void check_integer_range(int64_t low, int64_t high, DType dtype) {
   sdk::dispatch<kReals>(dtype, [&]<class T>() {
     for (const int64_t bound : {low, high - 1}) {
       if constexpr (std::is_integral_v<T>) {
-        require(static_cast<int64_t>(static_cast<T>(bound)) == bound, dtype, " cannot hold ", bound);
+        require(static_cast<int64_t>(static_cast<T>(bound)) == bound, dtype, " cannot hold ",
+                bound);
       } else {
         require(std::abs(static_cast<double>(bound)) <= dtype_info(dtype).format.largest, dtype,
                 " cannot hold ", bound);
@@ -167,8 +168,8 @@ Tensor random_integers(const Parts& call, IntList sizes, int64_t low, int64_t hi
   const auto below = [&](double count) {
     return t.cast(t.mul(uniforms(call, sizes), count), DType::Int64);
   };
-  const auto range = static_cast<int64_t>(static_cast<std::uint64_t>(high) -
-                                          static_cast<std::uint64_t>(low));
+  const auto range =
+      static_cast<int64_t>(static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low));
   constexpr int64_t kWord = int64_t{1} << 32;
   if (range > 0 && range <= kWord) return t.add(below(static_cast<double>(range)), low);
   // One float64 has too few bits for a wider range. The integer arithmetic wraps around.
@@ -188,8 +189,8 @@ template <class Args>
 void randint(Parts& call) {
   const Args args{call};
   const DType dtype = requested_dtype(args, DType::Float32);
-  call.result(
-      TensorOps{call}.cast(random_integers(call, args.size, low_of(args), args.high, dtype), dtype));
+  call.result(TensorOps{call}.cast(random_integers(call, args.size, low_of(args), args.high, dtype),
+                                   dtype));
 }
 
 template <class Args>
@@ -225,9 +226,9 @@ void multinomial(Parts& call) {
           "cannot draw ", args.num_samples, " samples from ", choices, " categories");
   const Tensor largest = t.amax(weights, -1, true);
   const Tensor is_finite = t.lt(largest, std::numeric_limits<double>::infinity());
-  t.require_all(t.logical_and(t.ge(t.amin(weights, -1, true), 0),
-                              t.logical_and(t.gt(largest, 0), is_finite)),
-                "the probabilities must be finite and not negative, and not all 0");
+  t.require_all(
+      t.logical_and(t.ge(t.amin(weights, -1, true), 0), t.logical_and(t.gt(largest, 0), is_finite)),
+      "the probabilities must be finite and not negative, and not all 0");
   const Tensor scaled = t.div(weights, largest);
   if (!args.replacement || args.num_samples == 1) {
     // The categories race, each with an exponential time at the rate of its weight.
@@ -258,7 +259,8 @@ void define_refills(OpTable& ops) {
   define("bernoulli.Tensor(Tensor self, Tensor p", refill<bernoulli<schema::bernoulli_Tensor::kP>>,
          kReals)
       .in_place();
-  define("multinomial(Tensor self, SymInt num_samples, bool replacement=False", multinomial, kFloats);
+  define("multinomial(Tensor self, SymInt num_samples, bool replacement=False", multinomial,
+         kFloats);
   ops.composite(
          "aten::bernoulli_.float(Tensor(a!) self, float p=0.5, *, Generator? generator=None) -> "
          "Tensor(a!)",
@@ -277,11 +279,12 @@ void define_normals(OpTable& ops) {
          refill<normal_like_self>)
       .unnamed_out()
       .in_place("aten::normal_");
-  define(text("log_normal(Tensor self, float mean=1., float std=2., ", kGenerator), refill<log_normal>)
+  define(text("log_normal(Tensor self, float mean=1., float std=2., ", kGenerator),
+         refill<log_normal>)
       .in_place();
-  for (const char* form : {"Tensor_float(Tensor mean, float std=1., ",
-                           "float_Tensor(float mean, Tensor std, ",
-                           "Tensor_Tensor(Tensor mean, Tensor std, "})
+  for (const char* form :
+       {"Tensor_float(Tensor mean, float std=1., ", "float_Tensor(float mean, Tensor std, ",
+        "Tensor_Tensor(Tensor mean, Tensor std, "})
     define(text("normal.", form, kGenerator), normal_of_tensors);
   define(text("normal.float_float(float mean, float std, SymInt[] size, *, "
               "Generator? generator=None, ScalarType? dtype=None, ",
@@ -294,9 +297,10 @@ void define_factories(OpTable& ops) {
                           DTypeSet dtypes) {
     ops.composite(text("aten::", start, end), {part}, body).random().dtypes = dtypes;
   };
-  const std::string sized = text("SymInt[] size, *, ScalarType? dtype=long, ", kOptions, ") -> Tensor");
-  const std::string like =
-      text("*, ScalarType? dtype=None, ", kOptions, ", MemoryFormat? memory_format=None) -> Tensor");
+  const std::string sized =
+      text("SymInt[] size, *, ScalarType? dtype=long, ", kOptions, ") -> Tensor");
+  const std::string like = text("*, ScalarType? dtype=None, ", kOptions,
+                                ", MemoryFormat? memory_format=None) -> Tensor");
   define("rand_like(Tensor self, ", like, "aten::rand", drawn_like<"aten::rand">, kFloats);
   define("randn_like(Tensor self, ", like, "aten::randn", drawn_like<"aten::randn">, kFloats);
   define("randint(SymInt high, ", sized, "aten::rand", randint<schema::randint>, kReals);

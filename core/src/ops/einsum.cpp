@@ -1,5 +1,5 @@
-// Einstein summation. Each operand gets a dim for every label, with the result's first, and pairs of
-// operands are then contracted by batched matrix products.
+// Einstein summation. Each operand gets a dim for every label, with the result's first, and pairs
+// of operands are then contracted by batched matrix products.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -52,7 +52,8 @@ Equation parse(std::string_view written, TensorViews operands) {
   for (const TensorView operand : operands) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(term.size() + 1, terms.size()));
-    const int64_t covered = std::max<int64_t>(operand.rank() - std::ranges::count_if(term, is_letter), 0);
+    const int64_t covered =
+        std::max<int64_t>(operand.rank() - std::ranges::count_if(term, is_letter), 0);
     const Labels& labels = equation.inputs.emplace_back(labels_of(term, covered));
     require(labels.size() == operand.rank(), "the term '", term, "' does not fit shape ",
             operand.sizes());
@@ -68,8 +69,8 @@ Equation parse(std::string_view written, TensorViews operands) {
   }
   equation.result_rank = equation.all.size();
   for (const int64_t label : equation.all) {
-    require(uses.erase(label) == 1, "the result's label '", std::string(1, static_cast<char>(label)),
-            "' comes twice, or is in no operand");
+    require(uses.erase(label) == 1, "the result's label '",
+            std::string(1, static_cast<char>(label)), "' comes twice, or is in no operand");
   }
   for (const auto& [label, count] : uses) equation.all.push_back(label);
   return equation;
@@ -123,8 +124,8 @@ Tensor sum_of_product(const Parts& call, Tensor a, Tensor b, IntList summed) {
     order.append(absent);
     return t.reshape(t.permute(x, order), sizes);
   };
-  const Tensor result =
-      call.call<"aten::bmm">(matrices(a, rows, summed, columns), matrices(b, summed, columns, rows));
+  const Tensor result = call.call<"aten::bmm">(matrices(a, rows, summed, columns),
+                                               matrices(b, summed, columns, rows));
   Dims sizes;
   Dims places = Dims::filled(a.rank(), 0);
   for (const IntList group : {IntList(batch), IntList(rows), summed, IntList(columns)}) {
@@ -154,17 +155,25 @@ Tensor contract(const Parts& call, Tensor a, Tensor b, const std::deque<Tensor>&
   return sum_of_product(call, a, b, shared);
 }
 
-/// With one operand and nothing to sum, the result is a view of it, though the schema does not say so.
+/// With one operand and nothing to sum, the result is a view of it, though the schema does not say
+/// so.
 void einsum(Parts& call) {
   const schema::einsum args{call};
   const Equation equation = parse(args.equation, args.tensors);
   const bool has_path = call.has(args.kPath);
-  require(!has_path || args.path.size() == 2 * (args.tensors.size() - 1) , "path must hold ",
+  require(!has_path || args.path.size() == 2 * (args.tensors.size() - 1), "path must hold ",
           args.tensors.size() - 1, " pairs, but is ", args.path);
+  const TensorOps t{call};
+  // With several products, 16-bit floats are widened, so that the result is rounded only once.
+  const DType dtype = TensorView(args.tensors[0]).dtype();
+  const bool widens =
+      args.tensors.size() > 2 && kHalves.contains(dtype) &&
+      std::ranges::all_of(args.tensors, [&](TensorView x) { return x.dtype() == dtype; });
   std::deque<Tensor> operands;
   Dims sizes;
   for (const TensorView operand : args.tensors) {
     operands.push_back(aligned(operand, equation.inputs[operands.size()], equation.all));
+    if (widens) operands.back() = t.widened(operands.back());
     sizes = broadcast_shapes(sizes, operands.back().sizes());
   }
   for (int64_t step = 0; operands.size() > 1; step += 2) {
@@ -179,7 +188,7 @@ void einsum(Parts& call) {
     const Tensor result = contract(call, a, b, operands, equation.result_rank);
     operands.insert(has_path ? operands.end() : operands.begin(), result);
   }
-  const Tensor& last = operands.front();
+  const Tensor last = widens ? t.cast(operands.front(), dtype) : operands.front();
   const int64_t rank = equation.result_rank;
   if (args.tensors.size() > 1 || last.rank() == rank)
     return call.result(view_with(last, last.sizes().first(rank), last.strides().first(rank)));

@@ -77,7 +77,8 @@ Tensor promoted(const Parts& call, const Transform& transform) {
   const TensorOps t{call};
   const Tensor self = t.input(schema::kSelf);
   const DType dtype = is_integral(self.dtype()) ? DType::Float32 : self.dtype();
-  if (transform.kind == Kind::RealToHalf || (transform.kind == Kind::Whole && transform.has_one_dim))
+  if (transform.kind == Kind::RealToHalf ||
+      (transform.kind == Kind::Whole && transform.has_one_dim))
     return t.cast(self, dtype);
   return t.cast(self, real_dtype(dtype) == DType::Float32 ? DType::Complex64 : DType::Complex128);
 }

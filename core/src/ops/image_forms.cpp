@@ -25,7 +25,8 @@ void im2col(Parts& call) {
   Tensor patches = padded;
   for (int64_t axis = 0; axis < 2; ++axis) {
     const int64_t dim = self.rank() - 2 + axis;
-    const int64_t span = checked_add(checked_mul(args.kernel_size[axis] - 1, args.dilation[axis]), 1);
+    const int64_t span =
+        checked_add(checked_mul(args.kernel_size[axis] - 1, args.dilation[axis]), 1);
     require(span <= padded.sizes()[dim], "a patch spans ", span,
             " elements, which do not fit in an input of shape ", self.sizes(), " with padding ",
             padding);
@@ -51,8 +52,8 @@ void channel_shuffle(Parts& call) {
   const int64_t channels = self.sizes()[1];
   require(args.groups > 0 && channels % args.groups == 0, "cannot split ", channels,
           " channels into ", args.groups, " groups");
-  const Tensor result =
-      call.empty(self.sizes(), self.dtype(), dense_strides(self.sizes(), suggested_format(args.self)));
+  const Tensor result = call.empty(self.sizes(), self.dtype(),
+                                   dense_strides(self.sizes(), suggested_format(args.self)));
   const auto split = [&](const Tensor& x, int64_t outer, int64_t inner) {
     return call.call<"aten::unflatten.int">(x, 1, IntList{outer, inner});
   };
@@ -128,7 +129,8 @@ void grid_sampler_3d(Parts& call) {
           "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), but is ",
           args.padding_mode);
   const IntList grid_sizes = args.grid.sizes().drop(1).first(3);
-  const Tensor points = t.reshape(t.widened(t.input(args.kGrid)), {batch, 1, product(grid_sizes), 3});
+  const Tensor points =
+      t.reshape(t.widened(t.input(args.kGrid)), {batch, 1, product(grid_sizes), 3});
   std::vector<Corner> corners{
       {t.full({}, 0, DType::Int64), t.full({}, 1, points.dtype()), t.full({}, true, DType::Bool)}};
   for (int64_t dim = 2; dim < 5; ++dim) {

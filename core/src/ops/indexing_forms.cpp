@@ -26,7 +26,8 @@ Tensor index_of_each_element(const Parts& call) {
   require_vector(args.index);
   Dims sizes = args.self.rank() == 0 ? Dims{1} : Dims(args.self.sizes());
   sizes[dim] = args.index.numel();
-  require(args.source.rank() == 0 ? args.self.rank() == 0 && sizes[0] == 1 : sizes == args.source.sizes(),
+  require(args.source.rank() == 0 ? args.self.rank() == 0 && sizes[0] == 1
+                                  : sizes == args.source.sizes(),
           "source must have shape ", sizes, ", but has ", args.source.sizes());
   Dims strides = Dims::filled(args.source.rank(), 0);
   if (args.source.rank() > 0) strides[dim] = args.index.stride(0);
@@ -37,10 +38,14 @@ void index_add(Parts& call) {
   const schema::index_add args{call};
   const TensorOps t{call};
   const Tensor index = index_of_each_element(call);
-  if (args.alpha == 1) return call.forward<"aten::scatter_add">(args.self, args.dim, index, args.source);
+  if (args.alpha == 1)
+    return call.forward<"aten::scatter_add">(args.self, args.dim, index, args.source);
   const DType dtype = args.self.dtype();
-  const Tensor scaled = t.mul(t.widened(t.input(args.kSource)), t.full({}, args.alpha, compute_dtype(dtype)));
-  call.result(t.cast(call.call<"aten::scatter_add">(t.widened(t.input(args.kSelf)), args.dim, index, scaled), dtype));
+  const Tensor scaled =
+      t.mul(t.widened(t.input(args.kSource)), t.full({}, args.alpha, compute_dtype(dtype)));
+  call.result(t.cast(
+      call.call<"aten::scatter_add">(t.widened(t.input(args.kSelf)), args.dim, index, scaled),
+      dtype));
 }
 
 void index_reduce(Parts& call) {
@@ -72,7 +77,8 @@ void index_fill(Parts& call) {
   indices.push_back(call.handle(args.kIndex));
   const Tensor value = single_value(call, args.kValue);
   if (self.rank() > 0) return call.forward<"aten::index_put">(self, TensorList(indices), value);
-  call.result(t.squeeze(call.call<"aten::index_put">(t.unsqueeze(self, 0), TensorList(indices), value), 0));
+  call.result(
+      t.squeeze(call.call<"aten::index_put">(t.unsqueeze(self, 0), TensorList(indices), value), 0));
 }
 
 void take(Parts& call) {
@@ -93,7 +99,8 @@ void put(Parts& call) {
   const Tensor flat = call.call<"aten::index_put">(
       t.flatten(t.input(args.kSelf)), TensorList{t.flatten(call.handle(args.kIndex))},
       t.flatten(call.handle(args.kSource)), args.accumulate);
-  call.result(t.laid_out(t.reshape(flat, args.self.sizes()), flat.dtype(), strides_like(args.self)));
+  call.result(
+      t.laid_out(t.reshape(flat, args.self.sizes()), flat.dtype(), strides_like(args.self)));
 }
 
 /// Along a dim, the other dims broadcast, and the indices wrap around.
@@ -105,8 +112,8 @@ void take_along_dim(Parts& call) {
   require_int64(args.indices);
   if (!args.dim) return call.forward<"aten::gather">(t.flatten(self), 0, t.flatten(indices));
   require(self.rank() == indices.rank() && self.rank() > 0,
-          "self and indices must have as many dims, and at least one, but have shapes ", self.sizes(),
-          " and ", indices.sizes());
+          "self and indices must have as many dims, and at least one, but have shapes ",
+          self.sizes(), " and ", indices.sizes());
   const int64_t dim = wrap_dim(*args.dim, self.rank());
   const int64_t length = self.sizes()[dim];
   Dims sizes = indices.sizes();
@@ -114,7 +121,8 @@ void take_along_dim(Parts& call) {
   const Tensor rows = t.expand(self, broadcast_shapes(self.sizes(), sizes));
   sizes = rows.sizes();
   sizes[dim] = indices.sizes()[dim];
-  const Tensor wrapped = length == 0 ? indices : call.call<"aten::remainder.Scalar">(indices, length);
+  const Tensor wrapped =
+      length == 0 ? indices : call.call<"aten::remainder.Scalar">(indices, length);
   call.forward<"aten::gather">(rows, dim, t.expand(wrapped, sizes));
 }
 
@@ -123,8 +131,9 @@ void scatter_with_reduce(Parts& call) {
   const schema::scatter_reduce args{call};
   require(args.reduce == "add" || args.reduce == "multiply",
           "reduce must be 'add' or 'multiply', but is '", args.reduce, "'");
-  const Tensor source = args.src ? call.handle(args.kSrc)
-                                 : TensorOps{call}.expand(single_value(call, args.kSrc), args.index.sizes());
+  const Tensor source =
+      args.src ? call.handle(args.kSrc)
+               : TensorOps{call}.expand(single_value(call, args.kSrc), args.index.sizes());
   call.forward<"aten::scatter_reduce.two">(args.self, args.dim, args.index, source,
                                            args.reduce == "add" ? "sum" : "prod");
 }
@@ -191,20 +200,21 @@ void masked_index(Parts& call) {
     // Nothing can be read, so every element is the fill value.
     Dims sizes = self.sizes();
     for (int64_t dim = 0; dim < args.indices.size(); ++dim) {
-      if (args.indices[dim]) sizes[dim] = 1;
+      if (args.indices[dim] != nullptr) sizes[dim] = 1;
     }
     self = t.full(sizes, args.fill, self.dtype());
     return call.result(t.contiguous(call.call<"aten::index.Tensor">(self, TensorList(indices))));
   }
-  call.forward<"aten::masked_fill.Scalar">(call.call<"aten::index.Tensor">(self, TensorList(indices)),
-                                           call.call<"aten::logical_not">(args.mask), args.fill);
+  call.forward<"aten::masked_fill.Scalar">(
+      call.call<"aten::index.Tensor">(self, TensorList(indices)),
+      call.call<"aten::logical_not">(args.mask), args.fill);
 }
 
 void masked_index_add(Parts& call) {
   const schema::_unsafe_masked_index_put_accumulate args{call};
   if (args.self.numel() == 0) return call.forward<"aten::clone">(args.self);
-  const Tensor values =
-      call.call<"aten::masked_fill.Scalar">(args.values, call.call<"aten::logical_not">(args.mask), 0);
+  const Tensor values = call.call<"aten::masked_fill.Scalar">(
+      args.values, call.call<"aten::logical_not">(args.mask), 0);
   call.forward<"aten::index_put">(args.self, TensorList(clamped_indices(call)), values, true);
 }
 
@@ -227,8 +237,8 @@ void one_hot(Parts& call) {
 void embedding_bag(Parts& call, schema::Optional<int64_t> padding) {
   const schema::embedding_bag args{call};
   const int64_t rows = args.weight.size(0);
-  require(!padding || (*padding >= -rows && *padding < rows), "padding_idx must be in [", -rows, ", ",
-          rows, ")");
+  require(!padding || (*padding >= -rows && *padding < rows), "padding_idx must be in [", -rows,
+          ", ", rows, ")");
   const int64_t wrapped = padding && *padding < 0 ? *padding + rows : padding.value_or(-1);
   call.forward<"aten::_embedding_bag">(args.weight, args.indices, args.offsets,
                                        args.scale_grad_by_freq, args.mode, args.sparse,
@@ -254,8 +264,9 @@ void define_writes(OpTable& ops) {
                   {"aten::index_put"}, index_fill)
         .in_place();
   }
-  ops.composite("aten::put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
-                {"aten::index_put"}, put)
+  ops.composite(
+         "aten::put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
+         {"aten::index_put"}, put)
       .in_place();
   for (const char* form : {"reduce(Tensor self, int dim, Tensor index, Tensor src",
                            "value_reduce(Tensor self, int dim, Tensor index, Scalar value"}) {
@@ -312,7 +323,9 @@ void define_indexing_forms(OpTable& ops) {
          "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
          "bool include_last_offset, int? padding_idx) -> (Tensor, Tensor, Tensor, Tensor)",
          {"aten::_embedding_bag"},
-         [](Parts& call) { embedding_bag(call, schema::embedding_bag_padding_idx{call}.padding_idx); })
+         [](Parts& call) {
+           embedding_bag(call, schema::embedding_bag_padding_idx{call}.padding_idx);
+         })
       .unnamed_out()
       .dtypes = kFloats;
 }

@@ -95,8 +95,8 @@ class TapFinder {
         t_.add(edge(-radius), t_.arange(static_cast<int64_t>(count), DType::Float64));
     const Tensor end = edge(radius);
     const Tensor distance = t_.abs(t_.div(t_.add(t_.sub(sources, center), 0.5), stretch));
-    const Tensor shape = is_cubic ? keys_kernel(t_.minimum(distance, 2), -0.5)
-                                  : t_.maximum(t_.sub(1, distance), 0);
+    const Tensor shape =
+        is_cubic ? keys_kernel(t_.minimum(distance, 2), -0.5) : t_.maximum(t_.sub(1, distance), 0);
     const Tensor weights = t_.where(t_.lt(sources, end), shape, 0);
     const Tensor total = t_.sum(weights, 1, true);
     return {indices_of(t_.minimum(sources, t_.sub(end, 1))),
@@ -154,8 +154,8 @@ Tensor filtered(const Parts& call, const Tensor& x, int64_t dim, const Taps& tap
   return total;
 }
 
-/// Bytes are filtered in fixed point. Taps on one pixel are merged, and the weights then get as many
-/// binary places, up to 22, as let the largest of them fit in an int16.
+/// Bytes are filtered in fixed point. Taps on one pixel are merged, and the weights then get as
+/// many binary places, up to 22, as let the largest of them fit in an int16.
 Tensor filtered_bytes(const Parts& call, const Tensor& x, int64_t dim, const Taps& taps) {
   const TensorOps t{call};
   const Tensor zeros = t.full({taps.indices.sizes()[0], x.sizes()[dim]}, 0, DType::Float64);
@@ -212,7 +212,7 @@ std::vector<Axis> axes_of(const Parts& call, int64_t count, Filter filter, bool 
   require(sizes.size() == count && std::ranges::min(sizes) >= 1, "output_size must be ", count,
           " values of at least 1, but is ", sizes);
   checked_numel(with_image_size(self, sizes));
-  const bool align_corners = !is_nearest(filter) && call.integer(Args::kAlignCorners) != 0;
+  const bool align_corners = !is_nearest(filter) && call.flag(Args::kAlignCorners);
   std::vector<Axis> axes;
   for (int i = 0; i < count; ++i) {
     Axis& axis = axes.emplace_back(self.size(i + 2), sizes[i], std::nullopt, align_corners);
@@ -259,7 +259,8 @@ void resize_image(Parts& call) {
   if (!axes[0].scale && !axes[1].scale)
     return run_kernel(IntList{axes[0].to, axes[1].to}, std::nullopt);
   if (std::ranges::all_of(axes, follows_scale))
-    return run_kernel(std::nullopt, FloatList{axes[0].scale.value_or(0), axes[1].scale.value_or(0)});
+    return run_kernel(std::nullopt,
+                      FloatList{axes[0].scale.value_or(0), axes[1].scale.value_or(0)});
   for (Axis& axis : axes) {
     if (Kind == Filter::Nearest && (axis.to == axis.from || axis.to - axis.from == axis.from))
       axis.scale.reset();
@@ -269,9 +270,9 @@ void resize_image(Parts& call) {
 
 void resize_bilinear_antialiased(Parts& call) {
   const std::vector<Axis> axes = axes_of(call, 2, Filter::LinearAntialiased, true);
-  call.forward<"aten::_upsample_bilinear2d_aa">(call.arg(schema::kSelf),
-                                                IntList{axes[0].to, axes[1].to},
-                                                axes[0].align_corners, axes[0].scale, axes[1].scale);
+  call.forward<"aten::_upsample_bilinear2d_aa">(
+      call.arg(schema::kSelf), IntList{axes[0].to, axes[1].to}, axes[0].align_corners,
+      axes[0].scale, axes[1].scale);
 }
 
 std::string plain_schema(std::string_view name, Filter filter, int64_t count) {

@@ -16,13 +16,15 @@ Tensor dropped_out(const Parts& call) {
   require(p >= 0 && p <= 1, "p must be between 0 and 1, but is ", p);
   if (p == 0 || !args.train || x.numel() == 0) return x;
   if (p == 1) return t.mul(x, false);
-  if (!is_float(x.dtype())) raise(ErrorKind::UnsupportedDType, "does not take ", x.dtype(), " to train");
-  require(!ByFeature || x.rank() >= 2, "the input needs a batch dim and a channel dim, but has shape ",
-          x.sizes());
+  if (!is_float(x.dtype()))
+    raise(ErrorKind::UnsupportedDType, "does not take ", x.dtype(), " to train");
+  require(!ByFeature || x.rank() >= 2,
+          "the input needs a batch dim and a channel dim, but has shape ", x.sizes());
   Dims sizes = x.sizes();
   for (int64_t dim = 2; ByFeature && dim < x.rank(); ++dim) sizes[dim] = 1;
   const Tensor wide = t.widened(x);
-  const Tensor kept = t.cast(t.ge(call.call<"aten::rand">(IntList(sizes), DType::Float64), p), wide.dtype());
+  const Tensor kept =
+      t.cast(t.ge(call.call<"aten::rand">(IntList(sizes), DType::Float64), p), wide.dtype());
   if (!IsAlpha) return t.cast(t.mul(wide, t.div(kept, 1 - p)), x.dtype());
   constexpr double kDepth = 1.7580993408473766;  // selu's alpha times its scale
   const double scale = 1 / std::sqrt(((kDepth * kDepth * p) + 1) * (1 - p));
@@ -35,7 +37,8 @@ void define_dropout(OpTable& ops, std::string_view name) {
   ops.composite(text(name, "(Tensor input, float p, bool train) -> Tensor"), {"aten::mul.Tensor"},
                 [](Parts& call) { call.result(dropped_out<ByFeature, IsAlpha>(call)); })
       .unnamed_out()
-      .random();
+      .random()
+      .dtypes = kEveryDType;
   const Body in_place = [](Parts& call) {
     const Tensor self = call.handle(schema::kSelf);
     const Tensor result = dropped_out<ByFeature, IsAlpha>(call);
@@ -44,7 +47,8 @@ void define_dropout(OpTable& ops, std::string_view name) {
   };
   ops.composite(text(name, "_(Tensor(a!) self, float p, bool train) -> Tensor(a!)"),
                 {"aten::mul.Tensor"}, in_place)
-      .random();
+      .random()
+      .dtypes = kEveryDType;
 }
 
 /// A leaky relu whose slopes are random in training, and otherwise their mean.
@@ -58,8 +62,11 @@ void rrelu(Parts& call) {
           "] is not a finite range");
   if (!args.training)
     return call.result(t.contiguous(call.call<"aten::leaky_relu">(self, (lower + upper) / 2)));
+  if (self.dtype() == DType::Float16)
+    raise(ErrorKind::UnsupportedDType, "does not take ", self.dtype(), " to train");
   const Tensor x = t.widened(self);
-  const Tensor slopes = t.add(t.mul(call.call<"aten::rand">(x.sizes(), x.dtype()), upper - lower), lower);
+  const Tensor slopes =
+      t.add(t.mul(call.call<"aten::rand">(x.sizes(), x.dtype()), upper - lower), lower);
   call.result(t.laid_out(t.where(t.le(x, 0), t.mul(x, slopes), x), self.dtype()));
 }
 
@@ -83,8 +90,9 @@ void define_noise(OpTable& ops) {
       .in_place()
       .random()
       .dtypes = kFloats;
-  ops.composite("aten::native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
-                {"aten::mul.Tensor"}, dropout_backward);
+  ops.composite(
+      "aten::native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
+      {"aten::mul.Tensor"}, dropout_backward);
 }
 
 }  // namespace opmux

@@ -19,8 +19,8 @@ void instance_norm(Parts& call) {
   const Dims planes = input.sizes().first(2);
   const auto repeated = [&](int index) {
     if (!call.has(index)) return Tensor();
-    require(call.tensor(index).sizes() == IntList{planes[1]}, call.name(index), " must have shape [",
-            planes[1], "], but has ", call.tensor(index).sizes());
+    require(call.tensor(index).sizes() == IntList{planes[1]}, call.name(index),
+            " must have shape [", planes[1], "], but has ", call.tensor(index).sizes());
     return call.call<"aten::repeat">(call.arg(index), IntList{planes[0]});
   };
   require(args.use_input_stats || (args.running_mean && args.running_var),

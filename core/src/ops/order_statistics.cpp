@@ -9,8 +9,8 @@ namespace {
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
-/// Gives the elements at `ranks` of the sorted rows, and their indices. `ranks` has self's dims, and
-/// size 1 along `dim`.
+/// Gives the elements at `ranks` of the sorted rows, and their indices. `ranks` has self's dims,
+/// and size 1 along `dim`.
 void give_ranked(Parts& call, const Tensor& self, int64_t dim, bool keepdim, const Tensor& ranks) {
   const TensorOps t{call};
   const Dims kept = reduced_shape(self.sizes(), {dim}, true);
@@ -87,8 +87,8 @@ Tensor interpolated(const Parts& call, const Tensor& sorted, const Tensor& ranks
   Tensor above = at(call.call<"aten::ceil">(ranks));
   if (method == "higher") return above;
   require(method == "linear" || method == "midpoint",
-          "interpolation must be 'linear', 'lower', 'higher', 'midpoint' or 'nearest', not '", method,
-          "'");
+          "interpolation must be 'linear', 'lower', 'higher', 'midpoint' or 'nearest', not '",
+          method, "'");
   const Tensor below = at(ranks);
   const Tensor gap = t.sub(above, below);
   if (method == "midpoint") return t.sub(above, t.mul(gap, 0.5));
@@ -106,7 +106,8 @@ void quantile(Parts& call) {
   require(self.numel() > 0, "self must not be empty");
   const Tensor q = quantile_levels(call);
   const int64_t dim = wrap_dim(args.dim.value_or(0), self.rank());
-  Dims shape = reduced_shape(self.sizes(), args.dim ? Dims{dim} : all_dims(self.rank()), args.keepdim);
+  Dims shape =
+      reduced_shape(self.sizes(), args.dim ? Dims{dim} : all_dims(self.rank()), args.keepdim);
   const Tensor along_last =
       args.dim && self.rank() > 0 ? t.transpose(t.unsqueeze(self, -1), dim, -1) : t.flatten(self);
   const int64_t length = along_last.sizes().back();
@@ -117,8 +118,8 @@ void quantile(Parts& call) {
   const Tensor last = t.cast(t.sub(count_numbers(t, rows, 1), 1), counter);
   const Tensor ranks = SkipsNan ? t.maximum(t.mul(levels, last), 0)
                                 : t.where(t.lt(last, length - 1), length - 1, t.mul(levels, last));
-  const Tensor values = t.contiguous(
-      interpolated(call, call.call<"aten::sort">(rows), ranks, args.interpolation));
+  const Tensor values =
+      t.contiguous(interpolated(call, call.call<"aten::sort">(rows), ranks, args.interpolation));
   if (q.rank() == 0) return call.result(t.reshape(values, shape));
   shape.insert(0, q.numel());
   call.result(t.reshape(t.transpose(values, 0, 1), shape));
@@ -147,7 +148,8 @@ void define_forms(OpTable& ops, std::string_view prefix) {
                 {"aten::sort"}, median_along_dim<SkipsNan>)
       .out("dim_values")
       .dtypes = kNumbers;
-  for (const char* form : {"quantile(Tensor self, Tensor q", "quantile.scalar(Tensor self, float q"}) {
+  for (const char* form :
+       {"quantile(Tensor self, Tensor q", "quantile.scalar(Tensor self, float q"}) {
     ops.composite(text(prefix, form,
                        R"(, int? dim=None, bool keepdim=False, *, str interpolation="linear") -> )"
                        "Tensor"),
@@ -174,8 +176,9 @@ void define_order_statistics(OpTable& ops) {
          "Tensor",
          {"aten::sort"}, argsort<schema::argsort_stable>)
       .dtypes = kReals;
-  ops.composite("aten::msort(Tensor self) -> Tensor", {"aten::sort"},
-                [](Parts& call) { call.result(call.call<"aten::sort">(call.arg(schema::kSelf), 0)); })
+  ops.composite(
+         "aten::msort(Tensor self) -> Tensor", {"aten::sort"},
+         [](Parts& call) { call.result(call.call<"aten::sort">(call.arg(schema::kSelf), 0)); })
       .dtypes = kReals;
   ops.composite(
          "aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> "

@@ -1,4 +1,5 @@
-// The forms of pooling that are made of other ops: max pooling over uneven windows, and its inverse.
+// The forms of pooling that are made of other ops: max pooling over uneven windows, and its
+// inverse.
 #include <algorithm>
 #include <limits>
 
@@ -87,7 +88,7 @@ void adaptive_max_pool(Parts& call) {
     maxima =
         pool_along(t, maxima, dim, adaptive_windows(call, images.size(dim), sizes[Count + dim]));
   }
-  give(call, maxima, self.rank() == Count + 2 ? suggested_format(images) : MemoryFormat::Contiguous);
+  give(call, maxima, Count == 2 ? suggested_format(images) : MemoryFormat::Contiguous);
 }
 
 /// `shifts` is a number in [0, 1) for each channel, and decides where the longer steps fall.
@@ -97,8 +98,9 @@ Tensor fractional_windows(const TensorOps& t, const Tensor& shifts, int64_t from
   const Tensor step =
       t.div(t.full({}, from - width, dtype), t.full({}, std::max<int64_t>(to - 1, 1), dtype));
   const Tensor places = t.arange(to);
-  const Tensor starts = t.sub(t.cast(t.mul(t.add(t.cast(places, dtype), shifts), step), DType::Int64),
-                              t.cast(t.mul(shifts, step), DType::Int64));
+  const Tensor starts =
+      t.sub(t.cast(t.mul(t.add(t.cast(places, dtype), shifts), step), DType::Int64),
+            t.cast(t.mul(shifts, step), DType::Int64));
   return t.add(t.unsqueeze(t.where(t.eq(places, to - 1), from - width, starts), -1),
                t.arange(width));
 }

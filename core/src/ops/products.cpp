@@ -50,7 +50,8 @@ void addbmm(Parts& call) {
           "cannot multiply ", args.batch1.sizes(), " by ", args.batch2.sizes());
   const int64_t depth = args.batch1.size(0) * args.batch1.size(2);
   call.forward<"aten::addmm">(
-      args.self, t.reshape(t.transpose(call.handle(args.kBatch1), 0, 1), {args.batch1.size(1), depth}),
+      args.self,
+      t.reshape(t.transpose(call.handle(args.kBatch1), 0, 1), {args.batch1.size(1), depth}),
       t.reshape(call.handle(args.kBatch2), {depth, args.batch2.size(2)}), args.beta, args.alpha);
 }
 
@@ -65,7 +66,8 @@ void addr(Parts& call) {
   call.require_supported(dtype);
   const auto factor = [&](int index) {
     const Scalar number = call.scalar(index);
-    require((!number.is_bool() || dtype == DType::Bool) && (number.is_integral() || !is_integral(dtype)),
+    require((!number.is_bool() || dtype == DType::Bool) &&
+                (number.is_integral() || !is_integral(dtype)),
             call.name(index), " = ", number, " does not go with ", dtype);
     return t.full({}, number, compute_dtype(dtype));
   };
@@ -105,8 +107,8 @@ Tensor contracted(const Parts& call, IntList dims_self, IntList dims_other) {
   for (int64_t i = 0; i < left.size(); ++i) {
     const int64_t own = a.sizes()[left[i]];
     const int64_t other = b.sizes()[right[i]];
-    require(own == other || own == 1 || other == 1, "dim ", left[i], " has size ", own, ", but dim ",
-            right[i], " of the other tensor has size ", other);
+    require(own == other || own == 1 || other == 1, "dim ", left[i], " has size ", own,
+            ", but dim ", right[i], " of the other tensor has size ", other);
     if (own == other) {
       depth *= own;
     } else if (other == 1) {
@@ -136,8 +138,8 @@ void inner(Parts& call) {
   const schema::inner args{call};
   if (args.self.rank() == 0 || args.other.rank() == 0)
     return call.forward<"aten::mul.Tensor">(args.self, args.other);
-  require(args.self.size(-1) == args.other.size(-1), "the last sizes of ", args.self.sizes(), " and ",
-          args.other.sizes(), " differ");
+  require(args.self.size(-1) == args.other.size(-1), "the last sizes of ", args.self.sizes(),
+          " and ", args.other.sizes(), " differ");
   call.result(contracted(call, {-1}, {-1}));
 }
 
@@ -155,7 +157,7 @@ void kron(Parts& call) {
   }
   const Tensor blocks =
       t.mul(t.reshape(t.input(args.kSelf), outer), t.reshape(t.input(args.kOther), within));
-  call.result(t.contiguous(t.reshape(blocks, shape)));
+  call.result(t.reshape(blocks, shape));
 }
 
 void bilinear(Parts& call) {
@@ -173,8 +175,11 @@ void bilinear(Parts& call) {
   shape.back() = right;
   require(shape == args.input2.sizes(), "input2 must have shape ", shape, ", but has ",
           args.input2.sizes());
-  require(!args.bias || args.bias.sizes() == IntList{outputs}, "bias must have shape [", outputs, "]");
-  const auto wide = [&](int index, IntList sizes) { return t.reshape(t.widened(t.input(index)), sizes); };
+  require(!args.bias || args.bias.sizes() == IntList{outputs}, "bias must have shape [", outputs,
+          "]");
+  const auto wide = [&](int index, IntList sizes) {
+    return t.reshape(t.widened(t.input(index)), sizes);
+  };
   const Tensor halves = call.call<"aten::linear">(wide(args.kInput2, {rows, right}),
                                                   wide(args.kWeight, {outputs * left, right}));
   shape.back() = outputs;
@@ -185,15 +190,16 @@ void bilinear(Parts& call) {
   call.result(t.cast(result, dtype));
 }
 
-/// Calls `multiply(group, start, count)` for each run of the `length` rows. The runs end at `offsets`.
-/// A dry run cannot read those, and gives the first group all the rows.
+/// Calls `multiply(group, start, count)` for each run of the `length` rows. The runs end at
+/// `offsets`. A dry run cannot read those, and gives the first group all the rows.
 template <class Multiply>
-void for_each_group(const Parts& call, const Tensor& offsets, int64_t length, const Multiply& multiply) {
+void for_each_group(const Parts& call, const Tensor& offsets, int64_t length,
+                    const Multiply& multiply) {
   int64_t start = 0;
   for (int64_t group = 0; group < offsets.numel(); ++group) {
     const int64_t end = call.is_dry_run() ? length : offsets.at(group).to<int64_t>();
-    require(end >= start && end <= length, "offs must not decrease or exceed ", length, ", but offs[",
-            group, "] is ", end);
+    require(end >= start && end <= length, "offs must not decrease or exceed ", length,
+            ", but offs[", group, "] is ", end);
     if (end > start) multiply(group, start, end - start);
     start = end;
   }
@@ -201,12 +207,12 @@ void for_each_group(const Parts& call, const Tensor& offsets, int64_t length, co
 
 /// Checks the first three arguments of either grouped product, and returns the offsets.
 Tensor group_offsets(const Parts& call) {
-  const schema::_grouped_mm args{call};
+  const schema::transformers_grouped_mm_fallback args{call};
   require(args.offs && args.offs.rank() == 1, "needs offs, with one dim");
   require_index_dtype(args.offs, "offs");
-  for (const TensorView operand : {args.self, args.mat2}) {
-    require(operand.rank() == 2 || operand.size(0) == args.offs.numel(), "there are ", operand.size(0),
-            " matrices, but ", args.offs.numel(), " offsets");
+  for (const TensorView operand : {args.input, args.weight}) {
+    require(operand.rank() == 2 || operand.size(0) == args.offs.numel(), "there are ",
+            operand.size(0), " matrices, but ", args.offs.numel(), " offsets");
   }
   return call.handle(args.kOffs);
 }
@@ -218,16 +224,19 @@ void multiply_groups(const Parts& call, const Tensor& a, const Tensor& b, const 
   if (a.rank() == 3 && b.rank() == 3) return call.call_into<"aten::bmm">(result, a, b);
   call.call_all<"aten::fill_.Scalar">(result, 0);
   const int64_t length = b.rank() == 3 ? a.sizes()[0] : b.sizes()[a.rank() == 3 ? 1 : 0];
-  for_each_group(call, group_offsets(call), length, [&](int64_t group, int64_t start, int64_t count) {
-    const auto part = [&](const Tensor& x, int64_t dim) { return narrowed(x, dim, start, count); };
-    if (b.rank() == 3) {
-      call.call_into<"aten::mm">(part(result, 0), part(a, 0), t.select(b, 0, group));
-    } else if (a.rank() == 3) {
-      call.call_into<"aten::mm">(part(result, 1), t.select(a, 0, group), part(b, 1));
-    } else {
-      call.call_into<"aten::mm">(t.select(result, 0, group), part(a, 1), part(b, 0));
-    }
-  });
+  for_each_group(call, group_offsets(call), length,
+                 [&](int64_t group, int64_t start, int64_t count) {
+                   const auto part = [&](const Tensor& x, int64_t dim) {
+                     return narrowed(x, dim, start, count);
+                   };
+                   if (b.rank() == 3) {
+                     call.call_into<"aten::mm">(part(result, 0), part(a, 0), t.select(b, 0, group));
+                   } else if (a.rank() == 3) {
+                     call.call_into<"aten::mm">(part(result, 1), t.select(a, 0, group), part(b, 1));
+                   } else {
+                     call.call_into<"aten::mm">(t.select(result, 0, group), part(a, 1), part(b, 0));
+                   }
+                 });
 }
 
 DType check_grouped_operands(const Parts& call) {
@@ -235,19 +244,22 @@ DType check_grouped_operands(const Parts& call) {
   const DType dtype = call.same_dtype({args.kSelf, args.kMat2});
   call.require_supported(dtype);
   const auto is_matrices = [](TensorView x) { return x.rank() == 2 || x.rank() == 3; };
-  require(is_matrices(args.self) && is_matrices(args.mat2) && args.self.size(-1) == args.mat2.size(-2),
-          "cannot multiply ", args.self.sizes(), " by ", args.mat2.sizes());
+  require(
+      is_matrices(args.self) && is_matrices(args.mat2) && args.self.size(-1) == args.mat2.size(-2),
+      "cannot multiply ", args.self.sizes(), " by ", args.mat2.sizes());
   return dtype;
 }
 
 void grouped_mm(Parts& call) {
   const schema::_grouped_mm args{call};
   const DType dtype = check_grouped_operands(call);
-  require(!args.bias && args.out_dtype.value_or(dtype) == dtype, "takes no bias, and no other out_dtype");
+  require(!args.bias && args.out_dtype.value_or(dtype) == dtype,
+          "takes no bias, and no other out_dtype");
   const bool is_batched = args.self.rank() == 3 && args.mat2.rank() == 3;
   require(is_batched != call.has(args.kOffs), "needs offs if, and only if, an operand has 2 dims");
   Dims sizes{args.self.size(-2), args.mat2.size(-1)};
-  if (args.self.rank() == args.mat2.rank()) sizes.insert(0, (is_batched ? args.self : args.offs).size(0));
+  if (args.self.rank() == args.mat2.rank())
+    sizes.insert(0, (is_batched ? args.self : args.offs).size(0));
   const Tensor result = call.empty(sizes, dtype);
   multiply_groups(call, call.handle(args.kSelf), call.handle(args.kMat2), result);
   call.result(result);
@@ -281,13 +293,15 @@ void define_products(OpTable& ops) {
   define("aten::inner(Tensor self, Tensor other) -> Tensor", "aten::mm", inner);
   define("aten::tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
          "aten::mm", tensordot);
-  define(scaled("aten::addmv(Tensor self, Tensor mat, Tensor vec"), "aten::addmm", addmv).in_place();
+  define(scaled("aten::addmv(Tensor self, Tensor mat, Tensor vec"), "aten::addmm", addmv)
+      .in_place();
   define(scaled("aten::addbmm(Tensor self, Tensor batch1, Tensor batch2"), "aten::addmm", addbmm)
       .in_place();
   define("aten::bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
          "aten::mm", bilinear)
       .unnamed_out();
-  ops.composite(scaled("aten::addr(Tensor self, Tensor vec1, Tensor vec2"), {"aten::mul.Tensor"}, addr)
+  ops.composite(scaled("aten::addr(Tensor self, Tensor vec1, Tensor vec2"), {"aten::mul.Tensor"},
+                addr)
       .in_place();
   ops.composite("aten::kron(Tensor self, Tensor other) -> Tensor", {"aten::mul.Tensor"}, kron);
   ops.composite(
@@ -295,7 +309,7 @@ void define_products(OpTable& ops) {
          "ScalarType? out_dtype=None) -> Tensor",
          {"aten::mm"}, grouped_mm)
       .unnamed_out()
-      .dtypes = kFloats - DType::Float64;
+      .dtypes = kFloats;
   define("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
          "aten::mm", grouped_mm_fallback)
       .unnamed_out();

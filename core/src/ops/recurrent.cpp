@@ -1,4 +1,5 @@
-// Recurrent layers and their cells. A layer loops over its input at run time, so any length will do.
+// Recurrent layers and their cells. A layer loops over its input at run time, so any length will
+// do.
 #include <algorithm>
 
 #include "rules/tensor_ops.hpp"
@@ -58,7 +59,8 @@ State initial_state(const Parts& call, Cell cell, int64_t rank) {
 void check_shapes(Cell cell, const Tensor& input, const State& state, const Weights& weights) {
   const auto check = [](const Tensor& tensor, const char* name, IntList shape) {
     if (!tensor.defined()) return;
-    require(tensor.sizes() == shape, name, " must have shape ", shape, ", but has ", tensor.sizes());
+    require(tensor.sizes() == shape, name, " must have shape ", shape, ", but has ",
+            tensor.sizes());
   };
   const int64_t batch = input.sizes()[input.rank() - 2];
   const int64_t units = (cell == Cell::Lstm ? state.cell : state.hidden).sizes().back();
@@ -108,17 +110,18 @@ void one_step(Parts& call) {
   call.require_rank(args.kInput, 2);
   const Tensor input = operand(call, args.input);
   const State state = initial_state(call, Kind, 2);
-  const Weights weights{operand(call, args.w_ih), operand(call, args.w_hh), operand(call, args.b_ih),
-                        operand(call, args.b_hh)};
+  const Weights weights{operand(call, args.w_ih), operand(call, args.w_hh),
+                        operand(call, args.b_ih), operand(call, args.b_hh)};
   check_shapes(Kind, input, state, weights);
-  const State next = advance(
-      call, Kind, call.call<"aten::linear">(input, weights.input, weights.input_bias), state, weights);
-  call.result(t.laid_out(next.hidden, args.input.dtype()));
-  if (Kind == Cell::Lstm) call.result(t.laid_out(next.cell, args.input.dtype()));
+  const State next =
+      advance(call, Kind, call.call<"aten::linear">(input, weights.input, weights.input_bias),
+              state, weights);
+  call.result(t.cast(next.hidden, args.input.dtype()));
+  if (Kind == Cell::Lstm) call.result(t.cast(next.cell, args.input.dtype()));
 }
 
-/// Runs over `input`, which is [length, batch, features], and fills `output` with the hidden states.
-/// Returns the last state.
+/// Runs over `input`, which is [length, batch, features], and fills `output` with the hidden
+/// states. Returns the last state.
 State run_direction(const Parts& call, Cell cell, const Tensor& input, State state,
                     const Weights& weights, bool is_reversed, const Tensor& output) {
   const TensorOps t{call};
@@ -159,9 +162,9 @@ void run_layers(Parts& call, Cell cell) {
   require(passes > 0 && args.params.size() == checked_mul(passes, each), args.num_layers,
           " layers in ", directions, " directions need ", each, " params each, but there are ",
           args.params.size());
-  require(first.hidden.sizes()[0] == passes &&
-              (cell != Cell::Lstm || first.cell.sizes()[0] == passes),
-          "hx must hold ", passes, " states, one for each layer and direction");
+  require(
+      first.hidden.sizes()[0] == passes && (cell != Cell::Lstm || first.cell.sizes()[0] == passes),
+      "hx must hold ", passes, " states, one for each layer and direction");
   Tensors hidden;
   Tensors cells;
   for (int64_t layer = 0; layer < args.num_layers; ++layer) {
@@ -185,7 +188,8 @@ void run_layers(Parts& call, Cell cell) {
   const DType dtype = args.input.dtype();
   call.result(args.batch_first ? t.transpose(t.cast(x, dtype), 0, 1) : t.cast(x, dtype));
   call.result(t.laid_out(call.call<"aten::stack">(TensorList(hidden)), dtype));
-  if (cell == Cell::Lstm) call.result(t.laid_out(call.call<"aten::stack">(TensorList(cells)), dtype));
+  if (cell == Cell::Lstm)
+    call.result(t.laid_out(call.call<"aten::stack">(TensorList(cells)), dtype));
 }
 
 template <Cell Kind>

@@ -71,7 +71,8 @@ void running_extreme(Parts& call) {
   const TensorOps t{call};
   const int64_t dim = wrap_dim(args.dim, args.self.rank());
   const Tensor values = t.copy(t.at_least_1d(t.input(args.kSelf)), args.self.dtype());
-  const Tensor places = t.along(t.arange(values.numel() == 0 ? 1 : values.sizes()[dim]), dim, values.rank());
+  const Tensor places =
+      t.along(t.arange(values.numel() == 0 ? 1 : values.sizes()[dim]), dim, values.rank());
   const Tensor indices = t.copy(t.expand(places, values.sizes()), DType::Int64);
   for_each_step(values, dim, [&](Step step) {
     const Tensor earlier = step.earlier(values);

@@ -25,6 +25,18 @@ struct Framing {
             "the window must have one dim, of size win_length = ", window_size);
   }
 
+  /// A view in which a new last dim runs along each frame.
+  Tensor frames_of(const Tensor& signal) const {
+    Dims sizes = signal.sizes();
+    Dims strides = signal.strides();
+    const int64_t step = strides.back();
+    sizes.back() = ((sizes.back() - size) / hop) + 1;
+    if (sizes.back() > 1) strides.back() *= hop;
+    sizes.push_back(size);
+    strides.push_back(step);
+    return view_with(signal, sizes, strides);
+  }
+
   /// In the middle of a frame. Without one of the caller's, it is flat.
   Tensor window(const Parts& call, DType dtype) const {
     const Tensor given = call.handle(schema::stft::kWindow);
@@ -53,14 +65,15 @@ void stft(Parts& call) {
     const int64_t margin = (framing.size - framing.window_size) / 2;
     signal = call.call<"aten::constant_pad_nd">(signal, IntList{margin, margin});
   }
-  const Tensor frames =
-      t.contiguous(t.mul(call.call<"aten::unfold">(signal, -1, framing.size, framing.hop),
-                         framing.window(call, signal.dtype())));
+  Tensor frames = framing.frames_of(signal);
+  if (args.window || framing.window_size < framing.size)
+    frames = t.mul(frames, framing.window(call, signal.dtype()));
   const Dims last{signal.rank()};
   const int64_t normalization = args.normalized ? 1 : 0;
-  Tensor spectra = has_complex_input
-                       ? call.call<"aten::_fft_c2c">(frames, IntList(last), normalization, true)
-                       : call.call<"aten::_fft_r2c">(frames, IntList(last), normalization, onesided);
+  Tensor spectra =
+      has_complex_input
+          ? call.call<"aten::_fft_c2c">(frames, IntList(last), normalization, true)
+          : call.call<"aten::_fft_r2c">(frames, IntList(last), normalization, onesided);
   if (!args.return_complex.value_or(true)) spectra = call.call<"aten::view_as_real_copy">(spectra);
   call.result(t.transpose(spectra, last[0] - 1, last[0]));
 }
@@ -75,7 +88,8 @@ Tensor overlap_add(const Parts& call, const Tensor& frames, int64_t hop) {
   // Pieces of one hop do not overlap.
   for (int64_t start = 0; start < size; start += hop) {
     const int64_t width = std::min(hop, size - start);
-    const Tensor pieces = view_with(signal, {frames.sizes()[0], count, width}, {length, hop, 1}, start);
+    const Tensor pieces =
+        view_with(signal, {frames.sizes()[0], count, width}, {length, hop, 1}, start);
     call.call_all<"aten::add_.Tensor">(pieces, narrowed(frames, 2, start, width));
   }
   return signal;
@@ -131,8 +145,8 @@ void raised_cosine(Parts& call, double offset) {
   if (length <= 1) return call.result(t.full({length}, 1, dtype));
   int64_t period = length;
   if constexpr (requires { args.periodic; }) period -= args.periodic ? 0 : 1;
-  const Tensor angles =
-      t.mul(t.arange(length, compute_dtype(dtype)), 2 * std::numbers::pi / static_cast<double>(period));
+  const Tensor angles = t.mul(t.arange(length, compute_dtype(dtype)),
+                              2 * std::numbers::pi / static_cast<double>(period));
   call.result(t.cast(t.add(t.mul(call.call<"aten::cos">(angles), offset - 1), offset), dtype));
 }
 
@@ -141,8 +155,9 @@ void define_window(OpTable& ops, std::string_view name) {
   constexpr std::string_view kOptions =
       "*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
       "bool? pin_memory=None) -> Tensor";
-  ops.composite(text(name, "(int window_length, ", kOptions), {"aten::cos"},
-                [](Parts& call) { raised_cosine<schema::hann_window>(call, OffsetInPercent / 100.0); })
+  ops.composite(
+         text(name, "(int window_length, ", kOptions), {"aten::cos"},
+         [](Parts& call) { raised_cosine<schema::hann_window>(call, OffsetInPercent / 100.0); })
       .dtypes = kFloats;
   ops.composite(text(name, ".periodic(int window_length, bool periodic, ", kOptions), {"aten::cos"},
                 [](Parts& call) {

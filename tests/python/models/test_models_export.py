@@ -41,7 +41,7 @@ def test_other_architectures(name, runtime, tmp_path):
 def test_the_example_in_the_manual(in_temporary_folder):
     page = (Path(__file__).parents[3] / "docs/python.md").read_text()
     exec(re.search(r"## Programs\s+```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert "mish" not in ops_in("model.pt2")
+    assert ops_in("model.pt2") == ["linear", "mish"]
 
 
 def test_only_what_opmux_lacks_is_decomposed(tmp_path):
@@ -83,7 +83,9 @@ ANY_SIZE = {
     "without_gradients": without_gradients,
     "rotary": rotary,
     "chosen_rows": chosen_rows,
-    "cond": lambda _, x: torch.cond(x.sum() > 0, torch.triu, lambda y: functional.mish(y), (x,)),
+    "cond": lambda _, x: torch.cond(
+        x.sum() > 0, torch.triu, lambda y: functional.huber_loss(y, -y, reduction="none"), (x,)
+    ),
     "while_loop": lambda _, x: while_loop(
         lambda i, y: i < 3, lambda i, y: (i + 1, y.triu() * 2), (torch.tensor(0), x)
     ),
@@ -152,12 +154,25 @@ def test_keyword_inputs_and_pytorch_reads_the_file(runtime, tmp_path):
     assert_matches(eager(torch.export.load(path).module(), **case.inputs), case.expected())
 
 
-def test_what_a_decomposition_assumes_of_a_size_is_checked(runtime, tmp_path):
-    model = Function(lambda _, x: x.cumprod(0))
+@torch.library.custom_op("tests::doubled", mutates_args=())
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+doubled.register_fake(torch.empty_like)
+
+
+def test_what_a_decomposition_assumes_of_a_size_is_checked(runtime, tmp_path, monkeypatch):
+    monkeypatch.setitem(
+        torch._decomp.decomposition_table,
+        torch.ops.tests.doubled.default,
+        lambda x: x + x if x.shape[0] < 10 else x * 2,
+    )
+    model = Function(lambda _, x: doubled(x))
     program = runtime.load(exported(model, (torch.randn(5, 4),), tmp_path, ANY_ROWS))
     x = torch.randn(7, 4)
-    assert_matches(program(x), x.cumprod(0))
-    with pytest.raises(opmux.Error, match="cumprod was decomposed for sizes"):
+    assert_matches(program(x), x * 2)
+    with pytest.raises(opmux.Error, match="doubled was decomposed for sizes"):
         program(torch.randn(20, 4))
     with pytest.raises(opmux.UnsupportedError, match="scan with a dynamic size"):
         exported(Function(FIXED_SIZE["scan"]), (x,), tmp_path, ANY_ROWS)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 import opmux
 
 ATEN_OPS = [name for name in opmux_suite.op_names() if name.startswith("aten::")]
-NAMED_TYPES = {"dtype", "memory_format", "layout"}
+NAMED_TYPES = {"dtype", "input_dtype", "memory_format", "layout"}
 
 
 def torch_call(name, args, kwargs):

@@ -139,6 +139,10 @@ class Call:
 
 
 def on_pytorch(op, args, kwargs):
+    if op.name().startswith("aten::fft_"):
+        # These conjugate lazily, which PyTorch ignores while a dispatch mode is handling a call.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False):
+            return op(*args, **kwargs).resolve_conj()
     return op(*args, **kwargs)
 
 

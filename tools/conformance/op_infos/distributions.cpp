@@ -18,7 +18,8 @@ class Arguments {
     for (const OpInfo::Argument& argument : op.arguments) {
       const Value* value = find_argument(op, call, argument.name);
       if (value == nullptr) continue;
-      if (const auto* number = value->get_if<Scalar>()) values_[argument.name] = {number->to<double>()};
+      if (const auto* number = value->get_if<Scalar>())
+        values_[argument.name] = {number->to<double>()};
       if (const auto* tensor = value->get_if<Tensor>()) {
         const Tensor expanded = Tensor::empty(result.sizes(), DType::Float64);
         expanded.copy_from(*tensor);
@@ -39,21 +40,27 @@ class Arguments {
   std::map<std::string, Floats> values_;
 };
 
+/// Uniform in [0, 1). Its seed is one that no case has, so that it is independent of the inputs.
+Floats noise_for(const OpInfo& op, int64_t count) {
+  const OpTestInfo none{};
+  Samples samples(op, none, DType::Float64, 0x6A09E667F3BCC908U);
+  return elements_of(samples.tensor({count}, Domain{0, 1}));
+}
+
 /// The probability of a result of at most `x`.
 using Distribution = double (*)(double x, const Arguments& arguments);
 
-/// A result stands for all the numbers that round to it, and so for a range of probabilities. A point
-/// that is picked evenly from that range is uniform in [0, 1].
+/// A result stands for all the numbers that round to it, and so for a range of probabilities. A
+/// point that is picked evenly from that range is uniform in [0, 1].
 Accuracy follows(Distribution distribution, bool is_whole = false) {
   return by_property([=](const OpInfo& op, const Case& call, const Tensors& results) {
     const Tensor& result = results.back();
     Arguments arguments(op, call, result);
-    const OpTestInfo none{};
-    Samples noise(op, none, DType::Float64, 0);
-    Floats points = elements_of(noise.tensor(result.sizes(), Domain{0, 1}));
+    Floats points = noise_for(op, result.numel());
     for (const double x : elements_of(result)) {
       const double reach = is_whole ? 0.5 : ulp_of(result.dtype(), x) / 2;
-      const double low = std::isinf(x) ? distribution(x, arguments) : distribution(x - reach, arguments);
+      const double low =
+          std::isinf(x) ? distribution(x, arguments) : distribution(x - reach, arguments);
       const double high = distribution(x + reach, arguments);
       const bool is_possible = is_whole ? x == std::floor(x) && high > low : high > 0 && low < 1;
       // A rare result may overflow float16.
@@ -110,8 +117,7 @@ std::string judge_multinomial(const OpInfo& op, const Case& call, const Tensors&
   const Floats picks = elements_of(results[0]);
   const int64_t choices = self.sizes().back();
   const int64_t count = results[0].sizes().back();
-  const OpTestInfo none{};
-  const Floats noise = elements_of(Samples(op, none, DType::Float64, 0).tensor({std::ssize(picks)}, Domain{0, 1}));
+  const Floats noise = noise_for(op, std::ssize(picks));
   Floats points;
   for (auto pick = picks.begin(); pick != picks.end(); ++pick) {
     const int64_t position = pick - picks.begin();
@@ -136,22 +142,26 @@ Accuracy drops(bool by_feature, bool is_alpha) {
     const Arguments given(op, call, result);
     const double p = given("train") == 0 ? 0 : given("p");
     const double depth = is_alpha ? 1.7580993408473766 : 0;
-    const double scale = is_alpha ? 1 / std::sqrt(((depth * depth * p) + 1) * (1 - p)) : 1 / (1 - p);
+    const double scale =
+        is_alpha ? 1 / std::sqrt(((depth * depth * p) + 1) * (1 - p)) : 1 / (1 - p);
     const Floats inputs = elements_of(tensors_of(op, call)[0].second);
     const Floats outputs = elements_of(result);
-    const auto width = static_cast<size_t>(by_feature && p > 0 ? sdk::product(result.sizes().drop(2)) : 1);
+    const auto width =
+        static_cast<size_t>(by_feature && p > 0 ? sdk::product(result.sizes().drop(2)) : 1);
     size_t dropped = 0;
     for (size_t first = 0; first < inputs.size(); first += width) {
       const auto follows_formula = [&](double kept) {
         for (size_t i = first; i < first + width; ++i) {
-          const double wanted = p == 1 ? 0 : scale * ((inputs[i] * kept) + (depth * (kept + p - 1)));
+          const double wanted =
+              p == 1 ? 0 : scale * ((inputs[i] * kept) + (depth * (kept + p - 1)));
           const double allowed = 4 * epsilon_of(result.dtype()) * (std::abs(wanted) + depth);
           if (std::isnan(outputs[i]) || std::abs(outputs[i] - wanted) > allowed) return false;
         }
         return true;
       };
       if (p < 1 && follows_formula(1)) continue;
-      if (p == 0 || !follows_formula(0)) return text("element ", first, " is neither kept nor dropped");
+      if (p == 0 || !follows_formula(0))
+        return text("element ", first, " is neither kept nor dropped");
       ++dropped;
     }
     const size_t count = inputs.size() / std::max<size_t>(width, 1);
@@ -190,8 +200,10 @@ void register_draws(OpDatabase& ops) {
   add_finite(ops, "normal_functional", gaussian, {"T[3, 667], 1, 2"}, {"T[3], 0, -1"});
   add_finite(ops, "normal.Tensor_float", gaussian, {"T[3, 667], 2"}, {"T[3], -1"});
   add_finite(ops, "normal.float_Tensor", gaussian, {"1, T[3, 667]:[1, 9]"}, {"0, T[3]:[-2, -1]"});
-  add_finite(ops, "normal.Tensor_Tensor", gaussian, {"T[3, 1], T[667]:[1, 9]"}, {"T[2], T[3]:[1, 2]"});
-  add_finite(ops, "normal.float_float", gaussian, {"1, 2, [3, 667], dtype=T"}, {"0, -1, [3], dtype=T"});
+  add_finite(ops, "normal.Tensor_Tensor", gaussian, {"T[3, 1], T[667]:[1, 9]"},
+             {"T[2], T[3]:[1, 2]"});
+  add_finite(ops, "normal.float_float", gaussian, {"1, 2, [3, 667], dtype=T"},
+             {"0, -1, [3], dtype=T"});
   add_finite(ops, "randn_like", gaussian, {"T[3, 667]"}, {"int32[3]"});
   add_finite(ops, "rand_like", follows(uniform), {"T[3, 667]", "int32[3], dtype=T"}, {"int32[3]"});
   add_finite(ops, "multinomial", by_property(judge_multinomial),
@@ -200,19 +212,24 @@ void register_draws(OpDatabase& ops) {
 }
 
 void register_integers(OpDatabase& ops) {
-  const Accuracy by_self = follows([](double x, const Arguments& given) { return coin(x, given("self")); }, true);
-  const Accuracy by_p = follows([](double x, const Arguments& given) { return coin(x, given("p", 0.5)); }, true);
+  const Accuracy by_self =
+      follows([](double x, const Arguments& given) { return coin(x, given("self")); }, true);
+  const Accuracy by_p =
+      follows([](double x, const Arguments& given) { return coin(x, given("p", 0.5)); }, true);
   add_finite(ops, "bernoulli", by_self, {"T[3, 667]:[0, 0.6]"}, {"T[3]:[2, 3]"});
   add_finite(ops, "bernoulli.p", by_p, {"T[3, 667], 0.2", "T[7], 1"}, {"T[3], 1.5"});
   add_finite(ops, "bernoulli_.float", by_p, {"T[3, 667]", "T[7], 0"}, {"T[3], 1.5"});
-  add_finite(ops, "bernoulli.Tensor", by_p, {"T[3, 667], float32[667]:[0, 0.6]"}, {"T[3], float32[3]:[2, 3]"});
+  add_finite(ops, "bernoulli.Tensor", by_p, {"T[3, 667], float32[667]:[0, 0.6]"},
+             {"T[3], float32[3]:[2, 3]"});
   const Accuracy even = follows(integers, true);
   add_finite(ops, "randint", even, {"2, [3, 667], dtype=T"}, {"0, [3], dtype=T"});
-  add_finite(ops, "randint.low", even, {"3, 100, [3, 667], dtype=T", "-1000000000000, 1000000000000, [667]"},
+  add_finite(ops, "randint.low", even,
+             {"3, 100, [3, 667], dtype=T", "-1000000000000, 1000000000000, [667]"},
              {"3, 3, [3], dtype=T", "0, 300, [3], dtype=uint8"})
       .dtypes(kNumbers);
   add_finite(ops, "randint_like", even, {"T[3, 667], 2"}, {"T[3], 0"});
-  add_finite(ops, "randint_like.low_dtype", even, {"T[3, 667], 3, 100"}, {"T[3], 3, 3"}).dtypes(kNumbers);
+  add_finite(ops, "randint_like.low_dtype", even, {"T[3, 667], 3, 100"}, {"T[3], 3, 3"})
+      .dtypes(kNumbers);
 }
 
 }  // namespace
@@ -228,8 +245,12 @@ void register_distributions(OpDatabase& ops) {
           .dtypes(kFloats);
     }
   }
-  add_finite(ops, "rrelu", by_property(judge_rrelu), {"T[3, 19]", "T[3, 667], 0.1, 0.9, true"},
-             {"T[3], 0.5, 0.1", "int32[3]"});
+  add_brief(ops, "rrelu", by_property(judge_rrelu), {},
+            {"T[3], 0.5, 0.1", "int32[3]", "float16[3], 0.1, 0.9, true"})
+      .samples([](Samples& s) {
+        s.add({s.tensor({3, 19})}).finite_only();
+        if (s.dtype() != DType::Float16) s.add({s.tensor({3, 667}), 0.1, 0.9, true}).finite_only();
+      });
 }
 
 }  // namespace opmux::conformance

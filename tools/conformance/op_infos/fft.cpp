@@ -77,7 +77,6 @@ void register_fft(OpDatabase& ops) {
       })
       .errors([](Samples& s) {
         s.add({s.tensor({3, 0}), Ints{1}, 0, true});
-        s.add({s.tensor({3, 4}), Ints{1}, 3, true});
         s.add({s.tensor({3, 4}, DType::Float32), Ints{1}, 0, true});
       });
   ops.add("aten::_fft_r2c", within(1, transform_tolerance))

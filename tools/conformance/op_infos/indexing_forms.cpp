@@ -22,14 +22,16 @@ void register_writes(OpDatabase& ops) {
   add_brief(ops, "put", few_terms,
             {"T[3, 4], int64[1]:[-12, 11], T[]", "T[3, 4], int64[2, 3]:[0, 11], T[6], true"},
             {"T[3], int64[1]:[3, 3], T[1]", "T[3], int64[2]:[0, 2], T[1]"});
-  add_brief(ops, "scatter.reduce", few_terms, {R"(T[3, 4], 1, int64[2, 5]:[0, 3], T[3, 5], reduce="add")"},
+  add_brief(ops, "scatter.reduce", few_terms,
+            {R"(T[3, 4], 1, int64[2, 5]:[0, 3], T[3, 5], reduce="add")"},
             {R"(T[3], 0, int64[2]:[0, 2], T[2], reduce="mean")"});
   add_brief(ops, "scatter.value_reduce", few_terms,
             {R"(T[3, 4], 0, int64[2, 4]:[0, 2], 2, reduce="multiply")"},
             {R"(T[3], 0, int64[2]:[3, 3], 1, reduce="add")"});
-  add_brief(ops, "diagonal_scatter", same_bits(), {"T[3, 4], T[3]", "T[3, 2, 4], T[2, 2], -2, 2, 0"},
-            {"T[3, 4], T[4]"});
-  add_brief(ops, "as_strided_scatter", same_bits(), {}, {"T[4], T[3], [3], [2]", "T[4], T[3], [2], [1]"})
+  add_brief(ops, "diagonal_scatter", same_bits(),
+            {"T[3, 4], T[3]", "T[3, 2, 4], T[2, 2], -2, 2, 0"}, {"T[3, 4], T[4]"});
+  add_brief(ops, "as_strided_scatter", same_bits(), {},
+            {"T[4], T[3], [3], [2]", "T[4], T[3], [2], [1]"})
       .samples([](Samples& s) {
         s.add({s.tensor({3, 4}), s.tensor({2, 2}), Ints{2, 2}, Ints{1, 5}}).layout_matters();
       });
@@ -40,7 +42,8 @@ void register_writes(OpDatabase& ops) {
 }
 
 void add_bags(Samples& s, const Keywords& keywords) {
-  s.add({s.tensor({5, 3}), s.indices({7}, 0, 5), Samples::values({3}, {0, 2, 2}, DType::Int64)}, keywords);
+  s.add({s.tensor({5, 3}), s.indices({7}, 0, 5), Samples::values({3}, {0, 2, 2}, DType::Int64)},
+        keywords);
 }
 
 }  // namespace

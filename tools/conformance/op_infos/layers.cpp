@@ -26,8 +26,7 @@ void register_activations(OpDatabase& ops) {
   add_brief(ops, "softshrink", within(1).any_zero_sign(), {"T[35], 2.5"}, {"int32[3]", "T[3], -1"});
   add_brief(ops, "threshold", exact(), {"T[35], 2.5, 7.5"}, {"bool[3], 0, 1"})
       .keywords([](DType) -> Keywords { return {{"threshold", 1}, {"value", 5}}; });
-  add_brief(ops, "_safe_softmax", within(64), {"T[3, 7], 1", "T[], 0"},
-            {"T[3], 1", "int32[3], 0"})
+  add_brief(ops, "_safe_softmax", within(64), {"T[3, 7], 1", "T[], 0"}, {"T[3], 1", "int32[3], 0"})
       .dtypes(kFloats);
   add_finite(ops, "_softmax_backward_data", near_largest(32),
              {"T[3, 7], T[3, 7]:[0, 0.3], 1, T", "T[], T[]:[0, 1], 0, T"}, {"T[3], T[3], 1, T"});
@@ -53,7 +52,7 @@ void register_norms(OpDatabase& ops) {
   add_finite(ops, "_weight_norm", within(16),
              {"T[3, 4, 5], T[3, 1, 1]", "T[3, 4, 5], T[1, 1, 5], 2", "T[3, 4, 5], T[1, 4, 1], 1",
               "T[3, 4], T[], -1"},
-             {"T[3, 4], T[2, 1, 5], 1"});
+             {"T[3, 4], T[3, 1], 2"});
   add_finite(ops, "cosine_similarity", near_largest(4),
              {"T[3, 19], T[3, 19]", "T[2, 1, 5], T[3, 1], -1", "T[2, 3]:[0, 0], T[2, 3], 1, 0.5"},
              {"T[3], T[3]", "int32[2, 3], int32[2, 3]"});
@@ -83,8 +82,8 @@ void register_recurrent(OpDatabase& ops, const std::string& name, int64_t gates)
   std::vector<std::string> layers{
       text("T[5, 2, 4], ", state("[1, 2, 3]"), ", [", weights(gates, 4, false),
            "], false, 1, 0.0, false, false, false"),
-      text("T[2, 3, 4], ", state("[4, 2, 3]"), ", [", first, ", ", first, ", ", second, ", ", second,
-           "], true, 2, 0.5, false, true, true")};
+      text("T[2, 3, 4], ", state("[4, 2, 3]"), ", [", first, ", ", first, ", ", second, ", ",
+           second, "], true, 2, 0.5, false, true, true")};
   if (gates == 4) {
     layers.push_back(text("T[3, 2, 4], [T[1, 2, 2], T[1, 2, 3]], [", weights(gates, 4, true, 2),
                           ", T[2, 3]], true, 1, 0.0, false, false, false"));
@@ -92,7 +91,7 @@ void register_recurrent(OpDatabase& ops, const std::string& name, int64_t gates)
   const std::string rest = text(", [", first, "], true, 1, 0.0, false, false, false");
   add_finite(ops, name + ".input", near_largest(64), layers,
              {text("T[0, 2, 4], ", state("[1, 2, 3]"), rest),
-              text("T[5, 2, 7], ", state("[1, 2, 3]"), rest)})
+              text("float16[5, 2, 4], ", state("[1, 7, 3]"), rest)})
       .domain({-0.5, 0.5});
   add_finite(ops, name + "_cell", near_largest(32),
              {text("T[2, 4], ", state("[2, 3]"), ", ", first),

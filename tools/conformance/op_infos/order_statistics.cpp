@@ -6,16 +6,18 @@ namespace {
 
 void register_scans(OpDatabase& ops) {
   // Each factor may add half an ulp.
-  add_brief(ops, "cumprod", within(19), {"T[], 0", "T[0, 3], 1", "T[3, 37]:[-1.5, 1.5], 1", "T[5, 2], 0"},
-            {"T[3], 1"});
+  add_brief(ops, "cumprod", within(19),
+            {"T[], 0", "T[0, 3], 1", "T[3, 37]:[-1.5, 1.5], 1", "T[5, 2], 0"}, {"T[3], 1"});
   for (const char* name : {"cummax", "cummin"})
-    add_brief(ops, name, exact(), {"T[], 0", "T[3, 0], 1", "T[3, 37], 1", "T[5, 2], 0"}, {"T[3], 1"});
-  add_brief(ops, "logcumsumexp", near_largest(16), {"T[], 0", "T[3, 37], 1", "T[5, 2]:[900, 999], 0"},
-            {"T[3], 1", "int32[3], 0"});
+    add_brief(ops, name, exact(), {"T[], 0", "T[3, 0], 1", "T[3, 37], 1", "T[5, 2], 0"},
+              {"T[3], 1"});
+  add_brief(ops, "logcumsumexp", near_largest(16),
+            {"T[], 0", "T[3, 37], 1", "T[5, 2]:[900, 999], 0"}, {"T[3], 1", "int32[3], 0"});
 }
 
 void register_ranks(OpDatabase& ops) {
-  add_brief(ops, "sort.stable", exact(), {"T[3, 19], stable=true", "T[5, 2], stable=true, dim=0, descending=true"},
+  add_brief(ops, "sort.stable", exact(),
+            {"T[3, 19], stable=true", "T[5, 2], stable=true, dim=0, descending=true"},
             {"T[3], stable=true, dim=1"});
   add_brief(ops, "argsort", exact(), {"T[]", "T[3, 9], 0, true"}, {"T[3], 1"});
   add_brief(ops, "argsort.stable", exact(), {"T[3, 19], stable=true, descending=true"},
@@ -40,7 +42,9 @@ void register_ranks(OpDatabase& ops) {
   }
 }
 
-Tensor boundaries(const Samples& s, IntList sizes) { return s.values(sizes, {0, 1, 1, 3, 4, 4, 8}); }
+Tensor boundaries(const Samples& s, IntList sizes) {
+  return s.values(sizes, {0, 1, 1, 3, 4, 4, 8});
+}
 
 void register_bins(OpDatabase& ops) {
   add_brief(ops, "searchsorted.Tensor", exact(), {},
@@ -49,8 +53,10 @@ void register_bins(OpDatabase& ops) {
       .samples([](Samples& s) {
         s.add({s.tensor({0}), s.tensor({3})});
         for (const bool right : {false, true}) {
-          s.add({boundaries(s, {7}), s.with_specials(s.tensor({3, 9}))}, {{"right", right}}).finite_only();
-          s.add({boundaries(s, {2, 7}), boundaries(s, {2, 5})}, {{"right", right}, {"out_int32", true}})
+          s.add({boundaries(s, {7}), s.with_specials(s.tensor({3, 9}))}, {{"right", right}})
+              .finite_only();
+          s.add({boundaries(s, {2, 7}), boundaries(s, {2, 5})},
+                {{"right", right}, {"out_int32", true}})
               .finite_only();
         }
         s.add({s.values({3}, {5, 1, 3}), s.tensor({9})},
@@ -68,16 +74,18 @@ void register_bins(OpDatabase& ops) {
     s.add({4, boundaries(s, {7})}).finite_only();
   });
   // With these ranges, no division rounds.
-  add_brief(ops, "histc", exact(), {}, {"T[3], 0", "T[3], 4, 2, 1", "int32[3]"}).samples([](Samples& s) {
-    s.add({s.tensor({3, 19}), 4, -8, 8});
-    s.add({boundaries(s, {2, 7}), 4}).finite_only();
-    s.add({s.values({3}, {2}), 2}).finite_only();
-  });
+  add_brief(ops, "histc", exact(), {}, {"T[3], 0", "T[3], 4, 2, 1", "int32[3]"})
+      .samples([](Samples& s) {
+        s.add({s.tensor({3, 19}), 4, -8, 8});
+        s.add({boundaries(s, {2, 7}), 4}).finite_only();
+        s.add({s.values({3}, {2}), 2}).finite_only();
+      });
   add_finite(ops, "_unique2", exact(), {"T[0]", "T[3, 9], true, true, true", "T[2, 2]:[1, 1]"},
              {"complex64[3]"});
-  add_finite(ops, "unique_consecutive", exact(),
-             {"T[0]", "T[3, 9]:[0, 1], true, true", "T[2, 3]:[1, 1]", "T[2, 9]:[0, 1], true, true, 1"},
-             {"T[3], false, false, 1"});
+  add_finite(
+      ops, "unique_consecutive", exact(),
+      {"T[0]", "T[3, 9]:[0, 1], true, true", "T[2, 3]:[1, 1]", "T[2, 9]:[0, 1], true, true, 1"},
+      {"T[3], false, false, 1"});
 }
 
 }  // namespace

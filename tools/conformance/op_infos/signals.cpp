@@ -24,7 +24,7 @@ void register_signals(OpDatabase& ops) {
               "T[21], 8, 2, 4, return_complex=true, align_to_window=true"},
              {"T[4], 8, return_complex=true", "T[21], 8, 2, 5, T[4], return_complex=true"});
   add_finite(ops, "istft", transform,
-             {"T[2, 5, 6], 8", "T[5, 4], 8, 3, 6, length=13",
+             {"T[2, 5, 6], 8", "T[5, 4], 8, 3, 6, length=11", "T[5, 4], 8, 2, length=13",
               "T[8, 4], 8, 4, center=false, normalized=true, return_complex=true"},
              {"T[4, 6], 8", "T[5, 4], 8, 4, 4, center=false"});
   for (const std::string name : {"hann_window", "hamming_window"}) {

@@ -16,7 +16,7 @@ Tensor dropped_out(const Parts& call) {
   require(p >= 0 && p <= 1, "p must be between 0 and 1, but is ", p);
   if (p == 0 || !args.train || x.numel() == 0) return x;
   if (p == 1) return t.mul(x, false);
-  if (!is_float(x.dtype()))
+  if (!kFloats.contains(x.dtype()))
     raise(ErrorKind::UnsupportedDType, "does not take ", x.dtype(), " to train");
   require(!ByFeature || x.rank() >= 2,
           "the input needs a batch dim and a channel dim, but has shape ", x.sizes());

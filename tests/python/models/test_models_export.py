@@ -164,7 +164,7 @@ doubled.register_fake(torch.empty_like)
 
 def test_what_a_decomposition_assumes_of_a_size_is_checked(runtime, tmp_path, monkeypatch):
     monkeypatch.setitem(
-        torch._decomp.decomposition_table,
+        opmux.torch._decompose._OWN,
         torch.ops.tests.doubled.default,
         lambda x: x + x if x.shape[0] < 10 else x * 2,
     )

@@ -186,6 +186,9 @@ def shares_memory(result, call):
 
 def ties_resolved_alike(call, ours, theirs):
     """Where the order of equal elements is unspecified, indices are judged by what they select."""
+    if call.op == torch.ops.aten.argsort.default:
+        ours, theirs = ([call["self"].gather(call["dim"], x), x] for (x,) in (ours, theirs))
+        return ([values, x.sort(call["dim"]).values] for values, x in (ours, theirs))
     if call.stem in ("aten::kthvalue", "aten::nanmedian") and len(ours) == 2 and ours[1].numel():
         dim, indices = call["dim"], ours[1]
         kept = indices if call["keepdim"] or call["self"].dim() == 0 else indices.unsqueeze(dim)

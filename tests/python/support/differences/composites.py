@@ -36,6 +36,8 @@ def unchecked_dtype(call, ours, theirs):
     """PyTorch checks no dtype if an operand is empty, or if it has no sum to work out."""
     if not isinstance(ours, opmux.UnsupportedError) or isinstance(theirs, Exception):
         return False
+    if call.stem == "aten::pdist":
+        return theirs.numel() == 0
     if call.stem == "aten::tensordot":
         return call["self"].dtype == torch.bool
     return any(tensor.numel() == 0 or tensor.dim() == 0 for tensor in call.tensors())
@@ -53,7 +55,10 @@ def bags_without_gradients(call, ours, theirs):
     if isinstance(ours, Exception) or isinstance(theirs, Exception):
         return False
     has_extra = call["include_last_offset"] and len(theirs[2]) == len(ours[2]) + 1
-    return has_extra and torch.allclose(ours[0], theirs[0], atol=1e-5, equal_nan=True)
+    wide = call.widened()
+    exact = wide.op(*wide.args, **wide.kwargs)[0]
+    rounding = torch.finfo(ours[0].dtype).eps
+    return has_extra and torch.allclose(ours[0].double(), exact, rounding, 1e-5, equal_nan=True)
 
 
 @difference("cubic weights round differently", "upsample_bicubic2d", "_upsample_bicubic2d_aa")
@@ -61,6 +66,14 @@ def cubic_weights(call, ours, theirs):
     """The weights have both signs, so their last bits show where bright pixels cancel."""
     if isinstance(ours, Exception) or isinstance(theirs, Exception):
         return False
-    if ours.dtype != torch.float32 or not general.alike(ours, theirs):
+    if (
+        not ours.is_floating_point()
+        or ours.dtype == torch.float64
+        or not general.alike(ours, theirs)
+    ):
         return False
-    return bool((ours - theirs).abs().max() <= 8 * 2.0**-23 * call.tensors()[0].abs().max())
+    single = call.map(torch.Tensor.float)
+    expected = single.op(*single.args, **single.kwargs)
+    allowed = 8 * 2.0**-23 * single.tensors()[0].abs().max()
+    rounding = 0 if ours.dtype == torch.float32 else torch.finfo(ours.dtype).eps * expected.abs()
+    return bool(((ours - expected).abs() <= allowed + rounding).all())

@@ -22,6 +22,21 @@ UNINITIALISED = (
 # Their elements are random or unspecified. test_random.py and the suite check the former.
 SHAPES_ONLY = {f"aten::{name}" for name in (*UNINITIALISED, "rand", "randn", "randperm", "resize_")}
 DROPOUTS = {"aten::native_dropout", "aten::dropout", "aten::dropout_"}
+DISTRIBUTIONS = {
+    f"aten::{name}"
+    for name in (
+        *("uniform", "normal", "normal_functional", "log_normal", "exponential", "cauchy"),
+        *("geometric", "bernoulli", "multinomial", "rand_like", "randn_like", "randint"),
+        "randint_like",
+    )
+}
+# These are random only while the argument named here is true.
+NOISY_IN_TRAINING = {
+    "aten::rrelu": "training",
+    "aten::feature_dropout": "train",
+    "aten::alpha_dropout": "train",
+    "aten::feature_alpha_dropout": "train",
+}
 
 # Complex dtypes are promised for these, and for views, copies and casts.
 COMPLEX_OPS = {
@@ -130,6 +145,10 @@ class Call:
 
 
 def on_pytorch(op, args, kwargs):
+    if op.name().startswith("aten::fft_"):
+        # These conjugate lazily, which PyTorch ignores while a dispatch mode is handling a call.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False):
+            return op(*args, **kwargs).resolve_conj()
     return op(*args, **kwargs)
 
 
@@ -173,6 +192,13 @@ def shares_memory(result, call):
 
 def ties_resolved_alike(call, ours, theirs):
     """Where the order of equal elements is unspecified, indices are judged by what they select."""
+    if call.op == torch.ops.aten.argsort.default:
+        ours, theirs = ([call["self"].gather(call["dim"], x), x] for (x,) in (ours, theirs))
+        return ([values, x.sort(call["dim"]).values] for values, x in (ours, theirs))
+    if call.stem in ("aten::kthvalue", "aten::nanmedian") and len(ours) == 2 and ours[1].numel():
+        dim, indices = call["dim"], ours[1]
+        kept = indices if call["keepdim"] or call["self"].dim() == 0 else indices.unsqueeze(dim)
+        return [ours[0], call["self"].gather(dim, kept).reshape(indices.shape)], [theirs[0]] * 2
     if call.stem not in ("aten::sort", "aten::topk") or ours[1].numel() == 0:
         return ours, theirs
     dim, indices = call["dim"], ours[1]
@@ -252,7 +278,8 @@ class DifferentialTester(TorchDispatchMode):
                 if not dense or lazy or leaf.dtype not in DTYPES:
                     return False
             elif (
-                (isinstance(leaf, torch.dtype) and leaf not in DTYPES)
+                isinstance(leaf, torch.Generator)
+                or (isinstance(leaf, torch.dtype) and leaf not in DTYPES)
                 or (isinstance(leaf, torch.layout) and leaf != torch.strided)
                 or (isinstance(leaf, torch.device) and leaf.type != "cpu")
             ):
@@ -284,6 +311,9 @@ class DifferentialTester(TorchDispatchMode):
                 return f"result {index} is a view on one side only"
         is_random = call.stem in DROPOUTS or (
             call.stem == "aten::scaled_dot_product_attention" and call["dropout_p"] > 0
+        )
+        is_random |= call.stem in DISTRIBUTIONS or (
+            call.stem in NOISY_IN_TRAINING and call[NOISY_IN_TRAINING[call.stem]]
         )
         if call.stem in SHAPES_ONLY or is_random:
             return "agreed"

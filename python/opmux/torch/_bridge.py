@@ -11,18 +11,16 @@ from torch.utils.dlpack import from_dlpack
 from opmux import _core
 from opmux._errors import InvalidArgumentError, UnsupportedError, UsageError
 from opmux._runtime import Runtime
+from opmux.torch._memory import resizable, view_on
 
 
 def view_of(base: torch.Tensor, view: _core.Tensor) -> torch.Tensor:
     """PyTorch's tensor for a view that opmux made of `base`."""
-    return base.as_strided(view.shape, view.strides, view._storage_offset)
-
-
-def _adopt(result: _core.Tensor) -> torch.Tensor:
-    """A copy in PyTorch's memory, which eager code expects to be able to resize."""
-    shared = from_dlpack(result)
-    storage = shared.untyped_storage().clone()
-    return torch.empty(0, dtype=shared.dtype).set_(storage, 0, result.shape, result.strides)
+    place = view.shape, view.strides, view._storage_offset
+    dtype = getattr(torch, view.dtype)
+    if dtype == base.dtype:
+        return base.as_strided(*place)
+    return view_on(base.untyped_storage(), dtype, *place)
 
 
 def _resize(tensor: torch.Tensor, like: _core.Tensor) -> None:
@@ -67,7 +65,7 @@ class _Call:
                 ours._storage_address or may_alias
             ):
                 return view_of(theirs, result)
-        return _adopt(result)
+        return resizable(from_dlpack(result))
 
 
 def _as_tuple(value: object) -> tuple[Any, ...]:

@@ -1,13 +1,13 @@
-"""Turns a graph that torch.compile found into one of opmux's ops, and saves it as a program."""
+"""Turns a graph that torch.compile found into one of opmux's ops, and that into a program."""
 
 import copy
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._export.serde.serialize import serialize
 from torch._export.verifier import TrainingIRVerifier
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -15,20 +15,43 @@ from torch.export import ExportedProgram, ModuleCallEntry
 from torch.export import graph_signature as signature
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from opmux import _core
 from opmux._errors import UnsupportedError
+from opmux._program import Program
 from opmux._runtime import Runtime
 from opmux.torch._lower import lower
-from opmux.torch._memory import storage_of, tensors_of, written_storages
+from opmux.torch._memory import (
+    copy_of,
+    storage_of,
+    storages_of,
+    tensors_of,
+    with_signs_of,
+    written_storages,
+)
 from opmux.torch._outputs import Outputs
 from opmux.torch._random import is_random
 from opmux.torch._regions import attribute
 from opmux.torch._retrace import Retracer
-from opmux.torch._save import save
 
 
 def example_of(node: object) -> Any:
     """The fake value that torch.compile left on a node of its graph."""
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
+
+
+def addressed_inputs(found: fx.GraphModule) -> list[int]:
+    """The inputs that the graph reads by their place in the storage, as as_strided does."""
+    graphs = (part.graph for part in found.modules() if isinstance(part, fx.GraphModule))
+    operands = [
+        example_of(operand)
+        for graph in graphs
+        for node in graph.nodes
+        if any(name in str(node.target) for name in ("as_strided", "storage_offset"))
+        for operand in node.all_input_nodes
+    ]
+    storages = storages_of(operands)
+    inputs = enumerate(found.graph.find_nodes(op="placeholder"))
+    return [position for position, node in inputs if storages & storages_of(example_of(node))]
 
 
 def _argument(value: Any) -> Any:
@@ -46,7 +69,10 @@ def _argument(value: Any) -> Any:
 
 
 def _stand_in(example: FakeTensor) -> torch.Tensor:
-    """In memory of its own: inputs that overlap in this call may not in the next."""
+    """In memory of its own: inputs that overlap in this call may not in the next.
+
+    It is never lazily conjugated or negated, since a program is given the values in memory.
+    """
     tensor = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype)
     # A Python float comes as a tensor, which knows the symbol for it.
     tensor.item_memo = example.item_memo  # type: ignore[attr-defined]
@@ -66,6 +92,7 @@ class Capture:
                 or type(tensor) is not FakeTensor
             ):
                 raise UnsupportedError(f"only dense CPU tensors are supported, not {tensor!r}")
+        self._runtime = runtime
         self._fake_mode = detect_fake_mode() or FakeTensorMode()
         self._module, self.outputs = self._trace(found, examples)
         lower(self._module, runtime, self._fake_mode, guarded=True)
@@ -106,7 +133,11 @@ class Capture:
     ) -> tuple[fx.GraphModule, Outputs]:
         same_as: list[int | None] = []
 
-        def run(*inputs: Any) -> list[Any]:
+        def run(*stored: Any) -> list[Any]:
+            inputs = [
+                with_signs_of(example, x) if isinstance(x, torch.Tensor) else x
+                for example, x in zip(examples, stored, strict=True)
+            ]
             outputs = list(Retracer(found).run(*inputs))
             positions = {id(x): at for at, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
             same_as.extend(positions.get(id(output)) for output in outputs)
@@ -119,17 +150,27 @@ class Capture:
         differentiable = [getattr(example_of(node), "requires_grad", False) for node in wanted]
         return module, Outputs(module.graph, same_as, differentiable)
 
-    def save(self, path: Path, weights: Mapping[int, torch.Tensor]) -> list[int]:
-        """Makes constants of `weights`. Gives the positions of the inputs that are left."""
-        graph = fx.Graph()
-        copies: dict[fx.Node, fx.Node] = {}
+    def load(self, weights: Mapping[int, torch.Tensor]) -> tuple[Program, list[int]]:
+        """Makes constants of `weights`. Also gives the positions of the inputs that are left."""
         constants = {self._inputs[position]: weight for position, weight in weights.items()}
         for node in self._module.graph.find_nodes(op="get_attr"):
             if isinstance(attribute(node), torch.Tensor):
                 constants[node] = attribute(node)
         left = [position for position in self._passed if position not in weights]
+        program = self._exported(constants, [self._inputs[position] for position in left])
+        # torch.compile checks the guards before each call, and they name its variables, not ours.
+        program._guards_code = []
+        graph = serialize(program, serialize_constants=False).exported_program
+        copies = {x.name: copy_of(w.detach(), keep_offset=False) for x, w in constants.items()}
+        return Program(_core.load_graph(self._runtime._core, graph, copies)), left
+
+    def _exported(
+        self, constants: Mapping[fx.Node, torch.Tensor], inputs: Sequence[fx.Node]
+    ) -> ExportedProgram:
+        graph = fx.Graph()
+        copies: dict[fx.Node, fx.Node] = {}
         specs = []
-        for node in [*constants, *(self._inputs[position] for position in left)]:
+        for node in [*constants, *inputs]:
             copies[node] = graph.placeholder(node.name)
             copies[node].meta = copy.copy(node.meta)
             kind, name = signature.InputKind.USER_INPUT, None
@@ -142,7 +183,7 @@ class Capture:
                     node, lambda used: copies.get(used) or used.meta["val"]
                 )
         outputs: Any = graph.output_node().args[0]
-        program = ExportedProgram(
+        return ExportedProgram(
             self._module,
             graph,
             signature.ExportGraphSignature(
@@ -158,5 +199,3 @@ class Capture:
             constants={node.name: tensor.detach() for node, tensor in constants.items()},
             verifiers=[TrainingIRVerifier],
         )
-        save(program, path)
-        return left

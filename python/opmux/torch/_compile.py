@@ -2,12 +2,10 @@
 
 import functools
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -18,14 +16,17 @@ from opmux import _core
 from opmux._errors import Error, UnsupportedError, UsageError
 from opmux._program import Program
 from opmux._runtime import Runtime
-from opmux.torch._capture import Capture, example_of
-from opmux.torch._memory import overlap
+from opmux.torch._capture import Capture, addressed_inputs, example_of
+from opmux.torch._memory import as_stored, fills_storage, overlap, resizable
 from opmux.torch._mode import Mode
 from opmux.torch._random import follow_generator
 from opmux.torch._weights import Watch
 
 # A program, and which of the graph's inputs it takes.
 _Loaded = tuple[Program, list[int]]
+
+# PyTorch cannot resize memory that opmux owns. A result up to this size is worth a copy for that.
+_COPIED_BYTES = 1 << 20
 
 
 class _NoGradient(torch.autograd.Function):
@@ -58,11 +59,24 @@ def _has_history(node: object) -> bool:
     return getattr(example_of(node), "grad_fn", None) is not None
 
 
+def _run_op_by_op(graph: fx.GraphModule, runtime: Runtime, *inputs: Any) -> list[Any]:
+    with Mode(runtime):
+        return list(graph(*inputs))
+
+
+def _sees_all_memory(inputs: Sequence[Any], addressed: Sequence[int]) -> bool:
+    """A program is given a tensor, and not the rest of its storage."""
+    return all(fills_storage(inputs[at]) for at in addressed)
+
+
 class _CompiledGraph:
     def __init__(self, graph: fx.GraphModule, runtime: Runtime) -> None:
         self._runtime = runtime
         self._graph = graph
         self._capture = Capture(graph, runtime)
+        self._addressed = addressed_inputs(graph)
+        reason = getattr(graph, "compile_subgraph_reason", None)
+        self._ends_in_break = reason is not None and reason.graph_break
         outputs: Any = graph.graph.output_node().args[0]
         inputs = graph.graph.find_nodes(op="placeholder")
         self._tracked_outputs = [at for at, node in enumerate(outputs) if _has_history(node)]
@@ -74,10 +88,9 @@ class _CompiledGraph:
         self._locks: dict[int, threading.Lock] = {}
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        if overlap(inputs, self._capture.mutated):
-            # A program takes its inputs for separate, and may work on copies of them.
-            with Mode(self._runtime):
-                return list(self._graph(*inputs))
+        # A program takes its inputs for separate, and may work on copies of them.
+        if overlap(inputs, self._capture.mutated) or not _sees_all_memory(inputs, self._addressed):
+            return _run_op_by_op(self._graph, self._runtime, *inputs)
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             program, passed = self._program_for([inputs[at] for at in self._capture.weights])
         if self._capture.is_random:
@@ -86,14 +99,19 @@ class _CompiledGraph:
         # Autograd must learn that tensors which it has saved were overwritten.
         written = (inputs[at] for at in self._capture.mutated)
         torch.autograd.graph.increment_version([x for x in written if not x.is_inference()])
-        outputs = self._capture.outputs.assemble(
-            inputs, [from_dlpack(x) if isinstance(x, _core.Tensor) else x for x in results]
-        )
+        outputs = self._capture.outputs.assemble(inputs, [self._take(x) for x in results])
         if (
             self._tracked_outputs or self._tracked_inputs
         ) and not torch.is_inference_mode_enabled():
             self._refuse_gradients(inputs, outputs)
         return outputs
+
+    def _take(self, result: Any) -> Any:
+        if not isinstance(result, _core.Tensor):
+            return result
+        shared = from_dlpack(result)
+        is_copied = self._ends_in_break or shared.nbytes <= _COPIED_BYTES
+        return resizable(shared) if is_copied else shared
 
     def _refuse_gradients(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         sources = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
@@ -108,13 +126,13 @@ class _CompiledGraph:
         owner = self._owner_of(weights)
         constants = owner.watch.settled(weights)
         if not constants:
-            self._without_constants = self._without_constants or self._load({})
+            self._without_constants = self._without_constants or self._capture.load({})
             return self._without_constants
         if owner.loaded is None or constants != owner.constants:
             # The old program's memory is then free before the next is made.
             owner.loaded, owner.constants = None, {}
             positions = self._capture.weights
-            owner.loaded = self._load({positions[index]: weights[index] for index in constants})
+            owner.loaded = self._capture.load({positions[i]: _lend(weights[i]) for i in constants})
             owner.constants = constants
         return owner.loaded
 
@@ -130,15 +148,9 @@ class _CompiledGraph:
             self._owners_seen += 1
         return owners[key]
 
-    def _load(self, constants: Mapping[int, torch.Tensor]) -> _Loaded:
-        with tempfile.TemporaryDirectory(prefix="opmux-") as folder:
-            path = Path(folder, "graph.pt2")
-            passed = self._capture.save(path, constants)
-            return self._runtime.load(path), passed
-
 
 def _lend(value: Any) -> Any:
-    return value.resolve_conj().resolve_neg() if isinstance(value, torch.Tensor) else value
+    return as_stored(value) if isinstance(value, torch.Tensor) else value
 
 
 @functools.cache
@@ -157,6 +169,8 @@ def backend(
         runtime = (options or {}).get("runtime") or _default_runtime()
         if not isinstance(runtime, Runtime) or set(options or ()) - {"runtime"}:
             raise UsageError(f'the only option is "runtime", an opmux.Runtime; got {options}')
+        if not _sees_all_memory(example_inputs, addressed_inputs(graph)):
+            return functools.partial(_run_op_by_op, graph, runtime)
         return _CompiledGraph(graph, runtime)
     except Error as error:
         failure = error

@@ -91,6 +91,15 @@ def functional_twin(op: OpOverload) -> OpOverload | None:
     return next(fits, None)
 
 
+@functools.cache
+def is_view_in_place(op: object) -> bool:
+    """Such as t_ or unsqueeze_, which change a tensor's shape and none of its memory."""
+    if not isinstance(op, OpOverload) or op is aten.detach_.default:
+        return False
+    twin = functional_twin(op) if torch.Tag.inplace_view in op.tags else None
+    return twin is not None and twin.is_view
+
+
 def _through_twin(op: OpOverload, twin: OpOverload, *args: Any, **kwargs: Any) -> Any:
     outs = [kwargs.pop(arg.name) for arg in op._schema.arguments if arg.is_out]
     results = twin(*args, **kwargs)

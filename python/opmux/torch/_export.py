@@ -1,5 +1,6 @@
 """Writes a model as a `.pt2` file that opmux can run."""
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,32 +9,62 @@ from typing import Any
 import torch
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, ShapesCollection
 from torch.export.graph_signature import ConstantArgument
 from torch.utils import _pytree as pytree
 
 from opmux._errors import UnsupportedError, UsageError
 from opmux._runtime import Runtime
 from opmux.torch._lower import lower
+from opmux.torch._memory import copy_of
+from opmux.torch._recording import Recording, drop_aliases
 from opmux.torch._save import check_writable, save
+from opmux.torch._saved_weights import prepare_weights, require_plain_weights
+from opmux.torch._state import export_with_state
 
 
-def _require_plain_weights(program: ExportedProgram) -> None:
-    weights = {**program.state_dict, **program.constants}
-    plain = (torch.Tensor, torch.nn.Parameter)
-    if odd := [
-        f"{name} ({type(w).__name__})" for name, w in weights.items() if type(w) not in plain
-    ]:
-        raise UnsupportedError(
-            f"these weights would be pickled, which opmux refuses: {', '.join(odd)}; "
-            "make them plain tensors"
+def _own_example(example: torch.Tensor) -> torch.Tensor:
+    """PyTorch takes one tensor for one input, wherever it appears, and so it does a weight."""
+    is_dense = example.layout == torch.strided and not (example.is_nested or example.is_quantized)
+    if type(example) in (torch.Tensor, torch.nn.Parameter) and is_dense:
+        own = copy_of(example).requires_grad_(example.requires_grad)
+    else:
+        own = example.detach()
+    # Such as the marks of torch._dynamo.mark_dynamic.
+    vars(own).update({key: x for key, x in vars(example).items() if key.startswith("_dynamo")})
+    return own
+
+
+def _trace(
+    model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any, strict: bool
+) -> ExportedProgram:
+    try:
+        if isinstance(dynamic_shapes, ShapesCollection):  # which knows the examples by identity
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, args, kwargs)
+        args, kwargs = pytree.tree_map_only(
+            torch.Tensor, _own_example, (tuple(args), dict(kwargs or {}))
         )
+        with Recording():
+            program = torch.export.export(
+                model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=strict
+            )
+    except UnsupportedError:
+        raise
+    except Exception as error:  # the model's own code may raise anything
+        raise UsageError(f"PyTorch cannot export the model: {error}") from error
+    drop_aliases(program.graph_module)
+    return program
 
 
 def _rename_outputs(program: ExportedProgram) -> None:
     outputs: Any = program.graph.output_node().args[0]
     for spec, output in zip(program.graph_signature.output_specs, outputs, strict=True):
         if isinstance(output, torch.fx.Node):
+            if isinstance(output.meta["val"], torch.SymBool):
+                raise UnsupportedError(
+                    f"a file cannot hold an output that is a bool and varies, as {output.name} "
+                    "does: return an int or a tensor"
+                )
             spec.arg.name = output.name
         else:
             spec.arg = ConstantArgument("", output)
@@ -65,15 +96,13 @@ def export(
     """
     if not isinstance(path, (str, os.PathLike)):
         raise UsageError(f"path must name a file, not {path!r}")
+    if not isinstance(model, torch.nn.Module):
+        raise UsageError(f"PyTorch cannot export a {type(model).__name__}, only a torch.nn.Module")
     check_writable(Path(path))
     inputs = (args,) if isinstance(args, torch.Tensor) else args
-    try:
-        program = torch.export.export(
-            model, tuple(inputs), kwargs, dynamic_shapes=dynamic_shapes, strict=strict
-        )
-    except Exception as error:  # the model's own code may raise anything
-        raise UsageError(f"PyTorch cannot export the model: {error}") from error
-    _require_plain_weights(program)
+    trace = functools.partial(_trace, model, inputs, kwargs, dynamic_shapes)
+    program = export_with_state(model, trace, strict)
+    require_plain_weights(program)
     values = [node.meta.get("val") for node in program.graph.nodes]
     fake_mode = detect_fake_mode(values) or FakeTensorMode()
     lower(program.graph_module, runtime or Runtime(), fake_mode)
@@ -81,6 +110,7 @@ def export(
         # PyTorch reads the file back only if it has the range of each size that is new.
         for symbol in filter(shapes.is_unbacked_symint, shapes.var_to_range):
             program.range_constraints.setdefault(symbol, shapes.var_to_range[symbol])
+    prepare_weights(program)
     _rename_outputs(program)
     _flatten_unnamed_outputs(program)
     save(program, Path(path))

@@ -173,12 +173,15 @@ COPIED_VIEWS: dict[OpOverload, Decomposition] = {
     aten.view_as_real.default: aten.view_as_real_copy.default,
     aten.view_as_complex.default: lambda self: _complex(self[..., 0], self[..., 1]),
     aten._conj.default: aten._conj_physical.default,
+    aten._neg_view.default: aten.neg.default,
 }
 
 # By name, since some exist only once another library has defined them.
 _DECOMPOSITIONS: dict[str, Decomposition] = {
     **{op.name(): copy for op, copy in COPIED_VIEWS.items()},
     "aten::complex": _complex,
+    # PyTorch's own leaves out the copy if the example needs none.
+    "aten::ravel": lambda self: aten.contiguous.default(self).view(-1),
     "aten::polar": lambda size, angle: _complex(size * angle.cos(), size * angle.sin()),
     "aten::_fft_c2c": _fft_c2c,
     "aten::cumprod": _cumprod,

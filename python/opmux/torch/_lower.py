@@ -1,6 +1,7 @@
 """Rewrites a traced graph, in place, into ops that opmux has. Other nodes stay as they are."""
 
 import contextlib
+import itertools
 import operator
 from collections.abc import Container, Iterator
 from typing import Any
@@ -19,9 +20,13 @@ from opmux._reports import Op
 from opmux._runtime import Runtime
 from opmux.torch import _autocast, _regions
 from opmux.torch._autocast import Autocast
+from opmux.torch._decompose import is_view_in_place
 from opmux.torch._memory import storage_of, storages_of, tensors_of, written_storages
 from opmux.torch._numbers import Numbers, typical
+from opmux.torch._recording import MAY_RETURN_SELF
 from opmux.torch._tracer import COPY_IS_WRITTEN, Tracer, first_line
+
+aten = torch.ops.aten
 
 # What a program takes besides the runtime's ops.
 _BUILT_IN = {
@@ -73,6 +78,37 @@ def _after(node: fx.Node) -> Iterator[fx.Node]:
         yield node
 
 
+def _function_of(node: fx.Node) -> tuple[str, str]:
+    """By this, a program tells a decomposition's as_strided from one that the author wrote."""
+    name = getattr(node.target, "__name__", node.name)
+    function: tuple[str, str] = node.meta.get("torch_fn") or (name, f"OpOverload.{name}")
+    return function
+
+
+def _check_view_in_place(node: fx.Node) -> None:
+    """It becomes a plain view, which changes the tensor only for the nodes that take its result."""
+    source: Any = node.args[0]
+    while isinstance(op := source.target, OpOverload):
+        if not op._schema.is_mutable and op.overloadpacket not in MAY_RETURN_SELF:
+            return
+        earlier = source.args[0]
+        if storages_of(source.meta["val"]) != storages_of(earlier.meta["val"]):
+            return
+        if not op._schema.is_mutable and any(user > source for user in earlier.users):
+            raise UnsupportedError("changes the shape of what may or may not be a copy")
+        source = earlier
+    if source.op in ("placeholder", "get_attr"):
+        raise UnsupportedError("changes the shape or strides of an input or a buffer")
+
+
+def _allow_any_strides(parts: list[fx.Node]) -> None:
+    """A decomposition's `contiguous().view()` is just a view if the example was contiguous."""
+    written = written_storages(parts)
+    for node in parts:
+        if node.target is aten.view.default and storage_of(node.meta["val"]) not in written:
+            node.target = aten.reshape.default
+
+
 def _place(node: fx.Node) -> str:
     path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
     return str(path or node.name)
@@ -117,6 +153,8 @@ class _Lowering:
         op = node.target
         if not isinstance(op, OpOverload):
             return op is operator.getitem or op in _SYM_OPS  # the arithmetic that a file can hold
+        if is_view_in_place(op):
+            return False
         as_traced = self._retyped.isdisjoint(node.all_input_nodes)
         return as_traced and op.name() in self._names and not _autocast.casts_for(op, autocast)
 
@@ -128,7 +166,7 @@ class _Lowering:
             enter(enable_python_dispatcher())
             enter(torch.no_grad())
             enter(self._shapes.ignore_fresh_unbacked_symbols())
-            if target is torch.ops.aten.lstm.input:  # which would become one of oneDNN's ops
+            if target is aten.lstm.input:  # which would become one of oneDNN's ops
                 enter(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
             enter(_autocast.applied(autocast))
             # At autograd's level, composites such as linear would fall apart.
@@ -141,6 +179,8 @@ class _Lowering:
         tracer = Tracer(first.graph, numbers, self._shapes, self._names, autocast)
         known_guards, before = len(self._shapes.guards), first.prev
         try:
+            if is_view_in_place(first.target):
+                _check_view_in_place(first)
             with first.graph.inserting_before(first):
                 with self._tracing(first.target, autocast):
                     values = _trace(span, tracer)
@@ -154,10 +194,12 @@ class _Lowering:
             problem = cause if cause.startswith(name) else f"{name} ({cause})"
             self.problems.setdefault(problem, _place(first))
             return
-        added = before.next
-        while added is not first:
-            added.meta.update({key: first.meta[key] for key in _ORIGIN if key in first.meta})
-            added = added.next
+        added = list(itertools.takewhile(lambda node: node is not first, _after(before)))
+        for node in added:
+            node.meta.update({key: first.meta[key] for key in _ORIGIN if key in first.meta})
+        is_view = is_view_in_place(first.target) or getattr(first.target, "is_view", True)
+        if not is_view:
+            _allow_any_strides(added)
         for node in reversed(span):
             self._inherit(results.get(node), node.meta.get("val"), numbers)
             _regions.replace(node, results.get(node))
@@ -183,6 +225,7 @@ def _trace(span: list[fx.Node], tracer: Tracer) -> dict[fx.Node, Any]:
     with tracer, _regions.restoring_vmap():
         for node in span:
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            tracer.torch_fn = _function_of(node)
             values[node] = _regions.function_of(node)(*args, **kwargs)
         used = (node for node in span if not set(node.users).issubset(span))
         return {node: _conform(values[node], node.meta.get("val"), inputs) for node in used}
@@ -193,9 +236,7 @@ def _assert_at_run_time(graph: fx.Graph, numbers: Numbers, condition: Any, op: s
     if condition.func.__name__ == "Equality" and any(side.is_Symbol for side in condition.args):
         raise UnsupportedError(f"{op} with a dynamic size: its decomposition needs {condition}")
     message = f"{op} was decomposed for sizes where {condition}"
-    check = graph.call_function(
-        torch.ops.aten._assert_scalar.default, (numbers.node_for(condition), message)
-    )
+    check = graph.call_function(aten._assert_scalar.default, (numbers.node_for(condition), message))
     check.meta["val"] = None
 
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from opmux._errors import UnsupportedError
 from opmux._runtime import Runtime
 from opmux.torch import _bridge
-from opmux.torch._decompose import decompositions
+from opmux.torch._decompose import decompositions, is_view_in_place
 from opmux.torch._random import Seeds, draws_numbers
 
 
@@ -60,7 +60,8 @@ class Mode(TorchDispatchMode):
             raise UnsupportedError(
                 f"opmux's default dtype is float32, not {torch.get_default_dtype()}"
             )
-        if op.name() in self._names:
+        # opmux would change its own handle of the tensor, and not PyTorch's.
+        if op.name() in self._names and not is_view_in_place(op):
             if draws_numbers(op, args, kwargs):
                 self._seeds.apply_next()
             return _bridge.run(self.runtime, op, args, kwargs)

@@ -1,6 +1,7 @@
 """Graph nodes that compute symbolic numbers from the sizes and numbers that a graph has."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -34,12 +35,51 @@ class _Appender(fx.proxy.GraphAppendingTracer):
         return node
 
 
-def _call(function: Callable[..., Any], first: fx.Proxy, *rest: object) -> Any:
-    return first.tracer.create_proxy("call_function", function, (first, *rest), {})
+def _call(function: Callable[..., Any], *args: object) -> Any:
+    for proxy in args:
+        if isinstance(proxy, fx.Proxy):
+            return proxy.tracer.create_proxy("call_function", function, args, {})
+    return function(*args)
 
 
 class _Arithmetic(PythonReferenceAnalysis):
-    """Of the ways to round, a file can hold only truncation."""
+    """Uses only what a file can hold. Of the ways to round, that is truncation."""
+
+    @staticmethod
+    def minimum(a: object, b: object) -> Any:
+        return _call(torch.sym_min, a, b)
+
+    @staticmethod
+    def maximum(a: object, b: object) -> Any:
+        return _call(torch.sym_max, a, b)
+
+    @staticmethod
+    def abs(x: Any) -> Any:
+        return _call(torch.sym_max, x, -x)
+
+    @staticmethod
+    def sqrt(x: object) -> Any:
+        return _call(torch.sym_sqrt, x)
+
+    @staticmethod
+    def log2(x: object) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def round_decimal(a: object, b: object) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def bitwise_xor(a: Any, b: Any) -> Any:
+        return _call(operator.or_, a, b) - _call(operator.and_, a, b)
+
+    @staticmethod
+    def int_truediv(a: Any, b: Any) -> Any:
+        return a / b
+
+    @staticmethod
+    def where(condition: object, a: object, b: object) -> Any:
+        return _call(torch.sym_ite, condition, a, b)
 
     @staticmethod
     def trunc_to_int(x: fx.Proxy, dtype: torch.dtype) -> Any:
@@ -54,6 +94,13 @@ class _Arithmetic(PythonReferenceAnalysis):
     def ceil_to_int(x: fx.Proxy, dtype: torch.dtype) -> Any:
         whole = _call(math.trunc, x)
         return _call(torch.sym_ite, whole < x, whole + 1, whole)
+
+    @staticmethod
+    def round_to_int(a: fx.Proxy, dtype: torch.dtype) -> Any:
+        """A half goes to the even neighbour, as in Python."""
+        below = _Arithmetic.floor_to_int(a, dtype)
+        is_up = (a - below > 0.5) | ((a - below >= 0.5) & (below % 2 > 0))
+        return _call(torch.sym_ite, is_up, below + 1, below)
 
 
 class Numbers:
@@ -81,7 +128,10 @@ class Numbers:
             if (source := self._find(symbol)) is None:
                 raise UnsupportedError(f"a size, {expression}, that no earlier tensor has")
             symbols[symbol] = fx.Proxy(source, self._appender)
-        result = sympy_interp(_Arithmetic, symbols, expression)
+        try:
+            result = sympy_interp(_Arithmetic, symbols, expression)
+        except (AttributeError, KeyError, NotImplementedError):  # it has no such function
+            raise UnsupportedError(f"a number, {expression}, that a file cannot compute") from None
         return result.node if isinstance(result, fx.Proxy) else result
 
     def _size_reader(self, node: fx.Node, dim: int) -> Callable[[], fx.Node]:

@@ -8,17 +8,18 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, guard_scalar
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opmux._errors import UnsupportedError
 from opmux.torch import _autocast
 from opmux.torch._autocast import Autocast
-from opmux.torch._decompose import functional_twin
+from opmux.torch._decompose import functional_twin, is_view_in_place
 from opmux.torch._export_decompositions import COPIED_VIEWS, export_decompositions
 from opmux.torch._memory import storages_of, written_arguments
 from opmux.torch._numbers import SYMBOLIC, Numbers
+from opmux.torch._recording import MAY_RETURN_SELF
 
 aten = torch.ops.aten
 
@@ -48,6 +49,8 @@ class Tracer(TorchDispatchMode):
         self._decomposing: list[OpOverload] = []
         # Memory that PyTorch would share through a view, and the recorded nodes do not.
         self.copied: set[int] = set()
+        # The function that the new nodes come from, as PyTorch's metadata names it.
+        self.torch_fn = ("", "")
 
     def value_of(self, node: fx.Node) -> Any:
         """What stands for the node in the code that is traced."""
@@ -56,15 +59,24 @@ class Tracer(TorchDispatchMode):
         value = node.meta["val"]
         if isinstance(value, torch.Tensor):
             value = value.detach()
-            # opmux's tensors hold their values, and are never lazily conjugated.
+            # opmux's tensors hold their values, and are never lazily conjugated or negated.
             torch._C._set_conj(value, False)
+            torch._C._set_neg(value, False)
             self._nodes[id(value)] = value, node
         return value
 
     def node_of(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return self._nodes[id(value)][1]
-        return self._numbers.node_for(value.node.expr) if isinstance(value, SYMBOLIC) else value
+        if not isinstance(value, SYMBOLIC):
+            return value
+        try:
+            return self._numbers.node_for(value.node.expr)
+        except UnsupportedError:
+            if not value.node.has_hint():
+                raise
+            # torch.compile then traces again for each other value, and an export is refused.
+            return guard_scalar(value)
 
     def __torch_dispatch__(
         self,
@@ -80,14 +92,15 @@ class Tracer(TorchDispatchMode):
             return None
         if func is aten.lift_fresh.default and not isinstance(args[0], FakeTensor):
             return self._literal(args[0])
-        if func.name() in self._names:
-            return self._record(func, args, kwargs)
-        if torch.Tag.inplace_view in func.tags and (twin := functional_twin(func)) is not None:
+        if is_view_in_place(func):
+            twin: Any = functional_twin(func)
             with self:
                 view = twin(*args, **kwargs)
             args[0].as_strided_(view.shape, view.stride(), view.storage_offset())
             self._nodes[id(args[0])] = args[0], self.node_of(view)
             return args[0]
+        if func.name() in self._names:
+            return self._record(func, args, kwargs)
         result = self._decompose(func, args, kwargs)
         if func in COPIED_VIEWS:
             self.copied |= storages_of((args, result))
@@ -100,6 +113,9 @@ class Tracer(TorchDispatchMode):
         # Whatever PyTorch assumes here, to choose among its kernels, the node takes any size.
         with self._shapes.suppress_guards():
             result = None if op is aten._assert_scalar.default else op(*args, **kwargs)
+        if op.overloadpacket in MAY_RETURN_SELF and args[0] is result:
+            # It may be a copy for other strides, so it needs a node of its own.
+            result = torch.detach(args[0])
         node = self._add(op, inputs, named, result)
         if isinstance(result, (list, tuple)):
             for position, part in enumerate(result):
@@ -108,7 +124,7 @@ class Tracer(TorchDispatchMode):
 
     def _add(self, target: Callable[..., Any], args: Any, kwargs: Any, value: Any) -> fx.Node:
         node = self._graph.call_function(target, args, kwargs)
-        node.meta["val"] = value
+        node.meta.update(val=value, torch_fn=self.torch_fn)
         if isinstance(value, torch.Tensor):
             # The traced code may yet change the tensor's sizes in place.
             node.meta["val"] = value.detach()

@@ -1,14 +1,17 @@
 """torch.compile(model, backend="opmux")."""
 
 import copy
+import math
 import subprocess
 import sys
+import tempfile
 
 import architectures
 import pytest
 import torch
 from model_checks import Function, assert_matches, eager
 from torch import nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import opmux
@@ -21,16 +24,19 @@ class Counting(opmux.Runtime):
         super().__init__()
         self.loads = []
 
-    def load(self, *args):
-        program = super().load(*args)
-        self.loads.append(len(program.input_names))
-        return program
-
 
 @pytest.fixture
-def counting():
+def counting(monkeypatch):
     torch.compiler.reset()
-    return Counting()
+    runtime, load_graph = Counting(), opmux._core.load_graph
+
+    def counted(*args):
+        program = load_graph(*args)
+        runtime.loads.append(len(program.inputs()))
+        return program
+
+    monkeypatch.setattr(opmux._core, "load_graph", counted)
+    return runtime
 
 
 @pytest.fixture
@@ -112,6 +118,53 @@ def test_dynamic_shapes_share_a_program(compile_, counting):
     assert len(counting.loads) == 1
     for x in torch.randn(4, 6).t(), torch.randn(4).expand(6, 4), torch.randn(1, 4):
         assert_matches(eager(compiled, x, 2, 1.5), eager(model, x, 2, 1.5))
+
+
+def test_sizes_down_to_none_cause_no_warning(compile_, capfd):
+    model = Function(lambda m, x, k: (m.linear(x)[:k], x.roll(k, 0), x.sum(0), x[k:], len(x) > k))
+    compiled = compile_(model)
+    for rows, k in (4, 2), (6, 3), (2, 7), (1, 1), (0, 0):
+        x = torch.randn(rows, 4)
+        assert_matches(eager(compiled, x, k), eager(model, x, k))
+    assert "opmux" not in capfd.readouterr().err
+
+
+def test_any_arithmetic_on_sizes(compile_):
+    def numbers(x):
+        n = x.shape[0]
+        return [x * y for y in (round(n / 4), abs(n - 5), n ^ 3, math.log2(n), math.sin(n))]
+
+    compiled = compile_(numbers, dynamic=True)
+    for x in map(torch.ones, (2, 6, 10, 7)):
+        assert_matches(compiled(x), numbers(x))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, s: (x * s).clamp(-s, s) + torch.full_like(x, s / 3),
+        lambda x, s: functional.leaky_relu(x, s) + functional.layer_norm(x, [4], eps=s),
+        lambda x, s: x.new_ones(math.ceil(s * 2)) * (s > 1),
+    ],
+)
+def test_a_float_that_changes_is_never_stale(use, compile_):
+    compiled, x = compile_(use), torch.randn(3, 4)
+    for number in 0.5, 1.5, 2.25, 0.5:
+        assert_matches(compiled(x, number), use(x, number))
+
+
+def test_no_file_is_made(compile_, counting, monkeypatch, tmp_path):
+    model, x = nn.Linear(4, 4), torch.randn(3, 4)
+    eager(compile_(nn.ReLU()), x)  # PyTorch makes the folder of its own caches
+    # A file in a folder that is not there cannot be made, even for a moment.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(torch.export, "save", None)
+    assert_matches(eager(compile_(model), x), eager(model, x))
+    assert counting.loads == [1, 1]
+    assert not any(tmp_path.iterdir())
+    with open("/proc/self/maps") as maps:
+        assert str(tmp_path) not in maps.read()
 
 
 CHANGES = {

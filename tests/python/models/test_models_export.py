@@ -20,7 +20,7 @@ from torch.nn.attention.flex_attention import flex_attention
 
 import opmux
 
-pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:flex_attention")
+pytestmark = pytest.mark.filterwarnings("ignore:flex_attention")
 ANY_ROWS = (({0: Dim("rows", min=3, max=50)},),)
 
 

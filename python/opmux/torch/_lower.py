@@ -155,6 +155,9 @@ class _Lowering:
             return op is operator.getitem or op in _SYM_OPS  # the arithmetic that a file can hold
         if is_view_in_place(op):
             return False
+        # These copy a lazy tensor. opmux has none, and would give a view.
+        if op in (aten.resolve_conj.default, aten.resolve_neg.default):
+            return False
         as_traced = self._retyped.isdisjoint(node.all_input_nodes)
         return as_traced and op.name() in self._names and not _autocast.casts_for(op, autocast)
 

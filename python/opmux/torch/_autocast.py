@@ -42,3 +42,7 @@ def casts_for(op: OpOverload, state: Autocast) -> bool:
 def within(op: OpOverload, state: Autocast) -> Autocast:
     """Autocast reaches the parts of a composite that has no rule of its own, such as einsum."""
     return state if state and op._can_decompose() and not casts_for(op, state) else {}
+
+
+def may_cast_parts(op: OpOverload, state: Autocast) -> bool:
+    return bool(within(op, state)) and not op.is_view and not op._schema.is_mutable

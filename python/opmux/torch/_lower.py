@@ -158,22 +158,41 @@ class _Lowering:
         # These copy a lazy tensor. opmux has none, and would give a view.
         if op in (aten.resolve_conj.default, aten.resolve_neg.default):
             return False
-        as_traced = self._retyped.isdisjoint(node.all_input_nodes)
-        return as_traced and op.name() in self._names and not _autocast.casts_for(op, autocast)
+        if op.name() not in self._names or not self._retyped.isdisjoint(node.all_input_nodes):
+            return False
+        if _autocast.may_cast_parts(op, autocast):
+            # A strict export records the dtypes that there would be without autocast.
+            recorded = [tensor.dtype for tensor in tensors_of(node.meta.get("val"))]
+            return recorded == self._dtypes(node, {}) == self._dtypes(node, autocast)
+        return not _autocast.casts_for(op, autocast)
+
+    def _dtypes(self, node: fx.Node, autocast: Autocast) -> list[torch.dtype] | None:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda used: used.meta["val"])
+        with self._faking(autocast), self._shapes.suppress_guards():
+            try:
+                results = _regions.function_of(node)(*args, **kwargs)
+            except RuntimeError:  # such as for operands that only autocast brings to one dtype
+                return None
+        return [tensor.dtype for tensor in tensors_of(results)]
+
+    @contextlib.contextmanager
+    def _faking(self, autocast: Autocast) -> Iterator[None]:
+        with (
+            self._fake_mode,
+            enable_python_dispatcher(),
+            torch.no_grad(),
+            self._shapes.ignore_fresh_unbacked_symbols(),
+            _autocast.applied(autocast),
+        ):
+            yield
 
     @contextlib.contextmanager
     def _tracing(self, target: object, autocast: Autocast) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            enter = stack.enter_context
-            enter(self._fake_mode)
-            enter(enable_python_dispatcher())
-            enter(torch.no_grad())
-            enter(self._shapes.ignore_fresh_unbacked_symbols())
+        with self._faking(autocast), contextlib.ExitStack() as stack:
             if target is aten.lstm.input:  # which would become one of oneDNN's ops
-                enter(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
-            enter(_autocast.applied(autocast))
+                stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
             # At autograd's level, composites such as linear would fall apart.
-            enter(torch._C._AutoDispatchBelowAutograd())
+            stack.enter_context(torch._C._AutoDispatchBelowAutograd())
             yield
 
     def _replace(self, span: list[fx.Node], numbers: Numbers, autocast: Autocast) -> None:

@@ -1,5 +1,6 @@
 """Records what PyTorch code does to fake tensors, as graph nodes of ops that opmux has."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
@@ -100,6 +101,9 @@ class Tracer(TorchDispatchMode):
             self._nodes[id(args[0])] = args[0], self.node_of(view)
             return args[0]
         if func.name() in self._names:
+            if _autocast.may_cast_parts(func, self._autocast):
+                with contextlib.suppress(UnsupportedError):
+                    return self._decompose(func, args, kwargs)
             return self._record(func, args, kwargs)
         result = self._decompose(func, args, kwargs)
         if func in COPIED_VIEWS:

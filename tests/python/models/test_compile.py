@@ -261,7 +261,7 @@ def test_cond_and_autocast(compile_):
     @torch.autocast("cpu", torch.bfloat16)
     def inside(x):
         y = model.linear(model.linear(x))
-        return y, y.float()
+        return y, y.float(), torch.inner(x, x), torch.einsum("ij,kj", x, y), x.softmax(0)
 
     with torch.autocast("cpu", torch.bfloat16):
         results = eager(compile_(model.linear), x), eager(model.linear, x)

@@ -116,10 +116,10 @@ class Tracer(TorchDispatchMode):
         inputs, named = pytree.tree_map(self.node_of, (tuple(args), dict(kwargs)))
         # Whatever PyTorch assumes here, to choose among its kernels, the node takes any size.
         with self._shapes.suppress_guards():
-            result = None if op is aten._assert_scalar.default else op(*args, **kwargs)
+            result: Any = None if op is aten._assert_scalar.default else op(*args, **kwargs)
         if op.overloadpacket in MAY_RETURN_SELF and args[0] is result:
             # It may be a copy for other strides, so it needs a node of its own.
-            result = torch.detach(args[0])
+            result = result.detach()
         node = self._add(op, inputs, named, result)
         if isinstance(result, (list, tuple)):
             for position, part in enumerate(result):

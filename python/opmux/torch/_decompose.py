@@ -16,61 +16,10 @@ Decomposition = Callable[..., Any]
 aten = torch.ops.aten
 
 
-def _empty_like(self: torch.Tensor, **options: Any) -> torch.Tensor:
-    like: torch.Tensor = aten.zeros_like.default(self, **options)
-    return like
-
-
-def _uniform(
-    self: torch.Tensor, low: float = 0, high: float = 1, *, generator: object = None
-) -> Any:
-    if generator is not None:
-        return NotImplemented
-    if not 0 <= high - low <= torch.finfo(self.dtype).max:
-        raise InvalidArgumentError(f"aten::uniform_: [{low}, {high}) is no range of {self.dtype}")
-    drawn = (torch.rand(self.shape, dtype=torch.float64) * (high - low) + low).to(self.dtype)
-    # Rounding can reach the bound that is left out.
-    return self.copy_(drawn.masked_fill(drawn == high, low))
-
-
-def _normal(
-    self: torch.Tensor, mean: float = 0, std: float = 1, *, generator: object = None
-) -> Any:
-    if generator is not None:
-        return NotImplemented
-    if not std >= 0:
-        raise InvalidArgumentError(f"aten::normal_: std must not be negative, but is {std}")
-    return self.copy_(torch.randn(self.shape, dtype=self.dtype) * std + mean)
-
-
-def _bernoulli(self: torch.Tensor, p: float = 0.5, *, generator: object = None) -> Any:
-    if generator is not None:
-        return NotImplemented
-    if not 0 <= p <= 1:
-        raise InvalidArgumentError(f"aten::bernoulli_: p must be from 0 to 1, but is {p}")
-    return self.copy_(torch.rand(self.shape) < p)
-
-
-def _native_batch_norm(
-    x: torch.Tensor, weight: object, bias: object, mean: object, variance: object, *rest: object
-) -> Any:
-    if mean is None:
-        return aten._native_batch_norm_legit.no_stats(x, weight, bias, *rest)
-    return aten._native_batch_norm_legit.default(x, weight, bias, mean, variance, *rest)
-
-
 # Common in eager code, and PyTorch decomposes them into its own primitives or not at all.
 _OWN: dict[OpOverload, Decomposition] = {
     aten.lift_fresh.default: lambda self: self,
-    aten._unsafe_view.default: aten.view.default,
     aten._reshape_alias.default: aten.as_strided.default,
-    aten.zero_.default: lambda self: aten.fill_.Scalar(self, 0),
-    aten.empty_like.default: _empty_like,
-    aten.uniform_.default: _uniform,
-    aten.normal_.default: _normal,
-    aten.bernoulli_.float: _bernoulli,
-    aten.native_batch_norm.default: _native_batch_norm,
-    aten.sort.stable: lambda self, *, stable, **rest: aten.sort.default(self, **rest),
     aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all()),
 }
 

@@ -31,7 +31,6 @@ aten = torch.ops.aten
 # What a program takes besides the runtime's ops.
 _BUILT_IN = {
     "aten::item",
-    "aten::_unsafe_view",
     "aten::sym_constrain_range",
     "aten::sym_constrain_range_for_size",
 }
@@ -103,9 +102,9 @@ def _check_view_in_place(node: fx.Node) -> None:
 
 def _allow_any_strides(parts: list[fx.Node]) -> None:
     """A decomposition's `contiguous().view()` is just a view if the example was contiguous."""
-    written = written_storages(parts)
+    views, written = (aten.view.default, aten._unsafe_view.default), written_storages(parts)
     for node in parts:
-        if node.target is aten.view.default and storage_of(node.meta["val"]) not in written:
+        if node.target in views and storage_of(node.meta["val"]) not in written:
             node.target = aten.reshape.default
 
 

@@ -24,7 +24,7 @@ from opmux.torch._recording import MAY_RETURN_SELF
 
 aten = torch.ops.aten
 
-COPY_IS_WRITTEN = "a view of complex numbers, which opmux copies, is written to"
+COPY_IS_WRITTEN = "a conjugate view, which opmux copies, is written to"
 
 
 class Tracer(TorchDispatchMode):

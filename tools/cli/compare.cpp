@@ -122,7 +122,7 @@ Report compared(const Common& common, const CompareRequest& given) {
   const compare::Request request{.options = common.options,
                                  .model = claim_input(given.model.file),
                                  .program = given.model.program,
-.device = common.device,
+                                 .device = common.device,
                                  .optimize = !given.model.no_optimize,
                                  .reference = given.reference,
                                  .case_folder = given.cases,

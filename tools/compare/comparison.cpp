@@ -83,7 +83,8 @@ class Comparison {
                           .on_kernel = [this](const KernelRun& run) { see_kernel(run); },
                           .before_kernel = [this](const KernelRun& run) { see_offer(run); }};
     callbacks_.on_progress("loading the model");
-    const Program program(runtime_, request_.model, {device_, request_.optimize, watcher, request_.program});
+    const Program program(runtime_, request_.model,
+                          {device_, request_.optimize, watcher, request_.program});
     is_loading_ = node_computed_ = node_diverged_ = false;
     given_ = callbacks_.inputs(program.input_names());
     const Case own = copy_of_inputs(given_);
@@ -173,7 +174,8 @@ class Comparison {
     const Device device = conformance::usual_device(options, report_.reference);
     options = conformance::with_references(options, runtime_);
     std::erase(options.references, report_.reference);
-    return saved_program_.emplace(Runtime(options), request_.model, ProgramOptions{device, false, {}, request_.program});
+    return saved_program_.emplace(Runtime(options), request_.model,
+                                  ProgramOptions{device, false, {}, request_.program});
   }
 
   void measure_drift() {

@@ -20,7 +20,7 @@ struct Request {
   detail::ToolOptions options;
   std::string model;
   std::string program;  ///< empty for the archive's default
-  std::string device;  ///< empty for the CPU
+  std::string device;   ///< empty for the CPU
   bool optimize = true;
   std::string reference;
   std::string case_folder;

@@ -69,7 +69,7 @@ Json write(const Request& request) {
   return {{"setup",
            conformance::encode_setup({request.options, "", request.device, request.reference}, {})},
           {"model", request.model},
-{"program", request.program},
+          {"program", request.program},
           {"optimize", request.optimize},
           {"case_folder", request.case_folder},
           {"timeout", request.timeout},

@@ -201,6 +201,7 @@ void define_einsum(OpTable& ops) {
   ops.composite("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor",
                 {"aten::bmm"}, einsum)
       .unnamed_out()
+      .aliases_inputs()
       .parts_only();  // it may return a view
 }
 

@@ -38,6 +38,7 @@ void define_dropout(OpTable& ops, std::string_view name) {
                 [](Parts& call) { call.result(dropped_out<ByFeature, IsAlpha>(call)); })
       .unnamed_out()
       .random()
+      .aliases_inputs()
       .dtypes = kEveryDType;
   const Body in_place = [](Parts& call) {
     const Tensor self = call.handle(schema::kSelf);

@@ -14,9 +14,18 @@ namespace {
 constexpr size_t kMainBlock = 0;
 constexpr size_t kEveryBlock = SIZE_MAX;
 
-/// Each is read as its plain form, which has no underscore.
-constexpr auto kInPlaceViews = std::to_array<std::string_view>(
-    {"aten::t_", "aten::transpose_", "aten::squeeze_", "aten::unsqueeze_", "aten::as_strided_"});
+/// Each is read as the plain view beside it.
+constexpr auto kInPlaceViews = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"aten::as_strided_", "aten::as_strided"},
+    {"aten::squeeze_", "aten::squeeze"},
+    {"aten::squeeze_.dim", "aten::squeeze.dim"},
+    {"aten::squeeze_.dims", "aten::squeeze.dims"},
+    {"aten::swapaxes_", "aten::swapaxes"},
+    {"aten::swapdims_", "aten::swapdims"},
+    {"aten::t_", "aten::t"},
+    {"aten::transpose_", "aten::transpose.int"},
+    {"aten::unsqueeze_", "aten::unsqueeze"},
+});
 
 /// Enough of an expression for a message.
 std::string shortened(std::string_view source) {
@@ -163,8 +172,9 @@ Node GraphBuilder::start_node(const std::string& name, std::string module,
   Node node{.name = scopes_.back().prefix + name,
             .module = std::move(module),
             .target = std::move(target)};
-  if (std::ranges::count(kInPlaceViews, stem_of(node.target)) > 0) {
-    node.target.erase(stem_of(node.target).size() - 1, 1);
+  for (const auto& [in_place, plain] : kInPlaceViews) {
+    if (node.target != in_place) continue;
+    node.target = plain;
     node.replaces_self = true;
   }
   if (const OpForm* form = ops_.find(node.target); form != nullptr && form->form != Form::Out) {

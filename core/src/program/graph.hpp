@@ -114,7 +114,7 @@ struct Node {
 
   // Set once the plan is final.
   ValueIds last_uses{};
-  ValueIds overwritable{};  ///< inputs whose memory may take the result
+  ValueIds overwritable{};       ///< inputs whose memory may take the result
   bool has_own_results = false;  ///< whether they must share no memory with its inputs
 
   bool is(std::string_view op_name) const { return !in_place && target == op_name; }

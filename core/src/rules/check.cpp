@@ -96,7 +96,8 @@ void Check::round_any_scalar(int index, DType dtype) {
   });
 }
 
-void Check::replace_with_element(int index, const Scalar& value, DType dtype, bool depends_on_value) {
+void Check::replace_with_element(int index, const Scalar& value, DType dtype,
+                                 bool depends_on_value) {
   struct Element {
     std::complex<double> bytes;
     opmux_tensor tensor;

@@ -18,6 +18,7 @@ from opmux._runtime import Runtime
 from opmux.torch._lower import lower
 from opmux.torch._memory import copy_of
 from opmux.torch._recording import Recording, drop_aliases
+from opmux.torch._recurrent import any_length
 from opmux.torch._save import check_writable, save
 from opmux.torch._saved_weights import prepare_weights, require_plain_weights
 from opmux.torch._state import export_with_state
@@ -44,7 +45,7 @@ def _trace(
         args, kwargs = pytree.tree_map_only(
             torch.Tensor, _own_example, (tuple(args), dict(kwargs or {}))
         )
-        with Recording():
+        with Recording(), any_length():
             program = torch.export.export(
                 model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=strict
             )

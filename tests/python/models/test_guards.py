@@ -378,3 +378,10 @@ def test_loading_takes_time_that_is_linear_in_the_inputs_nodes_and_outputs(runti
         assert program.input_names[-1] == f"x_k{count - 1}"
     # Cache misses make the ratio about 20. Quadratic time would make it 100.
     assert seconds[1] < 50 * seconds[0], seconds
+
+
+def test_outputs_keep_their_keys(runtime, tmp_path):
+    model = Functional(lambda x: (x + 1, {"Y": x + 2, "z": [x + 3, Pair(x + 4, x + 5)], "z_0": -x}))
+    program = runtime.load(save(tmp_path / "m.pt2", model, torch.ones(2)))
+    names = ["out0", "Y", "z_0_1", "z_1_p", "z_1_P", "z_0"]
+    assert [output["name"] for output in program.outputs] == names

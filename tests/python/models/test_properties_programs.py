@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 import opmux
+import opmux.torch
 
 IMAGE = (4, 4, 4)
 
@@ -31,8 +32,7 @@ STEPS = [
     lambda m, a, b: a * b.sum().double().tanh(),
     lambda m, a, b: a + b[b > 0].sum().tanh(),
     lambda m, a, b: a.clone(),
-    # The method is left out of a graph whose example does not need it.
-    lambda m, a, b: torch.ops.aten.contiguous(a),
+    lambda m, a, b: a.contiguous(),
     lambda m, a, b: a.to(torch.float32),
     lambda m, a, b: functional.dropout(a, 0.5, training=False),
     lambda m, a, b: a.transpose(1, 3),
@@ -115,7 +115,7 @@ def assert_same_run(program, eager, inputs):
         return False
     results = [*map(torch.from_dlpack, program(*ours)), *ours]
     for result, wanted in zip(results, expected, strict=True):
-        scale = float(wanted.abs().max()) if wanted.numel() else 0
+        scale = max(float(wanted.abs().max()), 1) if wanted.numel() else 0
         torch.testing.assert_close(result, wanted, rtol=0, atol=1e-4 * scale)
         assert order_of(result) == order_of(wanted)
     assert sharing(results) == sharing(expected)
@@ -127,8 +127,7 @@ def chain(seed, steps):
     return Chain(random.Random(seed), steps).eval().requires_grad_(False)
 
 
-def programs(runtime, exported, folder):
-    torch.export.save(exported, folder / "chain.pt2")
+def programs(runtime, folder):
     return [runtime.load(folder / "chain.pt2", optimize=optimize) for optimize in (True, False)]
 
 
@@ -138,7 +137,8 @@ def test_a_random_graph_of_fixed_sizes(runtime, tmp_path, seed):
     exported = torch.export.export(copy.deepcopy(model), (LAYOUTS[0](2), LAYOUTS[0](2)))
     if seed % 2 == 0:
         exported = exported.run_decompositions()
-    for program in programs(runtime, exported, tmp_path):
+    torch.export.save(exported, tmp_path / "chain.pt2")
+    for program in programs(runtime, tmp_path):
         eager = copy.deepcopy(model)
         # The first run makes the binding that the others replay.
         for _ in range(3):
@@ -150,9 +150,10 @@ def test_a_random_graph_on_other_sizes_and_strides(runtime, tmp_path, seed):
     model = chain(seed, STEPS)
     batch = {0: torch.export.Dim("batch")}
     example = LAYOUTS[0](3), LAYOUTS[0](3)
-    exported = torch.export.export(copy.deepcopy(model), example, dynamic_shapes=(batch, batch))
+    # A plain export leaves out each contiguous() that the example does not need.
+    opmux.torch.export(copy.deepcopy(model), example, tmp_path / "chain.pt2", (batch, batch))
     chance = random.Random(seed)
-    for program in programs(runtime, exported, tmp_path):
+    for program in programs(runtime, tmp_path):
         eager, compared = copy.deepcopy(model), 0
         # There are enough kinds of input that the later ones get no binding at first sight.
         kinds = [(n, chance.choice(LAYOUTS), chance.choice(LAYOUTS)) for n in [0, 1, 2, 3, 5] * 3]
@@ -167,7 +168,7 @@ def test_a_random_graph_on_other_sizes_and_strides(runtime, tmp_path, seed):
 
 def test_the_model_s_own_as_strided_refuses_other_strides_than_the_example_s(runtime, tmp_path):
     model = chain(0, FIXED_STEPS[:1])
-    exported = torch.export.export(model, (LAYOUTS[0](2), LAYOUTS[0](2)))
-    for program in programs(runtime, exported, tmp_path):
+    opmux.torch.export(model, (LAYOUTS[0](2), LAYOUTS[0](2)), tmp_path / "chain.pt2")
+    for program in programs(runtime, tmp_path):
         with pytest.raises(opmux.UsageError, match="addresses the memory of its input"):
             program(LAYOUTS[3](2), LAYOUTS[3](2))

@@ -32,7 +32,8 @@ std::optional<Conflicts> find_conflicts(std::span<const Lifetime> lifetimes, con
   size_t count = 0;
   Order alive;
   for (const size_t index : by_start) {
-    std::erase_if(alive, [&](size_t other) { return lifetimes[other].last < lifetimes[index].first; });
+    std::erase_if(alive,
+                  [&](size_t other) { return lifetimes[other].last < lifetimes[index].first; });
     count += alive.size();
     if (count > kMostConflictsEach * lifetimes.size()) return std::nullopt;
     conflicts[index] = alive;
@@ -64,7 +65,8 @@ int64_t place_in_gaps(std::span<const Lifetime> lifetimes, const Conflicts& conf
     int64_t smallest_gap = INT64_MAX;
     int64_t free_from = 0;
     for (const auto& [begin, end] : taken) {
-      if (const int64_t gap = begin - free_from; gap >= lifetimes[index].bytes && gap < smallest_gap) {
+      if (const int64_t gap = begin - free_from;
+          gap >= lifetimes[index].bytes && gap < smallest_gap) {
         smallest_gap = gap;
         offsets[index] = free_from;
       }
@@ -128,7 +130,8 @@ int64_t lay_out_arena(std::span<Lifetime> lifetimes) {
   const auto by_area = [](const Lifetime& one) {
     return -static_cast<double>(one.bytes) * static_cast<double>(one.last - one.first + 1);
   };
-  if (!is_near_best(ordered_by(lifetimes, by_size)) && !is_near_best(ordered_by(lifetimes, by_area)))
+  if (!is_near_best(ordered_by(lifetimes, by_size)) &&
+      !is_near_best(ordered_by(lifetimes, by_area)))
     is_near_best(by_start);
   return best;
 }

@@ -151,14 +151,16 @@ void Recorder::keep_as_node(const Node& node) {
 void Recorder::bind_fixed(ValueId id, Value value) {
   // An empty view would keep its base's memory, which may be the caller's.
   if (const auto* tensor = value.get_if<Tensor>(); tensor != nullptr && tensor->numel() == 0)
-    value = plan_.target.device_context().allocate(tensor->sizes(), tensor->strides(), tensor->dtype());
+    value =
+        plan_.target.device_context().allocate(tensor->sizes(), tensor->strides(), tensor->dtype());
   binding_->values_[id] = new (binding_->make<BoundValue>())
       BoundValue{.fixed = &binding_->fixed_.emplace_back(std::move(value))};
 }
 
 void Recorder::bind_view(ValueId id, TensorView tensor, Place place) {
   binding_->values_[id] = new (binding_->make<BoundValue>()) BoundValue{
-      nullptr, place.region, place.offset, kept(tensor.sizes()), kept(tensor.strides()), tensor.dtype()};
+      nullptr,       place.region, place.offset, kept(tensor.sizes()), kept(tensor.strides()),
+      tensor.dtype()};
 }
 
 // ---- Regions ----
@@ -304,7 +306,8 @@ const opmux_tensor* Recorder::bound(TensorView tensor, bool is_written) {
     if (is_written || !tensor.is_on_cpu() || std::cmp_greater(range.end - range.begin, bytes)) {
       on_read();
     } else {
-      copy->data = std::memcpy(binding_->make<std::byte>(bytes), tensor.data(), static_cast<size_t>(bytes));
+      copy->data =
+          std::memcpy(binding_->make<std::byte>(bytes), tensor.data(), static_cast<size_t>(bytes));
     }
   }
   return copy;

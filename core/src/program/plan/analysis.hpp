@@ -75,9 +75,7 @@ class GraphAnalysis {
     bool offset_matters = false;
   };
 
-  const Entry& entry(ValueId id) const {
-    return id < values_.size() ? values_[id] : unknown_;
-  }
+  const Entry& entry(ValueId id) const { return id < values_.size() ? values_[id] : unknown_; }
   void unite(ValueId a, ValueId b);
   void unite_aliases(const Node& node);
   void number_nodes(const Block& block);

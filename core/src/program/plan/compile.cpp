@@ -71,9 +71,9 @@ void Plan::compile(const ProgramOptions& options) {
   has_known_shape.resize(graph.values.size());
   for (const Node& node : graph.main.nodes) {
     for (const ValueId id : node.results) {
-      const bool may_be_copied = node.has_own_results || (!node.blocks.empty() &&
-                                                          !analysis.is_written(id) &&
-                                                          !analysis.escapes(id));
+      const bool may_be_copied =
+          node.has_own_results ||
+          (!node.blocks.empty() && !analysis.is_written(id) && !analysis.escapes(id));
       has_known_shape[id] = may_be_copied && graph.type_of(id) != nullptr &&
                             !analysis.shape_may_differ(id) && !analysis.strides_matter(id) &&
                             signature.follows_from_input_shapes(id);

@@ -39,7 +39,7 @@ ValueIds inputs_of(const Node& node) {
 
 ValueIds aliased_by(const Node& node) {
   if (node.kind != Node::Kind::Op || node.op->tensor_mask == 0) return {};
-  const bool may_alias = node.in_place || is_one_of(node, {"aten::dropout", "aten::type_as"}) ||
+  const bool may_alias = node.in_place || node.op->may_alias_inputs ||
                          std::ranges::any_of(node.op->schema.returns, is_marked_as_alias);
   if (!may_alias) return {};
   return node.arguments[static_cast<size_t>(std::countr_zero(node.op->tensor_mask))].values;

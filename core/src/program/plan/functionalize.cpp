@@ -42,8 +42,8 @@ void replace_in_place_views(Block& block) {
   substitute(block.outputs, replacements);
 }
 
-/// A saved `view` counts on the example's strides, and the export leaves out a `contiguous()` before
-/// it that the example did not need. `reshape` is the same view wherever there is one.
+/// A saved `view` counts on the example's strides, and the export leaves out a `contiguous()`
+/// before it that the example did not need. `reshape` is the same view wherever there is one.
 void replace_views_by_reshapes(Block& block) {
   for (Node& node : block.nodes) {
     if (node.is("aten::view")) node.become("aten::reshape", node.arguments);
@@ -180,7 +180,8 @@ void make_functional(const Graph& graph, const Target& target, const GraphAnalys
     for (const ValueId id : node.results) {
       const bool is_new = is_local_write || (bases.empty() && node.blocks.empty());
       memory_of[id] = is_new ? &last_uses.emplace_back(-1) : memory;
-      if (memory_of[id] != nullptr) *memory_of[id] = std::max(*memory_of[id], analysis.last_use(id));
+      if (memory_of[id] != nullptr)
+        *memory_of[id] = std::max(*memory_of[id], analysis.last_use(id));
     }
   }
 }

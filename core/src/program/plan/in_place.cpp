@@ -232,7 +232,8 @@ class InPlaceUpdates {
     arguments.erase(arguments.begin() + kSource);
     TensorType type = *graph_.type_of(source.values.at(0));
     type.dtype = graph_.type_of(scatter->result())->dtype;
-    const auto insert = [&](std::string_view step, std::string_view op, std::vector<Argument> given) {
+    const auto insert = [&](std::string_view step, std::string_view op,
+                            std::vector<Argument> given) {
       Node node{.name = text(scatter->name, "/", step),
                 .module = scatter->module,
                 .results = {graph_.add({type})}};

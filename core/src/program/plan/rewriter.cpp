@@ -92,7 +92,8 @@ const Node* Rewriter::fusable_producer(std::optional<ValueId> id,
                     graph.type_of(node->result()) != nullptr &&
                     std::ranges::any_of(ops, [&](std::string_view op) { return node->is(op); });
   return fits && analysis.is_fusable(*node) && analysis.is_unchanged_until(*node, *current_)
- ? node : nullptr;
+             ? node
+             : nullptr;
 }
 
 const Node* Rewriter::single_use_producer(std::optional<ValueId> id,

@@ -37,7 +37,8 @@ bool is_identity(const Rewriter& rewriter, const Node& node, ValueId self) {
   // could change the strides of any value before it. The model's own call means those very
   // strides, whatever an input's are.
   if (node.is("aten::as_strided"))
-    return !node.is_the_models_own && have_the_same_elements(rewriter.type(self), rewriter.type(node.result())) &&
+    return !node.is_the_models_own &&
+           have_the_same_elements(rewriter.type(self), rewriter.type(node.result())) &&
            !rewriter.analysis.shape_may_differ(self);
   if (is_any(node, {"aten::to.dtype"})) return forces_no_copy<schema::to_dtype>(graph, node);
   if (is_any(node, {"aten::to.device"})) return forces_no_copy<schema::to_device>(graph, node);
@@ -74,6 +75,10 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
   if (!rewriter.analysis.is_fusable(node) || !rewriter.analysis.is_unchanged_while_in_use(node) ||
       std::ranges::any_of(node.results, escapes))
     return;
+  // A copy that the example did not need would only undo the layouts that later passes choose.
+  if (node.is("aten::contiguous") &&
+      have_the_same_elements(rewriter.type(*self), rewriter.type(node.result())))
+    return rewriter.replace_result_with(*self);
   const bool is_clone = node.is("aten::clone");
   if (is_clone || (node.is("aten::_to_copy") &&
                    rewriter.type(*self).dtype == rewriter.type(node.result()).dtype)) {
@@ -96,6 +101,20 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
     return;
   for (const ValueId id : node.results) rewriter.analysis.add_alias(id, *self);
   node.become(plain, node.arguments);
+}
+
+/// Spells `square` and `mT` as the ops that the other passes match.
+void use_usual_names(Rewriter& rewriter, Node& node) {
+  if (node.in_place) return;
+  const std::optional<ValueId> self = rewriter.tensor_argument(node, schema::kSelf);
+  if (!self) return;
+  Graph& graph = rewriter.graph;
+  if (node.is("aten::mT") && rewriter.type(*self).rank() >= 2 &&
+      !rewriter.analysis.shape_may_differ(*self))
+    return node.become("aten::transpose.int",
+                       {as_argument(*self), graph.literal(-2), graph.literal(-1)});
+  if (node.is("aten::square") && is_float(rewriter.type(*self).dtype))
+    rewriter.try_fuse(node, {}, "aten::pow.Tensor_Scalar", {as_argument(*self), graph.literal(2)});
 }
 
 /// Turns conv1d, conv2d and conv3d into convolution, and drops the unused indices of a max pool, so
@@ -141,6 +160,7 @@ void simplify(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, drop_identity);
   remove_local_writes(graph, target);
   Rewriter::apply(graph, target, avoid_copy);
+  Rewriter::apply(graph, target, use_usual_names);
   Rewriter::apply(graph, target, canonicalize);
 }
 

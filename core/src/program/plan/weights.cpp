@@ -113,8 +113,7 @@ std::set<size_t> updated_storages(const Graph& graph) {
   const GraphAnalysis analysis(graph);
   std::set<size_t> updated;
   for (const Weight& weight : graph.weights) {
-    if (analysis.is_written(weight.id))
-      updated.insert(weight.storage);
+    if (analysis.is_written(weight.id)) updated.insert(weight.storage);
   }
   return updated;
 }

@@ -36,7 +36,8 @@ Tensor as_recorded(const Target& target, const TensorType& type, const Tensor& r
 
 }  // namespace
 
-Executor::Executor(const Graph& graph, const Target& target, Values& slots, const Watcher& watcher, bool is_first)
+Executor::Executor(const Graph& graph, const Target& target, Values& slots, const Watcher& watcher,
+                   bool is_first)
     : graph_(graph),
       target_(target),
       watcher_(watcher),

@@ -35,7 +35,8 @@ void Inputs::require_writable(size_t input) const {
   const Tensor& written = given_[input].tensor();
   const std::vector<std::string>& names = plan_.graph.input_names;
   if (written.is_read_only())
-    raise(ErrorKind::Usage, "the model writes to its input '", names[input], "', which is read-only");
+    raise(ErrorKind::Usage, "the model writes to its input '", names[input],
+          "', which is read-only");
   // The graph was traced on inputs that are apart.
   for (size_t i = 0; i < given_.size(); ++i) {
     const auto* other = given_[i].get_if<Tensor>();
@@ -51,11 +52,13 @@ void Inputs::move_to_device(size_t input) {
   if (copies_.empty()) plan_.signature.check(given_);
   const Tensor& tensor = given_[input].tensor();
   const Plan::InputUse& use = plan_.input_uses[input];
-  if (!use.strides_matter || is_irregular(tensor)) return replace(input, strides_like(tensor.raw()));
+  if (!use.strides_matter || is_irregular(tensor))
+    return replace(input, strides_like(tensor.raw()));
   if (!use.offset_matters) return replace(input, tensor.strides());
   // The model may address the gaps, and the memory around the tensor.
   const int64_t length = storage_of(tensor).bytes / item_size(tensor.dtype());
-  const Tensor storage = plan_.target.copied(view_of(tensor.raw(), {length}, {}, 0, tensor.dtype()));
+  const Tensor storage =
+      plan_.target.copied(view_of(tensor.raw(), {length}, {}, 0, tensor.dtype()));
   if (copies_.empty()) copies_ = given_;
   copies_[input] = view_of(storage.raw(), tensor.sizes(), tensor.strides(), tensor.storage_offset(),
                            tensor.dtype());

@@ -32,7 +32,8 @@ bool has_order_of(const Tensor& tensor, const Tensor& like) {
 /// Whether the group's outputs already lie in one storage, which is the right one.
 bool is_intact(const Group& group, const Values& outputs, const Values& inputs,
                const EagerOutputs& eager) {
-  const auto* first = (group.input ? inputs[*group.input] : outputs[group.outputs[0]]).get_if<Tensor>();
+  const auto* first =
+      (group.input ? inputs[*group.input] : outputs[group.outputs[0]]).get_if<Tensor>();
   if (first == nullptr || first->is_read_only()) return false;
   for (const size_t i : group.outputs) {
     const auto* output = outputs[i].get_if<Tensor>();
@@ -134,7 +135,8 @@ void hand_out(Values& outputs, const Values& inputs, const EagerOutputs& eager,
   for (const Group& group : eager.groups) {
     if (is_shared(group) && is_intact(group, outputs, inputs, eager)) continue;
     if (!is_shared(group) || !is_exact(group, outputs, eager)) {
-      for (const size_t i : group.outputs) hand_out_alone(outputs[i], eager.outputs[i].like, target);
+      for (const size_t i : group.outputs)
+        hand_out_alone(outputs[i], eager.outputs[i].like, target);
     } else if (group.input && !inputs[*group.input].tensor().is_read_only()) {
       const Tensor& input = inputs[*group.input].tensor();
       for (const size_t i : group.outputs)

@@ -151,7 +151,8 @@ Values Runner::run(const Values& positional, const Keywords& named, const State&
   const Values ordered = is_in_order ? Values() : plan_.signature.in_input_order(positional, named);
   std::unique_ptr<Workspace> workspace = take_workspace();
   try {
-    Values outputs = Run(plan_, *workspace, is_in_order ? positional : ordered, state, watcher).run();
+    Values outputs =
+        Run(plan_, *workspace, is_in_order ? positional : ordered, state, watcher).run();
     give_back(std::move(workspace));
     return outputs;
   } catch (...) {

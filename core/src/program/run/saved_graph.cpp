@@ -122,7 +122,8 @@ SavedGraph::SavedGraph(Graph graph, const Target& target)
   }
 }
 
-EagerOutputs SavedGraph::outputs_for(const Values& inputs, const std::vector<bool>& is_exact) const {
+EagerOutputs SavedGraph::outputs_for(const Values& inputs,
+                                     const std::vector<bool>& is_exact) const {
   DryRun run(graph_, target_, inputs, is_exact);
   std::map<ValueId, size_t> input_of;
   for (size_t i = 0; i < inputs.size(); ++i) input_of.emplace(graph_.main.inputs[i], i);

@@ -3919,12 +3919,6 @@ struct opmux_rms_norm : View<3> {
   sdk::TensorView weight = read_tensor(kWeight);
   double eps = read_float(kEps);
 };
-struct transformers_grouped_mm_fallback : View<3> {
-  static constexpr int kInput = 0, kWeight = 1, kOffs = 2;
-  sdk::TensorView input = read_tensor(kInput);
-  sdk::TensorView weight = read_tensor(kWeight);
-  sdk::TensorView offs = read_tensor(kOffs);
-};
 struct opmux_softmax_attention : View<6> {
   static constexpr int kQuery = 0, kKey = 1, kValue = 2, kAttnMask = 3, kScale = 4, kEnableGqa = 5;
   sdk::TensorView query = read_tensor(kQuery);
@@ -3933,6 +3927,12 @@ struct opmux_softmax_attention : View<6> {
   sdk::TensorView attn_mask = read_tensor(kAttnMask);
   Optional<double> scale = unless_none(kScale, read_float(kScale));
   bool enable_gqa = read_bool(kEnableGqa);
+};
+struct transformers_grouped_mm_fallback : View<3> {
+  static constexpr int kInput = 0, kWeight = 1, kOffs = 2;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView offs = read_tensor(kOffs);
 };
 
 }  // namespace opmux::schema

@@ -20,7 +20,6 @@ std::vector<NamedGraph> read_graphs(const Archive& archive, const std::vector<st
     };
     graphs.push_back({name, naming_program(name, names.size(), read)});
   }
-  target.weights->close();
   return graphs;
 }
 
@@ -36,8 +35,10 @@ std::vector<std::shared_ptr<const Plan>> load(const std::shared_ptr<const Runtim
                                               const std::vector<std::string>& names,
                                               const ProgramOptions& options) {
   const Target target = target_on(*runtime, options.device);
-  return Plan::for_all(runtime, target,
+  auto plans = Plan::for_all(runtime, target,
                        from_file([&] { return read_graphs(archive, names, target); }), options);
+  target.weights->close();
+  return plans;
 }
 
 std::shared_ptr<const Plan> load(const std::shared_ptr<const RuntimeState>& runtime,

@@ -26,6 +26,11 @@ struct Target {
     return is_here ? tensor : copied(tensor, tensor.strides());
   }
 
+  /// For a dense weight that was computed at load. On the CPU it goes where it can leave memory.
+  Tensor stored(const Tensor& tensor) const {
+    return device == nullptr ? weights->move_in(tensor) : placed(tensor);
+  }
+
   /// Throws what the device's kernels found wrong.
   void synchronize() const {
     if (device != nullptr) device->stream->synchronize();

@@ -81,6 +81,8 @@ def test_a_cache_is_updated_in_place_and_its_heads_are_shared(runtime, write, de
     calls = kernel_calls(x, torch.tensor([1]))
     assert calls["aten::scaled_dot_product_attention"] == 2
     assert not {"aten::_to_copy", "aten::select_scatter", "aten::slice_scatter"} & set(calls)
+    # A decomposed attention turns its mask into numbers.
+    assert calls.get("aten::where.self", 0) <= 2
 
 
 def keeps_the_old_row(x, a, b):

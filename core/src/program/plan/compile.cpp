@@ -19,6 +19,7 @@ void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   fuse_epilogues(graph, target);
   // The fusions have added views of weights, such as transposes, which can be folded too.
   fold_constants(graph, target, watcher);
+  recover_scatters(graph, target);
   update_in_place(graph);
 }
 

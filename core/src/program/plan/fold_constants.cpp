@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <set>
 
 #include "program/plan/passes.hpp"
 #include "program/run/executor.hpp"
-#include "tensor/tensor_impl.hpp"
+#include "program/run/layouts.hpp"
+#include "tensor/layout.hpp"
 
 namespace opmux::program {
 namespace {
@@ -41,6 +43,17 @@ bool is_foldable(const Graph& graph, const Target& target, const GraphAnalysis& 
   return result_bytes <= std::max(kSmallBytes, 2 * input_bytes) && !is_random(graph, target, node);
 }
 
+/// Those that only led to other constants are gone by now, and need not be written.
+void store_new_weights(Graph& graph, const Target& target, const std::set<ValueId>& computed) {
+  for (const ValueId id : computed) {
+    std::optional<Value>& value = graph.values[id].constant;
+    if (!value) continue;
+    const Tensor& weight = value->tensor();
+    const bool fills_storage = is_dense(weight.raw()) && storage_of(weight).bytes == weight.numel() * item_size(weight.dtype());
+    if (fills_storage) value = constant(target.stored(weight));
+  }
+}
+
 }  // namespace
 
 void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) {
@@ -48,6 +61,7 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
   std::vector<int64_t> uses_left(graph.values.size());
   for (ValueId id = 0; id < uses_left.size(); ++id) uses_left[id] = analysis.use_count(id);
   for (const ValueId id : graph.main.inputs) ++uses_left[id];
+  std::set<ValueId> computed;
   Values slots(graph.values.size());
   Executor executor(graph, target, slots, watcher, true);
   const auto fold = [&](const Node& node) {
@@ -63,6 +77,9 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
       Value result = executor.take(id);
       if (const auto* tensor = result.get_if<Tensor>()) {
         graph.values[id].type = TensorType::of(*tensor);
+        const auto is_computed = [&](ValueId base) { return computed.contains(base); };
+        if (is_spare(*tensor) || std::ranges::any_of(aliased_by(node), is_computed))
+          computed.insert(id);
         result = constant(*tensor);
       } else {
         graph.values[id].type.reset();
@@ -76,6 +93,7 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
   };
   for_each_block(graph.main, [&](Block& block) { block.nodes.remove_if(fold); });
   eliminate_dead_code(graph);
+  if (target.device == nullptr) store_new_weights(graph, target, computed);
 }
 
 }  // namespace opmux::program

@@ -39,6 +39,9 @@ void fuse_attention(Graph& graph, const Target& target);
 /// Joins a linear layer or a convolution with its residual and its activation.
 void fuse_epilogues(Graph& graph, const Target& target);
 
+/// Finds the scatters that a decomposition has spelled out, and merges equal views.
+void recover_scatters(Graph& graph, const Target& target);
+
 /// Computes the new contents of a buffer or an input in its own memory, where the old are not
 /// needed.
 void update_in_place(Graph& graph);

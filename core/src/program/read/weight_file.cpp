@@ -39,7 +39,10 @@ void WeightFile::open(const ZipReader& archive) {
   for (const ZipReader::Entry& entry : archive.entries())
     capacity += in_whole_pages(static_cast<size_t>(entry.size));
   // Writing past this limit would end the process.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || capacity > limit.rlim_cur) return;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || capacity > limit.rlim_cur) return;
+  // Folding may replace each weight by another.
+  capacity = std::min<size_t>(2 * capacity, limit.rlim_cur);
   Descriptor file = temporary_file();
   if (!file) return;
   void* mapped = mmap(nullptr, capacity, PROT_READ, MAP_SHARED, file.get(), 0);
@@ -49,25 +52,39 @@ void WeightFile::open(const ZipReader& archive) {
   capacity_ = capacity;
 }
 
+template <class Produce>
+const void* WeightFile::append(int64_t bytes, const Produce& produce) {
+  const auto start = static_cast<off_t>(used_);
+  const size_t room = in_whole_pages(static_cast<size_t>(bytes));
+  if (!file_ || room > capacity_ - used_) return nullptr;
+  bool is_written = lseek(file_.get(), start, SEEK_SET) == start;
+  produce([&](std::string_view piece) { is_written = is_written && write_all(file_.get(), piece); });
+  if (!is_written) {
+    // The disk is full, so the part that was written is given back to it.
+    std::ignore = ftruncate(file_.get(), start);
+    close();
+    return nullptr;
+  }
+  used_ += room;
+  return mapping_ + start;
+}
+
 Tensor WeightFile::copy_in(const ZipReader& archive, const ZipReader::Entry& entry) {
   if (entry.size < kSmallestInFile) return copy_to_heap(archive, entry);
   if (!was_opened_) open(archive);
-  const auto start = static_cast<off_t>(used_);
-  bool is_written = file_ && lseek(file_.get(), start, SEEK_SET) == start;
-  if (is_written) {
-    archive.extract(entry, [&](std::string_view piece) {
-      is_written = is_written && write_all(file_.get(), piece);
-    });
-  }
-  if (!is_written) {
-    // The disk is full, so the part that was written is given back to it.
-    if (file_) std::ignore = ftruncate(file_.get(), start);
-    close();
-    return copy_to_heap(archive, entry);
-  }
-  used_ += in_whole_pages(static_cast<size_t>(entry.size));
-  return Tensor::borrow(static_cast<const void*>(mapping_ + start), {entry.size}, DType::UInt8, {},
-                        shared_from_this());
+  const void* bytes = append(entry.size, [&](const auto& write) { archive.extract(entry, write); });
+  if (bytes == nullptr) return copy_to_heap(archive, entry);
+  return Tensor::borrow(bytes, {entry.size}, DType::UInt8, {}, shared_from_this());
+}
+
+Tensor WeightFile::move_in(const Tensor& weight) {
+  const int64_t size = weight.numel() * item_size(weight.dtype());
+  if (size < kSmallestInFile) return weight;
+  const void* bytes = append(size, [&](const auto& write) {
+    write({static_cast<const char*>(weight.data()), static_cast<size_t>(size)});
+  });
+  if (bytes == nullptr) return weight;
+  return Tensor::borrow(bytes, weight.sizes(), weight.dtype(), weight.strides(), shared_from_this());
 }
 
 void WeightFile::evict(const void* start, int64_t count) const {

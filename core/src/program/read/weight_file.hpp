@@ -23,7 +23,10 @@ class WeightFile : public std::enable_shared_from_this<WeightFile> {
   /// Read-only bytes that keep this object alive. An entry goes to the heap instead if it is small,
   /// or if no temporary folder has room. All entries must come from one archive.
   Tensor copy_in(const ZipReader& archive, const ZipReader::Entry& entry);
-  /// Call it after the last `copy_in`, so that a loaded program holds no descriptor.
+  /// The same for a weight that was computed at load, which fills its memory on the CPU. It is
+  /// returned as it is if it is small, or if there is no file or no room in it.
+  Tensor move_in(const Tensor& weight);
+  /// Call it once loading is done, so that a loaded program holds no descriptor.
   void close() { file_ = Descriptor(); }
 
   /// Gives back the memory of those of these bytes that are the file's. They are read in again if
@@ -33,6 +36,9 @@ class WeightFile : public std::enable_shared_from_this<WeightFile> {
  private:
   /// Leaves `file_` empty if it cannot make and map a file with room for the whole archive.
   void open(const ZipReader& archive);
+  /// Gives `produce` a function that writes the next piece. Null if the bytes did not fit.
+  template <class Produce>
+  const void* append(int64_t bytes, const Produce& produce);
 
   Descriptor file_;
   bool was_opened_ = false;

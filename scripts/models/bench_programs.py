@@ -22,7 +22,7 @@ from static_cache_files import StaticCacheFiles
 PARTS = {
     "seen": "Time beyond the kernels, with sizes that the program has seen",
     "new": "With ever-new sizes",
-    "memory": "Memory for intermediates, outputs and scratch, against the largest live set",
+    "memory": "Memory for intermediates and scratch, against the largest live set",
     "load": "Loading a chain of kernels and views",
     "decode": "SmolLM2-135M, from transformers' static-cache export",
 }

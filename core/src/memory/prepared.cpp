@@ -5,11 +5,6 @@
 #include <opmux/value.hpp>
 
 namespace opmux {
-namespace {
-
-constinit thread_local int64_t kept_states = 0;
-
-}  // namespace
 
 struct PreparedStates::Entry {
   std::uint64_t kernel;
@@ -47,8 +42,6 @@ int64_t PreparedStates::count(std::uint64_t kernel) const {
       entries_, [&](const Entry* entry) { return entry != nullptr && entry->kernel == kernel; });
 }
 
-int64_t PreparedStates::kept_by_this_thread() { return kept_states; }
-
 bool PreparedStates::keep(const Key& key, void* state, Release release) {
   const auto copy = [](IntList items) { return Ints(items.begin(), items.end()); };
   const auto* entry = new Entry{key.kernel,
@@ -62,7 +55,7 @@ bool PreparedStates::keep(const Key& key, void* state, Release release) {
   for (std::atomic<const Entry*>& slot : entries_) {
     const Entry* present = nullptr;
     if (slot.compare_exchange_strong(present, entry)) {
-      ++kept_states;
+      if (on_keep) on_keep();
       return true;
     }
     if (present->has(key)) break;

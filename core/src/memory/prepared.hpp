@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 
 #include "base/common.hpp"
 
@@ -30,8 +31,9 @@ class PreparedStates {
   int64_t count(std::uint64_t kernel) const;
   /// False if there is no more room, or another thread was first.
   bool keep(const Key& key, void* state, Release release);
-  /// How many states this thread has kept so far, for any constant.
-  static int64_t kept_by_this_thread();
+
+  /// Called after a state is kept, on the kernel's thread. Set it before the constant is used.
+  std::function<void()> on_keep;
 
  private:
   struct Entry;

@@ -43,6 +43,7 @@ class Buffers {
   struct Storage {
     Tensor saved;
     Tensor current;
+    bool has_own_pages;  ///< it was saved as zeros, and is an anonymous mapping
   };
 
   std::map<size_t, Storage> storages_;  ///< by the plans' `state_ids`

@@ -26,9 +26,11 @@ struct Target {
     return is_here ? tensor : copied(tensor, tensor.strides());
   }
 
-  /// For a dense weight that was computed at load. On the CPU it goes where it can leave memory.
-  Tensor stored(const Tensor& tensor) const {
-    return device == nullptr ? weights->move_in(tensor) : placed(tensor);
+  /// A constant whose pages in the weight file leave memory as soon as a kernel has packed it.
+  Tensor as_weight(const Tensor& tensor) const;
+  /// The same for a dense tensor on the CPU that was computed at load.
+  Tensor new_weight(const Tensor& tensor) const {
+    return as_weight(device == nullptr ? weights->move_in(tensor) : placed(tensor));
   }
 
   /// Throws what the device's kernels found wrong.

@@ -97,9 +97,9 @@ def export(
     """
     if not isinstance(path, (str, os.PathLike)):
         raise UsageError(f"path must name a file, not {path!r}")
+    check_writable(Path(path))
     if not isinstance(model, torch.nn.Module):
         raise UsageError(f"PyTorch cannot export a {type(model).__name__}, only a torch.nn.Module")
-    check_writable(Path(path))
     inputs = (args,) if isinstance(args, torch.Tensor) else args
     trace = functools.partial(_trace, model, inputs, kwargs, dynamic_shapes)
     program = export_with_state(model, trace, strict)

@@ -116,6 +116,23 @@ def test_old_contents_that_are_still_needed_are_not_overwritten(runtime, step, d
             assert_matches(program(x), eager(x))
 
 
+def test_a_cache_of_zeros_is_zeros_again_after_a_reset(runtime):
+    model = Functional(lambda x, cache: cache.index_copy_(0, x, cache[x] + 1).sum(), cache=torch.zeros(99, 999))
+    for program in programs(runtime, model, torch.tensor([0])):
+        for _ in range(2):
+            assert [program(torch.tensor([n]))[0].tolist() for n in (0, 98, 98)] == [999, 1998, 2997]
+            assert program.instance()(torch.tensor([5]))[0].tolist() == 999
+            program.reset()
+
+
+def test_the_profile_shows_core_s_copies_for_a_simple_kernel(runtime, test_plugins):
+    programs(runtime, Functional(lambda x: x.t().relu().exp()), x := torch.randn(30, 40))
+    np.savez("inputs.npz", x)
+    words = "run", "m.pt2", "inputs.npz", "--profile", "--load", test_plugins / "scripted.so"
+    copies = {row["op"]: row["copy_seconds"] for row in report(*words)["profile"]["ops"]}
+    assert copies["aten::relu"] > copies["aten::exp"] == 0
+
+
 def test_a_write_elsewhere_does_not_stop_a_fusion(runtime):
     def step(x, memory, weight):
         memory.add_(x)

@@ -247,9 +247,10 @@ def test_outputs_have_pytorchs_strides_and_are_the_callers_own(runtime):
     program = runtime.load("model.pt2")
     for step in range(2):
         expected[3] = torch.full((2,), step + 1.0)
-        for ours, theirs in zip(map(torch.from_dlpack, program(x)), expected, strict=True):
-            torch.testing.assert_close(ours, theirs, check_stride=True)
-            ours.fill_(9)
+        outputs = [torch.from_dlpack(output) for output in program(x)]
+        torch.testing.assert_close(outputs, expected, check_stride=True)
+        for output in outputs:
+            output.fill_(9)
 
 
 @pytest.mark.parametrize(

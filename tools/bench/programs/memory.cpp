@@ -131,8 +131,13 @@ int64_t allocated_peak(const std::string& model, const Keywords& inputs) {
   const int64_t loaded = totals->out;
   program.run({}, inputs);
   totals->peak = totals->out;
-  program.run({}, inputs);
-  return totals->peak - loaded;
+  int64_t outputs = 0;
+  {
+    const Values results = program.run({}, inputs);
+    outputs = totals->out;
+  }
+  outputs -= totals->out;
+  return totals->peak - loaded - outputs;
 }
 
 int64_t largest_live_set(const std::string& model, const Keywords& inputs) {

@@ -8,7 +8,7 @@
 namespace opmux::bench {
 
 /// The most bytes that the allocator has out during a later run, beyond those that loading left.
-/// That counts whatever earlier runs kept, and the outputs.
+/// That counts whatever earlier runs kept, but not the outputs.
 std::int64_t allocated_peak(const std::string& model, const Keywords& inputs);
 
 /// The most bytes of results that are needed at once, each from the kernel call that gives it to

@@ -102,7 +102,7 @@ void fold_batch_norm(Rewriter& rewriter, Node& norm) {
   const Tensor bias =
       Tensor::borrow(affine->shifts.data(), {channels}, DType::Float64).copy_as(scaled.dtype());
   norm.arguments[Convolution::kWeight] =
-      rewriter.graph.literal(constant(rewriter.target.stored(scaled)));
+      rewriter.graph.literal(rewriter.target.new_weight(scaled));
   norm.arguments[Convolution::kBias] =
       rewriter.graph.literal(constant(rewriter.target.placed(bias)));
 }

@@ -50,7 +50,7 @@ void store_new_weights(Graph& graph, const Target& target, const std::set<ValueI
     if (!value) continue;
     const Tensor& weight = value->tensor();
     const bool fills_storage = is_dense(weight.raw()) && storage_of(weight).bytes == weight.numel() * item_size(weight.dtype());
-    if (fills_storage) value = constant(target.stored(weight));
+    if (fills_storage) value = target.new_weight(weight);
   }
 }
 

@@ -92,6 +92,8 @@ class InPlaceUpdates {
     std::vector<const Node*> writes;
     /// The scatters whose source is a version of the very view that they write to.
     std::vector<const Node*> idle_scatters;
+    /// The nodes that only change a version's layout, which then needs no change.
+    std::vector<const Node*> copies;
   };
 
   std::optional<ValueId> self_of(const Node& node) const {
@@ -156,6 +158,8 @@ class InPlaceUpdates {
         if (!add_permutation(node, order)) return false;
       } else if (keeps_element_order(node)) {
         if (!order.empty()) return false;
+      } else if (node.is("aten::contiguous") && analysis_.is_fusable(node)) {
+        chain.copies.push_back(&node);
       } else if (!could_write(node, *self)) {
         return false;
       } else if (!is_scatter(node) || !follow_source(node, *self, depth, chain)) {
@@ -171,12 +175,14 @@ class InPlaceUpdates {
     if (depth == kDeepestScatter || !source.is_single()) return false;
     const size_t writes = chain.writes.size();
     const size_t idle_scatters = chain.idle_scatters.size();
+    const size_t copies = chain.copies.size();
     if (follow(source.values[0], base, &scatter, depth + 1, chain)) {
       chain.idle_scatters.push_back(&scatter);
       return true;
     }
     chain.writes.resize(writes);
     chain.idle_scatters.resize(idle_scatters);
+    chain.copies.resize(copies);
     return false;
   }
 
@@ -217,6 +223,8 @@ class InPlaceUpdates {
   }
 
   void apply(const Chain& chain) {
+    for (const Node* copy : chain.copies)
+      nodes_.at(copy)->become("aten::alias", {copy->arguments[kSelf]});
     for (const auto* nodes : {&chain.writes, &chain.idle_scatters}) {
       for (const Node* known : *nodes) {
         const NodeIterator node = nodes_.at(known);

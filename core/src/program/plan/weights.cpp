@@ -134,7 +134,7 @@ void place_weights(const Plans& plans, const Target& target) {
       if (!storage.defined()) storage = target.placed(saved);
       target.evict(saved);
       Tensor& shared = constants[key_of(graph, weight)];
-      if (!shared.defined()) shared = constant(view_as(graph, weight, storage));
+      if (!shared.defined()) shared = target.as_weight(view_as(graph, weight, storage));
       graph.values[weight.id].constant = shared;
       return true;
     });

@@ -12,6 +12,10 @@ namespace {
 /// A smaller entry would give back too few pages to be worth a write.
 constexpr int64_t kSmallestInFile = 16 << 10;
 
+/// Linux may keep what one write brings as one unit, and maps all of that at a read of any part. So
+/// with larger writes, looking up a few rows of an embedding would bring the whole table back.
+constexpr size_t kLargestWrite = 64 << 10;
+
 size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 size_t in_whole_pages(size_t bytes) {
@@ -58,7 +62,10 @@ const void* WeightFile::append(int64_t bytes, const Produce& produce) {
   const size_t room = in_whole_pages(static_cast<size_t>(bytes));
   if (!file_ || room > capacity_ - used_) return nullptr;
   bool is_written = lseek(file_.get(), start, SEEK_SET) == start;
-  produce([&](std::string_view piece) { is_written = is_written && write_all(file_.get(), piece); });
+  produce([&](std::string_view piece) {
+    for (size_t done = 0; is_written && done < piece.size(); done += kLargestWrite)
+      is_written = write_all(file_.get(), piece.substr(done, kLargestWrite));
+  });
   if (!is_written) {
     // The disk is full, so the part that was written is given back to it.
     std::ignore = ftruncate(file_.get(), start);

@@ -1,7 +1,6 @@
 #include "program/run/executor.hpp"
 
 #include "call/observer.hpp"
-#include "memory/prepared.hpp"
 #include "program/run/arguments.hpp"
 #include "program/run/layouts.hpp"
 #include "tensor/layout.hpp"
@@ -77,7 +76,6 @@ void Executor::run(const Node& node, CallObserver* observer) {
   stop_if_asked(watcher_);
   const auto start =
       watcher_.on_node ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-  const int64_t kept_states = PreparedStates::kept_by_this_thread();
   try {
     const ObserverScope scope(observer);
     context_.observer = observer;
@@ -90,8 +88,7 @@ void Executor::run(const Node& node, CallObserver* observer) {
     const auto duration = std::chrono::steady_clock::now() - start;
     watcher_.on_node({node.name, node.module, node.target, gather(node.results), start, duration});
   }
-  // A later run may be the first to reach a branch, or a kernel that packs the weight.
-  if (is_first_ || PreparedStates::kept_by_this_thread() != kept_states) {
+  if (is_first_) {
     node.for_each_input([&](ValueId id) {
       if (const auto* tensor = get(id).get_if<Tensor>()) target_.evict(*tensor);
     });

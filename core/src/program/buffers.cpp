@@ -11,8 +11,8 @@ namespace opmux::program {
 namespace {
 
 /// For a large storage of zeros, such as an empty cache: memory that the system provides page by
-/// page, as it is written. Undefined for any other storage, and where memory must come from a device
-/// or from the application.
+/// page, as it is written. Undefined for any other storage, and where memory must come from a
+/// device or from the application.
 Tensor untouched_zeros(const Tensor& saved, const Target& target) {
   constexpr int64_t kSmallest = 64 << 10;
   const DeviceContext& device_context = target.device_context();
@@ -52,7 +52,8 @@ void Buffers::add(const Plan& plan) {
     if (storages_.contains(id)) continue;
     const Tensor& saved = plan.graph.storages[storage];
     const Tensor zeros = untouched_zeros(saved, plan.target);
-    storages_.emplace(id, Storage{saved, zeros.defined() ? zeros : plan.target.copied(saved), zeros.defined()});
+    storages_.emplace(
+        id, Storage{saved, zeros.defined() ? zeros : plan.target.copied(saved), zeros.defined()});
     plan.target.evict(saved);
   }
 }

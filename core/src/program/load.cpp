@@ -35,8 +35,8 @@ std::vector<std::shared_ptr<const Plan>> load(const std::shared_ptr<const Runtim
                                               const std::vector<std::string>& names,
                                               const ProgramOptions& options) {
   const Target target = target_on(*runtime, options.device);
-  auto plans = Plan::for_all(runtime, target,
-                       from_file([&] { return read_graphs(archive, names, target); }), options);
+  auto plans = Plan::for_all(
+      runtime, target, from_file([&] { return read_graphs(archive, names, target); }), options);
   target.weights->close();
   return plans;
 }

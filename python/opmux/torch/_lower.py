@@ -119,7 +119,12 @@ class _Lowering:
         # opmux has these views only for real tensors, and their parts serve complex ones too.
         self._names -= {"aten::mH", "aten::adjoint", "aten::matrix_H"}
         # The planner recognises norms and attention by the parts of these.
-        self._names -= {"aten::square", "aten::mT", "aten::repeat_interleave.self_int", "aten::einsum"}
+        self._names -= {
+            "aten::square",
+            "aten::mT",
+            "aten::repeat_interleave.self_int",
+            "aten::einsum",
+        }
         self._fake_mode = fake_mode
         self._shapes = fake_mode.shape_env or ShapeEnv()
         self._guarded = guarded

@@ -117,10 +117,16 @@ def test_old_contents_that_are_still_needed_are_not_overwritten(runtime, step, d
 
 
 def test_a_cache_of_zeros_is_zeros_again_after_a_reset(runtime):
-    model = Functional(lambda x, cache: cache.index_copy_(0, x, cache[x] + 1).sum(), cache=torch.zeros(99, 999))
+    model = Functional(
+        lambda x, cache: cache.index_copy_(0, x, cache[x] + 1).sum(), cache=torch.zeros(99, 999)
+    )
     for program in programs(runtime, model, torch.tensor([0])):
         for _ in range(2):
-            assert [program(torch.tensor([n]))[0].tolist() for n in (0, 98, 98)] == [999, 1998, 2997]
+            assert [program(torch.tensor([n]))[0].tolist() for n in (0, 98, 98)] == [
+                999,
+                1998,
+                2997,
+            ]
             assert program.instance()(torch.tensor([5]))[0].tolist() == 999
             program.reset()
 

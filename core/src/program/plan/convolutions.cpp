@@ -101,8 +101,7 @@ void fold_batch_norm(Rewriter& rewriter, Node& norm) {
                                                                                     affine->scales);
   const Tensor bias =
       Tensor::borrow(affine->shifts.data(), {channels}, DType::Float64).copy_as(scaled.dtype());
-  norm.arguments[Convolution::kWeight] =
-      rewriter.graph.literal(rewriter.target.new_weight(scaled));
+  norm.arguments[Convolution::kWeight] = rewriter.graph.literal(rewriter.target.new_weight(scaled));
   norm.arguments[Convolution::kBias] =
       rewriter.graph.literal(constant(rewriter.target.placed(bias)));
 }

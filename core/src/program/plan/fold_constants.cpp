@@ -49,7 +49,9 @@ void store_new_weights(Graph& graph, const Target& target, const std::set<ValueI
     std::optional<Value>& value = graph.values[id].constant;
     if (!value) continue;
     const Tensor& weight = value->tensor();
-    const bool fills_storage = is_dense(weight.raw()) && storage_of(weight).bytes == weight.numel() * item_size(weight.dtype());
+    const bool fills_storage =
+        is_dense(weight.raw()) &&
+        storage_of(weight).bytes == weight.numel() * item_size(weight.dtype());
     if (fills_storage) value = target.new_weight(weight);
   }
 }

@@ -48,13 +48,14 @@ void recover_select_scatter(Rewriter& rewriter, Node& node) {
     if (other != dim && !slice.has_size_of(other, result, other)) return;
   }
   if (const std::optional<int64_t> index = chosen_index(*mask, result, dim)) {
-    node.become("aten::select_scatter", {as_argument(*base), as_argument(*source),
-                                         rewriter.graph.literal(dim), rewriter.graph.literal(*index)});
+    node.become("aten::select_scatter",
+                {as_argument(*base), as_argument(*source), rewriter.graph.literal(dim),
+                 rewriter.graph.literal(*index)});
   }
 }
 
-/// PyTorch takes a view anew for each read and each write. One of each is enough, and then a scatter
-/// and the view that its source came from name the same value.
+/// PyTorch takes a view anew for each read and each write. One of each is enough, and then a
+/// scatter and the view that its source came from name the same value.
 void merge_equal_views(Graph& graph) {
   const GraphAnalysis analysis(graph);
   std::map<std::tuple<const OpDef*, ValueId, std::string>, ValueId> views;
@@ -62,7 +63,8 @@ void merge_equal_views(Graph& graph) {
   for (Node& node : graph.main.nodes) {
     for (Argument& argument : node.arguments) {
       for (ValueId& id : argument.values) {
-        if (const auto found = replacements.find(id); found != replacements.end()) id = found->second;
+        if (const auto found = replacements.find(id); found != replacements.end())
+          id = found->second;
       }
     }
     const bool is_view =

@@ -91,7 +91,8 @@ Tensor WeightFile::move_in(const Tensor& weight) {
     write({static_cast<const char*>(weight.data()), static_cast<size_t>(size)});
   });
   if (bytes == nullptr) return weight;
-  return Tensor::borrow(bytes, weight.sizes(), weight.dtype(), weight.strides(), shared_from_this());
+  return Tensor::borrow(bytes, weight.sizes(), weight.dtype(), weight.strides(),
+                        shared_from_this());
 }
 
 void WeightFile::evict(const void* start, int64_t count) const {

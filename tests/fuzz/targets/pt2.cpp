@@ -37,8 +37,11 @@ void opmux::fuzzing::try_input(std::string_view bytes) try {
                                           {.optimize = bytes.size() % 4 != 0});
   const Values image = small_runtime().call("aten::ones", {Ints{2, 3, 4, 4}});
   for (const auto& [name, program] : programs) {
-    for (const Value& output : program.run(image)) {
-      if (const auto* tensor = output.get_if<Tensor>()) read_all(*tensor);
+    // The second run replays what the first has recorded.
+    for (int run = 0; run < 2; ++run) {
+      for (const Value& output : program.run(image)) {
+        if (const auto* tensor = output.get_if<Tensor>()) read_all(*tensor);
+      }
     }
   }
 } catch (const Error&) {

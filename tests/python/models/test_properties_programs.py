@@ -111,7 +111,8 @@ def assert_same_run(program, eager, inputs):
     try:
         expected = [*eager(*theirs), *theirs]
     except RuntimeError as error:
-        assert "single memory location" in str(error)
+        if "single memory location" not in str(error):
+            raise
         return False
     results = [*map(torch.from_dlpack, program(*ours)), *ours]
     for result, wanted in zip(results, expected, strict=True):

@@ -109,7 +109,7 @@ void Recorder::record(const Node& node) {
 }
 
 bool Recorder::bind_results(const Node& node) {
-  for (const ValueId id : node.results) {
+  return std::ranges::all_of(node.results, [&](ValueId id) {
     const Value& result = frame_.executor.get(id);
     const auto* tensor = result.get_if<Tensor>();
     if (tensor == nullptr || tensor->numel() == 0 || TensorView(tensor->raw()).is_constant()) {
@@ -119,8 +119,8 @@ bool Recorder::bind_results(const Node& node) {
     } else {
       return false;
     }
-  }
-  return true;
+    return true;
+  });
 }
 
 void Recorder::keep_as_node(const Node& node) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <opmux/sdk/schema.hpp>
+#include <ranges>
 
 namespace opmux::program {
 namespace {
@@ -116,10 +117,10 @@ void GraphAnalysis::unite_aliases(const Node& node) {
 
 void GraphAnalysis::find_last_uses_of_views() {
   for (Entry& value : values_) value.last_use_of_views = value.last_use;
-  for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+  for (const Node* node : std::views::reverse(nodes_)) {
     Position last = -1;
-    for (const ValueId id : (*node)->results) last = std::max(last, values_[id].last_use_of_views);
-    for (const ValueId id : aliased_by(**node))
+    for (const ValueId id : node->results) last = std::max(last, values_[id].last_use_of_views);
+    for (const ValueId id : aliased_by(*node))
       values_[id].last_use_of_views = std::max(values_[id].last_use_of_views, last);
   }
 }

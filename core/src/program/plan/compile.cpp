@@ -16,6 +16,7 @@ void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   fold_batch_norms(graph, target);
   fuse_activations_and_norms(graph, target);
   fuse_attention(graph, target);
+  share_repeated_heads(graph, target);
   fuse_epilogues(graph, target);
   // The fusions have added views of weights, such as transposes, which can be folded too.
   fold_constants(graph, target, watcher);

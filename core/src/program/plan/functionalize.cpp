@@ -5,6 +5,7 @@
 // the first, and the writes that nothing outside the graph can see are gone too.
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "program/plan/passes.hpp"
@@ -117,16 +118,16 @@ class WriteBacks {
       const Node* view = analysis_.producer(id);
       const ValueIds bases = view == nullptr ? ValueIds() : aliased_by(*view);
       if (bases.size() != 1 || view->op->kind != OpKind::View || view->results.size() != 1 ||
-          reads_strides(graph_, *view) || !is_new_.insert(id).second)
+          reads_strides(graph_, *view) || !followed_.insert(id).second)
         return output;
       views.push_back(view);
       id = bases[0];
     }
-    for (auto view = views.rbegin(); view != views.rend(); ++view) {
-      Node& again = add_node((*view)->result(), "again", *graph_.type_of((*view)->result()));
-      again.become((*view)->target, (*view)->arguments);
+    for (const Node* view : std::views::reverse(views)) {
+      Node& again = add_node(view->result(), "again", *graph_.type_of(view->result()));
+      again.become(view->target, view->arguments);
       again.arguments[schema::kSelf] = as_argument(on_inputs_.at(id));
-      id = (*view)->result();
+      id = view->result();
       on_inputs_.emplace(id, again.result());
     }
     return on_inputs_.at(id);
@@ -137,7 +138,8 @@ class WriteBacks {
   std::set<ValueId> targets_;  ///< their alias sets
   /// For a value of the graph, the input or the view of an input that ends up with its contents.
   std::map<ValueId, ValueId> on_inputs_;
-  std::set<ValueId> is_new_;  ///< the views that have been followed, so that none is followed twice
+  std::set<ValueId>
+      followed_;  ///< the views that have been followed, so that none is followed twice
 };
 
 /// An in-place op casts its result to self's dtype, and its functional form does not.

@@ -36,6 +36,9 @@ void fuse_activations_and_norms(Graph& graph, const Target& target);
 /// Replaces attention that is spelled out as two matmuls and a softmax by its op.
 void fuse_attention(Graph& graph, const Target& target);
 
+/// Gives attention the keys and values whose heads the model has repeated, without the copies.
+void share_repeated_heads(Graph& graph, const Target& target);
+
 /// Joins a linear layer or a convolution with its residual and its activation.
 void fuse_epilogues(Graph& graph, const Target& target);
 

@@ -47,10 +47,14 @@ class Run {
     const Frame frame{inputs_.values(), state_.buffers, watcher_, executor};
     const bool has_state = !state_.buffers.empty();
     if (has_state) *state_.may_be_half_written = true;
-    Values outputs = known != nullptr ? replay(*known, frame)
-                     : may_bind && workspace_.bindings.is_worth_binding(workspace_.key)
-                         ? record(frame)
-                         : interpret(executor);
+    Values outputs;
+    if (known != nullptr) {
+      outputs = replay(*known, frame);
+    } else if (may_bind && workspace_.bindings.is_worth_binding(workspace_.key)) {
+      outputs = record(frame);
+    } else {
+      outputs = interpret(executor);
+    }
     inputs_.write_back();
     if (has_state) {
       // A device's kernel may yet fail, and then this is the run that failed.

@@ -298,9 +298,28 @@ void define_writes(OpTable& ops) {
       .dtypes = DType::Int64;
 }
 
+/// One tensor of indices for each dim. A 0-dim tensor counts as having one.
+void nonzero_by_dim(Parts& call) {
+  const TensorOps t{call};
+  const Tensor found = call.call<"aten::nonzero">(t.at_least_1d(call.handle(schema::kSelf)));
+  for (int64_t dim = 0; dim < found.sizes()[1]; ++dim) call.result(t.select(found, 1, dim));
+}
+
+/// Their shapes depend on the data, so no plugin may register them whole.
+void define_nonzero_forms(OpTable& ops) {
+  const auto define = [&](std::string_view schema, Body body) {
+    ops.composite(schema, {"aten::nonzero"}, body).unnamed_out().parts_only();
+  };
+  define("aten::argwhere(Tensor self) -> Tensor",
+         [](Parts& call) { call.forward<"aten::nonzero">(call.tensor(schema::kSelf)); });
+  define("aten::nonzero_numpy(Tensor self) -> Tensor[]", nonzero_by_dim);
+  define("aten::where(Tensor condition) -> Tensor[]", nonzero_by_dim);
+}
+
 }  // namespace
 
 void define_indexing_forms(OpTable& ops) {
+  define_nonzero_forms(ops);
   define_writes(ops);
   ops.composite("aten::take(Tensor self, Tensor index) -> Tensor", {"aten::index.Tensor"}, take);
   ops.composite("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",

@@ -31,6 +31,14 @@ void assert_scalar(Parts& call) {
   require(args.self.to<bool>(), "the assertion failed", message.empty() ? "" : ": ", message);
 }
 
+/// Unlike PyTorch's, it waits for a device.
+void assert_element(Parts& call, std::string_view message) {
+  const Tensor self = call.handle(schema::kSelf);
+  require(self.numel() == 1, "self must have one element, but has shape ", self.sizes());
+  require(call.is_dry_run() || self.at(0).to<bool>(), "the assertion failed",
+          message.empty() ? "" : ": ", message);
+}
+
 void assert_tensor_metadata(Parts& call) {
   const schema::_assert_tensor_metadata args{call};
   require(!call.has(args.kSize) || args.a.sizes() == args.size, "expected the sizes ", args.size,
@@ -62,6 +70,9 @@ void define_metadata(OpTable& ops) {
            sym_is_contiguous);
   ops.view("aten::_local_scalar_dense(Tensor self) -> Scalar", local_scalar_dense);
   ops.view("aten::_assert_scalar(Scalar self, str assert_msg) -> ()", assert_scalar);
+  ops.view("aten::_assert_async(Tensor self) -> ()", [](Parts& call) { assert_element(call, ""); });
+  ops.view("aten::_assert_async.msg(Tensor self, str assert_msg) -> ()",
+           [](Parts& call) { assert_element(call, schema::_assert_async_msg{call}.assert_msg); });
   ops.view(
       "aten::_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, "
       "ScalarType? dtype=None, *, Device? device=None, Layout? layout=None) -> ()",

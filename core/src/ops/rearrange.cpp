@@ -295,7 +295,8 @@ void define_rearrange(OpTable& ops) {
   ops.kernel("aten::flip(Tensor self, int[] dims) -> Tensor", kEveryDType, check_flip)
       .contract(kFlipContract);
   ops.kernel("aten::tril(Tensor self, SymInt diagonal=0) -> Tensor", kAllTypes, check_tril)
-      .contract(kTrilContract);
+      .contract(kTrilContract)
+      .in_place();
   ops.composite("aten::repeat(Tensor self, SymInt[] repeats) -> Tensor", {"aten::_to_copy"}, repeat)
       .dtypes = kEveryDType;
   ops.composite("aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor",

@@ -9,10 +9,6 @@ from opmux.torch._decompose import Decomposition, decompositions
 aten, prims = torch.ops.aten, torch.ops.prims
 
 
-def _assert(self: torch.Tensor, message: str = "an assertion failed") -> None:
-    aten._assert_scalar.default(self.ne(0).long().item() != 0, message)
-
-
 # Views that opmux can give only as copies, which will do as long as nothing writes to either side.
 COPIED_VIEWS: dict[OpOverload, Decomposition] = {
     aten._conj.default: aten._conj_physical.default,
@@ -24,8 +20,6 @@ _DECOMPOSITIONS: dict[OpOverload, Decomposition] = {
     aten._native_multi_head_attention.default: _fast_paths.multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _fast_paths.encoder_layer,
     aten._embedding_bag_forward_only.default: aten._embedding_bag.default,
-    aten._assert_async.default: _assert,
-    aten._assert_async.msg: _assert,
     prims.convert_element_type.default: lambda self, dtype: self.to(dtype, copy=True),
     prims.mul.default: torch.mul,
 }

@@ -154,7 +154,11 @@ class _Lowering:
         for node in module.graph.find_nodes(op="get_attr"):
             if not node.users:
                 module.graph.erase_node(node)
-        module.delete_all_unused_submodules()
+        # PyTorch's own clean-up would also delete the branches within a branch.
+        used = {str(node.target).partition(".")[0] for node in module.graph.nodes}
+        for name, _ in list(module.named_children()):
+            if name not in used:
+                delattr(module, name)
         module.recompile()
 
     def _stays(self, node: fx.Node, autocast: Autocast) -> bool:

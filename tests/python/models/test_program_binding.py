@@ -12,6 +12,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 import opmux
+import opmux.torch
 
 
 @pytest.fixture(autouse=True)
@@ -132,3 +133,27 @@ def test_threads_share_a_program_at_several_sizes(runtime, tmp_path):
 def test_many_values_that_are_alive_at_once_keep_their_places(runtime, tmp_path):
     model = Functional(lambda x: torch.cat([(x[: 1 + n % 7] * n).sin() + 1 for n in range(300)]))
     assert_same_runs(runtime, tmp_path, model, (torch.randn(7, 5),))
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_each_expert_gets_its_own_tokens_in_each_run(runtime, tmp_path, decomposed):
+    def mix(x, experts):
+        chosen, y = functional.one_hot(x.argmax(1), 3).t(), torch.zeros_like(x)
+        for index in range(3):
+            (rows,) = torch.where(chosen[index])
+            y.index_add_(0, rows, x[rows] @ experts[index].clone().tril_())
+        return y
+
+    model, calls = Functional(mix, experts=torch.randn(3, 3, 3)), torch.randn(3, 1, 6, 3)
+    assert_same_runs(runtime, tmp_path, model, *map(tuple, calls), decomposed=decomposed)
+
+
+def test_a_branch_within_a_branch_is_exported(runtime, tmp_path):
+    def inner(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    model = Functional(lambda x: torch.cond(x[0] > 0, inner, torch.neg, (x,)))
+    opmux.torch.export(model, (torch.ones(2),), tmp_path / "m.pt2")
+    program = runtime.load(tmp_path / "m.pt2")
+    for x in torch.tensor([[1.0, 1.0], [1.0, -3.0], [-1.0, 2.0]]):
+        assert_matches(program(x), model(x))

@@ -139,6 +139,35 @@ def test_the_profile_shows_core_s_copies_for_a_simple_kernel(runtime, test_plugi
     assert copies["aten::relu"] > copies["aten::exp"] == 0
 
 
+def test_a_decomposed_update_may_broadcast(runtime):
+    model = Functional(lambda x, b: (b + 1, b.copy_(x[:1] * 2))[0], b=torch.randn(4, 2))
+    for program in programs(runtime, model, torch.randn(4, 2), decomposed=True):
+        eager = copy.deepcopy(model)
+        for x in torch.randn(3, 4, 2):
+            assert_matches(program(x), eager(x))
+
+
+def test_compare_passes_updates_that_were_moved_in_place(runtime):
+    def step(x, b):
+        b[0].zero_()
+        b[:2].copy_(b[2:] + x)
+        return b + x
+
+    programs(runtime, Functional(step, b=torch.randn(4, 2)), torch.randn(2), decomposed=True)
+    assert report("compare", "m.pt2", "[1.0, 2.0]")["passed"]
+
+
+def test_outputs_of_nodes_that_depend_on_the_data_have_pytorch_s_layout(runtime):
+    def step(x, b):
+        y = b * b[b > 0].sum()
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), y, y
+
+    model, x = Functional(step, b=torch.randn(4)), torch.randn(4, 4)
+    for program in programs(runtime, model, x) * 2:
+        chosen, first, second = tensors(program, x.t())
+        assert (chosen.stride(), first.data_ptr()) == ((1, 4), second.data_ptr())
+
+
 def test_a_write_elsewhere_does_not_stop_a_fusion(runtime):
     def step(x, memory, weight):
         memory.add_(x)

@@ -57,6 +57,8 @@ void register_indexing_forms(OpDatabase& ops) {
             {"T[3, 4], int64[2]:[0, 0], 0", "T[3], int64[1]:[3, 3]"});
   add_brief(ops, "_unsafe_masked_index", exact(), {"T[3, 4], bool[5, 1], [int64[5]:[-9, 9]], 1"},
             {"T[3], bool[2], [float32[2]], 1"});
+  for (const char* name : {"argwhere", "nonzero_numpy", "where"})
+    add_brief(ops, name, exact(), {"T[3, 5]:[0, 1]", "T[]", "T[0, 2]"});
   add_brief(ops, "one_hot", exact(), {"T[2, 3]:[0, 4], 6", "T[5]:[0, 4]", "T[0], 2"},
             {"T[2]:[3, 3], 3", "T[2]:[-1, -1]", "T[0]", "float32[2]:[0, 0], 2"});
   add_brief(ops, "embedding_bag", near_largest(16), {}, {"T[5], int64[2]:[0, 4], int64[1]:[0, 0]"})

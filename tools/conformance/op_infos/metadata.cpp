@@ -1,5 +1,6 @@
 // Ops that tell, or assert, something about a tensor.
 #include "conformance/cases/samples.hpp"
+#include "conformance/cases/written_cases.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -43,6 +44,10 @@ void register_assertions(OpDatabase& ops) {
         s.add({false, "it does not hold"});
         s.add({-0.0, ""});
       });
+  add_brief(ops, "_assert_async", exact(), {"T[]:[1, 1]", "T[1, 1]:[1, 1]"},
+            {"T[]:[0, 0]", "T[2]:[1, 1]", "T[0]"});
+  add_brief(ops, "_assert_async.msg", exact(), {R"(T[1]:[1, 1], assert_msg="it holds")"},
+            {R"(T[1]:[0, 0], assert_msg="it does not")"});
   ops.add("aten::_assert_tensor_metadata", exact())
       .samples([](Samples& s) {
         s.add({s.tensor({0, 2})});

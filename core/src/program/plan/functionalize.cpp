@@ -9,6 +9,7 @@
 #include <set>
 
 #include "program/plan/passes.hpp"
+#include "tensor/layout.hpp"
 
 namespace opmux::program {
 namespace {
@@ -65,10 +66,11 @@ class WriteBacks {
     const std::set<ValueId> inputs(graph_.main.inputs.begin(), graph_.main.inputs.end());
     for (size_t i = 0; i < targets.size(); ++i) {
       const TensorType& type = *graph_.type_of(targets[i]);
-      require(type.sizes == graph_.type_of(outputs[i])->sizes,
+      require(broadcasts_to(graph_.type_of(outputs[i])->sizes, type.sizes),
               "the model updates a tensor of shape ", IntList(type.sizes), " with one of shape ",
               IntList(graph_.type_of(outputs[i])->sizes));
-      if (inputs.contains(targets[i])) on_inputs_.emplace(outputs[i], targets[i]);
+      if (inputs.contains(targets[i]) && type.has_dtype_and_shape_of(*graph_.type_of(outputs[i])))
+        on_inputs_.emplace(outputs[i], targets[i]);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const bool is_done = i < targets.size() && before_writes(outputs[i]) == targets[i];
@@ -76,7 +78,7 @@ class WriteBacks {
     }
     for (size_t i = 0; i < targets.size(); ++i) {
       if (outputs[i] == targets[i]) continue;
-      Node& copy = add_node(outputs[i], "copy_", *graph_.type_of(targets[i]));
+      Node& copy = add_node(outputs[i], "write_back", *graph_.type_of(targets[i]));
       copy.become("aten::copy_", {as_argument(targets[i]), as_argument(outputs[i])});
     }
     outputs.erase(outputs.begin(), outputs.begin() + std::ssize(targets));

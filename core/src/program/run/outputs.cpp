@@ -1,6 +1,7 @@
 #include "program/run/outputs.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "program/run/layouts.hpp"
@@ -85,6 +86,23 @@ Tensor view_like(const Tensor& base, const EagerOutputs::Output& wanted, int64_t
                       like.dtype());
 }
 
+/// Without their places in the storage, only outputs that are one tensor can stay so.
+void hand_out_apart(const Group& group, Values& outputs, const EagerOutputs& eager,
+                    const Target& target) {
+  std::map<const opmux_tensor*, size_t> firsts;
+  std::vector<std::pair<size_t, size_t>> repeats;
+  for (const size_t i : group.outputs) {
+    const auto* tensor = outputs[i].get_if<Tensor>();
+    if (tensor == nullptr) continue;
+    if (const auto [first, is_new] = firsts.emplace(tensor->raw(), i); !is_new) {
+      repeats.emplace_back(i, first->second);
+      outputs[i] = {};
+    }
+  }
+  for (const size_t i : group.outputs) hand_out_alone(outputs[i], eager.outputs[i].like, target);
+  for (const auto& [repeat, first] : repeats) outputs[repeat] = outputs[first];
+}
+
 /// Copies the outputs into one new storage. Where they overlap in it, they have the same values.
 void gather(const Group& group, Values& outputs, const EagerOutputs& eager, const Target& target) {
   constexpr DType kWidest = DType::Complex128;
@@ -133,10 +151,12 @@ bool can_hand_out(const Values& outputs, const Values& inputs, const EagerOutput
 void hand_out(Values& outputs, const Values& inputs, const EagerOutputs& eager,
               const Target& target) {
   for (const Group& group : eager.groups) {
-    if (is_shared(group) && is_intact(group, outputs, inputs, eager)) continue;
-    if (!is_shared(group) || !is_exact(group, outputs, eager)) {
-      for (const size_t i : group.outputs)
-        hand_out_alone(outputs[i], eager.outputs[i].like, target);
+    if (!is_shared(group)) {
+      hand_out_alone(outputs[group.outputs[0]], eager.outputs[group.outputs[0]].like, target);
+    } else if (is_intact(group, outputs, inputs, eager)) {
+      continue;
+    } else if (!is_exact(group, outputs, eager)) {
+      hand_out_apart(group, outputs, eager, target);
     } else if (group.input && !inputs[*group.input].tensor().is_read_only()) {
       const Tensor& input = inputs[*group.input].tensor();
       for (const size_t i : group.outputs)

@@ -35,9 +35,7 @@ class DryRun {
                                           tensor->storage_offset(), tensor->dtype());
       }
     }
-    for (const Node& node : graph.main.nodes) {
-      if (!node.results.empty()) run(node);
-    }
+    run(graph.main);
   }
 
   const Slot& operator[](ValueId id) {
@@ -46,8 +44,29 @@ class DryRun {
   }
 
  private:
+  void run(const Block& block) {
+    for (const Node& node : block.nodes) {
+      if (!node.results.empty()) run(node);
+    }
+  }
+
+  /// PyTorch demands that both branches, and all turns of a loop, give the same strides. So the
+  /// last block, run once, stands for them all.
+  Values results_of_blocks(const Node& node) {
+    const ValueIds operands = node.kind == Node::Kind::Cond
+                                  ? node.arguments[Node::kCondOperands].values
+                                  : inputs_of(node);
+    const Block& block = node.blocks.back();
+    for (size_t i = 0; i < operands.size(); ++i) slots_[block.inputs[i]] = (*this)[operands[i]];
+    run(block);
+    Values results;
+    for (const ValueId id : block.outputs) results.push_back((*this)[id].value);
+    return results;
+  }
+
   /// Empty if the results are not known.
   Values results_of(const Node& node) try {
+    if (!node.blocks.empty()) return results_of_blocks(node);
     if (node.kind == Node::Kind::Number) {
       std::vector<Scalar> operands;
       node.for_each_input([&](ValueId id) { operands.push_back((*this)[id].value.get<Scalar>()); });
@@ -68,7 +87,7 @@ class DryRun {
   void run(const Node& node) {
     const Values results = results_of(node);
     const bool is_known = results.size() == node.results.size();
-    bool is_exact = is_known;
+    bool is_exact = is_known && node.blocks.empty();
     node.for_each_input([&](ValueId id) { is_exact = is_exact && (*this)[id].is_exact; });
     const ValueIds bases = aliased_by(node);
     for (size_t i = 0; i < node.results.size(); ++i) {

@@ -38,6 +38,15 @@ struct _adaptive_avg_pool3d : View<2> {
   sdk::TensorView self = read_tensor(kSelf);
   IntList output_size = read_ints(kOutputSize);
 };
+struct _assert_async : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
+struct _assert_async_msg : View<2> {
+  static constexpr int kSelf = 0, kAssertMsg = 1;
+  sdk::TensorView self = read_tensor(kSelf);
+  std::string_view assert_msg = read_string(kAssertMsg);
+};
 struct _assert_scalar : View<2> {
   static constexpr int kSelf = 0, kAssertMsg = 1;
   Scalar self = read_scalar(kSelf);
@@ -512,6 +521,10 @@ struct argsort_stable : View<4> {
   bool stable = read_bool(kStable);
   std::int64_t dim = read_int(kDim);
   bool descending = read_bool(kDescending);
+};
+struct argwhere : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
 };
 struct as_strided : View<4> {
   static constexpr int kSelf = 0, kSize = 1, kStride = 2, kStorageOffset = 3;
@@ -2621,6 +2634,10 @@ struct nonzero : View<1> {
   static constexpr int kSelf = 0;
   sdk::TensorView self = read_tensor(kSelf);
 };
+struct nonzero_numpy : View<1> {
+  static constexpr int kSelf = 0;
+  sdk::TensorView self = read_tensor(kSelf);
+};
 struct normal_Tensor_Tensor : View<3> {
   static constexpr int kMean = 0, kStd = 1, kGenerator = 2;
   sdk::TensorView mean = read_tensor(kMean);
@@ -3845,6 +3862,10 @@ struct vsplit_int : View<2> {
 struct vstack : View<1> {
   static constexpr int kTensors = 0;
   sdk::TensorViews tensors = read_tensors(kTensors);
+};
+struct where : View<1> {
+  static constexpr int kCondition = 0;
+  sdk::TensorView condition = read_tensor(kCondition);
 };
 struct where_self : View<3> {
   static constexpr int kCondition = 0, kSelf = 1, kOther = 2;

@@ -106,7 +106,10 @@ def run_at_lengths(runtime, folder, model, shape_for, lengths, dims):
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_a_recurrent_layer_takes_any_length(kind, runtime, tmp_path):
+def test_a_recurrent_layer_takes_any_length(kind, runtime, tmp_path, monkeypatch):
+    # PyTorch remembers the kernel of an earlier export, and would not see the ones below.
+    for op in torch.ops.aten.lstm.input, torch.ops.aten.gru.input:
+        monkeypatch.setattr(op, "_dispatch_cache", {})
     model = Function(lambda m, x: m.layer(x))
     model.layer = kind(3, 4, batch_first=True).eval()
     # Without these, PyTorch itself fixes the length. The file holds the layer as one op either way.

@@ -145,7 +145,8 @@ def test_one_fault_blames_one_op_and_dtype(faulty):
     assert [(entry["op"], entry["dtype"]) for entry in result["failures"]] == [
         ("aten::log", "float32")
     ]
-    assert 7 < result["results"][0]["worst_ulp"] < 9
+    (log,) = (row for row in result["results"] if row["op"] == "aten::log")
+    assert 7 < log["worst_ulp"] < 9
     text = opmux("conform", *only(faulty, "declines everything"), status=1).stdout
     assert "declined every case" in text
     assert "\033" not in text

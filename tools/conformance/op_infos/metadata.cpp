@@ -1,6 +1,5 @@
 // Ops that tell, or assert, something about a tensor.
 #include "conformance/cases/samples.hpp"
-#include "conformance/cases/written_cases.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -44,10 +43,25 @@ void register_assertions(OpDatabase& ops) {
         s.add({false, "it does not hold"});
         s.add({-0.0, ""});
       });
-  add_brief(ops, "_assert_async", exact(), {"T[]:[1, 1]", "T[1, 1]:[1, 1]"},
-            {"T[]:[0, 0]", "T[2]:[1, 1]", "T[0]"});
-  add_brief(ops, "_assert_async.msg", exact(), {R"(T[1]:[1, 1], assert_msg="it holds")"},
-            {R"(T[1]:[0, 0], assert_msg="it does not")"});
+  for (const Values& message : {Values{}, Values{"a message"}}) {
+    const auto add = [message](Samples& s, IntList sizes, double element) {
+      Values arguments{s.values(sizes, {element}, s.dtype())};
+      arguments.insert(arguments.end(), message.begin(), message.end());
+      // One of the special values is 0, for which the assertion must fail.
+      s.add(arguments).finite_only();
+    };
+    ops.add(message.empty() ? "aten::_assert_async" : "aten::_assert_async.msg", exact())
+        .brief()
+        .samples([add](Samples& s) {
+          add(s, {}, 1);
+          add(s, {1, 1}, 2);
+        })
+        .errors([add](Samples& s) {
+          add(s, {}, 0);
+          add(s, {2}, 1);
+          add(s, {0}, 1);
+        });
+  }
   ops.add("aten::_assert_tensor_metadata", exact())
       .samples([](Samples& s) {
         s.add({s.tensor({0, 2})});

@@ -130,7 +130,13 @@ class Call:
         def rounded(number):
             return torch.tensor(number, dtype=torch.float64).to(dtype).item()
 
-        return Call(self.op, *tree_map_only(float, rounded, (self.args, self.kwargs)))
+        def rounded_end(end):
+            return end.to(dtype).to(end.dtype) if end.is_floating_point() else end
+
+        call = Call(self.op, *tree_map_only(float, rounded, (self.args, self.kwargs)))
+        # These read a tensor as the Scalar that it holds.
+        has_tensor_ends = self.op.name().startswith(("aten::linspace.", "aten::logspace."))
+        return call.map(rounded_end) if has_tensor_ends else call
 
     def outcome(self, run):
         """The result, or the exception."""

@@ -19,3 +19,4 @@ dependencies:
   - pip
   - pip:
       - expecttest >=0.3
+      - torchao >=0.18,<0.19

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <opmux/dtype.hpp>
 #include <opmux/error.hpp>
+#include <opmux/precision.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -43,8 +44,15 @@ struct OpInfo {
     std::string schema;
   };
   struct Support {
+    /// The dtypes whose kernels declare the same precision profiles.
+    struct Relaxed {
+      DTypeSet dtypes;
+      Precision precision;
+    };
+
     std::string plugin;
     DTypeSet dtypes;
+    std::vector<Relaxed> relaxed{};
   };
   /// What a kernel for the op may count on, and what it must do. Both are empty for a view.
   struct Contract {
@@ -83,6 +91,7 @@ struct Explanation {
   struct Candidate {
     std::string plugin;
     std::string reason;
+    Precision precision{};  ///< what its kernel declares
   };
 
   std::string op;
@@ -104,6 +113,7 @@ struct Step {
   std::string plugin;  ///< empty if all declined
   bool empty = false;  ///< the results were empty, so core answered in the plugin's place
   std::vector<Decline> declines;
+  Precision precision{};  ///< what the kernel that ran declares
 };
 
 using Trace = std::vector<Step>;

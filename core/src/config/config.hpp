@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <opmux/dtype.hpp>
+#include <opmux/precision.hpp>
 #include <optional>
 #include <string>
 #include <utility>
@@ -39,6 +40,8 @@ struct Config {
   std::vector<std::string> plugin_files;
   int threads = 0;
   bool host_fallback = false;
+  /// Kernels that declare any other profile are left out.
+  Precision allowed_precision = kEveryProfile;
   std::vector<PluginConfig> plugins;
   std::vector<RouteConfig> routes;
 };

@@ -142,6 +142,7 @@ void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
     kernel.data = entry.data;
     kernel.takes = entry.takes & (OPMUX_TAKES_STRIDES | OPMUX_TAKES_MIXED_DTYPES |
                                   OPMUX_TAKES_ALIASING | OPMUX_TAKES_HOST_NUMBERS);
+    kernel.precision = {entry.takes & kEveryProfile.bits};
     kernel.yields_to_fusions = (entry.takes & OPMUX_YIELDS_TO_FUSIONS) != 0;
     kernel.is_last_resort = is_last_resort;
     kernel.dtype = dtype;

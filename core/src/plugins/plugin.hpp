@@ -32,6 +32,7 @@ struct Kernel {
   opmux_kernel_fn run = nullptr;
   const void* data = nullptr;
   std::uint32_t takes = 0;
+  Precision precision;
   bool yields_to_fusions = false;
   bool is_last_resort = false;  ///< as its plugin is
   DType dtype = DType::Float32;
@@ -50,6 +51,10 @@ struct Plugin {
   bool only_references = false;  ///< see ToolOptions::references
   /// Its priority is 0 or less, so no call that is declined as slower goes to it.
   bool is_last_resort = false;
+  /// Its kernels that declare any other profile are left out.
+  Precision allowed_precision = kEveryProfile;
+  /// The profiles of those kernels, by `slot_of`.
+  std::map<size_t, Precision> left_out;
 
   Plugin() = default;
   Plugin(const Plugin&) = delete;

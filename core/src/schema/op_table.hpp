@@ -23,7 +23,7 @@ using Rule = void (*)(Check&);
 /// Makes a view's results, or a composite's out of other ops.
 using Body = void (*)(Parts&);
 
-inline constexpr std::size_t kMaxArguments = 16;
+inline constexpr std::size_t kMaxArguments = 20;
 
 /// What the author of a kernel must know beyond the schema. It stands beside the op's rule, and
 /// `opmux ops --op NAME` and docs/ops.md show it. Both are whole sentences, in the schema's names.

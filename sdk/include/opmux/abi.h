@@ -170,9 +170,22 @@ enum {
   OPMUX_YIELDS_TO_FUSIONS = 1 << 4
 };
 
+/* From ABI 1.1: precision profiles, the known ways in which a kernel is less exact than PyTorch's.
+ * Each widens only the bounds that it concerns. A config may leave such kernels out. */
+enum {
+  /* The float32 operands of products are rounded or cut to 10 bits after the point. */
+  OPMUX_PRECISION_TF32 = 1 << 16,
+  /* Subnormal inputs, intermediates and results may count as 0. */
+  OPMUX_PRECISION_FTZ = 1 << 17,
+  /* A convolution's error is relative to a tile of outputs, and a NaN may spread over the tile. */
+  OPMUX_PRECISION_WINOGRAD = 1 << 18,
+  /* Math functions and division have the error of a GPU's intrinsics. */
+  OPMUX_PRECISION_FAST_MATH = 1 << 19
+};
+
 typedef struct opmux_kernel {
   uint32_t struct_size;
-  uint32_t takes;  /* OPMUX_TAKES_* and OPMUX_YIELDS_TO_FUSIONS */
+  uint32_t takes;  /* OPMUX_TAKES_*, OPMUX_YIELDS_TO_FUSIONS and OPMUX_PRECISION_* */
   const char* op;  /* such as "aten::add.Tensor"; serves its out, in-place and Scalar forms too */
   uint64_t dtypes; /* OPMUX_DTYPE_BIT of each routing dtype */
   opmux_kernel_fn run;

@@ -28,6 +28,12 @@ inline constexpr std::uint32_t kTakesAliasing = OPMUX_TAKES_ALIASING;
 inline constexpr std::uint32_t kTakesHostNumbers = OPMUX_TAKES_HOST_NUMBERS;
 inline constexpr std::uint32_t kYieldsToFusions = OPMUX_YIELDS_TO_FUSIONS;
 
+/// Precision profiles, which a kernel declares together with what it takes: see OPMUX_PRECISION_*.
+inline constexpr std::uint32_t kPrecisionTf32 = OPMUX_PRECISION_TF32;
+inline constexpr std::uint32_t kPrecisionFtz = OPMUX_PRECISION_FTZ;
+inline constexpr std::uint32_t kPrecisionWinograd = OPMUX_PRECISION_WINOGRAD;
+inline constexpr std::uint32_t kPrecisionFastMath = OPMUX_PRECISION_FAST_MATH;
+
 /// Thrown while registering, by a plugin that cannot work on this machine.
 class Unavailable : public std::runtime_error {
  public:
@@ -114,8 +120,9 @@ class Registry {
 
   /// Registers a kernel that is one functor: see `elementwise`.
   template <DTypeSet Types, class Functor>
-  void elementwise(const char* op, Functor functor, std::int64_t cost = 1) {
-    add(op, Types, kTakesAnything,
+  void elementwise(const char* op, Functor functor, std::int64_t cost = 1,
+                   std::uint32_t precision = 0) {
+    add(op, Types, kTakesAnything | precision,
         [functor, cost](const Call& call) { sdk::elementwise<Types>(call, functor, cost); });
   }
 

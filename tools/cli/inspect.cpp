@@ -47,7 +47,7 @@ void print_ops_as_json(const std::vector<OpInfo>& ops) {
   Json rows = Json::array();
   for (const OpInfo& op : ops) {
     Json plugins = Json::object();
-    for (const auto& [plugin, dtypes] : op.plugins) plugins[plugin] = dtype_names(dtypes);
+    for (const auto& [plugin, dtypes, relaxed] : op.plugins) plugins[plugin] = dtype_names(dtypes);
     for (const auto& [name, schema] : forms_of(op)) {
       rows.push_back(
           {{"name", name},
@@ -133,7 +133,7 @@ int explain(const Common& common, const ExplainRequest& request) {
   const bool routed = !explanation.chosen.empty();
   Json candidates = Json::array();
   std::vector<std::vector<std::string>> rows;
-  for (const auto& [plugin, reason] : explanation.candidates) {
+  for (const auto& [plugin, reason, precision] : explanation.candidates) {
     candidates.push_back({{"plugin", plugin}, {"reason", reason}});
     rows.push_back({"  " + plugin, reason});
   }

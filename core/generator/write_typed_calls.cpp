@@ -43,6 +43,7 @@ std::string cpp_default(const OpInfo::Argument& argument) {
   if (value == "True" || value == "False") return value == "True" ? "true" : "false";
   if (argument.type == "MemoryFormat") return "MemoryFormat{" + value + "}";
   if (value == "long") return "DType::Int64";
+  if (value == "float") return "DType::Float32";
   if (value.starts_with('[')) return "IntList{" + value.substr(1, value.size() - 2) + "}";
   const std::size_t bracket = argument.type.find('[');
   if (bracket == std::string::npos) return value;

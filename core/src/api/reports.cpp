@@ -48,7 +48,8 @@ std::string main_parts_of(const OpDef& op, const Plugin& plugin, DType dtype,
                           std::int32_t device_type) {
   std::vector<std::string> names;
   for (const OpDef* part : op.main_parts) {
-    if (plugin.kernel_for(*part, dtype, device_type) != nullptr) names.push_back(part->name());
+    if (plugin.kernel_for(*part, op.dtype_of(*part, dtype), device_type) != nullptr)
+      names.push_back(part->name());
   }
   return join(names);
 }

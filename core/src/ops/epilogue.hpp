@@ -18,19 +18,27 @@ inline std::vector<std::string> with_epilogue_parts(const char* product) {
   return {product, "aten::add.Tensor", "aten::relu", "aten::hardtanh", "aten::gelu", "aten::silu"};
 }
 
+inline void check_activation(std::string_view activation) {
+  constexpr std::array<std::string_view, 6> kActivations{"none", "relu",      "relu6",
+                                                         "gelu", "gelu_tanh", "silu"};
+  require(std::ranges::count(kActivations, activation) > 0,
+          "activation must be none, relu, relu6, gelu, gelu_tanh or silu, not '", activation, "'");
+}
+
+/// The product's output must have been added.
+inline void check_residual_shape(const Check& call, TensorView residual) {
+  const IntList shape = call.outputs()[0].sizes;
+  require(residual.sizes() == shape, "the residual must have the result's shape ", shape,
+          ", but has ", residual.sizes());
+}
+
 /// Checks the residual and the activation. The product's output must have been added.
 template <class Args>
 void check_epilogue(const Check& call, const Args& args) {
-  constexpr std::array<std::string_view, 6> kActivations{"none", "relu",      "relu6",
-                                                         "gelu", "gelu_tanh", "silu"};
-  require(std::ranges::count(kActivations, args.activation) > 0,
-          "activation must be none, relu, relu6, gelu, gelu_tanh or silu, not '", args.activation,
-          "'");
+  check_activation(args.activation);
   if (!args.residual) return;
   call.same_dtype({args.kInput, args.kResidual});
-  const IntList shape = call.outputs()[0].sizes;
-  require(args.residual.sizes() == shape, "the residual must have the result's shape ", shape,
-          ", but has ", args.residual.sizes());
+  check_residual_shape(call, args.residual);
 }
 
 /// Calls the epilogue's last op. It writes to the caller's out if there is one, and otherwise over

@@ -171,6 +171,14 @@ const OpDef& define_own_op(OpTable& table, const Plugin& plugin, const Log& log,
   const std::string name = schema.substr(0, schema.find('('));
   check_name(name);
   if (const OpForm* known = table.find(name)) {
+    // A plugin need not know which of torchao's ops core has: its kernels then serve core's op.
+    if (!known->op->own) {
+      const auto is_same = [](const Parameter& a, const Parameter& b) { return a.type == b.type; };
+      require(std::ranges::equal(parse_schema(schema).parameters, known->op->schema.parameters,
+                                 is_same),
+              "opmux has defined it as ", known->op->schema.text);
+      return *known->op;
+    }
     const OwnOp& first = *known->op->own;
     require(known->op->schema.text == schema && first.dtypes == declared && first.info == own->info,
             first.plugin.name(), " has defined it in another way");

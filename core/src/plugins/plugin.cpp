@@ -116,7 +116,7 @@ void Plugin::define_op(const opmux_op* entry, const Log& log, OpTable& table) {
   };
   try {
     const OpDef& op = define_own_op(table, *this, log, *entry);
-    if (own_ops_.insert(&op).second && op.own->runs_on_reference) {
+    if (own_ops_.insert(&op).second && op.own && op.own->runs_on_reference) {
       keep_kernel(op, {sizeof(opmux_kernel), 0, nullptr, op.dtypes.bits, entry->reference,
                        entry->data, OPMUX_DEVICE_CPU, 0});
     }

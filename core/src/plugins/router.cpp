@@ -67,7 +67,7 @@ Route make_route(const Ranking& ranking, const OpDef& op, DType dtype) {
   Route route{&ranking, {}, nullptr};
   for (const Plugin* plugin : ranking.plugins) {
     const auto has = [&](const OpDef* part) {
-      return plugin->kernel_for(*part, dtype, ranking.device_type) != nullptr;
+      return plugin->kernel_for(*part, op.dtype_of(*part, dtype), ranking.device_type) != nullptr;
     };
     if (!plugin->is_last_resort && std::ranges::any_of(op.main_parts, has))
       route.tuned_parts_plugins.push_back(plugin);
@@ -76,7 +76,8 @@ Route make_route(const Ranking& ranking, const OpDef& op, DType dtype) {
     if (const Kernel* kernel = plugin->kernel_for(op, dtype, ranking.device_type))
       route.kernels.push_back(kernel);
     for (const OpDef* part : op.main_parts) {
-      const Kernel* kernel = plugin->kernel_for(*part, dtype, ranking.device_type);
+      const Kernel* kernel =
+          plugin->kernel_for(*part, op.dtype_of(*part, dtype), ranking.device_type);
       if (kernel == nullptr) continue;
       if (route.parts_plugin == nullptr) route.parts_plugin = plugin;
       if (!kernel->yields_to_fusions) return route;

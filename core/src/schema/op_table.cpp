@@ -89,6 +89,17 @@ OpDef& OpDef::contract(const Contract& for_kernels) {
   return *this;
 }
 
+DType OpDef::dtype_of(const OpDef& part, DType dtype) const {
+  const bool widens =
+      has_float_parts && item_size(dtype) == 1 && part.dtypes.contains(DType::Float32);
+  return widens ? DType::Float32 : dtype;
+}
+
+OpDef& OpDef::float_parts() {
+  has_float_parts = true;
+  return *this;
+}
+
 OpDef& OpDef::parts_only() {
   may_run_whole = false;
   return *this;
@@ -203,7 +214,7 @@ const OpForm* OpTable::find(std::string_view name) const {
 }
 
 std::vector<std::string> OpTable::namespaces() const {
-  std::vector<std::string> spaces{"aten::", "opmux::"};
+  std::vector<std::string> spaces{"aten::", "opmux::", "quantized_decomposed::", "torchao::"};
   for (size_t i = 0; base_ != nullptr && i < ops_.size(); ++i)
     spaces.push_back(ops_[i].name().substr(0, ops_[i].name().find("::") + 2));
   return spaces;

@@ -56,11 +56,14 @@ struct OpDef {
   bool promotes_to_float = false;
   bool is_random = false;
   bool may_run_whole = true;
+  bool has_float_parts = false;
   bool may_alias_inputs = false;  ///< although its schema has no alias mark
   Contract kernel_contract;
   std::shared_ptr<const OwnOp> own;  ///< if a plugin defined it
 
   const std::string& name() const { return schema.name; }
+  /// The routing dtype of a main part, in a call of this op whose own is `dtype`.
+  DType dtype_of(const OpDef& part, DType dtype) const;
 
   // The rest describe the op further, where it is defined.
 
@@ -84,6 +87,8 @@ struct OpDef {
   OpDef& checked_by(Rule check, DTypeSet routing_dtypes);
   /// Every kernel op needs one, and so does a composite with a rule. A Scalar form has its op's.
   OpDef& contract(const Contract& for_kernels);
+  /// Where this composite is routed by an 8-bit dtype, its parts that take float32 run in that.
+  OpDef& float_parts();
   /// No plugin may register this composite whole.
   OpDef& parts_only();
   /// A result may be an input, or a view of one, although the schema does not say so.

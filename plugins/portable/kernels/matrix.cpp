@@ -40,7 +40,7 @@ void multiply(const Call& call, TensorView a, TensorView b, const Finish& finish
                     grain_for(depth * std::min(kPanelWidth, b.size(-1))), run_rows);
 }
 
-/// The kernel of both mm and bmm.
+/// The kernel of mm, bmm and _int_mm.
 void mm(const Call& call) {
   const schema::mm args{call};
   dispatch_wide<kAllTypes>(call.dtype(), [&]<class W>() {
@@ -71,6 +71,7 @@ void addmm(const Call& call) {
 void register_matrix(Registry& registry) {
   registry.add("aten::mm", kAllTypes - kBool, kTakesStrides, mm);
   registry.add("aten::bmm", kAllTypes - kBool, kTakesStrides, mm);
+  registry.add("aten::_int_mm", DTypeSet(DType::Int8) | DType::UInt8, kTakesStrides, mm);
   registry.add("aten::addmm", kAllTypes - kBool, kTakesStrides, addmm);
 }
 

@@ -1,6 +1,7 @@
 """The manual's examples run, and its generated parts are current."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -29,10 +30,10 @@ def test_the_op_table_is_current():
 
 
 def test_the_views_of_arguments_are_current():
-    assert (
-        output_of(sys.executable, ROOT / "scripts/schema_header.py")
-        == (ROOT / "sdk/include/opmux/sdk/schema.hpp").read_text()
-    )
+    headers = runpy.run_path(str(ROOT / "scripts/schema_header.py"))["headers"]()
+    assert len(headers) == 2
+    for path, text in headers.items():
+        assert path.read_text() == text
 
 
 def test_every_kernel_has_a_contract_that_the_command_prints():

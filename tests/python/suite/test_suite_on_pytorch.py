@@ -8,20 +8,22 @@ import re
 import opmux_suite
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
+import torchao.quantization  # noqa: F401 (the two define their ops)
 from differential import Call, DifferentialTester, aten_op
 from torch.utils._pytree import tree_map_only
 
 import opmux
+from opmux.torch import _bridge
 
-ATEN_OPS = [name for name in opmux_suite.op_names() if name.startswith("aten::")]
-NAMED_TYPES = {"dtype", "input_dtype", "memory_format", "layout"}
+PYTORCH_OPS = [name for name in opmux_suite.op_names() if not name.startswith("opmux::")]
 
 
 def torch_call(name, args, kwargs):
     op = aten_op(name)
 
     def convert(argument, value):
-        if isinstance(value, str) and argument in NAMED_TYPES:
+        if isinstance(value, str) and argument.endswith(("dtype", "memory_format", "layout")):
             return getattr(torch, value)
         if isinstance(value, list) and argument == "output_mask":
             return [bool(item) for item in value]
@@ -45,7 +47,7 @@ def kills_pytorch(call):
     return dtype in (torch.int32, torch.int64) and torch.iinfo(dtype).min in call["self"]
 
 
-@pytest.mark.parametrize("name", ATEN_OPS)
+@pytest.mark.parametrize("name", PYTORCH_OPS)
 def test_cases_agree_with_pytorch(name, portable, record_property):
     tester = DifferentialTester(portable)
     cases = opmux_suite.cases(name, 0)
@@ -61,9 +63,19 @@ def test_cases_agree_with_pytorch(name, portable, record_property):
     assert not tester.mismatches, tester.report()
 
 
-@pytest.mark.parametrize("name", ATEN_OPS)
+@pytest.mark.parametrize("name", PYTORCH_OPS)
 def test_schemas_are_pytorchs(name, portable):
     for form in portable.ops(name if "." in name else f"{name}.default"):
         ours, theirs = torch._C.parse_schema(form["schema"]), aten_op(form["name"])._schema
         # Which letter marks an alias means nothing.
         assert re.sub(r"\([a-z]!", "(!", str(ours)) == re.sub(r"\([a-z]!", "(!", str(theirs))
+
+
+@pytest.mark.parametrize("name", [name for name in PYTORCH_OPS if not name.startswith("aten::")])
+def test_quantisation_is_torchaos_bit_for_bit(name, portable):
+    calls = [torch_call(name, *case[1:3]) for case in opmux_suite.cases(name, 1) if not case[3]]
+    assert calls
+    for call in calls:
+        ours = _bridge.run(portable, call.op, call.args, call.kwargs)
+        theirs = call.op(*call.args, **call.kwargs)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True, msg=str(call))

@@ -54,8 +54,11 @@ DTYPES = (
 
 
 def aten_op(name):
-    packet, _, overload = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+    """PyTorch's op of this name. The namespace "aten::" may be left out."""
+    namespace, _, name = name.rpartition("::")
+    packet, _, overload = name.partition(".")
+    packets = getattr(torch.ops, namespace or "aten")
+    return getattr(getattr(packets, packet), overload or "default")
 
 
 def show(value):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string_view>
 
 #include "conformance/bounds/precision.hpp"
 
@@ -25,5 +26,15 @@ inline double silu_underflow(double magnitude, DType dtype) {
 
 /// x / 2 * (1 + erf) cancels in the negative tail, until erf is -1 and the result is 0.
 inline double gelu_cancellation(double magnitude) { return 2 * std::min(magnitude, 9.0); }
+
+/// What an activation adds to the error of its argument, as in the bound of its own op. Both are
+/// given as magnitudes.
+inline double activation_tolerance(std::string_view name, double argument, double result,
+                                   DType dtype) {
+  const DType computed = compute_dtype(dtype);
+  const double ulp = ulp_of(computed, result) / epsilon_of(computed);
+  if (name == "silu") return (kExponentialUlps * ulp) + silu_underflow(argument, dtype);
+  return name.starts_with("gelu") ? (kGeluUlps * ulp) + gelu_cancellation(argument) : 0;
+}
 
 }  // namespace opmux::conformance

@@ -42,16 +42,6 @@ class Epilogues {
 
 using TermCount = std::function<int64_t(const WidenedCall&)>;
 
-/// What an activation adds to the error of its argument, as in the bound of its own op. Both are
-/// given as magnitudes.
-inline double activation_tolerance(std::string_view name, double argument, double result,
-                                   DType dtype) {
-  const DType computed = compute_dtype(dtype);
-  const double ulp = ulp_of(computed, result) / epsilon_of(computed);
-  if (name == "silu") return (kExponentialUlps * ulp) + silu_underflow(argument, dtype);
-  return name.starts_with("gelu") ? (kGeluUlps * ulp) + gelu_cancellation(argument) : 0;
-}
-
 /// The residual is one more term of the product's sum. Run in parts, the product and then that sum
 /// are rounded to the dtype, and may overflow it. The activation's slope carries these errors on.
 inline std::vector<double> epilogue_tolerance(const WidenedCall& call, const TermCount& terms) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <opmux/detail/tool_options.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -91,12 +92,13 @@ struct Selection {
 
 struct ConformRequest {
   Selection selection;
+  ModelRequest model;  ///< with no file, the suite's own cases run
   std::string reference = "portable";
   bool exhaustive = false;
   std::uint64_t seed = 0;
   std::string shard = "1/1";
   int jobs = 0;
-  double timeout = 10;
+  std::optional<double> timeout;
   std::string known_failures;
   std::string cases = kDefaultCaseFolder;
   std::string junit;
@@ -113,6 +115,8 @@ int replay(const Common& common, const ReplayRequest& request);
 struct BenchRequest {
   Selection selection;
   std::vector<std::string> shapes;
+  ModelRequest model;  ///< with no file, typical calls are timed
+  std::string baseline;
 };
 int run_bench(const Common& common, const BenchRequest& request);
 

@@ -4,8 +4,11 @@
 #include <sstream>
 
 #include "commands.hpp"
+#include "compare/call_recorder.hpp"
+#include "conformance/database/catalogue.hpp"
 #include "conformance/run/suite.hpp"
 #include "files.hpp"
+#include "model_inputs.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {
@@ -29,9 +32,9 @@ void print_failures(const Report& report) {
       const bool ended = !is_wrong && failure.kind != conformance::FailureKind::AllDeclined;
       print_line(text(ended ? "CRASHED " : "FAILED ", place,
                       count > 1 ? text(" (", count, " checks)") : ""));
-      if (!failure.check.empty())
-        print_line(text("  ", failure.check, failure.call.empty() ? "" : ": ", failure.call));
-      print_line("  " + failure.message);
+      for (const std::string& line : failure.lines()) print_line("  " + line);
+      const std::string inheritors = cell.describe_inheritors();
+      if (!inheritors.empty() && &failure == cell.failures.data()) print_line("  " + inheritors);
       if (!failure.replay.empty()) print_line("  " + failure.replay);
     }
   }
@@ -52,9 +55,50 @@ void print_sweeps(const Report& report) {
   if (rows.size() > 1) print_table(rows);
 }
 
+void print_evidence(const Report& report) {
+  const conformance::Environment& environment = report.environment;
+  print_line(text("opmux ", environment.opmux, ", plugin ABI ", environment.abi, ", on ",
+                  environment.machine()));
+  for (const conformance::PluginResult& plugin : report.plugins) {
+    if (!plugin.file.empty())
+      print_line(text(plugin.name, " ", plugin.version.empty() ? "(no version)" : plugin.version,
+                      ", ", plugin.file));
+  }
+  print_line(text(report.selection.empty() ? "The whole suite" : report.selection, ", against ",
+                  report.reference, ", with seed ", report.seed, " and ", report.threads,
+                  " threads for each call"));
+}
+
+/// For each plugin, the few kernels that got the largest cases. The other reports have all.
+void print_coverage(const Report& report) {
+  constexpr size_t kMostOps = 5;
+  std::vector<const Cell*> cells;
+  for (const Cell& cell : report.cells) {
+    if (cell.coverage.elements > 0) cells.push_back(&cell);
+  }
+  std::ranges::stable_sort(cells, std::greater<>(),
+                           [](const Cell* cell) { return cell->coverage.elements; });
+  std::vector<std::vector<std::string>> rows{{"plugin", "op", "longest dim", "largest case"}};
+  for (const conformance::PluginResult& plugin : report.plugins) {
+    std::set<std::string> shown;
+    for (const Cell* cell : cells) {
+      if (cell->plugin == plugin.name && shown.size() < kMostOps &&
+          shown.insert(conformance::op_named(cell->op).registered_as).second)
+        rows.push_back(
+            {plugin.name, cell->op, text(cell->coverage.longest_dim), cell->coverage.call});
+    }
+  }
+  if (rows.size() == 1) return;
+  print_table(rows);
+  print_line("");
+}
+
 void print_report(const Report& report) {
+  print_evidence(report);
+  print_line("");
   print_failures(report);
   print_sweeps(report);
+  print_coverage(report);
   std::vector<std::vector<std::string>> rows{{"plugin", "device", "passed", "failed", "crashed",
                                               "known", "declined", "self-compared", "by core",
                                               "not run", "op/dtype lacking"}};
@@ -66,6 +110,7 @@ void print_report(const Report& report) {
          text(counts.answered_by_core), text(counts.not_run), text(plugin.not_registered)});
   }
   print_table(rows);
+  for (const std::string& note : report.notes()) print_line("note: " + note);
   for (const std::string& warning : report.warnings) print_line("warning: " + warning);
   for (const std::string& objection : report.objections) print_line("FAILED: " + objection);
 }
@@ -83,6 +128,39 @@ void read_shard(const std::string& shard, conformance::SuiteRequest& request) {
   throw Error(ErrorKind::Usage, text("--shard takes I/N, with I from 1 to N, not '", shard, "'"));
 }
 
+std::string describe_selection(const ConformRequest& given) {
+  std::vector<std::string> words;
+  const auto add = [&](const char* flag, const std::string& value) {
+    if (!value.empty()) words.push_back(text(flag, " ", shell_word(value)));
+  };
+  add("--model", given.model.file);
+  for (const std::string& input : given.model.inputs) words.push_back(shell_word(input));
+  add("--program", given.model.program);
+  if (given.model.no_optimize) words.emplace_back("--no-optimize");
+  for (const std::string& op : given.selection.ops) add("--op", op);
+  add("--dtype", join(given.selection.dtypes, ","));
+  if (given.shard != "1/1") add("--shard", given.shard);
+  if (given.exhaustive) words.emplace_back("--exhaustive");
+  return join(words, " ");
+}
+
+void use_model(const ModelRequest& model, conformance::SuiteRequest& request) {
+  const auto inputs = [words = model.inputs](const std::vector<std::string>& names) {
+    const auto [args, keywords] = parse_inputs(names, words);
+    return conformance::Case{args, keywords};
+  };
+  compare::Request to_record;
+  to_record.options = request.options;
+  to_record.model = claim_input(model.file);
+  to_record.program = model.program;
+  to_record.optimize = !model.no_optimize;
+  to_record.timeout = request.timeout_seconds;
+  const auto recorder = std::make_shared<compare::CallRecorder>(to_record, inputs);
+  request.record_model = [recorder](const std::string& plugin, const std::string& device) {
+    return recorder->record(plugin, device);
+  };
+}
+
 }  // namespace
 
 int conform(const Common& common, const ConformRequest& given) {
@@ -97,9 +175,13 @@ int conform(const Common& common, const ConformRequest& given) {
   request.exhaustive = given.exhaustive;
   read_shard(given.shard, request);
   request.jobs = given.jobs;
-  if (std::isnan(given.timeout))
+  // A model's calls can be far larger than the suite's own.
+  constexpr double kTimeoutForModels = 60;
+  request.timeout_seconds = given.timeout.value_or(
+      given.model.file.empty() ? request.timeout_seconds : kTimeoutForModels);
+  if (std::isnan(request.timeout_seconds))
     throw Error(ErrorKind::Usage, "--timeout takes a number of seconds");
-  request.timeout_seconds = given.timeout;
+  if (!given.model.file.empty()) use_model(given.model, request);
   request.known_failures = claim_input(given.known_failures);
   request.case_folder = given.cases;
   request.on_progress = show_progress;
@@ -107,7 +189,8 @@ int conform(const Common& common, const ConformRequest& given) {
   const std::string html = claim_output(given.html, {".html", ".htm"});
   if (!given.cases.empty() && given.cases != kDefaultCaseFolder) check_output_folder(given.cases);
 
-  const Report report = run_suite(request);
+  Report report = run_suite(request);
+  report.selection = describe_selection(given);
   common.json ? print_json_text(to_json(report)) : print_report(report);
   if (!junit.empty()) save_file(junit, to_junit(report));
   if (!html.empty()) save_file(html, to_html(report));

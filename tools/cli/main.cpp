@@ -45,7 +45,7 @@ class CommandLine {
     const CLI::App* chosen = app_.get_subcommands().front();
     // An unset variable in a script must not mean that nothing is saved, or nothing is read.
     for (const char* flag :
-         {"--output", "--trace", "--html", "--junit", "--cases", "--known-failures", "--program"}) {
+         {"--output", "--trace", "--html", "--junit", "--cases", "--known-failures", "--program", "--model", "--baseline"}) {
       const CLI::Option* option = chosen->get_option_no_throw(flag);
       if (option != nullptr && option->count() > 0 && option->as<std::string>().empty())
         throw Error(ErrorKind::Usage, text(flag, " needs a name, and was given an empty one"));
@@ -66,14 +66,19 @@ class CommandLine {
   }
 
   /// Taken as they are: as positionals, CLI11 would split "[1,2]" and refuse "-inf".
+  static std::vector<std::string> remaining_words(const CLI::App* command) {
+    std::vector<std::string> words = command->remaining();
+    std::erase(words, "--");
+    const auto flag =
+        std::ranges::find_if(words, [](const std::string& word) { return word.starts_with("--"); });
+    if (flag != words.end()) throw CLI::ValidationError("unknown option " + *flag);
+    return words;
+  }
+
   static void take_words(CLI::App* command, const char* first_name, std::string& first,
                          std::vector<std::string>& rest) {
     command->allow_extras()->callback([command, first_name, &first, &rest] {
-      std::vector<std::string> words = command->remaining();
-      std::erase(words, "--");
-      const auto flag = std::ranges::find_if(
-          words, [](const std::string& word) { return word.starts_with("--"); });
-      if (flag != words.end()) throw CLI::ValidationError("unknown option " + *flag);
+      const std::vector<std::string> words = remaining_words(command);
       if (words.empty()) throw CLI::RequiredError(first_name);
       first = words.front();
       rest.assign(words.begin() + 1, words.end());
@@ -140,8 +145,8 @@ class CommandLine {
     take_words(command, "OP", call_.op, call_.arguments);
   }
 
-  static void add_program(CLI::App* command, ModelRequest& model) {
-    command->add_option("--program", model.program, "This one of the archive's programs")
+  static CLI::Option* add_program(CLI::App* command, ModelRequest& model) {
+    return command->add_option("--program", model.program, "This one of the archive's programs")
         ->type_name("NAME");
   }
 
@@ -154,6 +159,24 @@ class CommandLine {
     command->add_flag("--no-optimize", model.no_optimize, "Run the graph as it was saved");
     add_program(command, model);
     take_words(command, "MODEL.pt2", model.file, model.inputs);
+  }
+
+  /// For a command that takes a model's own calls in place of its usual ones.
+  static CLI::Option* add_model_option(CLI::App* command, ModelRequest& model,
+                                       const std::string& help) {
+    command->usage("opmux " + command->get_name() + " [OPTIONS] [--model MODEL.pt2 INPUT...]");
+    CLI::Option* file = command->add_option("--model", model.file, help + "; INPUT is as for run")
+                            ->type_name("MODEL.pt2");
+    command->add_flag("--no-optimize", model.no_optimize, "The calls of the graph as it was saved")
+        ->needs(file);
+    add_program(command, model)->needs(file);
+    command->allow_extras()->callback([command, file, &model] {
+      model.inputs = remaining_words(command);
+      if (!model.inputs.empty() && file->count() == 0)
+        throw CLI::ValidationError(
+            text("'", model.inputs.front(), "' was not expected: only --model takes inputs"));
+    });
+    return file;
   }
 
   void add_models() {
@@ -210,11 +233,13 @@ class CommandLine {
     suite->add_flag(
         "--exhaustive", conform_.exhaustive,
         "Also put every 16-bit and float32 value through the unary ops (minutes for each op)");
+    add_model_option(suite, conform_.model, "Take this model's own calls as the cases")
+        ->excludes("--exhaustive");
     suite->add_option("--seed", conform_.seed, "For the cases' values (default: 0)");
     suite->add_option("--shard", conform_.shard, "Only part I of N, from 1")->type_name("I/N");
     suite->add_option("--jobs", conform_.jobs, "Worker processes (default: one for each core)")
         ->check(CLI::Range(1, 1024));
-    suite->add_option("--timeout", conform_.timeout, "When one check counts as hung (default: 10)")
+    suite->add_option("--timeout", conform_.timeout, "When one check counts as hung (default: 10, or 60 with --model)")
         ->type_name("SECONDS")
         ->check(CLI::Range(0.01, 1e6));
     suite->add_option("--known-failures", conform_.known_failures, "A TOML list of what may fail")

@@ -1,11 +1,13 @@
 // opmux replay
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "commands.hpp"
 #include "conformance/cases/saved_case.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
+#include "conformance/runtimes/kernel_log.hpp"
 #include "files.hpp"
 #include "output.hpp"
 
@@ -15,6 +17,7 @@ namespace {
 using namespace conformance;
 
 constexpr int kRunsOfARace = 100;
+constexpr size_t kMostKernelCallsShown = 20;
 
 std::string_view outcome_name(Outcome outcome) {
   constexpr std::array kNames{"passed",           "failed",  "declined",     "compared with itself",
@@ -61,6 +64,17 @@ int replay(const Common& common, const ReplayRequest& request) {
     throw Error(ErrorKind::Usage, op.name + " has no reference to be checked against");
   if (!common.json) print_case(saved, op, runtimes->under_test.name);
   GuardedMemory::explain_faults();
+  bool in_reference = false;
+  runtimes->on_reference = [&](bool running) { in_reference = running; };
+  std::set<std::string> shown;
+  const KernelLog log(
+      runtimes->under_test.name, [&](const OpInDType& kernel, const opmux_call& call) {
+        if (common.json || in_reference || shown.size() >= kMostKernelCallsShown) return;
+        const std::string line =
+            text("  its ", kernel.name(), " gets ", describe_arguments(kernel, call));
+        if (shown.insert(line).second) print_line(line);
+        std::cout.flush();
+      });
   Test test(*runtimes, op, saved.call);
   Verdict verdict = run_check(saved_check, test);
   // The reference has no fallback, say, but can still answer the call.

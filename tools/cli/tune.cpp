@@ -7,7 +7,6 @@
 
 #include "bench/side_by_side.hpp"
 #include "commands.hpp"
-#include "conformance/database/catalogue.hpp"
 #include "conformance/run/suite.hpp"
 #include "files.hpp"
 #include "output.hpp"
@@ -69,7 +68,7 @@ class Tuner {
       const auto support = std::ranges::find(op.plugins, plugins[i], &OpInfo::Support::plugin);
       has_choice = has_choice || (plugins[i] != kReference && support != op.plugins.end() &&
                                   support->dtypes.contains(dtype));
-      passed[i] = cell->second->failures.empty() && parts_pass(plugins[i], op, dtype);
+      passed[i] = cell->second->failures.empty() && cell->second->charged_to.empty();
       passed[i] ? whole.use.push_back(plugins[i])
                 : whole.notes.push_back(plugins[i] + " is left out: it fails the suite");
     }
@@ -86,15 +85,6 @@ class Tuner {
   }
 
  private:
-  /// A route for a kernel also serves its Scalar forms, which the suite tests apart.
-  bool parts_pass(const std::string& plugin, const OpInfo& op, DType dtype) const {
-    return std::ranges::none_of(cells_, [&](const auto& entry) {
-      const Cell& cell = *entry.second;
-      return !cell.failures.empty() && cell.plugin == plugin && cell.dtype == dtype &&
-             !cell.op.empty() && conformance::op_named(cell.op).registered_as == op.name;
-    });
-  }
-
   void add_range(const bench::Row& row, Route& whole, std::vector<Route>& routes) const {
     std::map<std::string, double> seconds;
     Names times;
@@ -229,10 +219,11 @@ int tune(Common common, const TuneRequest& request) {
   std::vector<OpInfo> ops = request.selection.op_infos(runtime);
   // The first rule that matches wins, and one for a main part matches its composites too.
   std::ranges::stable_partition(ops, [](const OpInfo& op) { return op.kind == OpKind::Composite; });
+  const DTypeSet dtypes = request.selection.dtype_set(kEveryDType);
   std::vector<Route> routes;
   for (std::size_t i = 0; i < ops.size(); ++i) {
     for (const DType dtype : kDTypes) {
-      if (ops[i].registered_as == ops[i].name)
+      if (ops[i].registered_as == ops[i].name && dtypes.contains(dtype))
         std::ranges::copy(tuner.routes_for(ops[i], dtype), std::back_inserter(routes));
     }
     show_progress(i + 1, ops.size());

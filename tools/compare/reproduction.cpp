@@ -22,10 +22,10 @@ bool reproduce(SavedCase& saved, const ToolOptions& options, FailureKind seen, d
   for (const char* check : {"as it is", "out is the first input", "out is the second input",
                             "unaligned", "changed inputs"}) {
     for (const FailureKind kind : kinds) {
-      SavedCase candidate = saved;
-      candidate.check = check;
-      if (!client.fails_again(candidate, kind, patience)) continue;
-      saved = client.shrunk({kind, candidate}, 3s);
+      Finding candidate{kind, saved};
+      candidate.saved.check = check;
+      if (!client.fails_again(candidate, patience)) continue;
+      saved = client.shrunk(candidate, 3s).saved;
       return true;
     }
   }

@@ -11,33 +11,19 @@
 #include <cmath>
 #include <memory>
 
+#include "call_recorder.hpp"
 #include "conformance/run/worker_process.hpp"
 #include "messages.hpp"
-#include "support/input_file.hpp"
+#include "model_channel.hpp"
 
 namespace opmux::compare {
 namespace {
 
-using conformance::Case;
 using conformance::FailureKind;
-using conformance::kWorkerSocket;
 using conformance::Seconds;
 using conformance::WorkerDied;
 using conformance::WorkerProcess;
 using sdk::text;
-
-constexpr std::string_view kWorkersInput = "/dev/stdin";
-
-void tell(const Message& message) { conformance::send_message(kWorkerSocket, message); }
-
-Case ask_for_inputs(const std::vector<std::string>& names) {
-  Message question{"ok", "inputs"};
-  question.insert(question.end(), names.begin(), names.end());
-  tell(question);
-  const std::optional<Message> answer = conformance::receive_message(kWorkerSocket);
-  if (!answer) throw Error(ErrorKind::Interrupted, "the command has ended");
-  return decode<Case>(*answer);
-}
 
 Runtime start_runtime(const Request& request) {
   detail::ToolOptions options = request.options;
@@ -51,18 +37,6 @@ Runtime start_runtime(const Request& request) {
   tell(files);
   if (!request.device.empty()) runtime.require_device(request.device);
   return runtime;
-}
-
-/// A pipe, or a file that only this process has open, is given to each worker as its input.
-std::optional<InputFile> held_model(const std::string& path) try {
-  std::error_code ignored;
-  const bool is_special = std::filesystem::is_other(path, ignored);
-  if (!is_special && !descriptor_named(path)) return std::nullopt;
-  return InputFile(path, [](std::string_view start) {
-    sdk::require(start.starts_with("PK"), "it is not a zip archive, as a .pt2 file is");
-  });
-} catch (const std::invalid_argument& reason) {
-  throw Error(ErrorKind::File, text(path, ": ", reason.what()));
 }
 
 class Supervisor {
@@ -175,6 +149,7 @@ conformance::Service comparison_service() {
   // The runtime outlives the report, so that a crash while unloading does not lose that.
   return [runtime = std::make_shared<std::optional<Runtime>>()](const Message& message) -> Message {
     *runtime = std::nullopt;
+    if (message.at(0) == "record") return send_model_calls(message);
     if (message.at(0) != "compare") return {"ok"};
     const auto request = decode<Request>(message);
     const Callbacks callbacks{ask_for_inputs,

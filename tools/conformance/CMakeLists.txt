@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp runtimes/*.cpp)
 file(GLOB unoptimised CONFIGURE_DEPENDS report/*.cpp run/*.cpp cases/plan.cpp cases/saved_case.cpp
-  cases/shrink.cpp cases/written_cases.cpp database/catalogue.cpp database/own_test_info.cpp)
+  cases/shrink.cpp cases/written_cases.cpp database/catalogue.cpp database/own_test_info.cpp
+  runtimes/kernel_log.cpp)
 list(REMOVE_ITEM sources ${unoptimised})
 
 # These only build lists and text, and optimising them would take longer than running them.

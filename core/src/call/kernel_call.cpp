@@ -1,5 +1,7 @@
 #include "call/kernel_call.hpp"
 
+#include <opmux/detail/kernel_listener.hpp>
+
 #include "call/adapt.hpp"
 #include "call/enter_kernel.hpp"
 #include "call/observer.hpp"
@@ -14,6 +16,8 @@
 
 namespace opmux {
 namespace {
+
+detail::KernelListener* kernel_listener = nullptr;
 
 class KernelCall {
  public:
@@ -213,6 +217,8 @@ class KernelCall {
                           stream_,
                           runtime_.seed,
                           offset_};
+    if (kernel_listener != nullptr) [[unlikely]]
+      kernel_listener->before_kernel(kernel.plugin->name(), check_.op().name(), call);
     if (context_.observer != nullptr) [[unlikely]]
       return enter_observed(kernel, call);
     return enter_kernel(kernel, call, device_context_);
@@ -350,6 +356,8 @@ class KernelCall {
 }
 
 }  // namespace
+
+void detail::listen_to_kernels(KernelListener* listener) { kernel_listener = listener; }
 
 [[gnu::flatten]] bool run_kernel(const Context& context, Check& check, const Route& route,
                                  const Destination& destination, Results& results,

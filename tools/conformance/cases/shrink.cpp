@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
+#include <set>
 
 #include "conformance/cases/constants.hpp"
 #include "conformance/cases/resizing.hpp"
@@ -22,11 +23,24 @@ Tensor cropped(const Tensor& tensor, IntList sizes, bool keeps_end) {
   return tensor.is_contiguous() ? as_constant_as(part, part.copy_as(part.dtype())) : part;
 }
 
+/// Above this, to run a case takes long enough that the order of the candidates matters.
+constexpr int64_t kManyElements = 1 << 15;
+
+/// A deep cut at least halves a dim, so its case is cheap to run and gains much.
+enum class Cuts : std::uint8_t { Deep, Any };
+
 /// Sizes to try, smallest first. The remainders keep the tail that a vector loop leaves.
-Ints smaller_than(int64_t size) {
+Ints smaller_than(int64_t size, Cuts cuts) {
   Ints sizes{1, 2, size % 8, size % 64, size % 1024};
-  for (int64_t step = size / 2; step > 0; step /= 2) sizes.push_back(size - step);
-  std::erase_if(sizes, [&](int64_t smaller) { return smaller < 1 || smaller >= size; });
+  for (int64_t step = size / 2; step > 0; step /= 2) {
+    sizes.push_back(size - step);
+    if (cuts == Cuts::Deep) break;
+  }
+  // A fault that starts at a power of two shows just past it.
+  for (int64_t edge = 256; edge < size / 2; edge *= 4) sizes.push_back(edge + 1);
+  std::erase_if(sizes, [&](int64_t smaller) { 
+    return smaller < 1 || smaller >= size || (cuts == Cuts::Deep && smaller > size - (size / 2));
+  });
   std::ranges::sort(sizes);
   sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
   return sizes;
@@ -34,25 +48,29 @@ Ints smaller_than(int64_t size) {
 
 class Shrinker {
  public:
-  Shrinker(SavedCase failing, const std::function<bool(SavedCase&)>& still_fails,
-           std::chrono::milliseconds budget)
+  Shrinker(SavedCase failing, const StillFails& still_fails, std::chrono::milliseconds budget)
       : best_(std::move(failing)),
         op_(op_named(best_.op)),
         still_fails_(still_fails),
         deadline_(std::chrono::steady_clock::now() + budget) {}
 
-  SavedCase run() {
+  void run() {
     // Each step makes the case strictly simpler, so this ends.
-    while (simplify_check() || drop_argument() || shrink_together() || shrink_one_tensor() ||
-           drop_leading_dim() || simplify_layout()) {
+    while (has_time() &&
+           (simplify_check() || (is_large() && cut_dims(Cuts::Deep)) || drop_argument() ||
+            cut_dims(Cuts::Any) || drop_leading_dim() || simplify_layout())) {
     }
-    for (size_t number = 0; number < tensors_of(op_, best_.call).size(); ++number)
+    // Nobody reads the values of a large case.
+    for (size_t number = 0; !is_large() && number < tensors_of(op_, best_.call).size(); ++number)
       simplify_values(number);
-    return best_;
   }
 
  private:
   bool has_time() const { return std::chrono::steady_clock::now() < deadline_; }
+
+  bool is_large() const { return largest_in(op_, best_.call) > kManyElements; }
+
+  bool cut_dims(Cuts cuts) { return shrink_together(cuts) || shrink_one_tensor(cuts); }
 
   bool accept(const Case& call, std::string_view check = {}) {
     SavedCase candidate = best_;
@@ -98,18 +116,24 @@ class Shrinker {
 
   /// `make(size, keeps_end)` gives the case with a dim cut to that size.
   template <class Make>
-  bool cut(int64_t size, const Make& make) {
-    return std::ranges::any_of(smaller_than(size), [&](int64_t smaller) {
-      return has_time() && (accept(make(smaller, false)) || accept(make(smaller, true)));
+  bool cut(int64_t size, Cuts cuts, const Make& make) {
+    const auto accept_new = [&](int64_t smaller, bool keeps_end) {
+      const Case call = make(smaller, keeps_end);
+      if (!is_large()) return accept(call);
+      // A large case has no time to try the same shapes again after every cut.
+      return tried_.emplace(describe(call), keeps_end).second && accept(call);
+    };
+    return std::ranges::any_of(smaller_than(size, cuts), [&](int64_t smaller) {
+      return has_time() && (accept_new(smaller, false) || accept_new(smaller, true));
     });
   }
 
-  bool shrink_together() {
+  bool shrink_together(Cuts cuts) {
     const Case call = best_.call;
     Ints sizes = sizes_in(op_, call);
     std::ranges::sort(sizes, std::greater<>());
     return std::ranges::any_of(sizes, [&](int64_t size) {
-      return cut(size, [&](int64_t smaller, bool keeps_end) {
+      return cut(size, cuts, [&](int64_t smaller, bool keeps_end) {
         return resized(op_, call, size, smaller,
                        [&](size_t, const Tensor& tensor, const Ints& shape) {
                          return cropped(tensor, shape, keeps_end);
@@ -119,7 +143,7 @@ class Shrinker {
   }
 
   /// Where dims are equal only by chance: one dim of one tensor, or that dim of all of its shape.
-  bool shrink_one_tensor() {
+  bool shrink_one_tensor(Cuts cuts) {
     const Case call = best_.call;
     for (const auto& [arg_index, lead] : tensors_of(op_, call)) {
       for (int64_t dim = 0; dim < lead.rank(); ++dim) {
@@ -132,7 +156,7 @@ class Shrinker {
             return follows ? cropped(tensor, shape, keeps_end) : tensor;
           });
         };
-        if (cut(lead.sizes()[dim], make)) return true;
+        if (cut(lead.sizes()[dim], cuts, make)) return true;
       }
     }
     return false;
@@ -186,16 +210,16 @@ class Shrinker {
 
   SavedCase best_;
   const OpInfo& op_;
-  const std::function<bool(SavedCase&)>& still_fails_;
+  const StillFails& still_fails_;
   std::chrono::steady_clock::time_point deadline_;
   bool tried_plainest_ = false;
+  std::set<std::pair<std::string, bool>> tried_;
 };
 
 }  // namespace
 
-SavedCase shrink(SavedCase failing, const std::function<bool(SavedCase&)>& still_fails,
-                 std::chrono::milliseconds budget) {
-  return Shrinker(std::move(failing), still_fails, budget).run();
+void shrink(SavedCase failing, const StillFails& still_fails, std::chrono::milliseconds budget) {
+  Shrinker(std::move(failing), still_fails, budget).run();
 }
 
 }  // namespace opmux::conformance

@@ -8,8 +8,10 @@
 
 namespace opmux::conformance {
 
-/// `still_fails` runs a candidate, and sets its message if it fails in the same way.
-SavedCase shrink(SavedCase failing, const std::function<bool(SavedCase&)>& still_fails,
-                 std::chrono::milliseconds budget);
+/// Runs a candidate, and tells whether it fails in the same way.
+using StillFails = std::function<bool(const SavedCase&)>;
+
+/// Offers ever simpler cases, so the last one that still fails is the result.
+void shrink(SavedCase failing, const StillFails& still_fails, std::chrono::milliseconds budget);
 
 }  // namespace opmux::conformance

@@ -28,10 +28,18 @@ Json cell_key(const Cell& cell) {
           {"dtype", cell.op.empty() ? Json() : Json(name_of(cell.dtype))}};
 }
 
+Json op_json(const OpInDType& key) { return {{"op", key.op}, {"dtype", name_of(key.dtype)}}; }
+
 Json cell_json(const Cell& cell) {
   Json json = cell_key(cell);
   json.update(counts_json(cell.tally.counts));
   if (!cell.first_decline.empty()) json["first_decline"] = cell.first_decline;
+  for (const OpInDType& kernel : cell.charged_to) json["charged_to"].push_back(op_json(kernel));
+  if (cell.model_calls > 0) json["model_calls"] = cell.model_calls;
+  if (const Coverage& largest = cell.coverage; largest.elements > 0)
+    json["largest"] = {{"call", largest.call},
+                       {"elements", largest.elements},
+                       {"longest_dim", largest.longest_dim}};
   if (cell.is_swept) json["exhaustive"] = true;
   const ErrorSpread& errors = cell.tally.errors;
   if (!errors.empty())
@@ -49,6 +57,14 @@ Json failure_json(const Cell& cell, const Failure& failure) {
                {"call", failure.call},
                {"message", failure.message},
                {"replay", text_or_null(failure.replay)}});
+  json.update({{"arguments", text_or_null(failure.arguments)},
+               {"via", text_or_null(failure.via)},
+               {"inherited_by", Json::array()},
+               {"suspects", Json::array()}});
+  for (const auto& [other, checks] : cell.found_in) {
+    if (other.op != cell.op) json["inherited_by"].emplace_back(op_json(other))["checks"] = checks;
+  }
+  for (const OpInDType& kernel : failure.suspects) json["suspects"].push_back(op_json(kernel));
   if (cell.known_reason) json["reason"] = *cell.known_reason;
   return json;
 }
@@ -62,7 +78,9 @@ std::string to_json(const Report& report) {
         plugins.emplace_back(Json{{"name", plugin.name}, {"device", text_or_null(plugin.device)}});
     json.update(counts_json(report.counts_of(plugin)));
     json.update({{"known_failures", report.known_failures_of(plugin)},
-                 {"not_registered", plugin.not_registered}});
+                 {"not_registered", plugin.not_registered},
+                 {"version", text_or_null(plugin.version)},
+                 {"file", text_or_null(plugin.file)}});
   }
   Json cells = Json::array();
   Json failures = Json::array();
@@ -72,7 +90,7 @@ std::string to_json(const Report& report) {
     for (const Failure& failure : cell.failures)
       (cell.known_reason ? known : failures).push_back(failure_json(cell, failure));
   }
-  const Json whole{{"passed", report.passes()},
+  Json whole{{"passed", report.passes()},
                    {"seed", report.seed},
                    {"reference", report.reference},
                    {"plugins", plugins},
@@ -82,6 +100,10 @@ std::string to_json(const Report& report) {
                    {"warnings", report.warnings},
                    {"ulp_limits", ErrorSpread::kLimits},
                    {"results", cells}};
+  whole.update(report.environment.json());
+  whole.update({{"threads", report.threads},
+                {"selection", text_or_null(report.selection)},
+                {"notes", report.notes()}});
   return whole.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -16,6 +16,21 @@ std::string escaped(std::string_view raw) {
   return xml;
 }
 
+using Properties = std::vector<std::pair<std::string, std::string>>;
+
+std::string properties_xml(const Properties& properties) {
+  std::string xml = "    <properties>\n";
+  for (const auto& [name, value] : properties)
+    xml += text("      <property name=\"", escaped(name), "\" value=\"", escaped(value), "\"/>\n");
+  return xml + "    </properties>\n";
+}
+
+std::string coverage_xml(const Coverage& coverage) {
+  if (coverage.elements == 0) return {};
+  return text("<system-out>largest case: ", escaped(coverage.call),
+              "; longest dim: ", coverage.longest_dim, "</system-out>");
+}
+
 struct Suite {
   std::string body;
   int tests = 0;
@@ -39,6 +54,9 @@ struct Suite {
     if (cell.known_reason) return skip("a known failure: " + *cell.known_reason);
     const Counts& counts = cell.tally.counts;
     if (cell.failures.empty()) {
+      for (const OpInDType& kernel : cell.charged_to) {
+        if (kernel.op != cell.op) return skip("it inherits the failure of " + kernel.name());
+      }
       if (counts.passed > 0) return {};
       return skip(counts.self_compared > 0 ? "only compared with itself"
                                            : "no kernel of the plugin ran");
@@ -47,18 +65,18 @@ struct Suite {
     ++(crashed ? errors : failures);
     std::string detail;
     for (const Failure& failure : cell.failures) {
-      for (const std::string& line :
-           {text(failure.check, " ", failure.call), failure.message, failure.replay})
-        detail += escaped(line) + "\n";
+      for (const std::string& line : failure.lines()) detail += escaped(line) + "\n";
+      detail += escaped(failure.replay) + "\n";
     }
+    detail += escaped(cell.describe_inheritors());
     const char* element = crashed ? "error" : "failure";
     return text("<", element, " type=\"", name_of(cell.failures.back().kind), "\" message=\"",
                 escaped(cell.failures.back().message), "\">", detail, "</", element, ">");
   }
 
-  std::string xml(const std::string& name) const {
+  std::string xml(const std::string& name, const Properties& properties) const {
     return text("  <testsuite name=\"", escaped(name), "\" tests=\"", tests, "\" failures=\"",
-                failures, "\" errors=\"", errors, "\" skipped=\"", skipped, "\">\n", body,
+                failures, "\" errors=\"", errors, "\" skipped=\"", skipped, "\">\n", properties_xml(properties), body,
                 "  </testsuite>\n");
   }
 };
@@ -73,16 +91,21 @@ std::string to_junit(const Report& report) {
     for (const Cell& cell : report.cells) {
       if (cell.plugin == plugin.name)
         suite.add(plugin.name, cell.op.empty() ? "loading" : text(cell.op, " ", cell.dtype),
-                  cell.seconds, suite.result_of(cell));
+                  cell.seconds, suite.result_of(cell) + coverage_xml(cell.coverage));
     }
-    xml += suite.xml(plugin.name);
+    Properties properties = report.facts();
+    properties.insert(
+        properties.end(),
+        {{"plugin version", plugin.version}, {"plugin file", plugin.file}, {"device", plugin.device}});
+    for (const std::string& note : report.notes()) properties.emplace_back("note", note);
+    xml += suite.xml(plugin.name, properties);
   }
   Suite run;
   for (const std::string& objection : report.objections) {
     ++run.failures;
     run.add("opmux", objection, 0, text("<failure message=\"", escaped(objection), "\"/>"));
   }
-  return xml + (run.tests > 0 ? run.xml("the run") : "") + "</testsuites>\n";
+  return xml + (run.tests > 0 ? run.xml("the run", report.facts()) : "") + "</testsuites>\n";
 }
 
 }  // namespace opmux::conformance

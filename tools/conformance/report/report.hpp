@@ -1,12 +1,16 @@
 // What a run of the suite found.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "conformance/bounds/tally.hpp"
 #include "conformance/cases/case.hpp"
+#include "conformance/report/environment.hpp"
+#include "conformance/runtimes/kernel_log.hpp"
 
 namespace opmux::conformance {
 
@@ -22,6 +26,24 @@ struct Failure {
   std::string message;
   std::string file{};    ///< the saved case; empty if there is none
   std::string replay{};  ///< the command that runs it
+  /// What the kernel was handed, after core's checks, casts and copies. Empty if that is not known.
+  std::string arguments{};
+  /// The op of `call`, if only a composite or another form of the kernel's op showed the fault.
+  std::string via{};
+  /// For a composite that fails although each of its kernels passes alone: those kernels.
+  std::vector<OpInDType> suspects{};
+
+  /// The check, the call, what the kernel got, and the message: a line for each that is known.
+  std::vector<std::string> lines() const;
+};
+
+/// How far the cases went on which a kernel of the plugin was judged.
+struct Coverage {
+  int64_t elements = 0;  ///< in all the inputs of the largest case
+  std::string call{};    ///< that case
+  int64_t longest_dim = 0;
+
+  Coverage& operator+=(const Coverage& other);
 };
 
 /// One plugin's results for one op in one routing dtype. A cell with no op holds a failure to load
@@ -36,7 +58,16 @@ struct Cell {
   std::string first_decline{};
   std::vector<Failure> failures{};
   std::optional<std::string> known_reason{};
+  Coverage coverage{};
+  int64_t model_calls = 0;  ///< with --model: how many distinct calls were the cases
+  /// The other kernels that failed in its cases. Those checks are counted in their cells.
+  std::set<OpInDType> charged_to{};
+  /// The other way round: how many of its failed or crashed checks are of each other op's cases.
+  std::map<OpInDType, int64_t> found_in{};
 
+  OpInDType key() const { return {op, dtype}; }
+  /// Names the ops of `found_in`. Empty if there are none.
+  std::string describe_inheritors() const;
   bool fails() const { return !failures.empty() && !known_reason; }
 };
 
@@ -47,6 +78,8 @@ struct PluginResult {
   int64_t not_registered = 0;
   /// The ops and dtypes that it has, and that this run was not asked for.
   std::vector<std::pair<std::string, DType>> left_out{};
+  std::string version{};
+  std::string file{};
 };
 
 struct Report {
@@ -57,7 +90,15 @@ struct Report {
   /// Reasons, other than failures, for which the run does not pass.
   std::vector<std::string> objections;
   std::vector<std::string> warnings;
+  Environment environment = this_environment();
+  int threads = 0;
+  /// The options that chose the cases, as they would be typed. Empty for the whole suite.
+  std::string selection;
 
+  /// Pairs of a name and a value that say what was run, and where.
+  std::vector<std::pair<std::string, std::string>> facts() const;
+  /// What a reader must know so as not to take the passes for more than they are.
+  std::vector<std::string> notes() const;
   bool passes() const;
   /// Known failures are counted apart.
   Counts counts_of(const PluginResult& plugin) const;

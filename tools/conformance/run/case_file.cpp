@@ -12,10 +12,15 @@ namespace fs = std::filesystem;
 
 std::string save_case(const SavedCase& saved, const std::string& folder,
                       const std::string& suffix) {
-  std::string op = saved.op.substr(saved.op.starts_with("aten::") ? 6 : 0);
+  return save_case(saved, {saved.op, saved.dtype}, folder, suffix);
+}
+
+std::string save_case(const SavedCase& saved, const OpInDType& name, const std::string& folder,
+                      const std::string& suffix) {
+  std::string op = name.op.substr(name.op.starts_with("aten::") ? 6 : 0);
   std::ranges::replace(op, ':', '_');
   const fs::path file =
-      fs::absolute(folder) / text(saved.plugin, "-", op, "-", saved.dtype, suffix, ".npz");
+      fs::absolute(folder) / text(saved.plugin, "-", op, "-", name.dtype, suffix, ".npz");
   fs::create_directories(file.parent_path());
   write_file(file, encode_case(saved));
   return file.lexically_normal();

@@ -5,6 +5,10 @@
 #include <cerrno>
 #include <sstream>
 
+#include "conformance/cases/saved_case.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
+
 namespace opmux::conformance {
 namespace {
 
@@ -98,6 +102,27 @@ Job decode_job(const std::string& encoded) {
       job.sweep_part;
   job.dtype = parse_dtype(dtype);
   return job;
+}
+
+std::string encode_kernels(const std::vector<OpInDType>& kernels) {
+  std::string encoded;
+  for (const OpInDType& kernel : kernels) encoded += kernel.name() + "\n";
+  return encoded;
+}
+
+std::vector<OpInDType> decode_kernels(const std::string& encoded) try {
+  std::vector<OpInDType> kernels;
+  std::istringstream words(encoded);
+  for (std::string op, dtype; words >> op >> dtype;)
+    kernels.push_back({op_named(op).name, parse_dtype(dtype)});
+  return kernels;
+} catch (const std::exception&) {
+  return {};
+}
+
+Plan plan_of(const Job& job, const std::string& model_call, std::uint64_t seed) {
+  if (model_call.empty()) return plan_for(op_named(job.op), job, seed);
+  return {{[call = decode_case(model_call).call] { return call; }, ~unsigned{kMustFail}}};
 }
 
 }  // namespace opmux::conformance

@@ -12,6 +12,7 @@
 #include "conformance/bounds/tally.hpp"
 #include "conformance/cases/plan.hpp"
 #include "conformance/checks/test.hpp"
+#include "conformance/runtimes/kernel_log.hpp"
 
 namespace opmux::conformance {
 
@@ -35,6 +36,12 @@ Message encode_setup(const Setup& setup, const std::vector<std::string>& crashed
 Setup decode_setup(const Message& message, std::vector<std::string>& crashed_files);
 std::string encode_job(const Job& job);
 Job decode_job(const std::string& encoded);
+std::string encode_kernels(const std::vector<OpInDType>& kernels);
+/// The text may come from the shared page, so what names no op and dtype is dropped.
+std::vector<OpInDType> decode_kernels(const std::string& encoded);
+
+/// The job's plan. With `model_call`, an encoded case, it is that case with every check.
+Plan plan_of(const Job& job, const std::string& model_call, std::uint64_t seed);
 
 /// Text in the shared page. A stray write may have hit it, so its end is not trusted.
 class SharedText {
@@ -64,10 +71,17 @@ struct WorkerStatus {
 
   // These describe the job that is running.
   Position running;
-  Position first_failure;
-  SharedText first_message;
   SharedText first_decline;
   Tally tally;
+  // These describe the largest of its cases on which a kernel was judged.
+  int64_t most_elements = 0;
+  int64_t longest_dim = 0;
+  SharedText largest_call;
+
+  /// The plugin's kernels that the running check has entered, the latest one last.
+  SharedText kernels;
+  /// While a case is tried again: what its kernel was last handed.
+  SharedText arguments;
 };
 
 }  // namespace opmux::conformance

@@ -49,16 +49,38 @@ bool KnownFailures::Entry::is_about(const std::string& name) const {
 }
 
 /// A kernel's fault also fails its Scalar forms, and the composites that are made of it.
-bool KnownFailures::Entry::covers(const Cell& cell) const {
-  if (cell.op.empty() || !is_about(cell.plugin) || !dtypes.contains(cell.dtype)) return false;
-  const OpInfo& op = op_named(cell.op);
+bool KnownFailures::Entry::covers(const std::string& owner, const OpInDType& tested) const {
+  if (tested.op.empty() || !is_about(owner) || !dtypes.contains(tested.dtype)) return false;
+  const OpInfo& op = op_named(tested.op);
   const auto is_named = [&](const std::string& name) {
     return ops.contains(name) || ops.contains(op_named(name).registered_as);
   };
   return is_named(op.name) || std::ranges::any_of(op.main_parts, is_named);
 }
 
+/// An entry may name the kernel that a failure is charged to, or the op whose cases show it.
+std::optional<std::string> KnownFailures::reason_for(const Cell& cell) const {
+  const auto entry_for = [&](const OpInDType& tested) {
+    return std::ranges::find_if(
+        entries_, [&](const Entry& entry) { return entry.covers(cell.plugin, tested); });
+  };
+  auto entry = entry_for(cell.key());
+  if (entry != entries_.end()) return entry->reason;
+  int64_t unknown = cell.tally.counts.failed + cell.tally.counts.crashed;
+  for (const auto& [tested, checks] : cell.found_in) {
+    entry = entry_for(tested);
+    if (entry == entries_.end()) return std::nullopt;
+    unknown -= checks;
+  }
+  const bool has_own_failure =
+      unknown > 0 || std::ranges::count(cell.failures, FailureKind::AllDeclined, &Failure::kind) > 0;
+  return entry == entries_.end() || has_own_failure ? std::nullopt : std::optional(entry->reason);
+}
+
 void KnownFailures::apply(Report& report) const {
+  for (Cell& cell : report.cells) {
+    if (!cell.failures.empty()) cell.known_reason = reason_for(cell);
+  }
   for (const Entry& entry : entries_) {
     if (std::ranges::none_of(report.plugins, [&](const PluginResult& plugin) {
           return entry.is_about(plugin.name);
@@ -67,11 +89,10 @@ void KnownFailures::apply(Report& report) const {
                                      "', which was not tested"));
     bool ran = false;
     bool still_fails = false;
-    for (Cell& cell : report.cells) {
-      if (!entry.covers(cell)) continue;
+    for (const Cell& cell : report.cells) {
+      if (!entry.covers(cell.plugin, cell.key())) continue;
       ran = ran || entry.ops.contains(cell.op);
-      still_fails = still_fails || !cell.failures.empty();
-      if (!cell.failures.empty() && !cell.known_reason) cell.known_reason = entry.reason;
+      still_fails = still_fails || !cell.failures.empty() || !cell.charged_to.empty();
     }
     // What failed may be in a part that this run left out.
     const auto is_partly_run = [&](const PluginResult& plugin) {

@@ -31,8 +31,10 @@ class KnownFailures {
     std::string where;
 
     bool is_about(const std::string& name) const;
-    bool covers(const Cell& cell) const;
+    bool covers(const std::string& owner, const OpInDType& tested) const;
   };
+
+  std::optional<std::string> reason_for(const Cell& cell) const;
 
   std::vector<Entry> entries_;
 };

@@ -1,14 +1,14 @@
 #include "conformance/run/suite.hpp"
 
-#include <sched.h>
-
 #include <future>
 #include <mutex>
 #include <set>
 
 #include "conformance/database/catalogue.hpp"
+#include "conformance/run/blame.hpp"
 #include "conformance/run/case_file.hpp"
 #include "conformance/run/known_failures.hpp"
+#include "conformance/run/objections.hpp"
 #include "conformance/run/worker_client.hpp"
 #include "support/words.hpp"
 
@@ -21,11 +21,6 @@ using namespace std::chrono_literals;
 /// Splits work unevenly, which shows more faults than two would.
 constexpr int kUsualThreads = 3;
 
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 class Run {
  public:
   explicit Run(const SuiteRequest& request)
@@ -34,18 +29,17 @@ class Run {
     if (setup_.options.threads == 0) setup_.options.threads = kUsualThreads;
     report_.seed = request.options.seed;
     report_.reference = setup_.reference;
+    report_.threads = setup_.options.threads;
   }
 
   Report go() {
     const std::vector<std::string> plugins = find_plugins_and_ops();
     for (const std::string& plugin : plugins) queue_jobs_of(plugin);
-    std::vector<std::future<void>> workers;
-    const auto count = std::min(
-        tasks_.size(), static_cast<size_t>(request_.jobs > 0 ? request_.jobs : usable_cores()));
-    while (workers.size() < count)
-      workers.push_back(std::async(std::launch::async, [this] { work(); }));
-    for (std::future<void>& worker : workers) worker.get();
-    object_to_empty_runs();
+    run_tasks(0);
+    run_tasks(queue_suspects());
+    report_failures();
+    object_to_empty_runs(request_, given_plugins_, report_);
+    object_to_failed_models();
     object_to_unchecked_kernels();
     if (request_.exhaustive && request_.shard_count == 1 &&
         std::ranges::none_of(tasks_, [](const Task& task) { return task.job.sweep_part >= 0; }))
@@ -59,7 +53,11 @@ class Run {
   struct Task {
     std::string plugin;
     Job job;
-    size_t cell;
+    /// None for a job that runs only to tell whether its kernel fails alone.
+    std::optional<size_t> cell;
+    std::function<std::string()> read_model_call{};
+
+    std::string model_call() const { return read_model_call ? read_model_call() : ""; }
   };
 
   WorkerClient client_for(const std::string& plugin) const {
@@ -136,7 +134,12 @@ class Run {
         report_.objections.push_back(text(name, ": ", summary[i + 1]));
     }
     PluginResult& result = report_.plugins.emplace_back(PluginResult{name, summary.at(1)});
+    const Message version_and_file = client.version_and_file();
+    result.version = version_and_file.at(0);
+    result.file = version_and_file.at(1);
+    if (request_.record_model) return queue_model_calls(result, jobs);
     for (const Job& job : jobs) {
+      if (job.is_own_kernel) kernel_jobs_[{name, {job.op, job.dtype}}] = job;
       const bool is_wanted = ops_.contains(job.op) && request_.dtypes.contains(job.dtype);
       if (request_.ops.empty() && !ops_.contains(job.op))
         throw Error(ErrorKind::Usage,
@@ -157,6 +160,47 @@ class Run {
     report_.objections.emplace_back(error.what());
   }
 
+  void queue_model_calls(PluginResult& plugin, const std::vector<Job>& jobs) {
+    // None of the usual cases run, so no known failure can be seen to have gone.
+    for (const Job& job : jobs) {
+      if (!job.input_dtypes.empty()) plugin.left_out.emplace_back(job.op, job.dtype);
+    }
+    const ModelCalls model = request_.record_model(plugin.name, plugin.device);
+    if (!model.failure.empty()) model_failures_[plugin.name] = model.failure;
+    std::map<OpInDType, size_t> cells;
+    for (const ModelCall& call : model.calls) {
+      const auto& [op, dtype] = call.op;
+      const bool has_op =
+          call.was_offered || std::ranges::count(plugin.left_out, std::pair(op, dtype)) > 0;
+      if (!has_op || !ops_.contains(op) || !request_.dtypes.contains(dtype) ||
+          !is_in_shard(plugin.name, op))
+        continue;
+      if (!call.read) {
+        report_.objections.push_back(
+            text(plugin.name, ": this call is too large to be checked: ", op, call.description));
+        continue;
+      }
+      const auto [cell, is_new] = cells.try_emplace(call.op, report_.cells.size());
+      if (is_new) report_.cells.push_back({plugin.name, op, dtype});
+      ++report_.cells[cell->second].model_calls;
+      tasks_.push_back({plugin.name, {op, dtype, dtype}, cell->second, call.read});
+    }
+  }
+
+  /// A composite may fail on kernels whose own cases this run left out. Those cases tell which of
+  /// them to blame, so they run now. Returns the index of the first new task.
+  size_t queue_suspects() {
+    const size_t first = tasks_.size();
+    for (const Blame::PluginKernel& suspect : blame_.suspects()) {
+      const auto job = kernel_jobs_.find(suspect);
+      if (job == kernel_jobs_.end()) continue;
+      const bool has_run = request_.shard_count == 1 && ops_.contains(job->second.op) &&
+                           request_.dtypes.contains(job->second.dtype);
+      if (!has_run) tasks_.push_back({suspect.first, job->second, std::nullopt});
+    }
+    return first;
+  }
+
   /// An op's dtypes stay together, so that one shard can tell that its known failure has gone.
   bool is_in_shard(const std::string& plugin, const std::string& op) {
     const auto [entry, added] = shard_turns_.try_emplace({plugin, op}, shard_turns_.size());
@@ -170,6 +214,20 @@ class Run {
       tasks_.push_back({plugin, job, report_.cells.size()});
     report_.cells.push_back(
         {.plugin = plugin, .op = job.op, .dtype = job.dtype, .is_swept = parts > 0});
+  }
+
+  /// Calls `body` on as many threads as there are to be workers, but on no more than `most`.
+  void in_parallel(size_t most, const std::function<void()>& body) const {
+    const int wanted = request_.jobs > 0 ? request_.jobs : report_.environment.cores;
+    std::vector<std::future<void>> workers;
+    while (workers.size() < std::min(most, static_cast<size_t>(wanted)))
+      workers.push_back(std::async(std::launch::async, body));
+    for (std::future<void>& worker : workers) worker.get();
+  }
+
+  void run_tasks(size_t first) {
+    next_task_ = first;
+    in_parallel(tasks_.size() - first, [this] { work(); });
   }
 
   /// Each plugin gets fresh workers, so that one's stray writes cannot make another fail.
@@ -189,7 +247,7 @@ class Run {
         client.emplace(client_for(task.plugin));
       }
       try {
-        perform(task, *client);
+        perform(next, *client);
       } catch (const LoadingDied& death) {
         report_load_failure(task.plugin, death, "loading");
       }
@@ -199,12 +257,18 @@ class Run {
     retire();
   }
 
-  void perform(const Task& task, WorkerClient& client) {
+  void perform(size_t index, WorkerClient& client) {
+    const Task& task = tasks_[index];
     const Clock::time_point start = Clock::now();
     Cell own{task.plugin, task.job.op, task.job.dtype};
-    const std::vector<Finding> findings = client.run(task.job, own);
-    std::unique_lock held(mutex_);
-    Cell& cell = report_.cells[task.cell];
+    const std::vector<FailedChecks> failures = client.run(task.job, task.model_call(), own);
+    const std::scoped_lock held(mutex_);
+    for (const FailedChecks& checks : failures)
+      task.cell ? blame_.add({task.plugin, index, *task.cell, checks})
+                : blame_.learn_from(task.plugin, checks);
+    if (!task.cell) return;
+    Cell& cell = report_.cells[*task.cell];
+    cell.coverage += own.coverage;
     cell.tally.counts += own.tally.counts;
     cell.tally.errors += own.tally.errors;
     cell.seconds += Seconds(Clock::now() - start).count();
@@ -216,26 +280,55 @@ class Run {
       cell.failures.push_back(
           {FailureKind::AllDeclined, "", "",
            "it registered this op and dtype, but declined every case: " + own.first_decline});
-    for (const Finding& finding : findings) {
-      if (!reported_.emplace(task.cell, finding.kind).second) continue;
-      held.unlock();
-      Failure failure = make_failure(finding, client);
-      held.lock();
-      report_.cells[task.cell].failures.push_back(std::move(failure));
-    }
   }
 
-  Failure make_failure(const Finding& finding, WorkerClient& client) {
-    // A plugin that fails everywhere gets less time for each shrink, to keep the run short.
+  /// Shrinks and saves one case for each kernel and kind of failure.
+  void report_failures() {
+    const std::vector<Charge> charges = blame_.charge(report_);
+    // A worker that dies while loading adds a cell, so the threads must not read the report.
+    std::vector<OpInDType> places(charges.size());
+    std::ranges::transform(charges, places.begin(),
+                           [&](const Charge& charge) { return report_.cells[charge.cell].key(); });
+    std::vector<Failure> failures(charges.size());
+    std::atomic<size_t> next{0};
+    in_parallel(charges.size(), [&] {
+      // A plugin that fails everywhere gets less time for each shrink, to keep the run short.
+      for (size_t i = 0; (i = next++) < charges.size();)
+        failures[i] = make_failure(charges[i], places[i], i < 50 ? 3000ms : 300ms);
+    });
+    for (size_t i = 0; i < charges.size(); ++i)
+      report_.cells[charges[i].cell].failures.push_back(std::move(failures[i]));
+  }
+
+  Failure make_failure(const Charge& charge, const OpInDType& place,
+                       std::chrono::milliseconds budget) {
+    const Task& task = tasks_[charge.example.task];
+    const FailedChecks& checks = charge.example.checks;
+    Failure failure{checks.kind, "", "", checks.message};
+    if (task.job.op != place.op) failure.via = task.job.op;
+    if (!charge.is_of_kernel) failure.suspects = checks.kernels;
     const bool saves = !request_.case_folder.empty();
-    const SavedCase saved =
-        saves ? client.shrunk(finding, shrunk_++ < 50 ? 3000ms : 300ms) : finding.saved;
-    Failure failure{finding.kind, saved.check, describe(saved.call), saved.message};
+    Finding finding{checks.kind, {}};
+    try {
+      WorkerClient client = client_for(task.plugin);
+      finding = client.finding_of(task.job, task.model_call(), checks);
+      if (charge.is_of_kernel) finding.kernel = place;
+      if (saves) finding = client.shrunk(finding, budget);
+    } catch (const LoadingDied& death) {
+      report_load_failure(task.plugin, death, "loading");
+      return failure;
+    }
+    SavedCase& saved = finding.saved;
+    if (failure.via.empty()) saved.dtype = place.dtype;
+    failure.check = saved.check;
+    failure.call = describe(saved.call);
+    failure.message = saved.message;
+    if (charge.is_of_kernel) failure.arguments = finding.arguments;
     if (!saves) return failure;
     try {
       const bool is_wrong = finding.kind == FailureKind::Wrong;
-      failure.file =
-          save_case(saved, request_.case_folder, is_wrong ? "" : text("-", name_of(finding.kind)));
+      failure.file = save_case(saved, place, request_.case_folder,
+                               is_wrong ? "" : text("-", name_of(finding.kind)));
       failure.replay = replay_command(failure.file, request_.options);
     } catch (const std::exception& reason) {
       const std::scoped_lock held(mutex_);
@@ -248,38 +341,27 @@ class Run {
   /// A kernel that the plugin registered, and that no check reached, has not passed.
   void object_to_unchecked_kernels() {
     for (const Task& task : tasks_) {
-      const Cell& cell = report_.cells[task.cell];
+      if (!task.cell) continue;
+      const Cell& cell = report_.cells[*task.cell];
       // Another reference may lack the op, and the counts say so.
       const bool must_run = task.job.is_own_kernel && task.job.sweep_part < 0 &&
                             (report_.reference == kReference || op_named(cell.op).own);
-      if (must_run && cell.failures.empty() && cell.tally.counts.executed() == 0)
+      if (must_run && cell.failures.empty() && cell.charged_to.empty() && cell.tally.counts.executed() == 0)
         report_.objections.push_back(
             text(cell.plugin, ": no check reached its ", cell.op, " ", cell.dtype));
     }
   }
 
-  void object_to_empty_runs() {
-    bool any_ran = false;
-    for (const PluginResult& plugin : report_.plugins) {
-      Counts counts;
-      for (const Cell& cell : report_.cells) {
-        if (cell.plugin == plugin.name) counts += cell.tally.counts;
-      }
-      // Only `portable` has nothing better than itself to be compared with, and runs the views.
-      const bool ran = plugin.name == kReference ? counts.executed() + counts.answered_by_core > 0
-                                                 : counts.executed() > counts.self_compared;
-      const bool was_asked_for =
-          !request_.plugins.empty() || std::ranges::count(given_plugins_, plugin.name) > 0;
-      const bool had_to_run = was_asked_for
-                                  ? request_.shard_count == 1
-                                  : plugin.left_out.empty() && request_.shard_count == 1 &&
-                                        request_.ops.empty() && request_.dtypes == kEveryDType;
-      if (!ran && had_to_run)
-        report_.objections.push_back(text("no case ran on ", plugin.name,
-                                          counts.self_compared > 0 ? ", but against itself" : ""));
-      any_ran = any_ran || ran;
+  /// A model that fails on a plugin is a fault, even if each of its calls passes alone.
+  void object_to_failed_models() {
+    for (const auto& [plugin, how] : model_failures_) {
+      const bool is_explained = std::ranges::any_of(report_.cells, [&](const Cell& cell) {
+        return cell.plugin == plugin && !cell.failures.empty();
+      });
+      (is_explained ? report_.warnings : report_.objections)
+          .push_back(text("the model did not run to its end on ", plugin,
+                          ", so its later calls were recorded on ", kReference, ": ", how));
     }
-    if (!any_ran && report_.objections.empty()) report_.objections.emplace_back("no case ran");
   }
 
   const SuiteRequest& request_;
@@ -291,11 +373,12 @@ class Run {
   std::map<std::pair<std::string, std::string>, size_t> shard_turns_;
   std::vector<Task> tasks_;
   std::atomic<size_t> next_task_{0};
-  std::atomic<int> shrunk_{0};
+  std::map<Blame::PluginKernel, Job> kernel_jobs_;
+  std::map<std::string, std::string> model_failures_;  ///< by plugin
 
   std::mutex mutex_;  ///< guards the members below, once the workers run
   Report report_;
-  std::set<std::pair<size_t, FailureKind>> reported_;
+  Blame blame_;
   size_t done_ = 0;
 };
 

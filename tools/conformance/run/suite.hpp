@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "conformance/report/report.hpp"
+#include "conformance/run/model_calls.hpp"
 #include "conformance/runtimes/backend.hpp"
 
 namespace opmux::conformance {
@@ -26,6 +27,8 @@ struct SuiteRequest {
   double timeout_seconds = 10;
   std::string known_failures;  ///< a file
   std::string case_folder;     ///< empty to neither shrink nor save failures
+  /// If it is set, the calls that it gives for a plugin on its device are the only cases.
+  std::function<ModelCalls(const std::string& plugin, const std::string& device)> record_model;
   std::function<void(size_t done, size_t all)> on_progress;
 };
 

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <map>
 
+#include "conformance/cases/resizing.hpp"
 #include "conformance/cases/saved_case.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
@@ -32,8 +33,10 @@ class Worker {
     if (what == "match") return match(request.at(1));
     if (what == "select") return select(request.at(1));
     if (what == "jobs") return list_jobs();
-    if (what == "run") return run(decode_job(request.at(1)), std::stoll(request.at(2)));
-    if (what == "try") return try_case(decode_case(request.at(1)));
+    if (what == "version") return version_and_file();
+    if (what == "run")
+      return run(decode_job(request.at(1)), std::stoll(request.at(2)), request.at(3));
+    if (what == "try") return try_case(decode_case(request.at(1)), request.at(2));
     runtimes_.reset();
     return other_(request);
   }
@@ -122,6 +125,12 @@ class Worker {
     return reply;
   }
 
+  Message version_and_file() const {
+    const std::vector<PluginInfo> plugins = runtimes_->under_test.runtime.plugins();
+    const auto own = std::ranges::find(plugins, runtimes_->under_test.name, &PluginInfo::name);
+    return {"ok", own->version, own->path};
+  }
+
   /// An op and dtype that the plugin lacks comes as a job with no input dtypes.
   Message list_jobs() const {
     const Backend& under_test = runtimes_->under_test;
@@ -149,13 +158,18 @@ class Worker {
     return reply;
   }
 
-  Message run(const Job& job, int64_t from) {
+  /// Each failed check gets a reply of its own, ahead of the last one, which is empty.
+  Message run(const Job& job, int64_t from, const std::string& model_call) {
     const OpInfo& op = op_named(job.op);
-    const Plan plan = plan_for(op, job, setup_.options.seed);
+    const KernelLog log(runtimes_->under_test.name,
+                        [this](const OpInDType& kernel, const opmux_call&) { note(kernel); });
+    forget_kernels();
+    const Plan plan = plan_of(job, model_call, setup_.options.seed);
     for (int64_t index = from; index < std::ssize(plan); ++index) {
       const Planned& planned = plan[static_cast<size_t>(index)];
       status_.running = {index, 0};
       Test test(*runtimes_, op, planned.make());
+      bool is_covered = false;
       for (const Check& check : all_checks()) {
         if ((planned.groups & check.group) == 0) continue;
         status_.running.check = &check - all_checks().data();
@@ -164,10 +178,16 @@ class Worker {
         const Verdict verdict = run_check(check, test);
         if (verdict.outcome == Outcome::Invalid && planned.may_be_invalid) break;
         count(verdict);
+        forget_kernels();
+        const bool was_judged =
+            verdict.outcome == Outcome::Passed || verdict.outcome == Outcome::Failed;
+        if (was_judged && check.group != kMustFail && !std::exchange(is_covered, true))
+          note_coverage(op, test.call);
         if (check.group == kMustFail && verdict.outcome == Outcome::Passed)
           ++status_.tally.rejected_inputs;
         if (verdict.outcome == Outcome::Invalid) break;
       }
+      forget_kernels();
     }
     return {"ok"};
   }
@@ -193,20 +213,62 @@ class Worker {
         if (counts.declined++ == 0) status_.first_decline.set(verdict.message);
         break;
       case Outcome::Invalid:
+        ++counts.failed;
+        send_failure(kReferenceFailed + verdict.message, {});
+        break;
       case Outcome::Failed:
-        if (counts.failed++ > 0) break;
-        status_.first_failure = status_.running;
-        status_.first_message.set(verdict.outcome == Outcome::Failed
-                                      ? verdict.message
-                                      : kReferenceFailed + verdict.message);
+        ++counts.failed;
+        send_failure(verdict.message, kernels_);
     }
   }
 
-  Message try_case(const SavedCase& saved) {
+  void send_failure(const std::string& message, const std::vector<OpInDType>& kernels) const {
+    send_message(kWorkerSocket, {"ok", message, encode_kernels(kernels),
+                                 text(status_.running.planned), text(status_.running.check)});
+  }
+
+  void note(const OpInDType& kernel) {
+    if (status_.in_reference || (!kernels_.empty() && kernels_.back() == kernel)) return;
+    std::erase(kernels_, kernel);
+    kernels_.push_back(kernel);
+    status_.kernels.set(encode_kernels(kernels_));
+  }
+
+  void forget_kernels() {
+    kernels_.clear();
+    status_.kernels.set("");
+  }
+
+  void note_coverage(const OpInfo& op, const Case& call) {
+    int64_t elements = 0;
+    for (const auto& [arg_index, tensor] : tensors_of(op, call)) elements += tensor.numel();
+    // A factory has only its `size`.
+    if (elements == 0) elements = largest_in(op, call);
+    for (const int64_t size : sizes_in(op, call))
+      status_.longest_dim = std::max(status_.longest_dim, size);
+    if (elements <= status_.most_elements) return;
+    status_.most_elements = elements;
+    status_.largest_call.set(describe(call));
+  }
+
+  /// If the case fails, replies with the message and the worst error as a share of its bound. The
+  /// page gets the arguments of the kernel that `blamed` names, or with no name those of any.
+  Message try_case(const SavedCase& saved, const std::string& blamed) {
+    forget_kernels();
+    status_.arguments.set("");
+    const KernelLog log(runtimes_->under_test.name,
+                        [&](const OpInDType& kernel, const opmux_call& call) {
+                          note(kernel);
+                          if (!status_.in_reference && (blamed.empty() || kernel.name() == blamed))
+                            status_.arguments.set(describe_arguments(kernel, call));
+                        });
     Test test(*runtimes_, op_named(saved.op), saved.call);
+    ErrorSpread errors;
+    test.spread = &errors;
     ++status_.heartbeats;
     const Verdict verdict = run_check(check_named(saved.check), test);
-    return verdict.outcome == Outcome::Failed ? Message{"ok", verdict.message} : Message{"ok"};
+    if (verdict.outcome != Outcome::Failed) return {"ok"};
+    return {"ok", verdict.message, text(errors.worst_share)};
   }
 
   WorkerStatus& status_;
@@ -215,6 +277,7 @@ class Worker {
   std::vector<std::string> crashed_files_;
   std::unique_ptr<Runtime> all_plugins_;
   std::unique_ptr<TestRuntimes> runtimes_;
+  std::vector<OpInDType> kernels_;  ///< what `status_.kernels` holds
 };
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "conformance/run/worker_client.hpp"
 
+#include <cmath>
+
+#include "conformance/bounds/precision.hpp"
 #include "conformance/cases/shrink.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
@@ -12,6 +15,13 @@ constexpr int kMostCrashesInJob = 3;
 /// A shrunk case is smaller than one that hung for the whole timeout, so it gets less.
 constexpr Seconds kHangTimeoutWhileShrinking{0.5};
 constexpr Seconds kHangTimeoutToConfirm{3};
+
+/// How large the error of a shrunk case must stay, as a share of its bound. Otherwise a lost term
+/// would shrink until it looked like rounding. A quarter of the first error is enough, and so is
+/// one that shows in the leading digits.
+double least_error_after_shrinking(double first_error, DType dtype) {
+  return std::min(first_error / 4, 1 / (32 * epsilon_of(dtype)));
+}
 
 }  // namespace
 
@@ -58,6 +68,11 @@ Message WorkerClient::plugin_summary() {
   return summary_;
 }
 
+Message WorkerClient::version_and_file() {
+  worker();
+  return load({"version"});
+}
+
 std::vector<Job> WorkerClient::jobs() {
   worker();
   std::vector<Job> jobs;
@@ -65,99 +80,136 @@ std::vector<Job> WorkerClient::jobs() {
   return jobs;
 }
 
-Finding WorkerClient::finding_at(const Job& job, Position position, FailureKind kind,
-                                 std::string message) const {
-  const Plan plan = plan_for(op_named(job.op), job, setup_.options.seed);
+Finding WorkerClient::finding_of(const Job& job, const std::string& model_call,
+                                 const FailedChecks& failed) {
+  if (summary_.empty()) worker();
+  const Plan plan = plan_of(job, model_call, setup_.options.seed);
   const auto planned =
-      static_cast<size_t>(std::clamp<int64_t>(position.planned, 0, std::ssize(plan) - 1));
+      static_cast<size_t>(std::clamp<int64_t>(failed.first.planned, 0, std::ssize(plan) - 1));
   const auto check =
-      static_cast<size_t>(std::clamp<int64_t>(position.check, 0, std::ssize(all_checks()) - 1));
-  return {kind,
+      static_cast<size_t>(std::clamp<int64_t>(failed.first.check, 0, std::ssize(all_checks()) - 1));
+  return {failed.kind,
           {job.op, job.dtype, std::string(all_checks()[check].name), plan.at(planned).make(),
            setup_.plugin, summary_.at(1), setup_.reference, setup_.options.seed,
-           setup_.options.threads, std::move(message)}};
+           setup_.options.threads, failed.message}};
 }
 
-std::vector<Finding> WorkerClient::run(const Job& job, Cell& cell) {
-  std::vector<Finding> findings;
+void WorkerClient::receive_failures(std::vector<FailedChecks>& failures) {
+  for (Message reply; !(reply = worker_->receive(timeout_)).empty();) {
+    std::vector<OpInDType> kernels = decode_kernels(reply.at(1));
+    std::ranges::sort(kernels);
+    const auto alike = std::ranges::find_if(failures, [&](const FailedChecks& failed) {
+      return failed.kind == FailureKind::Wrong && failed.kernels == kernels;
+    });
+    if (alike != failures.end()) {
+      ++alike->count;
+    } else {
+      const Position position{std::stoll(reply.at(2)), std::stoll(reply.at(3))};
+      failures.push_back({FailureKind::Wrong, kernels, position, reply[0]});
+    }
+  }
+}
+
+std::vector<FailedChecks> WorkerClient::run(const Job& job, const std::string& model_call,
+                                            Cell& cell) {
+  std::vector<FailedChecks> failures;
   int crashes = 0;
-  bool is_wrong = false;
   for (int64_t from = 0;;) {
     WorkerStatus& status = worker().status();
     status.tally = {};
+    status.most_elements = status.longest_dim = 0;
     status.running = {from, 0};
     std::optional<WorkerDied> death;
     try {
-      worker_->ask({"run", encode_job(job), text(from)}, timeout_);
+      worker_->send({"run", encode_job(job), text(from), model_call});
+      receive_failures(failures);
     } catch (const WorkerDied& died) {
       death = died;
     }
     cell.tally.counts += status.tally.counts;
     cell.tally.errors += status.tally.errors;
     cell.tally.rejected_inputs += status.tally.rejected_inputs;
+    cell.coverage += {status.most_elements, status.largest_call.get(), status.longest_dim};
     if (status.tally.counts.declined > 0 && cell.first_decline.empty())
       cell.first_decline = status.first_decline.get();
-    if (status.tally.counts.failed > 0 && !std::exchange(is_wrong, true))
-      findings.push_back(
-          finding_at(job, status.first_failure, FailureKind::Wrong, status.first_message.get()));
-    if (!death) return findings;
+    if (!death) return failures;
 
     ++cell.tally.counts.crashed;
-    const std::string message =
-        text(status.in_reference ? text("in the reference, ", setup_.reference, ": ") : "",
-             death->what());
-    if (crashes++ == 0)
-      findings.push_back(finding_at(job, status.running,
-                                    death->hung ? FailureKind::Hang : FailureKind::Crash, message));
+    const std::vector<OpInDType> entered = decode_kernels(status.kernels.get());
+    failures.push_back(
+        {death->hung ? FailureKind::Hang : FailureKind::Crash,
+         status.in_reference || entered.empty() ? std::vector<OpInDType>()
+                                                : std::vector{entered.back()},
+         status.running,
+         text(status.in_reference ? text("in the reference, ", setup_.reference, ": ") : "",
+              death->what())});
     from = std::max(from, status.running.planned) + 1;
     worker_.reset();
-    if (!death->hung && crashes < kMostCrashesInJob) continue;
-    cell.tally.counts.not_run += std::max<int64_t>(
-        std::ssize(plan_for(op_named(job.op), job, setup_.options.seed)) - from, 0);
-    return findings;
+    if (!death->hung && ++crashes < kMostCrashesInJob && model_call.empty()) continue;
+    cell.tally.counts.not_run +=
+        std::max<int64_t>(std::ssize(plan_of(job, model_call, setup_.options.seed)) - from, 0);
+    return failures;
   }
 }
 
-bool WorkerClient::fails_again(SavedCase& candidate, FailureKind kind, Seconds hang_timeout) {
+std::optional<double> WorkerClient::fails_again(Finding& finding, Seconds hang_timeout) {
   WorkerProcess& process = worker();
+  const WorkerStatus& status = process.status();
+  const bool is_hang = finding.kind == FailureKind::Hang;
+  std::unique_ptr<WorkerProcess> dead;
+  std::string message = finding.saved.message;
+  double error = HUGE_VAL;
   try {
     const Message reply =
-        process.ask({"try", encode_case(candidate)},
-                    std::min(timeout_, kind == FailureKind::Hang ? hang_timeout : timeout_));
-    if (reply.empty() || kind != FailureKind::Wrong) return false;
-    candidate.message = reply[0];
-    return true;
+        process.ask({"try", encode_case(finding.saved), finding.kernel ? finding.kernel->name() : ""},
+                    std::min(timeout_, is_hang ? hang_timeout : timeout_));
+    if (reply.empty() || finding.kind != FailureKind::Wrong) return std::nullopt;
+    message = reply[0];
+    if (const double share = std::strtod(reply.at(1).c_str(), nullptr); share > 1) error = share;
   } catch (const WorkerDied& death) {
-    const bool in_reference = process.status().in_reference;
-    worker_.reset();
-    if (in_reference || kind != (death.hung ? FailureKind::Hang : FailureKind::Crash)) return false;
-    if (!death.hung) candidate.message = death.what();
-    return true;
+    dead = std::move(worker_);
+    if (status.in_reference || finding.kind == FailureKind::Wrong || death.hung != is_hang)
+      return std::nullopt;
+    if (!is_hang) message = death.what();
   }
+  if (finding.kernel &&
+      std::ranges::count(decode_kernels(status.kernels.get()), *finding.kernel) == 0)
+    return std::nullopt;
+  finding.saved.message = message;
+  finding.arguments = status.arguments.get();
+  return error;
 }
 
-SavedCase WorkerClient::shrunk(const Finding& finding, std::chrono::milliseconds budget) {
+Finding WorkerClient::shrunk(const Finding& finding, std::chrono::milliseconds budget) {
   // In a fresh process, as a replay will be. That also drops whatever the fault has damaged.
   worker_.reset();
   is_shrinking_ = true;
-  // A race that shows only now and then in a small case is better shown by a larger one.
-  const auto reliably_fails = [&](SavedCase& candidate) {
+  Finding whole = finding;
+  const std::optional<double> first_error = fails_again(whole, kHangTimeoutWhileShrinking);
+  const double least_error = least_error_after_shrinking(
+      first_error.value_or(0), finding.kernel ? finding.kernel->dtype : finding.saved.dtype);
+  Finding smallest = whole;
+  bool has_shrunk = false;
+  const auto reliably_fails = [&](const SavedCase& candidate) {
+    Finding tried{finding.kind, candidate, finding.kernel};
+    // A race that shows only now and then in a small case is better shown by a larger one.
     const int runs = check_named(candidate.check).can_race() ? 3 : 1;
     for (int run = 0; run < runs; ++run) {
-      if (!fails_again(candidate, finding.kind, kHangTimeoutWhileShrinking)) return false;
+      if (fails_again(tried, kHangTimeoutWhileShrinking).value_or(-1) < least_error) return false;
     }
+    smallest = std::move(tried);
+    has_shrunk = true;
     return true;
   };
-  SavedCase smallest = shrink(finding.saved, reliably_fails, budget);
+  shrink(whole.saved, reliably_fails, budget);
   worker_.reset();
   // What the earlier candidates left behind must not be what makes it fail.
-  if (SavedCase again = smallest; !check_named(again.check).can_race() &&
-                                  !fails_again(again, finding.kind, kHangTimeoutToConfirm)) {
-    smallest = again = finding.saved;
-    worker_.reset();
-    if (!smallest.message.starts_with(kReferenceFailed) &&
-        !fails_again(again, finding.kind, kHangTimeoutToConfirm))
-      smallest.message += " (only after other calls: replayed alone, this case passes)";
+  if (Finding again = smallest; !has_shrunk || (!check_named(again.saved.check).can_race() &&
+                                                !fails_again(again, kHangTimeoutToConfirm))) {
+    smallest = whole;
+    if (!first_error && !check_named(whole.saved.check).can_race() &&
+        !whole.saved.message.starts_with(kReferenceFailed))
+      smallest.saved.message += " (only after other calls: replayed alone, this case passes)";
   }
   is_shrinking_ = false;
   worker_.reset();

@@ -23,6 +23,20 @@ struct LoadingDied : WorkerDied {
 struct Finding {
   FailureKind kind;
   SavedCase saved;
+  /// The kernel that it is charged to. Every shrunk case must still run that kernel.
+  std::optional<OpInDType> kernel{};
+  /// Once it is shrunk: what that kernel was handed.
+  std::string arguments{};
+};
+
+/// Those checks of one job that failed in the same way, after entering the same kernels.
+struct FailedChecks {
+  FailureKind kind;
+  /// Sorted. For a crash or a hang, only the kernel that was entered last.
+  std::vector<OpInDType> kernels;
+  Position first;
+  std::string message;  ///< of the first
+  int64_t count = 1;
 };
 
 class WorkerClient {
@@ -44,21 +58,25 @@ class WorkerClient {
   std::vector<std::string> ops_matching(const std::string& glob);
   /// The plugin's own name, its device, and then warnings about it.
   Message plugin_summary();
+  Message version_and_file();
   std::vector<Job> jobs();
 
-  /// Adds the job's counts to `cell`, and returns its first wrong result and its first crash.
-  std::vector<Finding> run(const Job& job, Cell& cell);
-  /// Runs one case. If it fails as `kind` says, its message is set.
-  bool fails_again(SavedCase& candidate, FailureKind kind, Seconds hang_timeout);
-  SavedCase shrunk(const Finding& finding, std::chrono::milliseconds budget);
+  /// Adds the job's counts to `cell`. `model_call` is as for `plan_of`.
+  std::vector<FailedChecks> run(const Job& job, const std::string& model_call, Cell& cell);
+  /// Makes the case of the first of these checks again.
+  Finding finding_of(const Job& job, const std::string& model_call, const FailedChecks& failed);
+  /// Runs one case. If it fails as the finding says, this sets its message and arguments, and
+  /// returns its worst error as a share of the bound. That is infinite for a fault with no size,
+  /// such as a crash or a NaN.
+  std::optional<double> fails_again(Finding& finding, Seconds hang_timeout);
+  Finding shrunk(const Finding& finding, std::chrono::milliseconds budget);
   /// Lets the worker end by itself, so that a crash on the way shows.
   void finish();
 
  private:
   WorkerProcess& worker();
   Message load(const Message& request);
-  Finding finding_at(const Job& job, Position position, FailureKind kind,
-                     std::string message) const;
+  void receive_failures(std::vector<FailedChecks>& failures);
 
   Setup setup_;
   std::vector<std::string> crashed_files_;

@@ -2,6 +2,7 @@
 
 #include "ceilings.hpp"
 #include "conformance/bounds/expectation.hpp"
+#include "conformance/cases/constants.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/backend.hpp"
@@ -16,7 +17,7 @@ using namespace conformance;
 Case ready_to_time(const Runtime& runtime, Device device, const OpInfo& op, const Case& call,
                    const Tensors& like) {
   Case ready = map_tensors(op, with_device(device, op, call), [&](size_t, const Tensor& tensor) {
-    return moved_to(runtime, device, duplicate(tensor));
+    return as_constant_as(tensor, moved_to(runtime, device, duplicate(tensor)));
   });
   if (op.outputs.empty()) return ready;
   Tensors outs(like.begin(), op.returns.front() == "Tensor[]"
@@ -55,20 +56,28 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Ints& s
                                     const std::vector<bool>& chosen, int rounds) const {
   const std::optional<Case> call = typical_call(reference_, op, dtype, shape);
   if (!call) return std::nullopt;
+  std::optional<Row> row = time(op, dtype, *call, chosen, rounds);
+  if (row) row->shape = shape;
+  return row;
+}
+
+std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& call,
+                                    const std::vector<bool>& chosen, int rounds) const {
   std::optional<Expectation> expectation;
   try {
-    expectation.emplace(reference_, op, test_info_of(op), *call);
+    expectation.emplace(reference_, op, test_info_of(op), call);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::OutOfMemory) throw;
     return std::nullopt;
   }
   const Tensors& like = expectation->plain_results();
+  const auto tensors = tensors_of(op, call);
   Row row{op.name,
           dtype,
-          shape,
-          describe(*call),
-          largest_in(op, *call),
-          work_of(op, *call, like),
+          tensors.empty() ? Ints() : Ints(tensors[0].second.sizes().begin(), tensors[0].second.sizes().end()),
+          describe(call),
+          largest_in(op, call),
+          work_of(op, call, like),
           std::vector<Timing>(names_.size())};
 
   std::vector<std::function<void()>> contenders;
@@ -77,14 +86,14 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Ints& s
     if (!chosen[i]) continue;
     const Runtime& runtime = runtimes_[i];
     try {
-      row.timings[i].fault = expectation->judge(evaluate_on(runtime, device_, op, *call));
+      row.timings[i].fault = expectation->judge(evaluate_on(runtime, device_, op, call));
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::Declined || error.kind() == ErrorKind::NoKernel) continue;
       row.timings[i].fault = error.what();
     }
     if (!row.timings[i].fault.empty()) continue;
     contenders.emplace_back(
-        [&runtime, &op, ready = ready_to_time(runtime, device_, op, *call, like)] {
+        [&runtime, &op, ready = ready_to_time(runtime, device_, op, call, like)] {
           runtime.call(op.name, ready.args, ready.keywords);
         });
     timed.push_back(&row.timings[i]);
@@ -93,7 +102,7 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Ints& s
     for (const Runtime& runtime : runtimes_) runtime.synchronize();
   });
   for (size_t i = 0; i < timed.size(); ++i)
-    *timed[i] = {measurements[i].seconds, measurements[i].speedup, {}};
+    *timed[i] = {measurements[i].seconds, measurements[i].speedup, {}, measurements[i].noise};
   return row;
 }
 

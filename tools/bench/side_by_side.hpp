@@ -15,6 +15,7 @@ struct Timing {
   double seconds = 0;  ///< 0 if the plugin lacks the op, declined it or got it wrong
   double speedup = 0;  ///< against the last plugin that was timed
   std::string fault;
+  double noise = 0;  ///< as a share of `seconds`
 };
 
 struct Row {
@@ -27,6 +28,9 @@ struct Row {
   std::vector<Timing> timings;  ///< for each plugin
   /// What a plain loop does in a second: FLOP where `work` has any, else bytes. 0 if not measured.
   double ceiling = 0;
+  // These are set for a model's call.
+  std::int64_t count = 0;  ///< how often one run of the model makes it
+  std::string runs_on{};   ///< the plugin that gets it there
 
   double amount() const {
     return work.flops > 0 ? work.flops : work.bytes_read + work.bytes_written;
@@ -44,6 +48,9 @@ class SideBySide {
 
   /// Times the plugins that `chosen` marks. Nothing if there is no valid call of that shape.
   std::optional<Row> time(const OpInfo& op, DType dtype, const Ints& shape,
+                          const std::vector<bool>& chosen, int rounds) const;
+  /// The same for a given call, on those of them that take it. Nothing if the reference rejects it.
+  std::optional<Row> time(const OpInfo& op, DType dtype, const conformance::Case& call,
                           const std::vector<bool>& chosen, int rounds) const;
   /// The roofline rate for this work. On a device only the bandwidth is measured, so arithmetic
   /// gives 0.

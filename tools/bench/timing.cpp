@@ -32,10 +32,11 @@ std::int64_t repeats_per_turn(const Call& call, const Call& synchronize) {
   return repeats;
 }
 
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + (std::ssize(values) / 2);
-  std::ranges::nth_element(values, middle);
-  return *middle;
+/// Quartile 2 is the median.
+double quartile(std::vector<double> values, int number) {
+  const auto place = values.begin() + (std::ssize(values) * number / 4);
+  std::ranges::nth_element(values, place);
+  return *place;
 }
 
 }  // namespace
@@ -56,7 +57,9 @@ std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>&
   for (const std::vector<double>& own : times) {
     std::vector<double> ratios(own.size());
     std::ranges::transform(times.back(), own, ratios.begin(), std::divides<>());
-    measurements.push_back({median(own), median(ratios)});
+    const double median = quartile(own, 2);
+    measurements.push_back(
+        {median, quartile(ratios, 2), (quartile(own, 3) - quartile(own, 1)) / median});
   }
   return measurements;
 }

@@ -180,9 +180,19 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
   };
   if (is_one_of(op, {"mm", "bmm", "matmul"})) work.flops = per_result(sizes_of("self").back());
   if (is_one_of(op, {"addmm"})) work.flops = per_result(sizes_of("mat1").back());
-  if (is_one_of(op, {"linear"})) work.flops = per_result(sizes_of("input").back());
-  if (is_convolution(op)) work.flops = per_result(product(sizes_of("weight").drop(1)));
-  if (is_attention(op)) work.flops = 2 * per_result(sizes_of("key").last(2)[0]);
+  if (is_one_of(op, {"linear", "fused_linear"})) work.flops = per_result(sizes_of("input").back());
+  if (is_convolution(op) || is_one_of(op, {"fused_convolution"})) {
+    // A transposed convolution spreads each input over a window, rather than gathering each result.
+    const Value* transposed = find_argument(op, call, "transposed");
+    const bool spreads = transposed != nullptr && transposed->get_if<Scalar>()->to<bool>();
+    work.flops = 2 * static_cast<double>(spreads ? product(sizes_of("input")) : results[0].numel()) *
+                 static_cast<double>(product(sizes_of("weight").drop(1)));
+  }
+  if (is_attention(op) || is_one_of(op, {"softmax_attention"}))
+    work.flops = 2 * per_result(sizes_of("key").last(2)[0]);
+  // These read only the elements that they pick.
+  if (is_one_of(op, {"embedding", "index_select", "gather", "index.Tensor"}))
+    work.bytes_read -= std::max(bytes_of(tensors_of(op, call)[0].second) - work.bytes_written, 0.0);
   return work;
 }
 

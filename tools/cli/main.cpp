@@ -266,6 +266,11 @@ class CommandLine {
     add_selection(timing, bench_.selection, "The inputs' dtype (default: float32)");
     add_repeatable(timing, "--shape", bench_.shapes, "SIZES",
                    "The first input's, or M,K,N for a matrix product; may be repeated");
+    add_model_option(timing, bench_.model, "Time this model's own calls")->excludes("--shape");
+    timing
+        ->add_option("--baseline", bench_.baseline,
+                     "Fail if a row has become slower than in this output of --json")
+        ->type_name("OLD.json");
 
     CLI::App* tuning =
         add_command("tune", "Write a config that routes to the fastest plugins that pass the suite",

@@ -1,0 +1,76 @@
+#include "model_calls.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "compare/call_recorder.hpp"
+#include "compare/judge.hpp"
+#include "conformance/database/catalogue.hpp"
+
+namespace opmux::bench {
+namespace {
+
+using namespace conformance;
+
+/// The roofline: a product of one row, say, is bound by reading its weights, not by its arithmetic.
+/// Infinite if no ceiling is known.
+double seconds_at_ceiling(const SideBySide& timer, const Row& row) {
+  if (row.ceiling == 0) return HUGE_VAL;
+  const double seconds = row.amount() / row.ceiling;
+  if (row.work.flops == 0) return seconds;
+  const Work traffic{row.work.bytes_read, row.work.bytes_written};
+  return std::max(seconds,
+                  (traffic.bytes_read + traffic.bytes_written) / timer.ceiling_for(traffic));
+}
+
+}  // namespace
+
+std::vector<CountedCall> calls_of(const Program& program, const Case& inputs) {
+  std::vector<CountedCall> calls;
+  std::map<std::string, size_t> numbers;
+  const auto see = [&](const KernelRun& run) {
+    if (run.step.empty) return;
+    const std::string description = compare::describe_call(run);
+    const auto [entry, is_new] = numbers.try_emplace(run.step.op + description, calls.size());
+    if (is_new) {
+      const Case call = map_tensors(op_named(run.step.op), compare::case_of(run),
+                                    [](size_t, const Tensor& tensor) { return compare::kept_copy(tensor); });
+      calls.push_back({run.step.op, run.step.dtype, run.step.plugin, description, call});
+    }
+    ++calls[entry->second].count;
+  };
+  program.run(inputs.args, inputs.keywords, {.on_kernel = see});
+  return calls;
+}
+
+std::vector<KernelCost> kernel_costs(const SideBySide& timer, const std::vector<Row>& rows) {
+  const std::vector<std::string>& plugins = timer.plugins();
+  std::map<std::tuple<std::string, DType, std::string>, KernelCost> costs;
+  for (const Row& row : rows) {
+    const auto chosen = std::ranges::find(plugins, row.runs_on) - plugins.begin();
+    const double seconds = row.timings.at(static_cast<size_t>(chosen)).seconds;
+    const std::string& op = op_named(row.op).registered_as;
+    KernelCost& cost = costs.try_emplace({op, row.dtype, row.runs_on}, op, row.dtype, row.runs_on)
+                           .first->second;
+    cost.seconds_on.resize(plugins.size());
+    const auto count = static_cast<double>(row.count);
+    double fastest = std::min(seconds, seconds_at_ceiling(timer, row));
+    for (size_t i = 0; i < plugins.size(); ++i) {
+      const double own = row.timings[i].seconds;
+      const bool takes_all = own > 0 && (cost.calls == 0 || cost.seconds_on[i] > 0);
+      cost.seconds_on[i] = takes_all ? cost.seconds_on[i] + (count * own) : 0;
+      if (own > 0) fastest = std::min(fastest, own);
+    }
+    cost.calls += row.count;
+    cost.seconds += count * seconds;
+    cost.gain += count * (seconds - fastest);
+  }
+  std::vector<KernelCost> ranked;
+  ranked.reserve(costs.size());
+  for (const auto& [kernel, cost] : costs) ranked.push_back(cost);
+  std::ranges::stable_sort(ranked, std::greater<>(), &KernelCost::gain);
+  return ranked;
+}
+
+}  // namespace opmux::bench

@@ -11,6 +11,7 @@ endfunction()
 
 add_test_plugin(scripted scripted.cpp)
 add_test_plugin(own_ops own_ops.cpp)
+add_test_plugin(culprits culprits.cpp)
 add_test_plugin(acme ${PROJECT_SOURCE_DIR}/examples/own_op/plugin.cpp)
 add_test_plugin(naive naive.c NAME="naive")
 add_test_plugin(naive_twin naive.c NAME="naive")

@@ -70,14 +70,14 @@ void print_evidence(const Report& report) {
 }
 
 /// For each plugin, the few kernels that got the largest cases. The other reports have all.
-void print_coverage(const Report& report) {
+void print_largest_cases(const Report& report) {
   constexpr size_t kMostOps = 5;
   std::vector<const Cell*> cells;
   for (const Cell& cell : report.cells) {
-    if (cell.coverage.elements > 0) cells.push_back(&cell);
+    if (cell.largest.elements > 0) cells.push_back(&cell);
   }
   std::ranges::stable_sort(cells, std::greater<>(),
-                           [](const Cell* cell) { return cell->coverage.elements; });
+                           [](const Cell* cell) { return cell->largest.elements; });
   std::vector<std::vector<std::string>> rows{{"plugin", "op", "longest dim", "largest case"}};
   for (const conformance::PluginResult& plugin : report.plugins) {
     std::set<std::string> shown;
@@ -85,7 +85,7 @@ void print_coverage(const Report& report) {
       if (cell->plugin == plugin.name && shown.size() < kMostOps &&
           shown.insert(conformance::op_named(cell->op).registered_as).second)
         rows.push_back(
-            {plugin.name, cell->op, text(cell->coverage.longest_dim), cell->coverage.call});
+            {plugin.name, cell->op, text(cell->largest.longest_dim), cell->largest.call});
     }
   }
   if (rows.size() == 1) return;
@@ -98,7 +98,7 @@ void print_report(const Report& report) {
   print_line("");
   print_failures(report);
   print_sweeps(report);
-  print_coverage(report);
+  print_largest_cases(report);
   std::vector<std::vector<std::string>> rows{{"plugin", "device", "passed", "failed", "crashed",
                                               "known", "declined", "self-compared", "by core",
                                               "not run", "op/dtype lacking"}};

@@ -129,7 +129,7 @@ def check_page(result):
     assert seen["red"] == len({(entry["op"], entry["dtype"]) for entry in result["failures"]})
     assert seen["errors"] > 5
     assert seen["ops"] == ["aten::abs", "aten::absolute"]
-    assert sorted(seen["filtered"]) == [f"faulty {op} float64: wrong" for op in seen["ops"]]
+    assert seen["filtered"] == ["faulty aten::abs float64: wrong"]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -36,7 +36,7 @@ Json cell_json(const Cell& cell) {
   if (!cell.first_decline.empty()) json["first_decline"] = cell.first_decline;
   for (const OpInDType& kernel : cell.charged_to) json["charged_to"].push_back(op_json(kernel));
   if (cell.model_calls > 0) json["model_calls"] = cell.model_calls;
-  if (const Coverage& largest = cell.coverage; largest.elements > 0)
+  if (const LargestCase& largest = cell.largest; largest.elements > 0)
     json["largest"] = {{"call", largest.call},
                        {"elements", largest.elements},
                        {"longest_dim", largest.longest_dim}};

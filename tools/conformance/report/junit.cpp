@@ -25,10 +25,10 @@ std::string properties_xml(const Properties& properties) {
   return xml + "    </properties>\n";
 }
 
-std::string coverage_xml(const Coverage& coverage) {
-  if (coverage.elements == 0) return {};
-  return text("<system-out>largest case: ", escaped(coverage.call),
-              "; longest dim: ", coverage.longest_dim, "</system-out>");
+std::string largest_case_xml(const LargestCase& largest) {
+  if (largest.elements == 0) return {};
+  return text("<system-out>largest case: ", escaped(largest.call),
+              "; longest dim: ", largest.longest_dim, "</system-out>");
 }
 
 struct Suite {
@@ -91,7 +91,7 @@ std::string to_junit(const Report& report) {
     for (const Cell& cell : report.cells) {
       if (cell.plugin == plugin.name)
         suite.add(plugin.name, cell.op.empty() ? "loading" : text(cell.op, " ", cell.dtype),
-                  cell.seconds, suite.result_of(cell) + coverage_xml(cell.coverage));
+                  cell.seconds, suite.result_of(cell) + largest_case_xml(cell.largest));
     }
     Properties properties = report.facts();
     properties.insert(

@@ -23,7 +23,7 @@ std::vector<std::string> Failure::lines() const {
   return lines;
 }
 
-Coverage& Coverage::operator+=(const Coverage& other) {
+LargestCase& LargestCase::operator+=(const LargestCase& other) {
   if (other.elements > 0 && std::tie(other.elements, other.call) > std::tie(elements, call)) {
     elements = other.elements;
     call = other.call;

@@ -38,12 +38,12 @@ struct Failure {
 };
 
 /// How far the cases went on which a kernel of the plugin was judged.
-struct Coverage {
+struct LargestCase {
   int64_t elements = 0;  ///< in all the inputs of the largest case
   std::string call{};    ///< that case
   int64_t longest_dim = 0;
 
-  Coverage& operator+=(const Coverage& other);
+  LargestCase& operator+=(const LargestCase& other);
 };
 
 /// One plugin's results for one op in one routing dtype. A cell with no op holds a failure to load
@@ -58,7 +58,7 @@ struct Cell {
   std::string first_decline{};
   std::vector<Failure> failures{};
   std::optional<std::string> known_reason{};
-  Coverage coverage{};
+  LargestCase largest{};
   int64_t model_calls = 0;  ///< with --model: how many distinct calls were the cases
   /// The other kernels that failed in its cases. Those checks are counted in their cells.
   std::set<OpInDType> charged_to{};

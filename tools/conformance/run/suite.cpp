@@ -268,7 +268,7 @@ class Run {
                 : blame_.learn_from(task.plugin, checks);
     if (!task.cell) return;
     Cell& cell = report_.cells[*task.cell];
-    cell.coverage += own.coverage;
+    cell.largest += own.largest;
     cell.tally.counts += own.tally.counts;
     cell.tally.errors += own.tally.errors;
     cell.seconds += Seconds(Clock::now() - start).count();

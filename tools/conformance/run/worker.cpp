@@ -182,7 +182,7 @@ class Worker {
         const bool was_judged =
             verdict.outcome == Outcome::Passed || verdict.outcome == Outcome::Failed;
         if (was_judged && check.group != kMustFail && !std::exchange(is_covered, true))
-          note_coverage(op, test.call);
+          note_size(op, test.call);
         if (check.group == kMustFail && verdict.outcome == Outcome::Passed)
           ++status_.tally.rejected_inputs;
         if (verdict.outcome == Outcome::Invalid) break;
@@ -239,7 +239,7 @@ class Worker {
     status_.kernels.set("");
   }
 
-  void note_coverage(const OpInfo& op, const Case& call) {
+  void note_size(const OpInfo& op, const Case& call) {
     int64_t elements = 0;
     for (const auto& [arg_index, tensor] : tensors_of(op, call)) elements += tensor.numel();
     // A factory has only its `size`.

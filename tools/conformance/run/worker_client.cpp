@@ -129,7 +129,7 @@ std::vector<FailedChecks> WorkerClient::run(const Job& job, const std::string& m
     cell.tally.counts += status.tally.counts;
     cell.tally.errors += status.tally.errors;
     cell.tally.rejected_inputs += status.tally.rejected_inputs;
-    cell.coverage += {status.most_elements, status.largest_call.get(), status.longest_dim};
+    cell.largest += {status.most_elements, status.largest_call.get(), status.longest_dim};
     if (status.tally.counts.declined > 0 && cell.first_decline.empty())
       cell.first_decline = status.first_decline.get();
     if (!death) return failures;

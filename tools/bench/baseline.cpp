@@ -79,7 +79,8 @@ std::vector<Change> Baseline::changes_in(const Row& row,
 std::vector<std::string> Baseline::differences(int threads, const std::string& cpu) const {
   std::vector<std::string> found;
   if (threads != threads_)
-    found.push_back(text("the baseline was timed on ", threads_, " threads, and this on ", threads));
+    found.push_back(
+        text("the baseline was timed on ", threads_, " threads, and this on ", threads));
   if (!cpu_.empty() && cpu != cpu_)
     found.push_back(text("the baseline was timed on ", cpu_, ", and this on ", cpu));
   return found;

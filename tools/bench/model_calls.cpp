@@ -34,8 +34,9 @@ std::vector<CountedCall> calls_of(const Program& program, const Case& inputs) {
     const std::string description = compare::describe_call(run);
     const auto [entry, is_new] = numbers.try_emplace(run.step.op + description, calls.size());
     if (is_new) {
-      const Case call = map_tensors(op_named(run.step.op), compare::case_of(run),
-                                    [](size_t, const Tensor& tensor) { return compare::kept_copy(tensor); });
+      const Case call =
+          map_tensors(op_named(run.step.op), compare::case_of(run),
+                      [](size_t, const Tensor& tensor) { return compare::kept_copy(tensor); });
       calls.push_back({run.step.op, run.step.dtype, run.step.plugin, description, call});
     }
     ++calls[entry->second].count;
@@ -51,8 +52,8 @@ std::vector<KernelCost> kernel_costs(const SideBySide& timer, const std::vector<
     const auto chosen = std::ranges::find(plugins, row.runs_on) - plugins.begin();
     const double seconds = row.timings.at(static_cast<size_t>(chosen)).seconds;
     const std::string& op = op_named(row.op).registered_as;
-    KernelCost& cost = costs.try_emplace({op, row.dtype, row.runs_on}, op, row.dtype, row.runs_on)
-                           .first->second;
+    KernelCost& cost =
+        costs.try_emplace({op, row.dtype, row.runs_on}, op, row.dtype, row.runs_on).first->second;
     cost.seconds_on.resize(plugins.size());
     const auto count = static_cast<double>(row.count);
     double fastest = std::min(seconds, seconds_at_ceiling(timer, row));

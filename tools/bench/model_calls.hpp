@@ -18,7 +18,8 @@ struct CountedCall {
   std::int64_t count = 0;
 };
 
-/// Runs the program once. What it computed while loading costs a run nothing, and is not among them.
+/// Runs the program once. What it computed while loading costs a run nothing, and is not among
+/// them.
 std::vector<CountedCall> calls_of(const Program& program, const conformance::Case& inputs);
 
 /// All the calls that one plugin gets of one op and dtype. Times are for one run of the model.

@@ -74,7 +74,9 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
   const auto tensors = tensors_of(op, call);
   Row row{op.name,
           dtype,
-          tensors.empty() ? Ints() : Ints(tensors[0].second.sizes().begin(), tensors[0].second.sizes().end()),
+          tensors.empty()
+              ? Ints()
+              : Ints(tensors[0].second.sizes().begin(), tensors[0].second.sizes().end()),
           describe(call),
           largest_in(op, call),
           work_of(op, call, like),

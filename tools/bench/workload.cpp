@@ -185,7 +185,8 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
     // A transposed convolution spreads each input over a window, rather than gathering each result.
     const Value* transposed = find_argument(op, call, "transposed");
     const bool spreads = transposed != nullptr && transposed->get_if<Scalar>()->to<bool>();
-    work.flops = 2 * static_cast<double>(spreads ? product(sizes_of("input")) : results[0].numel()) *
+    work.flops = 2 *
+                 static_cast<double>(spreads ? product(sizes_of("input")) : results[0].numel()) *
                  static_cast<double>(product(sizes_of("weight").drop(1)));
   }
   if (is_attention(op) || is_one_of(op, {"softmax_attention"}))

@@ -119,8 +119,9 @@ class Bench {
           print_warning(text(op.name, " is not timed: ", cause));
           continue;
         }
-        for (const Ints& shape :
-             shapes.empty() ? std::vector<Ints>{bench::typical_shape(op, kUsualElements)} : shapes) {
+        for (const Ints& shape : shapes.empty()
+                                     ? std::vector<Ints>{bench::typical_shape(op, kUsualElements)}
+                                     : shapes) {
           if (!add_row([&] { return timer_.time(op, dtype, shape, able, kRounds); }) &&
               !selection_.ops.empty())
             unfit.push_back(

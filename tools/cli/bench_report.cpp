@@ -40,13 +40,11 @@ Json row_json(const BenchReport& report, const Row& row) {
                          {"rate", row.amount() / timing.seconds / kGiga},
                          {"noise", timing.noise}};
   }
-  Json json{{"op", row.op},
-            {"dtype", name_of(row.dtype)},
-            {"shape", row.shape},
-            {"call", row.call},
-            {"unit", unit_of(row)},
-            {"ceiling", row.ceiling > 0 ? Json(row.ceiling / kGiga) : Json()},
-            {"plugins", timings}};
+  Json json{
+      {"op", row.op},         {"dtype", name_of(row.dtype)},
+      {"shape", row.shape},   {"call", row.call},
+      {"unit", unit_of(row)}, {"ceiling", row.ceiling > 0 ? Json(row.ceiling / kGiga) : Json()},
+      {"plugins", timings}};
   if (row.count > 0) json.update({{"count", row.count}, {"runs_on", row.runs_on}});
   return json;
 }

@@ -44,8 +44,8 @@ class CommandLine {
     }
     const CLI::App* chosen = app_.get_subcommands().front();
     // An unset variable in a script must not mean that nothing is saved, or nothing is read.
-    for (const char* flag :
-         {"--output", "--trace", "--html", "--junit", "--cases", "--known-failures", "--program", "--model", "--baseline"}) {
+    for (const char* flag : {"--output", "--trace", "--html", "--junit", "--cases",
+                             "--known-failures", "--program", "--model", "--baseline"}) {
       const CLI::Option* option = chosen->get_option_no_throw(flag);
       if (option != nullptr && option->count() > 0 && option->as<std::string>().empty())
         throw Error(ErrorKind::Usage, text(flag, " needs a name, and was given an empty one"));
@@ -239,7 +239,9 @@ class CommandLine {
     suite->add_option("--shard", conform_.shard, "Only part I of N, from 1")->type_name("I/N");
     suite->add_option("--jobs", conform_.jobs, "Worker processes (default: one for each core)")
         ->check(CLI::Range(1, 1024));
-    suite->add_option("--timeout", conform_.timeout, "When one check counts as hung (default: 10, or 60 with --model)")
+    suite
+        ->add_option("--timeout", conform_.timeout,
+                     "When one check counts as hung (default: 10, or 60 with --model)")
         ->type_name("SECONDS")
         ->check(CLI::Range(0.01, 1e6));
     suite->add_option("--known-failures", conform_.known_failures, "A TOML list of what may fail")

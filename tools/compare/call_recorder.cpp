@@ -77,7 +77,9 @@ struct CallRecorder::Recording {
 };
 
 CallRecorder::CallRecorder(Request request, Inputs inputs)
-    : request_(std::move(request)), inputs_(std::move(inputs)), model_(held_model(request_.model)) {}
+    : request_(std::move(request)),
+      inputs_(std::move(inputs)),
+      model_(held_model(request_.model)) {}
 
 ModelCalls CallRecorder::record(const std::string& plugin, const std::string& device) {
   Recording recording;

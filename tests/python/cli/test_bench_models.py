@@ -1,4 +1,4 @@
-"""opmux bench with --model and --baseline. The baselines are written with times that no machine has."""
+"""opmux bench with --model and --baseline. The baselines hold times that no machine has."""
 
 import json
 from pathlib import Path
@@ -83,8 +83,14 @@ def test_a_row_that_has_become_slower_by_more_than_its_noise_fails():
         "not_timed": 0,
         "slower": [],
     }
-    (slower,) = report(*RELU, *baseline(old, seconds=1e-12, noise=0), status=1)["baseline"]["slower"]
-    assert (slower["op"], slower["plugin"], slower["seconds_before"]) == ("aten::relu", "simd", 1e-12)
+    (slower,) = report(*RELU, *baseline(old, seconds=1e-12, noise=0), status=1)["baseline"][
+        "slower"
+    ]
+    assert (slower["op"], slower["plugin"], slower["seconds_before"]) == (
+        "aten::relu",
+        "simd",
+        1e-12,
+    )
     opmux(*RELU, *baseline(old, seconds=1e-12, noise=1e14))
 
     # As version 1 first had it: with no noise, no versions and no machine.

@@ -56,7 +56,9 @@ def test_forms_and_composites_are_folded_under_their_kernel(conform):
 
     suite = ET.parse("r.xml").getroot().find("testsuite")
     assert suite.get("failures") == "2"
-    assert "aten::trunc" in suite.find("testcase[@name='aten::frac float32']/skipped").get("message")
+    assert "aten::trunc" in suite.find("testcase[@name='aten::frac float32']/skipped").get(
+        "message"
+    )
     causes = evaluate_page(
         "r.html",
         """return [...document.querySelectorAll("#matrix .inherits a")].map(
@@ -92,13 +94,17 @@ def test_shrinking_keeps_the_error_gross(conform, seed):
     (failure,) = report(*conform("_softmax"), "--seed", seed, status=1)["failures"]
     with np.load(failure["case"]) as saved:
         assert saved["self"].size <= 64
-    got, wanted = map(float, re.search(r"is (\S+), but should be ([^,]+)", failure["message"]).groups())
+    got, wanted = map(
+        float, re.search(r"is (\S+), but should be ([^,]+)", failure["message"]).groups()
+    )
     assert not abs(got - wanted) < 1e-3 * wanted
 
 
 def known(*entries):
     Path("known.toml").write_text(
-        "".join(f'[[failure]]\nop = "{op}"\ndtype = "{dtype}"\nreason = "r"\n' for op, dtype in entries)
+        "".join(
+            f'[[failure]]\nop = "{op}"\ndtype = "{dtype}"\nreason = "r"\n' for op, dtype in entries
+        )
     )
     return ["--known-failures", "known.toml"]
 

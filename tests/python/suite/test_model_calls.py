@@ -79,7 +79,9 @@ def test_a_model_cannot_make_a_known_failure_stale(culprits):
 
 def test_one_of_an_archives_programs_from_a_pipe(culprits):
     x = torch.ones(2, 3)
-    programs = {f.__name__: torch.export.export(Functional(f), (x,)) for f in (torch.neg, torch.abs)}
+    programs = {
+        f.__name__: torch.export.export(Functional(f), (x,)) for f in (torch.neg, torch.abs)
+    }
     Path("two.pt2").write_bytes(archive_of(**programs))
     np.save("x.npy", x.numpy())
     flags = shlex.join(map(str, culprits))

@@ -38,7 +38,7 @@ Ints smaller_than(int64_t size, Cuts cuts) {
   }
   // A fault that starts at a power of two shows just past it.
   for (int64_t edge = 256; edge < size / 2; edge *= 4) sizes.push_back(edge + 1);
-  std::erase_if(sizes, [&](int64_t smaller) { 
+  std::erase_if(sizes, [&](int64_t smaller) {
     return smaller < 1 || smaller >= size || (cuts == Cuts::Deep && smaller > size - (size / 2));
   });
   std::ranges::sort(sizes);

@@ -91,15 +91,15 @@ std::string to_json(const Report& report) {
       (cell.known_reason ? known : failures).push_back(failure_json(cell, failure));
   }
   Json whole{{"passed", report.passes()},
-                   {"seed", report.seed},
-                   {"reference", report.reference},
-                   {"plugins", plugins},
-                   {"failures", failures},
-                   {"known_failures", known},
-                   {"objections", report.objections},
-                   {"warnings", report.warnings},
-                   {"ulp_limits", ErrorSpread::kLimits},
-                   {"results", cells}};
+             {"seed", report.seed},
+             {"reference", report.reference},
+             {"plugins", plugins},
+             {"failures", failures},
+             {"known_failures", known},
+             {"objections", report.objections},
+             {"warnings", report.warnings},
+             {"ulp_limits", ErrorSpread::kLimits},
+             {"results", cells}};
   whole.update(report.environment.json());
   whole.update({{"threads", report.threads},
                 {"selection", text_or_null(report.selection)},

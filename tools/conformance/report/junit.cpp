@@ -76,8 +76,8 @@ struct Suite {
 
   std::string xml(const std::string& name, const Properties& properties) const {
     return text("  <testsuite name=\"", escaped(name), "\" tests=\"", tests, "\" failures=\"",
-                failures, "\" errors=\"", errors, "\" skipped=\"", skipped, "\">\n", properties_xml(properties), body,
-                "  </testsuite>\n");
+                failures, "\" errors=\"", errors, "\" skipped=\"", skipped, "\">\n",
+                properties_xml(properties), body, "  </testsuite>\n");
   }
 };
 
@@ -94,9 +94,9 @@ std::string to_junit(const Report& report) {
                   cell.seconds, suite.result_of(cell) + largest_case_xml(cell.largest));
     }
     Properties properties = report.facts();
-    properties.insert(
-        properties.end(),
-        {{"plugin version", plugin.version}, {"plugin file", plugin.file}, {"device", plugin.device}});
+    properties.insert(properties.end(), {{"plugin version", plugin.version},
+                                         {"plugin file", plugin.file},
+                                         {"device", plugin.device}});
     for (const std::string& note : report.notes()) properties.emplace_back("note", note);
     xml += suite.xml(plugin.name, properties);
   }

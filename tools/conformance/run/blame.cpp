@@ -45,7 +45,8 @@ std::set<Blame::PluginKernel> Blame::suspects() const {
   std::set<PluginKernel> kernels;
   for (const Sighting& sighting : sightings_) {
     if (culprit_of(sighting) != nullptr) continue;
-    for (const OpInDType& kernel : sighting.checks.kernels) kernels.emplace(sighting.plugin, kernel);
+    for (const OpInDType& kernel : sighting.checks.kernels)
+      kernels.emplace(sighting.plugin, kernel);
   }
   return kernels;
 }

@@ -73,7 +73,8 @@ std::optional<std::string> KnownFailures::reason_for(const Cell& cell) const {
     unknown -= checks;
   }
   const bool has_own_failure =
-      unknown > 0 || std::ranges::count(cell.failures, FailureKind::AllDeclined, &Failure::kind) > 0;
+      unknown > 0 ||
+      std::ranges::count(cell.failures, FailureKind::AllDeclined, &Failure::kind) > 0;
   return entry == entries_.end() || has_own_failure ? std::nullopt : std::optional(entry->reason);
 }
 

@@ -4,28 +4,29 @@
 
 namespace opmux::conformance {
 
-  void object_to_empty_runs(const SuiteRequest& request, const std::vector<std::string>& given_plugins, Report& report) {
-    bool any_ran = false;
-    for (const PluginResult& plugin : report.plugins) {
-      Counts counts;
-      for (const Cell& cell : report.cells) {
-        if (cell.plugin == plugin.name) counts += cell.tally.counts;
-      }
-      // Only `portable` has nothing better than itself to be compared with, and runs the views.
-      const bool ran = plugin.name == kReference ? counts.executed() + counts.answered_by_core > 0
-                                                 : counts.executed() > counts.self_compared;
-      const bool was_asked_for =
-          !request.plugins.empty() || std::ranges::count(given_plugins, plugin.name) > 0;
-      const bool had_to_run = was_asked_for
-                                  ? request.shard_count == 1
-                                  : plugin.left_out.empty() && request.shard_count == 1 &&
-                                        request.ops.empty() && request.dtypes == kEveryDType;
-      if (!ran && had_to_run)
-        report.objections.push_back(text("no case ran on ", plugin.name,
-                                          counts.self_compared > 0 ? ", but against itself" : ""));
-      any_ran = any_ran || ran;
+void object_to_empty_runs(const SuiteRequest& request,
+                          const std::vector<std::string>& given_plugins, Report& report) {
+  bool any_ran = false;
+  for (const PluginResult& plugin : report.plugins) {
+    Counts counts;
+    for (const Cell& cell : report.cells) {
+      if (cell.plugin == plugin.name) counts += cell.tally.counts;
     }
-    if (!any_ran && report.objections.empty()) report.objections.emplace_back("no case ran");
+    // Only `portable` has nothing better than itself to be compared with, and runs the views.
+    const bool ran = plugin.name == kReference ? counts.executed() + counts.answered_by_core > 0
+                                               : counts.executed() > counts.self_compared;
+    const bool was_asked_for =
+        !request.plugins.empty() || std::ranges::count(given_plugins, plugin.name) > 0;
+    const bool had_to_run = was_asked_for
+                                ? request.shard_count == 1
+                                : plugin.left_out.empty() && request.shard_count == 1 &&
+                                      request.ops.empty() && request.dtypes == kEveryDType;
+    if (!ran && had_to_run)
+      report.objections.push_back(text("no case ran on ", plugin.name,
+                                       counts.self_compared > 0 ? ", but against itself" : ""));
+    any_ran = any_ran || ran;
   }
+  if (!any_ran && report.objections.empty()) report.objections.emplace_back("no case ran");
+}
 
 }  // namespace opmux::conformance

@@ -346,7 +346,8 @@ class Run {
       // Another reference may lack the op, and the counts say so.
       const bool must_run = task.job.is_own_kernel && task.job.sweep_part < 0 &&
                             (report_.reference == kReference || op_named(cell.op).own);
-      if (must_run && cell.failures.empty() && cell.charged_to.empty() && cell.tally.counts.executed() == 0)
+      if (must_run && cell.failures.empty() && cell.charged_to.empty() &&
+          cell.tally.counts.executed() == 0)
         report_.objections.push_back(
             text(cell.plugin, ": no check reached its ", cell.op, " ", cell.dtype));
     }

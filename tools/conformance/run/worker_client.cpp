@@ -160,9 +160,9 @@ std::optional<double> WorkerClient::fails_again(Finding& finding, Seconds hang_t
   std::string message = finding.saved.message;
   double error = HUGE_VAL;
   try {
-    const Message reply =
-        process.ask({"try", encode_case(finding.saved), finding.kernel ? finding.kernel->name() : ""},
-                    std::min(timeout_, is_hang ? hang_timeout : timeout_));
+    const Message reply = process.ask(
+        {"try", encode_case(finding.saved), finding.kernel ? finding.kernel->name() : ""},
+        std::min(timeout_, is_hang ? hang_timeout : timeout_));
     if (reply.empty() || finding.kind != FailureKind::Wrong) return std::nullopt;
     message = reply[0];
     if (const double share = std::strtod(reply.at(1).c_str(), nullptr); share > 1) error = share;

@@ -11,6 +11,7 @@
 
 #include <cmath>
 
+#include "conformance/cases/constants.hpp"
 #include "conformance/cases/saved_case.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/worker_process.hpp"
@@ -156,7 +157,7 @@ Message send_model_calls(const Message& message) {
 
 std::string describe_call(const KernelRun& run) {
   const auto describe_tensor = [](const Tensor& tensor) {
-    return tensor.defined() ? to_string(Value(tensor)) + describe_layout(tensor.raw()) : "none";
+    return to_string(Value(tensor)) + (tensor.defined() && is_constant(tensor) ? " constant" : "");
   };
   std::vector<std::string> arguments;
   for (const auto& [name, value] : run.arguments) {

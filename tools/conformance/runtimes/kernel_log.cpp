@@ -11,7 +11,10 @@ namespace {
 using sdk::TensorView;
 
 std::string describe_tensor(TensorView tensor) {
-  return tensor ? text(tensor.dtype(), tensor.sizes(), describe_layout(tensor)) : "none";
+  if (!tensor) return "none";
+  return text(tensor.dtype(), tensor.sizes(),
+              tensor.is_contiguous() ? "" : text(" with strides ", tensor.strides()),
+              tensor.is_constant() ? " constant" : "");
 }
 
 std::string describe_argument(const sdk::Arguments& args, int64_t index) {
@@ -53,11 +56,6 @@ void KernelLog::before_kernel(std::string_view plugin, std::string_view op,
                               const opmux_call& call) {
   if (plugin == plugin_ && std::this_thread::get_id() == thread_)
     on_kernel_({op_named(op).registered_as, static_cast<DType>(call.dtype)}, call);
-}
-
-std::string describe_layout(TensorView tensor) {
-  return text(tensor.is_contiguous() ? "" : text(" strides ", tensor.strides()),
-              tensor.is_constant() ? " constant" : "");
 }
 
 std::string describe_arguments(const OpInDType& kernel, const opmux_call& call) {

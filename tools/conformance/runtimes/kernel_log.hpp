@@ -3,7 +3,7 @@
 
 #include <functional>
 #include <opmux/detail/kernel_listener.hpp>
-#include <opmux/sdk/tensor_view.hpp>
+#include <opmux/dtype.hpp>
 #include <string>
 #include <thread>
 
@@ -36,9 +36,6 @@ class KernelLog : public detail::KernelListener {
   OnKernel on_kernel_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
-
-/// Such as " strides [1, 2] constant". Empty for a contiguous tensor that is no constant.
-std::string describe_layout(sdk::TensorView tensor);
 
 /// Such as "(self=float32[2, 3], dim=[1], keepdim=false, dtype=none) -> float32[2]".
 std::string describe_arguments(const OpInDType& kernel, const opmux_call& call);

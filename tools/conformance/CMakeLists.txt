@@ -7,6 +7,7 @@ list(REMOVE_ITEM sources ${unoptimised})
 # These only build lists and text, and optimising them would take longer than running them.
 add_library(opmux_conformance_unoptimised OBJECT ${unoptimised})
 opmux_add_families(opmux_conformance_unoptimised op_infos opmux::conformance register OpDatabase)
+opmux_add_families(opmux_conformance_unoptimised op_ranges opmux::conformance state RangeTable)
 target_compile_options(opmux_conformance_unoptimised PRIVATE -O0)
 opmux_precompile(opmux_conformance_unoptimised <nlohmann/json.hpp> <opmux/testing.hpp>)
 # These families spend more time computing their bounds than the compiler does optimising them.

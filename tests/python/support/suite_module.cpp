@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
+#include "conformance/cases/combinations.hpp"
 #include "conformance/cases/samples.hpp"
 #include "conformance/runtimes/backend.hpp"
 #include "convert.hpp"
@@ -41,11 +42,25 @@ nb::list cases(const std::string& name, std::uint64_t seed) {
   return all;
 }
 
+/// The same for the cases from the op's ranges. There are none in a dtype that it is not tested on.
+nb::list generated(const std::string& name, const std::string& dtype_name, std::uint64_t seed) {
+  const OpInfo op = reference().op(name);
+  const DType dtype = parse_dtype(dtype_name);
+  nb::list all;
+  if (!op.dtypes.contains(dtype) ||
+      !input_dtypes(reference(), op, OpDatabase::builtin().at(op.name)).contains(dtype))
+    return all;
+  for (const Case& call : generated_cases(op, dtype, seed))
+    all.append(python_case(dtype, call, false));
+  return all;
+}
+
 }  // namespace
 
 NB_MODULE(opmux_suite, module) {
   nb::module_::import_("opmux");
   module.def("cases", cases);
+  module.def("generated_cases", generated);
   module.def("op_names", [] {
     nb::list names;
     for (const OpInfo& op : builtin_ops()) names.append(op.name);

@@ -6,6 +6,7 @@
 #include <opmux/sdk/dims.hpp>
 #include <opmux/sdk/schema_view.hpp>
 
+#include "conformance/cases/combinations.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/cases/samples.hpp"
 #include "conformance/checks/checks.hpp"
@@ -61,6 +62,7 @@ class Planner {
       if (is_first) add_bad_indices(templates_[i]);
       if (is_first || !op_.elementwise) add_equal_operands(templates_[i]);
     }
+    plan_combinations(op_, job_, seed_, plan_);
     if (!op_.elementwise) add_large_cases();
     return std::move(plan_);
   }

@@ -1,0 +1,98 @@
+// Convolutions, and folding patches.
+#include <algorithm>
+
+#include "conformance/cases/choices.hpp"
+
+namespace opmux::conformance {
+namespace {
+
+/// How a kernel slides over an image.
+struct Sliding {
+  Ints kernel;
+  Ints stride;
+  Ints dilation;
+  Ints padding{};
+  Ints positions{};
+  /// An image that gives so many positions. Where the stride allows, some pixels are left over.
+  Ints image{};
+  Ints left_over{};
+};
+
+Sliding sliding(Choices& c, int64_t dims) {
+  Sliding all{c.per_dim("kernel", dims, {3, 1, 2, 3, 1, 5, 4, 7, 11, 16, 33}),
+              c.per_dim("stride", dims, {1, 2, 1, 2, 3, 4, 7, 16}),
+              c.per_dim("dilation", dims, {1, 1, 1, 2, 3, 6, 18})};
+  const Ints positions = c.per_dim("positions", dims, {3, 4, 2, 1, 7, 9, 18, 37});
+  constexpr int64_t kSame = -1;
+  all.padding = c.per_dim("padding", dims, {0, kSame, 1, 0, 2, 3, 9});
+  for (size_t dim = 0; dim < positions.size(); ++dim) {
+    const int64_t span = ((all.kernel[dim] - 1) * all.dilation[dim]) + 1;
+    if (all.padding[dim] == kSame) all.padding[dim] = span / 2;
+    const int64_t margin = span - (2 * all.padding[dim]);
+    const int64_t size = ((positions[dim] - 1) * all.stride[dim]) + margin;
+    all.image.push_back(std::max<int64_t>(size, 1) + c.samples().integer(0, all.stride[dim]));
+    all.positions.push_back(((all.image[dim] - margin) / all.stride[dim]) + 1);
+    all.left_over.push_back((all.image[dim] - margin) % all.stride[dim]);
+  }
+  c.set({{"kernel_size", all.kernel},
+         {"stride", all.stride},
+         {"dilation", all.dilation},
+         {"padding", all.padding}});
+  return all;
+}
+
+/// A transposed convolution goes from the positions back to the image.
+void convolve(Choices& c, int64_t dims, bool transposed) {
+  const int64_t groups = c.pick("groups", {1, 1, 2, 3, 8, 19, 67});
+  const int64_t from = c.pick("input channels in a group", {1, 3, 2, 1, 4, 8, 17});
+  const int64_t to = c.pick("output channels in a group", {1, 2, 4, 1, 3, 16, 21});
+  const int64_t batch = c.pick("batch", {1, 2, 3});
+  const Sliding slide = sliding(c, dims);
+  Ints input = joined({batch, groups * from}, slide.image);
+  Ints result = joined({batch, groups * to}, slide.positions);
+  const Ints weight = joined({groups * to, from}, slide.kernel);
+  c.costs(result, from * sdk::product(slide.kernel));
+  if (transposed) {
+    c.costs(input);
+    std::swap(input, result);
+  }
+  c.set({{"input", c.rows(input, counting(2, dims + 2))},
+         {"weight", c.tensor(weight)},
+         {"bias", c.optional("bias", {result[1]})},
+         {"residual", c.optional("residual", result)},
+         {"transposed", transposed},
+         {"output_padding", transposed ? slide.left_over : Ints{0}},
+         {"groups", groups}});
+  if (c.takes("grad_output"))
+    c.set({{"grad_output", c.tensor(result)}, {"bias_sizes", Ints{result[1]}}});
+}
+
+void any_convolution(Choices& c) {
+  const int64_t dims = c.pick("dims", {2, 1, 2, 3});
+  convolve(c, dims, c.takes("transposed") && c.pick("transposed", {0, 0, 1}) != 0);
+}
+
+void fold(Choices& c) {
+  const Sliding slide = sliding(c, 2);
+  const int64_t channels = c.pick("channels", {1, 2, 5});
+  const Ints batch = c.flag("batch") ? Ints{2} : Ints();
+  c.costs(joined(batch, joined({channels}, slide.image)));
+  const Ints patches{channels * sdk::product(slide.kernel), sdk::product(slide.positions)};
+  c.set({{"self", c.tensor(joined(batch, patches))}, {"output_size", slide.image}});
+}
+
+}  // namespace
+
+void state_convolution(RangeTable& table) {
+  table.add({"convolution", "convolution_backward", "opmux::fused_convolution"}, any_convolution)
+      .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"})
+      .with("output_mask", {Ints{1, 1, 1}, Ints{1, 0, 0}, Ints{0, 1, 0}, Ints{0, 1, 1}});
+  for (int64_t dims = 1; dims <= 3; ++dims) {
+    table.add({text("conv", dims, "d")}, [dims](Choices& c) { convolve(c, dims, false); });
+    table.add({text("conv_transpose", dims, dims == 1 ? "d" : "d.input")},
+              [dims](Choices& c) { convolve(c, dims, true); });
+  }
+  table.add({"col2im"}, fold);
+}
+
+}  // namespace opmux::conformance

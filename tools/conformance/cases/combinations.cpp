@@ -10,8 +10,9 @@
 namespace opmux::conformance {
 namespace {
 
-/// With no plugin, a call gets as far as its first kernel. So the suite's own process can ask too.
-bool is_valid(const OpInfo& op, const Case& call) {
+/// How the call ends in a runtime with no plugin, which the suite's own process may have too. One
+/// that the op's definition accepts gets as far as its first kernel, and ends with `NoKernel`.
+ErrorKind ask_definition(const OpInfo& op, const Case& call) {
   static const Runtime kDefinitions = [] {
     ToolOptions options;
     options.config = "";
@@ -24,9 +25,9 @@ bool is_valid(const OpInfo& op, const Case& call) {
   } catch (const Error& error) {
     // This is a mistake in the ranges, and no combination of their values.
     if (error.kind() == ErrorKind::Usage) throw;
-    return error.kind() == ErrorKind::NoKernel;
+    return error.kind();
   }
-  return true;
+  return ErrorKind::NoKernel;
 }
 
 /// Calls `make(operand)` for each tensor argument, in order.
@@ -102,9 +103,9 @@ class Generator {
       // the pairs are covered meet many triples.
       const bool is_common = kHalves.contains(dtype) || dtype == DType::Int64;
       if (dtype == DType::Float32) {
-        cover(ranges_.writer, 200, 16);
+        cover(ranges_.writer, 400, 32);
       } else {
-        cover(ranges_.writer, is_common ? 72 : 32, 3);
+        cover(ranges_.writer, is_common ? 120 : 48, 4);
       }
     }
     if (ranges_.has_long_rows && !is_complex(dtype)) {
@@ -123,7 +124,9 @@ class Generator {
     try {
       writer(choices);
       Case call = choices.finish();
-      Choices::require(is_valid(op_, call));
+      const ErrorKind ending = ask_definition(op_, call);
+      lacks_dtype_ |= ending == ErrorKind::UnsupportedDType;
+      Choices::require(ending == ErrorKind::NoKernel);
       cases_.push_back(std::move(call));
       return coverage.keep();
     } catch (const DroppedCase&) {
@@ -144,7 +147,7 @@ class Generator {
       ++kept;
       idle = *is_new ? 0 : idle + 1;
     }
-    if (kept == 0)
+    if (kept == 0 && !lacks_dtype_)
       throw Error(ErrorKind::Usage,
                   text("the ranges of ", op_.name, " give no valid call in ", samples_.dtype()));
   }
@@ -153,6 +156,8 @@ class Generator {
   const OpRanges& ranges_;
   Samples samples_;
   std::vector<Case> cases_;
+  /// A composite may list a dtype that its parts refuse in all but empty calls.
+  bool lacks_dtype_ = false;
 };
 
 }  // namespace

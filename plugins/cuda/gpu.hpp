@@ -114,6 +114,13 @@ class Kernels {
   /// `op` is a literal. `call.scratch` gives GPU memory here, which stays valid for queued work.
   void add(const char* op, DTypeSet dtypes, std::uint32_t takes, Kernel kernel);
   void add(const char* op, DTypeSet dtypes, std::uint32_t takes, AcceptingKernel kernel);
+  /// Adds a product of floats. Its float32 kernel declares TF32 if the plugin's option allows that.
+  template <class Function>
+  void add_product(const char* op, Function kernel) {
+    const std::uint32_t precision = gpus_->at(0).allows_tf32() ? sdk::kPrecisionTf32 : 0;
+    add(op, kFloats - DType::Float32, sdk::kTakesStrides, kernel);
+    add(op, DType::Float32, sdk::kTakesStrides | precision, kernel);
+  }
 
  private:
   template <class Function>

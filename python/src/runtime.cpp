@@ -72,8 +72,8 @@ nb::tuple explain(const Runtime& runtime, std::string_view op, nb::handle dtype,
   const Explanation explanation =
       runtime.explain(op, to_dtype(dtype), elements, parse_device(device));
   nb::list candidates;
-  for (const auto& [plugin, reason, precision] : explanation.candidates) {
-    candidates.append(nb::make_tuple(to_python_text(plugin), to_python_text(reason)));
+  for (const Explanation::Candidate& one : explanation.candidates) {
+    candidates.append(nb::make_tuple(to_python_text(one.plugin), to_python_text(one.reason)));
   }
   return nb::make_tuple(explanation.op, name_of(explanation.dtype), explanation.chosen,
                         to_python_text(explanation.summary), candidates);

@@ -36,6 +36,28 @@ std::string short_list(DTypeSet dtypes) {
   return list.empty() ? "-" : list;
 }
 
+/// Such as "floats (float32: tf32+ftz)".
+std::string short_support(const OpInfo::Support& support) {
+  std::string shown = short_list(support.dtypes);
+  for (const auto& [dtypes, precision] : support.relaxed) {
+    shown += text(" (", dtypes == support.dtypes ? "" : short_list(dtypes) + ": ",
+                  join(names_of(precision), "+"), ")");
+  }
+  return shown;
+}
+
+/// By plugin and dtype, the profiles of the kernels that declare any.
+Json declared_profiles(const OpInfo& op) {
+  Json declared = Json::object();
+  for (const OpInfo::Support& support : op.plugins) {
+    for (const auto& [dtypes, precision] : support.relaxed) {
+      for (const Json& dtype : dtype_names(dtypes))
+        declared[support.plugin][dtype.get<std::string>()] = names_of(precision);
+    }
+  }
+  return declared;
+}
+
 std::vector<OpInfo::Form> forms_of(const OpInfo& op) {
   std::vector<OpInfo::Form> forms{{op.name, op.schema}};
   if (op.out_form) forms.push_back(*op.out_form);
@@ -47,13 +69,15 @@ void print_ops_as_json(const std::vector<OpInfo>& ops) {
   Json rows = Json::array();
   for (const OpInfo& op : ops) {
     Json plugins = Json::object();
-    for (const auto& [plugin, dtypes, relaxed] : op.plugins) plugins[plugin] = dtype_names(dtypes);
+    for (const OpInfo::Support& support : op.plugins)
+      plugins[support.plugin] = dtype_names(support.dtypes);
     for (const auto& [name, schema] : forms_of(op)) {
       rows.push_back(
           {{"name", name},
            {"schema", schema},
            {"kind", name_of(op.kind)},
            {"plugins", plugins},
+           {"precision", declared_profiles(op)},
            {"registered_as", op.registered_as},
            {"main_parts", op.main_parts},
            {"contract", {{"given", op.contract.given}, {"must_check", op.contract.must_check}}}});
@@ -70,7 +94,7 @@ void print_ops_as_table(const std::vector<OpInfo>& ops, const std::vector<std::s
     std::vector<std::string>& row = rows.emplace_back(std::vector{op.name, text(name_of(op.kind))});
     for (const std::string& plugin : plugins) {
       const auto support = std::ranges::find(op.plugins, plugin, &OpInfo::Support::plugin);
-      row.push_back(short_list(support == op.plugins.end() ? DTypeSet() : support->dtypes));
+      row.push_back(support == op.plugins.end() ? "-" : short_support(*support));
     }
     std::string& others = row.emplace_back();
     for (const OpInfo::Form& form : forms_of(op)) {
@@ -134,7 +158,7 @@ int explain(const Common& common, const ExplainRequest& request) {
   Json candidates = Json::array();
   std::vector<std::vector<std::string>> rows;
   for (const auto& [plugin, reason, precision] : explanation.candidates) {
-    candidates.push_back({{"plugin", plugin}, {"reason", reason}});
+    candidates.push_back({{"plugin", plugin}, {"reason", reason}, {"precision", names_of(precision)}});
     rows.push_back({"  " + plugin, reason});
   }
   if (common.json) {

@@ -124,6 +124,8 @@ std::string plugin_tables(const ToolOptions& options) {
        TomlEntry::parse(options.config_text.value_or(""), options.config.value_or(""), INT64_MAX)) {
     if (top.key() == "host_fallback")
       tables.insert(0, text("host_fallback = ", top.boolean(), "\n"));
+    if (top.key() == "precision")
+      tables.insert(0, text("precision = ", toml_list(top.strings()), "\n"));
     for (const TomlEntry& plugin :
          top.key() == "plugins" ? top.entries("") : std::vector<TomlEntry>()) {
       tables += text("\n[plugins.", toml_string(plugin.key()), "]\n");

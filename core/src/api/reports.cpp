@@ -10,6 +10,40 @@
 namespace opmux {
 namespace {
 
+/// What the plugin's kernel for the op declares, or else its kernels for the main parts.
+Precision precision_of(const Plugin& plugin, const OpDef& op, DType dtype,
+                       std::int32_t device_type) {
+  if (const Kernel* whole = plugin.kernel_for(op, dtype, device_type)) return whole->precision;
+  Precision all;
+  for (const OpDef* part : op.main_parts) {
+    if (const Kernel* kernel = plugin.kernel_for(*part, dtype, device_type))
+      all = all | kernel->precision;
+  }
+  return all;
+}
+
+OpInfo::Support support_of(const Plugin& plugin, const OpDef& op) {
+  using Relaxed = OpInfo::Support::Relaxed;
+  OpInfo::Support support{plugin.name(), {}};
+  for (const DType dtype : kDTypes) {
+    Precision precision;
+    for (const std::int32_t type : plugin.info.kernel_devices) {
+      const Kernel* kernel = plugin.kernel_for(op, dtype, type);
+      if (kernel == nullptr) continue;
+      support.dtypes = support.dtypes | dtype;
+      precision = precision | kernel->precision;
+    }
+    if (precision.is_strict()) continue;
+    const auto same = std::ranges::find(support.relaxed, precision, &Relaxed::precision);
+    if (same == support.relaxed.end()) {
+      support.relaxed.push_back({dtype, precision});
+    } else {
+      same->dtypes = same->dtypes | dtype;
+    }
+  }
+  return support;
+}
+
 OpInfo info_of(const OpDef& op, const Plugins& plugins) {
   OpInfo info;
   info.name = op.name();
@@ -36,10 +70,8 @@ OpInfo info_of(const OpDef& op, const Plugins& plugins) {
   info.contract = {std::string(contract.given), std::string(contract.must_check)};
   if (op.own) info.own = op.own->info;
   for (const Plugin* plugin : by_priority(plugins)) {
-    DTypeSet dtypes;
-    for (const std::int32_t type : plugin->info.kernel_devices)
-      dtypes = dtypes | plugin->dtypes_for(op, type);
-    if (!dtypes.empty()) info.plugins.push_back({plugin->name(), dtypes});
+    if (OpInfo::Support support = support_of(*plugin, op); !support.dtypes.empty())
+      info.plugins.push_back(std::move(support));
   }
   return info;
 }
@@ -61,6 +93,8 @@ std::string reason_for(const Plugin& plugin, const Route& route, const OpDef& op
   const bool whole = plugin.kernel_for(op, dtype, ranking.device_type) != nullptr;
   const std::string parts = main_parts_of(op, plugin, dtype, ranking.device_type);
   if (!whole && parts.empty()) {
+    if (const std::string cause = why_left_out(plugin, op, dtype); !cause.empty())
+      return "its " + cause;
     const DTypeSet others = plugin.dtypes_for(op, ranking.device_type);
     if (std::ranges::count(plugin.info.kernel_devices, ranking.device_type) == 0)
       return "it has no kernels for this device";
@@ -138,8 +172,10 @@ Explanation Runtime::explain(std::string_view name, DType dtype, int64_t element
            std::ranges::count(route.kernels, plugin, &Kernel::plugin) > 0;
   });
   for (const Plugin* plugin : order) {
-    explanation.candidates.push_back(
-        {plugin->name(), reason_for(*plugin, route, op, dtype, explanation.chosen)});
+    std::string reason = reason_for(*plugin, route, op, dtype, explanation.chosen);
+    const Precision precision = precision_of(*plugin, op, dtype, route.ranking->device_type);
+    if (!precision.is_strict()) reason += "; it declares " + join(names_of(precision));
+    explanation.candidates.push_back({plugin->name(), std::move(reason), precision});
   }
   return explanation;
 }

@@ -259,7 +259,9 @@ class KernelCall {
     run_copies([&] { adapted.start(targets_, aliased_); });
     const opmux_status status =
         invoke(*used, callback, adapted.args(), adapted.outputs(), may_decline_slower);
-    if (status == OPMUX_OK) run_copies([&] { adapted.finish(); });
+    if (status != OPMUX_OK) return status;
+    run_copies([&] { adapted.finish(); });
+    if (context_.trace != nullptr) context_.trace->back().precision = used->precision;
     return status;
   }
 
@@ -284,8 +286,11 @@ class KernelCall {
 
   [[gnu::noinline]] void note_answer(const Kernel& kernel, bool empty) const {
     if (context_.trace != nullptr) {
-      context_.trace->back().plugin = kernel.plugin->name();
-      context_.trace->back().empty = empty;
+      Step& step = context_.trace->back();
+      step.plugin = kernel.plugin->name();
+      step.empty = empty;
+      // An adapted call may have gone to the plugin's float32 kernel, whose profiles it has noted.
+      if (!empty) step.precision = step.precision | kernel.precision;
     }
     if (runtime_.log.shows(OPMUX_LOG_DEBUG)) {
       runtime_.log.write(OPMUX_LOG_DEBUG,

@@ -96,6 +96,21 @@ RouteConfig read_route(const Entry& table) {
   return route;
 }
 
+/// "strict", or the profiles that are allowed.
+Precision read_precision(const Entry& entry) {
+  const std::vector<std::string> names = entry.strings();
+  if (names == std::vector<std::string>{"strict"}) return {};
+  Precision allowed;
+  for (const std::string& name : names) {
+    try {
+      allowed = allowed | profile_named(name);
+    } catch (const Error& error) {
+      entry.reject(": ", error.what(), ", and \"strict\" alone allows none");
+    }
+  }
+  return allowed;
+}
+
 }  // namespace
 
 Config parse_config(const std::string& content, const std::string& file) {
@@ -115,9 +130,11 @@ Config parse_config(const std::string& content, const std::string& file) {
       for (const Entry& table : entry.items()) config.routes.push_back(read_route(table));
     } else if (entry.key() == "host_fallback") {
       config.host_fallback = entry.boolean();
+    } else if (entry.key() == "precision") {
+      config.allowed_precision = read_precision(entry);
     } else {
       entry.reject_key({"version", "plugin_dirs", "plugin_files", "threads", "host_fallback",
-                        "plugins", "route"});
+                        "precision", "plugins", "route"});
     }
   }
   migrate(config);

@@ -88,6 +88,7 @@ void start_if_wanted(const Plugins& plugins, Plugin& plugin, const Settings& set
   plugin.info.reason = why_disabled(plugins, plugin, settings, config);
   if (!plugin.info.reason.empty() || is_passed_over(plugin, settings)) return;
   plugin.is_last_resort = plugin.info.priority <= 0 && !settings.always_allow_slower;
+  plugin.allowed_precision = settings.config.allowed_precision;
   plugin.start(config == nullptr ? PluginOptions() : config->options, log, table);
   plugin.info.is_broken = plugin.info.status == PluginStatus::Rejected;
   if (plugin.info.is_broken && config != nullptr && !config->options.empty()) {

@@ -64,6 +64,7 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
   device = nullptr;
   info.kernel_devices.clear();
   kernels_.clear();
+  left_out.clear();
   own_ops_.clear();
   table.truncate(op_count);
   info.status = status == OPMUX_UNSUPPORTED ? PluginStatus::Unavailable : PluginStatus::Rejected;
@@ -133,8 +134,13 @@ void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
   const DTypeSet dtypes = DTypeSet(entry.dtypes) & op.dtypes & known;
   const DTypeSet repeated = dtypes & dtypes_for(op, entry.device_type);
   require(repeated.empty(), "it is already registered for ", repeated);
+  const Precision precision{entry.takes & kEveryProfile.bits};
   for (const DType dtype : kDTypes) {
     if (!dtypes.contains(dtype)) continue;
+    if (!allowed_precision.contains(precision)) {
+      left_out[slot_of(op, dtype)] = precision;
+      continue;
+    }
     Kernel& kernel = kernels_[entry.device_type][slot_of(op, dtype)];
     kernel.registered_dtypes = dtypes;
     kernel.serial = next_serial();
@@ -142,7 +148,7 @@ void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
     kernel.data = entry.data;
     kernel.takes = entry.takes & (OPMUX_TAKES_STRIDES | OPMUX_TAKES_MIXED_DTYPES |
                                   OPMUX_TAKES_ALIASING | OPMUX_TAKES_HOST_NUMBERS);
-    kernel.precision = {entry.takes & kEveryProfile.bits};
+    kernel.precision = precision;
     kernel.yields_to_fusions = (entry.takes & OPMUX_YIELDS_TO_FUSIONS) != 0;
     kernel.is_last_resort = is_last_resort;
     kernel.dtype = dtype;

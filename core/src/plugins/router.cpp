@@ -94,6 +94,18 @@ std::string describe(const Route& route) {
   return text("by ", route.ranking->source, ": ", names.empty() ? "no kernel" : join(names));
 }
 
+std::string why_left_out(const Plugin& plugin, const OpDef& op, DType dtype) {
+  std::vector<const OpDef*> ops{op.kernel_op};
+  ops.insert(ops.end(), op.main_parts.begin(), op.main_parts.end());
+  for (const OpDef* one : ops) {
+    const auto found = plugin.left_out.find(slot_of(*one, dtype));
+    if (found == plugin.left_out.end()) continue;
+    return text("kernel for ", one->name(), " declares ", join(names_of(found->second)),
+                ", so the config's 'precision' leaves it out");
+  }
+  return {};
+}
+
 std::string why_no_kernel(const Plugins& plugins, const Route& route, const OpDef& op,
                           DType dtype) {
   const std::int32_t device_type = route.ranking->device_type;
@@ -110,6 +122,8 @@ std::string why_no_kernel(const Plugins& plugins, const Route& route, const OpDe
   for (const Plugin* plugin : by_priority(plugins)) {
     const DTypeSet dtypes = plugin->dtypes_for(op, device_type);
     if (!dtypes.empty()) message += text("; ", plugin->name(), " has ", dtypes);
+    if (const std::string cause = why_left_out(*plugin, op, dtype); !cause.empty())
+      message += text("; ", plugin->name(), "'s ", cause);
     if (!plugin->is_loaded())
       message += text("; ", plugin->name(), " is ", name_of(plugin->info.status));
   }

@@ -46,6 +46,9 @@ Route make_route(const Ranking& ranking, const OpDef& op, DType dtype);
 /// Such as "by priority: simd, portable".
 std::string describe(const Route& route);
 
+/// Empty unless the config's `precision` leaves out the plugin's kernel for the op or a main part.
+std::string why_left_out(const Plugin& plugin, const OpDef& op, DType dtype);
+
 /// For a route without kernels: who has the op, and in which dtypes.
 std::string why_no_kernel(const Plugins& plugins, const Route& route, const OpDef& op, DType dtype);
 

@@ -123,7 +123,7 @@ Status convolution(const Call& call, const Queue& /*queue*/) {
 }  // namespace
 
 void register_convolution(Kernels& kernels) {
-  kernels.add("aten::convolution", kFloats, kTakesStrides, convolution);
+  kernels.add_product("aten::convolution", convolution);
 }
 
 }  // namespace opmux::cuda

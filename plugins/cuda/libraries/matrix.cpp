@@ -321,9 +321,9 @@ Status addmm(const Call& call, const Queue& queue) {
 }  // namespace
 
 void register_matrix(Kernels& kernels) {
-  kernels.add("aten::mm", kFloats, kTakesStrides, mm);
-  kernels.add("aten::bmm", kFloats, kTakesStrides, mm);
-  kernels.add("aten::addmm", kFloats, kTakesStrides, addmm);
+  kernels.add_product("aten::mm", mm);
+  kernels.add_product("aten::bmm", mm);
+  kernels.add_product("aten::addmm", addmm);
 }
 
 }  // namespace opmux::cuda

@@ -2,6 +2,7 @@
 
 #include "ceilings.hpp"
 #include "conformance/bounds/expectation.hpp"
+#include "conformance/bounds/profiles.hpp"
 #include "conformance/cases/constants.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/database/catalogue.hpp"
@@ -88,7 +89,11 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
     if (!chosen[i]) continue;
     const Runtime& runtime = runtimes_[i];
     try {
-      row.timings[i].fault = expectation->judge(evaluate_on(runtime, device_, op, call));
+      Trace trace;
+      const Tensors results = evaluate_on(runtime, device_, op, call, &trace);
+      Expectation own = *expectation;
+      own.allow(precision_of(trace));
+      row.timings[i].fault = own.judge(results);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::Declined || error.kind() == ErrorKind::NoKernel) continue;
       row.timings[i].fault = error.what();

@@ -71,6 +71,7 @@ int run_model(const Common& common, const RunRequest& request);
 struct CompareRequest {
   ModelRequest model;
   std::string reference = "portable";
+  Precision precision;
   double timeout = 60;
   std::string cases = kDefaultCaseFolder;
   std::string html;
@@ -94,6 +95,7 @@ struct ConformRequest {
   Selection selection;
   ModelRequest model;  ///< with no file, the suite's own cases run
   std::string reference = "portable";
+  Precision precision;
   bool exhaustive = false;
   std::uint64_t seed = 0;
   std::string shard = "1/1";

@@ -35,6 +35,9 @@ void print_kernels(const Report& report) {
   }
   print_table(rows);
   for (const auto& [kernel, result] : report.kernels) {
+    if (!result.profiles.empty())
+      print_line(text("judged with ", join(result.profiles), ": ", kernel.op, " ", kernel.dtype,
+                      " on ", kernel.plugin));
     if (result.counts.not_judged > 0)
       print_line(text("not judged: ", kernel.op, " ", kernel.dtype, ": ", result.why_not_judged));
   }
@@ -125,6 +128,7 @@ Report compared(const Common& common, const CompareRequest& given) {
                                  .device = common.device,
                                  .optimize = !given.model.no_optimize,
                                  .reference = given.reference,
+                                 .precision = given.precision,
                                  .case_folder = given.cases,
                                  .timeout = given.timeout};
   const auto inputs = [&](const std::vector<std::string>& names) {

@@ -139,6 +139,7 @@ std::string describe_selection(const ConformRequest& given) {
   if (given.model.no_optimize) words.emplace_back("--no-optimize");
   for (const std::string& op : given.selection.ops) add("--op", op);
   add("--dtype", join(given.selection.dtypes, ","));
+  add("--precision", join(names_of(given.precision), ","));
   if (given.shard != "1/1") add("--shard", given.shard);
   if (given.exhaustive) words.emplace_back("--exhaustive");
   return join(words, " ");
@@ -172,6 +173,7 @@ int conform(const Common& common, const ConformRequest& given) {
   request.dtypes = given.selection.dtype_set(kEveryDType);
   request.device = common.device;
   request.reference = given.reference;
+  request.precision = given.precision;
   request.exhaustive = given.exhaustive;
   read_shard(given.shard, request);
   request.jobs = given.jobs;

@@ -104,6 +104,18 @@ class CommandLine {
     return command;
   }
 
+  static void add_precision(CLI::App* command, Precision& precision) {
+    const auto read = [&precision](const std::vector<std::string>& names) {
+      for (const std::string& name : names) precision = precision | profile_named(name);
+    };
+    command
+        ->add_option_function<std::vector<std::string>>(
+            "--precision", read, "Judge by these profiles too: tf32, ftz, winograd, fast_math")
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->type_name("A,B");
+  }
+
   static void add_selection(CLI::App* command, Selection& selection,
                             const std::string& dtype_help) {
     add_repeatable(command, "--dtype", selection.dtypes, "DTYPE", dtype_help + "; may be repeated")
@@ -204,6 +216,7 @@ class CommandLine {
                     "model.pt2 image.npy --load libacme.so --html drift.html",
                     [this] { return run_compare(common_, compare_); });
     add_model(comparing, compare_.model);
+    add_precision(comparing, compare_.precision);
     comparing
         ->add_option("--reference", compare_.reference,
                      "Compare with this plugin (default: portable)")
@@ -235,6 +248,7 @@ class CommandLine {
         "Also put every 16-bit and float32 value through the unary ops (minutes for each op)");
     add_model_option(suite, conform_.model, "Take this model's own calls as the cases")
         ->excludes("--exhaustive");
+    add_precision(suite, conform_.precision);
     suite->add_option("--seed", conform_.seed, "For the cases' values (default: 0)");
     suite->add_option("--shard", conform_.shard, "Only part I of N, from 1")->type_name("I/N");
     suite->add_option("--jobs", conform_.jobs, "Worker processes (default: one for each core)")

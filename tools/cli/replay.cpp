@@ -26,7 +26,7 @@ std::string_view outcome_name(Outcome outcome) {
 }
 
 Setup setup_for(const Common& common, const std::string& plugin, const SavedCase& saved) {
-  Setup setup{common.options, saved.plugin, saved.device, saved.reference};
+  Setup setup{common.options, saved.plugin, saved.device, saved.reference, saved.precision};
   if (!plugin.empty() || !common.options.backends.empty()) {
     setup.plugin = plugin.empty() ? common.options.backends.front() : plugin;
     setup.device.clear();

@@ -27,7 +27,7 @@ class Comparison {
         request_(request),
         callbacks_(callbacks),
         device_(request.device.empty() ? kCpu : parse_device(request.device)),
-        judge_(runtime, request.options, request.reference),
+        judge_(runtime, request.options, request.reference, request.precision),
         report_{request.model, judge_.reference()} {}
 
   Report run() {
@@ -123,6 +123,8 @@ class Comparison {
     const Kernel kernel{run.step.op, run.step.dtype, run.step.plugin};
     KernelResult& result = report_.kernels[kernel];
     result.worst_share = std::max(result.worst_share, verdict.worst_share);
+    result.profiles = names_of(run.step.precision | request_.precision);
+    declared_ = declared_ | run.step.precision;
     node_computed_ = true;
     switch (verdict.outcome) {
       case Outcome::Passed:
@@ -159,7 +161,8 @@ class Comparison {
             report_.reference,
             request_.options.seed,
             runtime_.threads(),
-            message};
+            message,
+            request_.precision};
   }
 
   /// The graph as it was saved, on the reference.
@@ -191,6 +194,8 @@ class Comparison {
   /// miscompile.
   void check_rewrites() try {
     if (!request_.optimize || report_.first_divergence) return;
+    // The saved graph runs on the reference, and must be moved as far as the kernels may move it.
+    judge_.assume(declared_);
     report_.rewrites = judge_rewrites({recorder_.nodes(), ends_, given_}, saved_program(), judge_,
                                       callbacks_.on_progress);
   } catch (const Error& error) {
@@ -233,7 +238,7 @@ class Comparison {
   const Request& request_;
   const Callbacks& callbacks_;
   const Device device_;
-  const Judge judge_;
+  Judge judge_;
   Report report_;
   DriftTracker drift_;
   Recorder recorder_;
@@ -243,6 +248,7 @@ class Comparison {
   Tensors outputs_;
   SavedCase first_case_;
   SavedCase crash_case_;
+  Precision declared_;  ///< by any kernel that has run
   std::int64_t calls_ = 0;
   std::int64_t offers_ = 0;
   bool is_loading_ = true;

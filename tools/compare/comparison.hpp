@@ -23,6 +23,8 @@ struct Request {
   std::string device;   ///< empty for the CPU
   bool optimize = true;
   std::string reference;
+  /// Every kernel is judged as if it had declared these profiles too.
+  Precision precision;
   std::string case_folder;
   /// The seconds after which a kernel call counts as hung.
   double timeout = 0;

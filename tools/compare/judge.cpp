@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "conformance/bounds/expectation.hpp"
+#include "conformance/bounds/profiles.hpp"
 #include "conformance/cases/constants.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/backend.hpp"
@@ -68,11 +69,13 @@ Tensor on_cpu(const Tensor& tensor) {
   return !tensor.defined() || tensor.device().type == OPMUX_DEVICE_CPU ? tensor : kept_copy(tensor);
 }
 
-Judge::Judge(const Runtime& tested, const ToolOptions& options, const std::string& reference)
+Judge::Judge(const Runtime& tested, const ToolOptions& options, const std::string& reference,
+             Precision assumed)
     : portable_(runtime_with_only(with_references(options, tested), kReference)),
       other_device_(usual_device(options, reference)),
       other_reference_(runtime_with_only(options, reference, other_device_)),
-      reference_(loaded_name(*other_reference_, reference)) {
+      reference_(loaded_name(*other_reference_, reference)),
+      assumed_(assumed) {
   if (reference_ == kReference) other_reference_.reset();
 }
 
@@ -85,8 +88,9 @@ Verdict Judge::judge(const KernelRun& run) const try {
 
 std::vector<Floats> Judge::bounds_of(const KernelRun& run) const try {
   const OpInfo& op = op_named(run.step.op);
-  const Expectation expectation(portable_, op, test_info_of(op), case_of(run),
+  Expectation expectation(portable_, op, test_info_of(op), case_of(run),
                                 mutates(op) ? Tensors() : results_of(run), run.step.dtype);
+  expectation.allow(run.step.precision | assumed_);
   return bounds_from(expectation, run.results);
 } catch (const Error&) {
   return std::vector<Floats>(run.results.size());
@@ -100,8 +104,12 @@ Verdict Judge::examine(const KernelRun& run) const {
   Tensors results = results_of(run);
   Expectation expectation(portable_, op, test_info, verdict.call, mutates(op) ? Tensors() : results,
                           run.step.dtype);
-  if (other_reference_)
-    expectation.compare_with(evaluate_on(*other_reference_, other_device_, op, verdict.call));
+  Trace on_other;
+  if (other_reference_) {
+    expectation.compare_with(
+        evaluate_on(*other_reference_, other_device_, op, verdict.call, &on_other));
+  }
+  expectation.allow(run.step.precision | precision_of(on_other) | assumed_);
   const Tensors& expected = expectation.plain_results();
   // A watcher is not shown the arguments that the call changed, so only what it returns is judged.
   while (mutates(op) && results.size() < expected.size())

@@ -41,7 +41,11 @@ class UsualFloatMode {
 class Judge {
  public:
   /// Throws a Usage error if `reference` is not loaded.
-  Judge(const Runtime& tested, const detail::ToolOptions& options, const std::string& reference);
+  Judge(const Runtime& tested, const detail::ToolOptions& options, const std::string& reference,
+        Precision assumed);
+
+  /// From now on judges every kernel as if it had declared these profiles too.
+  void assume(Precision precision) { assumed_ = assumed_ | precision; }
 
   /// The reference plugin's name, as it spells it.
   const std::string& reference() const { return reference_; }
@@ -58,6 +62,7 @@ class Judge {
   Device other_device_ = kCpu;
   std::optional<Runtime> other_reference_;
   std::string reference_;
+  Precision assumed_;
 };
 
 /// The call's arguments, on the CPU.

@@ -51,7 +51,7 @@ Value to_input(const Json& json) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, passed, diverged, self_compared, not_judged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, op, dtype, plugin)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelResult, counts, worst_share, why_not_judged)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelResult, counts, worst_share, why_not_judged, profiles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, node, module, kernel, at_load, call, message, kind,
                                    file, saved_call, replay)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Miscompile, node, module, op, saved_op, at_load, message)
@@ -67,7 +67,7 @@ void read(const Json& json, Offer& offer) { json.get_to(offer); }
 
 Json write(const Request& request) {
   return {{"setup",
-           conformance::encode_setup({request.options, "", request.device, request.reference}, {})},
+           conformance::encode_setup({request.options, "", request.device, request.reference, request.precision}, {})},
           {"model", request.model},
           {"program", request.program},
           {"optimize", request.optimize},
@@ -82,6 +82,7 @@ void read(const Json& json, Request& request) {
   request.options = setup.options;
   request.device = setup.device;
   request.reference = setup.reference;
+  request.precision = setup.precision;
   json["model"].get_to(request.model);
   json["program"].get_to(request.program);
   json["optimize"].get_to(request.optimize);

@@ -66,6 +66,7 @@ std::string to_json(const Report& report) {
         Json{{"op", kernel.op}, {"dtype", name_of(kernel.dtype)}, {"plugin", kernel.plugin}});
     row.update(counts_json(result.counts));
     row["worst_share_of_bound"] = number(result.worst_share);
+    row["precision"] = result.profiles;
     row["why_not_judged"] = or_null(result.why_not_judged);
   }
   Json nodes = Json::array();

@@ -32,6 +32,8 @@ struct KernelResult {
   Counts counts;
   double worst_share = 0;
   std::string why_not_judged;  ///< for the first call that was not judged
+  /// The precision profiles that its calls were judged by.
+  std::vector<std::string> profiles;
 };
 
 struct Divergence {

@@ -15,7 +15,7 @@ bool reproduce(SavedCase& saved, const ToolOptions& options, FailureKind seen, d
   // On guarded memory, what gave a wrong result may crash.
   std::vector kinds{seen};
   if (seen == FailureKind::Wrong) kinds.push_back(FailureKind::Crash);
-  Setup setup{options, saved.plugin, saved.device, saved.reference};
+  Setup setup{options, saved.plugin, saved.device, saved.reference, saved.precision};
   setup.options.threads = saved.threads;
   WorkerClient client(setup, {}, patience);
   // A program reuses memory, so there a result may lie over an input, or an input at an offset.

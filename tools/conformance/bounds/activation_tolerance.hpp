@@ -14,6 +14,9 @@ inline constexpr double kExponentialUlps = 12;
 
 inline constexpr double kGeluUlps = 4;
 
+/// Of any activation in a fused op. It is GELU's.
+inline constexpr double kSteepestSlope = 1.13;
+
 /// Once exp(-x) overflows, 1 / (1 + exp(-x)) is 0 where it should be subnormal.
 inline double sigmoid_underflow(DType dtype) {
   return smallest_normal_of(compute_dtype(dtype)) / epsilon_of(compute_dtype(dtype));

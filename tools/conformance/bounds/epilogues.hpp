@@ -45,7 +45,6 @@ using TermCount = std::function<int64_t(const WidenedCall&)>;
 /// The residual is one more term of the product's sum. Run in parts, the product and then that sum
 /// are rounded to the dtype, and may overflow it. The activation's slope carries these errors on.
 inline std::vector<double> epilogue_tolerance(const WidenedCall& call, const TermCount& terms) {
-  constexpr double kSteepestSlope = 1.13;  // GELU's
   const Value named = call.argument("activation");
   const std::string activation = named.is_none() ? "none" : named.get<std::string>();
   const Case plain = map_arguments(call.op, call.call, [&](size_t arg_index, const Value& value) {

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "conformance/bounds/precision.hpp"
+#include "conformance/bounds/profiles.hpp"
+#include "conformance/bounds/rounding_bias.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -101,7 +103,7 @@ int64_t first_bit_difference(const Tensor& a, const Tensor& b) {
 
 Expectation::Expectation(const Runtime& reference, const OpInfo& op, const OpTestInfo& test_info,
                          Case call, const Tensors& known, DType routed)
-    : op_(op), test_info_(test_info), call_(std::move(call)), routed_(routed), plain_(known) {
+    : reference_(reference), op_(op), test_info_(test_info), call_(std::move(call)), routed_(routed), plain_(known) {
   const Accuracy& accuracy = test_info.accuracy;
   // Built-in ops only move 8-bit floats, or add a few of them, so those results are exact too.
   const auto is_bounded_in = [&](DType dtype) {
@@ -128,6 +130,7 @@ Expectation::Expectation(const Runtime& reference, const OpInfo& op, const OpTes
   if (!known.empty() && !std::ranges::equal(known, wide_, is_alike))
     throw Error(ErrorKind::InvalidArgument, "the reference's results differ in number or shape");
   tolerance_.resize(wide_.size());
+  profile_tolerance_.resize(wide_.size());
   for (size_t i = 0; accuracy.tolerance && !call_.sums_exactly && i < wide_.size(); ++i) {
     if (!wide_[i].defined() || is_integral(wide_[i].dtype())) continue;
     tolerance_[i] = accuracy.tolerance({reference, op, widened, wide_, routed_}, i);
@@ -184,7 +187,41 @@ void Expectation::compare_with(Tensors other_results) {
   independent_ = test_info_.accuracy.kind == Kind::ByProperty;
 }
 
+void Expectation::allow(Precision precision) {
+  if (precision_.contains(precision)) return;
+  precision_ = precision_ | precision;
+  if (may_flush_inputs(op_, precision_)) expect_flushed_inputs();
+  if (wide_.empty()) return;
+  const Case widened = widen(routed_);
+  for (size_t i = 0; i < wide_.size(); ++i) {
+    if (!wide_[i].defined() || is_integral(wide_[i].dtype()) || wide_[i].numel() == 0) continue;
+    profile_tolerance_[i] =
+        profile_tolerance({reference_, op_, widened, wide_, routed_}, i, precision_);
+  }
+}
+
+void Expectation::expect_flushed_inputs() {
+  bool found_any = false;
+  const Case call = with_inputs_flushed(op_, call_, found_any);
+  if (!found_any) return;
+  try {
+    const auto flushed = std::make_shared<Expectation>(reference_, op_, test_info_, call);
+    flushed->allow(precision_);
+    flushed_ = flushed;
+  } catch (const Error& error) {
+    // A call that the zeros make invalid has only the results that it has without them.
+    if (error.kind() == ErrorKind::OutOfMemory) throw;
+  }
+}
+
+const Expectation* Expectation::flushed_for(size_t output) const {
+  const bool is_alike = flushed_ && output < flushed_->plain_.size() &&
+                        flushed_->plain_[output].sizes() == plain_[output].sizes();
+  return is_alike ? flushed_.get() : nullptr;
+}
+
 std::string Expectation::judge(const Tensors& results, ErrorSpread* spread) const {
+  if (flushed_ && flushed_->judge(results).empty()) return {};
   if (std::string fault = shape_fault(results, plain_); !fault.empty()) return fault;
   const auto is_same = [](const Tensor& a, const Tensor& b) {
     return !a.defined() || first_bit_difference(a, b) < 0;
@@ -213,19 +250,25 @@ std::string Expectation::judge_cast(const Tensor& result) const {
   return fault.empty() ? fault : "the result, cast back, " + fault;
 }
 
-double Expectation::allowed_error(size_t output, size_t position, double truth,
-                                  DType stored) const {
-  const double tolerance = tolerance_[output].empty() ? 0 : tolerance_[output][position];
+double Expectation::computing_error(size_t output, size_t position, double truth) const {
+  double tolerance = tolerance_[output].empty() ? 0 : tolerance_[output][position];
+  if (!profile_tolerance_[output].empty()) tolerance += profile_tolerance_[output][position];
   if (std::isinf(tolerance)) return tolerance;
   if (std::isnan(truth)) return 0;
+  const DType computed = compute_dtype(plain_[output].dtype());
+  return (test_info_.accuracy.ulps * ulp_of(computed, truth)) + (tolerance * epsilon_of(computed));
+}
+
+double Expectation::allowed_error(size_t output, size_t position, double truth,
+                                  DType stored) const {
+  const double error = computing_error(output, position, truth);
+  if (std::isnan(truth)) return error;
   const DType dtype = plain_[output].dtype();
-  const DType computed = compute_dtype(dtype);
-  const double ulps = test_info_.accuracy.ulps;
   // In float64 the reference is no better than the result, and may be off as far the other way.
   const double sides = has_other_reference_ || real_dtype(dtype) == DType::Float64 ? 2 : 1;
-  const bool rounds_again = stored != dtype || (computed != dtype && ulps > 0);
-  return (sides * ((ulps * ulp_of(computed, truth)) + (tolerance * epsilon_of(computed)))) +
-         (rounds_again ? ulp_of(stored, truth) : 0);
+  const bool rounds_again =
+      stored != dtype || (compute_dtype(dtype) != dtype && test_info_.accuracy.ulps > 0);
+  return (sides * error) + (rounds_again ? ulp_of(stored, truth) : 0);
 }
 
 std::vector<double> Expectation::allowed_errors(size_t output, DType stored) const {
@@ -238,44 +281,72 @@ std::vector<double> Expectation::allowed_errors(size_t output, DType stored) con
 
 std::string Expectation::judge_output(size_t output, const Tensor& actual,
                                       ErrorSpread* spread) const {
-  const Accuracy& accuracy = test_info_.accuracy;
-  const DType dtype = actual.dtype();
-  if (!wide_.empty() && !is_integral(dtype))
-    return judge_values(output, actual, has_other_reference_ ? plain_[output] : wide_[output], true,
-                        spread);
-  const Tensor expected =
-      plain_[output].dtype() == dtype ? plain_[output] : plain_[output].copy_as(dtype);
-  const int64_t position = first_bit_difference(actual, expected);
-  if (position < 0) return {};
-  if (accuracy.kind == Kind::Bits || is_integral(dtype))
-    return mismatch(actual, expected, position) + ", bit for bit";
-  return judge_values(output, actual, expected, false, nullptr);
+  if (wide_.empty() || is_integral(actual.dtype())) return judge_bits(output, actual);
+  const std::string fault = judge_values(output, actual, spread);
+  return fault.empty() ? judge_bias(output, actual) : fault;
 }
 
-std::string Expectation::judge_values(size_t output, const Tensor& actual, const Tensor& expected,
-                                      bool bounded, ErrorSpread* spread) const {
+std::string Expectation::judge_bits(size_t output, const Tensor& actual) const {
   const DType dtype = actual.dtype();
+  const Tensor expected =
+      plain_[output].dtype() == dtype ? plain_[output] : plain_[output].copy_as(dtype);
+  int64_t position = first_bit_difference(actual, expected);
+  if (position < 0) return {};
+  if (test_info_.accuracy.kind != Kind::Bits && !is_integral(dtype))
+    return judge_values(output, actual, nullptr);
+  if (const Expectation* flushed = flushed_for(output)) {
+    const auto is_right = [&](int64_t i) {
+      return actual.at(i) == expected.at(i) || actual.at(i) == flushed->plain_[output].at(i);
+    };
+    while (position < actual.numel() && is_right(position)) ++position;
+    if (position == actual.numel()) return {};
+  }
+  return mismatch(actual, expected, position) + ", bit for bit";
+}
+
+std::string Expectation::judge_values(size_t output, const Tensor& actual, ErrorSpread* spread,
+                                      std::vector<bool>* right) const {
+  const DType dtype = actual.dtype();
+  const bool bounded = !wide_.empty();
+  Tensor expected = bounded && !has_other_reference_ ? wide_[output] : plain_[output];
+  if (!bounded && expected.dtype() != dtype) expected = expected.copy_as(dtype);
+  std::vector<bool> right_if_flushed;
+  if (const Expectation* flushed = flushed_for(output))
+    flushed->judge_values(output, actual, nullptr, &right_if_flushed);
   const Numbers got(actual);
   const Numbers wanted(expected);
   const Numbers truth(bounded && has_other_reference_ ? wide_[output] : Tensor());
   const double largest = format_of(dtype).largest;
-  const bool zero_signs_count =
-      test_info_.accuracy.zero_signs_count && !(bounded && is_complex(dtype));
+  const double flushed_below = precision_.contains(kFtz) ? smallest_normal_of(dtype) : -HUGE_VAL;
+  // A function that may be off by an epsilon of 1, as a fast sine is, gives a zero no sign.
+  const auto has_signed_zero = [&](size_t position) {
+    if (!test_info_.accuracy.zero_signs_count || !bounded)
+      return test_info_.accuracy.zero_signs_count;
+    const std::vector<double>& added = profile_tolerance_[output];
+    return !is_complex(dtype) && (added.empty() || added[position] < 1);
+  };
   const Numbers& scale = truth.values != nullptr ? truth : wanted;
+  if (right != nullptr) right->assign(static_cast<size_t>(actual.numel()), true);
   std::string fault;
   for (int64_t i = 0; i < actual.numel(); ++i) {
+    const auto position = static_cast<size_t>(i);
     const double magnitude = scale.magnitude(i);
-    const double allowed =
-        bounded ? allowed_error(output, static_cast<size_t>(i), magnitude, dtype) : 0;
-    if (std::isinf(allowed)) continue;
+    const double allowed = bounded ? allowed_error(output, position, magnitude, dtype) : 0;
+    if (std::isinf(allowed) || (!right_if_flushed.empty() && right_if_flushed[position])) continue;
+    const bool zero_signs_count = has_signed_zero(position);
     for (int64_t part = i * got.parts; part < (i + 1) * got.parts; ++part) {
       const double x = got.values[part];
       const double y = wanted.values[part];
+      if (x == 0 && y != 0 && std::abs(y) < flushed_below + allowed) continue;
       if (const double error = std::abs(x - y); spread != nullptr && std::isfinite(error))
         spread->add(error / ulp_of(dtype, magnitude), allowed > 0 ? error / allowed : 0);
       if (is_close(x, y, allowed, largest, zero_signs_count) ||
           (has_other_reference_ && is_close(y, x, allowed, largest, zero_signs_count)))
         continue;
+      if (right != nullptr) {
+        (*right)[position] = false;
+        continue;
+      }
       if (fault.empty())
         fault = mismatch(actual, expected, i) +
                 (allowed > 0 ? text(", within ", static_cast<float>(allowed)) : "");
@@ -283,6 +354,16 @@ std::string Expectation::judge_values(size_t output, const Tensor& actual, const
     }
   }
   return fault;
+}
+
+/// Matrix units cut their float32 sums, so only the rounding to 16 bits is held to be unbiased.
+std::string Expectation::judge_bias(size_t output, const Tensor& actual) const {
+  if (!kHalves.contains(actual.dtype())) return {};
+  const Numbers got(actual);
+  const Numbers truth(wide_[output]);
+  const auto count = static_cast<size_t>(actual.numel());
+  return judge_rounding({got.values, count}, {truth.values, count}, actual.dtype(),
+                        [&](size_t i) { return computing_error(output, i, truth.values[i]); });
 }
 
 }  // namespace opmux::conformance

@@ -1,6 +1,7 @@
 // What a case must give, according to the reference and the op's accuracy.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,10 @@ class Expectation {
 
   /// Expects another backend's results instead. Both sides may be off, so the bounds double.
   void compare_with(Tensors other_results);
+
+  /// From now on judges by these precision profiles too. It may run the reference again.
+  void allow(Precision precision);
+  Precision precision() const { return precision_; }
 
   /// What is wrong with these results of `evaluate`, or nothing.
   std::string judge(const Tensors& results, ErrorSpread* spread = nullptr) const;
@@ -40,12 +45,21 @@ class Expectation {
 
  private:
   Case widen(DType routed) const;
+  void expect_flushed_inputs();
   std::string judge_output(size_t output, const Tensor& actual, ErrorSpread* spread) const;
-  std::string judge_values(size_t output, const Tensor& actual, const Tensor& expected,
-                           bool bounded, ErrorSpread* spread) const;
+  std::string judge_bits(size_t output, const Tensor& actual) const;
+  /// With `right`, it marks there each element that is right, and reports no fault.
+  std::string judge_values(size_t output, const Tensor& actual, ErrorSpread* spread,
+                           std::vector<bool>* right = nullptr) const;
+  std::string judge_bias(size_t output, const Tensor& actual) const;
+  /// Null unless there is a `flushed_`, and that output of it has the same shape.
+  const Expectation* flushed_for(size_t output) const;
+  /// How far an element may be from `truth` in the type that the op computes in.
+  double computing_error(size_t output, size_t position, double truth) const;
   /// How far an element may be from `truth`. Infinite if it is not compared.
   double allowed_error(size_t output, size_t position, double truth, DType stored) const;
 
+  const Runtime& reference_;
   const OpInfo& op_;
   const OpTestInfo& test_info_;
   Case call_;
@@ -53,6 +67,12 @@ class Expectation {
   Tensors plain_;
   Tensors wide_;
   std::vector<std::vector<double>> tolerance_;
+  Precision precision_;
+  /// What the profiles add to `tolerance_`.
+  std::vector<std::vector<double>> profile_tolerance_;
+  /// For the case with its subnormal inputs read as zeros, where a profile allows that. Each element
+  /// may meet either expectation.
+  std::shared_ptr<const Expectation> flushed_;
   bool independent_ = false;
   bool needs_a_kernel_ = true;
   bool has_other_reference_ = false;

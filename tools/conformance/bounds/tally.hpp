@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <opmux/precision.hpp>
 
 namespace opmux::conformance {
 
@@ -46,6 +47,8 @@ struct Tally {
   ErrorSpread errors;
   /// Of the passes, those that only rejected bad data.
   std::int64_t rejected_inputs = 0;
+  /// The profiles that the checks were judged by.
+  Precision precision{};
 };
 
 }  // namespace opmux::conformance

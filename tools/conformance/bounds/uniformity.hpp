@@ -1,46 +1,36 @@
-// The statistical tests that random ops are judged by.
+// The statistical tests that random ops are judged by. Each compares a count with what independent
+// draws would give, and fails a right kernel less than once in 10^15 tries. A result has fewer than
+// 1000 such counts. Each function returns what is wrong, or nothing.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <set>
+#include <span>
 #include <string>
 
 #include "conformance/cases/case.hpp"
 
 namespace opmux::conformance {
 
-/// How far a share of `count` independent draws may be from its probability. A right kernel exceeds
-/// it less than once in 10^15 tries (Hoeffding; Dvoretzky, Kiefer and Wolfowitz).
-inline double margin(size_t count) { return std::sqrt(18 / static_cast<double>(count)); }
+using Draws = std::span<const double>;
 
-inline double share(size_t part, size_t whole) {
-  return static_cast<double>(part) / static_cast<double>(whole);
-}
+/// Whether `hits` of `trials` is credible for a probability between `low` and `high`.
+bool is_likely(size_t hits, size_t trials, double low, double high);
 
-/// Checks that `draws` are independent and uniform in [0, 1], but for `rounding`.
-inline std::string judge_uniform(Floats draws, double rounding) {
-  const size_t count = draws.size();
-  // Threads that start from the same counter repeat each other.
-  constexpr std::ptrdiff_t kRun = 12;
-  std::set<Floats> runs;
-  for (auto run = draws.begin(); draws.end() - run >= kRun; ++run) {
-    if (!runs.insert(Floats(run, run + kRun)).second) return "a run of numbers comes twice";
-  }
-  size_t close_pairs = 0;
-  for (size_t i = 1; i < count; i += 2) {
-    if (std::abs(draws[i] - draws[i - 1]) < 0.5) ++close_pairs;
-  }
-  if (count > 1 && std::abs(share(close_pairs, count / 2) - 0.75) > margin(count / 2) + rounding) {
-    return "neighbouring numbers are not independent";
-  }
-  std::ranges::sort(draws);
-  for (size_t i = 0; i < count; ++i) {
-    if (std::abs(draws[i] - share(i, count)) > margin(count) + rounding) {
-      return text(i, " of ", count, " numbers lie below the quantile ", draws[i]);
-    }
-  }
-  return {};
-}
+/// That the draws are independent and uniform in [0, 1], but that each may be moved by `rounding`.
+std::string judge_uniform(Draws draws, double rounding);
+
+/// That both tails are the standard normal's. Each draw may be moved by `epsilon` of itself.
+std::string judge_normal_tails(Draws draws, double epsilon);
+
+/// That no long run of draws comes twice. No value has a probability above `commonest`.
+std::string judge_period(Draws draws, double commonest);
+
+/// That draws are equal no more often than if each value had the probability `commonest`.
+std::string judge_resolution(Draws draws, double commonest);
+
+/// That the draws, which are 0 or 1, are independent and 1 with the probability `p`.
+std::string judge_coins(Draws draws, double p, const char* outcome);
+
+/// That each `length` numbers are a permutation, and that all permutations are equally likely.
+std::string judge_permutations(Draws numbers, size_t length);
 
 }  // namespace opmux::conformance

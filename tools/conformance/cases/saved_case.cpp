@@ -144,6 +144,8 @@ SavedCase decode(const std::vector<NamedArray>& arrays) try {
     saved.call.keywords.emplace_back(name, decode_value(entry, arrays));
   saved.call.takes_any_layout = header.at("any_layout").get<bool>();
   saved.call.sums_exactly = header.at("sums_exactly").get<bool>();
+  for (const Json& name : header.value("precision", Json::array()))
+    saved.precision = saved.precision | profile_named(name.get<std::string>());
   return saved;
 } catch (const Json::exception& error) {
   sdk::fail("its description is damaged: ", error.what());
@@ -176,6 +178,7 @@ std::string encode_case(const SavedCase& saved) {
                     {"plugin", saved.plugin},
                     {"device", saved.device},
                     {"reference", saved.reference},
+                    {"precision", names_of(saved.precision)},
                     {"seed", saved.seed},
                     {"threads", saved.threads},
                     {"message", saved.message}};

@@ -19,6 +19,8 @@ struct SavedCase {
   std::uint64_t seed = 0;
   int threads = 1;
   std::string message{};
+  /// The profiles that it was judged by, beyond those that the kernel declares.
+  Precision precision{};
 };
 
 std::string encode_case(const SavedCase& saved);

@@ -41,6 +41,10 @@ const Check& check_named(std::string_view name);
 
 void add_layout_checks(std::vector<Check>& checks);
 void add_repetition_checks(std::vector<Check>& checks);
+void add_value_checks(std::vector<Check>& checks);
+
+/// Whether the case draws so many random numbers that it is only run as it is.
+bool is_long_draw(const Test& test);
 
 enum class Outcome : std::uint8_t {
   Passed,

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "conformance/bounds/profiles.hpp"
 #include "conformance/database/catalogue.hpp"
 
 namespace opmux::conformance {
@@ -28,7 +29,8 @@ TestRuntimes::TestRuntimes(const Setup& setup)
                                       : parse_device(setup.device)),
       portable(runtime_with_only(with_references(on_one_thread(setup.options), under_test.runtime),
                                  kReference)),
-      seed(setup.options.seed) {
+      seed(setup.options.seed),
+      assumed_precision(setup.precision) {
   if (setup.reference != kReference)
     other_reference.emplace(setup.options, setup.reference,
                             usual_device(setup.options, setup.reference));
@@ -39,16 +41,24 @@ Test::Test(TestRuntimes& on, const OpInfo& tested, Case given)
 
 const Expectation& Test::expectation() {
   if (!expectation_) expectation_.emplace(expect(call));
+  if (!expectation_->precision().contains(precision())) {
+    runtimes.on_reference(true);
+    expectation_->allow(precision());
+    runtimes.on_reference(false);
+  }
   return *expectation_;
 }
+
+Precision Test::precision() const { return precision_of(trace) | runtimes.assumed_precision; }
 
 Expectation Test::expect(const Case& other) const {
   runtimes.on_reference(true);
   try {
     Expectation made(runtimes.portable, op, test_info, other);
-    if (runtimes.other_reference)
-      made.compare_with(evaluate_on(runtimes.other_reference->runtime,
-                                    runtimes.other_reference->device, op, other));
+    Trace on_other;
+    if (const std::optional<Backend>& reference = runtimes.other_reference)
+      made.compare_with(evaluate_on(reference->runtime, reference->device, op, other, &on_other));
+    made.allow(precision() | precision_of(on_other));
     runtimes.on_reference(false);
     return made;
   } catch (const Error& error) {

@@ -16,6 +16,8 @@ struct Setup {
   std::string plugin;
   std::string device;  ///< empty for the plugin's usual one
   std::string reference = kReference;
+  /// Every kernel is judged as if it had declared these profiles too.
+  Precision precision{};
 };
 
 /// The runtimes of one setup.
@@ -28,6 +30,7 @@ struct TestRuntimes {
   /// The plugin that --reference names, unless that is `portable`.
   std::optional<Backend> other_reference;
   std::uint64_t seed;
+  Precision assumed_precision;
   /// Called when the reference starts or stops running, so that its crash is not blamed on the
   /// plugin.
   std::function<void(bool)> on_reference = [](bool) {};
@@ -42,10 +45,13 @@ class Test {
  public:
   Test(TestRuntimes& on, const OpInfo& tested, Case given);
 
-  /// Computed on first use. Throws NoExpectation.
+  /// Computed on first use, and widened by the profiles of the kernels that have run. Throws
+  /// NoExpectation.
   const Expectation& expectation();
   /// The same for another case of the op.
   Expectation expect(const Case& other) const;
+  /// The profiles that the running check is judged by.
+  Precision precision() const;
   bool has_independent_expectation() const {
     return expectation_ && expectation_->is_independent();
   }

@@ -2,54 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "conformance/bounds/attention_tolerance.hpp"
 #include "conformance/bounds/precision.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
 namespace {
-
-/// The largest Euclidean norm of a row's finite elements.
-double largest_norm(const Tensor& tensor) {
-  const std::vector<double> elements = elements_of(tensor);
-  const auto length = static_cast<size_t>(tensor.sizes().back());
-  double largest = 0;
-  double squares = 0;
-  for (size_t i = 0; i < elements.size(); ++i) {
-    if (i % length == 0) squares = 0;
-    if (std::isfinite(elements[i])) squares += elements[i] * elements[i];
-    largest = std::max(largest, squares);
-  }
-  return std::sqrt(largest);
-}
-
-/// A result is a mean of values, so it is judged against the same mean of their magnitudes. Each
-/// weight is off by the error of its score and of the largest score, which the rows' norms bound
-/// (Cauchy and Schwarz); by that of adding a mask and taking an exponential; and by two sums.
-std::vector<double> attention_tolerance(const WidenedCall& call, size_t /*output*/) {
-  const Tensor query = call.argument("query").tensor();
-  const Tensor key = call.argument("key").tensor();
-  const int64_t features = std::max<int64_t>(query.sizes().back(), 1);
-  const auto scale =
-      call.number("scale", 1 / std::sqrt(static_cast<double>(features))).to<double>();
-  const double scores = std::abs(scale) * largest_norm(query) * largest_norm(key);
-  double growth =
-      (2 * scores * (sum_growth(features) + 2)) + 16 + (2 * sum_growth(key.sizes().last(2)[0]));
-  // With dropout, a result and the reference can each be anywhere within the scaled-up mean.
-  if (const auto p = call.number("dropout_p", 0).to<double>(); p > 0 && p < 1) {
-    growth += 2 / (1 - p) / epsilon_of(compute_dtype(call.dtype));
-  }
-
-  Case positive = map_tensors(call.op, call.call, [&](size_t arg_index, const Tensor& tensor) {
-    if (call.op.arguments[arg_index].name != "value") return tensor;
-    const std::vector<double> magnitudes = magnitudes_of(tensor);
-    return Tensor::borrow(magnitudes.data(), tensor.sizes(), DType::Float64)
-        .copy_as(DType::Float64);
-  });
-  std::erase_if(positive.keywords, [](const auto& entry) { return entry.first == "dropout_p"; });
-  std::vector<double> tolerance = magnitudes_of(evaluate(call.reference, call.op, positive).at(0));
-  for (double& mean : tolerance) mean = std::isfinite(mean) ? mean * growth : 0;
-  return tolerance;
-}
 
 Case& add(Samples& s, IntList query, IntList key, Keywords keywords = {}) {
   return s.add({s.tensor(query), s.tensor(key), s.tensor(key)}, std::move(keywords));

@@ -1,8 +1,9 @@
 // The composites that draw random numbers. Each is judged by where its results lie in the
-// distribution that it should have.
+// distribution that it should have. They may be those of many calls, stacked along a new first dim.
 #include <numbers>
 #include <numeric>
 #include <opmux/sdk/dims.hpp>
+#include <opmux/sdk/philox.hpp>
 
 #include "conformance/bounds/precision.hpp"
 #include "conformance/bounds/uniformity.hpp"
@@ -40,12 +41,8 @@ class Arguments {
   std::map<std::string, Floats> values_;
 };
 
-/// Uniform in [0, 1). Its seed is one that no case has, so that it is independent of the inputs.
-Floats noise_for(const OpInfo& op, int64_t count) {
-  const OpTestInfo none{};
-  Samples samples(op, none, DType::Float64, 0x6A09E667F3BCC908U);
-  return elements_of(samples.tensor({count}, Domain{0, 1}));
-}
+/// Uniform in [0, 1). Its seed is one that no case has, so that it is independent of the draws.
+double noise_at(size_t position) { return sdk::Philox(0x6A09E667F3BCC908U, 0).uniform(position)[0]; }
 
 /// The probability of a result of at most `x`.
 using Distribution = double (*)(double x, const Arguments& arguments);
@@ -56,8 +53,10 @@ Accuracy follows(Distribution distribution, bool is_whole = false) {
   return by_property([=](const OpInfo& op, const Case& call, const Tensors& results) {
     const Tensor& result = results.back();
     Arguments arguments(op, call, result);
-    Floats points = noise_for(op, result.numel());
-    for (const double x : elements_of(result)) {
+    const Floats draws = elements_of(result);
+    Floats points;
+    double commonest = 0;
+    for (const double x : draws) {
       const double reach = is_whole ? 0.5 : ulp_of(result.dtype(), x) / 2;
       const double low =
           std::isinf(x) ? distribution(x, arguments) : distribution(x - reach, arguments);
@@ -66,10 +65,13 @@ Accuracy follows(Distribution distribution, bool is_whole = false) {
       // A rare result may overflow float16.
       if (!is_possible && (!std::isinf(x) || result.dtype() != DType::Float16))
         return text(x, " cannot be drawn");
-      double& point = points[arguments.position++];
-      point = low + (point * (high - low));
+      commonest = std::max(commonest, high - low);
+      points.push_back(low + (noise_at(arguments.position++) * (high - low)));
     }
-    return judge_uniform(points, epsilon_of(result.dtype()));
+    // Whole numbers are not rounded, but a kernel may choose them with 16 random bits.
+    const double rounding = is_whole ? 0x1p-16 : epsilon_of(result.dtype());
+    const std::string fault = judge_period(draws, commonest + rounding);
+    return fault.empty() ? judge_uniform(points, rounding) : fault;
   });
 }
 
@@ -117,21 +119,20 @@ std::string judge_multinomial(const OpInfo& op, const Case& call, const Tensors&
   const Floats picks = elements_of(results[0]);
   const int64_t choices = self.sizes().back();
   const int64_t count = results[0].sizes().back();
-  const Floats noise = noise_for(op, std::ssize(picks));
   Floats points;
   for (auto pick = picks.begin(); pick != picks.end(); ++pick) {
     const int64_t position = pick - picks.begin();
-    const auto row = weights.begin() + (position / count * choices);
+    const auto row = weights.begin() + (position / count * choices % self.numel());
     const auto index = static_cast<int64_t>(*pick);
     if (index < 0 || index >= choices) return text("there is no category ", index);
     if (!replaces && std::find(pick - (position % count), pick, *pick) != pick)
       return text("category ", index, " is drawn twice");
     if (!replaces && position % count != 0) continue;
     if (row[index] == 0) return text("category ", index, " has a weight of 0");
-    points.push_back(std::accumulate(row, row + index, row[index] * noise[points.size()]) /
+    points.push_back(std::accumulate(row, row + index, row[index] * noise_at(points.size())) /
                      std::accumulate(row, row + choices, 0.0));
   }
-  return judge_uniform(points, 0);
+  return judge_uniform(points, 0x1p-16);
 }
 
 /// In training each result is one of two affine functions of its input, and the second with a
@@ -144,29 +145,28 @@ Accuracy drops(bool by_feature, bool is_alpha) {
     const double depth = is_alpha ? 1.7580993408473766 : 0;
     const double scale =
         is_alpha ? 1 / std::sqrt(((depth * depth * p) + 1) * (1 - p)) : 1 / (1 - p);
-    const Floats inputs = elements_of(tensors_of(op, call)[0].second);
+    const Tensor input = tensors_of(op, call)[0].second;
+    const Floats inputs = elements_of(input);
     const Floats outputs = elements_of(result);
     const auto width =
-        static_cast<size_t>(by_feature && p > 0 ? sdk::product(result.sizes().drop(2)) : 1);
-    size_t dropped = 0;
-    for (size_t first = 0; first < inputs.size(); first += width) {
+        static_cast<size_t>(by_feature && p > 0 ? sdk::product(input.sizes().drop(2)) : 1);
+    Floats dropped;
+    for (size_t first = 0; first < outputs.size(); first += width) {
       const auto follows_formula = [&](double kept) {
         for (size_t i = first; i < first + width; ++i) {
           const double wanted =
-              p == 1 ? 0 : scale * ((inputs[i] * kept) + (depth * (kept + p - 1)));
+              p == 1 ? 0 : scale * ((inputs[i % inputs.size()] * kept) + (depth * (kept + p - 1)));
           const double allowed = 4 * epsilon_of(result.dtype()) * (std::abs(wanted) + depth);
           if (std::isnan(outputs[i]) || std::abs(outputs[i] - wanted) > allowed) return false;
         }
         return true;
       };
-      if (p < 1 && follows_formula(1)) continue;
-      if (p == 0 || !follows_formula(0))
-        return text("element ", first, " is neither kept nor dropped");
-      ++dropped;
+      const bool is_kept = p < 1 && follows_formula(1);
+      const bool is_dropped = p > 0 && follows_formula(0);
+      if (!is_kept && !is_dropped) return text("element ", first, " is neither kept nor dropped");
+      if (is_kept != is_dropped) dropped.push_back(is_dropped ? 1 : 0);
     }
-    const size_t count = inputs.size() / std::max<size_t>(width, 1);
-    const bool is_likely = count == 0 || std::abs(share(dropped, count) - p) <= margin(count);
-    return is_likely ? std::string() : text(dropped, " of ", count, " were dropped");
+    return judge_coins(dropped, p, "were dropped");
   });
 }
 
@@ -217,12 +217,13 @@ void register_integers(OpDatabase& ops) {
   const Accuracy by_p =
       follows([](double x, const Arguments& given) { return coin(x, given("p", 0.5)); }, true);
   add_finite(ops, "bernoulli", by_self, {"T[3, 667]:[0, 0.6]"}, {"T[3]:[2, 3]"});
-  add_finite(ops, "bernoulli.p", by_p, {"T[3, 667], 0.2", "T[7], 1"}, {"T[3], 1.5"});
+  add_finite(ops, "bernoulli.p", by_p, {"T[3, 667], 0.2", "T[3, 667], 0.002", "T[7], 1"}, {"T[3], 1.5"});
   add_finite(ops, "bernoulli_.float", by_p, {"T[3, 667]", "T[7], 0"}, {"T[3], 1.5"});
   add_finite(ops, "bernoulli.Tensor", by_p, {"T[3, 667], float32[667]:[0, 0.6]"},
              {"T[3], float32[3]:[2, 3]"});
   const Accuracy even = follows(integers, true);
-  add_finite(ops, "randint", even, {"2, [3, 667], dtype=T"}, {"0, [3], dtype=T"});
+  // The remainder of 32 random bits is twice as often in the lowest third of the second range.
+  add_finite(ops, "randint", even, {"2, [3, 667], dtype=T", "3221225472, [3, 667]"}, {"0, [3], dtype=T"});
   add_finite(ops, "randint.low", even,
              {"3, 100, [3, 667], dtype=T", "-1000000000000, 1000000000000, [667]"},
              {"3, 3, [3], dtype=T", "0, 300, [3], dtype=uint8"})

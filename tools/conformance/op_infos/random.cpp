@@ -1,5 +1,5 @@
 // Random tensors and dropout. A plugin may draw its numbers in any way, so they are judged by their
-// statistics.
+// statistics. The results may be those of many calls, stacked along a new first dim.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -12,44 +12,37 @@
 namespace opmux::conformance {
 namespace {
 
+/// A kernel that fills the bits after the point of 1.0, and takes off 1, has values an epsilon apart.
 std::string judge_rand(const OpInfo& /*op*/, const Case& /*call*/, const Tensors& results) {
   const Floats draws = elements_of(results[0]);
   for (const double draw : draws) {
     if (std::isnan(draw) || draw < 0 || draw >= 1) return text(draw, " is not in [0, 1)");
   }
-  return judge_uniform(draws, epsilon_of(results[0].dtype()));
+  const double epsilon = epsilon_of(results[0].dtype());
+  std::string fault = judge_period(draws, epsilon);
+  if (fault.empty()) fault = judge_resolution(draws, epsilon);
+  return fault.empty() ? judge_uniform(draws, epsilon) : fault;
 }
 
+/// Two such uniform values may round to one normal value. Rounding moves x by an epsilon of itself
+/// at most, and so its probability by a quarter of an epsilon.
 std::string judge_randn(const OpInfo& /*op*/, const Case& /*call*/, const Tensors& results) {
   Floats draws = elements_of(results[0]);
-  for (double& draw : draws) {
+  for (const double draw : draws) {
     if (std::isnan(draw) || std::abs(draw) > 10) return text(draw, " is not a normal deviate");
-    draw = std::erfc(-draw / std::numbers::sqrt2) / 2;
   }
-  return judge_uniform(draws, epsilon_of(results[0].dtype()));
+  const double epsilon = epsilon_of(results[0].dtype());
+  std::string fault = judge_period(draws, 2 * epsilon);
+  if (fault.empty()) fault = judge_resolution(draws, 2 * epsilon);
+  if (fault.empty()) fault = judge_normal_tails(draws, epsilon);
+  if (!fault.empty()) return fault;
+  for (double& draw : draws) draw = std::erfc(-draw / std::numbers::sqrt2) / 2;
+  return judge_uniform(draws, epsilon / 4);
 }
 
 std::string judge_randperm(const OpInfo& /*op*/, const Case& /*call*/, const Tensors& results) {
-  const Floats numbers = elements_of(results[0]);
-  const size_t count = numbers.size();
-  if (std::ranges::any_of(numbers, [](double number) { return std::isnan(number); })) {
-    return "it holds NaN";
-  }
-  Floats sorted = numbers;
-  std::ranges::sort(sorted);
-  size_t stayed_low = 0;
-  size_t rises = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (sorted[i] != static_cast<double>(i)) return text("it is no permutation: see number ", i);
-    if (i < count / 2 && 2 * numbers[i] < static_cast<double>(count)) ++stayed_low;
-    if (i % 2 == 1 && numbers[i] > numbers[i - 1]) ++rises;
-  }
-  for (const size_t part : {stayed_low, rises}) {
-    if (count > 1 && std::abs(share(part, count / 2) - 0.5) > margin(count / 2)) {
-      return "it is not well shuffled";
-    }
-  }
-  return {};
+  return judge_permutations(elements_of(results[0]),
+                            static_cast<size_t>(results[0].sizes().back()));
 }
 
 bool is_same(double actual, double expected, double allowed) {
@@ -68,33 +61,33 @@ std::string judge_dropout(const Case& call, const Tensor& result, const Tensor& 
       call.args[Args::kTrain].is_none() || call.args[Args::kTrain].get<Scalar>().to<bool>();
   const double p = train ? call.args[Args::kP].get<Scalar>().to<double>() : 0;
   const double epsilon = epsilon_of(compute_dtype(result.dtype()));
-  size_t known = 0;
-  size_t dropped = 0;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const double scaled = inputs[i] / (1 - p);
+  Floats dropped;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const double input = inputs[i % inputs.size()];
+    const double scaled = input / (1 - p);
     const double allowed =
         (2 * ulp_of(result.dtype(), scaled)) + (std::abs(scaled) * epsilon / (1 - p));
     const bool kept = p < 1 && is_same(outputs[i], scaled, p == 0 ? 0 : allowed);
-    const bool zeroed = p > 0 && is_same(outputs[i], inputs[i] * 0, 0);
+    const bool zeroed = p > 0 && is_same(outputs[i], input * 0, 0);
     const bool claims_kept = mask.defined() ? flags[i] != 0 : kept;
-    if (!(claims_kept ? kept : zeroed)) {
-      return text("element ", i, " went from ", inputs[i], " to ", outputs[i]);
-    }
-    if (!mask.defined() && kept && zeroed) continue;
-    ++known;
-    if (!claims_kept) ++dropped;
+    if (!(claims_kept ? kept : zeroed))
+      return text("element ", i, " went from ", input, " to ", outputs[i]);
+    // Without a mask, an input that is about 0 does not show whether it was dropped.
+    const bool is_hidden = std::isnan(input) || (std::isfinite(input) && std::abs(scaled) <= allowed);
+    if (mask.defined() || !is_hidden) dropped.push_back(claims_kept ? 0 : 1);
   }
-  if (known > 0 && std::abs(share(dropped, known) - p) > margin(known)) {
-    return text(dropped, " of ", known, " elements were dropped");
-  }
-  return {};
+  return judge_coins(dropped, p, "elements were dropped");
 }
+
+/// So many draws outrun a period of 2^20, and in float32 of 2^22. They reach 4.4 deviations.
+int64_t long_draw(DType dtype) { return (dtype == DType::Float32 ? 1 << 22 : 1 << 20) + 4099; }
 
 void tensor_samples(Samples& s) {
   for (const Ints& shape : std::vector<Ints>{{}, {0, 3}, {1}, {7}, {2, 3, 5}, {3, 2001}}) {
     s.add({shape}, {{"dtype", s.dtype()}});
   }
   if (s.dtype() == DType::Float32) s.add({Ints{35}});
+  s.add({Ints{long_draw(s.dtype())}}, {{"dtype", s.dtype()}}).finite_only();
 }
 
 void tensor_errors(Samples& s) {
@@ -103,11 +96,13 @@ void tensor_errors(Samples& s) {
 }
 
 void randperm_samples(Samples& s) {
-  for (const int count : {0, 1, 2, 19, 128}) s.add({count}, {{"dtype", s.dtype()}});
+  for (const int count : {0, 1, 2, 4, 19, 128}) s.add({count}, {{"dtype", s.dtype()}});
   if (item_size(s.dtype()) > 1 && s.dtype() != DType::BFloat16) {
     s.add({2049}, {{"dtype", s.dtype()}});
   }
   if (s.dtype() == DType::Int64) s.add({10007});
+  // Here a shuffle with 16 random bits, or one that swaps with any place, is plainly uneven.
+  if (item_size(s.dtype()) >= 4) s.add({200003}, {{"dtype", s.dtype()}}).finite_only();
 }
 
 void dropout_samples(Samples& s) {
@@ -148,7 +143,11 @@ void register_random(OpDatabase& ops) {
           }))
       .samples([](Samples& s) {
         dropout_samples(s);
-        if (is_float(s.dtype())) s.add({s.tensor({300}), 0.9, kNone});
+        if (!is_float(s.dtype())) return;
+        s.add({s.tensor({300}), 0.9, kNone});
+        // A probability that is rounded to 8 bits makes these far too rare or too common.
+        for (const double p : {0.002, 0.998}) s.add({s.tensor({3, 2001}), p, true}).finite_only();
+        s.add({s.tensor({long_draw(s.dtype()) / 4}), 0.3, true}).finite_only();
       })
       .errors(dropout_errors);
   for (const char* name : {"aten::dropout", "aten::dropout_"}) {

@@ -100,7 +100,13 @@ double variance_tolerance(const WidenedCall& call, size_t output, const ReducedR
   if (output == 1) return moments.mean_error;
   const auto count = static_cast<double>(row.size());
   const auto correction = call.number("correction", call.number("unbiased", 1)).to<double>();
-  return correction < count ? moments.variance_error * count / (count - correction) : 0;
+  // Squares that are subnormal are off by units of the subnormals, not relatively.
+  const double error = moments.variance_error + smallest_normal_of(compute_dtype(call.dtype));
+  if (correction < count) return error * count / (count - correction);
+  // The squares' sum is divided by 0. That gives NaN if it came out as 0, and otherwise infinity.
+  // Only the mean of two equal elements is sure to be exact.
+  const bool is_surely_zero = row.size() <= 2 && (row.empty() || row.front() == row.back());
+  return !is_surely_zero && moments.variance <= error * computing_epsilon(call) ? kInfinity : 0;
 }
 
 int64_t length_along_dim(const WidenedCall& call) {

@@ -40,6 +40,7 @@ Json cell_json(const Cell& cell) {
     json["largest"] = {{"call", largest.call},
                        {"elements", largest.elements},
                        {"longest_dim", largest.longest_dim}};
+  if (!cell.tally.precision.is_strict()) json["precision"] = names_of(cell.tally.precision);
   if (cell.is_swept) json["exhaustive"] = true;
   const ErrorSpread& errors = cell.tally.errors;
   if (!errors.empty())
@@ -93,6 +94,7 @@ std::string to_json(const Report& report) {
   Json whole{{"passed", report.passes()},
              {"seed", report.seed},
              {"reference", report.reference},
+             {"precision", names_of(report.precision)},
              {"plugins", plugins},
              {"failures", failures},
              {"known_failures", known},

@@ -81,6 +81,11 @@ struct Suite {
   }
 };
 
+std::string properties_of(const Cell& cell) {
+  if (cell.tally.precision.is_strict()) return {};
+  return properties_xml({{"precision", join(names_of(cell.tally.precision), ",")}});
+}
+
 }  // namespace
 
 std::string to_junit(const Report& report) {
@@ -91,7 +96,7 @@ std::string to_junit(const Report& report) {
     for (const Cell& cell : report.cells) {
       if (cell.plugin == plugin.name)
         suite.add(plugin.name, cell.op.empty() ? "loading" : text(cell.op, " ", cell.dtype),
-                  cell.seconds, suite.result_of(cell) + largest_case_xml(cell.largest));
+                  cell.seconds, properties_of(cell) + suite.result_of(cell) + largest_case_xml(cell.largest));
     }
     Properties properties = report.facts();
     properties.insert(properties.end(), {{"plugin version", plugin.version},

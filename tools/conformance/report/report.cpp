@@ -58,6 +58,15 @@ std::vector<std::pair<std::string, std::string>> Report::facts() const {
 std::vector<std::string> Report::notes() const {
   std::vector<std::string> notes;
   for (const PluginResult& plugin : plugins) {
+    for (const std::string& name : names_of(kEveryProfile)) {
+      const Precision profile = profile_named(name);
+      const auto count = std::ranges::count_if(cells, [&](const Cell& cell) {
+        return cell.plugin == plugin.name && cell.tally.precision.contains(profile);
+      });
+      if (count > 0)
+        notes.push_back(text(plugin.name, " was judged with the precision profile ", name, " in ",
+                             count, " op/dtype"));
+    }
     if (lower_case(plugin.name) != reference) continue;
     const Counts counts = counts_of(plugin);
     notes.push_back(text(

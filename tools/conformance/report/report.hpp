@@ -85,6 +85,8 @@ struct PluginResult {
 struct Report {
   std::uint64_t seed = 0;
   std::string reference;
+  /// The profiles that were asked for, beyond those that kernels declare.
+  Precision precision;
   std::vector<PluginResult> plugins;
   std::vector<Cell> cells;
   /// Reasons, other than failures, for which the run does not pass.

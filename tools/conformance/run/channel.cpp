@@ -66,6 +66,7 @@ Message encode_setup(const Setup& setup, const std::vector<std::string>& crashed
   const ToolOptions& options = setup.options;
   Message message{"setup", setup.device, setup.reference, text(options.threads),
                   text(options.seed)};
+  message.insert(message.end(), {"precision", text(setup.precision.bits)});
   if (options.config) message.insert(message.end(), {"config", *options.config});
   if (options.config_text) message.insert(message.end(), {"config text", *options.config_text});
   for (const std::string& file : options.load) message.insert(message.end(), {"load", file});
@@ -81,6 +82,7 @@ Setup decode_setup(const Message& message, std::vector<std::string>& crashed_fil
   setup.options.seed = std::stoull(message.at(4));
   for (size_t i = 5; i + 1 < message.size(); i += 2) {
     const std::string& value = message[i + 1];
+    if (message[i] == "precision") setup.precision = {static_cast<std::uint32_t>(std::stoul(value))};
     if (message[i] == "config") setup.options.config = value;
     if (message[i] == "config text") setup.options.config_text = value;
     if (message[i] == "load") setup.options.load.push_back(value);

@@ -27,6 +27,7 @@ class Run {
       : request_(request),
         setup_{request.options, "", request.device, lower_case(trim(request.reference))} {
     if (setup_.options.threads == 0) setup_.options.threads = kUsualThreads;
+    report_.precision = setup_.precision = request.precision;
     report_.seed = request.options.seed;
     report_.reference = setup_.reference;
     report_.threads = setup_.options.threads;
@@ -271,6 +272,7 @@ class Run {
     cell.largest += own.largest;
     cell.tally.counts += own.tally.counts;
     cell.tally.errors += own.tally.errors;
+    cell.tally.precision = cell.tally.precision | own.tally.precision;
     cell.seconds += Seconds(Clock::now() - start).count();
     cell.is_swept = cell.is_swept && own.tally.counts.crashed == 0 &&
                     (task.job.sweep_part < 0 || own.tally.counts.declined == 0);

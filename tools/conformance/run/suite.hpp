@@ -20,6 +20,8 @@ struct SuiteRequest {
   DTypeSet dtypes = kEveryDType;
   std::string device;  ///< empty for each plugin's usual one
   std::string reference = kReference;
+  /// Every kernel is judged as if it had declared these profiles too.
+  Precision precision;
   bool exhaustive = false;
   int shard = 0;  ///< from 0
   int shard_count = 1;

@@ -178,6 +178,7 @@ class Worker {
         const Verdict verdict = run_check(check, test);
         if (verdict.outcome == Outcome::Invalid && planned.may_be_invalid) break;
         count(verdict);
+        status_.tally.precision = status_.tally.precision | test.precision();
         forget_kernels();
         const bool was_judged =
             verdict.outcome == Outcome::Passed || verdict.outcome == Outcome::Failed;

@@ -91,7 +91,7 @@ Finding WorkerClient::finding_of(const Job& job, const std::string& model_call,
   return {failed.kind,
           {job.op, job.dtype, std::string(all_checks()[check].name), plan.at(planned).make(),
            setup_.plugin, summary_.at(1), setup_.reference, setup_.options.seed,
-           setup_.options.threads, failed.message}};
+           setup_.options.threads, failed.message, setup_.precision}};
 }
 
 void WorkerClient::receive_failures(std::vector<FailedChecks>& failures) {
@@ -128,6 +128,7 @@ std::vector<FailedChecks> WorkerClient::run(const Job& job, const std::string& m
     }
     cell.tally.counts += status.tally.counts;
     cell.tally.errors += status.tally.errors;
+    cell.tally.precision = cell.tally.precision | status.tally.precision;
     cell.tally.rejected_inputs += status.tally.rejected_inputs;
     cell.largest += {status.most_elements, status.largest_call.get(), status.longest_dim};
     if (status.tally.counts.declined > 0 && cell.first_decline.empty())

@@ -98,12 +98,13 @@ Case with_device(Device device, const OpInfo& op, Case call) {
   });
 }
 
-Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, const Case& call) {
+Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, const Case& call,
+                    Trace* trace) {
   if (!has_op(runtime, op)) throw Error(ErrorKind::NoKernel, op.name + " is another plugin's own");
   const Case there =
       map_tensors(op, with_device(device, op, call),
                   [&](size_t, const Tensor& tensor) { return moved_to(runtime, device, tensor); });
-  Tensors results = evaluate(runtime, op, there);
+  Tensors results = evaluate(runtime, op, there, trace);
   runtime.synchronize();
   for (Tensor& result : results) result = moved_to(runtime, kCpu, result);
   return results;

@@ -32,7 +32,8 @@ Tensor moved_to(const Runtime& runtime, Device device, const Tensor& tensor);
 
 /// As `evaluate`, with the case's tensors, and any that it makes, on `device`. The results are
 /// returned on the CPU.
-Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, const Case& call);
+Tensors evaluate_on(const Runtime& runtime, Device device, const OpInfo& op, const Case& call,
+                    Trace* trace = nullptr);
 
 /// `call` with its `device` argument set, if the op has one and `device` is not the CPU.
 Case with_device(Device device, const OpInfo& op, Case call);

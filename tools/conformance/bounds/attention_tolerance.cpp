@@ -1,0 +1,110 @@
+// A result is a mean of values, so it is judged against the same mean of their magnitudes.
+#include "conformance/bounds/attention_tolerance.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "conformance/bounds/fast_math_tolerance.hpp"
+#include "conformance/bounds/moment_errors.hpp"
+#include "conformance/bounds/product_profiles.hpp"
+
+namespace opmux::conformance {
+namespace {
+
+/// The largest Euclidean norm of a row's finite elements.
+double largest_norm(const Tensor& tensor) {
+  const std::vector<double> elements = elements_of(tensor);
+  const auto length = static_cast<size_t>(tensor.sizes().back());
+  double largest = 0;
+  double squares = 0;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (i % length == 0) squares = 0;
+    if (std::isfinite(elements[i])) squares += elements[i] * elements[i];
+    largest = std::max(largest, squares);
+  }
+  return std::sqrt(largest);
+}
+
+int64_t feature_count(const WidenedCall& call) {
+  return std::max<int64_t>(call.argument("query").tensor().sizes().back(), 1);
+}
+
+int64_t key_count(const WidenedCall& call) {
+  return call.argument("key").tensor().sizes().last(2)[0];
+}
+
+/// The rows' norms bound the total magnitude of any score's terms (Cauchy and Schwarz).
+double largest_score(const WidenedCall& call) {
+  const double usual = 1 / std::sqrt(static_cast<double>(feature_count(call)));
+  return std::abs(call.number("scale", usual).to<double>()) *
+         largest_norm(call.argument("query").tensor()) *
+         largest_norm(call.argument("key").tensor());
+}
+
+/// The tolerance for weights that are each off by this many epsilons of themselves.
+Floats of_weight_errors(const WidenedCall& call, double epsilons) {
+  Case positive = map_tensors(call.op, call.call, [&](size_t arg_index, const Tensor& tensor) {
+    if (call.op.arguments[arg_index].name != "value") return tensor;
+    const std::vector<double> magnitudes = magnitudes_of(tensor);
+    return Tensor::borrow(magnitudes.data(), tensor.sizes(), DType::Float64)
+        .copy_as(DType::Float64);
+  });
+  std::erase_if(positive.keywords, [](const auto& entry) { return entry.first == "dropout_p"; });
+  Floats tolerance = magnitudes_of(evaluate(call.reference, call.op, positive).at(0));
+  for (double& mean : tolerance) mean = finite_or_zero(mean * epsilons);
+  return tolerance;
+}
+
+/// FlashAttention, PyTorch's included, rounds the weights to 16 bits for their product with the
+/// values. This is the error of that, as a share of a weight and in epsilons.
+double weight_rounding(const WidenedCall& call) {
+  return kHalves.contains(call.dtype) ? epsilon_of(call.dtype) / 2 / computing_epsilon(call) : 0;
+}
+
+/// The weights' sum may be taken after that rounding too, which scales the whole result. A weight
+/// that is subnormal is off by half a unit instead, and where that makes it 0, an infinite value
+/// gives NaN.
+void add_rounded_weights(const WidenedCall& call, Floats& tolerance) {
+  double largest_value = 0;
+  for (const double value : magnitudes_of(call.argument("value").tensor()))
+    largest_value = std::max(largest_value, finite_or_zero(value));
+  const auto keys = static_cast<double>(key_count(call));
+  const double half_unit = smallest_subnormal_of(call.dtype) / 2;
+  const double underflow = keys * largest_value * half_unit / computing_epsilon(call);
+  const bool may_vanish = std::exp(-2 * largest_score(call)) / keys <= half_unit;
+  const double rounding = weight_rounding(call);
+  const Floats results = magnitudes_of(call.results[0]);
+  for (size_t i = 0; i < tolerance.size(); ++i) {
+    tolerance[i] += finite_or_zero(results[i] * rounding) + underflow;
+    if (may_vanish && std::isinf(results[i])) tolerance[i] = HUGE_VAL;
+  }
+}
+
+}  // namespace
+
+/// Each weight is off by the error of its score and of the largest score; by that of adding a mask
+/// and taking an exponential; and by two sums.
+std::vector<double> attention_tolerance(const WidenedCall& call, size_t /*output*/) {
+  double growth = (2 * largest_score(call) * (sum_growth(feature_count(call)) + 2)) + 16 +
+                  (2 * sum_growth(key_count(call))) + weight_rounding(call);
+  // With dropout, a result and the reference can each be anywhere within the scaled-up mean.
+  if (const auto p = call.number("dropout_p", 0).to<double>(); p > 0 && p < 1)
+    growth += 2 / (1 - p) / computing_epsilon(call);
+  Floats tolerance = of_weight_errors(call, growth);
+  if (kHalves.contains(call.dtype)) add_rounded_weights(call, tolerance);
+  return tolerance;
+}
+
+/// Both factors of a score are cut, which moves a weight and the weights' sum. Then the weight and
+/// the value are cut.
+std::vector<double> attention_tf32_tolerance(const WidenedCall& call) {
+  const double moved = std::expm1(2 * (2 * kTf32Epsilon) * largest_score(call));
+  return of_weight_errors(call, (moved + (2 * kTf32Epsilon)) / computing_epsilon(call));
+}
+
+/// A weight and the weights' sum each have the error of an exponential of two scores' difference.
+std::vector<double> attention_fast_math_tolerance(const WidenedCall& call) {
+  return of_weight_errors(call, 2 * fast_exp_error(2 * largest_score(call)));
+}
+
+}  // namespace opmux::conformance

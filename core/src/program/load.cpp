@@ -10,7 +10,7 @@ namespace {
 std::vector<NamedGraph> read_graphs(const Archive& archive, const std::vector<std::string>& names,
                                     const Target& target) {
   StoragePool storages(archive, *target.weights, names.size() > 1);
-  const auto read_entry = [&](const std::string& entry) { return storages.read(entry); };
+  const auto read_entry = [&](const std::string& entry) { return storages.placeholder_for(entry); };
   std::vector<NamedGraph> graphs;
   graphs.reserve(names.size());
   for (const std::string& name : names) {
@@ -20,6 +20,10 @@ std::vector<NamedGraph> read_graphs(const Archive& archive, const std::vector<st
     };
     graphs.push_back({name, naming_program(name, names.size(), read)});
   }
+  std::set<std::string> needed;
+  for (const NamedGraph& read : graphs) add_needed_weights(read.graph, needed);
+  for (NamedGraph& read : graphs)
+    naming_program(read.name, names.size(), [&] { storages.fill(read.graph, needed); });
   return graphs;
 }
 

@@ -8,8 +8,19 @@
 namespace opmux::program {
 namespace {
 
+void keep_quantized(Graph& graph, const Target& target, const Watcher& watcher) {
+  fold_constants(graph, target, watcher, QuantizedFolding::Move);
+  recover_quantization(graph, target);
+  share_quantization(graph, target);
+  fold_paddings(graph, target);
+  fuse_quantized_layers(graph, target);
+  fuse_activations_and_norms(graph, target);
+  fuse_quantized_epilogues(graph, target);
+}
+
 void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   simplify(graph, target);
+  if (may_be_quantized(graph)) keep_quantized(graph, target, watcher);
   fold_constants(graph, target, watcher);
   fold_paddings(graph, target);
   use_channels_last(graph, target);

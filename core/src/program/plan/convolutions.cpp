@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "program/plan/passes.hpp"
+#include "program/plan/quantized.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux::program {
@@ -106,22 +107,21 @@ void fold_batch_norm(Rewriter& rewriter, Node& norm) {
       rewriter.graph.literal(constant(rewriter.target.placed(bias)));
 }
 
-void fold_padding(Rewriter& rewriter, Node& conv) {
-  if (!conv.is("aten::convolution") ||
-      !rewriter.graph.argument_equals(conv, Convolution::kTransposed, false))
-    return;
+/// `Conv` is the view of the node's op, and `zero` the element of its input that stands for 0.
+template <class Conv>
+void fold_padding_with(Rewriter& rewriter, Node& conv, const Scalar& zero) {
   const Node* pad = rewriter.single_use_producer(
-      rewriter.tensor_argument(conv, Convolution::kInput), {"aten::constant_pad_nd", "aten::pad"});
+      rewriter.tensor_argument(conv, Conv::kInput), {"aten::constant_pad_nd", "aten::pad"});
   if (pad == nullptr || !rewriter.tensor_argument(*pad, schema::kSelf)) return;
   const size_t fill = pad->is("aten::pad") ? schema::pad::kValue : schema::constant_pad_nd::kValue;
   const auto* mode = rewriter.graph.constant_as<std::string>(*pad, schema::pad::kMode);
   const auto* amounts = rewriter.graph.constant_as<Ints>(*pad, schema::pad::kPad);
-  const auto* padding = rewriter.graph.constant_as<Ints>(conv, Convolution::kPadding);
+  const auto* padding = rewriter.graph.constant_as<Ints>(conv, Conv::kPadding);
   const int64_t dims = rewriter.type(pad->result()).rank() - 2;
   if ((pad->is("aten::pad") && (mode == nullptr || *mode != "constant")) || amounts == nullptr ||
       padding == nullptr ||
-      !(rewriter.graph.argument_is_none(*pad, fill) ||
-        rewriter.graph.argument_equals(*pad, fill, 0)) ||
+      !((rewriter.graph.argument_is_none(*pad, fill) && zero == 0) ||
+        rewriter.graph.argument_equals(*pad, fill, zero)) ||
       dims < 1 || std::cmp_not_equal(amounts->size(), 2 * dims) ||
       (padding->size() != 1 && std::cmp_not_equal(padding->size(), dims)))
     return;
@@ -139,14 +139,25 @@ void fold_padding(Rewriter& rewriter, Node& conv) {
     sum = checked_add(sum, before);
   }
   std::vector<Argument> arguments = conv.arguments;
-  arguments[Convolution::kInput] = pad->arguments[schema::kSelf];
-  arguments[Convolution::kPadding] = rewriter.graph.literal(total);
+  arguments[Conv::kInput] = pad->arguments[schema::kSelf];
+  arguments[Conv::kPadding] = rewriter.graph.literal(total);
   const std::string module = conv.module;
-  if (rewriter.try_fuse(conv, {pad}, "aten::convolution", arguments)) conv.module = module;
+  if (rewriter.try_fuse(conv, {pad}, conv.op->name(), arguments)) conv.module = module;
+}
+
+void fold_padding(Rewriter& rewriter, Node& conv) {
+  const Graph& graph = rewriter.graph;
+  if (conv.is("aten::convolution") && graph.argument_equals(conv, Convolution::kTransposed, false))
+    return fold_padding_with<Convolution>(rewriter, conv, 0);
+  if (!conv.is(kQuantizedConvolution)) return;
+  const auto* zero = graph.constant_as<Tensor>(conv, QuantizedConvolution::kInputZeroPoint);
+  if (zero != nullptr || graph.argument_is_none(conv, QuantizedConvolution::kInputZeroPoint))
+    fold_padding_with<QuantizedConvolution>(rewriter, conv, zero != nullptr ? zero->at(0) : Scalar(0));
 }
 
 bool is_image_convolution(const Graph& graph, const Node& node) {
-  return node.is("aten::convolution") && !node.results.empty() &&
+  static_assert(Convolution::kInput == QuantizedConvolution::kInput);
+  return (node.is("aten::convolution") || node.is(kQuantizedConvolution)) && !node.results.empty() &&
          graph.type_of(node.result()) != nullptr && graph.type_of(node.result())->rank() == 4;
 }
 

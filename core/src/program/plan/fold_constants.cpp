@@ -2,6 +2,7 @@
 #include <set>
 
 #include "program/plan/passes.hpp"
+#include "program/plan/quantized.hpp"
 #include "program/run/executor.hpp"
 #include "program/run/layouts.hpp"
 #include "tensor/layout.hpp"
@@ -24,6 +25,31 @@ bool is_random(const Graph& graph, const Target& target, const Node& node) {
   return node.kind == Node::Kind::Op &&
          std::ranges::any_of(routed_calls(graph, target, node),
                              [](const RoutedCall& call) { return call.op->is_random; });
+}
+
+/// Older models keep their masks in uint8.
+bool is_mask(const Tensor& tensor) {
+  if (tensor.dtype() != DType::UInt8 || !TensorView(tensor.raw()).is_on_cpu()) return false;
+  for (int64_t i = 0; i < tensor.numel(); ++i) {
+    if (tensor.at(i).to<int64_t>() > 1) return false;
+  }
+  return true;
+}
+
+/// Whether the node, whose inputs are constant, would take a quantised weight out of its few bits.
+/// An elementwise op may do so in the same dtype, by unpacking it.
+bool spoils_quantized_weight(const Graph& graph, const Node& node, QuantizedFolding allowed) {
+  const TensorType* result = node.results.empty() ? nullptr : graph.type_of(node.result());
+  if (node.kind != Node::Kind::Op || result == nullptr || result->dtype == DType::Bool)
+    return false;
+  return std::ranges::any_of(inputs_of(node), [&](ValueId id) {
+    const auto* weight = graph.constant(id)->get_if<Tensor>();
+    if (weight == nullptr || weight->rank() == 0 || !is_quantized_dtype(weight->dtype()) ||
+        (result->dtype == weight->dtype() && !node.op->is_elementwise))
+      return false;
+    return allowed == QuantizedFolding::Move ||
+           (checked_numel(result->sizes) >= weight->numel() && !is_mask(*weight));
+  });
 }
 
 bool is_foldable(const Graph& graph, const Target& target, const GraphAnalysis& analysis,
@@ -58,7 +84,8 @@ void store_new_weights(Graph& graph, const Target& target, const std::set<ValueI
 
 }  // namespace
 
-void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) {
+void fold_constants(Graph& graph, const Target& target, const Watcher& watcher,
+                    QuantizedFolding quantized) {
   const GraphAnalysis analysis(graph);
   std::vector<int64_t> uses_left(graph.values.size());
   for (ValueId id = 0; id < uses_left.size(); ++id) uses_left[id] = analysis.use_count(id);
@@ -67,7 +94,9 @@ void fold_constants(Graph& graph, const Target& target, const Watcher& watcher) 
   Values slots(graph.values.size());
   Executor executor(graph, target, slots, watcher, true);
   const auto fold = [&](const Node& node) {
-    if (!is_foldable(graph, target, analysis, node)) return false;
+    if (!is_foldable(graph, target, analysis, node) ||
+        spoils_quantized_weight(graph, node, quantized))
+      return false;
     try {
       executor.run(node);
       target.synchronize();

@@ -18,8 +18,31 @@ void remove_local_writes(Graph& graph, const Target& target);
 /// Drops the ops that do nothing at inference, removes local writes, and turns copies into views.
 void simplify(Graph& graph, const Target& target);
 
+/// What constant folding may do with an 8-bit constant. It never expands one.
+enum class QuantizedFolding : std::uint8_t {
+  Move,   ///< only take views and copies, so that the patterns around it stay whole
+  Reduce  ///< also compute smaller results from it, such as the sums of its rows
+};
+
 /// Runs the nodes whose inputs are constant. One that fails is left to fail in a run.
-void fold_constants(Graph& graph, const Target& target, const Watcher& watcher);
+void fold_constants(Graph& graph, const Target& target, const Watcher& watcher,
+                    QuantizedFolding quantized = QuantizedFolding::Reduce);
+
+/// Whether some tensor has a dtype that quantised models use.
+bool may_be_quantized(const Graph& graph);
+
+/// Replaces the quantisation of rows that a decomposition has spelled out by torchao's ops.
+void recover_quantization(Graph& graph, const Target& target);
+
+/// Quantises a value once, however many layers read it.
+void share_quantization(Graph& graph, const Target& target);
+
+/// Joins a linear layer, a convolution or an embedding with the dequantisation of its operands.
+void fuse_quantized_layers(Graph& graph, const Target& target);
+
+/// Gives the quantised layers their residuals and activations, and keeps the values between them in
+/// 8 bits where the graph quantises them with fixed scales.
+void fuse_quantized_epilogues(Graph& graph, const Target& target);
 
 /// Moves symmetric zero padding into the convolution after it.
 void fold_paddings(Graph& graph, const Target& target);

@@ -49,7 +49,7 @@ void eliminate_dead_code(Graph& graph) {
   }
 }
 
-void Rewriter::apply(Graph& graph, const Target& target, Rule rule) {
+void Rewriter::apply(Graph& graph, const Target& target, const Rule& rule) {
   Rewriter rewriter(graph, target);
   const auto substitute = [&](ValueIds& ids) {
     for (ValueId& id : ids) {
@@ -115,14 +115,28 @@ bool Rewriter::try_fuse(Node& node, MatchedNodes matched, std::string_view op,
   return true;
 }
 
+Node Rewriter::new_node(std::string_view op, std::vector<Argument> arguments,
+                        const std::vector<TensorType>& results) {
+  Node node{.name = text(current_->name, "/", stem_of(op.substr(op.rfind(':') + 1))),
+            .module = current_->module};
+  for (const TensorType& result : results) node.results.push_back(graph.add({result}));
+  node.become(op, std::move(arguments));
+  return node;
+}
+
 ValueId Rewriter::insert_node(std::string_view op, std::vector<Argument> arguments,
                               TensorType result) {
-  Node node{.name = text(current_->name, "/", stem_of(op.substr(op.rfind(':') + 1))),
-            .module = current_->module,
-            .results = {graph.add({std::move(result)})}};
-  node.become(op, std::move(arguments));
+  Node node = new_node(op, std::move(arguments), {std::move(result)});
   for (const ValueId base : aliased_by(node)) analysis.add_alias(node.result(), base);
   return block_->nodes.insert(current_, std::move(node))->result();
+}
+
+ValueIds Rewriter::try_insert(const MatchedNodes& matched, std::string_view op,
+                              std::vector<Argument> arguments,
+                              const std::vector<TensorType>& results) {
+  Node node = new_node(op, std::move(arguments), results);
+  if (!may_replace(graph, target, matched, node)) return {};
+  return block_->nodes.insert(current_, std::move(node))->results;
 }
 
 void Rewriter::replace_result_with(ValueId other) {

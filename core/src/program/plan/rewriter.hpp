@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <opmux/sdk/schema.hpp>
 #include <optional>
@@ -17,10 +18,10 @@ using MatchedNodes = std::vector<const Node*>;
 
 class Rewriter {
  public:
-  using Rule = void (*)(Rewriter&, Node&);
+  using Rule = std::function<void(Rewriter&, Node&)>;
 
   /// Offers each op node to `rule`, in order, and then drops the nodes that nothing needs.
-  static void apply(Graph& graph, const Target& target, Rule rule);
+  static void apply(Graph& graph, const Target& target, const Rule& rule);
 
   /// The argument at `index`, if it is one tensor.
   std::optional<ValueId> tensor_argument(const Node& node, size_t index) const;
@@ -44,8 +45,14 @@ class Rewriter {
                 std::vector<Argument> arguments);
   /// Adds a node before the current one, and returns its result.
   ValueId insert_node(std::string_view op, std::vector<Argument> arguments, TensorType result);
+  /// Adds a node before the current one that does the work of the matched nodes, and returns its
+  /// results. It returns none where `try_fuse` would refuse.
+  ValueIds try_insert(const MatchedNodes& matched, std::string_view op,
+                      std::vector<Argument> arguments, const std::vector<TensorType>& results);
   /// Later nodes get `other` in the place of the current node's result.
   void replace_result_with(ValueId other);
+  /// Later nodes get `other` in the place of `id`. Neither may ever be written.
+  void replace_later_uses(ValueId id, ValueId other) { replacements_[id] = other; }
 
   Graph& graph;
   const Target& target;
@@ -54,6 +61,9 @@ class Rewriter {
  private:
   Rewriter(Graph& rewritten, const Target& on)
       : graph(rewritten), target(on), analysis(rewritten) {}
+
+  Node new_node(std::string_view op, std::vector<Argument> arguments,
+                const std::vector<TensorType>& results);
 
   Block* block_ = nullptr;
   std::list<Node>::iterator current_;

@@ -21,9 +21,10 @@ WeightSource weights_in(const Archive& archive, const std::string& program,
     for (const auto& [folder, index] : indexes) {
       const std::optional<Json> payload = index.root().at("config").find(name);
       if (!payload) continue;
-      require(!payload->at("use_pickle").boolean(), "it is pickled, as quantized weights and ",
-              "other tensor subclasses are, and opmux never opens a pickle; make it a plain ",
-              "tensor, and export again");
+      require(!payload->at("use_pickle").boolean(), "it is pickled, as torchao's weights and ",
+              "other tensor subclasses are, and opmux never opens a pickle; export the model with ",
+              "opmux.torch.export, or call torchao.utils.unwrap_tensor_subclass(model) before ",
+              "torch.export.export");
       const std::string entry = folder + payload->at("path_name").string();
       return SavedWeight{read_tensor_type(payload->at("tensor_meta")), read_entry(entry), entry};
     }

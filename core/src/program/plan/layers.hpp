@@ -1,0 +1,21 @@
+// What the passes that fuse float layers and quantised ones both ask of a graph.
+#pragma once
+
+#include "program/plan/rewriter.hpp"
+
+namespace opmux::program {
+
+/// Whether the two differ at most in their last size.
+bool have_the_same_rows(const TensorType& a, const TensorType& b);
+bool have_same_last_size(const TensorType& a, const TensorType& b);
+
+/// For a parameter of a fused op that has no default.
+Argument given_or_none(Rewriter& rewriter, const Argument& argument);
+
+/// Whether an addmm is a plain product plus one number for each column.
+bool adds_a_bias(const Rewriter& rewriter, const Node& addmm);
+
+/// The fused ops' name for the node's activation. Null if they have no such activation.
+const char* activation_of(const Rewriter& rewriter, const Node& node);
+
+}  // namespace opmux::program

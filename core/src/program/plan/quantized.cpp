@@ -1,0 +1,176 @@
+#include "program/plan/quantized.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "program/plan/passes.hpp"
+#include "tensor/layout.hpp"
+
+namespace opmux::program {
+namespace {
+
+const std::initializer_list<std::string_view> kCasts{"aten::_to_copy", "aten::to.dtype",
+                                                     "aten::to.device", "aten::to.dtype_layout"};
+
+int64_t lowest_of(DType byte) { return byte == DType::Int8 ? INT8_MIN : 0; }
+
+/// `Op` is the view of the node's op, and `bytes` the dtype of its quantised side.
+template <class Op>
+std::optional<StaticQuantization> parameters_of(const Rewriter& rewriter, const Node& node,
+                                                ValueId input, DType bytes) {
+  const std::optional<double> scale = rewriter.number_argument(node, Op::kScale);
+  const std::optional<double> zero_point = rewriter.number_argument(node, Op::kZeroPoint);
+  // Within these limits, neither the scale nor its reciprocal can overflow or lose bits in float32.
+  if (!is_byte(bytes) || !scale || !(*scale > 0x1p-100 && *scale < 0x1p100) || !zero_point ||
+      std::abs(*zero_point) > kLargestZeroPoint)
+    return std::nullopt;
+  return StaticQuantization{&node, input, *scale, static_cast<int64_t>(*zero_point),
+                            lowest_of(bytes), lowest_of(bytes) + UINT8_MAX};
+}
+
+}  // namespace
+
+const Node* PatternMatcher::match(Id id, std::initializer_list<std::string_view> ops) {
+  const Node* node = rewriter.fusable_producer(id, ops);
+  if (node != nullptr) matched.push_back(node);
+  return node;
+}
+
+const Node* PatternMatcher::match_cast(Id id) { return match(id, kCasts); }
+
+const Node* PatternMatcher::match_add(Id id) {
+  const Node* sum = match(id, {"aten::add.Tensor", "aten::add.Scalar"});
+  return number(sum, schema::add_Tensor::kAlpha) == 1 ? sum : nullptr;
+}
+
+const Node* PatternMatcher::match_sub(Id id) {
+  const Node* difference = match(id, {"aten::sub.Tensor", "aten::sub.Scalar"});
+  return number(difference, schema::sub_Tensor::kAlpha) == 1 ? difference : nullptr;
+}
+
+PatternMatcher::Id PatternMatcher::operand(const Node* node, size_t index) const {
+  return node == nullptr ? std::nullopt : rewriter.tensor_argument(*node, index);
+}
+
+std::optional<double> PatternMatcher::number(const Node* node, size_t index) const {
+  return node == nullptr ? std::nullopt : rewriter.number_argument(*node, index);
+}
+
+bool PatternMatcher::gives(const Node* node, DType dtype) const {
+  return node != nullptr && rewriter.type(node->result()).dtype == dtype;
+}
+
+PatternMatcher::Id PatternMatcher::before_reshapes(Id id) const {
+  while (const Node* reshape = rewriter.fusable_producer(id, {"aten::reshape"}))
+    id = operand(reshape);
+  return id;
+}
+
+bool is_cast(const Node& node) {
+  return std::ranges::any_of(kCasts, [&](std::string_view op) { return node.is(op); });
+}
+
+bool widens_exactly(const Rewriter& rewriter, const Node& cast) {
+  const std::optional<ValueId> from = rewriter.tensor_argument(cast, schema::kSelf);
+  const DType to = rewriter.type(cast.result()).dtype;
+  return from && is_quantized_dtype(rewriter.type(*from).dtype) && item_size(to) > 1 &&
+         (is_float(to) || (is_integral(to) && is_byte(rewriter.type(*from).dtype)));
+}
+
+bool is_single(const TensorType& type) {
+  return checked_numel(type.sizes) == 1 &&
+         std::ranges::all_of(type.symbolic_sizes, &std::string::empty);
+}
+
+bool is_column_of(const TensorType& column, const TensorType& rows) {
+  return have_the_same_rows(column, rows) && column.is_fixed(-1) && column.size(-1) == 1;
+}
+
+const Tensor* constant_of(const Rewriter& rewriter, std::optional<ValueId> id) {
+  const Value* value = id ? rewriter.graph.constant(*id) : nullptr;
+  return value == nullptr ? nullptr : value->get_if<Tensor>();
+}
+
+Argument constant_argument(Rewriter& rewriter, const Tensor& tensor) {
+  const bool is_placed = !tensor.defined() || TensorView(tensor.raw()).is_constant();
+  return rewriter.graph.literal(is_placed ? tensor : constant(rewriter.target.placed(tensor)));
+}
+
+Tensor single(double value, DType dtype) {
+  return Tensor::borrow(&value, {1}, DType::Float64).copy_as(dtype);
+}
+
+Floats elements_of(const Tensor& tensor) {
+  Floats elements(static_cast<size_t>(tensor.numel()));
+  if (!elements.empty())
+    Tensor::borrow(elements.data(), tensor.sizes(), DType::Float64).copy_from(on_cpu(tensor));
+  return elements;
+}
+
+ValueId with_rows_of(Rewriter& rewriter, ValueId id, const Node& reshape) {
+  TensorType wanted = rewriter.type(reshape.result());
+  const TensorType& given = rewriter.type(id);
+  const PatternMatcher pattern(rewriter);
+  for (std::optional<ValueId> earlier = id;
+       earlier && have_same_last_size(rewriter.type(*earlier), given);
+       earlier = pattern.operand(rewriter.fusable_producer(earlier, {"aten::reshape"}))) {
+    if (have_the_same_rows(rewriter.type(*earlier), wanted)) return *earlier;
+  }
+  wanted.dtype = given.dtype;
+  wanted.sizes.back() = given.size(-1);
+  const Dims strides = dense_strides(wanted.sizes, MemoryFormat::Contiguous);
+  wanted.strides.assign(strides.begin(), strides.end());
+  Argument shape = reshape.arguments[schema::reshape::kShape];
+  if (const auto* fixed = rewriter.graph.constant_as<Ints>(reshape, schema::reshape::kShape)) {
+    Ints sizes = *fixed;
+    sizes.back() = given.size(-1);
+    shape = rewriter.graph.literal(sizes);
+  } else {
+    shape.values.back() = rewriter.graph.add_constant(given.size(-1));
+  }
+  return rewriter.insert_node("aten::reshape", {as_argument(id), shape}, wanted);
+}
+
+float StaticQuantization::dequantize(int64_t value) const {
+  return static_cast<float>(value - zero_point) * static_cast<float>(scale);
+}
+
+int64_t StaticQuantization::quantize(float value) const {
+  const float steps = std::nearbyint(value * static_cast<float>(1 / scale));
+  return static_cast<int64_t>(std::clamp(steps + static_cast<float>(zero_point),
+                                         static_cast<float>(lowest), static_cast<float>(highest)));
+}
+
+std::optional<StaticQuantization> static_quantization(const Rewriter& rewriter, const Node& node) {
+  if (!node.is(kQuantizePerTensor)) return std::nullopt;
+  const std::optional<ValueId> input = rewriter.tensor_argument(node, QuantizePerTensor::kInput);
+  if (!input || rewriter.type(*input).dtype != DType::Float32) return std::nullopt;
+  auto found =
+      parameters_of<QuantizePerTensor>(rewriter, node, *input, rewriter.type(node.result()).dtype);
+  const auto* lowest = rewriter.graph.constant_as<Scalar>(node, QuantizePerTensor::kQuantMin);
+  const auto* highest = rewriter.graph.constant_as<Scalar>(node, QuantizePerTensor::kQuantMax);
+  if (!found || lowest == nullptr || highest == nullptr) return std::nullopt;
+  const auto low = lowest->to<int64_t>();
+  const auto high = highest->to<int64_t>();
+  if (low < found->lowest || high > found->highest || low > high) return std::nullopt;
+  found->lowest = low;
+  found->highest = high;
+  return found;
+}
+
+std::optional<StaticQuantization> static_dequantization(const Rewriter& rewriter,
+                                                        std::optional<ValueId> id) {
+  const Node* node = rewriter.fusable_producer(id, {kDequantizePerTensor});
+  if (node == nullptr || rewriter.type(node->result()).dtype != DType::Float32) return std::nullopt;
+  const std::optional<ValueId> input = rewriter.tensor_argument(*node, DequantizePerTensor::kInput);
+  if (!input) return std::nullopt;
+  return parameters_of<DequantizePerTensor>(rewriter, *node, *input, rewriter.type(*input).dtype);
+}
+
+bool may_be_quantized(const Graph& graph) {
+  return std::ranges::any_of(graph.values, [](const ValueInfo& value) {
+    return value.type && is_quantized_dtype(value.type->dtype);
+  });
+}
+
+}  // namespace opmux::program

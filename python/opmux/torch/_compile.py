@@ -20,6 +20,7 @@ from opmux.torch._capture import Capture, addressed_inputs, example_of
 from opmux.torch._memory import as_stored, fills_storage, overlap, resizable
 from opmux.torch._mode import Mode
 from opmux.torch._random import follow_generator
+from opmux.torch._subclasses import PlainInputs
 from opmux.torch._weights import Watch
 
 # A program, and which of the graph's inputs it takes.
@@ -158,6 +159,14 @@ def _default_runtime() -> Runtime:
     return Runtime()
 
 
+def _compiled(
+    graph: fx.GraphModule, examples: Sequence[object], runtime: Runtime
+) -> Callable[..., list[Any]]:
+    if not _sees_all_memory(examples, addressed_inputs(graph)):
+        return functools.partial(_run_op_by_op, graph, runtime)
+    return _CompiledGraph(graph, runtime)
+
+
 def backend(
     graph: fx.GraphModule,
     example_inputs: Sequence[object],
@@ -169,9 +178,11 @@ def backend(
         runtime = (options or {}).get("runtime") or _default_runtime()
         if not isinstance(runtime, Runtime) or set(options or ()) - {"runtime"}:
             raise UsageError(f'the only option is "runtime", an opmux.Runtime; got {options}')
-        if not _sees_all_memory(example_inputs, addressed_inputs(graph)):
-            return functools.partial(_run_op_by_op, graph, runtime)
-        return _CompiledGraph(graph, runtime)
+        plain = PlainInputs(graph)
+        if plain.graph is graph:
+            return _compiled(graph, example_inputs, runtime)
+        run = _compiled(plain.graph, plain.of(example_inputs), runtime)
+        return lambda *inputs: run(*plain.of(inputs))
     except Error as error:
         failure = error
 

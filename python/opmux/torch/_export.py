@@ -15,13 +15,19 @@ from torch.utils import _pytree as pytree
 
 from opmux._errors import UnsupportedError, UsageError
 from opmux._runtime import Runtime
+from opmux.torch._int4 import pack_int4_weights
 from opmux.torch._lower import lower
 from opmux.torch._memory import copy_of
 from opmux.torch._recording import Recording, drop_aliases
 from opmux.torch._recurrent import any_length
 from opmux.torch._save import check_writable, save
-from opmux.torch._saved_weights import prepare_weights, require_plain_weights
+from opmux.torch._saved_weights import (
+    drop_unused_parameters,
+    prepare_weights,
+    require_plain_weights,
+)
 from opmux.torch._state import export_with_state
+from opmux.torch._subclasses import plain_weights
 
 
 def _own_example(example: torch.Tensor) -> torch.Tensor:
@@ -92,6 +98,7 @@ def export(
 ) -> None:
     """`torch.export.export` and `save`, with just the ops that opmux lacks decomposed.
 
+    Weights that torchao has quantised are saved as plain tensors, and int4 in four bits.
     A vendor's own op is kept if `runtime` has its plugin; the default is a `Runtime()`.
     Raises one UnsupportedError that names all that cannot be expressed, and then writes nothing.
     """
@@ -102,7 +109,9 @@ def export(
         raise UsageError(f"PyTorch cannot export a {type(model).__name__}, only a torch.nn.Module")
     inputs = (args,) if isinstance(args, torch.Tensor) else args
     trace = functools.partial(_trace, model, inputs, kwargs, dynamic_shapes)
-    program = export_with_state(model, trace, strict)
+    with plain_weights(model):
+        program = export_with_state(model, trace, strict)
+    drop_unused_parameters(program)
     require_plain_weights(program)
     values = [node.meta.get("val") for node in program.graph.nodes]
     fake_mode = detect_fake_mode(values) or FakeTensorMode()
@@ -111,6 +120,7 @@ def export(
         # PyTorch reads the file back only if it has the range of each size that is new.
         for symbol in filter(shapes.is_unbacked_symint, shapes.var_to_range):
             program.range_constraints.setdefault(symbol, shapes.var_to_range[symbol])
+    pack_int4_weights(program, fake_mode)
     prepare_weights(program)
     _rename_outputs(program)
     _flatten_unnamed_outputs(program)

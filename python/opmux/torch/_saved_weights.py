@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 
 from opmux._errors import UnsupportedError
 from opmux.torch._memory import copy_of, is_lazy, overlap, storage_of, written_storages
@@ -24,6 +25,21 @@ def _used_weights(program: ExportedProgram) -> Iterator[tuple[str, torch.Tensor,
 
 def written_weights(program: ExportedProgram) -> Iterator[torch.Tensor]:
     return (weight for _, weight, is_written in _used_weights(program) if is_written)
+
+
+def drop_unused_parameters(program: ExportedProgram) -> None:
+    """PT2E keeps each float weight beside its quantised one. Buffers stay, as state may be shared."""
+    specs = program.graph_signature.input_specs
+    inputs = program.graph.find_nodes(op="placeholder")
+    kept = []
+    for spec, node in zip(specs, inputs, strict=True):
+        if spec.kind == InputKind.PARAMETER and not node.users:
+            program.graph.erase_node(node)
+            program.state_dict.pop(str(spec.target), None)
+        else:
+            kept.append(spec)
+    specs[:] = kept
+    program.graph_module.recompile()
 
 
 def require_plain_weights(program: ExportedProgram) -> None:

@@ -18,6 +18,7 @@ aten = torch.ops.aten
 _SET_DATA: Any = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 # These return their argument itself if its strides and dtype suit them.
 MAY_RETURN_SELF = (aten.contiguous, aten.to)
+_READS_STRIDES = ("stride", "is_contiguous", "dim_order")
 
 
 class Recording(TorchFunctionMode):
@@ -51,7 +52,10 @@ class Recording(TorchFunctionMode):
                 "the model assigns to a tensor's .data, which PyTorch does not record: "
                 "assign the tensor itself, or write to it with copy_()"
             )
-        if name.endswith("_"):
+        if name in _READS_STRIDES and is_fake(tensor) and tensor.layout == torch.strided:
+            # The model may branch on the answer, and the graph holds only the branch that it took.
+            aten._assert_tensor_metadata.default(tensor, None, tensor.stride())
+        elif name.endswith("_"):
             if not name.endswith("__"):
                 self._keep_original(tensor)
         elif name == "contiguous" or kwargs.get("memory_format") is not None:

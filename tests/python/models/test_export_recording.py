@@ -303,3 +303,23 @@ def test_a_decomposition_computes_the_smaller_of_two_sizes(runtime, tmp_path):
     program = runtime.load(exported(model, (torch.ones(2, 9),), tmp_path, (({1: Dim.AUTO},),)))
     for x in torch.randn(2, 4), torch.randn(2, 11):
         assert_matches(program(x), eager(model, x))
+
+
+LAYOUT_QUESTIONS = {
+    "is_contiguous": lambda x: x.is_contiguous(),
+    "stride": lambda x: x.stride(-1) == 1,
+    "of a result": lambda x: (x + 1).is_contiguous(),
+}
+
+
+@pytest.mark.parametrize("question", LAYOUT_QUESTIONS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_branch_on_strides_refuses_other_strides(question, dynamic, runtime, tmp_path):
+    model = Function(lambda _, x: x + 1 if LAYOUT_QUESTIONS[question](x) else x - 1)
+    x = torch.randn(5, 4)
+    shapes = (({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},),) if dynamic else None
+    program = runtime.load(exported(model, (x,), tmp_path, shapes))
+    like_the_example = torch.randn(9, 6)[2:] if dynamic else torch.randn(7, 4)[2:]
+    assert_matches(program(like_the_example), like_the_example + 1)
+    with pytest.raises(opmux.Error, match="strides"):
+        program(x.T.contiguous().T)

@@ -93,7 +93,8 @@ void Inputs::give_recorded_layouts() {
     const Tensor& wanted = recorded[i].tensor();
     if (reader == SavedGraph::Reader::Model || overlaps_itself(wanted.raw())) {
       raise(ErrorKind::Usage, "the model addresses the memory of its input '",
-            plan_.graph.input_names[i], "' directly, as as_strided does, and was exported for the ",
+            plan_.graph.input_names[i],
+            "' directly, as as_strided or a branch on its strides does, and was exported for the ",
             "strides ", wanted.strides(), " and the storage offset ", wanted.storage_offset(),
             ", not ", tensor.strides(), " and ", tensor.storage_offset(),
             "; give it a tensor like the example, or export it with one like this");

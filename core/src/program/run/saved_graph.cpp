@@ -116,7 +116,8 @@ Reader reader_in(const Graph& graph, const Node& node) {
     // The other readers give the same values with any strides that they accept.
     const bool shows_strides =
         is_one_of(node, {"aten::as_strided", "aten::as_strided_copy", "aten::as_strided_scatter",
-                         "aten::sym_stride", "aten::sym_storage_offset", "aten::resize_"});
+                         "aten::sym_stride", "aten::sym_storage_offset", "aten::resize_",
+                         "aten::_assert_tensor_metadata"});
     reader = shows_strides && node.is_the_models_own ? Reader::Model : Reader::Decomposition;
   }
   for (const Block& block : node.blocks) {

@@ -156,6 +156,13 @@ auto magnitude(T x) {
   }
 }
 
+/// It starts from the nearer end, so that the weights 0 and 1 are exact.
+template <class T>
+T interpolated(T start, T end, T weight) {
+  const bool is_near_start = std::abs(weight) < T{0.5};
+  return std::fma(is_near_start ? weight : weight - 1, end - start, is_near_start ? start : end);
+}
+
 void conj_physical(const Call& call) {
   if (!is_complex(call.dtype())) return copy(call, call.output(), call.tensor(schema::kSelf));
   elementwise<kComplexes>(call, [](auto x) { return std::conj(x); });
@@ -174,6 +181,16 @@ void register_arithmetic(Registry& registry) {
                                   [](auto a, auto b) { return multiply(a, b); });
   registry.elementwise<kNumbers>(
       "aten::pow.Tensor_Tensor", [](auto a, auto b) { return power(a, b); }, kLibmCost);
+
+  // As in PyTorch, these add their product unrounded, so it may be larger than the dtype holds.
+  registry.elementwise<kFloats>("aten::addcmul", [](auto self, auto a, auto b, auto value) {
+    return std::fma(value * a, b, self);
+  });
+  const auto lerp = [](auto start, auto end, auto weight) {
+    return interpolated(start, end, weight);
+  };
+  registry.elementwise<kFloats>("aten::lerp.Scalar", lerp);
+  registry.elementwise<kFloats>("aten::lerp.Tensor", lerp);
 
   registry.add("aten::div.Tensor", kFloats | kComplexes, kTakesAnything, div_true);
   registry.add("aten::div.Tensor_mode", kAllTypes - kBool, kTakesAnything, div_rounding);

@@ -53,6 +53,34 @@ void rsub(const Call& call) {
   });
 }
 
+// As in PyTorch, these three add their product unrounded, so it may be larger than the dtype holds.
+
+void addcmul(const Call& call) {
+  dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
+    const T value = schema::addcmul{call}.value.to<T>();
+    map_as<T, 3, kOccasional>(call, [value](auto d, auto self, auto a, auto b) HWY_ATTR {
+      return hn::MulAdd(hn::Mul(hn::Set(d, value), a), b, self);
+    });
+  });
+}
+
+/// It starts from the nearer end, so that the weights 0 and 1 are exact.
+template <class D, class V>
+V interpolated(D d, V start, V end, V weight) {
+  const auto is_near_start = hn::Lt(hn::Abs(weight), hn::Set(d, 0.5F));
+  const V factor = hn::IfThenElse(is_near_start, weight, hn::Sub(weight, hn::Set(d, 1)));
+  return hn::MulAdd(factor, hn::Sub(end, start), hn::IfThenElse(is_near_start, start, end));
+}
+
+void lerp_by_scalar(const Call& call) {
+  dispatch_compute<kFloats>(call.dtype(), [&]<class T>() HWY_ATTR {
+    const T weight = schema::lerp_Scalar{call}.weight.to<T>();
+    map_as<T, 2, kOccasional>(call, [weight](auto d, auto start, auto end) HWY_ATTR {
+      return interpolated(d, start, end, hn::Set(d, weight));
+    });
+  });
+}
+
 /// Under a 16-bit dtype, a second operand that is one value may be a float32.
 template <DTypeSet Types, class Functor>
 void scale(const Call& call, Functor functor) {
@@ -226,6 +254,12 @@ void register_arithmetic(Registry& registry) {
   registry.add("aten::sub.Tensor", kNumbers, kTakesAnything, add<true>);
   registry.add("aten::rsub.Tensor", kNumbers, kTakesAnything, rsub);
   registry.add("aten::mul.Tensor", kNumbers, kTakesAnything, mul);
+  registry.add("aten::addcmul", kFloats, kTakesAnything, addcmul);
+  registry.add("aten::lerp.Scalar", kFloats, kTakesAnything, lerp_by_scalar);
+  add_elementwise<kFloats, 3, kOccasional>(registry, "aten::lerp.Tensor",
+                                           [](auto d, auto start, auto end, auto weight) HWY_ATTR {
+                                             return interpolated(d, start, end, weight);
+                                           });
   registry.add("aten::div.Tensor", kFloats, kTakesAnything, div);
   registry.add("aten::div.Tensor_mode", kNumbers, kTakesAnything, div_rounding);
   registry.add("aten::fmod.Tensor", kNumbers, kTakesAnything, fmod);

@@ -141,3 +141,18 @@ def test_a_large_mask_on_a_whole_row_rounds_the_scores_away(backend, by_hand, tm
     opmux.torch.export(model, inputs, tmp_path / "m.pt2")
     program = opmux.Runtime(backends=[backend, "portable"]).load(tmp_path / "m.pt2")
     assert program(*inputs)[0].tolist() == model(*inputs).tolist() == [[[5], [0]]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("backends", [["portable"], None])
+def test_a_product_that_overflows_alone_is_still_added(dtype, backends):
+    runtime = opmux.Runtime(backends=backends)
+    half = torch.full((19,), torch.finfo(dtype).max / 2, dtype=dtype)
+    three = torch.full_like(half, 3)
+    for result in (
+        runtime.call("addcmul", -2 * half, half, three),
+        runtime.call("lerp.Scalar", -2 * half, -half, 4.0),
+        runtime.call("lerp.Tensor", -2 * half, -half, three + 1),
+    ):
+        assert torch.from_dlpack(result).isfinite().all()
+    assert torch.equal(torch.from_dlpack(runtime.call("addcmul", -2 * half, half, three)), half)

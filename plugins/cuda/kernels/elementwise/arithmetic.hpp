@@ -41,6 +41,33 @@ struct ScaledSum : Functor<2> {
   }
 };
 
+struct Addcmul : Functor<3> {
+  Number value;
+
+  template <class W>
+  OPMUX_DEVICE W operator()(W self, W a, W b) const {
+    return std::fma(value.as<W>() * a, b, self);
+  }
+};
+
+/// It starts from the nearer end, so that the weights 0 and 1 are exact.
+struct Lerp : Functor<3> {
+  template <class W>
+  OPMUX_DEVICE W operator()(W start, W end, W weight) const {
+    if (std::abs(weight) < W{0.5}) return std::fma(weight, end - start, start);
+    return std::fma(weight - 1, end - start, end);
+  }
+};
+
+struct LerpByScalar : Functor<2> {
+  Number weight;
+
+  template <class W>
+  OPMUX_DEVICE W operator()(W start, W end) const {
+    return Lerp{}(start, end, weight.as<W>());
+  }
+};
+
 struct Mul : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W a, W b) const {
@@ -183,6 +210,15 @@ inline void divmod(const Call& call, const Queue& queue) {
   apply<kNumbers, DTypeSet{}>(call, queue, Divmod(queue, true));
 }
 
+inline void addcmul(const Call& call, const Queue& queue) {
+  apply<kFloats, DTypeSet{}>(call, queue, Addcmul{{}, Number(schema::addcmul{call}.value)});
+}
+
+inline void lerp_by_scalar(const Call& call, const Queue& queue) {
+  apply<kFloats, DTypeSet{}>(call, queue,
+                             LerpByScalar{{}, Number(schema::lerp_Scalar{call}.weight)});
+}
+
 inline void register_arithmetic(Kernels& kernels) {
   using schema::kOther;
   using schema::kSelf;
@@ -190,6 +226,9 @@ inline void register_arithmetic(Kernels& kernels) {
   kernels.add("aten::sub.Tensor", kNumbers, kTakesOperands, scaled_sum<kSelf, kOther, true>);
   kernels.add("aten::rsub.Tensor", kNumbers, kTakesOperands, scaled_sum<kOther, kSelf, true>);
   add_functor<Mul, kReals, kVectorizedInSums>(kernels, "aten::mul.Tensor");
+  kernels.add("aten::addcmul", kFloats, kTakesOperands, addcmul);
+  kernels.add("aten::lerp.Scalar", kFloats, kTakesOperands, lerp_by_scalar);
+  add_functor<Lerp, kFloats, DTypeSet{}>(kernels, "aten::lerp.Tensor");
   add_functor<Pow, kNumbers, kModelFloats>(kernels, "aten::pow.Tensor_Tensor");
 
   add_float_functor<Div>(kernels, "aten::div.Tensor");

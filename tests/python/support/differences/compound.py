@@ -43,24 +43,6 @@ def trigamma_at_a_pole(call, ours, theirs):
     return bool(is_pole.any() and close.all())
 
 
-@difference("a product is rounded before it is added", "addcmul", "lerp")
-def product_overflows(call, ours, theirs):
-    """PyTorch fuses the two, so it survives a product that overflows on its own."""
-    if isinstance(ours, Exception) or isinstance(theirs, Exception):
-        return False
-    if not ours.is_floating_point() or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-        return False
-    if call.stem == "aten::addcmul":
-        factors = call["value"] * call["tensor1"], call["tensor2"]
-    else:
-        weight = torch.as_tensor(call["weight"])
-        factors = call["end"] - call["self"], torch.where(weight.abs() < 0.5, weight, weight - 1)
-    overflows = (factors[0] * factors[1]).isinf() & factors[0].isfinite() & factors[1].isfinite()
-    tolerance = 4 * torch.finfo(ours.dtype).eps
-    agrees = torch.isclose(ours, theirs, tolerance, 1e-5, equal_nan=True)
-    return bool(overflows.any() and (agrees | (overflows & ~ours.isfinite())).all())
-
-
 @difference("no overflow on the way", "igamma", "igammac")
 def extreme_shape_parameter(call, ours, theirs):
     """At the ends of float64's range, PyTorch's gamma of `self` overflows. We give the limits."""

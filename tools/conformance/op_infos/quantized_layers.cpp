@@ -249,7 +249,7 @@ void convolution_samples(Samples& s) {
                                         {{2, 7, 33}, {18, 7, 4}, 3, 2},
                                         {{1, 5, 4, 6, 7}, {17, 5, 2, 3, 3}, 1, 1}};
   Layers layers(s);
-  for (size_t round = 0; round < (is_float(s.dtype()) ? 1 : 3); ++round) {
+  for (int round = 0; round < (is_float(s.dtype()) ? 1 : 3); ++round) {
     for (const auto& [input, weight, stride, padding, dilation] : shapes) {
       Ints output{input[0], weight[0]};
       for (size_t dim = 2; dim < input.size(); ++dim)
@@ -385,13 +385,13 @@ void register_quantized_layers(OpDatabase& ops) {
       {"T[3, 4, 4], 0.1, 0, [], [], [], False, True",
        "T[1, 3, 4, 4], 0.1, 0, [5], [], [], False, True"});
   const std::string scales = "float32[]:[0.5, 2], float32[1]:[0.5, 2], ";
+  const std::string row_scales = "float32[35, 1]:[0.5, 2], float32[1, 33]:[0.5, 2], ";
   add("aten::_scaled_mm",
       finite({"T[5, 37], T[37, 19], " + scales + "out_dtype=float32",
               "T[4, 32], float8_e4m3fn[32, 16], " + scales + "out_dtype=bfloat16",
               "T[5, 3], T[3, 7], " + scales + "float32[7]",
               "T[3, 0], T[0, 4], " + scales + "out_dtype=float16",
-              "T[35, 70], T[70, 33], float32[35, 1]:[0.5, 2], float32[1, 33]:[0.5, 2], "
-              "bfloat16[33], out_dtype=float32"}),
+              "T[35, 70], T[70, 33], " + row_scales + "bfloat16[33], out_dtype=float32"}),
       {"T[3, 4], T[5, 2], " + scales + "None", "T[3, 4], T[4, 2], float32[3], float32[2]",
        "T[3, 4], T[4, 2], " + scales + "float32[3]"});
   ops.add("aten::_int_mm", exact())

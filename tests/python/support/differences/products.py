@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves
 from differences import difference
 
 CONVOLUTIONS = ("convolution", "convolution_backward", "conv1d", "conv2d", "conv_transpose2d")
+SCALED_OPERANDS = (("self", "scale_a"), ("mat2", "scale_b"))
 ATTENTION = "scaled_dot_product_attention"
 
 
@@ -175,3 +176,14 @@ def left_to_the_public_function(call, ours, theirs):
         return raised(ours) and call["normalization"] not in (0, 1, 2)
     public = call.outcome(lambda *_: torch.pdist(call["self"], call["p"]))
     return raised(public) if raised(ours) else raised(theirs) and agree(ours, public)
+
+
+@difference("sums in another order", "_scaled_mm")
+def scaled_sums_in_another_order(call, ours, theirs):
+    """The bound of the other products. PyTorch has no float64 form of this one to judge by."""
+    if raised(ours) or raised(theirs) or (ours.dtype, ours.shape) != (torch.float32, theirs.shape):
+        return False
+    a, b = (call[x].double() * call[scale] for x, scale in SCALED_OPERANDS)
+    bias = torch.zeros(1) if call["bias"] is None else call["bias"].double()
+    allowed = 8 * 2.0**-23 * (a.abs() @ b.abs() + bias.abs())
+    return bool(((ours - (a @ b + bias)).abs() <= allowed).all())

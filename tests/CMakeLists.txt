@@ -32,6 +32,14 @@ add_dependencies(opmux_tests opmux_plugins opmux_test_plugins)
 
 add_test(NAME units COMMAND opmux_tests --gtest_brief=1)
 
+if(NOT OPMUX_SANITIZE)
+  add_executable(opmux_large_cases suite/large_cases_test.cpp)
+  target_link_libraries(opmux_large_cases PRIVATE opmux_conformance GTest::gmock_main)
+  target_compile_options(opmux_large_cases PRIVATE -O0)
+  add_dependencies(opmux_large_cases opmux_plugins)
+  add_test(NAME large_cases COMMAND opmux_large_cases --gtest_brief=1)
+endif()
+
 # The suite uses every core by itself.
 function(add_suite_run name)
   add_test(NAME conformance_${name} COMMAND ${launcher} $<TARGET_FILE:opmux_command> conform --timeout 300 ${ARGN})
@@ -40,18 +48,19 @@ endfunction()
 
 function(add_simd_run isa)
   file(CONFIGURE OUTPUT ${isa}.toml CONTENT "[plugins.simd.options]\nmax_isa = '${isa}'\n")
-  add_suite_run(${isa} --plugin simd --config ${isa}.toml)
+  add_suite_run(${isa} --plugin simd --config ${isa}.toml --max-elements 0)
 endfunction()
 
 set(plugins ${PROJECT_BINARY_DIR}/test-plugins)
 if(OPMUX_SANITIZE)
   # One dtype for each kind of code; the guard pages watch them all in the plain build.
-  add_suite_run(shipped --dtype float32,int8,complex64)
+  add_suite_run(shipped --dtype float32,int8,complex64 --max-elements 0)
   return()
 endif()
-add_suite_run(test_device --load ${plugins}/late.so --plugin late --dtype float16,int64)
-add_suite_run(simulated_cuda --load ${plugins}/simulated.so --plugin simulated)
-add_suite_run(shipped)
+add_suite_run(test_device --load ${plugins}/late.so --plugin late --dtype float16,int64 --max-elements 0)
+add_suite_run(simulated_cuda --load ${plugins}/simulated.so --plugin simulated --max-elements 0)
+# Of the runs here, only this one has the large cases, up to 2^22 elements.
+add_suite_run(shipped --max-elements 4194304)
 if(OPMUX_SIMD)
   add_simd_run(baseline)
   file(READ /proc/cpuinfo processor LIMIT 16384)
@@ -62,5 +71,5 @@ endif()
 if(OPMUX_SIMD AND OPMUX_ONEDNN)
   # Every thread of the run, OpenMP's too, gets a stack of only 128 KiB.
   set(launcher sh -c "ulimit -s 128 && exec \"$@\"" sh)
-  add_suite_run(small_stack --plugin simd,onednn --dtype float32)
+  add_suite_run(small_stack --plugin simd,onednn --dtype float32 --max-elements 0)
 endif()

@@ -36,6 +36,7 @@ if(NOT OPMUX_SANITIZE)
   add_test_plugin(faulty "faulty/behaviour.cpp;faulty/memory.cpp;faulty/values.cpp")
   add_test_plugin(reordered reordered.cpp)
   add_test_plugin(vendor "vendor/plugin.cpp;vendor/products.cpp;vendor/random.cpp;vendor/winograd.cpp")
+  add_test_plugin(at_scale at_scale.cpp)
   add_subdirectory(simulated_cuda)
   # Not a plugin, but a library for LD_PRELOAD.
   add_library(test_miscompile MODULE miscompile.cpp)

@@ -97,6 +97,8 @@ struct ConformRequest {
   std::string reference = "portable";
   Precision precision;
   bool exhaustive = false;
+  bool quick = false;
+  std::int64_t max_elements = INT64_MAX;
   std::uint64_t seed = 0;
   std::string shard = "1/1";
   int jobs = 0;

@@ -142,6 +142,8 @@ std::string describe_selection(const ConformRequest& given) {
   add("--precision", join(names_of(given.precision), ","));
   if (given.shard != "1/1") add("--shard", given.shard);
   if (given.exhaustive) words.emplace_back("--exhaustive");
+  if (given.quick) words.emplace_back("--quick");
+  if (given.max_elements < INT64_MAX) add("--max-elements", text(given.max_elements));
   return join(words, " ");
 }
 
@@ -175,6 +177,8 @@ int conform(const Common& common, const ConformRequest& given) {
   request.reference = given.reference;
   request.precision = given.precision;
   request.exhaustive = given.exhaustive;
+  request.quick = given.quick;
+  request.max_elements = given.max_elements;
   read_shard(given.shard, request);
   request.jobs = given.jobs;
   // A model's calls can be far larger than the suite's own.

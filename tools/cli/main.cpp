@@ -249,6 +249,15 @@ class CommandLine {
     add_model_option(suite, conform_.model, "Take this model's own calls as the cases")
         ->excludes("--exhaustive");
     add_precision(suite, conform_.precision);
+    suite->add_flag("--quick", conform_.quick, "Only a few small cases, for a simulator")
+        ->excludes("--exhaustive")
+        ->excludes("--model");
+    suite
+        ->add_option("--max-elements", conform_.max_elements,
+                     "Leave out the large cases that have a larger input; 0 for all of them")
+        ->type_name("N")
+        ->excludes("--model")
+        ->check(CLI::Range(std::int64_t{0}, INT64_MAX));
     suite->add_option("--seed", conform_.seed, "For the cases' values (default: 0)");
     suite->add_option("--shard", conform_.shard, "Only part I of N, from 1")->type_name("I/N");
     suite->add_option("--jobs", conform_.jobs, "Worker processes (default: one for each core)")

@@ -1,13 +1,14 @@
-file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp runtimes/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp large/*.cpp runtimes/*.cpp)
 file(GLOB unoptimised CONFIGURE_DEPENDS report/*.cpp run/*.cpp cases/plan.cpp cases/saved_case.cpp
   cases/shrink.cpp cases/written_cases.cpp database/catalogue.cpp database/own_test_info.cpp
-  runtimes/kernel_log.cpp)
+  runtimes/kernel_log.cpp cases/subsets.cpp large/gathered_calls.cpp large/large_case.cpp large/large_plan.cpp)
 list(REMOVE_ITEM sources ${unoptimised})
 
 # These only build lists and text, and optimising them would take longer than running them.
 add_library(opmux_conformance_unoptimised OBJECT ${unoptimised})
 opmux_add_families(opmux_conformance_unoptimised op_infos opmux::conformance register OpDatabase)
 opmux_add_families(opmux_conformance_unoptimised op_ranges opmux::conformance state RangeTable)
+opmux_add_families(opmux_conformance_unoptimised large/families opmux::conformance list LargeCaseTable)
 target_compile_options(opmux_conformance_unoptimised PRIVATE -O0)
 opmux_precompile(opmux_conformance_unoptimised <nlohmann/json.hpp> <opmux/testing.hpp>)
 # These families spend more time computing their bounds than the compiler does optimising them.
@@ -26,3 +27,8 @@ endforeach()
 file(READ report/page.html page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.html)
 file(CONFIGURE OUTPUT page.hpp @ONLY CONTENT "inline constexpr const char* kPage = R\"page(@page@)page\";\n")
+
+file(READ large/gathered_calls.txt calls)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS large/gathered_calls.txt)
+file(CONFIGURE OUTPUT gathered_calls_text.hpp @ONLY
+  CONTENT "inline constexpr const char* kGatheredCalls = R\"calls(@calls@)calls\";\n")

@@ -134,9 +134,9 @@ def check_page(result):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_right_kernels_that_round_otherwise_pass(test_plugins, seed):
-    result = report(
-        "conform", "--load", test_plugins / "reordered.so", "--plugin", "reordered", "--seed", seed
-    )
+    words = ["conform", "--load", test_plugins / "reordered.so", "--plugin", "reordered"]
+    # The large cases take these plain kernels seconds, so only one seed has them.
+    result = report(*words, "--seed", seed, *(["--max-elements", 0] if seed > 0 else []))
     assert result["plugins"][0]["passed"] > 5000
 
 

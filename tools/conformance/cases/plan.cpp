@@ -9,8 +9,10 @@
 #include "conformance/cases/combinations.hpp"
 #include "conformance/cases/resizing.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/cases/subsets.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
+#include "conformance/large/large_plan.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -63,9 +65,12 @@ class Planner {
       if (is_first || !op_.elementwise) add_equal_operands(templates_[i]);
     }
     plan_combinations(op_, job_, seed_, plan_);
-    if (!op_.elementwise) add_large_cases();
+    if (!op_.elementwise) add_threaded_cases();
     return std::move(plan_);
   }
+
+  /// The samples from which `plan` derived other cases.
+  const std::vector<Case>& templates() const { return templates_; }
 
  private:
   /// `make(samples)` gets random numbers of its own, so a case is the same whichever others were
@@ -266,7 +271,7 @@ class Planner {
   }
 
   /// Threads split a call alike in every dtype, so float32 tries more dims than the others.
-  void add_large_cases() {
+  void add_threaded_cases() {
     constexpr size_t kFloat32Dims = 4;
     size_t left = job_.dtype == DType::Float32 ? kFloat32Dims : 1;
     for (const Case& base : templates_) {
@@ -352,8 +357,18 @@ class Planner {
 
 }  // namespace
 
+bool Planned::is_due(const Tally& so_far) const {
+  if (runs_if == RunsIf::NoneFailed) return so_far.counts.failed == 0;
+  return runs_if == RunsIf::Always || so_far.counts.executed() == so_far.rejected_inputs;
+}
+
 Plan plan_for(const OpInfo& op, const Job& job, std::uint64_t seed) {
-  return job.sweep_part >= 0 ? plan_sweep(op, job) : Planner(op, job, seed).plan();
+  if (job.sweep_part >= 0) return shard_of(job, plan_sweep(op, job));
+  Planner planner(op, job, seed);
+  Plan plan = planner.plan();
+  if (job.coverage.is_quick) return shard_of(job, quick_subset(op, job, plan));
+  std::ranges::move(plan_large(op, job, seed, planner.templates()), std::back_inserter(plan));
+  return shard_of(job, std::move(plan));
 }
 
 }  // namespace opmux::conformance

@@ -30,7 +30,7 @@ struct LayoutCheck {
   std::optional<Arrangement> out{};
 
   bool applies(Test& test) const {
-    test.expectation();
+    test.cheapest_expectation();
     if (first != AsGiven || others != AsGiven) {
       const auto tensors = tensors_of(test.op, test.call);
       if (!test.call.takes_any_layout || (first != others && tensors.size() < 2)) return false;

@@ -5,6 +5,7 @@
 
 #include "conformance/bounds/profiles.hpp"
 #include "conformance/database/catalogue.hpp"
+#include "conformance/large/tiles.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -39,14 +40,26 @@ TestRuntimes::TestRuntimes(const Setup& setup)
 Test::Test(TestRuntimes& on, const OpInfo& tested, Case given)
     : runtimes(on), op(tested), test_info(test_info_of(tested)), call(std::move(given)) {}
 
-const Expectation& Test::expectation() {
-  if (!expectation_) expectation_.emplace(expect(call));
-  if (!expectation_->precision().contains(precision())) {
+const Expectation& Test::up_to_date(std::optional<Expectation>& kept, const Case& of) const {
+  if (!kept) kept.emplace(expect(of));
+  if (!kept->precision().contains(precision())) {
     runtimes.on_reference(true);
-    expectation_->allow(precision());
+    kept->allow(precision());
     runtimes.on_reference(false);
   }
-  return *expectation_;
+  return *kept;
+}
+
+const Expectation& Test::expectation() { return up_to_date(expectation_, call); }
+
+const Expectation& Test::cheapest_expectation() {
+  return tile ? up_to_date(tile_expectation_, *tile) : expectation();
+}
+
+std::string Test::judge(const Tensors& results) {
+  // A failure is always the whole case's, so that it names the right element and can be replayed.
+  if (tile && are_all_tiles_right(cheapest_expectation(), results, spread)) return {};
+  return expectation().judge(results, spread);
 }
 
 Precision Test::precision() const { return precision_of(trace) | runtimes.assumed_precision; }

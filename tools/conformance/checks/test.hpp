@@ -48,12 +48,14 @@ class Test {
   /// Computed on first use, and widened by the profiles of the kernels that have run. Throws
   /// NoExpectation.
   const Expectation& expectation();
+  /// The same for the tile, if the case has one.
+  const Expectation& cheapest_expectation();
   /// The same for another case of the op.
   Expectation expect(const Case& other) const;
   /// The profiles that the running check is judged by.
   Precision precision() const;
   bool has_independent_expectation() const {
-    return expectation_ && expectation_->is_independent();
+    return tile || (expectation_ && expectation_->is_independent());
   }
 
   /// The case with its first tensor arranged one way, and the others another.
@@ -63,12 +65,14 @@ class Test {
   Tensors run(const Case& laid_out, Trace* into, const Runtime* instead = nullptr,
               std::string_view name = {}) const;
   Tensors run(const Case& laid_out) { return run(laid_out, &trace); }
-  std::string judge(const Tensors& results) { return expectation().judge(results, spread); }
+  std::string judge(const Tensors& results);
 
   TestRuntimes& runtimes;
   const OpInfo& op;
   const OpTestInfo& test_info;
   const Case call;
+  /// A smaller case that `call` repeats along dims whose slices the op treats independently.
+  std::optional<Case> tile;
 
   // These belong to the check that is running.
   Trace trace;
@@ -76,7 +80,10 @@ class Test {
   ErrorSpread* spread = nullptr;
 
  private:
+  const Expectation& up_to_date(std::optional<Expectation>& kept, const Case& of) const;
+
   std::optional<Expectation> expectation_;
+  std::optional<Expectation> tile_expectation_;
 };
 
 }  // namespace opmux::conformance

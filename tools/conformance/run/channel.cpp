@@ -94,14 +94,16 @@ Setup decode_setup(const Message& message, std::vector<std::string>& crashed_fil
 
 std::string encode_job(const Job& job) {
   return text(job.op, " ", job.dtype, " ", job.input_dtypes.bits, " ", job.is_own_kernel ? 1 : 0,
-              " ", job.sweep_part);
+              " ", job.sweep_part, " ", job.coverage.is_quick ? 1 : 0, " ",
+              job.coverage.max_elements, " ", job.coverage.shard, " ", job.coverage.shard_count);
 }
 
 Job decode_job(const std::string& encoded) {
   Job job;
   std::string dtype;
   std::istringstream(encoded) >> job.op >> dtype >> job.input_dtypes.bits >> job.is_own_kernel >>
-      job.sweep_part;
+      job.sweep_part >> job.coverage.is_quick >> job.coverage.max_elements >> job.coverage.shard >>
+      job.coverage.shard_count;
   job.dtype = parse_dtype(dtype);
   return job;
 }

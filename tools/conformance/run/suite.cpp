@@ -139,19 +139,24 @@ class Run {
     result.version = version_and_file.at(0);
     result.file = version_and_file.at(1);
     if (request_.record_model) return queue_model_calls(result, jobs);
-    for (const Job& job : jobs) {
+    const bool splits = splits_ops(jobs);
+    for (Job job : jobs) {
+      job.coverage = {request_.quick, max_elements_for(name, job.dtype)};
       if (job.is_own_kernel) kernel_jobs_[{name, {job.op, job.dtype}}] = job;
+      if (splits) job.coverage.shard = request_.shard;
+      if (splits) job.coverage.shard_count = request_.shard_count;
       const bool is_wanted = ops_.contains(job.op) && request_.dtypes.contains(job.dtype);
       if (request_.ops.empty() && !ops_.contains(job.op))
         throw Error(ErrorKind::Usage,
                     text("to check ", job.op, ", enable ", name, " in the config"));
       if (job.input_dtypes.empty()) {
         result.not_registered += is_wanted && request_.shard == 0 ? 1 : 0;
-      } else if (is_wanted && is_in_shard(name, job.op)) {
-        add_tasks(name, job);
-      } else {
-        result.left_out.emplace_back(job.op, job.dtype);
+        continue;
       }
+      const bool runs = is_wanted && (splits || is_in_shard(name, job.op));
+      if (runs) add_tasks(name, job);
+      if (!runs || splits || request_.quick || request_.max_elements < INT64_MAX)
+        result.left_out.emplace_back(job.op, job.dtype);
     }
   } catch (const LoadingDied& death) {
     report_load_failure(plugin, death, "loading");
@@ -202,6 +207,23 @@ class Run {
     return first;
   }
 
+  /// The reference has no path of its own for large calls, and is slow at them. So it gets the
+  /// large cases of one dtype, without the very largest.
+  int64_t max_elements_for(const std::string& plugin, DType dtype) const {
+    if (plugin != kReference) return request_.max_elements;
+    return dtype == DType::Float32 ? std::min(request_.max_elements, int64_t{1} << 22) : 0;
+  }
+
+  /// With fewer kernels than shards, whole ops would leave a shard idle.
+  bool splits_ops(const std::vector<Job>& jobs) const {
+    std::set<std::string> kernels;
+    for (const Job& job : jobs) {
+      if (job.is_own_kernel && ops_.contains(job.op) && request_.dtypes.contains(job.dtype))
+        kernels.insert(job.op);
+    }
+    return request_.shard_count > 1 && std::ssize(kernels) < request_.shard_count;
+  }
+
   /// An op's dtypes stay together, so that one shard can tell that its known failure has gone.
   bool is_in_shard(const std::string& plugin, const std::string& op) {
     const auto [entry, added] = shard_turns_.try_emplace({plugin, op}, shard_turns_.size());
@@ -213,8 +235,9 @@ class Run {
     const int64_t parts = request_.exhaustive ? sweep_parts(op_named(job.op), job) : 0;
     for (job.sweep_part = -1; job.sweep_part < parts; ++job.sweep_part)
       tasks_.push_back({plugin, job, report_.cells.size()});
+    const bool is_swept = parts > 0 && job.coverage.shard_count == 1;
     report_.cells.push_back(
-        {.plugin = plugin, .op = job.op, .dtype = job.dtype, .is_swept = parts > 0});
+        {.plugin = plugin, .op = job.op, .dtype = job.dtype, .is_swept = is_swept});
   }
 
   /// Calls `body` on as many threads as there are to be workers, but on no more than `most`.

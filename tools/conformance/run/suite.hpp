@@ -23,6 +23,8 @@ struct SuiteRequest {
   /// Every kernel is judged as if it had declared these profiles too.
   Precision precision;
   bool exhaustive = false;
+  bool quick = false;
+  int64_t max_elements = INT64_MAX;  ///< in an input of a large case
   int shard = 0;  ///< from 0
   int shard_count = 1;
   int jobs = 0;  ///< 0 for one for each core

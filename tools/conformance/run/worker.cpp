@@ -1,5 +1,6 @@
 #include "conformance/run/worker.hpp"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -167,8 +168,10 @@ class Worker {
     const Plan plan = plan_of(job, model_call, setup_.options.seed);
     for (int64_t index = from; index < std::ssize(plan); ++index) {
       const Planned& planned = plan[static_cast<size_t>(index)];
+      if (!planned.is_due(status_.tally)) continue;
       status_.running = {index, 0};
       Test test(*runtimes_, op, planned.make());
+      if (planned.make_tile) test.tile = planned.make_tile();
       bool is_covered = false;
       for (const Check& check : all_checks()) {
         if ((planned.groups & check.group) == 0) continue;
@@ -297,6 +300,9 @@ int serve(const Service& other) {
   const rlimit none{0, 0};
   setrlimit(RLIMIT_CORE, &none);
   GuardedMemory::explain_faults();
+  // Freed memory is kept, since page faults would otherwise be half of a large case's time.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
 
   Worker worker(*static_cast<WorkerStatus*>(page), other);
   while (const std::optional<Message> request = receive_message(kWorkerSocket)) {

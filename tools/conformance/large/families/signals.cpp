@@ -1,0 +1,30 @@
+// Large Fourier transforms, and distances between many points.
+#include "conformance/large/large_case.hpp"
+
+namespace opmux::conformance {
+
+void list_signals(LargeCaseTable& table) {
+  // Frames of speech, powers of two past what one block holds, a large prime, and many signals.
+  for (const auto& [rows, length] : {std::pair{"3001/7", 400},
+                                     {"263/3", 4096},
+                                     {"2", 12000},
+                                     {"2", 8209},
+                                     {"1", 131072},
+                                     {"70001/7", 8}}) {
+    const std::string signal = text("T[", rows, ", ", length, "], [1], 0, true");
+    table.add({"_fft_c2c", "_fft_r2c"}, signal);
+    table.add({"_fft_c2r"}, text("T[", rows, ", ", (length / 2) + 1, "], [1], 2, ", length));
+  }
+  table.add({"_fft_c2c", "_fft_r2c"}, "T[256, 300], [0, 1], 1, true");
+  table.add({"_fft_c2r"}, "T[256, 151], [0, 1], 1, 300");
+
+  for (const char* points : {"T[523/13, 131], T[541/11, 131]", "T[19/13, 4103], T[23/11, 4103]",
+                             "T[70001/13, 3], T[31/11, 3]", "T[65543/7, 2, 3], T[65543/7, 3, 3]"}) {
+    for (const char* power : {"1.0", "2.0"})
+      table.add({"_cdist_forward"}, text(points, ", ", power, ", 2"));
+  }
+  for (const char* points : {"T[1031, 3]", "T[131, 259]", "T[9, 8209]"})
+    table.add({"_pdist_forward"}, points);
+}
+
+}  // namespace opmux::conformance

@@ -1,0 +1,192 @@
+#include "conformance/large/large_plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <opmux/sdk/dims.hpp>
+
+#include "conformance/cases/resizing.hpp"
+#include "conformance/checks/checks.hpp"
+#include "conformance/database/catalogue.hpp"
+#include "conformance/large/gathered_calls.hpp"
+#include "conformance/large/tiles.hpp"
+
+namespace opmux::conformance {
+namespace {
+
+/// A little over 2^24 elements of float32. A worker holds several copies of each tensor.
+constexpr int64_t kMostBytes = 72'000'000;
+constexpr int64_t kPast16Bits = 65543;
+constexpr int64_t kPast21Bits = 2'200'000;
+/// How much a job spends on the calls of real models, in the units of `GatheredCall::cost`.
+constexpr int64_t kModelBudget = 150'000;
+
+/// Operands of an elementwise op. The last shape serves the remaining operands too.
+struct Operands {
+  std::vector<Ints> shapes;
+  std::vector<Ints> tiles;
+  Ints first_memory_order{};
+};
+
+class LargePlanner {
+ public:
+  LargePlanner(const OpInfo& op, const Job& job, std::uint64_t seed)
+      : op_(op), test_info_(test_info_of(op)), job_(job), seed_(seed) {}
+
+  Plan plan(const std::vector<Case>& templates) {
+    if (op_.elementwise && !kFloat8s.contains(job_.dtype)) add_elementwise_cases();
+    const auto& table = LargeCaseTable::builtin().by_op();
+    if (const auto written = table.find(op_.name); written != table.end()) {
+      for (const LargeCase& large : written->second) add_written(large);
+    } else if (!op_.elementwise && !templates.empty() && has_bound_for_any_size()) {
+      add_grown_cases(templates.front());
+    }
+    if (gathered_calls().contains(op_.name)) add_gathered_calls(gathered_calls().at(op_.name));
+    return std::move(plan_);
+  }
+
+ private:
+  using Maker = std::function<Case(Samples&)>;
+
+  /// Both makers get the same random numbers, which no limit on the elements changes.
+  void add(int64_t elements, const Maker& make_whole, const Maker& make_tile = {}) {
+    const std::uint64_t seed = (seed_ * 1000003) + 500009 + considered_++;
+    if (elements > job_.coverage.max_elements || elements * item_size(job_.dtype) > kMostBytes)
+      return;
+    const auto seeded = [&](const Maker& make) {
+      return [&op = op_, &test_info = test_info_, dtype = job_.dtype, seed, make] {
+        Samples samples(op, test_info, dtype, seed);
+        return make(samples);
+      };
+    };
+    // A kernel that is already known to be wrong would need the reference for each whole case.
+    plan_.push_back({seeded(make_whole), kPlain, true, RunsIf::NoneFailed});
+    if (make_tile) plan_.back().make_tile = seeded(make_tile);
+  }
+
+  void add_written(const LargeCase& large) {
+    if (!large.dtypes.contains(job_.dtype)) return;
+    const Maker make_tile = [&large, &op = op_](Samples& s) { return large.tile(op, s); };
+    add(
+        large.elements(), [&large, &op = op_](Samples& s) { return large.whole(op, s); },
+        large.has_tile() ? make_tile : Maker());
+  }
+
+  /// Each seed and dtype takes other calls.
+  void add_gathered_calls(const std::vector<GatheredCall>& calls) {
+    Samples samples(op_, test_info_, job_.dtype, seed_);
+    std::vector<const GatheredCall*> shuffled;
+    for (const GatheredCall& call : calls) {
+      shuffled.push_back(&call);
+      std::swap(shuffled.back(),
+                shuffled[static_cast<size_t>(samples.integer(0, std::ssize(shuffled)))]);
+    }
+    int64_t left = kModelBudget;
+    for (const GatheredCall* call : shuffled) {
+      if (call->cost > left) continue;
+      left -= call->cost;
+      add_written(call->large);
+    }
+  }
+
+  void add_elementwise_cases() {
+    add_operands({{{2048, 1056}}, {{7, 1056}}});
+    if (op_.random) return;
+    add_operands({{{70001, 31}}, {{67, 31}}, {1, 0}});
+    if (Samples(op_, test_info_, job_.dtype, 0).operands({{}}).size() > 1) {
+      add_operands({{{70001, 31}, {31}}, {{67, 31}, {31}}});
+      add_operands({{{31, 70001}, {31, 1}}, {{7, 263}, {7, 1}}});
+      add_operands({{{2, 12, 301, 303}, {2, 1, 1, 303}}, {{2, 5, 2, 303}, {2, 1, 1, 303}}});
+      add_operands({{{kPast21Bits + 1}, {}}, {{1021}, {}}});
+    }
+    // More than 65,535 blocks of 256 threads cover, and than a float32 can count.
+    const int64_t longest = (int64_t{1} << 26) / std::max<int64_t>(item_size(job_.dtype), 4);
+    add_operands({{{longest + 4357}}, {{4099}}});
+  }
+
+  void add_operands(const Operands& operands) {
+    const Keywords keywords = test_info_.keywords_of(job_.dtype);
+    const int64_t elements = sdk::product(operands.shapes.front());
+    if (op_.random) {
+      add(elements, [=](Samples& s) { return s.call_on(s.operands(operands.shapes), keywords); });
+      return;
+    }
+    const Maker make_tile = [=, &op = op_](Samples& s) {
+      return map_tensors(op, s.call_on(s.operands(operands.tiles), keywords),
+                         [&](size_t, const Tensor& tensor) {
+                           return tensor.numel() > 1000 ? s.with_specials(tensor) : tensor;
+                         });
+    };
+    const Maker make_whole = [=, &op = op_](Samples& s) {
+      size_t next = 0;
+      return map_tensors(op, make_tile(s), [&](size_t, const Tensor& tile) {
+        const size_t operand = next++;
+        return repeated(tile, operands.shapes[std::min(operand, operands.shapes.size() - 1)],
+                        operand == 0 ? operands.first_memory_order : Ints());
+      });
+    };
+    add(elements, make_whole, make_tile);
+  }
+
+  /// A brief op info may state a bound that holds only for the lengths of its samples.
+  bool has_bound_for_any_size() const {
+    return !test_info_.is_brief || test_info_.accuracy.kind != Accuracy::Kind::Bounded;
+  }
+
+  /// Each dim alone past 2^16, and then all of them at once.
+  void add_grown_cases(const Case& base) {
+    const Ints sizes = sizes_in(op_, base);
+    if (sizes.empty() || test_info_.needs_distinct_indices) return;
+    // The work of a plugin's own op may grow with the square of a dim.
+    const int64_t most = op_.own ? kPast21Bits / 16 : kPast21Bits;
+    for (const int64_t size : sizes) {
+      int64_t grown = kPast16Bits;
+      while (largest_after(op_, base, size, grown) > most && grown > size) grown = grown / 2;
+      add_grown(base, {size}, {grown | 1});
+    }
+    if (sizes.size() == 1) return;
+    // No product of the op's dims, and so no matrix product's work, is then above 2^21.
+    size_t dims = sizes.size();
+    for (const auto& [arg_index, tensor] : tensors_of(op_, base))
+      dims = std::max(dims, static_cast<size_t>(tensor.rank()));
+    auto next = static_cast<int64_t>(std::pow(kPast21Bits, 1.0 / static_cast<double>(dims)));
+    Ints grown;
+    for (; grown.size() < sizes.size(); ++next) {
+      if (std::ranges::count(sizes, next) == 0) grown.push_back(next);
+    }
+    add_grown(base, sizes, grown);
+  }
+
+  void add_grown(const Case& base, const Ints& from, const Ints& to) {
+    if (std::ranges::max(to) > test_info_.longest_dim) return;
+    const auto grow = [=, &op = op_](const auto& refill) {
+      Case call = base;
+      for (size_t i = 0; i < from.size(); ++i) call = resized(op, call, from[i], to[i], refill);
+      return call;
+    };
+    const Case shapes = grow([](size_t, const Tensor& like, const Ints& sizes) {
+      return like.as_strided(sizes, Ints(sizes.size(), 0), like.storage_offset());
+    });
+    add(largest_in(op_, shapes), [grow](Samples& s) {
+      return grow(
+          [&](size_t, const Tensor& like, const Ints& sizes) { return s.tensor_like(like, sizes); });
+    });
+  }
+
+  const OpInfo& op_;
+  const OpTestInfo& test_info_;
+  const Job& job_;
+  std::uint64_t seed_;
+  std::uint64_t considered_ = 0;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan plan_large(const OpInfo& op, const Job& job, std::uint64_t seed,
+                const std::vector<Case>& templates) {
+  // The kernels of a composite or of a Scalar form have jobs of their own.
+  if (!job.is_own_kernel || !job.input_dtypes.contains(job.dtype)) return {};
+  return LargePlanner(op, job, seed).plan(templates);
+}
+
+}  // namespace opmux::conformance

@@ -1,14 +1,14 @@
 find_package(hwy 1.4 CONFIG REQUIRED)
 
 opmux_add_shipped_plugin(simd plugin.cpp elementwise/driver.cpp products/slow_cases.cpp
-  reductions/reducer.cpp reductions/row_tiles.cpp sorting/argsort.cpp)
+  quantized/packed_weight.cpp reductions/reducer.cpp reductions/row_tiles.cpp sorting/argsort.cpp)
 opmux_add_families(opmux_simd kernels opmux::simd choose Choice)
 target_link_libraries(opmux_simd PRIVATE hwy::hwy hwy::hwy_contrib)
 opmux_use_bundle(opmux_simd)
 opmux_precompile(opmux_simd <opmux/sdk.hpp> <opmux/sdk/schema.hpp>)
 # Fusing is asked for by name, so that every instruction set with FMA gives the same bits.
 target_compile_options(opmux_simd PRIVATE -fwrapv -ffp-contract=off)
-opmux_file_options(FILES reductions/reducer.cpp OPTIONS ${OPMUX_VECTORIZE})
+opmux_file_options(FILES quantized/packed_weight.cpp reductions/reducer.cpp OPTIONS ${OPMUX_VECTORIZE})
 # Only on x86 does a runtime choose among instruction sets.
 if(OPMUX_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_definitions(opmux_simd PRIVATE HWY_COMPILE_ONLY_STATIC)

@@ -13,6 +13,17 @@ from transformers.integrations.executorch import TorchExportableModuleWithStatic
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def load_model() -> Any:
+    kind: Any = transformers.AutoModelForCausalLM
+    return kind.from_pretrained(MODEL, dtype=torch.float32).eval()
+
+
+def static_cache_module(model: Any, slots: int) -> torch.nn.Module:
+    model.generation_config.use_cache = True
+    model.generation_config.cache_implementation = "static"
+    return TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=slots)
+
+
 class Footprint(NamedTuple):
     weight_bytes: int
     cache_bytes: int
@@ -27,11 +38,7 @@ class StaticCacheFiles:
 
     @functools.cached_property
     def _module(self) -> torch.nn.Module:
-        kind: Any = transformers.AutoModelForCausalLM
-        model = kind.from_pretrained(MODEL, dtype=torch.float32).eval()
-        model.generation_config.use_cache = True
-        model.generation_config.cache_implementation = "static"
-        return TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=self.slots)
+        return static_cache_module(load_model(), self.slots)
 
     @functools.cached_property
     def _exported(self) -> torch.export.ExportedProgram:

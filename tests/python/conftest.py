@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import simd_runtimes
 import strangers
 
 import opmux
@@ -24,6 +25,12 @@ def portable():
 def runtime():
     """Default routing."""
     return opmux.Runtime()
+
+
+@pytest.fixture(scope="session", params=simd_runtimes.INSTRUCTION_SETS)
+def simd(request, tmp_path_factory):
+    """simd and portable, once for each instruction set."""
+    return simd_runtimes.runtime_up_to(request.param, tmp_path_factory.mktemp("simd"))
 
 
 @pytest.fixture(scope="session")

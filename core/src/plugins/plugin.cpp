@@ -142,7 +142,8 @@ void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
       continue;
     }
     Kernel& kernel = kernels_[entry.device_type][slot_of(op, dtype)];
-    kernel.registered_dtypes = dtypes;
+    // These include any that the op is not routed by, as a float8 weight's.
+    kernel.registered_dtypes = DTypeSet(entry.dtypes) & known;
     kernel.serial = next_serial();
     kernel.run = entry.run;
     kernel.data = entry.data;

@@ -7,7 +7,7 @@ namespace opmux::simd {
 
 inline bool has_avx512_vnni() {
 #ifdef __x86_64__
-  return static_cast<bool>(__builtin_cpu_supports("avx512vnni"));
+  return __builtin_cpu_supports("avx512vnni");
 #else
   return false;
 #endif

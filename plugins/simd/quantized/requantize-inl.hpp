@@ -48,6 +48,15 @@ struct Requantizer {
   }
 };
 
+/// A span of int8 or uint8 values, as floats.
+template <class S, class D>
+HWY_INLINE hn::Vec<D> load_bytes(S span, D d, const std::uint8_t* from, bool is_signed) {
+  const hn::RebindToSigned<D> d_int;
+  const auto shift = hn::Set(d_int, is_signed ? 128 : 0);
+  const auto bytes = hn::PromoteTo(d_int, span.load(hn::Rebind<std::uint8_t, D>(), from));
+  return hn::ConvertTo(d, hn::Sub(hn::Xor(bytes, shift), shift));
+}
+
 /// The requantizer is a copy, since the compiler must assume that stored bytes change any original.
 inline void requantize_run(const Requantizer requantizer, std::uint8_t* to, const float* from,
                            int64_t count) {

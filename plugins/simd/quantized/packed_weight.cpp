@@ -1,0 +1,205 @@
+#include "quantized/packed_weight.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "products/packed_memory.hpp"
+
+namespace opmux::simd::inline quantized {
+namespace {
+
+template <class T>
+using Memory = std::unique_ptr<T, FreePacked>;
+
+/// Whether `test(byte)` holds for any byte of a matrix.
+template <class Test>
+bool any_byte(const Matrix& matrix, int64_t rows, int64_t width, const Test& test) {
+  const int64_t stride = matrix.column_stride;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto* bytes = matrix.from(row, 0).as<const std::uint8_t>();
+    std::uint8_t found = 0;
+    if (stride == 1) {
+      for (int64_t k = 0; k < width; ++k) found |= static_cast<std::uint8_t>(test(bytes[k]));
+    } else {
+      for (int64_t k = 0; k < width; ++k)
+        found |= static_cast<std::uint8_t>(test(bytes[k * stride]));
+    }
+    if (found != 0) return true;
+  }
+  return false;
+}
+
+Encoding encoding_of(const Matrix& weights, int64_t columns, int64_t depth) {
+  if (weights.dtype == DType::UInt8) return Encoding::Int4;
+  if (weights.dtype != DType::Int8) return Encoding::Float8;
+  const auto is_wide = [](std::uint8_t byte) {
+    return static_cast<std::uint8_t>(byte + kInt4Offset) >= 2 * kInt4Offset;
+  };
+  return any_byte(weights, columns, depth, is_wide) ? Encoding::Int8 : Encoding::Int4;
+}
+
+bool are_finite(const Matrix& weights, int64_t columns, int64_t depth) {
+  const std::uint8_t special = weights.dtype == DType::Float8E5M2 ? 0x7C : 0x7F;
+  return !any_byte(weights, columns, depth,
+                   [special](std::uint8_t byte) { return (byte & special) == special; });
+}
+
+/// Gives each of a column's weights a byte, with the bits that it is stored as.
+void read_column(const Matrix& column, Encoding encoding, int64_t depth,
+                 std::uint8_t* __restrict codes) {
+  const auto* bytes = column.as<const std::uint8_t>();
+  const int64_t stride = column.column_stride;
+  const auto read = [&](auto step) {
+    if (column.dtype == DType::UInt8) {
+      for (int64_t k = 0; k < depth / 2; ++k) {
+        codes[2 * k] = bytes[k * step] & 0xFU;
+        codes[(2 * k) + 1] = bytes[k * step] >> 4U;
+      }
+    } else {
+      const int offset = encoding == Encoding::Int4 ? kInt4Offset : 0;
+      for (int64_t k = 0; k < depth; ++k)
+        codes[k] = static_cast<std::uint8_t>(bytes[k * step] + offset);
+    }
+  };
+  stride == 1 ? read(std::integral_constant<int64_t, 1>()) : read(stride);
+}
+
+void write_column(const std::uint8_t* codes, Encoding encoding, int64_t steps, int64_t panel_width,
+                  std::uint32_t* words) {
+  for (int64_t step = 0; step < steps; ++step) {
+    std::array<std::uint32_t, 2> quads;
+    std::memcpy(quads.data(), codes + (step * kStep), kStep);
+    if (encoding == Encoding::Int4) {
+      words[step * panel_width] = quads[0] | (quads[1] << 4U);
+    } else {
+      words[2 * step * panel_width] = quads[0];
+      words[((2 * step) + 1) * panel_width] = quads[1];
+    }
+  }
+}
+
+int64_t words_in_panel(const WeightShape& shape, Encoding encoding) {
+  return shape.padded_depth() / kStep * rows_in_step(encoding) * shape.panel_width;
+}
+
+Memory<std::uint32_t> pack_words(const Call& call, const Matrix& weights, const WeightShape& shape,
+                                 Encoding encoding) {
+  const int64_t width = shape.panel_width;
+  const int64_t panel_words = words_in_panel(shape, encoding);
+  auto words = allocate_packed<std::uint32_t>(shape.panels() * panel_words);
+  const auto pack_panels = [&](int64_t begin, int64_t end) {
+    const bool pads = shape.group_size != shape.padded_group();
+    std::vector<std::uint8_t> padded(static_cast<size_t>(shape.padded_depth()));
+    std::vector<std::uint8_t> plain(static_cast<size_t>(pads ? shape.depth() : 0));
+    for (int64_t column = begin * width; column < end * width; ++column) {
+      if (column >= shape.columns) {
+        std::ranges::fill(padded, 0);
+      } else {
+        read_column(weights.from(column, 0), encoding, shape.depth(),
+                    pads ? plain.data() : padded.data());
+        for (int64_t group = 0; pads && group < shape.groups; ++group) {
+          std::copy_n(plain.data() + (group * shape.group_size), shape.group_size,
+                      padded.data() + (group * shape.padded_group()));
+        }
+      }
+      write_column(padded.data(), encoding, shape.padded_depth() / kStep, width,
+                   words.get() + (column / width * panel_words) + (column % width));
+    }
+  };
+  call.parallel_for(shape.panels(), grain_for(panel_words), pack_panels);
+  return words;
+}
+
+/// Scales or zero points, as items of T's size.
+template <class T>
+Memory<std::byte> pack_groups(const Matrix& values, const WeightShape& shape) {
+  const int64_t width = shape.panel_width;
+  auto memory =
+      allocate_packed<std::byte>(shape.panels() * shape.groups * width * int64_t{sizeof(T)});
+  auto* to = reinterpret_cast<T*>(memory.get());
+  for (int64_t first = 0; first < shape.columns; first += width) {
+    const int64_t count = std::min(width, shape.columns - first);
+    for (int64_t group = 0; group < shape.groups; ++group, to += width) {
+      const T* from = values.from(first, group).as<T>();
+      for (int64_t i = 0; i < count; ++i) to[i] = from[i * values.row_stride];
+      std::fill(to + count, to + width, T{0});
+    }
+  }
+  return memory;
+}
+
+}  // namespace
+
+/// Some whole panels.
+struct PackedQuantizedWeight::Slab {
+  Memory<std::uint32_t> words;
+  Encoding encoding;
+  bool is_finite;
+};
+
+/// A large weight is handed to the host one slab at a time. The host can then drop the original's
+/// pages in between, so that the weight is never in memory twice.
+PackedQuantizedWeight::PackedQuantizedWeight(const Call& call, int64_t index, const Matrix& matrix,
+                                             const WeightShape& shape)
+    : shape_(shape), dtype_(matrix.dtype), slab_panels_(shape.panels()) {
+  constexpr int64_t kSlabWeights = 4 << 20;
+  // Only contiguous rows have pages of their own.
+  if (matrix.column_stride == 1) {
+    slab_panels_ = std::max(ceil_div(kSlabWeights, shape.depth() * shape.panel_width),
+                            ceil_div(shape.panels(), kMostSlabs));
+  }
+  const int64_t slab_width = slab_panels_ * shape.panel_width;
+  auto* slab = slabs_.data();
+  for (int64_t first = 0; first < shape.columns; first += slab_width, ++slab) {
+    *slab = prepared(call, index, {shape.groups, first}, [&] {
+      WeightShape part = shape;
+      part.columns = std::min(slab_width, shape.columns - first);
+      const Matrix weights = matrix.from(first, 0);
+      const Encoding encoding = encoding_of(weights, part.columns, part.depth());
+      return Slab{pack_words(call, weights, part, encoding), encoding,
+                  encoding != Encoding::Float8 || are_finite(weights, part.columns, part.depth())};
+    });
+    has_int4_ |= (*slab)->encoding == Encoding::Int4;
+    is_finite_ &= (*slab)->is_finite;
+  }
+}
+
+// A weight's keys have two numbers and these have one, so one tensor can serve as both.
+
+void PackedQuantizedWeight::pack_scales(const Call& call, int64_t index) {
+  const Matrix scales = Matrix::of(call.tensor(index));
+  const auto kept = prepared(call, index, {shape_.columns}, [&] {
+    return scales.dtype == DType::Float32 ? pack_groups<float>(scales, shape_)
+                                          : pack_groups<std::uint16_t>(scales, shape_);
+  });
+  scales_ = {kept, kept->get()};
+  scale_dtype_ = scales.dtype;
+}
+
+void PackedQuantizedWeight::pack_zero_points(const Call& call, int64_t index) {
+  const TensorView tensor = call.tensor(index);
+  const auto kept = prepared(call, index, {shape_.columns}, [&] {
+    const Matrix values = Matrix::of(tensor);
+    const bool matters = any_byte(values, tensor.size(0), tensor.size(1),
+                                  [](std::uint8_t byte) { return byte != 0; });
+    return matters ? pack_groups<std::int8_t>(values, shape_) : nullptr;
+  });
+  zero_points_ = {kept, reinterpret_cast<const std::int8_t*>(kept->get())};
+}
+
+Panel PackedQuantizedWeight::panel(int64_t index) const {
+  const Slab& slab = *slabs_[static_cast<size_t>(index / slab_panels_)];
+  const int64_t first_group = index * shape_.groups * shape_.panel_width;
+  return {
+      .words = slab.words.get() + (index % slab_panels_ * words_in_panel(shape_, slab.encoding)),
+      .encoding = slab.encoding,
+      .weight_dtype = dtype_,
+      .scales = scales_ ? scales_.get() + (first_group * item_size(scale_dtype_)) : nullptr,
+      .scale_dtype = scale_dtype_,
+      .zero_points = zero_points_ ? zero_points_.get() + first_group : nullptr,
+      .groups = shape_.groups,
+      .group_steps = shape_.padded_group() / kStep};
+}
+
+}  // namespace opmux::simd::inline quantized

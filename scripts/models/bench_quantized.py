@@ -1,0 +1,51 @@
+"""Checks and times quantised layers and models, and prints Markdown tables."""
+
+import torch  # isort: skip
+
+import argparse
+import contextlib
+import sys
+
+import quantized_language
+import quantized_linears
+from bench_models import add_cache_option, markdown_table, positive
+
+# Each part has a title, and a function from the options to its rows. A cell that ends in FAILED
+# fails the run.
+PARTS = {
+    "linear": ("Linear layers, and their speed against float32", quantized_linears.rows),
+    "language": ("SmolLM2-135M, from transformers' static-cache export", quantized_language.rows),
+}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench quantized", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", choices=PARTS, help="of %(choices)s; default: all")
+    add(
+        "--recipe",
+        action="append",
+        choices=quantized_language.RECIPES,
+        help="for the language model; may be repeated; default: all",
+    )
+    add_cache_option(parser, "2 GB")
+    add("--threads", type=positive, default=torch.get_num_threads())
+    add("--rounds", type=positive, default=15, help="turns of each side; default: %(default)s")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_options()
+    torch.set_num_threads(options.threads)
+    passed = True
+    for part in options.parts or PARTS:
+        title, make_rows = PARTS[part]
+        with contextlib.redirect_stdout(sys.stderr):
+            rows = list(make_rows(options))
+        print(markdown_table(f"{title}, with {options.threads} threads", rows), flush=True)
+        passed &= not any(cell.endswith("FAILED") for row in rows for cell in row.values())
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,158 @@
+"""Checks and times SmolLM2-135M, with its linear layers quantised by each of torchao's recipes."""
+
+import argparse
+import functools
+import importlib
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import first_result
+import numpy as np
+import torch
+import transformers
+from bench_models import MIB
+from model_accuracy import BOUND
+from model_files import cached
+from static_cache_files import MODEL, load_model, static_cache_module
+
+import opmux
+
+SLOTS, PREFILL, DECODED = 2048, 256, 16
+PROMPT = "The capital of France is"
+INT4 = torch.int4  # type: ignore[attr-defined]
+
+ao = importlib.import_module("torchao.quantization")  # which has no types
+
+
+class Recipe(NamedTuple):
+    config: Callable[[], Any]
+    group: int | None = None  # of int4 weights; others have a scale for each channel
+    is_weight_only: bool = True
+
+    def packed_bytes(self, layer: torch.nn.Linear) -> int:
+        count = layer.in_features * layer.out_features
+        if self.group is None:
+            return count + 4 * layer.out_features
+        return count // 2 + 4 * count // self.group
+
+
+def _int4_weights() -> Any:
+    return ao.IntxWeightOnlyConfig(weight_dtype=INT4, granularity=ao.PerGroup(32))
+
+
+def _int8_inputs_int4_weights() -> Any:
+    return ao.Int8DynamicActivationIntxWeightConfig(
+        weight_dtype=INT4, weight_granularity=ao.PerGroup(32)
+    )
+
+
+RECIPES = {
+    "int8": Recipe(ao.Int8WeightOnlyConfig),
+    "int4": Recipe(_int4_weights, 32),
+    "float8": Recipe(ao.Float8WeightOnlyConfig),
+    "int8-int8": Recipe(ao.Int8DynamicActivationInt8WeightConfig, None, False),
+    "int8-int4": Recipe(_int8_inputs_int4_weights, 32, False),
+}
+
+
+class Files:
+    """Each is made the first time that it is asked for."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self._recipe = RECIPES[name]
+        self._stem = folder / f"smollm2-{SLOTS}-{name}"
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        model = load_model()
+        # The output layer shares its weight with the embedding, which stays float32.
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
+        ao.quantize_(model, self._recipe.config())
+        return model
+
+    @functools.cached_property
+    def _module(self) -> torch.nn.Module:
+        return static_cache_module(self._model, SLOTS)
+
+    def program(self) -> Path:
+        def write(path: Path) -> None:
+            length = torch.export.Dim("length", max=SLOTS)
+            shapes = {"input_ids": {1: length}, "cache_position": {0: length}}
+            inputs = {"input_ids": torch.tensor([[1, 2, 3]]), "cache_position": torch.arange(3)}
+            with torch.no_grad():
+                opmux.torch.export(self._module, (), path, shapes, kwargs=inputs, strict=True)
+
+        return cached(self._stem.with_suffix(".pt2"), write)
+
+    def prompt(self) -> Path:
+        def write(path: Path) -> None:
+            kind: Any = transformers.AutoTokenizer
+            ids = np.array([kind.from_pretrained(MODEL).encode(PROMPT)])
+            np.savez(path, input_ids=ids, cache_position=np.arange(ids.size))
+
+        return cached(self._stem.with_suffix(".npz"), write)
+
+    def expected_logits(self) -> Any:
+        def write(path: Path) -> None:
+            ids = torch.from_numpy(np.load(self.prompt())["input_ids"])
+            with torch.no_grad():
+                np.save(path, self._model(ids, use_cache=False).logits.numpy())
+
+        return np.load(cached(self._stem.with_suffix(".npy"), write))
+
+    def weight_and_cache_bytes(self) -> list[int]:
+        """The embedding is left out: only its rows that are used are ever read from the file."""
+
+        def write(path: Path) -> None:
+            layers = [x for x in self._model.modules() if isinstance(x, torch.nn.Linear)]
+            cache = sum(x.nbytes for x in self._module.buffers(recurse=False))
+            path.write_text(json.dumps([sum(map(self._recipe.packed_bytes, layers)), cache]))
+
+        return list(json.loads(cached(self._stem.with_suffix(".json"), write).read_text()))
+
+
+def _tokens_per_second(program: opmux.Program) -> tuple[float, float]:
+    """Of a prefill, and of decoding after it."""
+    ids = np.arange(PREFILL + DECODED)
+    times = [time.perf_counter()]
+    for positions in (ids[:PREFILL], *ids[PREFILL:, None]):
+        program(input_ids=positions[None], cache_position=positions)
+        times.append(time.perf_counter())
+    return PREFILL / (times[1] - times[0]), 1 / float(np.median(np.diff(times[1:])))
+
+
+def _row(name: str, options: argparse.Namespace) -> dict[str, str]:
+    files = Files(name, options.cache)
+    expected, (weights, cache) = files.expected_logits(), files.weight_and_cache_bytes()
+    program = opmux.Runtime(threads=options.threads).load(files.program())
+    logits = program(**np.load(files.prompt()))[0].numpy()
+    error = np.abs(logits - expected).max() / np.abs(expected).max()
+    # Where activations are quantised, a value on a rounding step may go either way.
+    is_close = error <= BOUND or not RECIPES[name].is_weight_only
+    is_same = logits[0, -1].argmax() == expected[0, -1].argmax()
+    turns = []
+    for _ in range(options.rounds):
+        program.reset()
+        turns.append(_tokens_per_second(program))
+    prefill, decoding = map(statistics.median, zip(*turns, strict=True))
+    cost = first_result.measure(files.program(), files.prompt(), options.threads)
+    held = cost.peak_bytes - cost.bare_bytes - cache
+    return {
+        "Recipe": name,
+        "Largest error": f"{error:.1e}" + ("" if is_close else " FAILED"),
+        "Next token": "PyTorch's" if is_same else "another FAILED",
+        "Prefill": f"{prefill:,.0f} tokens/s",
+        "Decoding": f"{decoding:,.0f} tokens/s",
+        "Packed weights": f"{weights / MIB:.0f} MiB",
+        "Peak memory, less the cache": f"{held / MIB:.0f} MiB, {held / weights:.2f}x",
+    }
+
+
+def rows(options: argparse.Namespace) -> Iterator[dict[str, str]]:
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    for name in options.recipe or RECIPES:
+        yield _row(name, options)

@@ -2,19 +2,18 @@
 #include <limits>
 
 #include "rules/elementwise.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
 namespace {
 
 /// The body of an op whose result is `Formula` of self, with self's dtype and order of dims.
-template <Tensor (*Formula)(const Parts&, const Tensor&)>
+template <Term (*Formula)(const Term&)>
 void activation(Parts& call) {
-  const TensorOps t{call};
-  const Tensor self = t.input(schema::kSelf);
-  const Dims strides = elementwise_strides(self.sizes(), {self.raw()});
-  call.result(t.laid_out(Formula(call, t.widened(self)), self.dtype(), strides));
+  const Term self = checked_input(call, schema::kSelf);
+  const Dims strides = elementwise_strides(self->sizes(), {self->raw()});
+  call.result(Formula(self.widened()).laid_out(self->dtype(), strides));
 }
 
 constexpr Contract kWideScalarsContract{
@@ -29,25 +28,18 @@ void check_wide_scalars(Check& call) {
   }
 }
 
-Tensor hardsigmoid(const Parts& call, const Tensor& x) {
-  const TensorOps t{call};
-  return t.div(call.call<"aten::clamp">(t.add(x, 3), 0, 6), 6);
-}
+Term hardsigmoid(const Term& x) { return (x + 3).apply<"aten::clamp">(0, 6) / 6; }
 
-Tensor softplus(const Parts& call, const Tensor& x) {
+Term softplus(const Term& x) {
   using Args = schema::softplus;
-  const TensorOps t{call};
+  const Parts& call = x.call();
   const double beta = call.real(Args::kBeta);
-  const Tensor scaled = beta == 1 ? x : t.mul(x, beta);
-  const Tensor smooth = t.log1p(t.exp(scaled));
-  return t.where(t.gt(scaled, call.real(Args::kThreshold)), x,
-                 beta == 1 ? smooth : t.div(smooth, beta));
+  const Term scaled = beta == 1 ? x : x * beta;
+  const Term smooth = scaled.exp().log1p();
+  return (call.real(Args::kThreshold) < scaled).select(x, beta == 1 ? smooth : smooth / beta);
 }
 
-Tensor mish(const Parts& call, const Tensor& x) {
-  const TensorOps t{call};
-  return t.mul(x, call.call<"aten::tanh">(t.log1p(t.exp(x))));
-}
+Term mish(const Term& x) { return x * x.exp().log1p().apply<"aten::tanh">(); }
 
 constexpr Contract kShrinkContract{
     .given =
@@ -67,28 +59,26 @@ void check_softshrink(Check& call) {
 }
 
 void hardshrink(Parts& call) {
-  const TensorOps t{call};
-  const Tensor x = t.input(schema::kSelf);
-  const Tensor is_small = t.le(t.abs(x), call.real(schema::hardshrink::kLambd));
+  const Term x = checked_input(call, schema::kSelf);
+  const Term is_small = x.abs().le(call.real(schema::hardshrink::kLambd));
   call.result(
-      t.laid_out(t.where(is_small, 0, x), x.dtype(), elementwise_strides(x.sizes(), {x.raw()})));
+      is_small.select(0, x).laid_out(x->dtype(), elementwise_strides(x->sizes(), {x->raw()})));
 }
 
 void softshrink(Parts& call) {
-  const TensorOps t{call};
-  const Tensor x = t.input(schema::kSelf);
+  const Term x = checked_input(call, schema::kSelf);
   const double lambd = call.real(schema::softshrink::kLambd);
-  call.forward<"aten::sub.Tensor">(x, call.call<"aten::clamp">(x, -lambd, lambd));
+  call.forward<"aten::sub.Tensor">(x, x.apply<"aten::clamp">(-lambd, lambd));
 }
 
-Tensor threshold(const Parts& call, const Tensor& x) {
+Term threshold(const Term& x) {
   using Args = schema::threshold;
-  const TensorOps t{call};
+  const Parts& call = x.call();
   const auto number = [&](int index) {
-    return is_integral(x.dtype()) ? Scalar(call.scalar(index).to<int64_t>())
-                                  : Scalar(call.real(index));
+    return is_integral(x->dtype()) ? Scalar(call.scalar(index).to<int64_t>())
+                                   : Scalar(call.real(index));
   };
-  return t.where(t.le(x, number(Args::kThreshold)), number(Args::kValue), x);
+  return x.le(number(Args::kThreshold)).select(number(Args::kValue), x);
 }
 
 void check_log_sigmoid(Check& call) {
@@ -97,11 +87,10 @@ void check_log_sigmoid(Check& call) {
 }
 
 void log_sigmoid(Parts& call) {
-  const TensorOps t{call};
-  const Tensor self = t.input(schema::kSelf);
-  const Tensor x = t.widened(self);
-  const Tensor tail = t.log1p(t.exp(t.mul(t.abs(x), -1)));
-  call.result(t.laid_out(t.sub(t.minimum(x, 0), tail), self.dtype()));
+  const Term self = checked_input(call, schema::kSelf);
+  const Term x = self.widened();
+  const Term tail = (x.abs() * -1).exp().log1p();
+  call.result((x.minimum(0) - tail).laid_out(self->dtype()));
 }
 
 void check_celu(Check& call) {
@@ -124,25 +113,23 @@ void selu(Parts& call) {
 /// A softmax that gives 0, not NaN, for a row that is all minus infinity.
 void safe_softmax(Parts& call) {
   const schema::_safe_softmax args{call};
-  const TensorOps t{call};
   const Tensor weights = call.call<"aten::softmax.int">(args.self, args.dim, call.arg(args.kDtype));
-  const Tensor is_admitted = t.ne(args.self, -std::numeric_limits<double>::infinity());
-  const Tensor has_any = call.call<"aten::any.dim">(is_admitted, args.dim, true);
-  call.result(t.contiguous(t.where(has_any, weights, 0)));
+  const Term is_admitted = Term(call, args.kSelf).ne(-std::numeric_limits<double>::infinity());
+  const Term has_any = is_admitted.apply<"aten::any.dim">(args.dim, true);
+  call.result(has_any.select(weights, 0).contiguous());
 }
 
 void softmax_backward(Parts& call) {
   const schema::_softmax_backward_data args{call};
-  const TensorOps t{call};
   const DType dtype = call.same_dtype({args.kGradOutput, args.kOutput});
   require(args.grad_output.sizes() == args.output.sizes(), "grad_output must have output's shape ",
           args.output.sizes(), ", but has ", args.grad_output.sizes());
   require(args.input_dtype != DType::Float16 || dtype != DType::Float32,
           "the gradient of a float16 input cannot be float32");
-  const Tensor gradient = t.widened(t.input(args.kGradOutput));
-  const Tensor weights = t.widened(t.input(args.kOutput));
-  const Tensor mean = t.sum(t.mul(gradient, weights), args.dim, true);
-  call.result(t.laid_out(t.mul(weights, t.sub(gradient, mean)), dtype));
+  const Term gradient = checked_input(call, args.kGradOutput).widened();
+  const Term weights = checked_input(call, args.kOutput).widened();
+  const Term mean = (gradient * weights).sum({args.dim}, true);
+  call.result((weights * (gradient - mean)).laid_out(dtype));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <numbers>
 #include <opmux/sdk/dispatch.hpp>
 
-#include "rules/tensor_ops.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
@@ -14,98 +14,91 @@ constexpr std::string_view kGenerator = "*, Generator? generator=None) -> Tensor
 constexpr std::string_view kOptions =
     "Layout? layout=None, Device? device=None, bool? pin_memory=None";
 
-Tensor uniforms(const Parts& call, IntList sizes) {
-  return call.call<"aten::rand">(sizes, DType::Float64);
+Term uniforms(const Parts& call, IntList sizes) {
+  return {call, call.call<"aten::rand">(sizes, DType::Float64)};
 }
 
-Tensor normals(const Parts& call, IntList sizes) {
-  return call.call<"aten::randn">(sizes, DType::Float64);
+Term normals(const Parts& call, IntList sizes) {
+  return {call, call.call<"aten::randn">(sizes, DType::Float64)};
 }
 
 /// With a rate of 1.
-Tensor exponentials(const Parts& call, IntList sizes) {
-  const TensorOps t{call};
-  return t.mul(t.log1p(t.mul(uniforms(call, sizes), -1)), -1);
+Term exponentials(const Parts& call, IntList sizes) {
+  return (uniforms(call, sizes) * -1).log1p() * -1;
 }
 
 /// The body of an op that replaces each element of self with one that `Draw` gives.
-template <Tensor (*Draw)(const Parts&)>
+template <Term (*Draw)(const Parts&)>
 void refill(Parts& call) {
   const TensorView self = call.tensor(schema::kSelf);
   call.require_supported(self.dtype());
-  call.result(TensorOps{call}.laid_out(Draw(call), self.dtype(), strides_like(self)));
+  call.result(Draw(call).laid_out(self.dtype(), strides_like(self)));
 }
 
-Tensor uniform(const Parts& call) {
+Term uniform(const Parts& call) {
   const schema::uniform args{call};
-  const TensorOps t{call};
   const DType dtype = args.self.dtype();
   const double largest = dtype_info(dtype).format.largest;
   require(args.from >= -largest && args.from <= args.to && args.to <= largest &&
               args.to - args.from <= largest,
           "[", args.from, ", ", args.to, ") is no range of ", dtype);
-  const Tensor drawn = t.cast(
-      t.add(t.mul(uniforms(call, args.self.sizes()), args.to - args.from), args.from), dtype);
+  const Term drawn =
+      ((uniforms(call, args.self.sizes()) * (args.to - args.from)) + args.from).to(dtype);
   // Rounding can reach the bound that is left out.
-  return t.where(t.eq(drawn, args.to), args.from, drawn);
+  return drawn.eq(args.to).select(args.from, drawn);
 }
 
-Tensor normal_like_self(const Parts& call) {
+Term normal_like_self(const Parts& call) {
   const schema::normal_functional args{call};
-  const TensorOps t{call};
   require(args.std >= 0, "std must not be negative, but is ", args.std);
-  return t.add(t.mul(normals(call, args.self.sizes()), args.std), args.mean);
+  return (normals(call, args.self.sizes()) * args.std) + args.mean;
 }
 
-Tensor log_normal(const Parts& call) {
+Term log_normal(const Parts& call) {
   const schema::log_normal args{call};
   require(args.std > 0, "std must be positive, but is ", args.std);
-  return TensorOps{call}.exp(normal_like_self(call));
+  return normal_like_self(call).exp();
 }
 
-Tensor exponential(const Parts& call) {
+Term exponential(const Parts& call) {
   const schema::exponential args{call};
   require(args.lambd > 0, "lambd must be positive, but is ", args.lambd);
-  return TensorOps{call}.div(exponentials(call, args.self.sizes()), args.lambd);
+  return exponentials(call, args.self.sizes()) / args.lambd;
 }
 
-Tensor cauchy(const Parts& call) {
+Term cauchy(const Parts& call) {
   const schema::cauchy args{call};
-  const TensorOps t{call};
   require(args.sigma > 0, "sigma must be positive, but is ", args.sigma);
-  const Tensor angles = t.mul(t.sub(uniforms(call, args.self.sizes()), 0.5), std::numbers::pi);
-  return t.add(t.mul(call.call<"aten::tan">(angles), args.sigma), args.median);
+  const Term angles = (uniforms(call, args.self.sizes()) - 0.5) * std::numbers::pi;
+  return (angles.apply<"aten::tan">() * args.sigma) + args.median;
 }
 
-Tensor geometric(const Parts& call) {
+Term geometric(const Parts& call) {
   const schema::geometric args{call};
-  const TensorOps t{call};
   require(args.p > 0 && args.p < 1, "p must lie strictly between 0 and 1, but is ", args.p);
-  return t.add(t.floor(t.div(exponentials(call, args.self.sizes()), -std::log1p(-args.p))), 1);
+  return (exponentials(call, args.self.sizes()) / -std::log1p(-args.p)).floor() + 1;
 }
 
 /// The probabilities are the argument at `Index`: a number, or a tensor that broadcasts to self.
 template <int Index>
-Tensor bernoulli(const Parts& call) {
-  const TensorOps t{call};
+Term bernoulli(const Parts& call) {
   constexpr std::string_view kOutOfRange = "a probability must be between 0 and 1";
   const IntList sizes = call.tensor(schema::kSelf).sizes();
   if (!call.is_tensor(Index)) {
     require(call.real(Index) >= 0 && call.real(Index) <= 1, kOutOfRange);
-    return t.lt(uniforms(call, sizes), call.real(Index));
+    return uniforms(call, sizes).lt(call.real(Index));
   }
-  const Tensor p = call.handle(Index);
-  if (!kFloats.contains(p.dtype()))
-    raise(ErrorKind::UnsupportedDType, "the probabilities must be floats, but are ", p.dtype());
-  t.require_all(t.logical_and(t.ge(p, 0), t.le(p, 1)), kOutOfRange);
-  return t.lt(uniforms(call, sizes), t.expand(p, sizes));
+  const Term p(call, Index);
+  if (!kFloats.contains(p->dtype()))
+    raise(ErrorKind::UnsupportedDType, "the probabilities must be floats, but are ", p->dtype());
+  require_all((0 <= p).logical_and(p.le(1)), kOutOfRange);
+  return uniforms(call, sizes).lt(p.expand(sizes));
 }
 
 template <int Index>
 void contiguous_bernoulli(Parts& call) {
-  const TensorOps t{call};
-  const DType dtype = t.input(schema::kSelf).dtype();
-  call.result(t.laid_out(bernoulli<Index>(call), dtype));
+  const DType dtype = checked_input(call, schema::kSelf)->dtype();
+  call.result(bernoulli<Index>(call).laid_out(dtype));
 }
 
 void bernoulli_in_place(Parts& call) {
@@ -117,20 +110,19 @@ void bernoulli_in_place(Parts& call) {
 /// The mean and the deviation are each a tensor or a number.
 void draw_normal(Parts& call, IntList sizes, DType dtype) {
   using Args = schema::normal_Tensor_Tensor;
-  const TensorOps t{call};
   call.require_supported(dtype);
   const auto wide = [&](int index) {
-    return call.is_tensor(index) ? t.cast(t.input(index), DType::Float64)
-                                 : t.full({}, call.real(index), DType::Float64);
+    return call.is_tensor(index) ? checked_input(call, index).to(DType::Float64)
+                                 : full(call, {}, call.real(index), DType::Float64);
   };
   constexpr std::string_view kNegative = "std must not be negative";
-  const Tensor deviation = wide(Args::kStd);
+  const Term deviation = wide(Args::kStd);
   if (call.is_tensor(Args::kStd)) {
-    t.require_all(t.ge(deviation, 0), kNegative);
+    require_all(0 <= deviation, kNegative);
   } else {
     require(call.real(Args::kStd) >= 0, kNegative);
   }
-  call.result(t.laid_out(t.add(t.mul(normals(call, sizes), deviation), wide(Args::kMean)), dtype));
+  call.result(((normals(call, sizes) * deviation) + wide(Args::kMean)).laid_out(dtype));
 }
 
 void normal_of_tensors(Parts& call) {
@@ -161,22 +153,20 @@ void check_integer_range(int64_t low, int64_t high, DType dtype) {
 }
 
 /// From `low` up to and without `high`.
-Tensor random_integers(const Parts& call, IntList sizes, int64_t low, int64_t high, DType dtype) {
-  const TensorOps t{call};
+Term random_integers(const Parts& call, IntList sizes, int64_t low, int64_t high, DType dtype) {
   call.require_supported(dtype);
   check_integer_range(low, high, dtype);
-  const auto below = [&](double count) {
-    return t.cast(t.mul(uniforms(call, sizes), count), DType::Int64);
-  };
+  const auto below = [&](double count) { return (uniforms(call, sizes) * count).to(DType::Int64); };
   const auto range =
       static_cast<int64_t>(static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low));
   constexpr int64_t kWord = int64_t{1} << 32;
-  if (range > 0 && range <= kWord) return t.add(below(static_cast<double>(range)), low);
+  if (range > 0 && range <= kWord) return below(static_cast<double>(range)) + low;
   // One float64 has too few bits for a wider range. The integer arithmetic wraps around.
-  const Tensor bits = t.add(t.mul(below(kWord), kWord), below(kWord));
-  if (range > 0) return t.add(call.call<"aten::remainder.Scalar">(bits, range), low);
-  const Tensor raised = t.where(t.lt(bits, low), t.add(bits, range), bits);
-  return t.where(t.ge(bits, high), t.sub(bits, range), raised);
+  const Term low_word = below(kWord);
+  const Term bits = (below(kWord) * kWord) + low_word;
+  if (range > 0) return bits.apply<"aten::remainder.Scalar">(range) + low;
+  const Term raised = bits.lt(low).select(bits + range, bits);
+  return (high <= bits).select(bits - range, raised);
 }
 
 template <class Args>
@@ -189,8 +179,7 @@ template <class Args>
 void randint(Parts& call) {
   const Args args{call};
   const DType dtype = requested_dtype(args, DType::Float32);
-  call.result(TensorOps{call}.cast(random_integers(call, args.size, low_of(args), args.high, dtype),
-                                   dtype));
+  call.result(random_integers(call, args.size, low_of(args), args.high, dtype).to(dtype));
 }
 
 template <class Args>
@@ -202,8 +191,8 @@ template <class Args>
 void randint_like(Parts& call) {
   const Args args{call};
   const DType dtype = requested_dtype(args, args.self.dtype());
-  const Tensor drawn = random_integers(call, args.self.sizes(), low_of(args), args.high, dtype);
-  call.result(TensorOps{call}.laid_out(drawn, dtype, requested_strides(call, args)));
+  const Term drawn = random_integers(call, args.self.sizes(), low_of(args), args.high, dtype);
+  call.result(drawn.laid_out(dtype, requested_strides(call, args)));
 }
 
 template <OpName Draw>
@@ -217,29 +206,27 @@ void drawn_like(Parts& call) {
 
 void multinomial(Parts& call) {
   const schema::multinomial args{call};
-  const TensorOps t{call};
-  const Tensor weights = t.cast(t.input(args.kSelf), DType::Float64);
-  require(weights.rank() == 1 || weights.rank() == 2, "self must have 1 or 2 dims, but has shape ",
-          weights.sizes());
+  const Term weights = checked_input(call, args.kSelf).to(DType::Float64);
+  require(weights->rank() == 1 || weights->rank() == 2,
+          "self must have 1 or 2 dims, but has shape ", weights->sizes());
   const int64_t choices = args.self.size(-1);
   require(choices > 0 && args.num_samples > 0 && (args.replacement || args.num_samples <= choices),
           "cannot draw ", args.num_samples, " samples from ", choices, " categories");
-  const Tensor largest = t.amax(weights, -1, true);
-  const Tensor is_finite = t.lt(largest, std::numeric_limits<double>::infinity());
-  t.require_all(
-      t.logical_and(t.ge(t.amin(weights, -1, true), 0), t.logical_and(t.gt(largest, 0), is_finite)),
-      "the probabilities must be finite and not negative, and not all 0");
-  const Tensor scaled = t.div(weights, largest);
+  const Term largest = weights.amax({-1}, true);
+  const Term is_finite = largest.lt(std::numeric_limits<double>::infinity());
+  require_all((0 <= weights.amin({-1}, true)).logical_and((0 < largest).logical_and(is_finite)),
+              "the probabilities must be finite and not negative, and not all 0");
+  const Term scaled = weights / largest;
   if (!args.replacement || args.num_samples == 1) {
     // The categories race, each with an exponential time at the rate of its weight.
-    const Tensor times =
-        t.maximum(exponentials(call, weights.sizes()), std::numeric_limits<double>::min());
-    return call.result(call.call_all<"aten::topk">(t.div(scaled, times), args.num_samples)[1]);
+    const Term times =
+        exponentials(call, weights->sizes()).maximum(std::numeric_limits<double>::min());
+    return call.result(call.call_all<"aten::topk">(scaled / times, args.num_samples)[1]);
   }
-  const Tensor totals = call.call<"aten::cumsum">(scaled, -1);
-  Dims sizes = weights.sizes();
+  const Term totals = scaled.apply<"aten::cumsum">(-1);
+  Dims sizes = weights->sizes();
   sizes.back() = args.num_samples;
-  const Tensor shares = t.div(totals, narrowed(totals, totals.rank() - 1, choices - 1, 1));
+  const Term shares = totals / narrowed(totals, totals->rank() - 1, choices - 1, 1);
   call.forward<"aten::searchsorted.Tensor">(shares, uniforms(call, sizes), false, true);
 }
 

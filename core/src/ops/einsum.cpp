@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "rules/reduction.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
@@ -97,62 +98,60 @@ Tensor aligned(TensorView operand, IntList labels, IntList all) {
 }
 
 /// The product of `a` and `b`, summed over `summed`, whose dims are left with size 1.
-Tensor sum_of_product(const Parts& call, Tensor a, Tensor b, IntList summed) {
-  const TensorOps t{call};
-  if (summed.empty()) return t.mul(a, b);
+Term sum_of_product(Term a, Term b, IntList summed) {
+  if (summed.empty()) return a * b;
   Dims batch;
   Dims rows;
   Dims columns;
-  for (int64_t dim = 0; dim < a.rank(); ++dim) {
+  for (int64_t dim = 0; dim < a->rank(); ++dim) {
     if (summed.contains(dim)) continue;
-    Dims& of_a = b.sizes()[dim] == 1 ? rows : batch;
-    (a.sizes()[dim] == 1 ? columns : of_a).push_back(dim);
+    Dims& of_a = b->sizes()[dim] == 1 ? rows : batch;
+    (a->sizes()[dim] == 1 ? columns : of_a).push_back(dim);
   }
   // This way round, the result is contiguous.
   if (!rows.empty() && !columns.empty() && columns.back() < rows[0]) {
     std::swap(a, b);
     std::swap(rows, columns);
   }
-  const auto matrices = [&](const Tensor& x, IntList first, IntList second, IntList absent) {
+  const auto matrices = [&](const Term& x, IntList first, IntList second, IntList absent) {
     Dims order;
     Dims sizes;
     for (const IntList group : {IntList(batch), first, second}) {
       sizes.push_back(1);
-      for (const int64_t dim : group) sizes.back() *= x.sizes()[dim];
+      for (const int64_t dim : group) sizes.back() *= x->sizes()[dim];
       order.append(group);
     }
     order.append(absent);
-    return t.reshape(t.permute(x, order), sizes);
+    return x.permute(order).reshape(sizes);
   };
-  const Tensor result = call.call<"aten::bmm">(matrices(a, rows, summed, columns),
-                                               matrices(b, summed, columns, rows));
+  const Term result =
+      matrices(a, rows, summed, columns).apply<"aten::bmm">(matrices(b, summed, columns, rows));
   Dims sizes;
-  Dims places = Dims::filled(a.rank(), 0);
+  Dims places = Dims::filled(a->rank(), 0);
   for (const IntList group : {IntList(batch), IntList(rows), summed, IntList(columns)}) {
     for (const int64_t dim : group) {
       places[dim] = sizes.size();
-      const int64_t own = a.sizes()[dim] == 1 ? b.sizes()[dim] : a.sizes()[dim];
+      const int64_t own = a->sizes()[dim] == 1 ? b->sizes()[dim] : a->sizes()[dim];
       sizes.push_back(summed.contains(dim) ? 1 : own);
     }
   }
-  return t.permute(t.reshape(result, sizes), places);
+  return result.reshape(sizes).permute(places);
 }
 
 /// Sums over each dim from `first_summed` on that none of the `others` still needs.
-Tensor contract(const Parts& call, Tensor a, Tensor b, const std::deque<Tensor>& others,
-                int64_t first_summed) {
+Term contract(Term a, Term b, const std::deque<Term>& others, int64_t first_summed) {
   Dims shared;
   Dims only_a;
   Dims only_b;
-  for (int64_t dim = first_summed; dim < a.rank(); ++dim) {
-    const auto has = [&](const Tensor& x) { return x.sizes()[dim] != 1; };
+  for (int64_t dim = first_summed; dim < a->rank(); ++dim) {
+    const auto has = [&](const Term& x) { return x->sizes()[dim] != 1; };
     if (std::ranges::any_of(others, has)) continue;
     if (has(a)) (has(b) ? shared : only_a).push_back(dim);
     if (has(b) && !has(a)) only_b.push_back(dim);
   }
-  if (!only_a.empty()) a = call.call<"aten::sum.dim_IntList">(a, IntList(only_a), true);
-  if (!only_b.empty()) b = call.call<"aten::sum.dim_IntList">(b, IntList(only_b), true);
-  return sum_of_product(call, a, b, shared);
+  if (!only_a.empty()) a = a.sum(only_a, true);
+  if (!only_b.empty()) b = b.sum(only_b, true);
+  return sum_of_product(a, b, shared);
 }
 
 /// With one operand and nothing to sum, the result is a view of it, though the schema does not say
@@ -163,36 +162,35 @@ void einsum(Parts& call) {
   const bool has_path = call.has(args.kPath);
   require(!has_path || args.path.size() == 2 * (args.tensors.size() - 1), "path must hold ",
           args.tensors.size() - 1, " pairs, but is ", args.path);
-  const TensorOps t{call};
   // With several products, 16-bit floats are widened, so that the result is rounded only once.
   const DType dtype = TensorView(args.tensors[0]).dtype();
   const bool widens =
       args.tensors.size() > 2 && kHalves.contains(dtype) &&
       std::ranges::all_of(args.tensors, [&](TensorView x) { return x.dtype() == dtype; });
-  std::deque<Tensor> operands;
+  std::deque<Term> operands;
   Dims sizes;
   for (const TensorView operand : args.tensors) {
-    operands.push_back(aligned(operand, equation.inputs[operands.size()], equation.all));
-    if (widens) operands.back() = t.widened(operands.back());
-    sizes = broadcast_shapes(sizes, operands.back().sizes());
+    operands.emplace_back(call, aligned(operand, equation.inputs[operands.size()], equation.all));
+    if (widens) operands.back() = operands.back().widened();
+    sizes = broadcast_shapes(sizes, operands.back()->sizes());
   }
   for (int64_t step = 0; operands.size() > 1; step += 2) {
     const int64_t first = has_path ? std::min(args.path[step], args.path[step + 1]) : 0;
     const int64_t second = has_path ? std::max(args.path[step], args.path[step + 1]) : 1;
     require(first >= 0 && first < second && second < std::ssize(operands), "path ", args.path,
             " names an operand that is not there");
-    const Tensor a = operands[static_cast<size_t>(first)];
-    const Tensor b = operands[static_cast<size_t>(second)];
+    const Term a = operands[static_cast<size_t>(first)];
+    const Term b = operands[static_cast<size_t>(second)];
     operands.erase(operands.begin() + second);
     operands.erase(operands.begin() + first);
-    const Tensor result = contract(call, a, b, operands, equation.result_rank);
+    const Term result = contract(a, b, operands, equation.result_rank);
     operands.insert(has_path ? operands.end() : operands.begin(), result);
   }
-  const Tensor last = widens ? t.cast(operands.front(), dtype) : operands.front();
+  const Term last = widens ? operands.front().to(dtype) : operands.front();
   const int64_t rank = equation.result_rank;
-  if (args.tensors.size() > 1 || last.rank() == rank)
-    return call.result(view_with(last, last.sizes().first(rank), last.strides().first(rank)));
-  call.forward<"aten::sum.dim_IntList">(last, IntList(all_dims(last.rank())).drop(rank));
+  if (args.tensors.size() > 1 || last->rank() == rank)
+    return call.result(view_with(last, last->sizes().first(rank), last->strides().first(rank)));
+  call.forward<"aten::sum.dim_IntList">(last, IntList(all_dims(last->rank())).drop(rank));
 }
 
 }  // namespace

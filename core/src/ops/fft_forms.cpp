@@ -3,7 +3,8 @@
 #include <vector>
 
 #include "rules/reduction.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -73,14 +74,13 @@ Tensor fitted(const Parts& call, Tensor x, IntList dims, IntList sizes) {
              : call.call<"aten::constant_pad_nd">(x, IntList(pad));
 }
 
-Tensor promoted(const Parts& call, const Transform& transform) {
-  const TensorOps t{call};
-  const Tensor self = t.input(schema::kSelf);
-  const DType dtype = is_integral(self.dtype()) ? DType::Float32 : self.dtype();
+Term promoted(const Parts& call, const Transform& transform) {
+  const Term self = checked_input(call, schema::kSelf);
+  const DType dtype = is_integral(self->dtype()) ? DType::Float32 : self->dtype();
   if (transform.kind == Kind::RealToHalf ||
       (transform.kind == Kind::Whole && transform.has_one_dim))
-    return t.cast(self, dtype);
-  return t.cast(self, real_dtype(dtype) == DType::Float32 ? DType::Complex64 : DType::Complex128);
+    return self.to(dtype);
+  return self.to(real_dtype(dtype) == DType::Float32 ? DType::Complex64 : DType::Complex128);
 }
 
 /// The real kernels go one way only. The other way is the same on the spectrum's conjugate.

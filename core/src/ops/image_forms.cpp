@@ -3,15 +3,15 @@
 #include <vector>
 
 #include "rules/images.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
 
 void im2col(Parts& call) {
   const schema::im2col args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
+  const Term self = checked_input(call, args.kSelf);
   nonempty_images(call, args.kSelf, 2);
   for (const int index : {args.kKernelSize, args.kDilation, args.kPadding, args.kStride}) {
     const int64_t lowest = index == args.kPadding ? 0 : 1;
@@ -20,46 +20,45 @@ void im2col(Parts& call) {
             call.ints(index));
   }
   const IntList padding = args.padding;
-  const Tensor padded = call.call<"aten::constant_pad_nd">(
-      self, IntList{padding[1], padding[1], padding[0], padding[0]});
-  Tensor patches = padded;
+  const Term padded =
+      self.apply<"aten::constant_pad_nd">(IntList{padding[1], padding[1], padding[0], padding[0]});
+  Term patches = padded;
   for (int64_t axis = 0; axis < 2; ++axis) {
-    const int64_t dim = self.rank() - 2 + axis;
+    const int64_t dim = self->rank() - 2 + axis;
     const int64_t span =
         checked_add(checked_mul(args.kernel_size[axis] - 1, args.dilation[axis]), 1);
-    require(span <= padded.sizes()[dim], "a patch spans ", span,
-            " elements, which do not fit in an input of shape ", self.sizes(), " with padding ",
+    require(span <= padded->sizes()[dim], "a patch spans ", span,
+            " elements, which do not fit in an input of shape ", self->sizes(), " with padding ",
             padding);
     // The dim becomes the place within a patch, and a new last dim counts the patches.
-    Dims sizes = patches.sizes();
-    Dims strides = patches.strides();
+    Dims sizes = patches->sizes();
+    Dims strides = patches->strides();
     sizes.push_back(((sizes[dim] - span) / args.stride[axis]) + 1);
     strides.push_back(sizes.back() == 1 ? 1 : strides[dim] * args.stride[axis]);
     sizes[dim] = args.kernel_size[axis];
     strides[dim] = sizes[dim] == 1 ? 1 : strides[dim] * args.dilation[axis];
-    patches = view_with(patches, sizes, strides);
+    patches = {call, view_with(patches, sizes, strides)};
   }
-  Dims shape = self.sizes().first(self.rank() - 3);
-  shape.append({product(patches.sizes().last(5).first(3)), product(patches.sizes().last(2))});
-  call.result(t.reshape(t.copy(patches, self.dtype()), shape));
+  Dims shape = self->sizes().first(self->rank() - 3);
+  shape.append({product(patches->sizes().last(5).first(3)), product(patches->sizes().last(2))});
+  call.result(patches.copy(self->dtype()).reshape(shape));
 }
 
 void channel_shuffle(Parts& call) {
   const schema::channel_shuffle args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
-  require(self.rank() > 2, "the input must have more than 2 dims, but has shape ", self.sizes());
-  const int64_t channels = self.sizes()[1];
+  const Term self = checked_input(call, args.kSelf);
+  require(self->rank() > 2, "the input must have more than 2 dims, but has shape ", self->sizes());
+  const int64_t channels = self->sizes()[1];
   require(args.groups > 0 && channels % args.groups == 0, "cannot split ", channels,
           " channels into ", args.groups, " groups");
-  const Tensor result = call.empty(self.sizes(), self.dtype(),
-                                   dense_strides(self.sizes(), suggested_format(args.self)));
-  const auto split = [&](const Tensor& x, int64_t outer, int64_t inner) {
-    return call.call<"aten::unflatten.int">(x, 1, IntList{outer, inner});
+  const Term result(call, call.empty(self->sizes(), self->dtype(),
+                                     dense_strides(self->sizes(), suggested_format(args.self))));
+  const auto split = [&](const Term& x, int64_t outer, int64_t inner) {
+    return x.apply<"aten::unflatten.int">(1, IntList{outer, inner});
   };
   const int64_t members = channels / args.groups;
   copy_into(call, split(result, members, args.groups),
-            t.transpose(split(self, args.groups, members), 1, 2));
+            split(self, args.groups, members).transpose(1, 2));
   call.result(result);
 }
 
@@ -69,44 +68,42 @@ constexpr int64_t kReflection = 2;
 
 /// Turns points in [-1, 1] into coordinates along a dim of `size` pixels, inside it unless the
 /// padding is zeros.
-Tensor grid_coordinates(const Parts& call, const Tensor& points, int64_t size) {
+Term grid_coordinates(const Parts& call, const Term& points, int64_t size) {
   const schema::grid_sampler_3d args{call};
-  const TensorOps t{call};
   const double origin = args.align_corners ? 0 : -0.5;
   const auto extent = static_cast<double>(args.align_corners ? size - 1 : size);
-  Tensor x = t.add(t.mul(t.add(points, 1), extent / 2), origin);
+  Term x = ((points + 1) * (extent / 2)) + origin;
   if (args.padding_mode == kZeros) return x;
   if (args.padding_mode == kReflection) {
-    const Tensor phase = call.call<"aten::fmod.Scalar">(t.abs(t.sub(x, origin)), 2 * extent);
-    x = t.add(t.minimum(phase, t.sub(2 * extent, phase)), origin);
+    const Term phase = (x - origin).abs().apply<"aten::fmod.Scalar">(2 * extent);
+    x = phase.minimum((2 * extent) - phase) + origin;
   }
-  return t.where(t.isnan(x), size - 1, t.clamp(x, 0, size - 1));
+  return x.isnan().select(size - 1, x.clamp(0, size - 1));
 }
 
 /// For each point of the grid, one of the voxels around it.
 struct Corner {
-  Tensor position;
-  Tensor weight;
-  Tensor is_inside;
+  Term position;
+  Term weight;
+  Term is_inside;
 };
 
 /// Splits each corner into the two that surround `coordinates` along a further dim, or moves it to
 /// the nearer one.
 std::vector<Corner> with_dim(const Parts& call, const std::vector<Corner>& corners,
-                             const Tensor& coordinates, int64_t size) {
-  const TensorOps t{call};
+                             const Term& coordinates, int64_t size) {
   const bool is_nearest = schema::grid_sampler_3d{call}.interpolation_mode == kNearest;
-  const Tensor left = is_nearest ? call.call<"aten::round">(coordinates) : t.floor(coordinates);
+  const Term left = is_nearest ? coordinates.apply<"aten::round">() : coordinates.floor();
   std::vector<Corner> split;
   for (int offset = 0; offset < (is_nearest ? 1 : 2); ++offset) {
-    const Tensor pixel = t.add(left, offset);
-    const Tensor is_inside = t.logical_and(t.ge(pixel, 0), t.lt(pixel, size));
-    const Tensor index = t.cast(t.where(is_inside, pixel, 0), DType::Int64);
-    const Tensor weight = t.sub(1, t.abs(t.sub(coordinates, pixel)));
+    const Term pixel = left + offset;
+    const Term is_inside = (0 <= pixel).logical_and(pixel.lt(size));
+    const Term index = is_inside.select(pixel, 0).to(DType::Int64);
+    const Term weight = 1 - (coordinates - pixel).abs();
     for (const Corner& corner : corners) {
-      split.push_back({t.add(t.mul(corner.position, size), index),
-                       is_nearest ? corner.weight : t.mul(corner.weight, weight),
-                       t.logical_and(corner.is_inside, is_inside)});
+      split.push_back({(corner.position * size) + index,
+                       is_nearest ? corner.weight : corner.weight * weight,
+                       corner.is_inside.logical_and(is_inside)});
     }
   }
   return split;
@@ -114,7 +111,6 @@ std::vector<Corner> with_dim(const Parts& call, const std::vector<Corner>& corne
 
 void grid_sampler_3d(Parts& call) {
   const schema::grid_sampler_3d args{call};
-  const TensorOps t{call};
   call.require_rank(args.kInput, 5);
   call.require_rank(args.kGrid, 5);
   require_nonempty(call, args.kInput, 3);
@@ -129,24 +125,26 @@ void grid_sampler_3d(Parts& call) {
           "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), but is ",
           args.padding_mode);
   const IntList grid_sizes = args.grid.sizes().drop(1).first(3);
-  const Tensor points =
-      t.reshape(t.widened(t.input(args.kGrid)), {batch, 1, product(grid_sizes), 3});
-  std::vector<Corner> corners{
-      {t.full({}, 0, DType::Int64), t.full({}, 1, points.dtype()), t.full({}, true, DType::Bool)}};
+  const Term points =
+      checked_input(call, args.kGrid).widened().reshape({batch, 1, product(grid_sizes), 3});
+  std::vector<Corner> corners{{full(call, {}, 0, DType::Int64), full(call, {}, 1, points->dtype()),
+                               full(call, {}, true, DType::Bool)}};
   for (int64_t dim = 2; dim < 5; ++dim) {
     const int64_t size = args.input.size(dim);
     corners =
-        with_dim(call, corners, grid_coordinates(call, t.select(points, 3, 4 - dim), size), size);
+        with_dim(call, corners, grid_coordinates(call, points.slice_at(3, 4 - dim), size), size);
   }
-  const Tensor voxels = t.reshape(t.widened(t.input(args.kInput)),
-                                  {batch, args.input.size(1), product(args.input.sizes().last(3))});
-  const Tensor total = t.full({batch, args.input.size(1), product(grid_sizes)}, 0, points.dtype());
+  const Term voxels =
+      checked_input(call, args.kInput)
+          .widened()
+          .reshape({batch, args.input.size(1), product(args.input.sizes().last(3))});
+  const Term total =
+      full(call, {batch, args.input.size(1), product(grid_sizes)}, 0, points->dtype());
   for (const Corner& corner : corners) {
-    const Tensor values = t.gather(voxels, 2, t.expand(corner.position, total.sizes()));
-    call.call_all<"aten::add_.Tensor">(total,
-                                       t.where(corner.is_inside, t.mul(values, corner.weight), 0));
+    const Term values = voxels.gather(2, corner.position.expand(total->sizes()));
+    call.call_all<"aten::add_.Tensor">(total, corner.is_inside.select(values * corner.weight, 0));
   }
-  call.result(t.cast(t.reshape(total, with_image_size(args.input, grid_sizes)), dtype));
+  call.result(total.reshape(with_image_size(args.input, grid_sizes)).to(dtype));
 }
 
 void grid_sampler(Parts& call) {

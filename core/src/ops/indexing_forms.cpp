@@ -1,7 +1,8 @@
 // The ops on indices that are other forms of gather, scatter and index_put.
 #include <algorithm>
 
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
 
@@ -36,16 +37,16 @@ Tensor index_of_each_element(const Parts& call) {
 
 void index_add(Parts& call) {
   const schema::index_add args{call};
-  const TensorOps t{call};
   const Tensor index = index_of_each_element(call);
   if (args.alpha == 1)
     return call.forward<"aten::scatter_add">(args.self, args.dim, index, args.source);
   const DType dtype = args.self.dtype();
-  const Tensor scaled =
-      t.mul(t.widened(t.input(args.kSource)), t.full({}, args.alpha, compute_dtype(dtype)));
-  call.result(t.cast(
-      call.call<"aten::scatter_add">(t.widened(t.input(args.kSelf)), args.dim, index, scaled),
-      dtype));
+  const Term scaled = checked_input(call, args.kSource).widened() *
+                      full(call, {}, args.alpha, compute_dtype(dtype));
+  call.result(checked_input(call, args.kSelf)
+                  .widened()
+                  .apply<"aten::scatter_add">(args.dim, index, scaled)
+                  .to(dtype));
 }
 
 void index_reduce(Parts& call) {
@@ -59,71 +60,66 @@ void index_reduce(Parts& call) {
 }
 
 /// The argument at `index`, which is a number or a 0-dim tensor, as a 0-dim tensor of self's dtype.
-Tensor single_value(const Parts& call, int index) {
-  const TensorOps t{call};
+Term single_value(const Parts& call, int index) {
   const DType dtype = call.tensor(schema::kSelf).dtype();
-  if (!call.is_tensor(index)) return t.full({}, call.scalar(index), dtype);
+  if (!call.is_tensor(index)) return full(call, {}, call.scalar(index), dtype);
   call.require_rank(index, 0);
-  return t.cast(call.handle(index), dtype);
+  return Term(call, index).to(dtype);
 }
 
 void index_fill(Parts& call) {
   const schema::index_fill_int_Tensor args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
+  const Term self = checked_input(call, args.kSelf);
   require_int64(args.index);
   require_vector(args.index);
-  Tensors indices(static_cast<size_t>(wrap_dim(args.dim, self.rank())));
+  Tensors indices(static_cast<size_t>(wrap_dim(args.dim, self->rank())));
   indices.push_back(call.handle(args.kIndex));
-  const Tensor value = single_value(call, args.kValue);
-  if (self.rank() > 0) return call.forward<"aten::index_put">(self, TensorList(indices), value);
-  call.result(
-      t.squeeze(call.call<"aten::index_put">(t.unsqueeze(self, 0), TensorList(indices), value), 0));
+  const Term value = single_value(call, args.kValue);
+  if (self->rank() > 0) return call.forward<"aten::index_put">(self, TensorList(indices), value);
+  call.result(self.unsqueeze(0).apply<"aten::index_put">(TensorList(indices), value).squeeze(0));
 }
 
 void take(Parts& call) {
   const schema::take args{call};
-  const TensorOps t{call};
   require_int64(args.index);
-  const Tensor taken = call.call<"aten::index.Tensor">(t.flatten(t.input(args.kSelf)),
-                                                       TensorList{call.handle(args.kIndex)});
-  call.result(t.contiguous(taken));
+  const Term taken = checked_input(call, args.kSelf)
+                         .flatten()
+                         .apply<"aten::index.Tensor">(TensorList{call.handle(args.kIndex)});
+  call.result(taken.contiguous());
 }
 
 void put(Parts& call) {
   const schema::put args{call};
-  const TensorOps t{call};
   require_int64(args.index);
   require(args.source.numel() == args.index.numel(), "source has ", args.source.numel(),
           " elements, but index has ", args.index.numel());
-  const Tensor flat = call.call<"aten::index_put">(
-      t.flatten(t.input(args.kSelf)), TensorList{t.flatten(call.handle(args.kIndex))},
-      t.flatten(call.handle(args.kSource)), args.accumulate);
-  call.result(
-      t.laid_out(t.reshape(flat, args.self.sizes()), flat.dtype(), strides_like(args.self)));
+  const Term flat =
+      checked_input(call, args.kSelf)
+          .flatten()
+          .apply<"aten::index_put">(TensorList{Term(call, args.kIndex).flatten()},
+                                    Term(call, args.kSource).flatten(), args.accumulate);
+  call.result(flat.reshape(args.self.sizes()).laid_out(flat->dtype(), strides_like(args.self)));
 }
 
 /// Along a dim, the other dims broadcast, and the indices wrap around.
 void take_along_dim(Parts& call) {
   const schema::take_along_dim args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
-  const Tensor indices = call.handle(args.kIndices);
+  const Term self = checked_input(call, args.kSelf);
+  const Term indices(call, args.kIndices);
   require_int64(args.indices);
-  if (!args.dim) return call.forward<"aten::gather">(t.flatten(self), 0, t.flatten(indices));
-  require(self.rank() == indices.rank() && self.rank() > 0,
+  if (!args.dim) return call.forward<"aten::gather">(self.flatten(), 0, indices.flatten());
+  require(self->rank() == indices->rank() && self->rank() > 0,
           "self and indices must have as many dims, and at least one, but have shapes ",
-          self.sizes(), " and ", indices.sizes());
-  const int64_t dim = wrap_dim(*args.dim, self.rank());
-  const int64_t length = self.sizes()[dim];
-  Dims sizes = indices.sizes();
+          self->sizes(), " and ", indices->sizes());
+  const int64_t dim = wrap_dim(*args.dim, self->rank());
+  const int64_t length = self->sizes()[dim];
+  Dims sizes = indices->sizes();
   sizes[dim] = length;
-  const Tensor rows = t.expand(self, broadcast_shapes(self.sizes(), sizes));
-  sizes = rows.sizes();
-  sizes[dim] = indices.sizes()[dim];
-  const Tensor wrapped =
-      length == 0 ? indices : call.call<"aten::remainder.Scalar">(indices, length);
-  call.forward<"aten::gather">(rows, dim, t.expand(wrapped, sizes));
+  const Term rows = self.expand(broadcast_shapes(self->sizes(), sizes));
+  sizes = rows->sizes();
+  sizes[dim] = indices->sizes()[dim];
+  const Term wrapped = length == 0 ? indices : indices.apply<"aten::remainder.Scalar">(length);
+  call.forward<"aten::gather">(rows, dim, wrapped.expand(sizes));
 }
 
 /// The older names of two of scatter_reduce's reductions.
@@ -131,9 +127,8 @@ void scatter_with_reduce(Parts& call) {
   const schema::scatter_reduce args{call};
   require(args.reduce == "add" || args.reduce == "multiply",
           "reduce must be 'add' or 'multiply', but is '", args.reduce, "'");
-  const Tensor source =
-      args.src ? call.handle(args.kSrc)
-               : TensorOps{call}.expand(single_value(call, args.kSrc), args.index.sizes());
+  const Term source =
+      args.src ? Term(call, args.kSrc) : single_value(call, args.kSrc).expand(args.index.sizes());
   call.forward<"aten::scatter_reduce.two">(args.self, args.dim, args.index, source,
                                            args.reduce == "add" ? "sum" : "prod");
 }
@@ -155,22 +150,21 @@ void replace_part(const Parts& call, const Tensor& part) {
 
 void diagonal_scatter(Parts& call) {
   const schema::diagonal_scatter args{call};
-  const Tensor result = TensorOps{call}.copy_with_same_strides(call.handle(args.kSelf));
-  replace_part(call, call.call<"aten::diagonal">(result, args.offset, args.dim1, args.dim2));
+  const Term result = Term(call, args.kSelf).copy_with_same_strides();
+  replace_part(call, result.apply<"aten::diagonal">(args.offset, args.dim1, args.dim2));
   call.result(result);
 }
 
 /// The part is placed in self's memory, so the copy keeps self's offset as well as its strides.
 void as_strided_scatter(Parts& call) {
   const schema::as_strided_scatter args{call};
-  const TensorOps t{call};
-  Tensor self = call.handle(args.kSelf);
-  if (overlaps_itself(args.self)) self = t.copy(self, self.dtype(), strides_like(args.self));
-  const Tensor part =
-      call.call<"aten::as_strided">(self, args.size, args.stride, call.arg(args.kStorageOffset));
-  const Tensor memory = call.empty({std::max(end_of(self), end_of(part))}, self.dtype());
-  const auto in_copy = [&](const Tensor& view) {
-    return view_with(memory, view.sizes(), view.strides(), view.storage_offset());
+  Term self(call, args.kSelf);
+  if (overlaps_itself(args.self)) self = self.copy(self->dtype(), strides_like(args.self));
+  const Term part =
+      self.apply<"aten::as_strided">(args.size, args.stride, call.arg(args.kStorageOffset));
+  const Tensor memory = call.empty({std::max(end_of(self), end_of(part))}, self->dtype());
+  const auto in_copy = [&](const Term& view) {
+    return view_with(memory, view->sizes(), view->strides(), view->storage_offset());
   };
   copy_into(call, in_copy(self), self);
   replace_part(call, in_copy(part));
@@ -193,21 +187,19 @@ Tensors clamped_indices(const Parts& call) {
 
 void masked_index(Parts& call) {
   const schema::_unsafe_masked_index args{call};
-  const TensorOps t{call};
   const Tensors indices = clamped_indices(call);
-  Tensor self = t.input(args.kSelf);
-  if (self.numel() == 0) {
+  Term self = checked_input(call, args.kSelf);
+  if (self->numel() == 0) {
     // Nothing can be read, so every element is the fill value.
-    Dims sizes = self.sizes();
+    Dims sizes = self->sizes();
     for (int64_t dim = 0; dim < args.indices.size(); ++dim) {
       if (args.indices[dim] != nullptr) sizes[dim] = 1;
     }
-    self = t.full(sizes, args.fill, self.dtype());
-    return call.result(t.contiguous(call.call<"aten::index.Tensor">(self, TensorList(indices))));
+    self = full(call, sizes, args.fill, self->dtype());
+    return call.result(self.apply<"aten::index.Tensor">(TensorList(indices)).contiguous());
   }
-  call.forward<"aten::masked_fill.Scalar">(
-      call.call<"aten::index.Tensor">(self, TensorList(indices)),
-      call.call<"aten::logical_not">(args.mask), args.fill);
+  call.forward<"aten::masked_fill.Scalar">(self.apply<"aten::index.Tensor">(TensorList(indices)),
+                                           call.call<"aten::logical_not">(args.mask), args.fill);
 }
 
 void masked_index_add(Parts& call) {
@@ -221,17 +213,17 @@ void masked_index_add(Parts& call) {
 /// With num_classes = -1, the largest index decides the result's shape.
 void one_hot(Parts& call) {
   const schema::one_hot args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
+  const Term self = checked_input(call, args.kSelf);
   int64_t classes = args.num_classes;
-  if (classes == -1 && self.numel() > 0) {
+  if (classes == -1 && self->numel() > 0) {
     require(!call.is_dry_run(), "without num_classes, the result's shape depends on the data");
-    classes = checked_add(call.call<"aten::max">(self).at(0).to<int64_t>(), 1);
+    classes = checked_add(self.apply<"aten::max">()->at(0).to<int64_t>(), 1);
   }
   require(classes > 0, "needs at least one class, and indices that are not negative");
-  Dims sizes = self.sizes();
+  Dims sizes = self->sizes();
   sizes.push_back(classes);
-  call.forward<"aten::scatter.value">(t.full(sizes, 0, DType::Int64), -1, t.unsqueeze(self, -1), 1);
+  call.forward<"aten::scatter.value">(full(call, sizes, 0, DType::Int64), -1, self.unsqueeze(-1),
+                                      1);
 }
 
 void embedding_bag(Parts& call, schema::Optional<int64_t> padding) {
@@ -300,9 +292,8 @@ void define_writes(OpTable& ops) {
 
 /// One tensor of indices for each dim. A 0-dim tensor counts as having one.
 void nonzero_by_dim(Parts& call) {
-  const TensorOps t{call};
-  const Tensor found = call.call<"aten::nonzero">(t.at_least_1d(call.handle(schema::kSelf)));
-  for (int64_t dim = 0; dim < found.sizes()[1]; ++dim) call.result(t.select(found, 1, dim));
+  const Term found = Term(call, schema::kSelf).at_least_1d().apply<"aten::nonzero">();
+  for (int64_t dim = 0; dim < found->sizes()[1]; ++dim) call.result(found.slice_at(1, dim));
 }
 
 /// Their shapes depend on the data, so no plugin may register them whole.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "rules/images.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -41,8 +41,8 @@ struct Axis {
 
 /// Both are [output pixel, tap].
 struct Taps {
-  Tensor indices;
-  Tensor weights;
+  Term indices;
+  Term weights;
 };
 
 /// Works out the taps along one axis. Coordinates are float64, but rounded wherever PyTorch has
@@ -52,135 +52,124 @@ class TapFinder {
   /// `precision` is the dtype of PyTorch's coordinates.
   TapFinder(const Parts& call, const Axis& axis, DType precision)
       : call_(call),
-        t_(call),
         axis_(axis),
         precision_(precision),
         step_(precision == DType::Float32 ? static_cast<double>(static_cast<float>(axis.step()))
                                           : axis.step()),
-        places_(t_.unsqueeze(t_.arange(axis.to, DType::Float64), 1)) {}
+        places_(arange(call_, axis.to, DType::Float64).unsqueeze(1)) {}
 
-  Tensor nearest() const { return indices_of(pixel_at(t_.mul(places_, step_))); }
+  Term nearest() const { return indices_of(pixel_at(places_ * step_)); }
 
-  Tensor nearest_exact() const {
-    return indices_of(pixel_at(t_.add(t_.maximum(coordinates(), 0), 0.5)));
-  }
+  Term nearest_exact() const { return indices_of(pixel_at(coordinates().maximum(0) + 0.5)); }
 
   Taps linear() const {
-    const Tensor offsets = t_.arange(2, DType::Float64);
+    const Term offsets = arange(call_, 2, DType::Float64);
     if (axis_.from == axis_.to) {
       const Dims sizes{axis_.to, 2};
-      return {t_.expand(indices_of(places_), sizes), t_.expand(t_.sub(1, offsets), sizes)};
+      return {indices_of(places_).expand(sizes), (1 - offsets).expand(sizes)};
     }
-    const auto [left, fraction] = split(t_.maximum(coordinates(), 0));
-    return {indices_of(t_.add(left, offsets)), t_.cat({t_.sub(1, fraction), fraction}, 1)};
+    const auto [left, fraction] = split(coordinates().maximum(0));
+    return {indices_of(left + offsets), cat(1 - fraction, fraction, 1)};
   }
 
   Taps cubic() const {
     const auto [left, fraction] = split(coordinates());
-    const Tensor offsets = t_.sub(t_.arange(4, DType::Float64), 1);
-    return {indices_of(t_.add(left, offsets)),
-            keys_kernel(t_.cast(t_.abs(t_.sub(fraction, offsets)), precision_), -0.75)};
+    const Term offsets = arange(call_, 4, DType::Float64) - 1;
+    return {indices_of(left + offsets),
+            keys_kernel((fraction - offsets).abs().to(precision_), -0.75)};
   }
 
   /// When shrinking, the filter is widened by the step, so that every pixel of the input counts.
   Taps antialiased(bool is_cubic) const {
     const double stretch = std::max(step_, 1.0);
     const double radius = is_cubic ? 2 * stretch : stretch;
-    const Tensor center = rounded(t_.mul(t_.add(places_, 0.5), step_));
+    const Term center = rounded((places_ + 0.5) * step_);
     const auto edge = [&](double distance) {
-      return t_.clamp(t_.floor(t_.add(rounded(t_.add(center, distance)), 0.5)), 0, axis_.from);
+      return (rounded(center + distance) + 0.5).floor().clamp(0, axis_.from);
     };
     const double count = std::min((2 * std::ceil(radius)) + 1, static_cast<double>(axis_.from));
-    const Tensor sources =
-        t_.add(edge(-radius), t_.arange(static_cast<int64_t>(count), DType::Float64));
-    const Tensor end = edge(radius);
-    const Tensor distance = t_.abs(t_.div(t_.add(t_.sub(sources, center), 0.5), stretch));
-    const Tensor shape =
-        is_cubic ? keys_kernel(t_.minimum(distance, 2), -0.5) : t_.maximum(t_.sub(1, distance), 0);
-    const Tensor weights = t_.where(t_.lt(sources, end), shape, 0);
-    const Tensor total = t_.sum(weights, 1, true);
-    return {indices_of(t_.minimum(sources, t_.sub(end, 1))),
-            t_.where(t_.eq(total, 0), 0, t_.div(weights, total))};
+    const Term sources = edge(-radius) + arange(call_, static_cast<int64_t>(count), DType::Float64);
+    const Term end = edge(radius);
+    const Term distance = (((sources - center) + 0.5) / stretch).abs();
+    const Term shape =
+        is_cubic ? keys_kernel(distance.minimum(2), -0.5) : (1 - distance).maximum(0);
+    const Term weights = sources.lt(end).select(shape, 0);
+    const Term total = weights.sum({1}, true);
+    return {indices_of(sources.minimum(end - 1)), total.eq(0).select(0, weights / total)};
   }
 
  private:
-  Tensor rounded(const Tensor& x) const { return t_.cast(t_.cast(x, precision_), DType::Float64); }
+  Term rounded(const Term& x) const { return x.to(precision_).to(DType::Float64); }
 
-  Tensor coordinates() const {
-    if (axis_.align_corners) return rounded(t_.mul(places_, step_));
-    return rounded(t_.sub(t_.mul(t_.add(places_, 0.5), step_), 0.5));
+  Term coordinates() const {
+    if (axis_.align_corners) return rounded(places_ * step_);
+    return rounded(((places_ + 0.5) * step_) - 0.5);
   }
 
   /// It rounds to float32 in every dtype, so a coordinate just short of a pixel counts as on it.
-  Tensor pixel_at(const Tensor& coordinate) const {
-    const Tensor whole = t_.cast(t_.floor(t_.cast(coordinate, DType::Float32)), DType::Float64);
-    return t_.minimum(whole, axis_.from - 1);
+  Term pixel_at(const Term& coordinate) const {
+    const Term whole = coordinate.to(DType::Float32).floor().to(DType::Float64);
+    return whole.minimum(axis_.from - 1);
   }
 
-  std::pair<Tensor, Tensor> split(const Tensor& coordinate) const {
-    const Tensor left = pixel_at(coordinate);
-    return {left, t_.clamp(t_.sub(coordinate, left), 0, 1)};
+  std::pair<Term, Term> split(const Term& coordinate) const {
+    const Term left = pixel_at(coordinate);
+    return {left, (coordinate - left).clamp(0, 1)};
   }
 
-  Tensor indices_of(const Tensor& pixels) const {
-    return t_.cast(call_.call<"aten::clamp">(pixels, 0, axis_.from - 1), DType::Int64);
+  Term indices_of(const Term& pixels) const {
+    return pixels.apply<"aten::clamp">(0, axis_.from - 1).to(DType::Int64);
   }
 
   /// Keys' cubic convolution kernel, at distances of up to 2.
-  Tensor keys_kernel(const Tensor& d, double a) const {
-    const Tensor inner = t_.add(t_.mul(t_.mul(t_.sub(t_.mul(d, a + 2), a + 3), d), d), 1);
-    const Tensor outer =
-        t_.sub(t_.mul(t_.add(t_.mul(t_.sub(t_.mul(d, a), 5 * a), d), 8 * a), d), 4 * a);
-    return t_.where(t_.le(d, 1), inner, outer);
+  static Term keys_kernel(const Term& d, double a) {
+    const Term inner = ((((d * (a + 2)) - (a + 3)) * d) * d) + 1;
+    const Term outer = (((((d * a) - (5 * a)) * d) + (8 * a)) * d) - (4 * a);
+    return d.le(1).select(inner, outer);
   }
 
   const Parts& call_;
-  TensorOps t_;
   Axis axis_;
   DType precision_;
   double step_;
-  Tensor places_;
+  Term places_;
 };
 
-Tensor filtered(const Parts& call, const Tensor& x, int64_t dim, const Taps& taps) {
-  const TensorOps t{call};
-  const Tensor weights = t.cast(taps.weights, x.dtype());
+Term filtered(const Parts& call, const Term& x, int64_t dim, const Taps& taps) {
+  const Term weights = taps.weights.to(x->dtype());
   Tensor total;
-  for (int64_t tap = 0; tap < taps.indices.sizes()[1]; ++tap) {
-    const Tensor term = call.call<"aten::index_select">(x, dim, t.select(taps.indices, 1, tap));
-    call.call_all<"aten::mul_.Tensor">(term, t.along(t.select(weights, 1, tap), dim, x.rank()));
-    total = tap == 0 ? term : call.call<"aten::add_.Tensor">(total, term);
+  for (int64_t tap = 0; tap < taps.indices->sizes()[1]; ++tap) {
+    const Term term = x.apply<"aten::index_select">(dim, taps.indices.slice_at(1, tap));
+    call.call_all<"aten::mul_.Tensor">(term, weights.slice_at(1, tap).along(dim, x->rank()));
+    total = tap == 0 ? term.tensor() : call.call<"aten::add_.Tensor">(total, term);
   }
-  return total;
+  return {call, total};
 }
 
 /// Bytes are filtered in fixed point. Taps on one pixel are merged, and the weights then get as
 /// many binary places, up to 22, as let the largest of them fit in an int16.
-Tensor filtered_bytes(const Parts& call, const Tensor& x, int64_t dim, const Taps& taps) {
-  const TensorOps t{call};
-  const Tensor zeros = t.full({taps.indices.sizes()[0], x.sizes()[dim]}, 0, DType::Float64);
-  const Tensor matrix = call.call<"aten::scatter_add">(zeros, 1, taps.indices, taps.weights);
-  const Tensor room = call.call<"aten::log2">(t.div(32767.5, call.call<"aten::max">(matrix)));
-  const Tensor places = t.minimum(t.sub(call.call<"aten::ceil">(room), 1), 22);
-  const Tensor one = call.call<"aten::round">(call.call<"aten::pow.Tensor_Tensor">(2, places));
-  const Tensor fixed = t.floor(t.add(t.mul(matrix, one), 0.5));
-  const Tensor sums = call.call<"aten::linear">(t.transpose(x, dim, -1), fixed);
-  return t.transpose(t.clamp(t.floor(t.add(t.div(sums, one), 0.5)), 0, 255), dim, -1);
+Term filtered_bytes(const Parts& call, const Term& x, int64_t dim, const Taps& taps) {
+  const Term zeros = full(call, {taps.indices->sizes()[0], x->sizes()[dim]}, 0, DType::Float64);
+  const Term matrix = zeros.apply<"aten::scatter_add">(1, taps.indices, taps.weights);
+  const Term room = (32767.5 / matrix.apply<"aten::max">()).apply<"aten::log2">();
+  const Term places = (room.apply<"aten::ceil">() - 1).minimum(22);
+  const Term one = places.apply_reversed<"aten::pow.Tensor_Tensor">(2).apply<"aten::round">();
+  const Term fixed = ((matrix * one) + 0.5).floor();
+  const Term sums = x.transpose(dim, -1).apply<"aten::linear">(fixed);
+  return ((sums / one) + 0.5).floor().clamp(0, 255).transpose(dim, -1);
 }
 
-Tensor resized_along(const Parts& call, const Tensor& x, int64_t dim, const Axis& axis,
-                     Filter filter) {
-  const TensorOps t{call};
+Term resized_along(const Parts& call, const Term& x, int64_t dim, const Axis& axis, Filter filter) {
   const DType dtype = call.tensor(schema::kSelf).dtype();
   if (is_nearest(filter)) {
     const TapFinder finder(call, axis, dtype == DType::Float64 ? dtype : DType::Float32);
-    return call.call<"aten::index_select">(
-        x, dim, t.flatten(filter == Filter::Nearest ? finder.nearest() : finder.nearest_exact()));
+    return x.apply<"aten::index_select">(
+        dim, (filter == Filter::Nearest ? finder.nearest() : finder.nearest_exact()).flatten());
   }
   const bool has_bytes = dtype == DType::UInt8;
   if (axis.from == axis.to && (has_bytes || is_antialiased(filter))) return x;
-  const Tensor wide = has_bytes ? t.cast(x, DType::Float64) : t.widened(x);
-  const TapFinder finder(call, axis, wide.dtype());
+  const Term wide = has_bytes ? x.to(DType::Float64) : x.widened();
+  const TapFinder finder(call, axis, wide->dtype());
   const auto taps = [&] {
     if (is_antialiased(filter)) return finder.antialiased(filter == Filter::CubicAntialiased);
     return filter == Filter::Linear ? finder.linear() : finder.cubic();
@@ -224,14 +213,13 @@ std::vector<Axis> axes_of(const Parts& call, int64_t count, Filter filter, bool 
 }
 
 void resize_by_taps(Parts& call, const std::vector<Axis>& axes, Filter filter) {
-  const TensorOps t{call};
-  const Tensor self = call.handle(schema::kSelf);
-  Tensor x = self;
-  for (int64_t dim = self.rank(); dim-- > 2;)
+  const Term self(call, schema::kSelf);
+  Term x = self;
+  for (int64_t dim = self->rank(); dim-- > 2;)
     x = resized_along(call, x, dim, axes[static_cast<size_t>(dim - 2)], filter);
-  const Dims strides = dense_strides(x.sizes(), suggested_format(self.raw()));
-  call.result(x.raw() == self.raw() ? t.copy(x, self.dtype(), strides)
-                                    : t.laid_out(x, self.dtype(), strides));
+  const Dims strides = dense_strides(x->sizes(), suggested_format(self->raw()));
+  call.result(x->raw() == self->raw() ? x.copy(self->dtype(), strides)
+                                      : x.laid_out(self->dtype(), strides));
 }
 
 template <Filter Kind, int64_t Count, bool IsVec>

@@ -1,5 +1,5 @@
 // The layers besides plain dropout that add noise in training.
-#include "rules/tensor_ops.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -8,28 +8,27 @@ namespace {
 /// selu, and then restores the mean and the variance. The result is the input itself if nothing can
 /// be dropped.
 template <bool ByFeature, bool IsAlpha>
-Tensor dropped_out(const Parts& call) {
+Term dropped_out(const Parts& call) {
   const schema::feature_dropout args{call};
-  const TensorOps t{call};
-  Tensor x = t.input(args.kInput);
+  Term x = checked_input(call, args.kInput);
   const double p = args.p;
   require(p >= 0 && p <= 1, "p must be between 0 and 1, but is ", p);
-  if (p == 0 || !args.train || x.numel() == 0) return x;
-  if (p == 1) return t.mul(x, false);
-  if (!kFloats.contains(x.dtype()))
-    raise(ErrorKind::UnsupportedDType, "does not take ", x.dtype(), " to train");
-  require(!ByFeature || x.rank() >= 2,
-          "the input needs a batch dim and a channel dim, but has shape ", x.sizes());
-  Dims sizes = x.sizes();
-  for (int64_t dim = 2; ByFeature && dim < x.rank(); ++dim) sizes[dim] = 1;
-  const Tensor wide = t.widened(x);
-  const Tensor kept =
-      t.cast(t.ge(call.call<"aten::rand">(IntList(sizes), DType::Float64), p), wide.dtype());
-  if (!IsAlpha) return t.cast(t.mul(wide, t.div(kept, 1 - p)), x.dtype());
+  if (p == 0 || !args.train || x->numel() == 0) return x;
+  if (p == 1) return x * false;
+  if (!kFloats.contains(x->dtype()))
+    raise(ErrorKind::UnsupportedDType, "does not take ", x->dtype(), " to train");
+  require(!ByFeature || x->rank() >= 2,
+          "the input needs a batch dim and a channel dim, but has shape ", x->sizes());
+  Dims sizes = x->sizes();
+  for (int64_t dim = 2; ByFeature && dim < x->rank(); ++dim) sizes[dim] = 1;
+  const Term wide = x.widened();
+  const Term drawn(call, call.call<"aten::rand">(IntList(sizes), DType::Float64));
+  const Term kept = (p <= drawn).to(wide->dtype());
+  if (!IsAlpha) return (wide * (kept / (1 - p))).to(x->dtype());
   constexpr double kDepth = 1.7580993408473766;  // selu's alpha times its scale
   const double scale = 1 / std::sqrt(((kDepth * kDepth * p) + 1) * (1 - p));
-  const Tensor shift = t.mul(t.add(kept, p - 1), kDepth * scale);
-  return t.cast(t.add(t.mul(wide, t.mul(kept, scale)), shift), x.dtype());
+  const Term shift = (kept + (p - 1)) * (kDepth * scale);
+  return ((wide * (kept * scale)) + shift).to(x->dtype());
 }
 
 template <bool ByFeature, bool IsAlpha>
@@ -55,26 +54,24 @@ void define_dropout(OpTable& ops, std::string_view name) {
 /// A leaky relu whose slopes are random in training, and otherwise their mean.
 void rrelu(Parts& call) {
   const schema::rrelu args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
+  const Term self = checked_input(call, args.kSelf);
   const double lower = call.real(args.kLower);
   const double upper = call.real(args.kUpper);
   require(std::isfinite(lower) && std::isfinite(upper) && lower <= upper, "[", lower, ", ", upper,
           "] is not a finite range");
   if (!args.training)
-    return call.result(t.contiguous(call.call<"aten::leaky_relu">(self, (lower + upper) / 2)));
-  if (self.dtype() == DType::Float16)
-    raise(ErrorKind::UnsupportedDType, "does not take ", self.dtype(), " to train");
-  const Tensor x = t.widened(self);
-  const Tensor slopes =
-      t.add(t.mul(call.call<"aten::rand">(x.sizes(), x.dtype()), upper - lower), lower);
-  call.result(t.laid_out(t.where(t.le(x, 0), t.mul(x, slopes), x), self.dtype()));
+    return call.result(self.apply<"aten::leaky_relu">((lower + upper) / 2).contiguous());
+  if (self->dtype() == DType::Float16)
+    raise(ErrorKind::UnsupportedDType, "does not take ", self->dtype(), " to train");
+  const Term x = self.widened();
+  const Term drawn(call, call.call<"aten::rand">(x->sizes(), x->dtype()));
+  const Term slopes = (drawn * (upper - lower)) + lower;
+  call.result(x.le(0).select(x * slopes, x).laid_out(self->dtype()));
 }
 
 void dropout_backward(Parts& call) {
   const schema::native_dropout_backward args{call};
-  const TensorOps t{call};
-  call.result(t.mul(t.mul(t.input(args.kGradOutput), args.mask), args.scale));
+  call.result((checked_input(call, args.kGradOutput) * args.mask) * args.scale);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "rules/promotion.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
@@ -12,11 +12,10 @@ namespace {
 /// it updates the running statistics, though ATen's schema does not say so.
 void instance_norm(Parts& call) {
   const schema::instance_norm args{call};
-  const TensorOps t{call};
-  const Tensor input = t.input(args.kInput);
-  require(input.rank() >= 2, "the input needs a batch dim and a channel dim, but has shape ",
-          input.sizes());
-  const Dims planes = input.sizes().first(2);
+  const Term input = checked_input(call, args.kInput);
+  require(input->rank() >= 2, "the input needs a batch dim and a channel dim, but has shape ",
+          input->sizes());
+  const Dims planes = input->sizes().first(2);
   const auto repeated = [&](int index) {
     if (!call.has(index)) return Tensor();
     require(call.tensor(index).sizes() == IntList{planes[1]}, call.name(index),
@@ -25,22 +24,22 @@ void instance_norm(Parts& call) {
   };
   require(args.use_input_stats || (args.running_mean && args.running_var),
           "without use_input_stats, running statistics are needed");
-  Dims one_batch = input.sizes();
+  Dims one_batch = input->sizes();
   one_batch[0] = 1;
   one_batch[1] = product(planes);
   const Tensor mean = repeated(args.kRunningMean);
   const Tensor variance = repeated(args.kRunningVar);
-  const Tensor result = call.call<"aten::batch_norm">(
-      t.reshape(t.contiguous(input), one_batch), repeated(args.kWeight), repeated(args.kBias), mean,
-      variance, args.use_input_stats, args.momentum, args.eps, false);
+  const Term result = input.contiguous().reshape(one_batch).apply<"aten::batch_norm">(
+      repeated(args.kWeight), repeated(args.kBias), mean, variance, args.use_input_stats,
+      args.momentum, args.eps, false);
   const auto update = [&](TensorView running, const Tensor& of_planes) {
     if (!running || !args.use_input_stats || call.is_dry_run()) return;
     call.call_all<"aten::copy_">(
-        running, call.call<"aten::mean.dim">(t.reshape(of_planes, planes), IntList{0}));
+        running, Term(call, of_planes).reshape(planes).apply<"aten::mean.dim">(IntList{0}));
   };
   update(args.running_mean, mean);
   update(args.running_var, variance);
-  call.result(t.contiguous(t.reshape(result, input.sizes())));
+  call.result(result.reshape(input->sizes()).contiguous());
 }
 
 /// In training it updates the running statistics, though ATen's schema does not say so.
@@ -73,60 +72,55 @@ void batch_norm_with_update(Parts& call) {
 }
 
 /// An empty list of dims means all of them.
-Tensor euclidean_norm(const Parts& call, const Tensor& x, IntList dims) {
-  return call.call<"aten::sqrt">(
-      call.call<"aten::sum.dim_IntList">(TensorOps{call}.mul(x, x), dims, true));
+Term euclidean_norm(const Term& x, IntList dims) {
+  return (x * x).sum(dims, true).apply<"aten::sqrt">();
 }
 
 /// Each slice of v along dim gets the norm g. A dim of -1 means the whole tensor.
 void weight_norm(Parts& call) {
   const schema::_weight_norm args{call};
-  const TensorOps t{call};
   const DType dtype = result_type(call, {args.kV, args.kG});
-  const Tensor v = t.widened(t.cast(t.input(args.kV), dtype));
+  const Term v = checked_input(call, args.kV).to(dtype).widened();
   Dims others;
-  const int64_t kept = args.dim == -1 ? -1 : wrap_dim(args.dim, v.rank());
-  for (int64_t dim = 0; dim < v.rank(); ++dim) {
+  const int64_t kept = args.dim == -1 ? -1 : wrap_dim(args.dim, v->rank());
+  for (int64_t dim = 0; dim < v->rank(); ++dim) {
     if (dim != kept) others.push_back(dim);
   }
-  const Tensor norm = others.empty() ? t.abs(v) : euclidean_norm(call, v, others);
-  const Tensor g = t.cast(t.input(args.kG), v.dtype());
-  const Tensor lengths = g.numel() == norm.numel() ? t.reshape(g, norm.sizes()) : g;
-  call.result(t.laid_out(t.mul(v, t.div(lengths, norm)), dtype));
+  const Term norm = others.empty() ? v.abs() : euclidean_norm(v, others);
+  const Term g = checked_input(call, args.kG).to(v->dtype());
+  const Term lengths = g->numel() == norm->numel() ? g.reshape(norm->sizes()) : g;
+  call.result((v * (lengths / norm)).laid_out(dtype));
 }
 
 void cosine_similarity(Parts& call) {
   const schema::cosine_similarity args{call};
-  const TensorOps t{call};
   const DType dtype = result_type(call, {args.kX1, args.kX2});
   call.require_supported(dtype);
   require(args.eps >= 0, "eps must not be negative, but is ", args.eps);
   const Dims sizes = broadcast_shapes(args.x1.sizes(), args.x2.sizes());
   const auto direction = [&](int index) {
-    const Tensor x = t.expand(t.widened(t.cast(call.handle(index), dtype)), sizes);
+    const Term x = Term(call, index).to(dtype).widened().expand(sizes);
     // The floor is rounded to the dtype, so in float16 a tiny one is 0.
-    const Tensor floor = t.widened(t.full({}, args.eps, dtype));
-    return t.div(x, t.maximum(euclidean_norm(call, x, {args.dim}), floor));
+    const Term floor = full(call, {}, args.eps, dtype).widened();
+    return x / euclidean_norm(x, {args.dim}).maximum(floor);
   };
-  call.result(t.laid_out(t.sum(t.mul(direction(args.kX1), direction(args.kX2)), args.dim), dtype));
+  call.result((direction(args.kX1) * direction(args.kX2)).sum({args.dim}).laid_out(dtype));
 }
 
-Tensor norm_of_rows(const Parts& call, const Tensor& x, double p) {
-  const TensorOps t{call};
-  if (p == 2) return euclidean_norm(call, x, {-1});
-  if (p == 0) return t.sum(t.cast(t.ne(x, 0), x.dtype()), -1, true);
-  if (std::isinf(p)) return p > 0 ? t.amax(t.abs(x), -1, true) : t.amin(t.abs(x), -1, true);
-  const Tensor powers = call.call<"aten::pow.Tensor_Scalar">(t.abs(x), p);
-  return call.call<"aten::pow.Tensor_Scalar">(t.sum(powers, -1, true), 1 / p);
+Term norm_of_rows(const Term& x, double p) {
+  if (p == 2) return euclidean_norm(x, {-1});
+  if (p == 0) return x.ne(0).to(x->dtype()).sum({-1}, true);
+  if (std::isinf(p)) return p > 0 ? x.abs().amax({-1}, true) : x.abs().amin({-1}, true);
+  const Term powers = x.abs().apply<"aten::pow.Tensor_Scalar">(p);
+  return powers.sum({-1}, true).apply<"aten::pow.Tensor_Scalar">(1 / p);
 }
 
 void pairwise_distance(Parts& call) {
   const schema::pairwise_distance args{call};
-  const TensorOps t{call};
-  const Tensor difference = t.add(t.sub(args.x1, args.x2), args.eps);
-  call.require_supported(difference.dtype());
-  const Tensor norm = norm_of_rows(call, t.widened(difference), args.p);
-  call.result(t.laid_out(args.keepdim ? norm : t.squeeze(norm, -1), difference.dtype()));
+  const Term difference = (Term(call, args.kX1) - args.x2) + args.eps;
+  call.require_supported(difference->dtype());
+  const Term norm = norm_of_rows(difference.widened(), args.p);
+  call.result((args.keepdim ? norm : norm.squeeze(-1)).laid_out(difference->dtype()));
 }
 
 void cdist(Parts& call) {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "rules/images.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -18,122 +18,115 @@ IntList checked_sizes(const Parts& call, int index, int64_t count, int64_t lowes
 
 /// The maxima of windows, and their row-major positions within one channel.
 struct Maxima {
-  Tensor values;
-  Tensor positions;
+  Term values;
+  Term positions;
 };
 
 /// Each element of `images` as a window of its own.
-Maxima single_pixels(const TensorOps& t, const Tensor& images, int64_t count) {
-  const IntList sizes = images.sizes().last(count);
-  return {images, t.expand(t.reshape(t.arange(product(sizes)), sizes), images.sizes())};
+Maxima single_pixels(const Term& images, int64_t count) {
+  const IntList sizes = images->sizes().last(count);
+  return {images, arange(images.call(), product(sizes)).reshape(sizes).expand(images->sizes())};
 }
 
 /// Pools along one dim. `windows` is [..., window, element] and holds indices along that dim; its
 /// leading dims broadcast to the others. As in max_pool2d, the last NaN or the first maximum wins.
-Maxima pool_along(const TensorOps& t, const Maxima& from, int64_t dim, const Tensor& windows) {
-  Dims split = t.transpose(from.values, dim, -1).sizes();
+Maxima pool_along(const Maxima& from, int64_t dim, const Term& windows) {
+  Dims split = from.values.transpose(dim, -1)->sizes();
   split.pop_back();
   Dims joined = split;
-  split.append(windows.sizes().last(2));
-  joined.push_back(product(windows.sizes().last(2)));
-  Dims own = windows.sizes().first(windows.rank() - 2);
+  split.append(windows->sizes().last(2));
+  joined.push_back(product(windows->sizes().last(2)));
+  Dims own = windows->sizes().first(windows->rank() - 2);
   own.push_back(joined.back());
-  const Tensor index = t.expand(t.reshape(windows, own), joined);
-  const auto members = [&](const Tensor& x) {
-    return t.reshape(t.gather(t.transpose(x, dim, -1), -1, index), split);
+  const Term index = windows.reshape(own).expand(joined);
+  const auto members = [&](const Term& x) {
+    return x.transpose(dim, -1).gather(-1, index).reshape(split);
   };
-  const Tensor values = members(from.values);
-  const Tensor positions = members(from.positions);
-  const Tensor largest = t.amax(values, -1, true);
-  const Tensor first =
-      t.amin(t.where(t.eq(values, largest), positions, std::numeric_limits<int64_t>::max()), -1);
-  const Tensor last_nan = t.amax(t.where(t.isnan(values), positions, -1), -1);
-  return {t.transpose(t.squeeze(largest, -1), dim, -1),
-          t.transpose(t.where(t.lt(last_nan, 0), first, last_nan), dim, -1)};
+  const Term values = members(from.values);
+  const Term positions = members(from.positions);
+  const Term largest = values.amax({-1}, true);
+  const Term first =
+      values.eq(largest).select(positions, std::numeric_limits<int64_t>::max()).amin({-1});
+  const Term last_nan = values.isnan().select(positions, -1).amax({-1});
+  return {largest.squeeze(-1).transpose(dim, -1),
+          last_nan.lt(0).select(first, last_nan).transpose(dim, -1)};
 }
 
 void give(Parts& call, const Maxima& maxima, MemoryFormat format) {
-  const TensorOps t{call};
-  const Dims strides = dense_strides(maxima.values.sizes(), format);
-  call.result(t.laid_out(maxima.values, maxima.values.dtype(), strides));
-  call.result(t.laid_out(maxima.positions, DType::Int64, strides));
+  const Dims strides = dense_strides(maxima.values->sizes(), format);
+  call.result(maxima.values.laid_out(maxima.values->dtype(), strides));
+  call.result(maxima.positions.laid_out(DType::Int64, strides));
 }
 
 /// A window that is shorter than the longest repeats its last index.
-Tensor adaptive_windows(const Parts& call, int64_t from, int64_t to) {
-  const TensorOps t{call};
+Term adaptive_windows(const Parts& call, int64_t from, int64_t to) {
   checked_mul(from, checked_add(to, 1));
   const int64_t divisor = std::max<int64_t>(to, 1);
-  const Tensor edges = t.unsqueeze(t.mul(t.arange(to), from), 1);
-  const Tensor first = t.floor_divide(edges, divisor);
-  const Tensor last = t.floor_divide(t.add(edges, from - 1), divisor);
-  return t.minimum(t.add(first, t.arange((from / divisor) + 2)), last);
+  const Term edges = (arange(call, to) * from).unsqueeze(1);
+  const Term first = edges.floor_divide(divisor);
+  const Term last = (edges + (from - 1)).floor_divide(divisor);
+  return (first + arange(call, (from / divisor) + 2)).minimum(last);
 }
 
 template <int64_t Count>
 void adaptive_max_pool(Parts& call) {
   using Args = schema::adaptive_max_pool2d;
-  const TensorOps t{call};
-  const Tensor self = t.input(Args::kSelf);
+  const Term self = checked_input(call, Args::kSelf);
   const TensorView images = checked_images(call, Args::kSelf, Count);
-  require_nonempty(call, Args::kSelf, self.rank() - 1);
+  require_nonempty(call, Args::kSelf, self->rank() - 1);
   const IntList sizes = checked_sizes(call, Args::kOutputSize, Count, 0);
   if (Count == 2 && !sizes.contains(0) && images.numel() > 0 && images.size(-2) % sizes[0] == 0 &&
       images.size(-1) % sizes[1] == 0) {
     const Dims window{images.size(-2) / sizes[0], images.size(-1) / sizes[1]};
     return call.forward<"aten::max_pool2d_with_indices">(self, IntList(window));
   }
-  Maxima maxima = single_pixels(t, self, Count);
+  Maxima maxima = single_pixels(self, Count);
   for (int64_t dim = -1; dim >= -Count; --dim) {
-    maxima =
-        pool_along(t, maxima, dim, adaptive_windows(call, images.size(dim), sizes[Count + dim]));
+    maxima = pool_along(maxima, dim, adaptive_windows(call, images.size(dim), sizes[Count + dim]));
   }
   give(call, maxima, Count == 2 ? suggested_format(images) : MemoryFormat::Contiguous);
 }
 
 /// `shifts` is a number in [0, 1) for each channel, and decides where the longer steps fall.
-Tensor fractional_windows(const TensorOps& t, const Tensor& shifts, int64_t from, int64_t to,
-                          int64_t width) {
-  const DType dtype = shifts.dtype();
-  const Tensor step =
-      t.div(t.full({}, from - width, dtype), t.full({}, std::max<int64_t>(to - 1, 1), dtype));
-  const Tensor places = t.arange(to);
-  const Tensor starts =
-      t.sub(t.cast(t.mul(t.add(t.cast(places, dtype), shifts), step), DType::Int64),
-            t.cast(t.mul(shifts, step), DType::Int64));
-  return t.add(t.unsqueeze(t.where(t.eq(places, to - 1), from - width, starts), -1),
-               t.arange(width));
+Term fractional_windows(const Parts& call, const Term& shifts, int64_t from, int64_t to,
+                        int64_t width) {
+  const DType dtype = shifts->dtype();
+  const Term step =
+      full(call, {}, from - width, dtype) / full(call, {}, std::max<int64_t>(to - 1, 1), dtype);
+  const Term places = arange(call, to);
+  const Term starts =
+      ((places.to(dtype) + shifts) * step).to(DType::Int64) - (shifts * step).to(DType::Int64);
+  return places.eq(to - 1).select(from - width, starts).unsqueeze(-1) + arange(call, width);
 }
 
 template <int64_t Count>
 void fractional_max_pool(Parts& call) {
   const schema::fractional_max_pool2d args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
+  const Term self = checked_input(call, args.kSelf);
   nonempty_images(call, args.kSelf, Count);
   const IntList kernel = checked_sizes(call, args.kKernelSize, Count, 1);
   const IntList sizes = checked_sizes(call, args.kOutputSize, Count, 0);
   call.same_dtype({args.kSelf, args.kRandomSamples});
-  const int64_t batch = self.rank() == Count + 2 ? args.self.size(0) : 1;
+  const int64_t batch = self->rank() == Count + 2 ? args.self.size(0) : 1;
   const TensorView samples = args.random_samples;
   require(samples.rank() == 3 && samples.size(0) >= batch &&
               samples.size(1) == args.self.size(-Count - 1) && samples.size(2) == Count,
           "random_samples must have shape ", IntList{batch, args.self.size(-Count - 1), Count},
           ", but has ", samples.sizes());
   const Dims per_channel = with_image_size(args.self, Dims::filled(Count, 1));
-  Maxima maxima = single_pixels(t, self, Count);
+  Maxima maxima = single_pixels(self, Count);
   for (int64_t axis = Count; axis-- > 0;) {
     const int64_t from = args.self.size(axis - Count);
     // In 3 dims, PyTorch wants one element to spare.
     require(checked_add(sizes[axis], kernel[axis]) - (Count == 2 ? 1 : 0) <= from,
             "an output_size of ", sizes, " and a kernel_size of ", kernel,
-            " are too large for an input of shape ", self.sizes());
+            " are too large for an input of shape ", self->sizes());
     // The samples go by (width, height) in 2 dims, but by (depth, height, width) in 3.
-    const Tensor shifts = t.select(narrowed(call.handle(args.kRandomSamples), 0, 0, batch), 2,
-                                   Count == 2 ? 1 - axis : axis);
+    const Term shifts = narrowed(Term(call, args.kRandomSamples), 0, 0, batch)
+                            .slice_at(2, Count == 2 ? 1 - axis : axis);
     maxima = pool_along(
-        t, maxima, axis - Count,
-        fractional_windows(t, t.reshape(shifts, per_channel), from, sizes[axis], kernel[axis]));
+        maxima, axis - Count,
+        fractional_windows(call, shifts.reshape(per_channel), from, sizes[axis], kernel[axis]));
   }
   give(call, maxima, MemoryFormat::Contiguous);
 }
@@ -141,28 +134,27 @@ void fractional_max_pool(Parts& call) {
 template <int64_t Count>
 void max_unpool(Parts& call) {
   const schema::max_unpool2d args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
+  const Term self = checked_input(call, args.kSelf);
   checked_images(call, args.kSelf, Count);
-  require_nonempty(call, args.kSelf, self.rank() - 1);
-  require(args.indices.dtype() == DType::Int64 && args.indices.sizes() == self.sizes(),
-          "indices must be int64 and have self's shape ", self.sizes(), ", but are ",
+  require_nonempty(call, args.kSelf, self->rank() - 1);
+  require(args.indices.dtype() == DType::Int64 && args.indices.sizes() == self->sizes(),
+          "indices must be int64 and have self's shape ", self->sizes(), ", but are ",
           args.indices.dtype(), " of shape ", args.indices.sizes());
   const IntList sizes = checked_sizes(call, args.kOutputSize, Count, 0);
   if (Count == 3) {
     checked_sizes(call, schema::max_unpool3d::kStride, Count, 1);
     checked_sizes(call, schema::max_unpool3d::kPadding, Count, std::numeric_limits<int64_t>::min());
   }
-  const int64_t planes = product(self.sizes().first(self.rank() - Count));
-  const Dims rows{planes, product(self.sizes().last(Count))};
-  const Tensor result = t.full({planes, checked_numel(sizes)}, 0, self.dtype());
-  if (result.numel() > 0) {
-    call.call_all<"aten::scatter_.src">(result, 1, t.reshape(call.handle(args.kIndices), rows),
-                                        t.reshape(self, rows));
+  const int64_t planes = product(self->sizes().first(self->rank() - Count));
+  const Dims rows{planes, product(self->sizes().last(Count))};
+  const Term result = full(call, {planes, checked_numel(sizes)}, 0, self->dtype());
+  if (result->numel() > 0) {
+    call.call_all<"aten::scatter_.src">(result, 1, Term(call, args.kIndices).reshape(rows),
+                                        self.reshape(rows));
   }
   const Dims shape = with_image_size(args.self, sizes);
   const MemoryFormat format = Count == 2 ? suggested_format(args.self) : MemoryFormat::Contiguous;
-  call.result(t.laid_out(t.reshape(result, shape), self.dtype(), dense_strides(shape, format)));
+  call.result(result.reshape(shape).laid_out(self->dtype(), dense_strides(shape, format)));
 }
 
 // Pooling in one dim is pooling of images that are one row high.
@@ -182,13 +174,12 @@ Results max_pool_rows(const Parts& call) {
 }
 
 void max_pool1d(Parts& call) {
-  const TensorOps t{call};
   call.require_supported(call.tensor(schema::kSelf).dtype());
-  call.result(t.contiguous(t.squeeze(max_pool_rows(call)[0], -2)));
+  call.result(Term(call, max_pool_rows(call)[0]).squeeze(-2).contiguous());
 }
 
 void max_pool1d_with_indices(Parts& call) {
-  for (const Tensor& rows : max_pool_rows(call)) call.result(TensorOps{call}.squeeze(rows, -2));
+  for (const Tensor& rows : max_pool_rows(call)) call.result(Term(call, rows).squeeze(-2));
 }
 
 void adaptive_max_pool1d(Parts& call) {
@@ -196,7 +187,7 @@ void adaptive_max_pool1d(Parts& call) {
   const Tensor images = call.call<"aten::unsqueeze">(checked_images(call, args.kSelf, 1), -2);
   const Dims sizes = as_2d_list(call, args.kOutputSize, 1);
   for (const Tensor& rows : call.call_all<"aten::adaptive_max_pool2d">(images, IntList(sizes)))
-    call.result(TensorOps{call}.squeeze(rows, -2));
+    call.result(Term(call, rows).squeeze(-2));
 }
 
 void max_pool3d(Parts& call) {

@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "rules/promotion.hpp"
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
@@ -30,35 +31,32 @@ void dot(Parts& call) {
 
 void addmv(Parts& call) {
   const schema::addmv args{call};
-  const TensorOps t{call};
   call.require_rank(args.kMat, 2);
   call.require_rank(args.kVec, 1);
   require(args.self.rank() <= 1, "self must have 0 or 1 dims, but has shape ", args.self.sizes());
-  const Tensor column =
-      call.call<"aten::addmm">(t.unsqueeze(call.handle(args.kSelf), -1), args.mat,
-                               t.unsqueeze(call.handle(args.kVec), 1), args.beta, args.alpha);
-  call.result(t.squeeze(column, 1));
+  const Term column = Term(call, args.kSelf)
+                          .unsqueeze(-1)
+                          .apply<"aten::addmm">(args.mat, Term(call, args.kVec).unsqueeze(1),
+                                                args.beta, args.alpha);
+  call.result(column.squeeze(1));
 }
 
 /// A sum of products is one product of the matrices laid side by side.
 void addbmm(Parts& call) {
   const schema::addbmm args{call};
-  const TensorOps t{call};
   call.require_rank(args.kBatch1, 3);
   call.require_rank(args.kBatch2, 3);
   require(args.batch1.size(0) == args.batch2.size(0) && args.batch1.size(2) == args.batch2.size(1),
           "cannot multiply ", args.batch1.sizes(), " by ", args.batch2.sizes());
   const int64_t depth = args.batch1.size(0) * args.batch1.size(2);
   call.forward<"aten::addmm">(
-      args.self,
-      t.reshape(t.transpose(call.handle(args.kBatch1), 0, 1), {args.batch1.size(1), depth}),
-      t.reshape(call.handle(args.kBatch2), {depth, args.batch2.size(2)}), args.beta, args.alpha);
+      args.self, Term(call, args.kBatch1).transpose(0, 1).reshape({args.batch1.size(1), depth}),
+      Term(call, args.kBatch2).reshape({depth, args.batch2.size(2)}), args.beta, args.alpha);
 }
 
 /// With beta = 0, self is not read.
 void addr(Parts& call) {
   const schema::addr args{call};
-  const TensorOps t{call};
   call.require_rank(args.kVec1, 1);
   call.require_rank(args.kVec2, 1);
   const DType dtype =
@@ -69,15 +67,14 @@ void addr(Parts& call) {
     require((!number.is_bool() || dtype == DType::Bool) &&
                 (number.is_integral() || !is_integral(dtype)),
             call.name(index), " = ", number, " does not go with ", dtype);
-    return t.full({}, number, compute_dtype(dtype));
+    return full(call, {}, number, compute_dtype(dtype));
   };
-  const auto wide = [&](int index) { return t.widened(t.cast(call.handle(index), dtype)); };
-  const Tensor self = t.expand(wide(args.kSelf), {args.vec1.numel(), args.vec2.numel()});
-  const Tensor beta = factor(args.kBeta);
-  const Tensor outer =
-      t.mul(t.unsqueeze(t.mul(wide(args.kVec1), factor(args.kAlpha)), 1), wide(args.kVec2));
-  const Dims strides = elementwise_strides(self.sizes(), {self.raw(), outer.raw()});
-  call.result(t.laid_out(args.beta == 0 ? outer : t.add(t.mul(self, beta), outer), dtype, strides));
+  const auto wide = [&](int index) { return Term(call, index).to(dtype).widened(); };
+  const Term self = wide(args.kSelf).expand({args.vec1.numel(), args.vec2.numel()});
+  const Term beta = factor(args.kBeta);
+  const Term outer = (wide(args.kVec1) * factor(args.kAlpha)).unsqueeze(1) * wide(args.kVec2);
+  const Dims strides = elementwise_strides(self->sizes(), {self->raw(), outer->raw()});
+  call.result((args.beta == 0 ? outer : (self * beta) + outer).laid_out(dtype, strides));
 }
 
 /// Returns the dims of `x` that are not in `summed`, and adds their sizes to `shape`.
@@ -92,29 +89,29 @@ Dims free_dims(const Tensor& x, IntList summed, Dims& shape) {
 }
 
 /// A dim of size 1 broadcasts.
-Tensor contracted(const Parts& call, IntList dims_self, IntList dims_other) {
-  const TensorOps t{call};
+Term contracted(const Parts& call, IntList dims_self, IntList dims_other) {
   call.same_dtype({schema::kSelf, schema::kOther});
-  Tensor a = t.input(schema::kSelf);
-  Tensor b = t.input(schema::kOther);
-  const DType dtype = a.dtype();
-  require(dims_self.size() == dims_other.size() && dims_self.size() <= std::min(a.rank(), b.rank()),
-          "cannot pair dims ", dims_self, " of shape ", a.sizes(), " with dims ", dims_other,
-          " of shape ", b.sizes());
-  const Dims left = wrap_dims(dims_self, a.rank());
-  Dims right = wrap_dims(dims_other, b.rank());
+  Term a = checked_input(call, schema::kSelf);
+  Term b = checked_input(call, schema::kOther);
+  const DType dtype = a->dtype();
+  require(
+      dims_self.size() == dims_other.size() && dims_self.size() <= std::min(a->rank(), b->rank()),
+      "cannot pair dims ", dims_self, " of shape ", a->sizes(), " with dims ", dims_other,
+      " of shape ", b->sizes());
+  const Dims left = wrap_dims(dims_self, a->rank());
+  Dims right = wrap_dims(dims_other, b->rank());
   int64_t depth = 1;
   for (int64_t i = 0; i < left.size(); ++i) {
-    const int64_t own = a.sizes()[left[i]];
-    const int64_t other = b.sizes()[right[i]];
+    const int64_t own = a->sizes()[left[i]];
+    const int64_t other = b->sizes()[right[i]];
     require(own == other || own == 1 || other == 1, "dim ", left[i], " has size ", own,
             ", but dim ", right[i], " of the other tensor has size ", other);
     if (own == other) {
       depth *= own;
     } else if (other == 1) {
-      a = t.cast(t.sum(a, left[i], true), dtype);
+      a = a.sum({left[i]}, true).to(dtype);
     } else {
-      b = t.cast(t.sum(b, right[i], true), dtype);
+      b = b.sum({right[i]}, true).to(dtype);
     }
   }
   Dims shape;
@@ -124,9 +121,10 @@ Tensor contracted(const Parts& call, IntList dims_self, IntList dims_other) {
   order.append(left);
   right.append(free_dims(b, right, shape));
   const int64_t columns = product(IntList(shape).drop(left_rank));
-  return t.reshape(call.call<"aten::mm">(t.reshape(t.permute(a, order), {rows, depth}),
-                                         t.reshape(t.permute(b, right), {depth, columns})),
-                   shape);
+  return a.permute(order)
+      .reshape({rows, depth})
+      .apply<"aten::mm">(b.permute(right).reshape({depth, columns}))
+      .reshape(shape);
 }
 
 void tensordot(Parts& call) {
@@ -145,7 +143,6 @@ void inner(Parts& call) {
 
 void kron(Parts& call) {
   const schema::kron args{call};
-  const TensorOps t{call};
   Dims outer;
   Dims within;
   Dims shape;
@@ -155,14 +152,13 @@ void kron(Parts& call) {
     within.append({1, size_of(args.other)});
     shape.push_back(checked_mul(size_of(args.self), size_of(args.other)));
   }
-  const Tensor blocks =
-      t.mul(t.reshape(t.input(args.kSelf), outer), t.reshape(t.input(args.kOther), within));
-  call.result(t.reshape(blocks, shape));
+  const Term blocks = checked_input(call, args.kSelf).reshape(outer) *
+                      checked_input(call, args.kOther).reshape(within);
+  call.result(blocks.reshape(shape));
 }
 
 void bilinear(Parts& call) {
   const schema::bilinear args{call};
-  const TensorOps t{call};
   const DType dtype = call.same_dtype({args.kInput1, args.kInput2, args.kWeight, args.kBias});
   call.require_rank(args.kWeight, 3);
   const int64_t outputs = args.weight.size(0);
@@ -178,16 +174,16 @@ void bilinear(Parts& call) {
   require(!args.bias || args.bias.sizes() == IntList{outputs}, "bias must have shape [", outputs,
           "]");
   const auto wide = [&](int index, IntList sizes) {
-    return t.reshape(t.widened(t.input(index)), sizes);
+    return checked_input(call, index).widened().reshape(sizes);
   };
-  const Tensor halves = call.call<"aten::linear">(wide(args.kInput2, {rows, right}),
-                                                  wide(args.kWeight, {outputs * left, right}));
+  const Term halves = wide(args.kInput2, {rows, right})
+                          .apply<"aten::linear">(wide(args.kWeight, {outputs * left, right}));
   shape.back() = outputs;
-  Tensor result = t.reshape(call.call<"aten::bmm">(t.reshape(halves, {rows, outputs, left}),
-                                                   wide(args.kInput1, {rows, left, 1})),
-                            shape);
-  if (args.bias) result = t.add(result, args.bias);
-  call.result(t.cast(result, dtype));
+  Term result = halves.reshape({rows, outputs, left})
+                    .apply<"aten::bmm">(wide(args.kInput1, {rows, left, 1}))
+                    .reshape(shape);
+  if (args.bias) result = result + args.bias;
+  call.result(result.to(dtype));
 }
 
 /// Calls `multiply(group, start, count)` for each run of the `length` rows. The runs end at
@@ -219,22 +215,21 @@ Tensor group_offsets(const Parts& call) {
 
 /// A 3-dim operand has one matrix for each group, and a 2-dim one is split among the groups. What
 /// lies past the last offset is 0.
-void multiply_groups(const Parts& call, const Tensor& a, const Tensor& b, const Tensor& result) {
-  const TensorOps t{call};
-  if (a.rank() == 3 && b.rank() == 3) return call.call_into<"aten::bmm">(result, a, b);
+void multiply_groups(const Parts& call, const Term& a, const Term& b, const Term& result) {
+  if (a->rank() == 3 && b->rank() == 3) return call.call_into<"aten::bmm">(result, a, b);
   call.call_all<"aten::fill_.Scalar">(result, 0);
-  const int64_t length = b.rank() == 3 ? a.sizes()[0] : b.sizes()[a.rank() == 3 ? 1 : 0];
+  const int64_t length = b->rank() == 3 ? a->sizes()[0] : b->sizes()[a->rank() == 3 ? 1 : 0];
   for_each_group(call, group_offsets(call), length,
                  [&](int64_t group, int64_t start, int64_t count) {
-                   const auto part = [&](const Tensor& x, int64_t dim) {
+                   const auto part = [&](const Term& x, int64_t dim) {
                      return narrowed(x, dim, start, count);
                    };
-                   if (b.rank() == 3) {
-                     call.call_into<"aten::mm">(part(result, 0), part(a, 0), t.select(b, 0, group));
-                   } else if (a.rank() == 3) {
-                     call.call_into<"aten::mm">(part(result, 1), t.select(a, 0, group), part(b, 1));
+                   if (b->rank() == 3) {
+                     call.call_into<"aten::mm">(part(result, 0), part(a, 0), b.slice_at(0, group));
+                   } else if (a->rank() == 3) {
+                     call.call_into<"aten::mm">(part(result, 1), a.slice_at(0, group), part(b, 1));
                    } else {
-                     call.call_into<"aten::mm">(t.select(result, 0, group), part(a, 1), part(b, 0));
+                     call.call_into<"aten::mm">(result.slice_at(0, group), part(a, 1), part(b, 0));
                    }
                  });
 }
@@ -261,7 +256,7 @@ void grouped_mm(Parts& call) {
   if (args.self.rank() == args.mat2.rank())
     sizes.insert(0, (is_batched ? args.self : args.offs).size(0));
   const Tensor result = call.empty(sizes, dtype);
-  multiply_groups(call, call.handle(args.kSelf), call.handle(args.kMat2), result);
+  multiply_groups(call, Term(call, args.kSelf), Term(call, args.kMat2), {call, result});
   call.result(result);
 }
 
@@ -272,7 +267,7 @@ void grouped_mm_fallback(Parts& call) {
   call.require_rank(args.kWeight, 3);
   const Tensor result =
       call.empty({args.input.size(0), args.weight.size(2)}, check_grouped_operands(call));
-  multiply_groups(call, call.handle(args.kInput), call.handle(args.kWeight), result);
+  multiply_groups(call, Term(call, args.kInput), Term(call, args.kWeight), {call, result});
   call.result(result);
 }
 

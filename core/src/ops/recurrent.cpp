@@ -2,7 +2,8 @@
 // do.
 #include <algorithm>
 
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -36,7 +37,7 @@ Tensor operand(const Parts& call, TensorView tensor) {
   call.require_supported(dtype);
   require(tensor.dtype() == dtype, "the input is ", dtype, ", but a weight or a state is ",
           tensor.dtype());
-  return TensorOps{call}.widened(TensorImpl::handle(tensor));
+  return Term(call, TensorImpl::handle(tensor)).widened();
 }
 
 State initial_state(const Parts& call, Cell cell, int64_t rank) {
@@ -76,62 +77,58 @@ void check_shapes(Cell cell, const Tensor& input, const State& state, const Weig
 }
 
 /// `from_input` is the input's share of the gates, which does not depend on the state.
-State advance(const Parts& call, Cell cell, const Tensor& from_input, const State& state,
+State advance(const Parts& call, Cell cell, const Term& from_input, const State& state,
               const Weights& weights) {
-  const TensorOps t{call};
-  const Tensor from_hidden =
-      call.call<"aten::linear">(state.hidden, weights.hidden, weights.hidden_bias);
-  const int64_t units = from_hidden.sizes()[1] / gates_of(cell);
-  const auto gate = [&](const Tensor& all, int64_t number) {
+  const Term previous(call, state.hidden);
+  const Term from_hidden = previous.apply<"aten::linear">(weights.hidden, weights.hidden_bias);
+  const int64_t units = from_hidden->sizes()[1] / gates_of(cell);
+  const auto gate = [&](const Term& all, int64_t number) {
     return narrowed(all, 1, number * units, units);
   };
-  const Tensor sums = t.add(from_input, from_hidden);
-  if (cell == Cell::Tanh) return {call.call<"aten::tanh">(sums)};
-  if (cell == Cell::Relu) return {call.call<"aten::relu">(sums)};
-  const Tensor open = call.call<"aten::sigmoid">(sums);
+  const Term sums = from_input + from_hidden;
+  if (cell == Cell::Tanh) return {sums.apply<"aten::tanh">()};
+  if (cell == Cell::Relu) return {sums.apply<"aten::relu">()};
+  const Term open = sums.apply<"aten::sigmoid">();
   if (cell == Cell::Gru) {
     // The gates are reset, update and new.
-    const Tensor candidate = call.call<"aten::tanh">(
-        t.add(gate(from_input, 2), t.mul(gate(open, 0), gate(from_hidden, 2))));
-    return {t.add(t.mul(t.sub(state.hidden, candidate), gate(open, 1)), candidate)};
+    const Term candidate =
+        (gate(from_input, 2) + (gate(open, 0) * gate(from_hidden, 2))).apply<"aten::tanh">();
+    return {((previous - candidate) * gate(open, 1)) + candidate};
   }
   // The gates are input, forget, cell and output.
-  const Tensor memory = t.add(t.mul(gate(open, 1), state.cell),
-                              t.mul(gate(open, 0), call.call<"aten::tanh">(gate(sums, 2))));
-  const Tensor hidden = t.mul(gate(open, 3), call.call<"aten::tanh">(memory));
+  const Term memory =
+      (gate(open, 1) * state.cell) + (gate(open, 0) * gate(sums, 2).apply<"aten::tanh">());
+  const Term hidden = gate(open, 3) * memory.apply<"aten::tanh">();
   if (!weights.projection.defined()) return {hidden, memory};
-  return {call.call<"aten::linear">(hidden, weights.projection), memory};
+  return {hidden.apply<"aten::linear">(weights.projection), memory};
 }
 
 template <Cell Kind>
 void one_step(Parts& call) {
   const schema::gru_cell args{call};
-  const TensorOps t{call};
   call.require_rank(args.kInput, 2);
-  const Tensor input = operand(call, args.input);
+  const Term input(call, operand(call, args.input));
   const State state = initial_state(call, Kind, 2);
   const Weights weights{operand(call, args.w_ih), operand(call, args.w_hh),
                         operand(call, args.b_ih), operand(call, args.b_hh)};
   check_shapes(Kind, input, state, weights);
-  const State next =
-      advance(call, Kind, call.call<"aten::linear">(input, weights.input, weights.input_bias),
-              state, weights);
-  call.result(t.cast(next.hidden, args.input.dtype()));
-  if (Kind == Cell::Lstm) call.result(t.cast(next.cell, args.input.dtype()));
+  const State next = advance(
+      call, Kind, input.apply<"aten::linear">(weights.input, weights.input_bias), state, weights);
+  call.result(Term(call, next.hidden).to(args.input.dtype()));
+  if (Kind == Cell::Lstm) call.result(Term(call, next.cell).to(args.input.dtype()));
 }
 
 /// Runs over `input`, which is [length, batch, features], and fills `output` with the hidden
 /// states. Returns the last state.
-State run_direction(const Parts& call, Cell cell, const Tensor& input, State state,
-                    const Weights& weights, bool is_reversed, const Tensor& output) {
-  const TensorOps t{call};
-  const Tensor from_input = call.call<"aten::linear">(input, weights.input, weights.input_bias);
+State run_direction(const Parts& call, Cell cell, const Term& input, State state,
+                    const Weights& weights, bool is_reversed, const Term& output) {
+  const Term from_input = input.apply<"aten::linear">(weights.input, weights.input_bias);
   // Every step has the same shapes, so one is enough where there are no elements to compute.
-  const int64_t length = call.is_dry_run() || output.numel() == 0 ? 1 : input.sizes()[0];
+  const int64_t length = call.is_dry_run() || output->numel() == 0 ? 1 : input->sizes()[0];
   for (int64_t step = 0; step < length; ++step) {
     const int64_t time = is_reversed ? length - 1 - step : step;
-    state = advance(call, cell, t.select(from_input, 0, time), state, weights);
-    copy_into(call, t.select(output, 0, time), state.hidden);
+    state = advance(call, cell, from_input.slice_at(0, time), state, weights);
+    copy_into(call, output.slice_at(0, time), state.hidden);
   }
   return state;
 }
@@ -148,11 +145,10 @@ Weights weights_in(const Parts& call, TensorViews params, bool has_biases, bool 
 
 void run_layers(Parts& call, Cell cell) {
   const schema::gru_input args{call};
-  const TensorOps t{call};
   call.require_rank(args.kInput, 3);
-  Tensor x = operand(call, args.input);
-  if (args.batch_first) x = t.transpose(x, 0, 1);
-  require(x.sizes()[0] > 0, "the sequence must not be empty");
+  Term x(call, operand(call, args.input));
+  if (args.batch_first) x = x.transpose(0, 1);
+  require(x->sizes()[0] > 0, "the sequence must not be empty");
   const State first = initial_state(call, cell, 3);
   const int64_t features = first.hidden.sizes()[2];
   const bool projects = cell == Cell::Lstm && features != first.cell.sizes()[2];
@@ -168,15 +164,17 @@ void run_layers(Parts& call, Cell cell) {
   Tensors hidden;
   Tensors cells;
   for (int64_t layer = 0; layer < args.num_layers; ++layer) {
-    if (layer > 0 && args.train) x = call.call<"aten::dropout">(x, args.dropout, true);
-    const Tensor output =
-        call.empty({x.sizes()[0], x.sizes()[1], checked_mul(directions, features)}, x.dtype());
+    if (layer > 0 && args.train) x = x.apply<"aten::dropout">(args.dropout, true);
+    const Term output(
+        call,
+        call.empty({x->sizes()[0], x->sizes()[1], checked_mul(directions, features)}, x->dtype()));
     for (int64_t direction = 0; direction < directions; ++direction) {
       const int64_t pass = (layer * directions) + direction;
       const Weights weights =
           weights_in(call, args.params.drop(pass * each).first(each), args.has_biases, projects);
-      const State state{t.select(first.hidden, 0, pass),
-                        cell == Cell::Lstm ? t.select(first.cell, 0, pass) : Tensor()};
+      const State state{
+          Term(call, first.hidden).slice_at(0, pass),
+          cell == Cell::Lstm ? Term(call, first.cell).slice_at(0, pass).tensor() : Tensor()};
       check_shapes(cell, x, state, weights);
       const State last = run_direction(call, cell, x, state, weights, direction == 1,
                                        narrowed(output, 2, direction * features, features));
@@ -186,10 +184,10 @@ void run_layers(Parts& call, Cell cell) {
     x = output;
   }
   const DType dtype = args.input.dtype();
-  call.result(args.batch_first ? t.transpose(t.cast(x, dtype), 0, 1) : t.cast(x, dtype));
-  call.result(t.laid_out(call.call<"aten::stack">(TensorList(hidden)), dtype));
+  call.result(args.batch_first ? x.to(dtype).transpose(0, 1) : x.to(dtype));
+  call.result(Term(call, call.call<"aten::stack">(TensorList(hidden))).laid_out(dtype));
   if (cell == Cell::Lstm)
-    call.result(t.laid_out(call.call<"aten::stack">(TensorList(cells)), dtype));
+    call.result(Term(call, call.call<"aten::stack">(TensorList(cells))).laid_out(dtype));
 }
 
 template <Cell Kind>

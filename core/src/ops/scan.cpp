@@ -1,6 +1,7 @@
 // Running products, extremes and log-sums along one dim. Each step combines every element with the
 // one `reach` places before it, and then doubles the reach, so n elements take log2(n) steps.
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -10,8 +11,8 @@ struct Step {
   int64_t dim;
   int64_t reach;
 
-  Tensor earlier(const Tensor& x) const { return narrowed(x, dim, 0, x.sizes()[dim] - reach); }
-  Tensor later(const Tensor& x) const { return narrowed(x, dim, reach, x.sizes()[dim] - reach); }
+  Term earlier(const Term& x) const { return narrowed(x, dim, 0, x->sizes()[dim] - reach); }
+  Term later(const Term& x) const { return narrowed(x, dim, reach, x->sizes()[dim] - reach); }
 };
 
 template <class Combine>
@@ -22,28 +23,26 @@ void for_each_step(const Tensor& x, int64_t dim, const Combine& combine) {
 
 /// The product of a run in the middle may overflow where no running product does, as after a 0. So
 /// mantissas and exponents are kept apart until the end.
-Tensor running_float_product(const Parts& call, const Tensor& x, int64_t dim) {
-  const TensorOps t{call};
-  Results parts = call.call_all<"aten::frexp.Tensor">(t.laid_out(x, DType::Float64));
-  const Tensor mantissas = parts[0];
-  const Tensor exponents = t.cast(parts[1], DType::Int64);
+Term running_float_product(const Parts& call, const Term& x, int64_t dim) {
+  Results parts = call.call_all<"aten::frexp.Tensor">(x.laid_out(DType::Float64));
+  const Term mantissas(call, parts[0]);
+  const Term exponents = Term(call, parts[1]).to(DType::Int64);
   for_each_step(x, dim, [&](Step step) {
     Results product =
-        call.call_all<"aten::frexp.Tensor">(t.mul(step.earlier(mantissas), step.later(mantissas)));
+        call.call_all<"aten::frexp.Tensor">(step.earlier(mantissas) * step.later(mantissas));
     copy_into(call, step.later(mantissas), product[0]);
     copy_into(call, step.later(exponents),
-              t.add(t.add(step.earlier(exponents), step.later(exponents)), product[1]));
+              (step.earlier(exponents) + step.later(exponents)) + product[1]);
   });
   // Two finite factors reach every float64, and leave a 0 or an infinity as it is.
-  const Tensor exponent = t.cast(t.clamp(exponents, -2044, 2044), DType::Float64);
-  const Tensor half = t.floor(t.mul(exponent, 0.5));
-  const auto power = [&](const Tensor& n) { return call.call<"aten::pow.Tensor_Tensor">(2, n); };
-  return t.mul(t.mul(mantissas, power(half)), power(t.sub(exponent, half)));
+  const Term exponent = exponents.clamp(-2044, 2044).to(DType::Float64);
+  const Term half = (exponent * 0.5).floor();
+  const auto power = [&](const Term& n) { return n.apply_reversed<"aten::pow.Tensor_Tensor">(2); };
+  return (mantissas * power(half)) * power(exponent - half);
 }
 
 void cumprod(Parts& call) {
   const schema::cumprod args{call};
-  const TensorOps t{call};
   const DType own = args.self.dtype();
   // In place, an integer keeps its dtype.
   const bool widens = is_integral(own) && !call.destination().in_place;
@@ -53,53 +52,50 @@ void cumprod(Parts& call) {
   if (dtype == DType::Bool && args.self.rank() > 0 && args.self.numel() > 0)
     raise(ErrorKind::UnsupportedDType, "cannot multiply in bool");
   const int64_t dim = wrap_dim(args.dim, args.self.rank());
-  Tensor x = t.copy(t.at_least_1d(call.handle(args.kSelf)), dtype);
+  Term x = Term(call, args.kSelf).at_least_1d().copy(dtype);
   if (is_float(dtype)) {
     x = running_float_product(call, x, dim);
   } else {
     for_each_step(x, dim, [&](Step step) {
-      copy_into(call, step.later(x), t.mul(step.earlier(x), step.later(x)));
+      copy_into(call, step.later(x), step.earlier(x) * step.later(x));
     });
   }
-  call.result(t.reshape(t.laid_out(x, dtype), args.self.sizes()));
+  call.result(x.laid_out(dtype).reshape(args.self.sizes()));
 }
 
 /// Among equal elements the last wins, and so does the last NaN.
 template <bool Largest>
 void running_extreme(Parts& call) {
   const schema::cummax args{call};
-  const TensorOps t{call};
   const int64_t dim = wrap_dim(args.dim, args.self.rank());
-  const Tensor values = t.copy(t.at_least_1d(t.input(args.kSelf)), args.self.dtype());
-  const Tensor places =
-      t.along(t.arange(values.numel() == 0 ? 1 : values.sizes()[dim]), dim, values.rank());
-  const Tensor indices = t.copy(t.expand(places, values.sizes()), DType::Int64);
+  const Term values = checked_input(call, args.kSelf).at_least_1d().copy(args.self.dtype());
+  const Term places =
+      arange(call, values->numel() == 0 ? 1 : values->sizes()[dim]).along(dim, values->rank());
+  const Term indices = places.expand(values->sizes()).copy(DType::Int64);
   for_each_step(values, dim, [&](Step step) {
-    const Tensor earlier = step.earlier(values);
-    const Tensor later = step.later(values);
-    const Tensor stays =
-        t.logical_or(Largest ? t.ge(later, earlier) : t.le(later, earlier), t.isnan(later));
-    for (const Tensor& x : {values, indices})
-      copy_into(call, step.later(x), t.where(stays, step.later(x), step.earlier(x)));
+    const Term earlier = step.earlier(values);
+    const Term later = step.later(values);
+    const Term stays = (Largest ? earlier.le(later) : later.le(earlier)).logical_or(later.isnan());
+    for (const Term& x : {values, indices})
+      copy_into(call, step.later(x), stays.select(step.later(x), step.earlier(x)));
   });
-  call.result(t.reshape(values, args.self.sizes()));
-  call.result(t.reshape(indices, args.self.sizes()));
+  call.result(values.reshape(args.self.sizes()));
+  call.result(indices.reshape(args.self.sizes()));
 }
 
 void logcumsumexp(Parts& call) {
   const schema::logcumsumexp args{call};
-  const TensorOps t{call};
   const int64_t dim = wrap_dim(args.dim, args.self.rank());
   const DType dtype = args.self.dtype();
-  const Tensor x = t.copy(t.at_least_1d(t.input(args.kSelf)), compute_dtype(dtype));
+  const Term x = checked_input(call, args.kSelf).at_least_1d().copy(compute_dtype(dtype));
   for_each_step(x, dim, [&](Step step) {
-    const Tensor high = t.maximum(step.earlier(x), step.later(x));
-    const Tensor low = t.minimum(step.earlier(x), step.later(x));
+    const Term high = step.earlier(x).maximum(step.later(x));
+    const Term low = step.earlier(x).minimum(step.later(x));
     // Two equal infinities have no difference.
-    const Tensor gap = t.where(t.eq(low, high), 0, t.sub(low, high));
-    copy_into(call, step.later(x), t.add(high, t.log1p(t.exp(gap))));
+    const Term gap = low.eq(high).select(0, low - high);
+    copy_into(call, step.later(x), high + gap.exp().log1p());
   });
-  call.result(t.reshape(t.cast(x, dtype), args.self.sizes()));
+  call.result(x.to(dtype).reshape(args.self.sizes()));
 }
 
 }  // namespace

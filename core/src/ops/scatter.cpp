@@ -1,7 +1,8 @@
 // Ops that read or write along one dim at an index for each element, or that replace slices.
 #include <algorithm>
 
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -111,16 +112,16 @@ void replace_part(Parts& call, const Tensor& result, const Tensor& part) {
 
 void select_scatter(Parts& call) {
   const schema::select_scatter args{call};
-  const Tensor result = TensorOps{call}.copy_with_same_strides(call.handle(args.kSelf));
-  replace_part(call, result, call.call<"aten::select.int">(result, args.dim, args.index));
+  const Term result = Term(call, args.kSelf).copy_with_same_strides();
+  replace_part(call, result, result.slice_at(args.dim, args.index));
 }
 
 void slice_scatter(Parts& call) {
   const schema::slice_scatter args{call};
-  const Tensor result = TensorOps{call}.copy_with_same_strides(call.handle(args.kSelf));
+  const Term result = Term(call, args.kSelf).copy_with_same_strides();
   replace_part(call, result,
-               call.call<"aten::slice.Tensor">(result, args.dim, call.arg(args.kStart),
-                                               call.arg(args.kEnd), args.step));
+               result.apply<"aten::slice.Tensor">(args.dim, call.arg(args.kStart),
+                                                  call.arg(args.kEnd), args.step));
 }
 
 }  // namespace

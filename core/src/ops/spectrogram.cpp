@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <numbers>
 
-#include "rules/tensor_ops.hpp"
+#include "rules/restride.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -26,70 +27,66 @@ struct Framing {
   }
 
   /// A view in which a new last dim runs along each frame.
-  Tensor frames_of(const Tensor& signal) const {
-    Dims sizes = signal.sizes();
-    Dims strides = signal.strides();
+  Term frames_of(const Term& signal) const {
+    Dims sizes = signal->sizes();
+    Dims strides = signal->strides();
     const int64_t step = strides.back();
     sizes.back() = ((sizes.back() - size) / hop) + 1;
     if (sizes.back() > 1) strides.back() *= hop;
     sizes.push_back(size);
     strides.push_back(step);
-    return view_with(signal, sizes, strides);
+    return {signal.call(), view_with(signal, sizes, strides)};
   }
 
   /// In the middle of a frame. Without one of the caller's, it is flat.
-  Tensor window(const Parts& call, DType dtype) const {
-    const Tensor given = call.handle(schema::stft::kWindow);
+  Term window(const Parts& call, DType dtype) const {
+    const Term given(call, schema::stft::kWindow);
     const int64_t before = (size - window_size) / 2;
-    return call.call<"aten::constant_pad_nd">(
-        given.defined() ? given : TensorOps{call}.full({window_size}, 1, dtype),
-        IntList{before, size - window_size - before});
+    return (given->defined() ? given : full(call, {window_size}, 1, dtype))
+        .apply<"aten::constant_pad_nd">(IntList{before, size - window_size - before});
   }
 };
 
 void stft(Parts& call) {
   const schema::stft args{call};
-  const TensorOps t{call};
-  Tensor signal = t.input(args.kSelf);
-  require(signal.rank() == 1 || signal.rank() == 2, "self must have 1 or 2 dims, but has shape ",
-          signal.sizes());
+  Term signal = checked_input(call, args.kSelf);
+  require(signal->rank() == 1 || signal->rank() == 2, "self must have 1 or 2 dims, but has shape ",
+          signal->sizes());
   const Framing framing(args);
   require(framing.size <= args.self.size(-1), "n_fft = ", framing.size,
-          " is longer than a signal of shape ", signal.sizes());
+          " is longer than a signal of shape ", signal->sizes());
   const bool has_complex_input =
-      is_complex(signal.dtype()) || (args.window && is_complex(args.window.dtype()));
+      is_complex(signal->dtype()) || (args.window && is_complex(args.window.dtype()));
   require(has_complex_input || args.return_complex, "a real signal needs return_complex");
   const bool onesided = args.onesided.value_or(!has_complex_input);
   require(!onesided || !has_complex_input, "the spectrum of a complex signal cannot be onesided");
   if (args.align_to_window.value_or(false)) {
     const int64_t margin = (framing.size - framing.window_size) / 2;
-    signal = call.call<"aten::constant_pad_nd">(signal, IntList{margin, margin});
+    signal = signal.apply<"aten::constant_pad_nd">(IntList{margin, margin});
   }
-  Tensor frames = framing.frames_of(signal);
+  Term frames = framing.frames_of(signal);
   if (args.window || framing.window_size < framing.size)
-    frames = t.mul(frames, framing.window(call, signal.dtype()));
-  const Dims last{signal.rank()};
+    frames = frames * framing.window(call, signal->dtype());
+  const Dims last{signal->rank()};
   const int64_t normalization = args.normalized ? 1 : 0;
-  Tensor spectra =
-      has_complex_input
-          ? call.call<"aten::_fft_c2c">(frames, IntList(last), normalization, true)
-          : call.call<"aten::_fft_r2c">(frames, IntList(last), normalization, onesided);
-  if (!args.return_complex.value_or(true)) spectra = call.call<"aten::view_as_real_copy">(spectra);
-  call.result(t.transpose(spectra, last[0] - 1, last[0]));
+  Term spectra = has_complex_input
+                     ? frames.apply<"aten::_fft_c2c">(IntList(last), normalization, true)
+                     : frames.apply<"aten::_fft_r2c">(IntList(last), normalization, onesided);
+  if (!args.return_complex.value_or(true)) spectra = spectra.apply<"aten::view_as_real_copy">();
+  call.result(spectra.transpose(last[0] - 1, last[0]));
 }
 
 /// Adds up `frames`, which is [batch, count, size], with each one `hop` later than the last.
-Tensor overlap_add(const Parts& call, const Tensor& frames, int64_t hop) {
-  const TensorOps t{call};
-  const int64_t count = frames.sizes()[1];
-  const int64_t size = frames.sizes()[2];
+Term overlap_add(const Parts& call, const Term& frames, int64_t hop) {
+  const int64_t count = frames->sizes()[1];
+  const int64_t size = frames->sizes()[2];
   const int64_t length = checked_add(size, checked_mul(hop, count - 1));
-  const Tensor signal = t.full({frames.sizes()[0], length}, 0, frames.dtype());
+  const Term signal = full(call, {frames->sizes()[0], length}, 0, frames->dtype());
   // Pieces of one hop do not overlap.
   for (int64_t start = 0; start < size; start += hop) {
     const int64_t width = std::min(hop, size - start);
     const Tensor pieces =
-        view_with(signal, {frames.sizes()[0], count, width}, {length, hop, 1}, start);
+        view_with(signal, {frames->sizes()[0], count, width}, {length, hop, 1}, start);
     call.call_all<"aten::add_.Tensor">(pieces, narrowed(frames, 2, start, width));
   }
   return signal;
@@ -97,10 +94,9 @@ Tensor overlap_add(const Parts& call, const Tensor& frames, int64_t hop) {
 
 void istft(Parts& call) {
   const schema::istft args{call};
-  const TensorOps t{call};
-  const Tensor self = t.input(args.kSelf);
-  require((self.rank() == 2 || self.rank() == 3) && self.numel() > 0,
-          "self must have 2 or 3 dims and not be empty, but has shape ", self.sizes());
+  const Term self = checked_input(call, args.kSelf);
+  require((self->rank() == 2 || self->rank() == 3) && self->numel() > 0,
+          "self must have 2 or 3 dims and not be empty, but has shape ", self->sizes());
   const Framing framing(schema::stft{call});
   require(framing.hop <= framing.window_size, "hop_length = ", framing.hop,
           " must not exceed win_length = ", framing.window_size);
@@ -110,44 +106,43 @@ void istft(Parts& call) {
           ", self cannot have ", args.self.size(-2), " frequencies");
   require(args.return_complex ? !onesided : !args.window || !is_complex(args.window.dtype()),
           "a onesided spectrum gives a real signal, and a complex window a complex one");
-  const Tensor spectra = t.transpose(self.rank() == 2 ? t.unsqueeze(self, 0) : self, 1, 2);
+  const Term spectra = (self->rank() == 2 ? self.unsqueeze(0) : self).transpose(1, 2);
   const int64_t normalization = args.normalized ? 1 : 2;
-  const Tensor frames =
+  const Term frames =
       args.return_complex
-          ? call.call<"aten::_fft_c2c">(spectra, IntList{2}, normalization, false)
-          : call.call<"aten::_fft_c2r">(spectra, IntList{2}, normalization, framing.size);
-  const Tensor window = framing.window(call, real_dtype(self.dtype()));
-  const Tensor sums = overlap_add(call, t.mul(frames, window), framing.hop);
-  const Tensor envelope = overlap_add(
-      call, t.expand(t.mul(window, window), {1, frames.sizes()[1], framing.size}), framing.hop);
+          ? spectra.apply<"aten::_fft_c2c">(IntList{2}, normalization, false)
+          : spectra.apply<"aten::_fft_c2r">(IntList{2}, normalization, framing.size);
+  const Term window = framing.window(call, real_dtype(self->dtype()));
+  const Term sums = overlap_add(call, frames * window, framing.hop);
+  const Term envelope = overlap_add(
+      call, (window * window).expand({1, frames->sizes()[1], framing.size}), framing.hop);
 
   const int64_t start = args.center ? framing.size / 2 : 0;
-  const int64_t wanted = args.length.value_or(sums.sizes()[1] - (2 * start));
+  const int64_t wanted = args.length.value_or(sums->sizes()[1] - (2 * start));
   require(wanted > 0, "the signal would have ", wanted, " points");
-  const int64_t known = std::min(wanted, sums.sizes()[1] - start);
-  const Tensor divisor = narrowed(envelope, 1, start, known);
-  t.require_all(call.call<"aten::logical_not">(t.lt(t.abs(divisor), 1e-11)),
-                "the windows leave gaps, where the signal cannot be recovered");
-  const Tensor signal = call.call<"aten::constant_pad_nd">(
-      t.div(narrowed(sums, 1, start, known), divisor), IntList{0, wanted - known});
-  call.result(self.rank() == 2 ? t.squeeze(signal, 0) : signal);
+  const int64_t known = std::min(wanted, sums->sizes()[1] - start);
+  const Term divisor = narrowed(envelope, 1, start, known);
+  require_all(divisor.abs().lt(1e-11).apply<"aten::logical_not">(),
+              "the windows leave gaps, where the signal cannot be recovered");
+  const Term signal = (narrowed(sums, 1, start, known) / divisor)
+                          .apply<"aten::constant_pad_nd">(IntList{0, wanted - known});
+  call.result(self->rank() == 2 ? signal.squeeze(0) : signal);
 }
 
 /// offset - (1 - offset) * cos(angle). A periodic window is a symmetric one without its last point.
 template <class Args>
 void raised_cosine(Parts& call, double offset) {
   const Args args{call};
-  const TensorOps t{call};
   const DType dtype = requested_dtype(args, DType::Float32);
   call.require_supported(dtype);
   const int64_t length = args.window_length;
   require(length >= 0, "window_length must not be negative, but is ", length);
-  if (length <= 1) return call.result(t.full({length}, 1, dtype));
+  if (length <= 1) return call.result(full(call, {length}, 1, dtype));
   int64_t period = length;
   if constexpr (requires { args.periodic; }) period -= args.periodic ? 0 : 1;
-  const Tensor angles = t.mul(t.arange(length, compute_dtype(dtype)),
-                              2 * std::numbers::pi / static_cast<double>(period));
-  call.result(t.cast(t.add(t.mul(call.call<"aten::cos">(angles), offset - 1), offset), dtype));
+  const Term angles = arange(call, length, compute_dtype(dtype)) *
+                      (2 * std::numbers::pi / static_cast<double>(period));
+  call.result(((angles.apply<"aten::cos">() * (offset - 1)) + offset).to(dtype));
 }
 
 template <int OffsetInPercent>

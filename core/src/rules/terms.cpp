@@ -3,13 +3,69 @@
 #include <algorithm>
 
 #include "rules/operands.hpp"
+#include "rules/promotion.hpp"
+#include "rules/restride.hpp"
 #include "rules/views.hpp"
 #include "tensor/layout.hpp"
+#include "tensor/overlap.hpp"
 
 namespace opmux {
 
 Term Term::to(DType dtype) const {
   return dtype == tensor_.dtype() ? *this : apply<"aten::_to_copy">(dtype);
+}
+
+Term Term::copy(DType dtype, IntList strides) const {
+  Tensor result = call_->empty(tensor_.sizes(), dtype, strides);
+  copy_into(*call_, result, tensor_);
+  return {*call_, std::move(result)};
+}
+
+Term Term::laid_out(DType dtype, IntList strides) const {
+  const bool fits = strides.empty() ? tensor_.is_contiguous() : tensor_.strides() == strides;
+  return fits && tensor_.dtype() == dtype ? *this : copy(dtype, strides);
+}
+
+Term Term::copy_with_same_strides() const {
+  const TensorView x = tensor_.raw();
+  const bool has_negative_stride =
+      std::ranges::any_of(x.strides(), [](int64_t step) { return step < 0; });
+  const bool keeps = !has_negative_stride && x.numel() > 0 && !overlaps_itself(x);
+  return copy(x.dtype(), keeps ? Dims(x.strides()) : strides_like(x));
+}
+
+Term Term::along(int64_t dim, int64_t rank) const {
+  Dims sizes = Dims::filled(rank, 1);
+  sizes[dim] = tensor_.numel();
+  return reshape(sizes);
+}
+
+Term checked_input(const Parts& call, int index) {
+  const DType dtype = result_type(call, {index});
+  call.require_supported(dtype);
+  return call.is_tensor(index) ? Term(call, index) : full(call, {}, call.scalar(index), dtype);
+}
+
+Term arange(const Parts& call, int64_t count, DType dtype) {
+  return {call, call.call<"aten::arange">(count, dtype)};
+}
+
+Term full(const Parts& call, IntList sizes, const Scalar& value, DType dtype) {
+  return {call, call.call<"aten::full">(sizes, value, dtype)};
+}
+
+Term cat(const Term& first, const Term& second, int64_t dim) {
+  const Parts& call = first.call();
+  return {call, call.call<"aten::cat">(TensorList{first.tensor(), second.tensor()}, dim)};
+}
+
+Term narrowed(const Term& x, int64_t dim, int64_t start, int64_t length) {
+  return {x.call(), narrowed(x.tensor(), dim, start, length)};
+}
+
+void require_all(const Term& condition, std::string_view message) {
+  const Term holds = condition.apply<"aten::all">();
+  require(condition.call().is_dry_run() || holds->at(0).to<bool>(), message);
 }
 
 Operands::Operands(const Parts& call) : call_(call), check_(call.op(), values_.data()) {

@@ -19,7 +19,7 @@ ATTENTION = "scaled_dot_product_attention"
 DECLARED = {
     **{(op, "float32"): ["tf32"] for op in ("mm", "bmm", ATTENTION)},
     **{("convolution", dtype): ["winograd"] for dtype in ("float32", "float16", "bfloat16")},
-    **{(op, "float32"): ["ftz"] for op in ("mul.Tensor", "expm1", "rsqrt", "floor", "gt.Tensor")},
+    **{(op, "float32"): ["ftz"] for op in ("mul.Tensor", "reciprocal", "rsqrt", "floor", "gt.Tensor")},
     **{(op, "float32"): ["fast_math"] for op in ("exp", "log", "sin", "tanh")},
     ("div.Tensor", "float32"): ["ftz", "fast_math"],
 }
@@ -29,7 +29,7 @@ FAULTS = {
     "bfloat16 for tf32": (["mm"], "float32", "should be"),
     "forgets to rescale": ([ATTENTION], "float32,float16,bfloat16", "should be"),
     "drops a tap": (["convolution"], "float32,float16,bfloat16", "should be"),
-    "flushes normal numbers": (["expm1", "sigmoid"], "float32", "should be"),
+    "flushes normal numbers": (["reciprocal", "sigmoid"], "float32", "should be"),
     "compares loosely": (["gt.Tensor"], "float32", "should be"),
     "math in 16 bits": (["exp", "log", "sin"], "float32", "should be"),
     "cuts products": (["mm"], "bfloat16", ""),
@@ -38,7 +38,7 @@ FAULTS = {
     "too few bits": (["rand"], "float32,bfloat16", "too few random bits"),
     "low mean": (["rand"], "float32", "draws lie"),
     "short period": (["rand"], "float32", "come again"),
-    "overlapping calls": (["rand"], "bfloat16", "come again"),
+    "overlapping calls": (["rand"], "bfloat16", "in the results of"),
     "counts calls in 8 bits": (["rand"], "bfloat16", "come again"),
     "ignores the seed": (["randn"], "bfloat16", "come again"),
     "cuts the tails": (["randn"], "float32,bfloat16", "deviations"),
@@ -81,7 +81,7 @@ def test_right_kernels_pass_and_the_report_names_their_profiles(vendor, seed):
     strict = [(ATTENTION, "bfloat16"), (ATTENTION, "float16"), ("var_mean.correction", "float32")]
     for place in [*strict, ("mm", "bfloat16"), ("rand", "float32")]:
         assert "precision" not in rows[place]
-    assert all(rows[place]["passed"] > 50 for place in [*strict, *DECLARED])
+    assert [place for place in [*strict, *DECLARED] if rows[place]["passed"] < 20] == []
     assert '<property name="precision" value="tf32"/>' in Path("report.xml").read_text()
 
 

@@ -95,11 +95,16 @@ std::vector<double> attention_tolerance(const WidenedCall& call, size_t /*output
   return tolerance;
 }
 
-/// Both factors of a score are cut, which moves a weight and the weights' sum. Then the weight and
+/// Both factors of a score are cut, which moves it by d at most. That moves each term of the mean by
+/// d of itself, and through the weights' sum the whole result by d of itself. Then the weight and
 /// the value are cut.
 std::vector<double> attention_tf32_tolerance(const WidenedCall& call) {
-  const double moved = std::expm1(2 * (2 * kTf32Epsilon) * largest_score(call));
-  return of_weight_errors(call, (moved + (2 * kTf32Epsilon)) / computing_epsilon(call));
+  const double d = 2 * kTf32Epsilon * largest_score(call);
+  const double moved = std::expm1(d) * std::exp(d) / computing_epsilon(call);
+  Floats tolerance = of_weight_errors(call, moved + (2 * kTf32Epsilon / computing_epsilon(call)));
+  const Floats results = magnitudes_of(call.results[0]);
+  for (size_t i = 0; i < tolerance.size(); ++i) tolerance[i] += finite_or_zero(results[i] * moved);
+  return tolerance;
 }
 
 /// A weight and the weights' sum each have the error of an exponential of two scores' difference.

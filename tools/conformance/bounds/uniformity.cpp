@@ -173,8 +173,11 @@ std::string judge_normal_tails(Draws draws, double epsilon) {
   constexpr size_t kSteps = 32;
   constexpr double kStep = 0.25;
   std::array<size_t, kSteps + 1> counts{};
-  for (const double draw : draws)
-    ++counts.at(static_cast<size_t>(std::min(std::abs(draw) / kStep, real(kSteps))));
+  // Draws that were clamped to a step do not lie beyond it.
+  for (const double draw : draws) {
+    const double step = std::clamp(std::ceil(std::abs(draw) / kStep) - 1, 0.0, real(kSteps));
+    ++counts.at(static_cast<size_t>(step));
+  }
   const auto tails = [](double z) { return std::erfc(z / std::numbers::sqrt2); };
   size_t beyond = draws.size();
   for (size_t step = 1; step <= kSteps; ++step) {

@@ -7,6 +7,7 @@
 #include "products/flat.hpp"
 #include "products/packed_memory.hpp"
 #include "products/product.hpp"
+#include "products/shared_slabs.hpp"
 #include "products/slow_cases.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -233,7 +234,7 @@ void PackedWeight::pack(const Call& call, int64_t index, const Product& product,
       const auto memory = source != nullptr ? source->read_into_vector() : std::vector<std::byte>();
       if (source != nullptr) part.b.data = source->view().data();
       pack_whole<T>(call, part, panels.get());
-      return panels;
+      return share_slab(call.tensor(index).data(), std::move(panels), width * column_bytes);
     };
     auto kept =
         prepared(call, index, {kPanelWidth<T>, product.depth, product.columns, column}, make);

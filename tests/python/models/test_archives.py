@@ -183,6 +183,29 @@ def test_equal_weights_are_held_and_packed_once():
         assert five - one < size / 2
 
 
+def test_a_weight_that_several_ops_use_is_packed_once():
+    def several(x, w):
+        fused = torch.nn.functional.linear(x, w).relu()
+        return fused, x @ w.t(), torch.addmm(fused, x, w.t(), alpha=2)
+
+    weight = torch.ones(6144, 2048)
+    x = torch.ones(4, 2048)
+    programs = {"one": lambda x, w: (x @ w.t(),), "several": several}
+    archive = archive_of(**{name: program_of(f, x, w=weight) for name, f in programs.items()})
+    Path("m.pt2").write_bytes(archive)
+    code = """
+        import resource, opmux
+        rt = opmux.Runtime(backends=["simd", "portable"], threads=1)
+        programs = rt.load_all("m.pt2")
+        for name, expected in ("one", [2048]), ("several", [2048, 2048, 3 * 2048]):
+            results = programs[name](rt.call("ones", [4, 2048]))
+            assert [float(result[3, -1]) for result in results] == expected
+            print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+    """
+    after_one, after_several = map(int, python(code).stdout.split())
+    assert after_several - after_one < weight.nbytes / 2
+
+
 def test_a_program_is_chosen_by_its_name(runtime, archive):
     with pytest.raises(opmux.FileError, match=r"several programs \(add, apart, .*give the name"):
         runtime.load(archive)

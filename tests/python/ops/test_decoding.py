@@ -116,6 +116,20 @@ def test_every_number_of_rows_reads_one_packed_weight(simd, dtype, first_rows):
         assert_close(simd.call("opmux::fused_linear", x[:rows], marked), expected[:rows])
 
 
+def test_ops_share_a_packed_weight_only_if_it_is_the_same(simd):
+    """All these weights have one address and one size, and all stay alive."""
+    x, weight = torch.randn(5, 128), torch.randn(128, 128) / 11
+    marked = []
+    for _ in range(2):
+        marked.append(simd.constant(weight))
+        transposed = simd.call("aten::t", marked[-1])
+        expected = functional.linear(x.double(), weight.double())
+        assert_close(simd.call("opmux::fused_linear", x, marked[-1]), expected)
+        assert_close(simd.call("aten::mm", x, transposed), expected)
+        assert_close(simd.call("aten::mm", x, marked[-1]), x.double() @ weight.double())
+        weight[-1, -1] += 1
+
+
 @pytest.mark.parametrize("first_rows", [1, 130])
 def test_onednn_packs_once_for_every_number_of_rows(first_rows):
     rt = opmux.Runtime(backends=["onednn"])

@@ -19,10 +19,20 @@ inline IntList normalize_window(Check& call, int index, int64_t count, int64_t l
   return call.ints(index);
 }
 
+/// ATen calls the pooled tensor `self`, and the quantised op calls it `input`.
+template <class Args>
+constexpr int pooled_position() {
+  if constexpr (requires { Args::kSelf; }) {
+    return Args::kSelf;
+  } else {
+    return Args::kInput;
+  }
+}
+
 /// Checks the input and the window, gives each list `count` values, and returns the pooled shape.
 template <class Args>
 Dims pooled_shape(Check& call, const Args& args, int64_t count) {
-  const TensorView input = nonempty_images(call, schema::kSelf, count);
+  const TensorView input = nonempty_images(call, pooled_position<Args>(), count);
   const IntList kernel = normalize_window(call, args.kKernelSize, count, 1);
   if (args.stride.empty()) call.set_ints(args.kStride, kernel);
   const IntList stride = normalize_window(call, args.kStride, count, 1);

@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_map_only
 import opmux
 from opmux.torch import _bridge
 
-PYTORCH_OPS = [name for name in opmux_suite.op_names() if not name.startswith("opmux::")]
+NAMESPACES = ("aten::", "quantized_decomposed::", "torchao::")
+PYTORCH_OPS = [name for name in opmux_suite.op_names() if name.startswith(NAMESPACES)]
 
 
 def torch_call(name, args, kwargs):

@@ -29,7 +29,7 @@ struct Convolution {
   static constexpr int kWeight = schema::convolution::kWeight;
   static_assert(kWeight == schema::opmux_fused_convolution::kWeight);
 
-  /// `Args` is schema::convolution or schema::opmux_fused_convolution. `images` is the call's
+  /// `Args` is the view of a plain, a fused or a quantised convolution. `images` is the call's
   /// input, or a copy of it.
   template <class Args>
   Convolution(const Call& call, const Args& args, TensorView images)
@@ -40,7 +40,7 @@ struct Convolution {
         groups(args.groups),
         group_inputs(input.size(1) / groups),
         group_outputs(output.size(1) / groups) {
-    if constexpr (std::is_same_v<Args, schema::opmux_fused_convolution>) {
+    if constexpr (!std::is_same_v<Args, schema::convolution>) {
       residual = args.residual;
       activation = activation_named(args.activation);
     } else {

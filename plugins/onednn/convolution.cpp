@@ -11,38 +11,40 @@
 #include "fork_gate.hpp"
 #include "plan_cache.hpp"
 #include "primitive.hpp"
+#include "quantized.hpp"
 
 namespace opmux::onednn {
 namespace {
 
-/// A call of aten::convolution or of opmux::fused_convolution, with the arguments of either.
+/// A call of a plain, a fused or a quantised convolution, with the arguments of any of them.
 struct ConvolutionCall : Call {
-  static constexpr int kInput = schema::convolution::kInput;
-  static constexpr int kWeight = schema::convolution::kWeight;
-  static_assert(kInput == schema::opmux_fused_convolution::kInput &&
-                kWeight == schema::opmux_fused_convolution::kWeight);
-
   template <class Args>
   ConvolutionCall(const Call& call, const Args& args)
       : Call(call),
         input(args.input),
         weight(args.weight),
-        bias(args.bias),
+        weight_position(args.kWeight),
         stride(args.stride),
         padding(args.padding),
         dilation(args.dilation),
         groups(args.groups) {
     if constexpr (std::is_same_v<Args, schema::convolution>) {
+      bias = args.bias;
       transposed = args.transposed;
       output_padding = args.output_padding;
-    } else {
+    } else if constexpr (std::is_same_v<Args, schema::opmux_fused_convolution>) {
+      bias = args.bias;
       epilogue = Epilogue::of(args.residual, args.activation);
+    } else if (args.input_zero_point) {
+      zero_point = *args.input_zero_point.template data<std::int32_t>();
     }
   }
 
   TensorView input;
   TensorView weight;
-  TensorView bias;
+  int weight_position;
+  TensorView bias;  ///< None where the plugin adds it itself
+  std::int32_t zero_point = 0;  ///< of a quantised input
   IntList stride;
   IntList padding;
   IntList dilation;
@@ -120,7 +122,7 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
   const memory::desc source = image_layout(input, true);
   const memory::desc destination = image_layout(output, true);
   const memory::desc given_weight = weight_layout(call, weight);
-  const memory::desc any_weight(given_weight.get_dims(), type, memory::format_tag::any);
+  const memory::desc any_weight(given_weight.get_dims(), type_of(weight.dtype()), memory::format_tag::any);
   const memory::desc bias =
       call.bias ? memory::desc({output.size(1)}, type, memory::format_tag::a) : memory::desc();
   const memory::dims before = dims_of(call.padding);
@@ -131,10 +133,12 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
     --gaps[dim];
     after[dim] -= reached_padding(call, static_cast<int64_t>(dim));
   }
+  dnnl::primitive_attr attributes = common_attributes();
+  if (call.zero_point != 0) attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
   const auto describe = [&]<class Forward>(dnnl::algorithm algorithm) -> dnnl::primitive_desc {
     return typename Forward::primitive_desc(
         engine, dnnl::prop_kind::forward_inference, algorithm, source, any_weight, bias,
-        destination, dims_of(call.stride), gaps, before, after, common_attributes());
+        destination, dims_of(call.stride), gaps, before, after, attributes);
   };
   const dnnl::primitive_desc description =
       call.transposed
@@ -151,7 +155,7 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
 PlanKey key_of(const ConvolutionCall& call, TensorView input, TensorView weight,
                TensorView output) {
   PlanKey key{call.threads(), static_cast<int64_t>(input.dtype()), call.groups,
-              call.transposed ? 1 : 0, call.bias ? 1 : 0};
+              call.transposed ? 1 : 0, call.bias ? 1 : 0, call.zero_point != 0 ? 1 : 0};
   for (const TensorView tensor : {input, weight, output}) {
     key.push_back(is_channels_last(tensor) ? 1 : 0);
     key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
@@ -179,20 +183,56 @@ void fill_with_bias(const ConvolutionCall& call) {
   copy(call, output, SubView(bias, sizes, strides).at(0));
 }
 
-Status convolution(State& state, const ConvolutionCall& call) {
-  const ForkGate no_fork;
-  if (!call.epilogue) return call.unsupported("of the activations it has only relu and relu6");
+const char* why_geometry_is_unsupported(const ConvolutionCall& call) {
   for (const IntList list : {call.stride, call.padding, call.dilation}) {
     // oneDNN holds these in 32 bits, and multiplies them.
     constexpr int64_t kLargest = 1 << 14;
-    if (std::ranges::max(list) > kLargest)
-      return call.unsupported("a stride, padding or dilation is too large");
+    if (std::ranges::max(list) > kLargest) return "a stride, padding or dilation is too large";
   }
+  return nullptr;
+}
+
+/// Computes `output`, which is all of the call's or what the input reaches of it.
+Status convolve(State& state, const ConvolutionCall& call, DType input_dtype, DType weight_dtype,
+                StagedTensor& output) {
+  StagedTensor input(call, call.input, input_dtype, has_dense_layout(call.input));
+  StagedTensor weight(call, call.weight, weight_dtype, has_dense_layout(call.weight));
+  const ThreadBudget budget(call);
+  const auto plan = state.plans.find_or_make(
+      key_of(call, input.view(), weight.view(), output.view()),
+      [&] { return make_plan(state.engine, call, input.view(), weight.view(), output.view()); });
+  if (!plan) return call.unsupported("oneDNN has no kernel for this geometry");
+
+  if (output.view().sizes() != call.output().sizes()) fill_with_bias(call);
+  Execution execution{call, state.engine};
+  const PackedWeights weights = plan->weight.read_weights(
+      execution, call.weight_position, weight,
+      {static_cast<int64_t>(input_dtype), call.zero_point != 0 ? 1 : 0, call.transposed ? 1 : 0});
+  const memory result = plan->output.allocate(execution, output);
+  Operands operands{{DNNL_ARG_SRC, plan->input.read(execution, input)},
+                    {DNNL_ARG_WEIGHTS, weights.operand},
+                    {DNNL_ARG_DST, result}};
+  if (call.bias) {
+    StagedTensor bias(call, call.bias, input_dtype, call.bias.is_contiguous());
+    operands.emplace(DNNL_ARG_BIAS, execution.wrap(plan->bias, bias.read()));
+  }
+  std::int32_t zero_point = call.zero_point;
+  if (zero_point != 0) {
+    operands.emplace(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+                     execution.wrap({{1}, memory::data_type::s32, memory::format_tag::a}, &zero_point));
+  }
+  plan->convolution.run(execution, std::move(operands));
+  plan->output.write(execution, result, output);
+  return Status::Ok;
+}
+
+Status convolution(State& state, const ConvolutionCall& call) {
+  const ForkGate no_fork;
+  if (!call.epilogue) return call.unsupported("of the activations it has only relu and relu6");
+  if (const char* reason = why_geometry_is_unsupported(call)) return call.unsupported(reason);
   const bool in_bfloat16 =
-      may_stay_in_bfloat16(call, ConvolutionCall::kInput, ConvolutionCall::kWeight, call.bias);
+      may_stay_in_bfloat16(call, schema::convolution::kInput, call.weight_position, call.bias);
   const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
-  StagedTensor input(call, call.input, dtype, has_dense_layout(call.input));
-  StagedTensor weight(call, call.weight, dtype, has_dense_layout(call.weight));
   Dims reached = call.output().sizes();
   for (int64_t dim = 2; dim < reached.size() && call.transposed; ++dim) {
     reached[dim] -= call.output_padding[dim - 2] - reached_padding(call, dim - 2);
@@ -200,28 +240,29 @@ Status convolution(State& state, const ConvolutionCall& call) {
   }
   SubView part(call.output(), reached, call.output().strides());
   StagedTensor output(call, part.at(0), dtype, has_dense_layout(part.at(0)));
-  const ThreadBudget budget(call);
-  const auto plan = state.plans.find_or_make(
-      key_of(call, input.view(), weight.view(), output.view()),
-      [&] { return make_plan(state.engine, call, input.view(), weight.view(), output.view()); });
-  if (!plan) return call.unsupported("oneDNN has no kernel for this geometry");
+  const Status status = convolve(state, call, dtype, dtype, output);
+  if (status == Status::Ok) call.epilogue->apply(call);
+  return status;
+}
 
-  if (reached != call.output().sizes()) fill_with_bias(call);
-  Execution execution{call, state.engine};
-  const PackedWeights weights = plan->weight.read_weights(execution, ConvolutionCall::kWeight,
-                                                          weight, call.transposed ? 1 : 0);
-  const memory result = plan->output.allocate(execution, output);
-  Operands operands{{DNNL_ARG_SRC, plan->input.read(execution, input)},
-                    {DNNL_ARG_WEIGHTS, weights.operand},
-                    {DNNL_ARG_DST, result}};
-  if (call.bias) {
-    StagedTensor bias(call, call.bias, dtype, call.bias.is_contiguous());
-    operands.emplace(DNNL_ARG_BIAS, execution.wrap(plan->bias, bias.read()));
+Status quantized_convolution(State& state, const Call& plain_call) {
+  const ForkGate no_fork;
+  const schema::opmux_quantized_convolution args{plain_call};
+  const ConvolutionCall call(plain_call, args);
+  const QuantizedLayer layer(args);
+  for (const char* reason : {layer.why_unsupported(call), why_geometry_is_unsupported(call)}) {
+    if (reason != nullptr) return call.unsupported(reason);
   }
-  plan->convolution.run(execution, std::move(operands));
-  plan->output.write(execution, result, output);
-  call.epilogue->apply(call);
-  return Status::Ok;
+  if (call.dtype() == DType::Int8 ? !std::in_range<std::int8_t>(call.zero_point)
+                                  : !std::in_range<std::uint8_t>(call.zero_point))
+    return call.unsupported("the input's zero point is not a value of its dtype");
+  const memory::dims strides = dense_strides(call.output().sizes(), true);
+  auto* const sums = call.scratch<std::int32_t>(call.output().numel());
+  const opmux_tensor image = integer_sums(call, sums, call.output().sizes(), strides);
+  StagedTensor output(call, &image, DType::Int32, true);
+  const Status status = convolve(state, call, call.dtype(), DType::Int8, output);
+  if (status == Status::Ok) layer.finish(call, sums, 1);
+  return status;
 }
 
 }  // namespace
@@ -234,6 +275,8 @@ void register_convolution(Registry& registry) {
   registry.add("opmux::fused_convolution", kSingleOrHalf, kTakesStrides, [state](const Call& call) {
     return convolution(*state, {call, schema::opmux_fused_convolution{call}});
   });
+  registry.add("opmux::quantized_convolution", kBytes, kTakesStrides,
+               [state](const Call& call) { return quantized_convolution(*state, call); });
 }
 
 }  // namespace opmux::onednn

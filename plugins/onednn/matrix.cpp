@@ -2,12 +2,15 @@
 #include <algorithm>
 #include <iterator>
 #include <memory>
+#include <opmux/sdk/sub_view.hpp>
 #include <string>
+#include <vector>
 
 #include "bfloat16.hpp"
 #include "fork_gate.hpp"
 #include "plan_cache.hpp"
 #include "primitive.hpp"
+#include "quantized.hpp"
 
 namespace opmux::onednn {
 namespace {
@@ -76,17 +79,33 @@ memory::desc any_layout(TensorView b) {
   return {dims_of(b.sizes()), type_of(b.dtype()), memory::format_tag::any};
 }
 
-/// The layout that oneDNN chooses for `b` in a product of `rows` rows, or of many if those are few.
-/// What it chooses for few rows is slow for many, but not the other way round.
-memory::desc layout_for_any_rows(const dnnl::engine& engine, TensorView b, int64_t rows) {
+/// The layout that oneDNN chooses for `b` in a product of as many rows as `a` has, or of many if
+/// those are few. What it chooses for few rows is slow for many, but not the other way round.
+memory::desc layout_for_any_rows(const dnnl::engine& engine, TensorView a, TensorView b,
+                                 TensorView out) {
   constexpr int64_t kManyRows = 64;
-  const auto matrix = [&](int64_t columns) {
-    return memory::desc({std::max(rows, kManyRows), columns}, type_of(b.dtype()),
-                        memory::format_tag::ab);
+  const auto taller = [&](TensorView matrix) {
+    return memory::desc({std::max(matrix.size(0), kManyRows), matrix.size(1)},
+                        type_of(matrix.dtype()), memory::format_tag::ab);
   };
-  return dnnl::matmul::primitive_desc(engine, matrix(b.size(0)), any_layout(b), matrix(b.size(1)),
+  return dnnl::matmul::primitive_desc(engine, taller(a), any_layout(b), taller(out),
                                       common_attributes())
       .weights_desc();
+}
+
+/// The sum of each row of an int8 matrix.
+std::vector<std::int32_t> row_sums(TensorView matrix) {
+  std::vector<std::int32_t> sums(static_cast<std::size_t>(matrix.size(0)));
+  const std::int8_t* row = matrix.data<std::int8_t>();
+  const int64_t length = matrix.size(1);
+  const int64_t stride = matrix.stride(1);
+  for (std::int32_t& sum : sums) {
+    std::int32_t total = 0;
+    for (int64_t i = 0; i < length; ++i) total += row[i * stride];
+    sum = total;
+    row += matrix.stride(0);
+  }
+  return sums;
 }
 
 /// out = alpha * a * b + beta * added, where a and b are two of the call's arguments.
@@ -121,6 +140,12 @@ void combine(const Call& call, TensorView out, const Terms& terms) {
                     {combine_block, &terms});
 }
 
+/// Where a right operand comes from: the call's argument at `position`, from this row on.
+struct Origin {
+  int64_t position;
+  int64_t first_row = 0;
+};
+
 class Multiplier {
  public:
   Status run(const Call& call, Terms terms) {
@@ -137,21 +162,93 @@ class Multiplier {
                         has_unit_stride_along(call.output(), -1));
     if (terms.alpha == 0) {
       output.allocate();
-    } else if (!multiply(call, terms, has_bias, dtype, output)) {
-      return call.unsupported("oneDNN has no kernel for these matrices");
+    } else {
+      const TensorView a = call.tensor(terms.a_position);
+      const TensorView b = call.tensor(terms.b_position);
+      StagedTensor left(call, a, dtype, has_blas_layout(a));
+      StagedTensor right(call, b, dtype, has_blas_layout(b));
+      if (!multiply(call, left, right, {terms.b_position}, has_bias ? terms.added : TensorView(),
+                    output))
+        return call.unsupported(kNoKernel);
     }
     if (combines) combine(call, output.view(), terms);
     output.write_back();
     return Status::Ok;
   }
 
+  Status run_integers(const Call& call) {
+    const ForkGate no_fork;
+    const schema::_int_mm args{call};
+    if (const char* reason = why_sums_are_inexact(args.self.size(1))) return call.unsupported(reason);
+    StagedTensor output(call, call.output(), DType::Int32, call.output().is_contiguous());
+    auto* const sums = static_cast<std::int32_t*>(output.allocate());
+    if (!multiply_bytes(call, args.self, args.mat2, args.kMat2, sums)) return call.unsupported(kNoKernel);
+    output.write_back();
+    return Status::Ok;
+  }
+
+  Status run_quantized_linear(const Call& call) {
+    const ForkGate no_fork;
+    const schema::opmux_quantized_linear args{call};
+    const QuantizedLayer layer(args);
+    if (const char* reason = layer.why_unsupported(call)) return call.unsupported(reason);
+    const int64_t columns = args.weight.size(0);
+    const int64_t depth = args.weight.size(1);
+    const int64_t rows = args.input.numel() / depth;
+    StagedTensor input(call, args.input, call.dtype(), args.input.is_contiguous());
+    input.read();
+    SubView a(input.view(), {rows, depth}, {depth, 1});
+    SubView b(args.weight, {depth, columns}, {args.weight.stride(1), args.weight.stride(0)});
+    auto* const sums = call.scratch<std::int32_t>(rows * columns);
+    if (!multiply_bytes(call, a.at(0), b.at(0), args.kWeight, sums)) return call.unsupported(kNoKernel);
+    // The key is empty, so it differs from that of any packed copy.
+    const auto weight_sums = args.input_zero_point
+            ? prepared(call, args.kWeight, {}, [&] { return row_sums(args.weight); }) : nullptr;
+    layer.finish(call, sums, call.output().rank() - 1,
+                 weight_sums ? weight_sums->data() : nullptr);
+    return Status::Ok;
+  }
+
  private:
-  bool multiply(const Call& call, const Terms& terms, bool has_bias, DType dtype,
-                StagedTensor& output) {
-    const TensorView a = call.tensor(terms.a_position);
-    const TensorView b = call.tensor(terms.b_position);
-    StagedTensor left(call, a, dtype, has_blas_layout(a));
-    StagedTensor right(call, b, dtype, has_blas_layout(b));
+  static constexpr const char* kNoKernel = "oneDNN has no kernel for these matrices";
+
+  /// Some of oneDNN's kernels pass an int32 result through float32. So the product is made of
+  /// pieces whose sums that holds exactly, which are added up here.
+  bool multiply_bytes(const Call& call, TensorView a, TensorView b, int64_t b_position,
+                      std::int32_t* sums) {
+    constexpr int64_t kExactDepth = 512;
+    const int64_t depth = a.size(1);
+    const int64_t count = a.size(0) * b.size(1);
+    const Dims sizes{a.size(0), b.size(1)};
+    const Dims strides{b.size(1), 1};
+    // oneDNN packs weights for an int8 input only from dense ones. That copy is made once.
+    const bool is_constant = call.tensor(b_position).is_constant();
+    auto* const terms = depth > kExactDepth ? call.scratch<std::int32_t>(count) : nullptr;
+    for (int64_t first = 0; first < depth; first += kExactDepth) {
+      const int64_t length = std::min(kExactDepth, depth - first);
+      SubView columns(a, {a.size(0), length}, a.strides());
+      SubView rows(b, {length, b.size(1)}, b.strides());
+      const TensorView a_piece = columns.at(first * a.stride(1));
+      const TensorView b_piece = rows.at(first * b.stride(0));
+      const opmux_tensor product = integer_sums(call, first == 0 ? sums : terms, sizes, strides);
+      StagedTensor left(call, a_piece, a.dtype(), has_unit_stride_along(a_piece, -1));
+      StagedTensor right(call, b_piece, b.dtype(), !is_constant && has_blas_layout(b_piece));
+      StagedTensor output(call, &product, DType::Int32, true);
+      if (!multiply(call, left, right, {b_position, first}, {}, output)) return false;
+      call.parallel_for(first == 0 ? 0 : count, 4 * kWorkPerThread, [&](int64_t begin, int64_t end) {
+#pragma omp simd
+        for (int64_t i = begin; i < end; ++i) sums[i] += terms[i];
+      });
+    }
+    return true;
+  }
+
+  /// `row` is None, or is added to each row of the product.
+  bool multiply(const Call& call, StagedTensor& left, StagedTensor& right, Origin origin,
+                TensorView row, StagedTensor& output) {
+    const DType dtype = left.view().dtype();
+    const bool has_bias = static_cast<bool>(row);
+    const TensorView b = call.tensor(origin.position);
     const bool packs = b.is_constant() && b.rank() == 2;
     PlanKey key{call.threads(), has_bias ? 1 : 0, packs ? 1 : 0};
     for (const TensorView tensor : {left.view(), right.view(), output.view()}) {
@@ -169,8 +266,8 @@ class Multiplier {
     if (packs) {
       // The first call settles a constant's layout, so that it is packed once for all row counts.
       // The key of a packed copy starts with a dtype, so it differs from this one.
-      const auto settled = prepared(call, terms.b_position, {-1, static_cast<int64_t>(dtype)}, [&] {
-        return layout_for_any_rows(engine_, right.view(), a.size(0));
+      const auto settled = prepared(call, origin.position, {-1, static_cast<int64_t>(dtype), right.view().size(0)}, [&] {
+        return layout_for_any_rows(engine_, left.view(), right.view(), output.view());
       });
       if (*settled != plan->right.primitive_layout() &&
           settled->get_format_kind() == memory::format_kind::blocked) {
@@ -182,12 +279,12 @@ class Multiplier {
     }
 
     Execution execution{call, engine_};
-    const PackedWeights weights = plan->right.read_weights(execution, terms.b_position, right, 0);
+    const PackedWeights weights = plan->right.read_weights(execution, origin.position, right, {static_cast<int64_t>(dtype), origin.first_row});
     Operands operands{{DNNL_ARG_SRC, plan->left.read(execution, left)},
                       {DNNL_ARG_WEIGHTS, weights.operand},
                       {DNNL_ARG_DST, plan->output.allocate(execution, output)}};
     if (has_bias) {
-      StagedTensor bias(call, terms.added, dtype, terms.added.is_contiguous());
+      StagedTensor bias(call, row, dtype, row.is_contiguous());
       operands.emplace(DNNL_ARG_BIAS, execution.wrap(plan->bias, bias.read()));
     }
     plan->product.run(execution, std::move(operands));
@@ -214,6 +311,10 @@ void register_matrix(Registry& registry) {
   registry.add("aten::mm", kSingleOrHalf, kTakesStrides, product);
   registry.add("aten::bmm", kSingleOrHalf, kTakesStrides, product);
   registry.add("aten::addmm", kSingleOrHalf, kTakesStrides, sum);
+  registry.add("aten::_int_mm", kBytes, kTakesStrides,
+               [multiplier](const Call& call) { return multiplier->run_integers(call); });
+  registry.add("opmux::quantized_linear", kBytes, kTakesStrides,
+               [multiplier](const Call& call) { return multiplier->run_quantized_linear(call); });
 }
 
 }  // namespace opmux::onednn

@@ -1,4 +1,4 @@
-// What the plugin's kernels share. They compute in float32, except where bfloat16.hpp allows
+// What the plugin's kernels share. They compute floats in float32, except where bfloat16.hpp allows
 // bfloat16: on most CPUs oneDNN has no 16-bit kernels, and it has no float64 ones.
 #pragma once
 

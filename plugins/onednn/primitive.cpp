@@ -19,7 +19,9 @@ struct FreeAligned {
 }  // namespace
 
 std::vector<int64_t> signature_of(const memory::desc& layout) {
-  std::vector<int64_t> signature{static_cast<int64_t>(layout.get_data_type())};
+  // The size counts the corrections that int8 weights may have at their end.
+  std::vector<int64_t> signature{static_cast<int64_t>(layout.get_data_type()),
+                                 static_cast<int64_t>(layout.get_size())};
   for (const memory::dims& part :
        {layout.get_dims(), layout.get_padded_dims(), layout.get_strides(), layout.get_inner_blks(),
         layout.get_inner_idxs()}) {
@@ -82,14 +84,14 @@ memory Relayout::read(Execution& execution, StagedTensor& input) const {
 }
 
 PackedWeights Relayout::read_weights(Execution& execution, int64_t index, StagedTensor& weights,
-                                     int64_t variant) const {
+                                     IntList variant) const {
   const bool takes_work = reorder_ || weights.is_copy();
   if (!takes_work || !execution.call.tensor(index).is_constant() ||
       primitive_layout_.get_format_kind() != memory::format_kind::blocked) {
     return {read(execution, weights), nullptr};
   }
   std::vector<int64_t> key = signature_of(primitive_layout_);
-  key.push_back(variant);
+  key.insert(key.end(), variant.begin(), variant.end());
   const auto packed = prepared(execution.call, index, key, [&] {
     std::unique_ptr<void, FreeAligned> bytes(
         ::operator new(primitive_layout_.get_size(), kCacheLine));

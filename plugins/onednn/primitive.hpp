@@ -18,6 +18,9 @@ using dnnl::memory;
 using Operands = std::unordered_map<int, memory>;
 
 inline memory::data_type type_of(DType dtype) {
+  if (dtype == DType::Int8) return memory::data_type::s8;
+  if (dtype == DType::UInt8) return memory::data_type::u8;
+  if (dtype == DType::Int32) return memory::data_type::s32;
   return dtype == DType::BFloat16 ? memory::data_type::bf16 : memory::data_type::f32;
 }
 
@@ -95,9 +98,9 @@ class Relayout {
 
   /// Like `read`, but if the call's argument at `index` is constant, it is packed once and kept.
   /// `variant` is part of the key: a plain and a transposed convolution pack one weight
-  /// differently.
+  /// differently, and int8 weights carry corrections for the input's dtype and zero point.
   PackedWeights read_weights(Execution& execution, int64_t index, StagedTensor& weights,
-                             int64_t variant) const;
+                             IntList variant) const;
 
   /// Returns the memory that the primitive writes its result to.
   memory allocate(Execution& execution, StagedTensor& output) const;

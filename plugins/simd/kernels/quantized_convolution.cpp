@@ -115,7 +115,7 @@ Status quantized_convolution(const Call& call) {
 }
 
 void register_quantized_convolution(Registry& registry) {
-  registry.add("opmux::quantized_convolution", kByteTypes, kTakesStrides, quantized_convolution);
+  registry.add("opmux::quantized_convolution", kBytes, kTakesStrides, quantized_convolution);
 }
 
 }  // namespace

@@ -178,7 +178,7 @@ void max_pool(const Call& call) {
   WindowAxis columns = window_axis(call, args, 1);
   rows.dilation = args.dilation[0];
   columns.dilation = args.dilation[1];
-  dispatch<kByteTypes>(call.dtype(), [&]<class T>() HWY_ATTR {
+  dispatch<kBytes>(call.dtype(), [&]<class T>() HWY_ATTR {
     pool_lines<T>(call, rows, columns, Maximum<T>());
   });
 }
@@ -193,15 +193,15 @@ Status quantized_avg_pool(const Call& call) {
     return call.unsupported("a window's sum could overflow 32 bits");
   const OutputStage stage(call, args, Activation::None);
   const Average average{call, stage, static_cast<float>(args.input_scale), args.input_zero_point};
-  dispatch<kByteTypes>(call.dtype(),
+  dispatch<kBytes>(call.dtype(),
                        [&]<class T>() HWY_ATTR { pool_lines<T>(call, rows, columns, average); });
   return Status::Ok;
 }
 
 void register_quantized_images(Registry& registry) {
-  registry.add("opmux::quantized_add", kByteTypes, kTakesStrides, quantized_add);
-  registry.add("opmux::quantized_avg_pool2d", kByteTypes, kTakesStrides, quantized_avg_pool);
-  registry.add("aten::max_pool2d", kByteTypes, kTakesStrides, max_pool);
+  registry.add("opmux::quantized_add", kBytes, kTakesStrides, quantized_add);
+  registry.add("opmux::quantized_avg_pool2d", kBytes, kTakesStrides, quantized_avg_pool);
+  registry.add("aten::max_pool2d", kBytes, kTakesStrides, max_pool);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include "movement/movement-inl.hpp"
 #include "products/fusion-inl.hpp"
+#include "quantized/dtypes.hpp"
 #include "quantized/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,9 +26,7 @@ using ByteTag = hn::Rebind<std::uint8_t, IntTag>;
 
 inline constexpr int64_t kLanes = hn::MaxLanes(IntTag());
 
-inline constexpr DTypeSet kByteTypes = DTypeSet(DType::Int8) | DType::UInt8;
-
-constexpr bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
+constexpr bool is_byte(DType dtype) { return kBytes.contains(dtype); }
 
 template <class To, class From>
 HWY_INLINE hn::Vec<To> widened(To d, From vector) {

@@ -15,12 +15,11 @@ using namespace conformance;
 
 /// The roofline: a product of one row, say, is bound by reading its weights, not by its arithmetic.
 /// Infinite if no ceiling is known.
-double seconds_at_ceiling(const SideBySide& timer, const Row& row) {
+double seconds_at_ceiling(const SideBySide& timer, const Row& row, double peak_flops) {
   if (row.ceiling == 0) return HUGE_VAL;
-  const double seconds = row.amount() / row.ceiling;
-  if (row.work.flops == 0) return seconds;
+  if (row.work.flops == 0) return row.amount() / row.ceiling;
   const Work traffic{row.work.bytes_read, row.work.bytes_written};
-  return std::max(seconds,
+  return std::max(row.work.flops / peak_flops,
                   (traffic.bytes_read + traffic.bytes_written) / timer.ceiling_for(traffic));
 }
 
@@ -48,6 +47,11 @@ std::vector<CountedCall> calls_of(const Program& program, const Case& inputs) {
 std::vector<KernelCost> kernel_costs(const SideBySide& timer, const std::vector<Row>& rows) {
   const std::vector<std::string>& plugins = timer.plugins();
   std::map<std::tuple<std::string, DType, std::string>, KernelCost> costs;
+  // Each row measured the same peak, and a disturbed measurement must not change their order.
+  double peak_flops = 0;
+  for (const Row& row : rows) {
+    if (row.work.flops > 0) peak_flops = std::max(peak_flops, row.ceiling);
+  }
   for (const Row& row : rows) {
     const auto chosen = std::ranges::find(plugins, row.runs_on) - plugins.begin();
     const double seconds = row.timings.at(static_cast<size_t>(chosen)).seconds;
@@ -56,7 +60,7 @@ std::vector<KernelCost> kernel_costs(const SideBySide& timer, const std::vector<
         costs.try_emplace({op, row.dtype, row.runs_on}, op, row.dtype, row.runs_on).first->second;
     cost.seconds_on.resize(plugins.size());
     const auto count = static_cast<double>(row.count);
-    double fastest = std::min(seconds, seconds_at_ceiling(timer, row));
+    double fastest = std::min(seconds, seconds_at_ceiling(timer, row, peak_flops));
     for (size_t i = 0; i < plugins.size(); ++i) {
       const double own = row.timings[i].seconds;
       const bool takes_all = own > 0 && (cost.calls == 0 || cost.seconds_on[i] > 0);

@@ -178,10 +178,10 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
   const auto sizes_of = [&](std::string_view name) {
     return find_argument(op, call, name)->tensor().sizes();
   };
-  if (is_one_of(op, {"mm", "bmm", "matmul"})) work.flops = per_result(sizes_of("self").back());
+  if (is_one_of(op, {"mm", "bmm", "matmul", "_int_mm", "_scaled_mm"})) work.flops = per_result(sizes_of("self").back());
   if (is_one_of(op, {"addmm"})) work.flops = per_result(sizes_of("mat1").back());
-  if (is_one_of(op, {"linear", "fused_linear"})) work.flops = per_result(sizes_of("input").back());
-  if (is_convolution(op) || is_one_of(op, {"fused_convolution"})) {
+  if (is_one_of(op, {"linear", "fused_linear", "quantized_linear"})) work.flops = per_result(sizes_of("input").back());
+  if (is_convolution(op) || is_one_of(op, {"fused_convolution", "quantized_convolution"})) {
     // A transposed convolution spreads each input over a window, rather than gathering each result.
     const Value* transposed = find_argument(op, call, "transposed");
     const bool spreads = transposed != nullptr && transposed->get_if<Scalar>()->to<bool>();
@@ -192,7 +192,7 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
   if (is_attention(op) || is_one_of(op, {"softmax_attention"}))
     work.flops = 2 * per_result(sizes_of("key").last(2)[0]);
   // These read only the elements that they pick.
-  if (is_one_of(op, {"embedding", "index_select", "gather", "index.Tensor"}))
+  if (is_one_of(op, {"embedding", "quantized_embedding", "index_select", "gather", "index.Tensor"}))
     work.bytes_read -= std::max(bytes_of(tensors_of(op, call)[0].second) - work.bytes_written, 0.0);
   return work;
 }

@@ -76,6 +76,9 @@ int replay(const Common& common, const ReplayRequest& request) {
         std::cout.flush();
       });
   Test test(*runtimes, op, saved.call);
+  // So that the message names the worst element, as the suite's did.
+  ErrorSpread errors;
+  test.spread = &errors;
   Verdict verdict = run_check(saved_check, test);
   // The reference has no fallback, say, but can still answer the call.
   const bool runs_plainly =

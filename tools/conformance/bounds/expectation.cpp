@@ -328,6 +328,7 @@ std::string Expectation::judge_values(size_t output, const Tensor& actual, Error
   const Numbers& scale = truth.values != nullptr ? truth : wanted;
   if (right != nullptr) right->assign(static_cast<size_t>(actual.numel()), true);
   std::string fault;
+  double worst_share = 0;
   for (int64_t i = 0; i < actual.numel(); ++i) {
     const auto position = static_cast<size_t>(i);
     const double magnitude = scale.magnitude(i);
@@ -347,9 +348,12 @@ std::string Expectation::judge_values(size_t output, const Tensor& actual, Error
         (*right)[position] = false;
         continue;
       }
-      if (fault.empty())
+      // Where all elements are looked at anyway, the message names the one that is furthest off.
+      const double share = std::isnan(x - y) || allowed == 0 ? HUGE_VAL : std::abs(x - y) / allowed;
+      if (fault.empty() || share > worst_share)
         fault = mismatch(actual, expected, i) +
                 (allowed > 0 ? text(", within ", static_cast<float>(allowed)) : "");
+      worst_share = std::max(worst_share, share);
       if (spread == nullptr) return fault;
     }
   }

@@ -31,6 +31,8 @@ def test_a_failure_is_charged_by_its_routing_dtype(conform):
     assert places(result["failures"]) == [("aten::sum.dim_IntList", "float16")]
     cells = {cell["dtype"]: cell for cell in result["results"]}
     assert cells["float32"]["failed"] == 0 < cells["float32"]["passed"]
+    assert cells["float32"]["worst_share_of_bound"] <= 1
+    assert cells["float32"]["largest"]["elements"] > 1_000_000
     assert cells["float16"]["failed"] == result["plugins"][0]["failed"]
 
     # Only sum(float32, dtype=float16) shows it now, and shrinking must keep that argument.

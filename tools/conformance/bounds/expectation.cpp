@@ -103,7 +103,12 @@ int64_t first_bit_difference(const Tensor& a, const Tensor& b) {
 
 Expectation::Expectation(const Runtime& reference, const OpInfo& op, const OpTestInfo& test_info,
                          Case call, const Tensors& known, DType routed)
-    : reference_(reference), op_(op), test_info_(test_info), call_(std::move(call)), routed_(routed), plain_(known) {
+    : reference_(reference),
+      op_(op),
+      test_info_(test_info),
+      call_(std::move(call)),
+      routed_(routed),
+      plain_(known) {
   const Accuracy& accuracy = test_info.accuracy;
   // Built-in ops only move 8-bit floats, or add a few of them, so those results are exact too.
   const auto is_bounded_in = [&](DType dtype) {

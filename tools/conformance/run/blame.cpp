@@ -25,6 +25,18 @@ void move_counts(const FailedChecks& checks, Cell& from, Cell& to) {
 
 }  // namespace
 
+Failure Charge::failure_shown_by(const Finding& finding) const {
+  const SavedCase& saved = finding.saved;
+  Failure failure{finding.kind, saved.check, describe(saved.call), saved.message};
+  if (saved.op != place.op) failure.via = saved.op;
+  if (is_of_kernel) {
+    failure.arguments = finding.arguments;
+  } else {
+    failure.suspects = example.checks.kernels;
+  }
+  return failure;
+}
+
 void Blame::add(Sighting sighting) {
   learn_from(sighting.plugin, sighting.checks);
   sightings_.push_back(std::move(sighting));
@@ -65,9 +77,9 @@ std::vector<Charge> Blame::charge(Report& report) const {
   };
   for (const Sighting& sighting : ordered) {
     const OpInDType* culprit = culprit_of(sighting);
-    const Charge charge{
-        culprit != nullptr ? cell_of(report, sighting.plugin, *culprit) : sighting.cell, sighting,
-        culprit != nullptr};
+    const size_t cell =
+        culprit != nullptr ? cell_of(report, sighting.plugin, *culprit) : sighting.cell;
+    const Charge charge{cell, report.cells[cell].key(), sighting, culprit != nullptr};
     if (charge.cell != sighting.cell)
       move_counts(sighting.checks, report.cells[sighting.cell], report.cells[charge.cell]);
     Charge& kept = charges.try_emplace({charge.cell, sighting.checks.kind}, charge).first->second;

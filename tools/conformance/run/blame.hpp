@@ -21,8 +21,12 @@ struct Sighting {
 /// One failure to shrink and report.
 struct Charge {
   size_t cell;
+  OpInDType place;  ///< the cell's
   Sighting example;
   bool is_of_kernel;  ///< false if the cell is only where it was found
+
+  /// `finding` has the example's case, which may have been shrunk.
+  Failure failure_shown_by(const Finding& finding) const;
 };
 
 class Blame {

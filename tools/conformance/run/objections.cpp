@@ -29,4 +29,13 @@ void object_to_empty_runs(const SuiteRequest& request,
   if (!any_ran && report.objections.empty()) report.objections.emplace_back("no case ran");
 }
 
+void object_to_failed_model(const std::string& plugin, const std::string& how, Report& report) {
+  const bool is_explained = std::ranges::any_of(report.cells, [&](const Cell& cell) {
+    return cell.plugin == plugin && !cell.failures.empty();
+  });
+  (is_explained ? report.warnings : report.objections)
+      .push_back(text("the model did not run to its end on ", plugin,
+                      ", so its later calls were recorded on ", kReference, ": ", how));
+}
+
 }  // namespace opmux::conformance

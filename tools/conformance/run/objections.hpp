@@ -1,4 +1,4 @@
-// A run that checked nothing has not passed.
+// Reasons for which a run does not pass, although no check failed.
 #pragma once
 
 #include "conformance/run/suite.hpp"
@@ -9,5 +9,9 @@ namespace opmux::conformance {
 /// files were given with --load.
 void object_to_empty_runs(const SuiteRequest& request,
                           const std::vector<std::string>& given_plugins, Report& report);
+
+/// A model that fails on a plugin is a fault, even if each of its calls passes alone. If one of the
+/// plugin's checks has failed too, this only warns.
+void object_to_failed_model(const std::string& plugin, const std::string& how, Report& report);
 
 }  // namespace opmux::conformance

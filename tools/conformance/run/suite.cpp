@@ -40,7 +40,7 @@ class Run {
     run_tasks(queue_suspects());
     report_failures();
     object_to_empty_runs(request_, given_plugins_, report_);
-    object_to_failed_models();
+    for (const auto& [plugin, how] : model_failures_) object_to_failed_model(plugin, how, report_);
     object_to_unchecked_kernels();
     if (request_.exhaustive && request_.shard_count == 1 &&
         std::ranges::none_of(tasks_, [](const Task& task) { return task.job.sweep_part >= 0; }))
@@ -310,49 +310,37 @@ class Run {
   /// Shrinks and saves one case for each kernel and kind of failure.
   void report_failures() {
     const std::vector<Charge> charges = blame_.charge(report_);
-    // A worker that dies while loading adds a cell, so the threads must not read the report.
-    std::vector<OpInDType> places(charges.size());
-    std::ranges::transform(charges, places.begin(),
-                           [&](const Charge& charge) { return report_.cells[charge.cell].key(); });
     std::vector<Failure> failures(charges.size());
     std::atomic<size_t> next{0};
     in_parallel(charges.size(), [&] {
       // A plugin that fails everywhere gets less time for each shrink, to keep the run short.
       for (size_t i = 0; (i = next++) < charges.size();)
-        failures[i] = make_failure(charges[i], places[i], i < 50 ? 3000ms : 300ms);
+        failures[i] = make_failure(charges[i], i < 50 ? 3000ms : 300ms);
     });
     for (size_t i = 0; i < charges.size(); ++i)
       report_.cells[charges[i].cell].failures.push_back(std::move(failures[i]));
   }
 
-  Failure make_failure(const Charge& charge, const OpInDType& place,
-                       std::chrono::milliseconds budget) {
+  Failure make_failure(const Charge& charge, std::chrono::milliseconds budget) {
     const Task& task = tasks_[charge.example.task];
     const FailedChecks& checks = charge.example.checks;
-    Failure failure{checks.kind, "", "", checks.message};
-    if (task.job.op != place.op) failure.via = task.job.op;
-    if (!charge.is_of_kernel) failure.suspects = checks.kernels;
     const bool saves = !request_.case_folder.empty();
     Finding finding{checks.kind, {}};
     try {
       WorkerClient client = client_for(task.plugin);
       finding = client.finding_of(task.job, task.model_call(), checks);
-      if (charge.is_of_kernel) finding.kernel = place;
+      if (charge.is_of_kernel) finding.kernel = charge.place;
+      if (task.job.op == charge.place.op) finding.saved.dtype = charge.place.dtype;
       if (saves) finding = client.shrunk(finding, budget);
     } catch (const LoadingDied& death) {
       report_load_failure(task.plugin, death, "loading");
-      return failure;
+      return {checks.kind, "", "", checks.message};
     }
-    SavedCase& saved = finding.saved;
-    if (failure.via.empty()) saved.dtype = place.dtype;
-    failure.check = saved.check;
-    failure.call = describe(saved.call);
-    failure.message = saved.message;
-    if (charge.is_of_kernel) failure.arguments = finding.arguments;
+    Failure failure = charge.failure_shown_by(finding);
     if (!saves) return failure;
     try {
       const bool is_wrong = finding.kind == FailureKind::Wrong;
-      failure.file = save_case(saved, place, request_.case_folder,
+      failure.file = save_case(finding.saved, charge.place, request_.case_folder,
                                is_wrong ? "" : text("-", name_of(finding.kind)));
       failure.replay = replay_command(failure.file, request_.options);
     } catch (const std::exception& reason) {
@@ -375,18 +363,6 @@ class Run {
           cell.tally.counts.executed() == 0)
         report_.objections.push_back(
             text(cell.plugin, ": no check reached its ", cell.op, " ", cell.dtype));
-    }
-  }
-
-  /// A model that fails on a plugin is a fault, even if each of its calls passes alone.
-  void object_to_failed_models() {
-    for (const auto& [plugin, how] : model_failures_) {
-      const bool is_explained = std::ranges::any_of(report_.cells, [&](const Cell& cell) {
-        return cell.plugin == plugin && !cell.failures.empty();
-      });
-      (is_explained ? report_.warnings : report_.objections)
-          .push_back(text("the model did not run to its end on ", plugin,
-                          ", so its later calls were recorded on ", kReference, ": ", how));
     }
   }
 

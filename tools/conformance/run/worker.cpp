@@ -161,39 +161,55 @@ class Worker {
 
   /// Each failed check gets a reply of its own, ahead of the last one, which is empty.
   Message run(const Job& job, int64_t from, const std::string& model_call) {
-    const OpInfo& op = op_named(job.op);
     const KernelLog log(runtimes_->under_test.name,
                         [this](const OpInDType& kernel, const opmux_call&) { note(kernel); });
     forget_kernels();
     const Plan plan = plan_of(job, model_call, setup_.options.seed);
+    int64_t failed_elsewhere = 0;
     for (int64_t index = from; index < std::ssize(plan); ++index) {
       const Planned& planned = plan[static_cast<size_t>(index)];
-      if (!planned.is_due(status_.tally)) continue;
+      // Another kernel's fault must not spare this one any of its cases.
+      Tally so_far = status_.tally;
+      if (job.is_own_kernel) so_far.counts.failed -= failed_elsewhere;
+      if (!planned.is_due(so_far)) continue;
       status_.running = {index, 0};
-      Test test(*runtimes_, op, planned.make());
-      if (planned.make_tile) test.tile = planned.make_tile();
-      bool is_covered = false;
-      for (const Check& check : all_checks()) {
-        if ((planned.groups & check.group) == 0) continue;
-        status_.running.check = &check - all_checks().data();
-        ++status_.heartbeats;
-        test.spread = check.group == kPlain ? &status_.tally.errors : nullptr;
-        const Verdict verdict = run_check(check, test);
-        if (verdict.outcome == Outcome::Invalid && planned.may_be_invalid) break;
-        count(verdict);
-        status_.tally.precision = status_.tally.precision | test.precision();
-        forget_kernels();
-        const bool was_judged =
-            verdict.outcome == Outcome::Passed || verdict.outcome == Outcome::Failed;
-        if (was_judged && check.group != kMustFail && !std::exchange(is_covered, true))
-          note_size(op, test.call);
-        if (check.group == kMustFail && verdict.outcome == Outcome::Passed)
-          ++status_.tally.rejected_inputs;
-        if (verdict.outcome == Outcome::Invalid) break;
-      }
+      failed_elsewhere += run_checks({job.op, job.dtype}, planned);
       forget_kernels();
     }
     return {"ok"};
+  }
+
+  /// Returns how many of them failed after running any kernel but `own`.
+  int64_t run_checks(const OpInDType& own, const Planned& planned) {
+    Test test(*runtimes_, op_named(own.op), planned.make());
+    if (planned.make_tile) test.tile = planned.make_tile();
+    Tally& tally = status_.tally;
+    bool is_covered = false;
+    int64_t failed_elsewhere = 0;
+    for (const Check& check : all_checks()) {
+      if ((planned.groups & check.group) == 0) continue;
+      status_.running.check = &check - all_checks().data();
+      ++status_.heartbeats;
+      forget_kernels();
+      ErrorSpread errors;
+      test.spread = check.group == kPlain ? &errors : nullptr;
+      const Verdict verdict = run_check(check, test);
+      if (verdict.outcome == Outcome::Invalid && planned.may_be_invalid) break;
+      count(verdict);
+      if (verdict.outcome == Outcome::Invalid) break;
+      tally.precision = tally.precision | test.precision();
+      const bool has_failed = verdict.outcome == Outcome::Failed;
+      if (has_failed && kernels_ != std::vector{own}) {
+        ++failed_elsewhere;
+        continue;
+      }
+      tally.errors += errors;
+      if (!has_failed && verdict.outcome != Outcome::Passed) continue;
+      if (check.group != kMustFail && !std::exchange(is_covered, true))
+        note_size(test.op, test.call);
+      if (check.group == kMustFail && !has_failed) ++tally.rejected_inputs;
+    }
+    return failed_elsewhere;
   }
 
   void count(const Verdict& verdict) {

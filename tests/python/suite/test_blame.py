@@ -15,8 +15,9 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 @pytest.fixture
 def conform(test_plugins):
-    def words(*ops):
+    def words(*ops, large=False):
         chosen = [word for op in ops for word in ("--op", op)]
+        chosen += [] if large else ["--max-elements", 0]
         return ["conform", "--load", test_plugins / "culprits.so", "--plugin", "culprits", *chosen]
 
     return words
@@ -27,7 +28,7 @@ def places(entries):
 
 
 def test_a_failure_is_charged_by_its_routing_dtype(conform):
-    result = report(*conform("sum.dim_IntList"), status=1)
+    result = report(*conform("sum.dim_IntList", large=True), status=1)
     assert places(result["failures"]) == [("aten::sum.dim_IntList", "float16")]
     cells = {cell["dtype"]: cell for cell in result["results"]}
     assert cells["float32"]["failed"] == 0 < cells["float32"]["passed"]

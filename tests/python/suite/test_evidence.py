@@ -43,7 +43,7 @@ def test_each_format_has_the_versions_the_machine_the_seed_and_the_largest_case(
 
 
 def test_the_reference_is_said_to_be_compared_with_itself():
-    words = ["conform", "--op", "neg", "--op", "exp", "--dtype", "float32"]
+    words = ["conform", "--op", "neg", "--op", "exp", "--dtype", "float32", "--quick"]
     result = report(*words, "--plugin", "portable", "--junit", "r.xml", "--html", "r.html")
     (note,) = result["notes"]
     (counts,) = result["plugins"]

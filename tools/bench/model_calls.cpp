@@ -1,7 +1,6 @@
 #include "model_calls.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "compare/call_recorder.hpp"
@@ -14,12 +13,11 @@ namespace {
 using namespace conformance;
 
 /// The roofline: a product of one row, say, is bound by reading its weights, not by its arithmetic.
-/// Infinite if no ceiling is known.
+/// A device's `peak_flops` is not measured and is 0, which leaves only its bandwidth as a limit.
 double seconds_at_ceiling(const SideBySide& timer, const Row& row, double peak_flops) {
-  if (row.ceiling == 0) return HUGE_VAL;
   if (row.work.flops == 0) return row.amount() / row.ceiling;
   const Work traffic{row.work.bytes_read, row.work.bytes_written};
-  return std::max(row.work.flops / peak_flops,
+  return std::max(peak_flops > 0 ? row.work.flops / peak_flops : 0,
                   (traffic.bytes_read + traffic.bytes_written) / timer.ceiling_for(traffic));
 }
 

@@ -63,6 +63,14 @@ def test_a_wrong_kernel_in_a_model_is_not_timed(test_plugins):
     assert list(row["plugins"]["faulty"]) == ["fault"]
 
 
+def test_a_models_calls_on_a_device(model, test_plugins):
+    words = ["--load", test_plugins / "late.so", "--device", "ext", *model]
+    result = report("bench", *words)
+    (product,) = (row for row in result["rows"] if row["unit"] == "GFLOP/s")
+    assert (product["ceiling"], product["runs_on"], product["count"]) == (None, "late", 3)
+    assert all(0 <= each["gain"] < each["seconds"] for each in result["model"]["kernels"])
+
+
 def test_fused_convolutions_count_as_arithmetic():
     words = ["--model", MODEL, MODEL.with_name("pictures.npy"), "--op", "opmux::fused_convolution"]
     rows = report("bench", *words, "--plugin", "onednn")["rows"]

@@ -96,7 +96,8 @@ std::string to_junit(const Report& report) {
     for (const Cell& cell : report.cells) {
       if (cell.plugin == plugin.name)
         suite.add(plugin.name, cell.op.empty() ? "loading" : text(cell.op, " ", cell.dtype),
-                  cell.seconds, properties_of(cell) + suite.result_of(cell) + largest_case_xml(cell.largest));
+                  cell.seconds,
+                  properties_of(cell) + suite.result_of(cell) + largest_case_xml(cell.largest));
     }
     Properties properties = report.facts();
     properties.insert(properties.end(), {{"plugin version", plugin.version},

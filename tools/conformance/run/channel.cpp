@@ -82,7 +82,8 @@ Setup decode_setup(const Message& message, std::vector<std::string>& crashed_fil
   setup.options.seed = std::stoull(message.at(4));
   for (size_t i = 5; i + 1 < message.size(); i += 2) {
     const std::string& value = message[i + 1];
-    if (message[i] == "precision") setup.precision = {static_cast<std::uint32_t>(std::stoul(value))};
+    if (message[i] == "precision")
+      setup.precision = {static_cast<std::uint32_t>(std::stoul(value))};
     if (message[i] == "config") setup.options.config = value;
     if (message[i] == "config text") setup.options.config_text = value;
     if (message[i] == "load") setup.options.load.push_back(value);

@@ -64,6 +64,7 @@ std::string describe_arguments(const OpInDType& kernel, const opmux_call& call) 
   const int64_t count = std::min<int64_t>(call.arg_count, std::ssize(names));
   const auto name_at = [&](int64_t index) { return names[static_cast<size_t>(index)].name; };
   std::vector<std::string> inputs;
+  inputs.reserve(names.size());
   for (int64_t i = 0; i < count; ++i)
     inputs.push_back(text(name_at(i), "=", describe_argument(args, i)));
   std::vector<std::string> outputs;

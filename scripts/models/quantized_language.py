@@ -3,7 +3,6 @@
 import argparse
 import functools
 import importlib
-import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -74,17 +73,14 @@ class Files:
         ao.quantize_(model, self._recipe.config())
         return model
 
-    @functools.cached_property
-    def _module(self) -> torch.nn.Module:
-        return static_cache_module(self._model, SLOTS)
-
     def program(self) -> Path:
         def write(path: Path) -> None:
             length = torch.export.Dim("length", max=SLOTS)
             shapes = {"input_ids": {1: length}, "cache_position": {0: length}}
             inputs = {"input_ids": torch.tensor([[1, 2, 3]]), "cache_position": torch.arange(3)}
+            module = static_cache_module(self._model, SLOTS)
             with torch.no_grad():
-                opmux.torch.export(self._module, (), path, shapes, kwargs=inputs, strict=True)
+                opmux.torch.export(module, (), path, shapes, kwargs=inputs, strict=True)
 
         return cached(self._stem.with_suffix(".pt2"), write)
 
@@ -104,15 +100,14 @@ class Files:
 
         return np.load(cached(self._stem.with_suffix(".npy"), write))
 
-    def weight_and_cache_bytes(self) -> list[int]:
+    def packed_bytes(self) -> int:
         """The embedding is left out: only its rows that are used are ever read from the file."""
 
         def write(path: Path) -> None:
             layers = [x for x in self._model.modules() if isinstance(x, torch.nn.Linear)]
-            cache = sum(x.nbytes for x in self._module.buffers(recurse=False))
-            path.write_text(json.dumps([sum(map(self._recipe.packed_bytes, layers)), cache]))
+            path.write_text(str(sum(map(self._recipe.packed_bytes, layers))))
 
-        return list(json.loads(cached(self._stem.with_suffix(".json"), write).read_text()))
+        return int(cached(self._stem.with_suffix(".txt"), write).read_text())
 
 
 def _tokens_per_second(program: opmux.Program) -> tuple[float, float]:
@@ -127,7 +122,7 @@ def _tokens_per_second(program: opmux.Program) -> tuple[float, float]:
 
 def _row(name: str, options: argparse.Namespace) -> dict[str, str]:
     files = Files(name, options.cache)
-    expected, (weights, cache) = files.expected_logits(), files.weight_and_cache_bytes()
+    expected, weights = files.expected_logits(), files.packed_bytes()
     program = opmux.Runtime(threads=options.threads).load(files.program())
     logits = program(**np.load(files.prompt()))[0].numpy()
     error = np.abs(logits - expected).max() / np.abs(expected).max()
@@ -140,7 +135,8 @@ def _row(name: str, options: argparse.Namespace) -> dict[str, str]:
         turns.append(_tokens_per_second(program))
     prefill, decoding = map(statistics.median, zip(*turns, strict=True))
     cost = first_result.measure(files.program(), files.prompt(), options.threads)
-    held = cost.peak_bytes - cost.bare_bytes - cache
+    # This includes the plugins and the graph. So short a prompt touches little of the cache.
+    held = cost.peak_bytes - cost.bare_bytes
     return {
         "Recipe": name,
         "Largest error": f"{error:.1e}" + ("" if is_close else " FAILED"),
@@ -148,7 +144,7 @@ def _row(name: str, options: argparse.Namespace) -> dict[str, str]:
         "Prefill": f"{prefill:,.0f} tokens/s",
         "Decoding": f"{decoding:,.0f} tokens/s",
         "Packed weights": f"{weights / MIB:.0f} MiB",
-        "Peak memory, less the cache": f"{held / MIB:.0f} MiB, {held / weights:.2f}x",
+        "Peak memory": f"{held / MIB:.0f} MiB, {held / weights:.2f}x",
     }
 
 

@@ -42,6 +42,7 @@ HWY_INLINE V pinned(V value) {
 }
 
 template <Encoding Code>
+// NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes the template argument for one
 inline constexpr int64_t kStepWords = rows_in_step(Code) * kPanelColumns;
 
 inline constexpr int64_t kLineWords = kCacheLine / int64_t{sizeof(std::uint32_t)};

@@ -1,5 +1,8 @@
 """simd's quantised products at large and odd sizes, against exact arithmetic."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from random_tensors import Draw
@@ -177,3 +180,22 @@ def test_a_large_weight_of_which_only_a_part_fits_four_bits(simd, dtype, rows):
     args = (x, scale, None, simd.constant(weight), torch.ones(1, 1), None)
     # These sums stay below 2^24, so that float32 is exact too.
     assert torch.equal(linear(simd, *args, out_dtype=torch.float32), x.float() @ weight.float().T)
+
+
+def test_int4_that_arrives_as_int8_is_held_in_four_bits():
+    script = """
+import re, numpy as np, opmux
+def resident():
+    return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+rt = opmux.Runtime(backends=["simd", "portable"], threads=1)
+weight = rt.constant(np.full((8192, 4096), -8, np.int8))
+scale = rt.constant(np.ones((8192, 128), np.float16))
+before = resident()
+for rows in (1, 5):
+    x = np.ones((rows, 4096), np.float32)
+    rt.call("opmux::quantized_linear", x, None, None, weight, scale, None)
+print(resident() - before)
+"""
+    held = int(subprocess.check_output([sys.executable, "-c", script]))
+    packed = 8192 * (4096 // 2 + 128 * 2)
+    assert 0.9 * packed < held < 1.2 * packed

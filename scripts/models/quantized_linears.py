@@ -81,7 +81,7 @@ def _calls(runtime: opmux.Runtime, layer: Layer) -> list[Callable[[], object]]:
     )
     calls: list[Callable[[], object]] = []
     for _ in range(copies):
-        weights = (None if x is None else runtime.constant(x) for x in layer.weights)
+        weights = (None if x is None else runtime.constant(x.clone()) for x in layer.weights)
         calls.append(
             functools.partial(runtime.call, layer.op, *inputs, *weights, **options, out=result)
         )

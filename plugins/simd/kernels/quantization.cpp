@@ -46,8 +46,8 @@ StridedWalk<3> walk_of(TensorView input, TensorView output, IntList block_size) 
     block_strides[dim] = stride;
     if (!block_size.empty()) stride *= input.size(dim) / block_size[dim];
   }
-  std::ranges::sort(order,
-            [&](int64_t a, int64_t b) HWY_ATTR { return output.stride(a) > output.stride(b); });
+  std::ranges::sort(
+      order, [&](int64_t a, int64_t b) HWY_ATTR { return output.stride(a) > output.stride(b); });
   StridedWalk<3> walk;
   for (const int64_t dim : order) {
     const int64_t block = block_size.empty() ? input.size(dim) : block_size[dim];

@@ -195,7 +195,8 @@ inline void multiply_many_float_rows(const Call& call, const QuantizedProduct& p
                   .gather_state = &p.weight};
   if (!kBytes.contains(epilogue.out.dtype) && !epilogue.has_8_bit_residual()) {
     product.out = epilogue.out;
-    product.added = {const_cast<float*>(epilogue.bias), DType::Float32, 0, epilogue.bias != nullptr ? 1 : 0};
+    product.added = {const_cast<float*>(epilogue.bias), DType::Float32, 0,
+                     epilogue.bias != nullptr ? 1 : 0};
     product.fusion = epilogue.fusion;
     return multiply_batch(call, product);
   }

@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "products/packed_memory.hpp"
+#include "products/shared_slabs.hpp"
 
 namespace opmux::simd::inline quantized {
 namespace {
 
-template <class T>
-using Memory = std::unique_ptr<T, FreePacked>;
+using Memory = std::unique_ptr<std::byte, FreePacked>;
 
 /// Whether `test(byte)` holds for any byte of a matrix.
 template <class Test>
@@ -83,11 +83,16 @@ int64_t words_in_panel(const WeightShape& shape, Encoding encoding) {
   return shape.padded_depth() / kStep * rows_in_step(encoding) * shape.panel_width;
 }
 
-Memory<std::uint32_t> pack_words(const Call& call, const Matrix& weights, const WeightShape& shape,
-                                 Encoding encoding) {
+int64_t packed_bytes(const WeightShape& shape, Encoding encoding) {
+  return shape.panels() * words_in_panel(shape, encoding) * int64_t{sizeof(std::uint32_t)};
+}
+
+Memory pack_words(const Call& call, const Matrix& weights, const WeightShape& shape,
+                  Encoding encoding) {
   const int64_t width = shape.panel_width;
   const int64_t panel_words = words_in_panel(shape, encoding);
-  auto words = allocate_packed<std::uint32_t>(shape.panels() * panel_words);
+  Memory memory = allocate_packed<std::byte>(packed_bytes(shape, encoding));
+  auto* const words = reinterpret_cast<std::uint32_t*>(memory.get());
   const auto pack_panels = [&](int64_t begin, int64_t end) {
     const bool pads = shape.group_size != shape.padded_group();
     std::vector<std::uint8_t> padded(static_cast<size_t>(shape.padded_depth()));
@@ -104,16 +109,16 @@ Memory<std::uint32_t> pack_words(const Call& call, const Matrix& weights, const 
         }
       }
       write_column(padded.data(), encoding, shape.padded_depth() / kStep, width,
-                   words.get() + (column / width * panel_words) + (column % width));
+                   words + (column / width * panel_words) + (column % width));
     }
   };
   call.parallel_for(shape.panels(), grain_for(panel_words), pack_panels);
-  return words;
+  return memory;
 }
 
 /// Scales or zero points, as items of T's size.
 template <class T>
-Memory<std::byte> pack_groups(const Matrix& values, const WeightShape& shape) {
+Memory pack_groups(const Matrix& values, const WeightShape& shape) {
   const int64_t width = shape.panel_width;
   auto memory =
       allocate_packed<std::byte>(shape.panels() * shape.groups * width * int64_t{sizeof(T)});
@@ -133,7 +138,7 @@ Memory<std::byte> pack_groups(const Matrix& values, const WeightShape& shape) {
 
 /// Some whole panels.
 struct PackedQuantizedWeight::Slab {
-  Memory<std::uint32_t> words;
+  SharedSlab words;
   Encoding encoding;
   bool is_finite;
 };
@@ -157,7 +162,10 @@ PackedQuantizedWeight::PackedQuantizedWeight(const Call& call, int64_t index, co
       part.columns = std::min(slab_width, shape.columns - first);
       const Matrix weights = matrix.from(first, 0);
       const Encoding encoding = encoding_of(weights, part.columns, part.depth());
-      return Slab{pack_words(call, weights, part, encoding), encoding,
+      SharedSlab words = pack_words(call, weights, part, encoding);
+      if (call.tensor(index).is_constant())
+        words = share_slab(weights.data, std::move(words), packed_bytes(part, encoding));
+      return Slab{std::move(words), encoding,
                   encoding != Encoding::Float8 || are_finite(weights, part.columns, part.depth())};
     });
     has_int4_ |= (*slab)->encoding == Encoding::Int4;
@@ -191,15 +199,15 @@ void PackedQuantizedWeight::pack_zero_points(const Call& call, int64_t index) {
 Panel PackedQuantizedWeight::panel(int64_t index) const {
   const Slab& slab = *slabs_[static_cast<size_t>(index / slab_panels_)];
   const int64_t first_group = index * shape_.groups * shape_.panel_width;
-  return {
-      .words = slab.words.get() + (index % slab_panels_ * words_in_panel(shape_, slab.encoding)),
-      .encoding = slab.encoding,
-      .weight_dtype = dtype_,
-      .scales = scales_ ? scales_.get() + (first_group * item_size(scale_dtype_)) : nullptr,
-      .scale_dtype = scale_dtype_,
-      .zero_points = zero_points_ ? zero_points_.get() + first_group : nullptr,
-      .groups = shape_.groups,
-      .group_steps = shape_.padded_group() / kStep};
+  return {.words = reinterpret_cast<const std::uint32_t*>(slab.words.get()) +
+                   (index % slab_panels_ * words_in_panel(shape_, slab.encoding)),
+          .encoding = slab.encoding,
+          .weight_dtype = dtype_,
+          .scales = scales_ ? scales_.get() + (first_group * item_size(scale_dtype_)) : nullptr,
+          .scale_dtype = scale_dtype_,
+          .zero_points = zero_points_ ? zero_points_.get() + first_group : nullptr,
+          .groups = shape_.groups,
+          .group_steps = shape_.padded_group() / kStep};
 }
 
 }  // namespace opmux::simd::inline quantized

@@ -64,7 +64,7 @@ def vendor(test_plugins):
 
 def conform(flags, *more, ops=(), status=0):
     chosen = [word for op in ops for word in ("--op", f"aten::{op}")]
-    # These plain kernels take a minute over the large cases, so only a run of many seeds has them.
+    # These plain kernels are slow at the large cases, so only a run of many seeds has them.
     sizes = [] if len(SEEDS) > 1 else ["--max-elements", 0]
     return report("conform", *flags, "--plugin", "vendor", *chosen, *sizes, *more, status=status)
 

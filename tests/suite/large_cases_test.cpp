@@ -35,6 +35,7 @@ void expect_valid_and_repeating(const std::string& name, LargeCase large) {
   DTypeSet dtypes = input_dtypes(reference(), op, test_info) & large.dtypes;
   if (name == "aten::_fft_c2r") dtypes = DType::Complex64;
   if (name == "aten::repeat_interleave.Tensor") dtypes = DType::Int64;
+  ASSERT_FALSE(dtypes.empty());
   const DType dtype = dtypes.contains(DType::Float32)
                           ? DType::Float32
                           : *std::ranges::find_if(kDTypes, [&](DType one) { return dtypes.contains(one); });

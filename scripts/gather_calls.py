@@ -42,7 +42,11 @@ OTHER_INPUTS: dict[str, tuple[int, ...]] = {
     "whisper": (80, 3000),
 }
 # Decoders that are small enough for a phone: the hidden and intermediate sizes, and the heads.
-SMALL_DECODERS = [("llama", 576, 1536, 9, 3), ("qwen2", 896, 4864, 14, 2), ("llama", 960, 2560, 15, 5)]
+SMALL_DECODERS = [
+    ("llama", 576, 1536, 9, 3),
+    ("qwen2", 896, 4864, 14, 2),
+    ("llama", 960, 2560, 15, 5),
+]
 
 Arguments = dict[str, Any]
 
@@ -73,14 +77,18 @@ def tiled(tensor: Tensor | None, whole_dims: Container[int] = ()) -> Tiled | Non
     if tensor is None:
         return None
     sizes = [
-        Pair(size, size) if dim in whole_dims or dim - tensor.ndim in whole_dims else repeating(size)
+        Pair(size, size)
+        if dim in whole_dims or dim - tensor.ndim in whole_dims
+        else repeating(size)
         for dim, size in enumerate(tensor.shape)
     ]
     return Tiled(tensor, sizes)
 
 
 def tile_all(args: Arguments, whole_dims: Container[int] = ()) -> Arguments:
-    tiles: Arguments = tree_map(lambda x: tiled(x, whole_dims) if isinstance(x, Tensor) else x, args)
+    tiles: Arguments = tree_map(
+        lambda x: tiled(x, whole_dims) if isinstance(x, Tensor) else x, args
+    )
     return tiles
 
 
@@ -98,7 +106,7 @@ def product(left: str, right: str, summed_dim: int) -> Rule:
 
 def convolution(args: Arguments) -> tuple[Arguments, int]:
     weight, groups = args["weight"], args.get("groups", 1)
-    tiles = tile_all(args, range(1, 5)) | {"groups": repeating(groups)}
+    tiles: Arguments = tile_all(args, range(1, 5)) | {"groups": repeating(groups)}
     if args.get("transposed"):
         return tile_all(args, range(5)), weight[0].numel()
     if groups > 1:
@@ -143,7 +151,10 @@ RULES: dict[str, Rule] = {
     "bmm": product("self", "mat2", 1),
     "linear": product("input", "weight", 1),
     "scaled_dot_product_attention": attention,
-    "embedding": lambda args: (args | {name: tiled(args[name], [0]) for name in ("weight", "indices")}, 1),
+    "embedding": lambda args: (
+        args | {name: tiled(args[name], [0]) for name in ("weight", "indices")},
+        1,
+    ),
     "native_group_norm": lambda args: (tile_all(args, range(5)), 1),
     "constant_pad_nd": lambda args: (tile_all(args, range(-len(args["pad"]) // 2, 0)), 1),
     **dict.fromkeys(["convolution", "conv1d", "conv2d"], convolution),
@@ -212,7 +223,7 @@ class Gatherer(TorchDispatchMode):
             return json.dumps(value) if isinstance(value, bool | str) else str(value)
         tensor = value.tensor
         dtype = "T" if tensor.is_floating_point() else str(tensor.dtype).removeprefix("torch.")
-        order = sorted(range(tensor.ndim), key=lambda dim: -tensor.stride(dim))
+        order = sorted(range(tensor.ndim), key=lambda dim: -tensor.stride()[dim])
         is_plain = tensor.is_contiguous() or 0 in tensor.stride() or order == sorted(order)
         layout = "" if is_plain else "@" + "".join(map(str, order))
         is_weight = tensor.ndim > 1 and tensor.untyped_storage()._cdata in self.weights
@@ -284,10 +295,14 @@ def main() -> None:
     for config, shape in runs():
         run(config, shape, gatherer)
         finished.add(config.model_type)
-    print(f"# Written by scripts/gather_calls.py, from {len(finished)} architectures of transformers.")
+    print(
+        f"# Written by scripts/gather_calls.py, from {len(finished)} architectures of transformers."
+    )
     print("# Under each op: a call's cost in microseconds, and its arguments.")
     for name, calls in sorted(gatherer.calls.items()):
-        kept = sorted((cost, call) for call, cost in calls.items() if LEAST_COST <= cost <= MOST_COST)
+        kept = sorted(
+            (cost, call) for call, cost in calls.items() if LEAST_COST <= cost <= MOST_COST
+        )
         if kept:
             print(f"\naten::{name}")
         count = min(len(kept), MOST_CALLS_OF_AN_OP // (3 if RULES[name] is broadcast else 1))

@@ -59,8 +59,7 @@ if(OPMUX_SANITIZE)
 endif()
 add_suite_run(test_device --load ${plugins}/late.so --plugin late --dtype float16,int64 --max-elements 0)
 add_suite_run(simulated_cuda --load ${plugins}/simulated.so --plugin simulated --max-elements 0)
-# Of the runs here, only this one has the large cases, up to 2^22 elements.
-add_suite_run(shipped --max-elements 4194304)
+add_suite_run(shipped --max-elements 0)
 if(OPMUX_SIMD)
   add_simd_run(baseline)
   file(READ /proc/cpuinfo processor LIMIT 16384)
@@ -69,6 +68,8 @@ if(OPMUX_SIMD)
   endif()
 endif()
 if(OPMUX_SIMD AND OPMUX_ONEDNN)
+  # The large cases take minutes in every dtype, so only this run has them.
+  add_suite_run(large --plugin simd,onednn --dtype float32,int8 --max-elements 4194304)
   # Every thread of the run, OpenMP's too, gets a stack of only 128 KiB.
   set(launcher sh -c "ulimit -s 128 && exec \"$@\"" sh)
   add_suite_run(small_stack --plugin simd,onednn --dtype float32 --max-elements 0)

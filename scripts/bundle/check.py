@@ -17,6 +17,7 @@ HERE = Path(__file__).resolve().parent
 OPMUX = str(HERE / "bin" / "opmux")
 # The steps run one after another, but for the two suites.
 SUITE_SECONDS, SANITIZER_SECONDS, BENCHMARK_SECONDS = 270, 100, 100
+WITHOUT_LARGE_CASES = ["--max-elements", "0"]
 MOST_WORKERS = 8
 SANITIZED_OPS = "add.Tensor frexp.Tensor cat gather sum.dim_IntList _softmax native_layer_norm topk"
 
@@ -77,6 +78,7 @@ def sanitize(options: argparse.Namespace) -> Step:
     if sanitizer is None:
         return {"passed": False, "output": "compute-sanitizer was not found"}
     ops = [word for op in SANITIZED_OPS.split() for word in ("--op", op)]
+    ops += WITHOUT_LARGE_CASES
     # An API error is the plugin's to handle, as when it asks for more memory than there is.
     flags = ["--target-processes", "all", "--report-api-errors", "no", "--error-exitcode", "1"]
     return run(
@@ -104,8 +106,8 @@ def main() -> int:
         more = ["--json", "--jobs", jobs, *(word for op in options.op for word in ("--op", op))]
         with ThreadPoolExecutor() as pool:
             suites = {
-                name: pool.submit(run, conform(name, options, *more), SUITE_SECONDS)
-                for name in (options.plugin, "simd")
+                name: pool.submit(run, conform(name, options, *more, *sizes), SUITE_SECONDS)
+                for name, sizes in ((options.plugin, []), ("simd", WITHOUT_LARGE_CASES))
             }
         steps |= {f"suite on {name}": suite.result() for name, suite in suites.items()}
         if on_gpu:

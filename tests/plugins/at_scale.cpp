@@ -10,7 +10,8 @@ namespace {
 
 constexpr int64_t kMostBlocks = 65535;
 
-/// out = a b, summing the first `depth` terms. It goes row by row, which is quick on large matrices.
+/// out = a b, summing the first `depth` terms. It goes row by row, which is quick on large
+/// matrices.
 template <class T>
 void multiply_rows(const T* a, const T* b, T* out, int64_t m, int64_t k, int64_t n, int64_t depth) {
   std::vector<double> sums;
@@ -82,13 +83,15 @@ auto row_maximum(Wins wins) {
   return [=](const Call& call) {
     const schema::max_dim args{call};
     const T* x = args.self.data<T>();
-    for_each_row(args.self, args.dim, [&](int64_t first, int64_t length, int64_t step, int64_t row) {
-      const auto at = [&](int64_t i) { return x[first + (i * step)]; };
-      int64_t index = 0;
-      for (int64_t i = 1; i < length; ++i) index = wins(at(i), at(index), i, index) ? i : index;
-      call.output(0).data<T>()[row] = at(index);
-      call.output(1).data<int64_t>()[row] = static_cast<Index>(index);
-    });
+    for_each_row(args.self, args.dim,
+                 [&](int64_t first, int64_t length, int64_t step, int64_t row) {
+                   const auto at = [&](int64_t i) { return x[first + (i * step)]; };
+                   int64_t index = 0;
+                   for (int64_t i = 1; i < length; ++i)
+                     index = wins(at(i), at(index), i, index) ? i : index;
+                   call.output(0).data<T>()[row] = at(index);
+                   call.output(1).data<int64_t>()[row] = static_cast<Index>(index);
+                 });
   };
 }
 
@@ -113,7 +116,8 @@ auto softmax(Counts counts) {
 
 void plant_rows(Planter& bed) {
   bed.plant("index in 16 bits", "aten::max.dim", Int8,
-            row_maximum<std::int8_t, std::uint16_t>([](int a, int b, int64_t, int64_t) { return a > b; }));
+            row_maximum<std::int8_t, std::uint16_t>(
+                [](int a, int b, int64_t, int64_t) { return a > b; }));
   bed.plant("later block wins a tie", "aten::max.dim", Int16,
             row_maximum<short, int64_t>([](int a, int b, int64_t i, int64_t best) {
               return a > b || (a == b && best > 70000 && i / 4096 > best / 4096);

@@ -36,9 +36,10 @@ void expect_valid_and_repeating(const std::string& name, LargeCase large) {
   if (name == "aten::_fft_c2r") dtypes = DType::Complex64;
   if (name == "aten::repeat_interleave.Tensor") dtypes = DType::Int64;
   ASSERT_FALSE(dtypes.empty());
-  const DType dtype = dtypes.contains(DType::Float32)
-                          ? DType::Float32
-                          : *std::ranges::find_if(kDTypes, [&](DType one) { return dtypes.contains(one); });
+  const DType dtype =
+      dtypes.contains(DType::Float32)
+          ? DType::Float32
+          : *std::ranges::find_if(kDTypes, [&](DType one) { return dtypes.contains(one); });
   Samples for_whole(op, test_info, dtype, 0);
   Samples for_tile(op, test_info, dtype, 0);
   Tensors results;

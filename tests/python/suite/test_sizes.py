@@ -94,7 +94,9 @@ def test_shards_split_one_op():
     assert max(parts) < 0.6 * whole["passed"]
 
 
-def test_a_part_of_an_op_neither_clears_a_known_failure_nor_passes_unchecked(at_scale, test_plugins):
+def test_a_part_of_an_op_neither_clears_a_known_failure_nor_passes_unchecked(
+    at_scale, test_plugins
+):
     Path("known.toml").write_text('[[failure]]\nop = "neg"\ndtype = "int16"\nreason = "chunks"')
     words = [*at_scale(), "--op", "neg", "--dtype", "int16", "--known-failures", "known.toml"]
     for part in (["--quick"], ["--max-elements", 0], ["--shard", "1/50"]):

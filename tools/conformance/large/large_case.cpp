@@ -22,7 +22,8 @@ enum class Side : std::uint8_t { Whole, Tile };
 /// Replaces each pair, such as 4099/7, with one of its numbers.
 std::string one_side_of(std::string call, Side side) {
   for (size_t slash = 0; (slash = call.find('/')) != kNowhere;) {
-    const size_t begin = side == Side::Whole ? slash : call.find_last_not_of(kDigits, slash - 1) + 1;
+    const size_t begin =
+        side == Side::Whole ? slash : call.find_last_not_of(kDigits, slash - 1) + 1;
     const size_t end = side == Side::Whole ? call.find_first_not_of(kDigits, slash + 1) : slash + 1;
     call.erase(begin, end - begin);
   }

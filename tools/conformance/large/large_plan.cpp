@@ -167,8 +167,9 @@ class LargePlanner {
       return like.as_strided(sizes, Ints(sizes.size(), 0), like.storage_offset());
     });
     add(largest_in(op_, shapes), [grow](Samples& s) {
-      return grow(
-          [&](size_t, const Tensor& like, const Ints& sizes) { return s.tensor_like(like, sizes); });
+      return grow([&](size_t, const Tensor& like, const Ints& sizes) {
+        return s.tensor_like(like, sizes);
+      });
     });
   }
 

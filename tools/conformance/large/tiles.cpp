@@ -68,7 +68,8 @@ bool repeats_bit_for_bit(const Tensor& whole, const Tensor& tile) {
     const int64_t period = tile.sizes()[order[static_cast<size_t>(i)]];
     sizes[i] -= period;
     const int64_t start = whole.storage_offset();
-    if (sizes[i] > 0 && first_bit_difference(whole.as_strided(sizes, strides, start),
+    if (sizes[i] > 0 &&
+        first_bit_difference(whole.as_strided(sizes, strides, start),
                              whole.as_strided(sizes, strides, start + (period * strides[i]))) >= 0)
       return false;
     sizes[i] = period;
@@ -114,7 +115,8 @@ bool are_all_tiles_right(const Expectation& of_tile, const Tensors& results, Err
   // A kernel may round otherwise at the edge of its own blocks, or break ties otherwise.
   for (int64_t number = 1; number < count; ++number) {
     Tensors tile;
-    for (size_t i = 0; i < results.size(); ++i) tile.push_back(tile_of(results[i], first[i], number));
+    for (size_t i = 0; i < results.size(); ++i)
+      tile.push_back(tile_of(results[i], first[i], number));
     if (!of_tile.judge(tile).empty()) return false;
   }
   return true;

@@ -38,6 +38,8 @@ std::vector<Layer> layers() {
           {1, 3, {3, 4103}, 9, 3},
           {17, 16, {66, 67}, 8, 3},
           {41, 3, {130, 131}, 9, 3, 2, 1, 1, true},
+          {32, 3, {224, 224}, 4, 3, 2},
+          {32, 64, {56, 56}, 8, 1},
           {67, 35, {7, 7}, 37, 3},
           {65543, 2, {3, 3}, 3, 3},
           // Groups.
@@ -85,7 +87,8 @@ void list_layer(LargeCaseTable& table, const Layer& layer, bool has_constant_wei
   const std::string channels = layer.is_transposed
                                    ? text(layer.inputs, ", ", outputs)
                                    : text(outputs, ", ", layer.inputs / layer.groups);
-  const int64_t padding = layer.stride == layer.kernel ? 0 : (layer.kernel - 1) / 2 * layer.dilation;
+  const int64_t padding =
+      layer.stride == layer.kernel ? 0 : (layer.kernel - 1) / 2 * layer.dilation;
   const std::string start =
       text("T[", repeating(layer.batch, layer.batch > 1000 ? 7 : 3), ", ", in_groups(layer.inputs),
            image, "]", layer.is_channels_last ? channels_last : "",

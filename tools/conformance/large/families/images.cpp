@@ -19,11 +19,11 @@ struct Images {
 
 /// Large batches, wide channels, more planes than a grid has, and planes past 2^16 pixels.
 std::vector<Images> batches() {
-  return {{"3/2", "64/3", 112, 112},     {"33/3", "67/5", 31, 33, "@0231"},
-          {"2", "2051/7", 14, 15},       {"2", "1031/7", 14, 14, "@0231"},
-          {"65543/7", "1", 4, 5},        {"257/7", "259/11", 4, 4},
-          {"1", "3/2", 300, 301},        {"1", "1", 523, 1031},
-          {"1", "3", 5, 4103, "@0231"}};
+  return {{"3/2", "64/3", 112, 112},    {"33/3", "67/5", 31, 33, "@0231"},
+          {"2", "2051/7", 14, 15},      {"2", "1031/7", 14, 14, "@0231"},
+          {"65543/7", "1", 4, 5},       {"257/7", "259/11", 4, 4},
+          {"1", "3/2", 300, 301},       {"1", "1", 523, 1031},
+          {"1", "3", 5, 4103, "@0231"}, {"32/3", "64/5", 56, 56}};
 }
 
 void list_pooling(LargeCaseTable& table) {
@@ -62,7 +62,8 @@ void list_resampling(LargeCaseTable& table) {
              ", [", doubles ? images.height / 2 * 2 : images.height + 1, ", ",
              doubles ? images.width / 2 * 2 : images.width - 1, "]");
     table.add({"upsample_nearest2d.vec"}, call + ", None");
-    table.add({"upsample_bilinear2d.vec"}, text(call, turn % 2 == 0 ? ", true" : ", false", ", None"));
+    table.add({"upsample_bilinear2d.vec"},
+              text(call, turn % 2 == 0 ? ", true" : ", false", ", None"));
     table.add({"_upsample_bilinear2d_aa"}, text(images.tensor(), ", [", (images.height / 3) + 1,
                                                 ", ", (images.width / 3) + 1, "], false"));
   }
@@ -103,29 +104,31 @@ void list_batch_norms(LargeCaseTable& table) {
   // In training the statistics are of the whole batch, so only the channels repeat.
   for (const Images& images : {Images{"33", "67/3", 31, 33}, Images{"2", "2051/7", 14, 15, "@0231"},
                                Images{"70001", "9/2", 1, 1}, Images{"2", "3/2", 300, 301}}) {
-    table.add({"_native_batch_norm_legit"},
-              {images.tensor() + statistics(images.channels) + ", true, 0.1, 1e-5", Filling::Rising});
+    table.add(
+        {"_native_batch_norm_legit"},
+        {images.tensor() + statistics(images.channels) + ", true, 0.1, 1e-5", Filling::Rising});
   }
 }
 
 void list_group_norms(LargeCaseTable& table) {
   const std::vector<std::pair<Images, const char*>> all{
-      {{"2", "320/30", 64, 64}, "32/3"},    {{"2", "1280/120", 16, 17, "@0231"}, "32/3"},
-      {{"1", "6/4", 259, 263}, "3/2"},      {{"3/2", "1031", 7, 7}, "1"},
-      {{"33/3", "67/5", 31, 33}, "67/5"},   {{"257/7", "518/22", 2, 3}, "259/11"}};
+      {{"2", "320/30", 64, 64}, "32/3"},  {{"2", "1280/120", 16, 17, "@0231"}, "32/3"},
+      {{"1", "6/4", 259, 263}, "3/2"},    {{"3/2", "1031", 7, 7}, "1"},
+      {{"33/3", "67/5", 31, 33}, "67/5"}, {{"257/7", "518/22", 2, 3}, "259/11"}};
   for (const auto& [images, groups] : all) {
     const std::string affine = text(", T[", images.channels, "], T[", images.channels, "], ");
-    table.add({"native_group_norm"}, {text(images.tensor(), affine, images.batch, ", ", images.channels,
-                                           ", ", images.height * images.width, ", ", groups, ", 1e-5"),
-                                      Filling::Rising});
+    table.add({"native_group_norm"},
+              {text(images.tensor(), affine, images.batch, ", ", images.channels, ", ",
+                    images.height * images.width, ", ", groups, ", 1e-5"),
+               Filling::Rising});
     table.add({"group_norm"},
               {text(images.tensor(), ", ", groups, affine, "1e-5"), Filling::Rising});
   }
   for (const auto& [batch, pixels] : {std::pair{"2", 4103}, {"1031", 9}}) {
     const std::string input = text("T[", batch, ", 320/30, ", pixels, "], ");
-    table.add({"native_group_norm_backward"},
-              text(input, input, "T[", batch, ", 32/3], T[", batch, ", 32/3]:[0.25, 3], T[320/30], ",
-                   batch, ", 320/30, ", pixels, ", 32/3, [1, 1, 1]"));
+    table.add({"native_group_norm_backward"}, text(input, input, "T[", batch, ", 32/3], T[", batch,
+                                                   ", 32/3]:[0.25, 3], T[320/30], ", batch,
+                                                   ", 320/30, ", pixels, ", 32/3, [1, 1, 1]"));
   }
 }
 

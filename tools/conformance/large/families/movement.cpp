@@ -6,11 +6,10 @@ namespace {
 
 void list_lookups(LargeCaseTable& table) {
   // The first is a vocabulary whose last rows start past element 2^24.
-  for (const auto& [rows, indices] :
-       {std::pair{"T[131101, 131/3]", "int64[1031]:[0, 131100]"},
-        {"T[131101, 16/3]", "int32[4099]:[0, 131100]"},
-        {"T[263, 4099/13]", "int64[523]:[0, 262]"},
-        {"T[1031, 31/7]", "int64[70001/1021]:[0, 1030]"}}) {
+  for (const auto& [rows, indices] : {std::pair{"T[131101, 131/3]", "int64[1031]:[0, 131100]"},
+                                      {"T[131101, 16/3]", "int32[4099]:[0, 131100]"},
+                                      {"T[263, 4099/13]", "int64[523]:[0, 262]"},
+                                      {"T[1031, 31/7]", "int64[70001/1021]:[0, 1030]"}}) {
     table.add({"index_select"}, text(rows, ", 0, ", indices));
     table.add({"index.Tensor"}, text(rows, ", [", indices, "]"));
     table.add({"embedding"}, text(rows, ", ", indices));
@@ -42,10 +41,9 @@ void list_scatters(LargeCaseTable& table) {
     const char* index;
     int64_t highest;
   };
-  for (const auto& [self, dim, index, highest] :
-       {Scatter{"17/2, 131101", 1, "17/2, 70001", 131100},
-        Scatter{"70001/7, 31", 1, "70001/7, 31", 30},
-        Scatter{"70001, 31/3", 0, "4099, 31/3", 70000}}) {
+  for (const auto& [self, dim, index, highest] : {Scatter{"17/2, 131101", 1, "17/2, 70001", 131100},
+                                                  Scatter{"70001/7, 31", 1, "70001/7, 31", 30},
+                                                  Scatter{"70001, 31/3", 0, "4099, 31/3", 70000}}) {
     const std::string start =
         text("T[", self, "], ", dim, ", int64[", index, "]:[0, ", highest, "], ");
     const std::string call = text(start, "T[", index, "]");
@@ -100,11 +98,13 @@ void list_copies(LargeCaseTable& table) {
     table.add({"_to_copy"}, text(input, ", dtype=float32, memory_format=\"contiguous_format\""));
   }
   for (const char* dtype : {"bfloat16", "float16", "float64", "int32", "int8", "bool"})
-    table.add({"_to_copy"}, {text("T[2100001/4099]:[0, 99], dtype=", dtype), Filling::Random, kReals});
+    table.add({"_to_copy"},
+              {text("T[2100001/4099]:[0, 99], dtype=", dtype), Filling::Random, kReals});
   for (const char* call :
        {"[T[4099/7, 259], T[4099/7, 264]], 1", "[T[70001, 31/3], T[1031, 31/3], T[3, 31/3]], 0",
         "[T[2, 8/3, 2051, 64/7], T[2, 8/3, 1, 64/7]], 2", "[T[70001/7, 3], T[70001/7, 31]], 1",
-        "[T[9/2, 131, 31/7, 33]@0231, T[9/2, 67, 31/7, 33]@0231], 1", "[T[17/2, 131101], T[17/2, 70001]], 1"})
+        "[T[9/2, 131, 31/7, 33]@0231, T[9/2, 67, 31/7, 33]@0231], 1",
+        "[T[17/2, 131101], T[17/2, 70001]], 1"})
     table.add({"cat"}, call);
   table.add({"stack"}, "[T[70001/7, 31], T[70001/7, 31]], 2");
   table.add({"stack"}, "[T[1451/13, 1453], T[1451/13, 1453]], 0");

@@ -65,8 +65,8 @@ void list_matrix_products(LargeCaseTable& table) {
     const std::string layer = text(left, ", ", mark, "T[", p.n(), ", ", p.depth, "], ", bias);
     table.add({"linear"}, {layer, p.filling});
     table.add({"opmux::fused_linear"},
-              text(layer, turn % 2 == 0 ? ", residual=" + matrix : "", ", activation=",
-                   turn % 3 == 0 ? "\"gelu\"" : "\"relu\""));
+              text(layer, turn % 2 == 0 ? ", residual=" + matrix : "",
+                   ", activation=", turn % 3 == 0 ? "\"gelu\"" : "\"relu\""));
   }
   table.add({"mv"}, "T[4099/13, 1033], T[1033]");
   table.add({"mv"}, "T[70001/13, 31]@10, T[31]");
@@ -75,17 +75,13 @@ void list_matrix_products(LargeCaseTable& table) {
 }
 
 void list_batched_products(LargeCaseTable& table) {
-  const std::vector<std::pair<std::string, Product>> batches{{"8/3", {128, 128, 128}},
-                                                             {"12/5", {197, 64, 197, true}},
-                                                             {"12/5", {197, 197, 64}},
-                                                             {"3", {257, 259, 263}},
-                                                             {"2", {523, 259, 521}},
-                                                             {"2", {1031, 19, 1033}},
-                                                             {"2", {33, 4103, 35}},
-                                                             {"300/7", {33, 17, 35}},
-                                                             {"263/7", {1, 64, 131, true}},
-                                                             {"65543/7", {2, 3, 5}},
-                                                             {"2", {70001, 3, 5}}};
+  const std::vector<std::pair<std::string, Product>> batches{
+      {"8/3", {128, 128, 128}},      {"12/5", {197, 64, 197, true}},
+      {"12/5", {197, 197, 64}},      {"3", {257, 259, 263}},
+      {"2", {523, 259, 521}},        {"2", {1031, 19, 1033}},
+      {"2", {33, 4103, 35}},         {"300/7", {33, 17, 35}},
+      {"263/7", {1, 64, 131, true}}, {"65543/7", {2, 3, 5}},
+      {"2", {70001, 3, 5}}};
   for (const auto& [batch, p] : batches) {
     const std::string both = text("T[", batch, ", ", p.m(), ", ", p.depth, "], T[", batch, ", ",
                                   p.depth, ", ", p.n(), "]", p.is_weight ? "@021" : "");

@@ -36,17 +36,13 @@ void list_linear_layers(LargeCaseTable& table) {
     int64_t groups;  ///< more than one means 4-bit weights
   };
   int turn = 0;
-  for (const auto& [rows, depth, columns, groups] : {Linear{"128/13", 512, "384/11", 1},
-                                                     Linear{"257/13", 515, "263/11", 1},
-                                                     Linear{"131/13", 768, "523/11", 24},
-                                                     Linear{"1031/13", 131, "1033/11", 1},
-                                                     Linear{"67/13", 4103, "71/11", 1},
-                                                     Linear{"35/13", 8192, "67/11", 64},
-                                                     Linear{"1", 4096, "1033/11", 128},
-                                                     Linear{"1", 1033, "4099/11", 1},
-                                                     Linear{"4", 768, "3072/11", 12},
-                                                     Linear{"2", 32, "131101/11", 1},
-                                                     Linear{"70001/13", 19, "23/11", 1}}) {
+  for (const auto& [rows, depth, columns, groups] :
+       {Linear{"128/13", 512, "384/11", 1}, Linear{"257/13", 515, "263/11", 1},
+        Linear{"131/13", 768, "523/11", 24}, Linear{"1031/13", 131, "1033/11", 1},
+        Linear{"67/13", 4103, "71/11", 1}, Linear{"35/13", 8192, "67/11", 64},
+        Linear{"1", 4096, "1033/11", 128}, Linear{"1", 1033, "4099/11", 1},
+        Linear{"4", 768, "3072/11", 12}, Linear{"2", 32, "131101/11", 1},
+        Linear{"70001/13", 19, "23/11", 1}}) {
     const std::string weight =
         text(++turn % 3 == 0 ? "" : "const ", "int8[", columns, ", ", depth, "]",
              groups > 1 ? ":[-8, 7], " : ":[-128, 127], ",
@@ -55,7 +51,8 @@ void list_linear_layers(LargeCaseTable& table) {
               text("[", columns, "]:[-2, 2]"), "", turn % 2 == 0);
     const std::string left = text("T[", rows, ", ", depth, "]");
     const std::string right = text("[", depth, ", ", columns, "]");
-    table.add({"_int_mm"}, text(left, kAnyByte, ", int8", right, kAnyByte, turn % 2 == 0 ? "@10" : ""));
+    table.add({"_int_mm"},
+              text(left, kAnyByte, ", int8", right, kAnyByte, turn % 2 == 0 ? "@10" : ""));
     table.add({"_scaled_mm"}, text(left, ", T", right, "@10, float32[1]:[0.5, 2], ",
                                    "float32[1]:[0.5, 2], out_dtype=float32"));
   }
@@ -97,7 +94,8 @@ void list_other_layers(LargeCaseTable& table) {
     const std::string input = text("T[", sizes, "]", kAnyByte, "@0231, 0.021, 60, ");
     table.add({"opmux::quantized_add"}, text(input, input, "\"relu\"", kQuantizedOutput));
     for (const char* window : {"[], [], []", "[3], [2], [1]"})
-      table.add({"opmux::quantized_avg_pool2d"}, text(input, window, ", false, true", kQuantizedOutput));
+      table.add({"opmux::quantized_avg_pool2d"},
+                text(input, window, ", false, true", kQuantizedOutput));
   }
   table.add({"opmux::quantized_embedding"},
             "int8[131101, 8]:[-128, 127], float32[131101, 1]:[0.01, 0.02], None, "
@@ -119,11 +117,13 @@ void list_conversions(LargeCaseTable& table) {
     table.add({decomposed + "dequantize_per_channel"}, text(bytes, each, "0, 127, T"));
     for (const int block : {32, length}) {
       const std::string sizes = text("[", rows, ", ", length / block, "]");
-      const std::string blocks = text("[1, ", block, "], float32", sizes, ":[0.02, 0.1], int8", sizes);
+      const std::string blocks =
+          text("[1, ", block, "], float32", sizes, ":[0.02, 0.1], int8", sizes);
       table.add({"torchao::quantize_affine"}, text(real, blocks, ", int8"));
       table.add({"torchao::dequantize_affine"}, text(bytes, blocks, ", T"));
-      table.add({"torchao::choose_qparams_affine"},
-                {text(real, "\"ASYMMETRIC\", [1, ", block, "], int8, keepdim=true"), Filling::Rising});
+      table.add(
+          {"torchao::choose_qparams_affine"},
+          {text(real, "\"ASYMMETRIC\", [1, ", block, "], int8, keepdim=true"), Filling::Rising});
     }
   }
   table.add({decomposed + "choose_qparams.tensor", decomposed + "choose_qparams_symmetric.tensor"},

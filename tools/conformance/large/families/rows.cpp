@@ -13,9 +13,9 @@ struct Rows {
 /// Many short rows; rows beside the lengths that a warp, a block and its shared memory hold; and a
 /// few rows as long as a vocabulary.
 std::vector<Rows> inner_rows() {
-  return {{"70001/7, 31", 1, 31},    {"4099/7, 131", 1, 131},   {"523/7, 768", 1, 768},
-          {"263/7, 1031", 1, 1031},  {"131/7, 2048", 1, 2048},  {"131/7, 4103", 1, 4103},
-          {"35/7, 8209", 1, 8209},   {"19/3, 16411", 1, 16411}, {"3/2, 50264", 1, 50264},
+  return {{"70001/7, 31", 1, 31},     {"4099/7, 131", 1, 131},   {"2053/7, 768", 1, 768},
+          {"1031/7, 1031", 1, 1031},  {"263/7, 2048", 1, 2048},  {"523/7, 4103", 1, 4103},
+          {"131/7, 8192", 1, 8192},   {"19/3, 16411", 1, 16411}, {"3/2, 50264", 1, 50264},
           {"17/2, 131101", 1, 131101}};
 }
 
@@ -40,7 +40,8 @@ void list_sums(LargeCaseTable& table) {
     table.add({"prod.dim_int"}, {text("T[", shape, "], ", dim), Filling::ExactProducts});
   }
   // The statistics of a batch norm, and global pooling.
-  for (const char* call : {"T[33, 67/3, 31, 33], [0, 2, 3]", "T[9/2, 259/7, 28, 29]@0231, [2, 3]"}) {
+  for (const char* call :
+       {"T[33, 67/3, 31, 33], [0, 2, 3]", "T[9/2, 259/7, 28, 29]@0231, [2, 3]"}) {
     table.add({"sum.dim_IntList", "mean.dim", "var_mean.correction", "var.correction"}, call);
     table.add({"amax", "amin"}, call);
   }
@@ -75,7 +76,8 @@ void list_extremes(LargeCaseTable& table) {
 void list_softmax(LargeCaseTable& table) {
   for (const auto& [shape, dim, length] : all_rows()) {
     // A running sum drops the terms that are far below it, so those of a long row stay close.
-    const std::string call = text("T[", shape, "]:", length > 3000 ? "[-1, 1], " : "[-3, 3], ", dim);
+    const std::string call =
+        text("T[", shape, "]:", length > 3000 ? "[-1, 1], " : "[-3, 3], ", dim);
     table.add({"_softmax", "_log_softmax"}, {call + ", false", Filling::Rising});
     table.add({"softmax.int", "log_softmax.int"}, {call, Filling::Rising});
   }

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 _HELD_BY_MODULE = "_dynamo_static_input_type"
@@ -50,6 +52,18 @@ class Wrapping:
         return self.kind.__tensor_unflatten__(parts, self.context, self.shape, self.strides)
 
 
+def _look_up(indices: torch.Tensor, weight: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Some of torchao's tensors dequantise themselves for this only where no tracer sees it."""
+    if is_traceable_wrapper_subclass(weight) and type(weight).__module__.startswith("torchao."):
+        weight = weight.dequantize()
+    return functional.embedding(indices, weight, *args, **kwargs)
+
+
+class _VisibleLookups(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (_look_up if func is functional.embedding else func)(*args, **(kwargs or {}))
+
+
 def _unwrap(module: torch.nn.Module, name: str, wrapping: Wrapping) -> property:
     """Replaces a weight by buffers, and returns what makes it again from those."""
     weight = getattr(module, name)
@@ -67,20 +81,22 @@ def _unwrap(module: torch.nn.Module, name: str, wrapping: Wrapping) -> property:
 @contextlib.contextmanager
 def plain_weights(model: torch.nn.Module) -> Iterator[None]:
     """Within this, the model holds only plain tensors, and computes what it did before."""
+    has_any = False
     with contextlib.ExitStack() as stack:
         for module in model.modules():
             weights = itertools.chain(module._parameters.items(), module._buffers.items())
             wrapped = {name: found for name, x in weights if (found := Wrapping.of(x))}
             if not wrapped:
                 continue
-            kind = type(module)
+            has_any, kind = True, type(module)
             for table in "_parameters", "_buffers":
                 stack.callback(vars(module).__setitem__, table, vars(module)[table])
                 vars(module)[table] = vars(module)[table].copy()
             made = {name: _unwrap(module, name, wrapping) for name, wrapping in wrapped.items()}
             stack.callback(setattr, module, "__class__", kind)
             module.__class__ = type(kind.__name__, (kind,), {"__module__": kind.__module__, **made})
-        yield
+        with _VisibleLookups() if has_any else contextlib.nullcontext():
+            yield
 
 
 def _maker(wrapping: Wrapping) -> Callable[..., Any]:
@@ -121,6 +137,8 @@ class PlainInputs:
         for node, wrap, arguments in wrapped:
             copies[node] = graph.call_function(wrap, arguments)
         graph.output(graph.graph_copy(found.graph, copies))
+        for lookup in graph.find_nodes(op="call_function", target=functional.embedding):
+            lookup.target = _look_up
         module = fx.GraphModule(found, graph)
         vars(module)["compile_subgraph_reason"] = getattr(found, "compile_subgraph_reason", None)
         return module

@@ -110,8 +110,8 @@ void fold_batch_norm(Rewriter& rewriter, Node& norm) {
 /// `Conv` is the view of the node's op, and `zero` the element of its input that stands for 0.
 template <class Conv>
 void fold_padding_with(Rewriter& rewriter, Node& conv, const Scalar& zero) {
-  const Node* pad = rewriter.single_use_producer(
-      rewriter.tensor_argument(conv, Conv::kInput), {"aten::constant_pad_nd", "aten::pad"});
+  const Node* pad = rewriter.single_use_producer(rewriter.tensor_argument(conv, Conv::kInput),
+                                                 {"aten::constant_pad_nd", "aten::pad"});
   if (pad == nullptr || !rewriter.tensor_argument(*pad, schema::kSelf)) return;
   const size_t fill = pad->is("aten::pad") ? schema::pad::kValue : schema::constant_pad_nd::kValue;
   const auto* mode = rewriter.graph.constant_as<std::string>(*pad, schema::pad::kMode);
@@ -152,13 +152,15 @@ void fold_padding(Rewriter& rewriter, Node& conv) {
   if (!conv.is(kQuantizedConvolution)) return;
   const auto* zero = graph.constant_as<Tensor>(conv, QuantizedConvolution::kInputZeroPoint);
   if (zero != nullptr || graph.argument_is_none(conv, QuantizedConvolution::kInputZeroPoint))
-    fold_padding_with<QuantizedConvolution>(rewriter, conv, zero != nullptr ? zero->at(0) : Scalar(0));
+    fold_padding_with<QuantizedConvolution>(rewriter, conv,
+                                            zero != nullptr ? zero->at(0) : Scalar(0));
 }
 
 bool is_image_convolution(const Graph& graph, const Node& node) {
   static_assert(Convolution::kInput == QuantizedConvolution::kInput);
-  return (node.is("aten::convolution") || node.is(kQuantizedConvolution)) && !node.results.empty() &&
-         graph.type_of(node.result()) != nullptr && graph.type_of(node.result())->rank() == 4;
+  return (node.is("aten::convolution") || node.is(kQuantizedConvolution)) &&
+         !node.results.empty() && graph.type_of(node.result()) != nullptr &&
+         graph.type_of(node.result())->rank() == 4;
 }
 
 void give_channels_last(Rewriter& rewriter, Node& conv) {

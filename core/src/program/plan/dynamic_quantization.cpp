@@ -129,7 +129,8 @@ Ints block_of_one_row(const TensorType& rows) {
   return block;
 }
 
-/// Gives `rows`, and all later nodes, the results of a choose_qparams_affine if that is what they are.
+/// Gives `rows`, and all later nodes, the results of a choose_qparams_affine if that is what they
+/// are.
 void recover_choice(Rewriter& rewriter, RowQuantization& rows, DType bytes) {
   ChoiceMatcher matcher(rewriter, rows);
   const ValueId scale = matcher.before_reshapes(rows.scale).value_or(rows.scale);
@@ -195,11 +196,10 @@ bool hold_the_same(const Value& a, const Value& b) {
 bool are_equal(const Graph& graph, ValueId first, ValueId second) {
   const Value* a = graph.constant(first);
   const Value* b = graph.constant(second);
-  return first == second ||
-         (a != nullptr && b != nullptr &&
-          ((a->is_none() && b->is_none()) || hold_the_same<Scalar>(*a, *b) ||
-           hold_the_same<Ints>(*a, *b) || hold_the_same<std::string>(*a, *b) ||
-           hold_the_same<DType>(*a, *b)));
+  return first == second || (a != nullptr && b != nullptr &&
+                             ((a->is_none() && b->is_none()) || hold_the_same<Scalar>(*a, *b) ||
+                              hold_the_same<Ints>(*a, *b) || hold_the_same<std::string>(*a, *b) ||
+                              hold_the_same<DType>(*a, *b)));
 }
 
 bool are_equal(const Graph& graph, const Node& a, const Node& b) {
@@ -232,7 +232,9 @@ void share_quantization(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, [&](Rewriter& rewriter, Node& node) {
     const GraphAnalysis& analysis = rewriter.analysis;
     const Id input = rewriter.tensor_argument(node, schema::kSelf);
-    const auto is_seen = [&](ValueId id) { return analysis.is_written(id) || analysis.escapes(id); };
+    const auto is_seen = [&](ValueId id) {
+      return analysis.is_written(id) || analysis.escapes(id);
+    };
     if (!quantizes(node) || !input || graph.constant(*input) != nullptr ||
         !analysis.is_fusable(node) || std::ranges::any_of(node.results, is_seen))
       return;

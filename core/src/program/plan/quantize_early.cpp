@@ -33,8 +33,9 @@ class Mover {
       return absorbs(input) || passable(input, depth + 1) != nullptr;
     };
     const ValueIds& inputs = node->arguments[schema::kSelf].values;
-    return !inputs.empty() && std::ranges::all_of(inputs, gains) && keeps_its_plugin(*node) ? node
-                                                                                          : nullptr;
+    return !inputs.empty() && std::ranges::all_of(inputs, gains) && keeps_its_plugin(*node)
+               ? node
+               : nullptr;
   }
 
   /// The arguments of the same op on bytes. The nodes that give these are added.
@@ -57,7 +58,8 @@ class Mover {
 
   ValueId quantized(ValueId id, int depth) {
     if (const Node* node = passable(id, depth))
-      return rewriter_.insert_node(op_in_bytes(*node), arguments_in_bytes(*node, depth), in_bytes(id));
+      return rewriter_.insert_node(op_in_bytes(*node), arguments_in_bytes(*node, depth),
+                                   in_bytes(id));
     std::vector<Argument> arguments = to_.node->arguments;
     arguments[QuantizePerTensor::kInput] = as_argument(id);
     return rewriter_.insert_node(kQuantizePerTensor, arguments, in_bytes(id));
@@ -67,9 +69,9 @@ class Mover {
   bool absorbs(ValueId id) const {
     if (const auto from = static_dequantization(rewriter_, id))
       return from->scale == to_.scale && from->zero_point == to_.zero_point;
-    return rewriter_.single_use_producer(id, {kQuantizedLinear, kQuantizedConvolution,
-                                              "opmux::quantized_add",
-                                              "opmux::quantized_avg_pool2d"}) != nullptr;
+    return rewriter_.single_use_producer(
+               id, {kQuantizedLinear, kQuantizedConvolution, "opmux::quantized_add",
+                    "opmux::quantized_avg_pool2d"}) != nullptr;
   }
 
   bool is_finite(ValueId id, int depth) const {
@@ -96,7 +98,8 @@ class Mover {
     }
     if (graph.argument_is_none(pad, position)) return 0.0F;
     const std::optional<double> fill = rewriter_.number_argument(pad, position);
-    return fill && std::abs(*fill) < 0x1p100 ? std::optional(static_cast<float>(*fill)) : std::nullopt;
+    return fill && std::abs(*fill) < 0x1p100 ? std::optional(static_cast<float>(*fill))
+                                             : std::nullopt;
   }
 
   std::vector<Argument> with_quantized_fill(const Node& node) const {
@@ -114,7 +117,8 @@ class Mover {
     Graph& graph = rewriter_.graph;
     Node trial = node;
     trial.become(op_in_bytes(node), with_quantized_fill(node));
-    for (ValueId& input : trial.arguments[schema::kSelf].values) input = graph.add({in_bytes(input)});
+    for (ValueId& input : trial.arguments[schema::kSelf].values)
+      input = graph.add({in_bytes(input)});
     const Kernel* before = first_kernel(graph, rewriter_.target, node);
     const Kernel* after = first_kernel(graph, rewriter_.target, trial);
     return before != nullptr && after != nullptr && before->plugin == after->plugin;

@@ -24,8 +24,12 @@ std::optional<StaticQuantization> parameters_of(const Rewriter& rewriter, const 
   if (!is_byte(bytes) || !scale || !(*scale > 0x1p-100 && *scale < 0x1p100) || !zero_point ||
       std::abs(*zero_point) > kLargestZeroPoint)
     return std::nullopt;
-  return StaticQuantization{&node, input, *scale, static_cast<int64_t>(*zero_point),
-                            lowest_of(bytes), lowest_of(bytes) + UINT8_MAX};
+  return StaticQuantization{&node,
+                            input,
+                            *scale,
+                            static_cast<int64_t>(*zero_point),
+                            lowest_of(bytes),
+                            lowest_of(bytes) + UINT8_MAX};
 }
 
 }  // namespace
@@ -123,9 +127,9 @@ ValueId with_rows_of(Rewriter& rewriter, ValueId id, const Node& reshape) {
   Argument shape = reshape.arguments[schema::reshape::kShape];
   if (const auto* fixed = rewriter.graph.constant_as<Ints>(reshape, schema::reshape::kShape)) {
     Ints sizes = *fixed;
-    sizes.back() = given.size(-1);
+    if (!sizes.empty()) sizes.back() = given.size(-1);
     shape = rewriter.graph.literal(sizes);
-  } else {
+  } else if (!shape.values.empty()) {
     shape.values.back() = rewriter.graph.add_constant(given.size(-1));
   }
   return rewriter.insert_node("aten::reshape", {as_argument(id), shape}, wanted);

@@ -114,8 +114,8 @@ std::optional<StaticQuantization> static_quantization(const Rewriter& rewriter, 
 std::optional<StaticQuantization> static_dequantization(const Rewriter& rewriter,
                                                         std::optional<ValueId> id);
 
-/// Whether `id` comes from a quantised op that cannot meet an infinity or a NaN, since it reads only
-/// bytes and small constants.
+/// Whether `id` comes from a quantised op that cannot meet an infinity or a NaN, since it reads
+/// only bytes and small constants.
 bool is_always_finite(const Rewriter& rewriter, ValueId id);
 
 /// Quantises before the views, paddings, max pools and concatenations, which then move bytes.

@@ -10,6 +10,7 @@ namespace opmux::program {
 namespace {
 
 using Id = PatternMatcher::Id;
+using Add = schema::opmux_quantized_add;
 
 constexpr std::string_view kQuantizedAdd = "opmux::quantized_add";
 constexpr std::string_view kQuantizedPool = "opmux::quantized_avg_pool2d";
@@ -24,6 +25,9 @@ class Layer {
             id, {kQuantizedLinear, kQuantizedConvolution, kQuantizedAdd, kQuantizedPool})) {
     if (node_ != nullptr) arguments_ = node_->arguments;
   }
+  /// For a node that is not in the graph yet.
+  Layer(Rewriter& rewriter, const Node& node)
+      : rewriter_(rewriter), node_(&node), arguments_(node.arguments) {}
 
   bool exists() const { return node_ != nullptr; }
   /// Whether the op has this argument, and the call does not give it.
@@ -55,20 +59,24 @@ class Layer {
   std::vector<Argument> arguments_;
 };
 
+/// The arguments of a quantized_add that gives floats.
+std::vector<Argument> sum_of(Graph& graph, const StaticQuantization& a,
+                             const StaticQuantization& b) {
+  return named_arguments({{Add::kInput, as_argument(a.input)},
+                          {Add::kInputScale, graph.literal(a.scale)},
+                          {Add::kInputZeroPoint, graph.literal(a.zero_point)},
+                          {Add::kOther, as_argument(b.input)},
+                          {Add::kOtherScale, graph.literal(b.scale)},
+                          {Add::kOtherZeroPoint, graph.literal(b.zero_point)},
+                          {Add::kOutDtype, graph.literal(DType::Float32)}});
+}
+
 bool fuse_sum_of_bytes(Rewriter& rewriter, Node& sum) {
-  using Add = schema::opmux_quantized_add;
-  Graph& graph = rewriter.graph;
   const auto a = static_dequantization(rewriter, rewriter.tensor_argument(sum, schema::kSelf));
   const auto b = static_dequantization(rewriter, rewriter.tensor_argument(sum, schema::kOther));
   return a && b && rewriter.type(a->input).dtype == rewriter.type(b->input).dtype &&
          rewriter.try_fuse(sum, {&sum, a->node, b->node}, kQuantizedAdd,
-                           named_arguments({{Add::kInput, as_argument(a->input)},
-                                            {Add::kInputScale, graph.literal(a->scale)},
-                                            {Add::kInputZeroPoint, graph.literal(a->zero_point)},
-                                            {Add::kOther, as_argument(b->input)},
-                                            {Add::kOtherScale, graph.literal(b->scale)},
-                                            {Add::kOtherZeroPoint, graph.literal(b->zero_point)},
-                                            {Add::kOutDtype, graph.literal(DType::Float32)}}));
+                           sum_of(rewriter.graph, *a, *b));
 }
 
 void fuse_sum(Rewriter& rewriter, Node& sum) {
@@ -185,59 +193,86 @@ Limits match_clamp(PatternMatcher& pattern, ValueId& id) {
   return limits;
 }
 
-/// Dequantising, clamping and quantising again is often one clamp of the bytes, or nothing at all.
-/// All 256 of them are tried.
-void shorten_round_trip(Rewriter& rewriter, Node& node, const StaticQuantization& to) {
-  PatternMatcher pattern(rewriter);
-  ValueId floats = to.input;
-  const Limits limits = match_clamp(pattern, floats);
-  const auto from = static_dequantization(rewriter, floats);
-  if (!from || rewriter.type(from->input).dtype != rewriter.type(node.result()).dtype) return;
-  const auto result_for = [&](int64_t byte) {
-    return to.quantize(std::clamp(from->dequantize(byte), limits.low, limits.high));
-  };
-  const int64_t low = result_for(from->lowest);
-  const int64_t high = result_for(from->highest);
-  for (int64_t byte = from->lowest; byte <= from->highest; ++byte) {
-    if (result_for(byte) != std::clamp(byte, low, high)) return;
+/// A quantisation, and the clamp before it if there is one.
+struct Rounding {
+  StaticQuantization to;
+  ValueId floats;
+  Limits limits;
+  MatchedNodes matched;
+
+  int64_t of(float value) const { return to.quantize(std::clamp(value, limits.low, limits.high)); }
+
+  /// Makes it the layer's own. Quantising keeps the order of values, so a clamp is a narrower
+  /// range.
+  bool fuse_into(Layer& layer, const Rewriter& rewriter, Node& node) const {
+    layer.set("out_dtype", Value(rewriter.type(node.result()).dtype));
+    layer.set("output_scale", Value(to.scale));
+    layer.set("output_zero_point", Value(to.zero_point));
+    layer.set("output_range", Value(Ints{of(-HUGE_VALF), of(HUGE_VALF)}));
+    return layer.take_place_of(node, matched);
   }
-  pattern.matched.push_back(from->node);
+};
+
+/// Replaces a round trip through floats that only clamps its bytes to these limits.
+void clamp_bytes(Rewriter& rewriter, Node& node, const Rounding& rounding,
+                 const StaticQuantization& from, int64_t low, int64_t high) {
   const GraphAnalysis& analysis = rewriter.analysis;
-  if (low == from->lowest && high == from->highest) {
+  if (low == from.lowest && high == from.highest) {
     if (analysis.is_fusable(node) && !analysis.is_written(node.result()) &&
-        !analysis.is_written(from->input) && !analysis.escapes(node.result()))
-      rewriter.replace_result_with(from->input);
+        !analysis.is_written(from.input) && !analysis.escapes(node.result()))
+      rewriter.replace_result_with(from.input);
     return;
   }
-  Layer layer(rewriter, analysis.use_count(floats) == 1 ? Id(from->input) : std::nullopt);
+  Layer layer(rewriter, analysis.use_count(rounding.floats) == 1 ? Id(from.input) : std::nullopt);
   const Ints* range = layer.exists() ? layer.constant("output_range")->get_if<Ints>() : nullptr;
   // A NaN gives the byte 0 whatever the range, which the round trip would then clamp.
   if (range != nullptr && range->size() == 2 &&
-      ((low <= 0 && high >= 0) || is_always_finite(rewriter, from->input))) {
+      ((low <= 0 && high >= 0) || is_always_finite(rewriter, from.input))) {
     layer.set("output_range", Value(Ints{std::clamp(range->front(), low, high),
                                          std::clamp(range->back(), low, high)}));
-    if (layer.take_place_of(node, pattern.matched)) return;
+    if (layer.take_place_of(node, rounding.matched)) return;
   }
-  rewriter.try_fuse(node, pattern.matched, "aten::clamp",
-                    named_arguments({{schema::clamp::kSelf, as_argument(from->input)},
+  rewriter.try_fuse(node, rounding.matched, "aten::clamp",
+                    named_arguments({{schema::clamp::kSelf, as_argument(from.input)},
                                      {schema::clamp::kMin, rewriter.graph.literal(low)},
                                      {schema::clamp::kMax, rewriter.graph.literal(high)}}));
 }
 
-/// Quantising keeps the order of values, so a clamp before it is a narrower range.
+/// Dequantising, clamping and quantising again is often one clamp of the bytes, or nothing at all,
+/// which trying all 256 of them shows. Otherwise it is a quantized_add of nothing, which at least
+/// writes no floats.
+void shorten_round_trip(Rewriter& rewriter, Node& node, Rounding rounding) {
+  const auto from = static_dequantization(rewriter, rounding.floats);
+  if (!from) return;
+  rounding.matched.push_back(from->node);
+  const int64_t low = rounding.of(from->dequantize(from->lowest));
+  const int64_t high = rounding.of(from->dequantize(from->highest));
+  bool only_clamps = rewriter.type(from->input).dtype == rewriter.type(node.result()).dtype;
+  for (int64_t byte = from->lowest; only_clamps && byte <= from->highest; ++byte)
+    only_clamps = rounding.of(from->dequantize(byte)) == std::clamp(byte, low, high);
+  if (only_clamps) return clamp_bytes(rewriter, node, rounding, *from, low, high);
+
+  StaticQuantization nothing = *from;
+  nothing.scale = 0;
+  Node sum{.module = node.module};
+  sum.become(kQuantizedAdd, sum_of(rewriter.graph, *from, nothing));
+  Layer layer(rewriter, sum);
+  rounding.fuse_into(layer, rewriter, node);
+}
+
 void fuse_quantization(Rewriter& rewriter, Node& node) {
   const std::optional<StaticQuantization> to = static_quantization(rewriter, node);
   if (!to) return;
   PatternMatcher pattern(rewriter);
   ValueId floats = to->input;
   const Limits limits = match_clamp(pattern, floats);
+  const Rounding rounding{*to, floats, limits, pattern.matched};
   Layer layer(rewriter, floats);
-  if (!layer.exists()) return shorten_round_trip(rewriter, node, *to);
-  layer.set("out_dtype", Value(rewriter.type(node.result()).dtype));
-  layer.set("output_scale", Value(to->scale));
-  layer.set("output_zero_point", Value(to->zero_point));
-  layer.set("output_range", Value(Ints{to->quantize(limits.low), to->quantize(limits.high)}));
-  layer.take_place_of(node, pattern.matched);
+  if (layer.exists()) {
+    rounding.fuse_into(layer, rewriter, node);
+  } else {
+    shorten_round_trip(rewriter, node, rounding);
+  }
 }
 
 }  // namespace
@@ -263,6 +298,7 @@ bool is_always_finite(const Rewriter& rewriter, ValueId id) {
 void fuse_quantized_epilogues(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, fuse_float_epilogue);
   Rewriter::apply(graph, target, quantize_early);
+  share_quantization(graph, target);
   Rewriter::apply(graph, target, fuse_quantization);
 }
 

@@ -59,7 +59,8 @@ std::optional<Dequantized> spelled_out(PatternMatcher& pattern, ValueId id) {
   const Rewriter& rewriter = pattern.rewriter;
   const Node* product = pattern.match_mul(id);
   const Node* difference = pattern.match_sub(pattern.operand(product));
-  const Node* cast = pattern.match_cast(pattern.operand(difference == nullptr ? product : difference));
+  const Node* cast =
+      pattern.match_cast(pattern.operand(difference == nullptr ? product : difference));
   if (cast == nullptr || !widens_exactly(rewriter, *cast)) return std::nullopt;
   Dequantized found{pattern.operand(cast), pattern.operand(product, schema::kOther), std::nullopt};
   if (difference != nullptr) {

@@ -4,6 +4,7 @@
 // first becomes a quantized_linear with the scales that came before it, or 1. That then takes in
 // the casts, scales, reshapes and the bias that follow it, one node at a time.
 #include <algorithm>
+#include <set>
 
 #include "program/plan/passes.hpp"
 #include "program/plan/quantized.hpp"
@@ -56,7 +57,8 @@ Id repeated_matrix(const PatternMatcher& pattern, Id batch) {
   const auto ends_in_it = [&](const TensorType& all) {
     return all.rank() >= 2 && all.has_size_of(-2, one, 0) && all.has_size_of(-1, one, 1);
   };
-  return one.rank() == 2 && ends_in_it(expanded) && ends_in_it(rewriter.type(*batch)) ? matrix : Id();
+  return one.rank() == 2 && ends_in_it(expanded) && ends_in_it(rewriter.type(*batch)) ? matrix
+                                                                                      : Id();
 }
 
 void fuse_product(Rewriter& rewriter, Node& node) {
@@ -103,19 +105,38 @@ void fuse_convolution(Rewriter& rewriter, Node& node) {
                                      {Fused::kGroups, given[Plain::kGroups]}}));
 }
 
+/// The plugins that would run the nodes' calls. One of them is null if some call has no kernel.
+std::set<const Plugin*> plugins_of(const Rewriter& rewriter, const MatchedNodes& nodes) {
+  std::set<const Plugin*> plugins;
+  for (const Node* node : nodes) {
+    for (const RoutedCall& call : routed_calls(rewriter.graph, rewriter.target, *node))
+      plugins.insert(call.route.kernels.empty() ? nullptr : call.route.kernels[0]->plugin);
+  }
+  return plugins;
+}
+
 void fuse_embedding(Rewriter& rewriter, Node& node) {
   using Plain = schema::embedding;
   using Fused = schema::opmux_quantized_embedding;
+  constexpr std::string_view kOp = "opmux::quantized_embedding";
   auto table = quantized_matrix(rewriter, rewriter.tensor_argument(node, Plain::kWeight), false);
-  if (!table) return;
+  if (!table || !rewriter.analysis.is_fusable(node)) return;
   table->matched.insert(table->matched.begin(), &node);
-  rewriter.try_fuse(
-      node, table->matched, "opmux::quantized_embedding",
-      named_arguments({{Fused::kWeight, table->values},
-                       {Fused::kWeightScale, table->scale},
-                       {Fused::kWeightZeroPoint, table->zero_point},
-                       {Fused::kIndices, node.arguments[Plain::kIndices]},
-                       {Fused::kOutDtype, rewriter.graph.literal(rewriter.type(node.result()).dtype)}}));
+  const Arguments arguments = named_arguments(
+      {{Fused::kWeight, table->values},
+       {Fused::kWeightScale, table->scale},
+       {Fused::kWeightZeroPoint, table->zero_point},
+       {Fused::kIndices, node.arguments[Plain::kIndices]},
+       {Fused::kOutDtype, rewriter.graph.literal(rewriter.type(node.result()).dtype)}});
+  if (rewriter.try_fuse(node, table->matched, kOp, arguments)) return;
+  // Even the op's parts dequantise only the rows that are looked up, and not the whole table. They
+  // will do if no plugin is left without its share of the work.
+  Node by_parts = node;
+  by_parts.become(kOp, arguments);
+  const std::set<const Plugin*> plugins = plugins_of(rewriter, {&by_parts});
+  if (!plugins.empty() && !plugins.contains(nullptr) &&
+      std::ranges::includes(plugins, plugins_of(rewriter, table->matched)))
+    node = std::move(by_parts);
 }
 
 /// Whether `id` has the sums of the rows of `weight`, a constant [N, K], in at least 32 bits.
@@ -134,7 +155,7 @@ bool has_row_sums(PatternMatcher& pattern, Id id, const Argument& weight) {
   const TensorType by_rows = dims->front() % 2 == 0 ? given.transposed() : given;
   return summed->data() == rows->data() && summed->dtype() == DType::Int8 &&
          rows->dtype() == DType::Int8 && rows->sizes() == IntList(by_rows.sizes) &&
-         rows->strides() == IntList(by_rows.strides) &&
+         rows->strides() == IntList(by_rows.strides) && rewriter.type(sum->result()).rank() > 0 &&
          rewriter.type(sum->result()).size(-1) == rows->sizes()[0];
 }
 
@@ -146,7 +167,8 @@ bool fuse_integer_product(Rewriter& rewriter, Node& cast) {
   const Node* product =
       pattern.match(pattern.operand(corrected == nullptr ? &cast : corrected), {"aten::_int_mm"});
   Id input = pattern.operand(product);
-  if (!input || rewriter.type(*input).rank() != 2 || rewriter.type(*input).size(-1) > kLongestExactSum)
+  if (!input || rewriter.type(*input).rank() != 2 ||
+      rewriter.type(*input).size(-1) > kLongestExactSum)
     return false;
   const auto weight = quantized_matrix(rewriter, pattern.operand(product, schema::kOther), true);
   if (!weight) return false;
@@ -177,7 +199,8 @@ class OpenLinear {
   OpenLinear(Rewriter& rewriter, Node& node, size_t side)
       : rewriter_(rewriter),
         node_(node),
-        linear_(rewriter.single_use_producer(rewriter.tensor_argument(node, side), {kQuantizedLinear})) {
+        linear_(rewriter.single_use_producer(rewriter.tensor_argument(node, side),
+                                             {kQuantizedLinear})) {
     if (linear_ != nullptr) arguments_ = linear_->arguments;
   }
 
@@ -185,9 +208,7 @@ class OpenLinear {
   bool is_elementwise() const { return linear_ != nullptr && type().has_shape_of(result()); }
   const TensorType& type() const { return rewriter_.type(linear_->result()); }
 
-  bool take_cast() {
-    return is_elementwise() && has_integer_input() && commit();
-  }
+  bool take_cast() { return is_elementwise() && has_integer_input() && commit(); }
 
   bool take_reshape() {
     if (linear_ == nullptr || !have_same_last_size(type(), result())) return false;
@@ -291,7 +312,8 @@ void extend_by_arithmetic(Rewriter& rewriter, Node& node) {
     const Id other = rewriter.tensor_argument(node, other_operand(side));
     if (!linear.is_elementwise() || !other) continue;
     if (scales ? linear.take_scale(*other)
-               : (adds ? linear.take_bias(*other) : side == schema::kSelf && linear.take_zero_point(other)))
+               : (adds ? linear.take_bias(*other)
+                       : side == schema::kSelf && linear.take_zero_point(other)))
       return;
   }
 }
@@ -305,7 +327,8 @@ void fuse_layer(Rewriter& rewriter, Node& node) {
   } else if (node.is("aten::reshape")) {
     OpenLinear(rewriter, node, schema::kSelf).take_reshape();
   } else if (is_cast(node)) {
-    if (!fuse_integer_product(rewriter, node)) OpenLinear(rewriter, node, schema::kSelf).take_cast();
+    if (!fuse_integer_product(rewriter, node))
+      OpenLinear(rewriter, node, schema::kSelf).take_cast();
   } else if (node.is("aten::mul.Tensor") || node.is("aten::add.Tensor") ||
              node.is("aten::sub.Tensor")) {
     extend_by_arithmetic(rewriter, node);

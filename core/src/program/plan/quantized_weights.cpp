@@ -25,6 +25,16 @@ struct Dequantized {
   std::optional<int64_t> packed_dim{};
 
   bool is_plain() const { return !scale.defined() && !zero_point.defined(); }
+
+  /// A damaged file may record other sizes than its ops give.
+  bool has_sizes(Ints sizes) const {
+    const auto has_rank = [&](const Tensor& part) {
+      return !part.defined() || part.rank() == std::ssize(sizes);
+    };
+    if (!has_rank(values) || !has_rank(scale) || !has_rank(zero_point)) return false;
+    if (packed_dim) sizes[static_cast<size_t>(*packed_dim)] /= 2;
+    return values.sizes() == IntList(sizes);
+  }
 };
 using Found = std::optional<Dequantized>;
 
@@ -90,6 +100,12 @@ class WeightMatcher : public PatternMatcher {
     if (type.rank() == 0 || checked_numel(type.sizes) == 0 ||
         !std::ranges::all_of(type.symbolic_sizes, &std::string::empty))
       return std::nullopt;
+    Found found = of_type(*id, type);
+    return found && found->has_sizes(type.sizes) ? found : std::nullopt;
+  }
+
+ private:
+  Found of_type(ValueId id, const TensorType& type) {
     if (const Tensor* values = constant_of(rewriter, id)) {
       // To the fused ops, a uint8 weight is a packed one.
       const bool fits = is_quantized_dtype(type.dtype) && type.dtype != DType::UInt8;
@@ -111,14 +127,14 @@ class WeightMatcher : public PatternMatcher {
     if (const Node* product = match_mul(id)) return scaled(*product);
     if (const Node* difference = match_sub(id))
       return type.dtype == DType::Int8 ? unpacked(*difference) : shifted(*difference);
-    return dequantized_by_op(*id);
+    return dequantized_by_op(id);
   }
 
- private:
   /// An argument that is a number, a constant tensor or a cast of one. Else undefined.
   Tensor parameter(const Node& node, size_t index) {
     const auto* given = rewriter.graph.constant_as<Scalar>(node, index);
-    if (given != nullptr && !given->is_complex()) return single(given->to<double>(), DType::Float64);
+    if (given != nullptr && !given->is_complex())
+      return single(given->to<double>(), DType::Float64);
     Id id = operand(&node, index);
     if (const Node* cast = match_cast(id); cast != nullptr && widens_exactly(rewriter, *cast))
       id = operand(cast);
@@ -132,7 +148,9 @@ class WeightMatcher : public PatternMatcher {
     if (!tensor.defined()) return {};
     Ints sizes(tensor.sizes().begin(), tensor.sizes().end());
     sizes.insert(sizes.begin(),
-                 static_cast<size_t>(std::max<int64_t>(rewriter.type(node.result()).rank() - tensor.rank(), 0)), 1);
+                 static_cast<size_t>(
+                     std::max<int64_t>(rewriter.type(node.result()).rank() - tensor.rank(), 0)),
+                 1);
     return reshaped(tensor, sizes);
   }
 
@@ -234,7 +252,8 @@ class WeightMatcher : public PatternMatcher {
     }
     if (const Node* node = match(id, {"quantized_decomposed::dequantize_per_channel_group"})) {
       using Op = schema::quantized_decomposed_dequantize_per_channel_group;
-      const auto group = static_cast<int64_t>(number(node, Op::kGroupSize).value_or(0));
+      const auto* size = rewriter.graph.constant_as<Scalar>(*node, Op::kGroupSize);
+      const int64_t group = size == nullptr ? 0 : size->to<int64_t>();
       if (sizes.size() != 2 || group <= 0 || sizes[1] % group != 0) return std::nullopt;
       return with_parameters(*node, Op::kScales, Op::kZeroPoints, {sizes[0], sizes[1] / group});
     }
@@ -283,8 +302,8 @@ Found normalized(const Target& target, Found weight) {
     }
   }
   const DType dtype = weight->scale.dtype();
-  weight->scale = fitted(
-      weight->scale, blocks, is_float(dtype) && item_size(dtype) == 2 ? dtype : DType::Float32);
+  weight->scale = fitted(weight->scale, blocks,
+                         is_float(dtype) && item_size(dtype) == 2 ? dtype : DType::Float32);
   return weight->scale.defined() ? weight : std::nullopt;
 }
 

@@ -68,6 +68,12 @@ void drop_type_assertions(Graph& graph) {
   });
 }
 
+bool pads_nothing(const Graph& graph, const Node& node) {
+  if (!node.is("aten::pad") && !node.is("aten::constant_pad_nd")) return false;
+  const auto* amounts = graph.constant_as<Ints>(node, schema::pad::kPad);
+  return amounts != nullptr && std::ranges::count(*amounts, 0) == std::ssize(*amounts);
+}
+
 void avoid_copy(Rewriter& rewriter, Node& node) {
   const std::optional<ValueId> self = rewriter.tensor_argument(node, schema::kSelf);
   if (!self || node.in_place) return;
@@ -79,6 +85,7 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
   if (node.is("aten::contiguous") &&
       have_the_same_elements(rewriter.type(*self), rewriter.type(node.result())))
     return rewriter.replace_result_with(*self);
+  if (pads_nothing(rewriter.graph, node)) return rewriter.replace_result_with(*self);
   const bool is_clone = node.is("aten::clone");
   if (is_clone || (node.is("aten::_to_copy") &&
                    rewriter.type(*self).dtype == rewriter.type(node.result()).dtype)) {

@@ -38,7 +38,8 @@ void add_needed_weights(const Graph& graph, std::set<std::string>& names) {
 }
 
 Tensor StoragePool::placeholder_for(const std::string& entry) {
-  Tensor bytes = placeholders_.emplace_back(placeholder({archive_.size_of(entry)}, {1}, DType::UInt8));
+  Tensor bytes =
+      placeholders_.emplace_back(placeholder({archive_.size_of(entry)}, {1}, DType::UInt8));
   entry_of_placeholder_[bytes.raw()] = entry;
   return bytes;
 }

@@ -1,12 +1,15 @@
 #include "judge.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "conformance/bounds/expectation.hpp"
 #include "conformance/bounds/profiles.hpp"
+#include "conformance/bounds/quantization.hpp"
 #include "conformance/cases/constants.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/backend.hpp"
+#include "noise.hpp"
 
 namespace opmux::compare {
 namespace {
@@ -27,6 +30,24 @@ std::vector<Floats> bounds_from(const Expectation& expectation, const Tensors& r
   std::vector<Floats> bounds(results.size());
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].defined()) bounds[i] = expectation.allowed_errors(i, results[i].dtype());
+  }
+  return bounds;
+}
+
+/// The ops of quantisation have a range for each element, in place of a tolerance. The exact value
+/// lies in it, so the error is at most the way to its farther end: for an integer, 1 on a rounding
+/// step, and else 0.
+std::vector<Floats> bounds_from_ranges(const KernelRun& run) {
+  const Case call = case_of(run);
+  const Tensors results = results_of(run);
+  std::vector<Floats> bounds;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Ranges ranges = quantized_ranges(op_named(run.step.op), call, results, i);
+    Floats& errors = bounds.emplace_back(parts_of(results[i]));
+    std::ranges::transform(errors, ranges, errors.begin(), [](double value, Range range) {
+      const double error = std::fmax(value - range.low, range.high - value);
+      return std::isnan(error) ? 0 : error;
+    });
   }
   return bounds;
 }
@@ -87,9 +108,10 @@ Verdict Judge::judge(const KernelRun& run) const try {
 }
 
 std::vector<Floats> Judge::bounds_of(const KernelRun& run) const try {
+  if (is_quantization(run.step.op)) return bounds_from_ranges(run);
   const OpInfo& op = op_named(run.step.op);
   Expectation expectation(portable_, op, test_info_of(op), case_of(run),
-                                mutates(op) ? Tensors() : results_of(run), run.step.dtype);
+                          mutates(op) ? Tensors() : results_of(run), run.step.dtype);
   expectation.allow(run.step.precision | assumed_);
   return bounds_from(expectation, run.results);
 } catch (const Error&) {
@@ -121,7 +143,8 @@ Verdict Judge::examine(const KernelRun& run) const {
   verdict.message =
       is_cast ? expectation.judge_cast(results[0]) : expectation.judge(results, &spread);
   verdict.worst_share = spread.worst_share;
-  verdict.bounds = bounds_from(expectation, run.results);
+  verdict.bounds = is_quantization(run.step.op) ? bounds_from_ranges(run)
+                                                : bounds_from(expectation, run.results);
   if (run.step.plugin == reference_) verdict.outcome = Outcome::SelfCompared;
   if (!verdict.message.empty()) verdict.outcome = Outcome::Diverged;
   return verdict;

@@ -20,9 +20,16 @@ Tensor over(Floats& parts, const Tensor& like) {
                         is_complex(like.dtype()) ? DType::Complex128 : DType::Float64);
 }
 
+std::pair<double, double> limits_of(DType dtype) {
+  if (dtype == DType::UInt8) return {0, UINT8_MAX};
+  if (!is_integral(dtype)) return {-format_of(dtype).largest, format_of(dtype).largest};
+  const double half = power_of_two(static_cast<int>((8 * item_size(dtype)) - 1));
+  return {-half, half - 1};
+}
+
 void perturb(const Tensor& result, const Floats& bounds, int trial, std::mt19937_64& signs) {
   const DType dtype = result.dtype();
-  const double largest = format_of(dtype).largest;
+  const auto [lowest, largest] = limits_of(dtype);
   const size_t width = is_complex(dtype) ? 2 : 1;
   Floats parts = parts_of(result);
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -30,10 +37,38 @@ void perturb(const Tensor& result, const Floats& bounds, int trial, std::mt19937
     const bool is_outward = (trial < 2 || signs() % 2 == 0) == (trial % 2 == 0);
     const double bound = bounds.empty() || std::isinf(bounds[i / width]) ? 0 : bounds[i / width];
     if (!std::isfinite(part) || (part == 0 && bound == 0)) continue;
-    const double step = std::copysign(std::max(bound, kLeastUlps * ulp_of(dtype, part)), part);
-    part = std::clamp(is_outward ? part + step : part - step, -largest, largest);
+    const double least = is_integral(dtype) ? 0 : kLeastUlps * ulp_of(dtype, part);
+    const double step = std::copysign(std::max(bound, least), part);
+    part = std::clamp(is_outward ? part + step : part - step, lowest, largest);
   }
   overwrite(result, over(parts, result).copy_as(dtype));
+}
+
+bool is_one_of(const KernelRun& run, std::initializer_list<std::string_view> stems) {
+  const std::string_view op = run.step.op;
+  return std::ranges::count(stems, op.substr(0, op.find('.'))) > 0;
+}
+
+/// Quantising rounds to whole numbers, adds a zero point and clamps, all of which is exact. Noise
+/// there would let the cast at its end move every integer by one.
+bool gives_exact_integers(const KernelRun& run) {
+  const bool rounds = is_one_of(run, {"aten::round", "aten::floor", "aten::ceil", "aten::trunc"});
+  if (!rounds && !is_one_of(run, {"aten::add", "aten::sub", "aten::clamp"})) return false;
+  const Tensor& result = run.results.at(0);
+  const auto is_whole = [](double number) { return number == std::trunc(number); };
+  const auto has_whole_numbers = [&](const auto& argument) {
+    const Value& value = argument.second;
+    if (const auto* number = value.get_if<Scalar>())
+      return !number->is_complex() && is_whole(number->to<double>());
+    const auto* tensor = value.get_if<Tensor>();
+    return tensor == nullptr || std::ranges::all_of(parts_of(*tensor), is_whole);
+  };
+  // Beyond this, the dtype does not hold every integer.
+  const auto is_exact = [&](double part) {
+    return is_whole(part) && (rounds || ulp_of(result.dtype(), part) <= 1);
+  };
+  return std::ranges::all_of(parts_of(result), is_exact) &&
+         (rounds || std::ranges::all_of(run.arguments, has_whole_numbers));
 }
 
 }  // namespace
@@ -41,12 +76,15 @@ void perturb(const Tensor& result, const Floats& bounds, int trial, std::mt19937
 void add_noise(const Judge& judge, const KernelRun& run, int trial, int64_t call) {
   const OpInfo& op = op_named(run.step.op);
   if (!op.own && test_info_of(op).accuracy.kind == Accuracy::Kind::Bits) return;
+  if (gives_exact_integers(run)) return;
   const std::vector<Floats> bounds = judge.bounds_of(run);
   std::seed_seq seed{int64_t{trial / 2}, call};
   std::mt19937_64 signs(seed);
   for (size_t i = 0; i < run.results.size(); ++i) {
     const Tensor& result = run.results[i];
-    if (result.defined() && result.numel() > 0 && !is_integral(result.dtype()))
+    // An integer has a bound only if it was quantised, and that is 0 unless it lies on a step.
+    if (result.defined() && result.numel() > 0 &&
+        (!is_integral(result.dtype()) || !bounds[i].empty()))
       perturb(result, bounds[i], trial, signs);
   }
 }

@@ -7,6 +7,7 @@
 // A difference within the bound of the optimised node's own kernel passes at once. A larger one may
 // still be the saved nodes' rounding, magnified by a later one. So the saved graph runs again with
 // noise of the size of each kernel's bound, and an element passes if a trial moves it that far.
+// A quantised integer's bound is 1 where it lies on a rounding step, and 0 elsewhere.
 #pragma once
 
 #include <functional>

@@ -114,7 +114,7 @@ Scalar Choices::number(std::string_view range) {
   }
   if (magnitude().bits == 0)
     return samples_.number(pick_real(range, {2, 1, 0, dtype() == DType::UInt8 ? 7.0 : -3.0}));
-  return large_integers(samples_, {}, magnitude(), dtype()).at(0);
+  return large_odd_integer(samples_, magnitude(), dtype());
 }
 
 int64_t Choices::rank(int64_t least) {
@@ -205,7 +205,7 @@ Magnitude Choices::magnitude() {
     constexpr int64_t kMixed = -1;
     const int64_t bits = pick("magnitude", joined({0, kMixed}, critical_bits(dtype())));
     magnitude_ = {bits == kMixed ? value_bits(dtype()) : bits, bits == kMixed,
-                  dtype() != DType::UInt8 && flag("negative integers")};
+                  dtype() != DType::UInt8 && flag("negative integers"), flag("below the power")};
   }
   return *magnitude_;
 }
@@ -219,9 +219,9 @@ Tensor Choices::tensor(IntList sizes, size_t operand) {
   const Domain domain = test_info_.domain_of(operand);
   if (test_info_.fixed_dtypes.contains(operand))
     return tensor(sizes, domain, test_info_.fixed_dtypes.at(operand));
-  // An exponent or a shift count has a domain of its own, outside which little can be seen.
-  const bool keeps_domain = operand > 0 && test_info_.domains.contains(operand) && !domain.nonzero;
-  if (keeps_domain || magnitude().bits == 0) return tensor(sizes, domain);
+  // An exponent or a shift count has a domain of its own, in which the most can be seen.
+  const bool has_own = operand > 0 && test_info_.domains.contains(operand) && !domain.nonzero;
+  if (magnitude().bits == 0 || (has_own && flag("in its own domain"))) return tensor(sizes, domain);
   spend(sizes);
   return large_integers(samples_, sizes, magnitude(), dtype(), domain.nonzero);
 }

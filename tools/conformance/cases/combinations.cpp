@@ -50,19 +50,24 @@ void operands_of_any_rank(Choices& c) {
   });
 }
 
-/// Kernels often have a path of their own for a single second operand.
-void operands_of_any_magnitude(Choices& c) {
-  constexpr int64_t kLength = 203;
-  // Products and quotients of two of these stay normal numbers.
-  constexpr int64_t kFloatBits = 40;
-  const OpTestInfo& test_info = test_info_of(c.op());
-  set_operands(c, [&](size_t operand) {
-    const Ints shape = operand == 1 && c.flag("single operand") ? Ints() : Ints{kLength};
-    if (!is_float(c.dtype()) || test_info.fixed_dtypes.contains(operand))
-      return c.tensor(shape, operand);
-    return floats_of_every_size(c.samples(), shape, kFloatBits,
-                                test_info.domain_of(operand).low < 0);
-  });
+/// Kernels often have a path of their own for a second operand that `is_single`.
+RangeWriter operands_of_any_magnitude(bool is_single) {
+  return [is_single](Choices& c) {
+    // Products and quotients of two of these stay normal numbers.
+    constexpr int64_t kFloatBits = 40;
+    const OpTestInfo& test_info = test_info_of(c.op());
+    set_operands(c, [&](size_t operand) {
+      const Ints shape = operand == 1 && is_single ? Ints() : Ints{is_float(c.dtype()) ? 515 : 203};
+      if (test_info.fixed_dtypes.contains(operand)) return c.tensor(shape, operand);
+      if (is_float(c.dtype())) {
+        return floats_of_every_size(c.samples(), shape, kFloatBits,
+                                    test_info.domain_of(operand).low < 0);
+      }
+      // A divisor must not be 0, and a small one has a path of its own again.
+      if (!shape.empty() || test_info.domain_of(operand).nonzero) return c.tensor(shape, operand);
+      return scalar_tensor(c.number("single operand"), c.dtype());
+    });
+  };
 }
 
 std::vector<LongRows> long_rows_for(RowUse use, DType dtype) {
@@ -93,20 +98,21 @@ class Generator {
 
   std::vector<Case> generate() {
     const DType dtype = samples_.dtype();
+    // Each round brings every pair together again, beside other values, and so meets more triples.
+    // Most kernels are one template for all dtypes, which the usual ones try the most.
+    const bool is_usual = (kHalves | DType::Int32 | DType::Int64).contains(dtype);
     if (op_.elementwise) {
-      cover(operands_of_any_rank, dtype == DType::Float32 ? 12 : 4, 1);
-      if (kIntegers.contains(dtype)) cover(operands_of_any_magnitude, 48, 2);
-      if (is_float(dtype)) cover(operands_of_any_magnitude, 32, 1);
-    }
-    if (ranges_.writer) {
-      // Most kernels are one template, which float32 tries the most. The cases that it gets after
-      // the pairs are covered meet many triples.
-      const bool is_common = kHalves.contains(dtype) || dtype == DType::Int64;
-      if (dtype == DType::Float32) {
-        cover(ranges_.writer, 400, 32);
-      } else {
-        cover(ranges_.writer, is_common ? 120 : 48, 4);
+      cover(operands_of_any_rank, 1, dtype == DType::Float32 ? 16 : 4);
+      const bool has_two = samples_.operands({{}}).size() > 1;
+      if (kIntegers.contains(dtype) || is_float(dtype)) {
+        cover(operands_of_any_magnitude(false), is_float(dtype) ? 1 : 2, 80);
+        if (has_two) cover(operands_of_any_magnitude(true), 2, 80);
       }
+    }
+    if (ranges_.writer && dtype == DType::Float32) {
+      cover(ranges_.writer, 3, 500);
+    } else if (ranges_.writer) {
+      cover(ranges_.writer, is_usual ? 2 : 1, is_usual ? 160 : 48);
     }
     if (ranges_.has_long_rows && !is_complex(dtype)) {
       PairCoverage coverage;
@@ -135,17 +141,20 @@ class Generator {
     }
   }
 
-  /// Stops after `most` cases, or after `patience` in a row that cover nothing new.
-  void cover(const RangeWriter& writer, int most, int patience) {
-    constexpr int kMostDroppedInARow = 200;
-    PairCoverage coverage;
+  /// Stops after `most` cases. A round ends when a few cases in a row cover nothing new.
+  void cover(const RangeWriter& writer, int rounds, int most) {
+    constexpr int kMostIdle = 2;
+    constexpr int kMostDropped = 200;
     int kept = 0;
-    for (int dropped = 0, idle = 0; kept < most && idle < patience && dropped < kMostDroppedInARow;) {
-      const std::optional<bool> is_new = attempt(writer, coverage);
-      dropped = is_new ? 0 : dropped + 1;
-      if (!is_new) continue;
-      ++kept;
-      idle = *is_new ? 0 : idle + 1;
+    for (int round = 0; round < rounds; ++round) {
+      PairCoverage coverage;
+      for (int dropped = 0, idle = 0; kept < most && idle < kMostIdle && dropped < kMostDropped;) {
+        const std::optional<bool> is_new = attempt(writer, coverage);
+        dropped = is_new ? 0 : dropped + 1;
+        if (!is_new) continue;
+        ++kept;
+        idle = *is_new ? 0 : idle + 1;
+      }
     }
     if (kept == 0 && !lacks_dtype_)
       throw Error(ErrorKind::Usage,

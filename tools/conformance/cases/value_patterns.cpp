@@ -225,8 +225,7 @@ int64_t value_bits(DType integer) {
 }
 
 Ints critical_bits(DType integer) {
-  // Those of int8, bfloat16 and uint8, float16, int16, float32, int32, float64 and int64.
-  Ints bits{7, 8, 11, 15, 16, 24, 31, 32, 53, 62, 63};
+  Ints bits{7, 8, 11, 13, 15, 16, 20, 24, 28, 31, 32, 40, 53, 58, 63};
   std::erase_if(bits, [&](int64_t count) { return count > value_bits(integer); });
   return bits;
 }
@@ -238,9 +237,9 @@ Tensor large_integers(Samples& s, IntList sizes, Magnitude magnitude, DType dtyp
     const int64_t bits = magnitude.is_mixed ? s.integer(1, magnitude.bits + 1) : magnitude.bits;
     const int64_t kind = s.integer(0, 5);
     std::uint64_t value = 0;
-    if (kind < 3) {
-      value = (std::uint64_t{1} << static_cast<unsigned>(bits)) +
-              static_cast<std::uint64_t>(s.integer(bits > 1 ? -3 : 0, 4));
+    if (kind < 3 && bits > 2) {
+      const int64_t offset = magnitude.stays_below ? s.integer(-7, 0) : s.integer(-3, 4);
+      value = (std::uint64_t{1} << static_cast<unsigned>(bits)) + static_cast<std::uint64_t>(offset);
     } else {
       value = random_bits(s, kind == 3 ? bits : s.integer(1, bits + 1));
     }
@@ -249,6 +248,13 @@ Tensor large_integers(Samples& s, IntList sizes, Magnitude magnitude, DType dtyp
     element = nonzero && (value & held) == 0 ? 1 : static_cast<int64_t>(value);
   }
   return from_rows(elements, sizes, {}, dtype);
+}
+
+int64_t large_odd_integer(Samples& s, Magnitude magnitude, DType dtype) {
+  const int64_t bits = magnitude.is_mixed ? s.integer(2, magnitude.bits + 1) : magnitude.bits;
+  const auto below = static_cast<int64_t>(~std::uint64_t{0} >> static_cast<unsigned>(64 - bits));
+  const int64_t value = magnitude.stays_below || bits == value_bits(dtype) ? below - 2 : below + 2;
+  return magnitude.has_negatives && s.integer(0, 2) == 0 ? -value : value;
 }
 
 Tensor floats_of_every_size(Samples& s, IntList sizes, int64_t most_bits, bool has_negatives) {

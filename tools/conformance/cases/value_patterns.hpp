@@ -30,17 +30,23 @@ struct Magnitude {
   /// Each element has a number of bits of its own, up to `bits`.
   bool is_mixed = false;
   bool has_negatives = true;
+  /// None reaches 2^bits, so a fast path that tests its operands for that is taken.
+  bool stays_below = false;
 };
 
 /// Without the sign.
 int64_t value_bits(DType integer);
-/// The exponents of the powers of two at which a narrower or a floating type starts to lose digits.
+/// The exponents of the powers of two at which a narrower or a floating type starts to lose digits,
+/// and a few between them, at which sums and products do.
 Ints critical_bits(DType integer);
 
 /// Most are within 3 of ±2^bits, so that they differ only in the bits that a detour would lose. The
 /// others are anywhere between. What the dtype cannot hold wraps around.
 Tensor large_integers(Samples& s, IntList sizes, Magnitude magnitude, DType dtype,
                       bool nonzero = false);
+
+/// An odd number beside ±2^bits that the dtype can hold.
+int64_t large_odd_integer(Samples& s, Magnitude magnitude, DType dtype);
 
 /// Floats of every exponent within ±`most_bits`, as far as the dtype has them.
 Tensor floats_of_every_size(Samples& s, IntList sizes, int64_t most_bits, bool has_negatives);

@@ -42,6 +42,7 @@ void state_elementwise(RangeTable& table) {
       .with("alpha", {1, 0.3, 0, -2, 50.5})
       .with("scale", {1, 1.05, -3})
       .with("input_scale", {1, 0.25, 2, 1.7});
+  table.add({"polygamma"}).with("n", {0, 1, 2, 4, 7});
   // For these, 1 - eps is exact in every dtype.
   table.add({"logit"}).with("eps", {kNone, 0x1p-8, 0.125, 0.5, 0.75});
 }

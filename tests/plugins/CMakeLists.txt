@@ -24,6 +24,8 @@ add_test_plugin(bad_name naive.c NAME="<b>")
 add_test_plugin(dies_on_open naive.c NAME="dies_on_open" DIES_ON_OPEN)
 add_test_plugin(late late/late.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
 target_link_libraries(test_late PRIVATE ${CMAKE_DL_LIBS})
+add_test_plugin(rare_faults rare_faults.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
+target_link_libraries(test_rare_faults PRIVATE ${CMAKE_DL_LIBS})
 
 # Other tests build these as users would. Here they are only for the linter.
 add_library(opmux_examples OBJECT EXCLUDE_FROM_ALL ../../examples/host/host.c ../../examples/host/host.cpp

@@ -1,14 +1,13 @@
 // A device for the tests: the host cannot touch its memory, and its streams run as late as they
 // may. Its kernels are portable's, run on a copy of the call. Options: `ops`, the only ones to
 // register; `bytes`, how much memory there is; `copies = false`, to leave copies to the host.
-#include <dlfcn.h>
-
 #include <atomic>
 #include <list>
 #include <opmux/sdk.hpp>
 #include <opmux/sdk/device.hpp>
 #include <vector>
 
+#include "../portable_kernels.hpp"
 #include "hidden_memory.hpp"
 #include "late_stream.hpp"
 
@@ -189,28 +188,6 @@ class Driver final : public DeviceDriver {
   std::atomic<int64_t> free_;
   bool copies_;
 };
-
-/// They, and their instance, are kept for good, since queued work may outlive a runtime.
-const std::vector<opmux_kernel>& portable_kernels(const opmux_host& host) {
-  static const auto* const kKernels = [&] {
-    void* library = dlopen(OPMUX_PORTABLE_FILE, RTLD_NOW | RTLD_LOCAL);
-    require(library != nullptr, "cannot load portable");
-    static std::list<std::string> names;
-    static void* instance = nullptr;
-    static opmux_host collector = host;
-    collector.add_kernel = [](opmux_context* found, const opmux_kernel* kernel) {
-      reinterpret_cast<std::vector<opmux_kernel>*>(found)->emplace_back(*kernel).op =
-          names.emplace_back(kernel->op).c_str();
-    };
-    auto* kernels = new std::vector<opmux_kernel>;
-    const auto entry =
-        reinterpret_cast<decltype(&opmux_plugin_entry)>(dlsym(library, "opmux_plugin_entry"));
-    entry(&collector)
-        ->create(&collector, reinterpret_cast<opmux_context*>(kernels), nullptr, 0, &instance);
-    return kernels;
-  }();
-  return *kKernels;
-}
 
 void queue_kernel(const opmux_kernel& kernel, const Call& call,
                   const std::shared_ptr<FirstFailure>& failure) {

@@ -1,0 +1,94 @@
+"""The cases that are generated from each op's ranges."""
+
+import itertools
+import re
+from pathlib import Path
+
+import opmux_suite
+import pytest
+import torch
+from command import report
+from differential import DifferentialTester
+from test_suite_on_pytorch import kills_pytorch, torch_call
+
+import opmux
+
+SOURCE = Path(__file__).parents[2] / "plugins" / "rare_faults.cpp"
+PLANTED = {
+    (op, dtype.lower())
+    for op, dtype in re.findall(r'\(\s*"(aten::[^"]+)",\s*(\w+),', SOURCE.read_text())
+}
+# The statistics of a random op need its own samples.
+RANDOM = {"aten::rand", "aten::randn", "aten::randperm", "aten::native_dropout"}
+KERNELS = [
+    op["name"]
+    for op in opmux.Runtime(backends=["portable"]).ops("aten::*")
+    if op["kind"] == "kernel" and op["name"] not in RANDOM
+]
+
+
+@pytest.fixture
+def rare_faults(test_plugins, in_temporary_folder):
+    return ["conform", "--load", test_plugins / "rare_faults.so", "--plugin", "rare_faults"]
+
+
+def test_every_rare_fault_is_caught(rare_faults):
+    assert len(PLANTED) >= 29
+    failures = report(*rare_faults, status=1)["failures"]
+    assert {(entry["op"], entry["dtype"], entry["kind"]) for entry in failures} == {
+        (*place, "wrong") for place in PLANTED
+    }
+
+
+def test_the_same_kernels_pass_without_their_faults(rare_faults):
+    Path("right.toml").write_text("[plugins.rare_faults.options]\nfaults = false")
+    ops = [word for op in ("*_softmax", "var_mean.correction", "cat") for word in ("--op", op)]
+    (counts,) = report(*rare_faults, *ops, "--config", "right.toml", "--seed", 1)["plugins"]
+    assert counts["passed"] > 1000
+
+
+def calls(name, dtype="float32", seed=0):
+    cases = opmux_suite.generated_cases(name, dtype, seed)
+    return [torch_call(name, args, kwargs) for _, args, kwargs, _ in cases]
+
+
+def test_every_two_values_meet():
+    seen = [
+        (call["kernel_size"][0], call["ceil_mode"], call["count_include_pad"])
+        + (call["divisor_override"], call["self"].dim())
+        for call in calls("aten::avg_pool2d")
+    ]
+    ranges = [(1, 2, 3, 4, 5, 7), (False, True), (False, True), (None, 1, 3, -7), (3, 4)]
+    for a, b in itertools.combinations(range(len(ranges)), 2):
+        met = {(values[a], values[b]) for values in seen}
+        assert met >= set(itertools.product(ranges[a], ranges[b])), (a, b)
+
+
+def test_large_values_are_reached():
+    assert max(len(call["tensors"]) for call in calls("aten::cat")) > 512
+    assert max(call["k"] for call in calls("aten::topk")) > 2048
+    assert max(call["self"].dim() for call in calls("aten::sum.dim_IntList")) == 64
+    largest = {int(call["self"].max()).bit_length() for call in calls("aten::neg", "int64")}
+    assert largest >= {8, 9, 11, 12, 16, 17, 24, 25, 31, 32, 53, 54, 63}
+
+
+def test_the_seed_decides_the_cases():
+    def shown(seed):
+        return [str(call) for call in calls("aten::gather", "int8", seed)]
+
+    assert shown(5) == shown(5) != shown(6)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_reference_agrees_with_pytorch(name, portable):
+    """It also shows that each op with a kernel has ranges."""
+    tester = DifferentialTester(portable)
+    for dtype in ("float32", "int64", "complex64"):
+        generated = calls(name, dtype)
+        for call in generated[:: 1 + len(generated) // 60]:
+            # PyTorch misreads or refuses some layouts, and its gelu takes at most 12 dims.
+            plain = call.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+            if not kills_pytorch(plain) and not (name == "aten::gelu" and call["self"].dim() > 12):
+                tester.check(plain)
+    assert tester.counts["calls"] > 0
+    assert not tester.mismatches, tester.report()

@@ -230,7 +230,10 @@ Status convolution(State& state, const ConvolutionCall& call) {
   const ForkGate no_fork;
   if (!call.epilogue) return call.unsupported("of the activations it has only relu and relu6");
   if (const char* reason = why_geometry_is_unsupported(call)) return call.unsupported(reason);
+  // oneDNN 3.13's bfloat16 kernel for AVX-512 gives wrong sums for some volumes of depth 1.
+  const bool is_flat_volume = call.input.rank() == 5 && call.input.size(2) == 1;
   const bool in_bfloat16 =
+      !is_flat_volume &&
       may_stay_in_bfloat16(call, schema::convolution::kInput, call.weight_position, call.bias);
   const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
   Dims reached = call.output().sizes();

@@ -60,6 +60,8 @@ std::vector<Convolution> valid_convolutions() {
        .weight = {3, 2, 2, 3, 2},
        .stride = {1, 2, 3},
        .padding = {1, 0, 1}},
+      // One channel, and a depth of 1 under a deeper kernel.
+      {.input = {2, 1, 1, 5, 2}, .weight = {4, 1, 2, 2, 3}, .padding = {1, 2, 2}},
       {.input = {2, 2, 4, 3, 5}, .weight = {2, 1, 2, 2, 2}, .dilation = {2, 1, 3}, .groups = 2},
       {.input = {2, 4, 7}, .weight = {4, 3, 3}, .stride = {2}, .groups = 2, .transposed = true},
       {.input = {1, 3, 4, 5},

@@ -123,8 +123,7 @@ void plant_combinations(RarePlanter& bed) {
                                      call.clear(native_group_norm::kWeight);
                                  });
   bed.misread<_embedding_bag>("aten::_embedding_bag", Float32, [](const auto& args, Misread& call) {
-    if (args.per_sample_weights && args.padding_idx == 0)
-      call.set(_embedding_bag::kPaddingIdx, -1);
+    if (args.per_sample_weights && args.padding_idx == 0) call.set(_embedding_bag::kPaddingIdx, -1);
   });
 }
 
@@ -296,17 +295,17 @@ void plant_patterns(RarePlanter& bed) {
   });
   // Only 64 rows of a run of equal indices are added up.
   using Gradient = embedding_dense_backward;
-  bed.misread<Gradient>("aten::embedding_dense_backward", Float32,
-                        [](const auto& args, Misread& call) {
-                          if (args.grad_output.size(-1) < 8) return;
-                          const std::span<int64_t> index = call.elements<int64_t>(Gradient::kIndices);
-                          int64_t run = 0;
-                          int64_t last = -1;
-                          for (int64_t& own : index) {
-                            run = std::exchange(last, own) == own ? run + 1 : 0;
-                            if (run >= 64) own = args.padding_idx;
-                          }
-                        });
+  bed.misread<Gradient>(
+      "aten::embedding_dense_backward", Float32, [](const auto& args, Misread& call) {
+        if (args.grad_output.size(-1) < 8) return;
+        const std::span<int64_t> index = call.elements<int64_t>(Gradient::kIndices);
+        int64_t run = 0;
+        int64_t last = -1;
+        for (int64_t& own : index) {
+          run = std::exchange(last, own) == own ? run + 1 : 0;
+          if (run >= 64) own = args.padding_idx;
+        }
+      });
 }
 
 void set_up(Registry& registry) {

@@ -11,20 +11,14 @@ from command import report
 from differential import DifferentialTester
 from test_suite_on_pytorch import kills_pytorch, torch_call
 
-import opmux
-
 SOURCE = Path(__file__).parents[2] / "plugins" / "rare_faults.cpp"
 PLANTED = {
     (op, dtype.lower())
     for op, dtype in re.findall(r'\(\s*"(aten::[^"]+)",\s*(\w+),', SOURCE.read_text())
 }
-# The statistics of a random op need its own samples.
-RANDOM = {"aten::rand", "aten::randn", "aten::randperm", "aten::native_dropout"}
-KERNELS = [
-    op["name"]
-    for op in opmux.Runtime(backends=["portable"]).ops("aten::*")
-    if op["kind"] == "kernel" and op["name"] not in RANDOM
-]
+KERNELS = [name for name in opmux_suite.deterministic_kernels() if name.startswith("aten::")]
+# It counts as random for its dropout, which its ranges leave out.
+KERNELS.append("aten::scaled_dot_product_attention")
 
 
 @pytest.fixture
@@ -42,7 +36,11 @@ def test_every_rare_fault_is_caught(rare_faults):
 
 def test_the_same_kernels_pass_without_their_faults(rare_faults):
     Path("right.toml").write_text("[plugins.rare_faults.options]\nfaults = false")
-    ops = [word for op in ("*_softmax", "var_mean.correction", "cat") for word in ("--op", op)]
+    ops = [
+        word
+        for op in ("_softmax", "_log_softmax", "var_mean.correction", "cat")
+        for word in ("--op", op)
+    ]
     (counts,) = report(*rare_faults, *ops, "--config", "right.toml", "--seed", 1)["plugins"]
     assert counts["passed"] > 1000
 
@@ -53,9 +51,9 @@ def calls(name, dtype="float32", seed=0):
 
 
 def test_every_two_values_meet():
+    names = ("ceil_mode", "count_include_pad", "divisor_override")
     seen = [
-        (call["kernel_size"][0], call["ceil_mode"], call["count_include_pad"])
-        + (call["divisor_override"], call["self"].dim())
+        (call["kernel_size"][0], *(call[name] for name in names), call["self"].dim())
         for call in calls("aten::avg_pool2d")
     ]
     ranges = [(1, 2, 3, 4, 5, 7), (False, True), (False, True), (None, 1, 3, -7), (3, 4)]
@@ -83,9 +81,10 @@ def test_the_seed_decides_the_cases():
 def test_the_reference_agrees_with_pytorch(name, portable):
     """It also shows that each op with a kernel has ranges."""
     tester = DifferentialTester(portable)
-    for dtype in ("float32", "int64", "complex64"):
-        generated = calls(name, dtype)
-        for call in generated[:: 1 + len(generated) // 60]:
+    for dtype in ("float32", "int64", "int8", "complex64"):
+        cases = opmux_suite.generated_cases(name, dtype, 0)
+        for _, args, kwargs, _ in cases[:: 1 + len(cases) // 40]:
+            call = torch_call(name, args, kwargs)
             # PyTorch misreads or refuses some layouts, and its gelu takes at most 12 dims.
             plain = call.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
             if not kills_pytorch(plain) and not (name == "aten::gelu" and call["self"].dim() > 12):

@@ -61,6 +61,14 @@ NB_MODULE(opmux_suite, module) {
   nb::module_::import_("opmux");
   module.def("cases", cases);
   module.def("generated_cases", generated);
+  module.def("deterministic_kernels", [] {
+    nb::list names;
+    for (const OpInfo& op : builtin_ops()) {
+      if (op.kind == OpKind::Kernel && op.registered_as == op.name && !op.random)
+        names.append(op.name);
+    }
+    return names;
+  });
   module.def("op_names", [] {
     nb::list names;
     for (const OpInfo& op : builtin_ops()) names.append(op.name);

@@ -1,8 +1,9 @@
 #include "conformance/cases/choices.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 #include <numeric>
+#include <utility>
 
 #include "conformance/database/catalogue.hpp"
 
@@ -31,9 +32,9 @@ void shuffle(Samples& s, Ints& items) {
 Tensor stored_in_order(const Tensor& tensor, const Ints& order) {
   Ints strides(order.size());
   int64_t stride = 1;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    strides[static_cast<size_t>(*dim)] = stride;
-    stride *= std::max<int64_t>(tensor.sizes()[*dim], 1);
+  for (size_t i = order.size(); i-- > 0;) {
+    strides[static_cast<size_t>(order[i])] = stride;
+    stride *= std::max<int64_t>(tensor.sizes()[order[i]], 1);
   }
   Tensor stored = Tensor::empty_strided(tensor.sizes(), strides, tensor.dtype());
   stored.copy_from(tensor);
@@ -94,7 +95,10 @@ std::string_view Choices::pick_word(std::string_view range, List<std::string_vie
 
 int64_t Choices::about(std::string_view range, IntList values) {
   const int64_t value = pick(range, values);
-  return value > 20 ? samples_.integer(value, value + (value / 4)) : value;
+  if (value <= 20) return value;
+  if (samples_.integer(0, 4) == 0)
+    return static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(value)));
+  return samples_.integer(value, value + (value / 4));
 }
 
 Ints Choices::per_dim(std::string_view range, int64_t count, IntList values) {
@@ -249,7 +253,8 @@ Tensor Choices::rows(IntList sizes, IntList dims, double scale) {
 Tensor Choices::indices(IntList sizes, int64_t dim, int64_t size, bool distinct) {
   require(!distinct || sizes.empty() || sizes[dim] <= size);
   spend(sizes);
-  const auto last = static_cast<int64_t>(distinct ? IndexOrder::NearlyConsecutive : IndexOrder::Equal);
+  const auto last =
+      static_cast<int64_t>(distinct ? IndexOrder::NearlyConsecutive : IndexOrder::Equal);
   const auto order = static_cast<IndexOrder>(pick("order of indices", counting(0, last + 1)));
   return ordered_indices(samples_, sizes, dim, size, order, distinct);
 }
@@ -303,7 +308,7 @@ std::optional<Value> Choices::value_of(const OpInfo::Argument& argument) {
   const bool may_be_none = argument.type.ends_with('?');
   if (is_exact && (argument.type == "Scalar" || argument.type == "Scalar?"))
     return may_be_none && pick(argument.name + " is None", {0, 0, 1}) != 0 ? Value()
-                                                                          : number(argument.name);
+                                                                           : number(argument.name);
   const Keywords usual = test_info_.keywords_of(dtype());
   if (const auto given = named(usual); given != usual.end()) return given->second;
   if (may_be_none && argument.default_value.empty()) return Value();

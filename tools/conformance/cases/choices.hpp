@@ -59,7 +59,7 @@ class Choices {
   Value pick_value(std::string_view range, const Values& values);
   std::string_view pick_word(std::string_view range, List<std::string_view> words);
   bool flag(std::string_view range) { return pick(range, {0, 1}) != 0; }
-  /// A value above 20 stands for any up to a quarter larger.
+  /// A value above 20 stands for any up to a quarter larger, or for the power of two below it.
   int64_t about(std::string_view range, IntList values);
   /// One value for each of `count` spatial dims: the same for all, or small for all but one.
   Ints per_dim(std::string_view range, int64_t count, IntList values);

@@ -110,7 +110,7 @@ class Generator {
       }
     }
     if (ranges_.writer && dtype == DType::Float32) {
-      cover(ranges_.writer, 3, 500);
+      cover(ranges_.writer, 3, 600);
     } else if (ranges_.writer) {
       cover(ranges_.writer, is_usual ? 2 : 1, is_usual ? 160 : 48);
     }
@@ -186,7 +186,8 @@ void plan_combinations(const OpInfo& op, const Job& job, std::uint64_t seed, Pla
     // The layout of the inputs is among the ranges, so only a few need every layout of the outputs.
     const bool is_thorough = !op.elementwise && ++turn % 16 == 0 && largest_in(op, call) < 3000;
     // Of a composite, only the first part has been asked whether it takes the call.
-    plan.push_back({[call] { return call; }, is_thorough ? kPlain | kBounds | kLayouts : unsigned{kPlain},
+    plan.push_back({[call] { return call; },
+                    is_thorough ? kPlain | kBounds | kLayouts : unsigned{kPlain},
                     op.kind != OpKind::Kernel});
   }
 }

@@ -146,7 +146,9 @@ std::vector<Pattern> patterns_for(RowUse use) {
 }
 
 /// Between 0 and 1.
-double fraction(Samples& s) { return static_cast<double>(s.integer(0, int64_t{1} << 53)) * 0x1p-53; }
+double fraction(Samples& s) {
+  return static_cast<double>(s.integer(0, int64_t{1} << 53)) * 0x1p-53;
+}
 
 std::uint64_t random_bits(Samples& s, int64_t count) {
   const auto half = [&] { return static_cast<std::uint64_t>(s.integer(0, int64_t{1} << 32)); };
@@ -231,7 +233,8 @@ Ints critical_bits(DType integer) {
 }
 
 Tensor large_integers(Samples& s, IntList sizes, Magnitude magnitude, DType dtype, bool nonzero) {
-  const std::uint64_t held = ~std::uint64_t{0} >> static_cast<unsigned>(64 - 8 * item_size(dtype));
+  const int64_t width = 8 * item_size(dtype);
+  const std::uint64_t held = ~std::uint64_t{0} >> static_cast<unsigned>(64 - width);
   Ints elements(static_cast<size_t>(sdk::product(sizes)));
   for (int64_t& element : elements) {
     const int64_t bits = magnitude.is_mixed ? s.integer(1, magnitude.bits + 1) : magnitude.bits;
@@ -239,7 +242,8 @@ Tensor large_integers(Samples& s, IntList sizes, Magnitude magnitude, DType dtyp
     std::uint64_t value = 0;
     if (kind < 3 && bits > 2) {
       const int64_t offset = magnitude.stays_below ? s.integer(-7, 0) : s.integer(-3, 4);
-      value = (std::uint64_t{1} << static_cast<unsigned>(bits)) + static_cast<std::uint64_t>(offset);
+      value =
+          (std::uint64_t{1} << static_cast<unsigned>(bits)) + static_cast<std::uint64_t>(offset);
     } else {
       value = random_bits(s, kind == 3 ? bits : s.integer(1, bits + 1));
     }

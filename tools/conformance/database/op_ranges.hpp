@@ -31,7 +31,8 @@ struct OpRanges {
   /// Integers get a `Choices::number` instead.
   OpRanges& with_floats(const std::string& argument, Values values);
   OpRanges& rows(RowUse use);
-  /// The writer is also asked for every pattern on rows that cross blocks: see `Choices::long_rows`.
+  /// The writer is also asked for every pattern on rows that cross blocks: see
+  /// `Choices::long_rows`.
   OpRanges& long_rows(RowUse use);
 };
 

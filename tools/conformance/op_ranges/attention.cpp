@@ -59,10 +59,12 @@ Tensor keys_of(Choices& c, const Ints& sizes) {
   return c.samples().values(sizes, elements);
 }
 
+/// A size of 0 stands for that of the query.
 void attend(Choices& c) {
   const int64_t queries = c.about("queries", {1, 2, 5, 1, 17, 33, 70, 130});
-  const int64_t keys = c.about("keys", {3, 16, 1, 33, 65, 130, 300, 1100});
-  const int64_t features = c.pick("features", {4, 8, 16, 1, 5, 24, 64, 80, 128, 264});
+  const int64_t listed = c.about("keys", {0, 3, 16, 0, 1, 33, 65, 130, 300, 1100});
+  const int64_t keys = listed == 0 ? queries : listed;
+  const int64_t features = c.pick("features", {4, 8, 16, 1, 5, 32, 24, 64, 80, 128, 264});
   const int64_t other = c.pick("value features", {0, 0, 3, 0, 16, 40});
   const int64_t values = other == 0 ? features : other;
   const int64_t batch_dims = c.pick("batch dims", {2, 2, 1, 0, 3, 6});

@@ -11,20 +11,44 @@ struct Sliding {
   Ints kernel;
   Ints stride;
   Ints dilation;
-  Ints padding{};
+  Ints padding;
   Ints positions{};
   /// An image that gives so many positions. Where the stride allows, some pixels are left over.
   Ints image{};
   Ints left_over{};
 };
 
-Sliding sliding(Choices& c, int64_t dims) {
-  Sliding all{c.per_dim("kernel", dims, {3, 1, 2, 3, 1, 5, 4, 7, 11, 16, 33}),
-              c.per_dim("stride", dims, {1, 2, 1, 2, 3, 4, 7, 16}),
-              c.per_dim("dilation", dims, {1, 1, 1, 2, 3, 6, 18})};
-  const Ints positions = c.per_dim("positions", dims, {3, 4, 2, 1, 7, 9, 18, 37});
-  constexpr int64_t kSame = -1;
-  all.padding = c.per_dim("padding", dims, {0, kSame, 1, 0, 2, 3, 9});
+/// As much padding as keeps the image's size.
+constexpr int64_t kSame = -1;
+
+Sliding any_sliding(Choices& c, int64_t dims) {
+  return {c.per_dim("kernel", dims, {3, 1, 2, 3, 1, 5, 4, 7, 11, 16, 33}),
+          c.per_dim("stride", dims, {1, 2, 1, 2, 3, 4, 7, 16}),
+          c.per_dim("dilation", dims, {1, 1, 1, 2, 3, 6, 18}),
+          c.per_dim("padding", dims, {0, kSame, 1, 0, 2, 3, 9})};
+}
+
+/// Kernels have paths of their own for the layers of common models, which pairs of values would
+/// seldom make up. Some are changed in one thing, which the test for such a path may overlook.
+Sliding usual_sliding(Choices& c, int64_t dims) {
+  const int64_t kernel = c.pick("usual kernel", {3, 1, 3, 3, 1, 5, 7, 2, 4});
+  const auto each = [&](int64_t value) { return Ints(static_cast<size_t>(dims), value); };
+  const bool is_even = kernel % 2 == 0;
+  Sliding all{each(kernel), each(is_even ? 2 : c.pick("usual stride", {1, 1, 2})), each(1),
+              each(c.pick("usual padding", {(kernel - 1) / 2, (kernel - 1) / 2, 0}))};
+  const std::string_view change =
+      c.pick_word("change", {"none", "none", "none", "padding", "stride", "dilation", "kernel"});
+  const auto dim = static_cast<size_t>(c.samples().integer(0, dims));
+  if (change == "padding") ++all.padding[dim];
+  if (change == "stride") ++all.stride[dim];
+  if (change == "dilation") ++all.dilation[dim];
+  if (change == "kernel") all.kernel[dim] += 2;
+  return all;
+}
+
+Sliding sliding(Choices& c, int64_t dims, bool is_usual) {
+  Sliding all = is_usual ? usual_sliding(c, dims) : any_sliding(c, dims);
+  const Ints positions = c.per_dim("positions", dims, {3, 4, 2, 1, 7, 9, 16, 18, 37});
   for (size_t dim = 0; dim < positions.size(); ++dim) {
     const int64_t span = ((all.kernel[dim] - 1) * all.dilation[dim]) + 1;
     if (all.padding[dim] == kSame) all.padding[dim] = span / 2;
@@ -43,11 +67,15 @@ Sliding sliding(Choices& c, int64_t dims) {
 
 /// A transposed convolution goes from the positions back to the image.
 void convolve(Choices& c, int64_t dims, bool transposed) {
-  const int64_t groups = c.pick("groups", {1, 1, 2, 3, 8, 19, 67});
-  const int64_t from = c.pick("input channels in a group", {1, 3, 2, 1, 4, 8, 17});
-  const int64_t to = c.pick("output channels in a group", {1, 2, 4, 1, 3, 16, 21});
+  const std::string_view layer =
+      c.pick_word("layer", {"any", "dense", "depthwise", "any", "dense"});
+  const int64_t groups = layer == "dense" ? 1 : c.pick("groups", {1, 2, 3, 1, 8, 16, 19, 67});
+  const bool is_depthwise = layer == "depthwise";
+  const int64_t from = is_depthwise ? 1 : c.pick("inputs of a group", {1, 3, 2, 4, 8, 16, 19});
+  const int64_t to = is_depthwise ? c.pick("multiplier", {1, 1, 2})
+                                  : c.pick("outputs of a group", {1, 2, 4, 3, 8, 16, 21});
   const int64_t batch = c.pick("batch", {1, 2, 3});
-  const Sliding slide = sliding(c, dims);
+  const Sliding slide = sliding(c, dims, layer != "any");
   Ints input = joined({batch, groups * from}, slide.image);
   Ints result = joined({batch, groups * to}, slide.positions);
   const Ints weight = joined({groups * to, from}, slide.kernel);
@@ -68,12 +96,12 @@ void convolve(Choices& c, int64_t dims, bool transposed) {
 }
 
 void any_convolution(Choices& c) {
-  const int64_t dims = c.pick("dims", {2, 1, 2, 3});
-  convolve(c, dims, c.takes("transposed") && c.pick("transposed", {0, 0, 1}) != 0);
+  const int64_t dims = c.pick("dims", {2, 1, 2, 3, 2});
+  convolve(c, dims, c.takes("transposed") && c.pick("transposed", {0, 0, 0, 1}) != 0);
 }
 
 void fold(Choices& c) {
-  const Sliding slide = sliding(c, 2);
+  const Sliding slide = sliding(c, 2, false);
   const int64_t channels = c.pick("channels", {1, 2, 5});
   const Ints batch = c.flag("batch") ? Ints{2} : Ints();
   c.costs(joined(batch, joined({channels}, slide.image)));

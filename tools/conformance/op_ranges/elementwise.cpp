@@ -19,7 +19,8 @@ void cast_numbers(Choices& c) {
   if (is_integral(c.dtype())) {
     source = large_integers(s, {kLength}, {value_bits(c.dtype()), true}, c.dtype());
   } else if (kIntegers.contains(target)) {
-    const int64_t bits = std::min(value_bits(target), int64_t{c.dtype() == DType::Float16 ? 16 : 64}) - 1;
+    const int64_t bits =
+        std::min(value_bits(target), int64_t{c.dtype() == DType::Float16 ? 16 : 64}) - 1;
     source = large_integers(s, {kLength}, {bits, true, target != DType::UInt8}, DType::Int64)
                  .copy_as(c.dtype());
   } else {

@@ -1,5 +1,6 @@
 // Pooling, resizing, sampling and padding.
 #include <algorithm>
+#include <utility>
 
 #include "conformance/cases/choices.hpp"
 
@@ -32,13 +33,25 @@ Ints image_sizes(Choices& c, std::string_view range, IntList values) {
 
 void pool(Choices& c) {
   const int64_t dims = spatial_dims(c);
-  const Ints kernel = c.per_dim("kernel", dims, {2, 3, 1, 3, 4, 5, 7, 9, 13, 17, 33, 300});
+  // Kernels have paths of their own for the windows of common models, and for one that holds the
+  // whole image. Pairs of values would seldom make these up.
+  const std::string_view window = c.pick_word("window", {"any", "usual", "any", "any", "whole"});
+  const auto each = [&](std::string_view range, IntList any, IntList usual) {
+    if (window == "any") return c.per_dim(range, dims, any);
+    return Ints(static_cast<size_t>(dims), c.pick(text("usual ", range), usual));
+  };
+  const bool is_whole = window == "whole";
+  const Ints kernel = is_whole
+                          ? image_sizes(c, "size", {7, 4, 1, 14, 33})
+                          : each("kernel", {2, 3, 1, 4, 5, 7, 9, 13, 17, 33, 300}, {2, 3, 3, 5});
   const bool has_stride = c.pick("has a stride", {1, 1, 1, 0}) != 0;
-  const Ints stride = has_stride ? c.per_dim("stride", dims, {1, 2, 2, 3, 5, 11}) : kernel;
-  const Ints dilation = c.takes("dilation") ? c.per_dim("dilation", dims, {1, 1, 1, 2, 3, 7})
-                                            : Ints(kernel.size(), 1);
-  Ints padding = c.per_dim("padding", dims, {0, 1, 150, 0, 2});
-  const Ints spare = c.per_dim("pixels beyond a window", dims, {3, 4, 1, 0, 7, 10, 18, 37});
+  const Ints stride = has_stride ? each("stride", {1, 2, 2, 3, 5, 11}, {2, 1}) : kernel;
+  const Ints dilation =
+      c.takes("dilation") ? each("dilation", {1, 2, 1, 3, 7}, {1}) : Ints(kernel.size(), 1);
+  constexpr int64_t kHalfTheKernel = 1000;
+  Ints padding = each("padding", {0, 1, kHalfTheKernel, 0, 2}, {0, is_whole ? 0 : kHalfTheKernel});
+  const Ints spare = is_whole ? Ints(kernel.size())
+                              : c.per_dim("spare pixels", dims, {3, 4, 1, 0, 7, 10, 14, 18, 37});
   const bool ceil_mode = c.flag("ceil_mode");
   Ints image;
   Ints pooled;
@@ -76,8 +89,12 @@ void pool(Choices& c) {
 }
 
 void adaptive_pool(Choices& c) {
-  const Ints image = image_sizes(c, "size", {5, 7, 2, 1, 12, 14, 24, 50, 100, 300});
-  const Ints pooled = image_sizes(c, "output size", {1, 2, 3, 6, 7, 13, 22, 49, 130});
+  const Ints pooled = image_sizes(c, "output size", {1, 2, 3, 1, 6, 7, 13, 22, 49, 130});
+  Ints image = image_sizes(c, "size", {5, 7, 2, 1, 12, 14, 24, 50, 100, 300});
+  // Windows of one size may have a path of their own, which must look at every dim.
+  const int64_t even_dims = c.pick("dims with equal windows", {0, 0, 1, std::ssize(image)});
+  for (size_t dim = 0; std::cmp_less(dim, even_dims); ++dim)
+    image[dim] = ((image[dim] / pooled[dim]) + 1) * pooled[dim];
   const Ints front = planes(c);
   c.costs(joined(front, pooled));
   c.set({{"self", images(c, front, image)}, {"output_size", pooled}});
@@ -86,24 +103,24 @@ void adaptive_pool(Choices& c) {
 
 void resize(Choices& c) {
   const Ints image = image_sizes(c, "size", {4, 7, 2, 1, 10, 14, 24, 60, 250});
-  const bool by_factors = c.flag("by factors");
+  const std::string_view given = c.pick_word("given", {"sizes", "factors", "sizes in proportion"});
+  const bool by_factors = given != "sizes";
   Ints result = by_factors ? Ints() : image_sizes(c, "output size", {3, 8, 1, 14, 21, 44, 82, 300});
   Floats factors;
   for (size_t dim = 0; by_factors && dim < image.size(); ++dim) {
-    const double same = dim == 0 ? 0 : factors[0];
-    const double own = c.pick_real("factor", {2, 0, 0.5, 1.5, 1, 3, 0.3, 1.03, 2.7, 4, 0.11, 8, 16});
-    factors.push_back(own != 0 ? own : same);
+    const double own = c.pick_real("factor", {2, 0.5, 1.5, 1, 3, 0.3, 1.03, 2.7, 4, 0.11, 8, 16});
+    factors.push_back(dim > 0 && c.flag("one factor") ? factors[0] : own);
     result.push_back(static_cast<int64_t>(static_cast<double>(image[dim]) * factors[dim]));
   }
   const Ints front = planes(c, {1, 2, 3});
   c.costs(joined(front, result));
   c.set_input(c.tensor(joined(front, image)));
-  if (by_factors && c.takes("scale_factors")) {
+  if (given == "factors" && c.takes("scale_factors")) {
     c.set({{"scale_factors", factors}});
     return;
   }
   c.set({{"output_size", result}});
-  if (by_factors) c.set({{"scales_h", factors[0]}, {"scales_w", factors[1]}});
+  if (given == "factors") c.set({{"scales_h", factors[0]}, {"scales_w", factors[1]}});
 }
 
 void sample_grid(Choices& c) {
@@ -144,7 +161,8 @@ void pad_last_dims(Choices& c, const Ints& sizes, int64_t count) {
 
 void pad_edges(Choices& c) {
   const Ints front = planes(c);
-  pad_last_dims(c, joined(front, image_sizes(c, "size", {4, 5, 2, 1, 10, 17, 45})), spatial_dims(c));
+  pad_last_dims(c, joined(front, image_sizes(c, "size", {4, 5, 2, 1, 10, 17, 45})),
+                spatial_dims(c));
 }
 
 void pad_with_constant(Choices& c) {

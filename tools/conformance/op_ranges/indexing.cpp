@@ -147,7 +147,7 @@ void repeat_positions(Choices& c) {
   // The result has the dtype of the counts, and must hold their positions.
   const int64_t count = c.about("count", {3, 1, 17, 70, item_size(c.dtype()) == 1 ? 100 : 1100});
   const int64_t most = c.pick("most repeats", {2, 1, 9, 120, 300});
-  c.costs({count, most / 2 + 1});
+  c.costs({count, (most / 2) + 1});
   const Tensor repeats = c.tensor({count}, {0, static_cast<double>(most)});
   double total = 0;
   for (const double one : elements_of(repeats)) total += one;
@@ -169,7 +169,10 @@ void replace_slice(Choices& c) {
   const int64_t step = c.pick("step", {1, 2, 3, 7, 40});
   const int64_t end = c.pick("end", {along.length(), along.length() - 1, INT64_MAX});
   const int64_t length = (std::min(end, along.length()) - start + step - 1) / step;
-  c.set({{"src", c.tensor(along.with_length(length))}, {"start", given}, {"end", end}, {"step", step}});
+  c.set({{"src", c.tensor(along.with_length(length))},
+         {"start", given},
+         {"end", end},
+         {"step", step}});
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ void distances(Choices& c) {
 }  // namespace
 
 void state_matrix(RangeTable& table) {
-  table.add({"mm", "bmm", "addmm", "baddbmm"}, multiply);
+  table.add({"mm", "bmm", "addmm", "baddbmm", "_int_mm"}, multiply);
   table.add({"matmul"}, broadcast_product);
   table.add({"linear", "opmux::fused_linear"}, linear)
       .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"});

@@ -86,8 +86,8 @@ void batch_norm(Choices& c) {
   const Ints channels{sizes[1]};
   const Ints reduced = joined({0}, counting(2, std::ssize(sizes)));
   normalize(c, c.rows(sizes, reduced, scale), sizes, channels, channels);
-  const bool trains = c.takes("training") && (c.long_rows() || !c.takes("running_mean") ||
-                                              c.flag("training"));
+  const bool trains =
+      c.takes("training") && (c.long_rows() || !c.takes("running_mean") || c.flag("training"));
   c.set({{"training", trains}});
   // By its schema batch_norm changes no argument, so it trains without running statistics.
   if (trains && c.takes("cudnn_enabled")) return;

@@ -8,7 +8,9 @@ namespace opmux::conformance {
 namespace {
 
 /// Kernels pass their lists in batches of a fixed size.
-int64_t list_length(Choices& c) { return c.about("tensors", {2, 3, 1, 5, 9, 17, 33, 66, 130, 520}); }
+int64_t list_length(Choices& c) {
+  return c.about("tensors", {2, 3, 1, 5, 9, 17, 33, 66, 130, 520});
+}
 
 void concatenate(Choices& c) {
   const int64_t count = list_length(c);

@@ -16,7 +16,8 @@ Reduced set_dims(Choices& c, IntList lengths = {5, 2, 16, 1, 8, 33, 64, 130, 260
   const OpInfo::Argument* argument = c.find(c.takes("dims") ? "dims" : "dim");
   const bool takes_list = argument != nullptr && argument->type.find('[') != std::string::npos;
   const bool takes_none = argument == nullptr || argument->type.ends_with('?');
-  if (!c.long_rows() && (argument == nullptr || (takes_none && c.pick("no dim", {0, 0, 0, 1}) != 0))) {
+  if (!c.long_rows() &&
+      (argument == nullptr || (takes_none && c.pick("no dim", {0, 0, 0, 1}) != 0))) {
     const Ints sizes = c.shape();
     return {sizes, counting(0, std::ssize(sizes))};
   }
@@ -41,8 +42,8 @@ void along_dims(Choices& c) {
 void product(Choices& c) {
   const Reduced reduced = set_dims(c, {5, 2, 16, 1, 3, 33, 130});
   // Long products of floats must neither overflow nor vanish.
-  c.set({{"self", is_float(c.dtype()) ? c.tensor(reduced.sizes, {0.8, 1.25})
-                                      : c.tensor(reduced.sizes)}});
+  c.set({{"self",
+          is_float(c.dtype()) ? c.tensor(reduced.sizes, {0.8, 1.25}) : c.tensor(reduced.sizes)}});
 }
 
 void top_k(Choices& c) {

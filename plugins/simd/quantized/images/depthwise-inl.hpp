@@ -123,7 +123,7 @@ class DepthwiseConvolution {
         filters_(packed_filters(job.call, conv_, layout_, false)) {
     const ConvolutionAxis& x = conv_.axes[2];
     const int64_t columns = kInterleavedBytes / (planes_ * channels_ * 4);
-    chunk_ = even_chunk(x.out, std::max((columns - x.reach(1)) / x.stride, kShortestChunk));
+    chunk_ = even_chunk(x.out, std::max(((columns - x.reach(1)) / x.stride) + 1, kShortestChunk));
     plane_pitch_ = x.reach(chunk_) * channels_ * kStep;
   }
 
@@ -136,7 +136,7 @@ class DepthwiseConvolution {
 
  private:
   /// The interleaved lines stay in the first-level cache, unless that leaves very few pixels.
-  static constexpr int64_t kInterleavedBytes = 18 << 10;
+  static constexpr int64_t kInterleavedBytes = 25 << 10;
   static constexpr int64_t kShortestChunk = 8;
   /// The steps of a 3x3 kernel.
   static constexpr size_t kCommonTaps = 3 * ceil_div(3, kStep);

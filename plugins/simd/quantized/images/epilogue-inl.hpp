@@ -97,7 +97,7 @@ class Epilogue {
 
   /// Finishes `width` channels of `rows` pixels. `sums` is overwritten, and its `pitch` leaves room
   /// for whole vectors. `input_sums` is alike, and is needed only if the weights have zero points.
-  HWY_NOINLINE void write(std::int32_t* sums, const std::int32_t* input_sums, int64_t pitch,
+  HWY_NOINLINE HWY_FLATTEN void write(std::int32_t* sums, const std::int32_t* input_sums, int64_t pitch,
                           int64_t first_pixel, int64_t rows, int64_t channel, int64_t width) const {
     const FloatTag d;
     const IntTag d_int;

@@ -44,7 +44,7 @@ template <int64_t Rows, int64_t Vectors>
 class Tile {
  public:
   /// Covers the rows from `begin` to `end`. The last tile may lack one row.
-  static HWY_NOINLINE void multiply(const PanelProduct& p, int64_t begin, int64_t end) {
+  static HWY_NOINLINE HWY_FLATTEN void multiply(const PanelProduct& p, int64_t begin, int64_t end) {
     const int64_t tile_bytes = p.runs.count * p.runs.length * kLanes;
     const std::int8_t* const next = p.weights + (Vectors * tile_bytes);
     int64_t fetched = begin == 0 ? 0 : p.ahead_bytes;
@@ -62,10 +62,13 @@ class Tile {
   }
 
  private:
-  template <int64_t Count, class Body>
-  static HWY_INLINE HWY_FLATTEN void unrolled(const Body& body) {
-    HWY_UNROLL(8)
-    for (size_t i = 0; i < Count; ++i) body(i);
+  /// Not a loop, which GCC may unroll too late to keep the sums in registers.
+  template <size_t Count, class Body>
+  static HWY_INLINE void unrolled(const Body& body) {
+    if constexpr (Count > 0) {
+      unrolled<Count - 1>(body);
+      body(Count - 1);
+    }
   }
 
   static HWY_INLINE int64_t channel_of(const PanelProduct& p, size_t vector) {
@@ -73,7 +76,7 @@ class Tile {
                                  : p.panel.first_channel + (static_cast<int64_t>(vector) * kLanes);
   }
 
-  HWY_INLINE HWY_FLATTEN void accumulate(const PanelProduct& p, int64_t row, const std::int8_t* ahead) {
+  HWY_INLINE void accumulate(const PanelProduct& p, int64_t row, const std::int8_t* ahead) {
     std::array<const Staged*, Rows> patches;
     unrolled<Rows>([&](size_t r) HWY_ATTR { patches[r] = (p.patches + row)[r]; });
     unrolled<Vectors>([&](size_t v) HWY_ATTR {
@@ -102,7 +105,7 @@ class Tile {
     } while (++run < p.runs.starts + p.runs.count);
   }
 
-  HWY_INLINE HWY_FLATTEN void spill(const PanelProduct& p, int64_t row) const {
+  HWY_INLINE void spill(const PanelProduct& p, int64_t row) const {
     unrolled<Vectors>([&](size_t v) HWY_ATTR {
       std::int32_t* const to =
           p.sums + (row * kPanelPitch) + channel_of(p, v) - p.panel.first_channel;
@@ -112,7 +115,7 @@ class Tile {
   }
 
   template <bool Adds>
-  HWY_INLINE HWY_FLATTEN void store(const PanelProduct& p, ByteEpilogue epilogue, int64_t row) const {
+  HWY_INLINE void store(const PanelProduct& p, ByteEpilogue epilogue, int64_t row) const {
     const int64_t first = p.panel.first_channel;
     const int64_t last = p.panel.last_vector_channel - first;
     const bool is_whole = row + Rows <= p.rows;
@@ -122,7 +125,8 @@ class Tile {
     unrolled<Rows>([&](size_t r) HWY_ATTR {
       if (r + 1 == Rows && !is_whole) return;
       // Otherwise GCC works out all the tile's addresses first, and spills them.
-      asm("" : "+r"(epilogue.out), "+r"(epilogue.residual));
+      asm("" : "+r"(epilogue.out));
+      if constexpr (Adds) asm("" : "+r"(epilogue.residual));
       unrolled<Vectors>([&](size_t v) HWY_ATTR {
         const int64_t at = v + 1 == Vectors ? last : static_cast<int64_t>(v) * kLanes;
         epilogue.store<Adds>(sums_[r][v], hn::LoadU(FloatTag(), scales + at),

@@ -8,6 +8,7 @@ import sys
 
 import quantized_language
 import quantized_linears
+import static_int8
 from bench_models import add_cache_option, markdown_table, positive
 
 # Each part has a title, and a function from the options to its rows. A cell that ends in FAILED
@@ -15,6 +16,7 @@ from bench_models import add_cache_option, markdown_table, positive
 PARTS = {
     "linear": ("Linear layers, and their speed against float32", quantized_linears.rows),
     "language": ("SmolLM2-135M, from transformers' static-cache export", quantized_language.rows),
+    "images": ("Static int8 image models", static_int8.rows),
 }
 
 
@@ -27,6 +29,12 @@ def parse_options() -> argparse.Namespace:
         action="append",
         choices=quantized_language.RECIPES,
         help="for the language model; may be repeated; default: all",
+    )
+    add(
+        "--image-model",
+        action="append",
+        choices=static_int8.MODELS,
+        help="may be repeated; default: all",
     )
     add_cache_option(parser, "2 GB")
     add("--threads", type=positive, default=torch.get_num_threads())

@@ -27,19 +27,19 @@ struct Addend {
   float scale;
 
   template <class Span>
-  HWY_INLINE Floats steps(Span span, int64_t first) const {
-    return loader(span.load(ByteTag(), data + first));
+  HWY_INLINE Floats values(Span span, int64_t first) const {
+    return loader(span.load(ByteTag(), data + first)) * hn::Set(FloatTag(), scale);
   }
 };
 
-/// The arguments are copies, since the compiler must assume that stored bytes change any original.
-template <class Store>
+/// Each operation rounds as the op's parts do, so the bytes are PyTorch's even where many results
+/// lie on a step. The arguments are copies, since the compiler must assume that stored bytes change
+/// any original.
+template <bool AddsOther, class Store>
 HWY_INLINE void add_run(const Addend a, const Addend b, int64_t first, int64_t count,
                         const Store store) {
-  const FloatTag d;
-  for_each_span(d, count, [&](auto span) HWY_ATTR {
-    store(span, hn::MulAdd(a.steps(span, first), hn::Set(d, a.scale),
-                           b.steps(span, first) * hn::Set(d, b.scale)));
+  for_each_span(FloatTag(), count, [&](auto span) HWY_ATTR {
+    store(span, AddsOther ? a.values(span, first) + b.values(span, first) : a.values(span, first));
   });
 }
 
@@ -48,28 +48,29 @@ void quantized_add(const Call& call) {
   const OutputStage stage(call, args, activation_named(args.activation));
   const Dims order = movement::memory_order(call.output());
   const DenseTensor output(call, call.output(), order);
-  Addend a{DenseTensor(call, args.input, order).read(), {call.dtype(), args.input_zero_point},
+  const Addend a{DenseTensor(call, args.input, order).read(), {call.dtype(), args.input_zero_point},
            static_cast<float>(args.input_scale)};
-  Addend b{DenseTensor(call, args.other, order).read(), {call.dtype(), args.other_zero_point},
+  const Addend b{DenseTensor(call, args.other, order).read(), {call.dtype(), args.other_zero_point},
            static_cast<float>(args.other_scale)};
   const bool only_rounds = stage.only_rounds() && is_moderate(a.scale) && is_moderate(b.scale);
-  if (only_rounds) {
-    a.scale *= stage.requantizer.inverse_scale;
-    b.scale *= stage.requantizer.inverse_scale;
-  }
   const int64_t count = call.output().numel();
   constexpr int64_t kBlock = 1024;
   const auto add_blocks = [&](int64_t begin, int64_t end) HWY_ATTR {
     const int64_t stop = std::min(end * kBlock, count);
     if (only_rounds) {
-      return add_run(a, b, begin * kBlock, stop - (begin * kBlock),
-                     [rounder = stage.rounder(), to = output.data() + (begin * kBlock)](
-                         auto span, Floats sum) HWY_ATTR { span.store(rounder(sum), ByteTag(), to); });
+      const int64_t first = begin * kBlock;
+      const auto store = [rounder = stage.rounder(), inverse = stage.requantizer.inverse_scale,
+                          to = output.data() + first](auto span, Floats sum) HWY_ATTR {
+        span.store(rounder(sum * hn::Set(FloatTag(), inverse)), ByteTag(), to);
+      };
+      // A sum with nothing only changes the scale.
+      if (b.scale == 0) return add_run<false>(a, b, first, stop - first, store);
+      return add_run<true>(a, b, first, stop - first, store);
     }
     std::array<float, kBlock> sums;
     for (int64_t first = begin * kBlock; first < stop; first += kBlock) {
       const int64_t width = std::min(kBlock, stop - first);
-      add_run(a, b, first, width,
+      add_run<true>(a, b, first, width,
               [&](auto span, Floats sum) HWY_ATTR { span.store(sum, FloatTag(), sums.data()); });
       stage.write(call, Matrix{output.data(), stage.dtype}.moved(first),
                   {sums.data(), DType::Float32, width, 1}, 1, width);

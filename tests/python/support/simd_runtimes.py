@@ -11,10 +11,10 @@ def runtime_up_to(instruction_set, folder):
     return opmux.Runtime(config=config, backends=["simd", "portable"], threads=3)
 
 
-def own_result(rt, op, *args, **options):
+def own_result(rt, op, *args, plugin="simd", **options):
     """Fails if the op's parts or another plugin would give the result."""
     before = rt.fallbacks()
-    assert rt.explain(op, args[0].dtype)["chosen"] == "simd"
+    assert rt.explain(op, args[0].dtype)["chosen"] == plugin
     result = rt.call(op, *args, **options)
     assert rt.fallbacks() == before
     return result

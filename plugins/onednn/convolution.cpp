@@ -43,7 +43,7 @@ struct ConvolutionCall : Call {
   TensorView input;
   TensorView weight;
   int weight_position;
-  TensorView bias;  ///< None where the plugin adds it itself
+  TensorView bias;              ///< None where the plugin adds it itself
   std::int32_t zero_point = 0;  ///< of a quantised input
   IntList stride;
   IntList padding;
@@ -122,7 +122,8 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
   const memory::desc source = image_layout(input, true);
   const memory::desc destination = image_layout(output, true);
   const memory::desc given_weight = weight_layout(call, weight);
-  const memory::desc any_weight(given_weight.get_dims(), type_of(weight.dtype()), memory::format_tag::any);
+  const memory::desc any_weight(given_weight.get_dims(), type_of(weight.dtype()),
+                                memory::format_tag::any);
   const memory::desc bias =
       call.bias ? memory::desc({output.size(1)}, type, memory::format_tag::a) : memory::desc();
   const memory::dims before = dims_of(call.padding);
@@ -136,9 +137,9 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
   dnnl::primitive_attr attributes = common_attributes();
   if (call.zero_point != 0) attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
   const auto describe = [&]<class Forward>(dnnl::algorithm algorithm) -> dnnl::primitive_desc {
-    return typename Forward::primitive_desc(
-        engine, dnnl::prop_kind::forward_inference, algorithm, source, any_weight, bias,
-        destination, dims_of(call.stride), gaps, before, after, attributes);
+    return typename Forward::primitive_desc(engine, dnnl::prop_kind::forward_inference, algorithm,
+                                            source, any_weight, bias, destination,
+                                            dims_of(call.stride), gaps, before, after, attributes);
   };
   const dnnl::primitive_desc description =
       call.transposed
@@ -154,8 +155,9 @@ std::shared_ptr<const Plan> make_plan(const dnnl::engine& engine, const Convolut
 
 PlanKey key_of(const ConvolutionCall& call, TensorView input, TensorView weight,
                TensorView output) {
-  PlanKey key{call.threads(), static_cast<int64_t>(input.dtype()), call.groups,
-              call.transposed ? 1 : 0, call.bias ? 1 : 0, call.zero_point != 0 ? 1 : 0};
+  PlanKey key{call.threads(),    static_cast<int64_t>(input.dtype()),
+              call.groups,       call.transposed ? 1 : 0,
+              call.bias ? 1 : 0, call.zero_point != 0 ? 1 : 0};
   for (const TensorView tensor : {input, weight, output}) {
     key.push_back(is_channels_last(tensor) ? 1 : 0);
     key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
@@ -218,8 +220,9 @@ Status convolve(State& state, const ConvolutionCall& call, DType input_dtype, DT
   }
   std::int32_t zero_point = call.zero_point;
   if (zero_point != 0) {
-    operands.emplace(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
-                     execution.wrap({{1}, memory::data_type::s32, memory::format_tag::a}, &zero_point));
+    operands.emplace(
+        DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+        execution.wrap({{1}, memory::data_type::s32, memory::format_tag::a}, &zero_point));
   }
   plan->convolution.run(execution, std::move(operands));
   plan->output.write(execution, result, output);

@@ -179,10 +179,12 @@ class Multiplier {
   Status run_integers(const Call& call) {
     const ForkGate no_fork;
     const schema::_int_mm args{call};
-    if (const char* reason = why_sums_are_inexact(args.self.size(1))) return call.unsupported(reason);
+    if (const char* reason = why_sums_are_inexact(args.self.size(1)))
+      return call.unsupported(reason);
     StagedTensor output(call, call.output(), DType::Int32, call.output().is_contiguous());
     auto* const sums = static_cast<std::int32_t*>(output.allocate());
-    if (!multiply_bytes(call, args.self, args.mat2, args.kMat2, sums)) return call.unsupported(kNoKernel);
+    if (!multiply_bytes(call, args.self, args.mat2, args.kMat2, sums))
+      return call.unsupported(kNoKernel);
     output.write_back();
     return Status::Ok;
   }
@@ -200,12 +202,13 @@ class Multiplier {
     SubView a(input.view(), {rows, depth}, {depth, 1});
     SubView b(args.weight, {depth, columns}, {args.weight.stride(1), args.weight.stride(0)});
     auto* const sums = call.scratch<std::int32_t>(rows * columns);
-    if (!multiply_bytes(call, a.at(0), b.at(0), args.kWeight, sums)) return call.unsupported(kNoKernel);
+    if (!multiply_bytes(call, a.at(0), b.at(0), args.kWeight, sums))
+      return call.unsupported(kNoKernel);
     // The key is empty, so it differs from that of any packed copy.
-    const auto weight_sums = args.input_zero_point
-            ? prepared(call, args.kWeight, {}, [&] { return row_sums(args.weight); }) : nullptr;
-    layer.finish(call, sums, call.output().rank() - 1,
-                 weight_sums ? weight_sums->data() : nullptr);
+    const auto weight_sums = args.input_zero_point ? prepared(call, args.kWeight, {},
+                                                              [&] { return row_sums(args.weight); })
+                                                   : nullptr;
+    layer.finish(call, sums, call.output().rank() - 1, weight_sums ? weight_sums->data() : nullptr);
     return Status::Ok;
   }
 
@@ -235,10 +238,11 @@ class Multiplier {
       StagedTensor right(call, b_piece, b.dtype(), !is_constant && has_blas_layout(b_piece));
       StagedTensor output(call, &product, DType::Int32, true);
       if (!multiply(call, left, right, {b_position, first}, {}, output)) return false;
-      call.parallel_for(first == 0 ? 0 : count, 4 * kWorkPerThread, [&](int64_t begin, int64_t end) {
+      call.parallel_for(first == 0 ? 0 : count, 4 * kWorkPerThread,
+                        [&](int64_t begin, int64_t end) {
 #pragma omp simd
-        for (int64_t i = begin; i < end; ++i) sums[i] += terms[i];
-      });
+                          for (int64_t i = begin; i < end; ++i) sums[i] += terms[i];
+                        });
     }
     return true;
   }
@@ -266,9 +270,9 @@ class Multiplier {
     if (packs) {
       // The first call settles a constant's layout, so that it is packed once for all row counts.
       // The key of a packed copy starts with a dtype, so it differs from this one.
-      const auto settled = prepared(call, origin.position, {-1, static_cast<int64_t>(dtype), right.view().size(0)}, [&] {
-        return layout_for_any_rows(engine_, left.view(), right.view(), output.view());
-      });
+      const auto settled = prepared(
+          call, origin.position, {-1, static_cast<int64_t>(dtype), right.view().size(0)},
+          [&] { return layout_for_any_rows(engine_, left.view(), right.view(), output.view()); });
       if (*settled != plan->right.primitive_layout() &&
           settled->get_format_kind() == memory::format_kind::blocked) {
         std::ranges::copy(signature_of(*settled), std::back_inserter(key));
@@ -279,7 +283,8 @@ class Multiplier {
     }
 
     Execution execution{call, engine_};
-    const PackedWeights weights = plan->right.read_weights(execution, origin.position, right, {static_cast<int64_t>(dtype), origin.first_row});
+    const PackedWeights weights = plan->right.read_weights(
+        execution, origin.position, right, {static_cast<int64_t>(dtype), origin.first_row});
     Operands operands{{DNNL_ARG_SRC, plan->left.read(execution, left)},
                       {DNNL_ARG_WEIGHTS, weights.operand},
                       {DNNL_ARG_DST, plan->output.allocate(execution, output)}};

@@ -93,7 +93,7 @@ template <class T>
 void finish_rows(const Rows rows, int64_t begin, int64_t end) {
   constexpr int64_t kPiece = 512;
   const QuantizedLayer& layer = rows.layer;
-  const float low = layer.epilogue->low;  // NOLINT(bugprone-unchecked-optional-access)
+  const float low = layer.epilogue->low;    // NOLINT(bugprone-unchecked-optional-access)
   const float high = layer.epilogue->high;  // NOLINT(bugprone-unchecked-optional-access)
   std::array<float, kPiece> piece;
   for (int64_t row = begin; row < end; ++row) {
@@ -124,7 +124,8 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
         const float raised = results[i] < low ? low : results[i];
         results[i] = raised > high ? high : raised;
       }
-      if (rows.quantizes) quantize(layer, static_cast<std::uint8_t*>(rows.out) + at, results, count);
+      if (rows.quantizes)
+        quantize(layer, static_cast<std::uint8_t*>(rows.out) + at, results, count);
     }
   }
 }
@@ -166,11 +167,13 @@ void QuantizedLayer::finish(const Call& call, const std::int32_t* sums, int64_t 
   const int64_t channels = weight.size(0);
   const int64_t count = call.output().numel() / channels;
   SubView by_row = with_dim_last(call.output(), channel_dim);
-  StagedTensor output(call, by_row.at(0), staged_dtype(call.output()), by_row.at(0).is_contiguous());
+  StagedTensor output(call, by_row.at(0), staged_dtype(call.output()),
+                      by_row.at(0).is_contiguous());
   Rows rows{.layer = *this,
             .channels = channels,
             .sums = sums,
-            .weight_sums = weight_sums != nullptr ? weight_sums : values_of<std::int32_t>(call, {}, channels),
+            .weight_sums =
+                weight_sums != nullptr ? weight_sums : values_of<std::int32_t>(call, {}, channels),
             .weight_scales = values_of<float>(call, weight_scale, channels),
             .biases = values_of<float>(call, bias, channels),
             .input_scales = values_of<float>(call, input_scale, count),

@@ -1,4 +1,4 @@
-"""Static int8 image models, against opmux's float32 and the int8 of the peers that are installed."""
+"""Static int8 image models, against opmux's float32 and the int8 of any installed peer."""
 
 import argparse
 import functools

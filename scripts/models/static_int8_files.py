@@ -54,7 +54,9 @@ class StaticInt8Files(ModelFiles):
 
     def quantized(self, quantizer: str) -> Path:
         def write(path: Path) -> None:
-            model = self._converted(_x86_quantizer() if quantizer == "x86" else _xnnpack_quantizer())
+            model = self._converted(
+                _x86_quantizer() if quantizer == "x86" else _xnnpack_quantizer()
+            )
             self._save_expected(model, self._expected_path(quantizer))
             opmux.torch.export(model, self.case.args, path)
 

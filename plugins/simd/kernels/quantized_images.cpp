@@ -48,10 +48,12 @@ void quantized_add(const Call& call) {
   const OutputStage stage(call, args, activation_named(args.activation));
   const Dims order = movement::memory_order(call.output());
   const DenseTensor output(call, call.output(), order);
-  const Addend a{DenseTensor(call, args.input, order).read(), {call.dtype(), args.input_zero_point},
-           static_cast<float>(args.input_scale)};
-  const Addend b{DenseTensor(call, args.other, order).read(), {call.dtype(), args.other_zero_point},
-           static_cast<float>(args.other_scale)};
+  const Addend a{DenseTensor(call, args.input, order).read(),
+                 {call.dtype(), args.input_zero_point},
+                 static_cast<float>(args.input_scale)};
+  const Addend b{DenseTensor(call, args.other, order).read(),
+                 {call.dtype(), args.other_zero_point},
+                 static_cast<float>(args.other_scale)};
   const bool only_rounds = stage.only_rounds() && is_moderate(a.scale) && is_moderate(b.scale);
   const int64_t count = call.output().numel();
   constexpr int64_t kBlock = 1024;
@@ -70,8 +72,9 @@ void quantized_add(const Call& call) {
     std::array<float, kBlock> sums;
     for (int64_t first = begin * kBlock; first < stop; first += kBlock) {
       const int64_t width = std::min(kBlock, stop - first);
-      add_run<true>(a, b, first, width,
-              [&](auto span, Floats sum) HWY_ATTR { span.store(sum, FloatTag(), sums.data()); });
+      add_run<true>(a, b, first, width, [&](auto span, Floats sum) HWY_ATTR {
+        span.store(sum, FloatTag(), sums.data());
+      });
       stage.write(call, Matrix{output.data(), stage.dtype}.moved(first),
                   {sums.data(), DType::Float32, width, 1}, 1, width);
     }
@@ -105,11 +108,13 @@ void pool_lines(const Call& call, const WindowAxis& rows, const WindowAxis& colu
     const int64_t column_gap = columns.dilation;
     for (int64_t line = begin; line < end; ++line) {
       const Extent ys = rows.at(line % rows.to);
-      const T* const plane = movement::typed<T>(operands.input()) + (line / rows.to * rows.from * line_size);
+      const T* const plane =
+          movement::typed<T>(operands.input()) + (line / rows.to * rows.from * line_size);
       for_each_span(d, line_size, [&](auto span) HWY_ATTR {
         auto partial = hn::Set(d, Pooler::kNeutral);
         for (int64_t y = ys.begin; y < ys.end; y += row_gap)
-          partial = Pooler::combine(partial, widened(d, span.load(hn::Rebind<T, decltype(d)>(), plane + (y * line_size))));
+          partial = Pooler::combine(partial, widened(d, span.load(hn::Rebind<T, decltype(d)>(),
+                                                                  plane + (y * line_size))));
         hn::StoreU(partial, d, combined + span.start);
       });
       for (int64_t column = 0; column < columns.to; ++column) {
@@ -121,10 +126,12 @@ void pool_lines(const Call& call, const WindowAxis& rows, const WindowAxis& colu
           pooler.store(partial, ys, xs, results + (column * channels) + channel);
         }
       }
-      pooler.write(Matrix{operands.output(), call.output().dtype()}.moved(line * out_size), results, out_size);
+      pooler.write(Matrix{operands.output(), call.output().dtype()}.moved(line * out_size), results,
+                   out_size);
     }
   };
-  call.parallel_for(layout.planes * rows.to, grain_for(line_size * rows.most_elements() / 4), pool_range);
+  call.parallel_for(layout.planes * rows.to, grain_for(line_size * rows.most_elements() / 4),
+                    pool_range);
   operands.write_back();
 }
 
@@ -179,9 +186,8 @@ void max_pool(const Call& call) {
   WindowAxis columns = window_axis(call, args, 1);
   rows.dilation = args.dilation[0];
   columns.dilation = args.dilation[1];
-  dispatch<kBytes>(call.dtype(), [&]<class T>() HWY_ATTR {
-    pool_lines<T>(call, rows, columns, Maximum<T>());
-  });
+  dispatch<kBytes>(call.dtype(),
+                   [&]<class T>() HWY_ATTR { pool_lines<T>(call, rows, columns, Maximum<T>()); });
 }
 
 Status quantized_avg_pool(const Call& call) {
@@ -195,7 +201,7 @@ Status quantized_avg_pool(const Call& call) {
   const OutputStage stage(call, args, Activation::None);
   const Average average{call, stage, static_cast<float>(args.input_scale), args.input_zero_point};
   dispatch<kBytes>(call.dtype(),
-                       [&]<class T>() HWY_ATTR { pool_lines<T>(call, rows, columns, average); });
+                   [&]<class T>() HWY_ATTR { pool_lines<T>(call, rows, columns, average); });
   return Status::Ok;
 }
 

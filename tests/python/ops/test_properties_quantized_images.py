@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from quantized_values import (
     ACTIVATIONS,
     BYTES,
@@ -200,7 +200,9 @@ def check_large_sums_that_cancel(rt):
         weight = torch.full((20, 1537, side), 127, dtype=torch.int8)
         args = pointwise(image, weight, highest, padding=side // 2)
         exact = convolved(image.long() - highest, weight, 1, side // 2)
-        assert torch.equal(result_of(rt, CONVOLUTION, *args, out_dtype=torch.float32), exact.float())
+        assert torch.equal(
+            result_of(rt, CONVOLUTION, *args, out_dtype=torch.float32), exact.float()
+        )
 
 
 def test_sums_stay_integers_until_the_zero_point_is_out(simd):
@@ -225,7 +227,11 @@ def test_what_bytes_and_int32_cannot_hold_is_still_right(runtime):
 def test_onednn_products(onednn, dtype):
     draw = Draw(2)
     for _ in range(20):
-        rows, depth, columns = draw.choice([1, 3, 70]), draw.choice([1, 67, 4099]), draw.randint(1, 99)
+        rows, depth, columns = (
+            draw.choice([1, 3, 70]),
+            draw.choice([1, 67, 4099]),
+            draw.randint(1, 99),
+        )
         x = integers(draw, (rows, depth), dtype)
         weight = integers(draw, (columns, depth), torch.int8)
         # These sums are odd, and some are past 2^24, which a detour through float32 would spoil.
@@ -310,7 +316,9 @@ def test_average_pooling(simd):
         windows = random_windows(draw) if draw.random() < 0.7 else ([], [], [0, 0])
         flags = draw.random() < 0.5, draw.random() < 0.5
         kernel = windows[0] or image.shape[2:]
-        steps = F.avg_pool2d(image.double() - zero_point, kernel, windows[1] or kernel, windows[2], *flags)
+        steps = F.avg_pool2d(
+            image.double() - zero_point, kernel, windows[1] or kernel, windows[2], *flags
+        )
         options, low, high = random_output(draw, steps * 0.03, 8 * ROUNDING * 0.03 * steps.abs())
         args = image, 0.03, zero_point, *windows, *flags
         result = result_of(simd, "opmux::quantized_avg_pool2d", *args, **options)

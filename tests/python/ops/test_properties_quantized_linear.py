@@ -5,36 +5,17 @@ import sys
 
 import pytest
 import torch
+from quantized_values import ACTIVATIONS, BYTES, FLOATS, ROUNDING, integers
 from random_tensors import Draw
 from simd_runtimes import own_result
 
-FLOATS = (torch.float32, torch.bfloat16, torch.float16)
-BYTES = (torch.int8, torch.uint8)
 ROWS = (1, 1, 2, 3, 4, 5, 7, 11, 16, 17, 29, 53, 130)
 COLUMNS = (1, 15, 17, 64, 65, 130, 333)
 GROUPS = ((1, 1), (1, 37), (1, 576), (1, 1031), (18, 32), (5, 64), (3, 128), (9, 7), (34, 20))
-ACTIVATIONS = {
-    "none": lambda y: y,
-    "relu": torch.relu,
-    "relu6": torch.nn.functional.relu6,
-    "gelu": torch.nn.functional.gelu,
-    "gelu_tanh": lambda y: torch.nn.functional.gelu(y, approximate="tanh"),
-    "silu": torch.nn.functional.silu,
-}
-ROUNDING = 2.0**-24
 
 
 def linear(rt, *args, **options):
     return torch.from_dlpack(own_result(rt, "opmux::quantized_linear", *args, **options))
-
-
-def integers(draw, shape, dtype, low=None, high=None):
-    """Half of the time, only the ends of the range, whose products would saturate 16 bits."""
-    low = torch.iinfo(dtype).min if low is None else low
-    high = torch.iinfo(dtype).max if high is None else high
-    if draw.random() < 0.5:
-        return draw.tensor(shape, dtype, low, high)
-    return draw.relaid(torch.where(draw.tensor(shape, torch.bool), low, high).to(dtype))
 
 
 def in_four_bits(weight):

@@ -13,7 +13,8 @@ namespace opmux::simd::HWY_NAMESPACE::quantized_images {
 
 /// Whether some patch reaches into the padding.
 inline bool reads_padding(const Convolution& conv) {
-  return std::ranges::any_of(conv.axes, [](const ConvolutionAxis& axis) { return axis.padding > 0; });
+  return std::ranges::any_of(conv.axes,
+                             [](const ConvolutionAxis& axis) { return axis.padding > 0; });
 }
 
 /// How the threads share the work: each gets a range of pixels and a range of panels.
@@ -36,15 +37,18 @@ struct WorkGrid {
                           static_cast<double>(ceil_div(layout.depth, kStep) + kEpilogueSteps) / 2;
     WorkGrid best;
     double least = std::numeric_limits<double>::infinity();
-    for (int64_t panel_parts = 1; panel_parts <= std::min(threads, layout.panels()); ++panel_parts) {
+    for (int64_t panel_parts = 1; panel_parts <= std::min(threads, layout.panels());
+         ++panel_parts) {
       const auto worth_waking = static_cast<int64_t>(std::min(cycles / kCyclesToWake, 1e6));
-      const int64_t pixel_parts = std::min(std::clamp<int64_t>(worth_waking, 1, threads) / panel_parts, tiles);
+      const int64_t pixel_parts =
+          std::min(std::clamp<int64_t>(worth_waking, 1, threads) / panel_parts, tiles);
       if (pixel_parts == 0) break;
       const double of_pixels = share(tiles, pixel_parts);
       const double of_panels = share(layout.panels(), panel_parts);
-      const double cost = (cycles * of_pixels * of_panels) +
-                          (((static_cast<double>(layout.bytes()) * of_panels) +
-                            (static_cast<double>(input_bytes) * of_pixels)) / kBytesPerCycle);
+      const double cost =
+          (cycles * of_pixels * of_panels) + (((static_cast<double>(layout.bytes()) * of_panels) +
+                                               (static_cast<double>(input_bytes) * of_pixels)) /
+                                              kBytesPerCycle);
       if (cost >= least) continue;
       least = cost;
       best = {pixel_parts, panel_parts};
@@ -69,21 +73,22 @@ class DenseConvolution {
     place_image();
     list_runs(workspace);
     const int64_t pixels = conv_.output.size(0) * conv_.pixels();
-    const WorkGrid grid = WorkGrid::choose(job_.call.threads(), layout_, pixels, conv_.input.numel());
+    const WorkGrid grid =
+        WorkGrid::choose(job_.call.threads(), layout_, pixels, conv_.input.numel());
     const int64_t tiles = ceil_div(pixels, kShortTileRows);
     const auto pixel_at = [&](int64_t part) HWY_ATTR {
       return std::min(part * tiles / grid.pixel_parts * kShortTileRows, pixels);
     };
-    const auto panel_at = [&](int64_t part) HWY_ATTR {
-      return part * layout_.panels() / grid.panel_parts;
-    };
-    job_.call.parallel_for(grid.pixel_parts * grid.panel_parts, 1, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t part = begin; part < end; ++part) {
-        const int64_t row = part / grid.panel_parts;
-        const int64_t column = part % grid.panel_parts;
-        run_part(pixel_at(row), pixel_at(row + 1), panel_at(column), panel_at(column + 1));
-      }
-    });
+    const auto panel_at = [&](int64_t part)
+                              HWY_ATTR { return part * layout_.panels() / grid.panel_parts; };
+    job_.call.parallel_for(
+        grid.pixel_parts * grid.panel_parts, 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+          for (int64_t part = begin; part < end; ++part) {
+            const int64_t row = part / grid.panel_parts;
+            const int64_t column = part % grid.panel_parts;
+            run_part(pixel_at(row), pixel_at(row + 1), panel_at(column), panel_at(column + 1));
+          }
+        });
   }
 
  private:
@@ -131,7 +136,8 @@ class DenseConvolution {
       }
     };
     // Copies take a vector at a time, and so cost less than their count of elements.
-    job_.call.parallel_for(group_pitch_ / pitches_[1], grain_for(layout_.groups * pitches_[1] / 2), stage_lines);
+    job_.call.parallel_for(group_pitch_ / pitches_[1], grain_for(layout_.groups * pitches_[1] / 2),
+                           stage_lines);
     return image;
   }
 
@@ -181,7 +187,8 @@ class DenseConvolution {
       const int64_t plane = line / y_axis.out;
       const int64_t count = std::min(x_axis.out - x, rows - row);
       body(row,
-           (plane / z_axis.out * image_pitch_) + (plane % z_axis.out * z_axis.stride * pitches_[0]) +
+           (plane / z_axis.out * image_pitch_) +
+               (plane % z_axis.out * z_axis.stride * pitches_[0]) +
                (line % y_axis.out * y_axis.stride * pitches_[1]) + (x * x_axis.stride * inputs_),
            count, x_axis.stride * inputs_);
       row += count;
@@ -192,18 +199,20 @@ class DenseConvolution {
                     Staged* block) const {
     const Stager stager = job_.stager;
     const int64_t inputs = inputs_;
-    for_each_line(first_pixel, rows, [&](int64_t row, int64_t offset, int64_t count, int64_t pitch) HWY_ATTR {
-      if (block == nullptr) {
-        const Staged* const first = image_ + (group * group_pitch_) + offset;
-        for (int64_t i = 0; i < count; ++i) patches[row + i] = first + (i * pitch);
-        return;
-      }
-      Staged* const to = block + (row * inputs);
-      const std::uint8_t* const from = job_.input + offset;
-      for (int64_t i = 0; i < count; ++i) patches[row + i] = to + (i * inputs);
-      if (pitch == inputs) return stager.copy(to, from, count * inputs);
-      for (int64_t i = 0; i < count; ++i) stager.copy(to + (i * inputs), from + (i * pitch), inputs);
-    });
+    for_each_line(first_pixel, rows,
+                  [&](int64_t row, int64_t offset, int64_t count, int64_t pitch) HWY_ATTR {
+                    if (block == nullptr) {
+                      const Staged* const first = image_ + (group * group_pitch_) + offset;
+                      for (int64_t i = 0; i < count; ++i) patches[row + i] = first + (i * pitch);
+                      return;
+                    }
+                    Staged* const to = block + (row * inputs);
+                    const std::uint8_t* const from = job_.input + offset;
+                    for (int64_t i = 0; i < count; ++i) patches[row + i] = to + (i * inputs);
+                    if (pitch == inputs) return stager.copy(to, from, count * inputs);
+                    for (int64_t i = 0; i < count; ++i)
+                      stager.copy(to + (i * inputs), from + (i * pitch), inputs);
+                  });
     if (block != nullptr) std::fill_n(block + (rows * inputs), kStep, Staged{0});
     std::fill_n(patches + rows, kTileRows, patches[rows - 1]);
   }
@@ -219,9 +228,11 @@ class DenseConvolution {
         kStagedBlockBytes / (inputs_ * int64_t{sizeof(Staged)}), 8 * kTileRows, kBlockRows);
     const int64_t block_rows = round_up(even_chunk(end_pixel - first_pixel, most_rows), kTileRows);
     std::array<const Staged*, kBlockRows + kTileRows> patches;
-    Staged* const block = stages_blocks_ ? workspace.take<Staged>((block_rows * inputs_) + kStep) : nullptr;
-    std::int32_t* const sums =
-        epilogue.is_in_registers() ? nullptr : workspace.take<std::int32_t>(block_rows * kPanelPitch);
+    Staged* const block =
+        stages_blocks_ ? workspace.take<Staged>((block_rows * inputs_) + kStep) : nullptr;
+    std::int32_t* const sums = epilogue.is_in_registers()
+                                   ? nullptr
+                                   : workspace.take<std::int32_t>(block_rows * kPanelPitch);
     std::int32_t* input_sums = nullptr;
     std::int32_t* input_offsets = nullptr;
     if (ones_) {
@@ -230,9 +241,16 @@ class DenseConvolution {
       std::fill_n(input_offsets, end_channel + kLanes,
                   static_cast<std::int32_t>(-job_.stager.zero_point * ones_->sums[0]));
     }
-    PanelProduct p{.patches = patches.data(), .rows = 0, .first_pixel = first_pixel, .runs = runs_,
-                   .panel = {}, .weights = nullptr, .ahead_bytes = 0, .offsets = epilogue.offsets(),
-                   .sums = sums, .epilogue = epilogue.in_registers()};
+    PanelProduct p{.patches = patches.data(),
+                   .rows = 0,
+                   .first_pixel = first_pixel,
+                   .runs = runs_,
+                   .panel = {},
+                   .weights = nullptr,
+                   .ahead_bytes = 0,
+                   .offsets = epilogue.offsets(),
+                   .sums = sums,
+                   .epilogue = epilogue.in_registers()};
     for (; p.first_pixel < end_pixel; p.first_pixel += block_rows) {
       p.rows = std::min(block_rows, end_pixel - p.first_pixel);
       for (int64_t index = first_panel, group = -1; index < end_panel; ++index) {

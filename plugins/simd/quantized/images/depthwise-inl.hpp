@@ -26,9 +26,8 @@ HWY_INLINE void interleave_lines(const Stager stager, T* to, const StepLines lin
   }
   const auto flips = hn::Set(d, stager.flip);
   movement::for_each_chunk(count, movement::kLanesOf<decltype(d)>, [&](int64_t at) HWY_ATTR {
-    const auto load = [&](size_t line) HWY_ATTR {
-      return hn::Xor(hn::LoadU(d, lines[line] + at), flips);
-    };
+    const auto load = [&](size_t line)
+                          HWY_ATTR { return hn::Xor(hn::LoadU(d, lines[line] + at), flips); };
     const auto store = [&](int64_t place, auto vector) HWY_ATTR {
       hn::StoreU(vector, d_staged, to + (at * kStep) + (place * kStepElements));
     };
@@ -75,19 +74,22 @@ struct DepthwiseRun {
 
 /// With a count of `Taps` other than 0, the filters stay in registers.
 template <size_t Taps, bool Spills, bool Adds>
-HWY_NOINLINE HWY_FLATTEN void multiply_depthwise(const DepthwiseRun run, const ByteEpilogue epilogue) {
+HWY_NOINLINE HWY_FLATTEN void multiply_depthwise(const DepthwiseRun run,
+                                                 const ByteEpilogue epilogue) {
   const int64_t sums_pitch = round_up(run.channels, kLanes);
   std::array<int64_t, Taps> taps;
   std::copy_n(run.taps, Taps, taps.begin());
   const std::int8_t* weights = run.weights;
-  for (int64_t next = 0; next < run.channels; next += kLanes, weights += run.tap_count * kStepElements) {
+  for (int64_t next = 0; next < run.channels;
+       next += kLanes, weights += run.tap_count * kStepElements) {
     const int64_t channel = std::min(next, run.channels - kLanes);
     const Ints offset = hn::LoadU(IntTag(), run.offsets + channel);
     const Floats scale = hn::LoadU(FloatTag(), epilogue.scales + channel);
     const Floats bias = hn::LoadU(FloatTag(), epilogue.biases + channel);
     std::array<FilterVector, Taps> filters;
     HWY_UNROLL(8)
-    for (size_t tap = 0; tap != Taps; ++tap) filters[tap] = load_filters(weights + (tap * kStepElements));
+    for (size_t tap = 0; tap != Taps; ++tap)
+      filters[tap] = load_filters(weights + (tap * kStepElements));
     const Staged* inputs = run.inputs + (channel * kStep);
     for (int64_t x = 0; x < run.count; ++x, inputs += run.pixel_pitch) {
       Ints sum = offset;
@@ -129,7 +131,8 @@ class DepthwiseConvolution {
 
   void run() const {
     const int64_t width = conv_.axes[2].out;
-    const int64_t chunks = conv_.output.size(0) * (conv_.pixels() / width) * ceil_div(width, chunk_);
+    const int64_t chunks =
+        conv_.output.size(0) * (conv_.pixels() / width) * ceil_div(width, chunk_);
     job_.call.parallel_for(chunks, grain_for(chunk_ * channels_ * ceil_div(layout_.depth, 4)),
                            [&](int64_t begin, int64_t end) HWY_ATTR { run_chunks(begin, end); });
   }
@@ -143,8 +146,8 @@ class DepthwiseConvolution {
 
   template <bool Spills, bool Adds>
   static auto kernel_for(int64_t taps) {
-    return taps == kCommonTaps ? multiply_depthwise<kCommonTaps, Spills, Adds>
-                               : multiply_depthwise<0, Spills, Adds>;
+    return taps == int64_t{kCommonTaps} ? multiply_depthwise<kCommonTaps, Spills, Adds>
+                                        : multiply_depthwise<0, Spills, Adds>;
   }
 
   /// Fills `to` with the inputs of `count` pixels of the output's line `line`, from `first` on.
@@ -169,7 +172,8 @@ class DepthwiseConvolution {
         const bool is_inside =
             lines_left-- > 0 && inside > 0 && y >= 0 && y < y_axis.in && z >= 0 && z < z_axis.in;
         const int64_t source = (((image * z_axis.in) + z) * y_axis.in) + y;
-        from = is_inside ? job_.input + (((source * x_axis.in) + start + left) * channels_) : padding;
+        from =
+            is_inside ? job_.input + (((source * x_axis.in) + start + left) * channels_) : padding;
         if (++kernel_y < y_axis.kernel_size) continue;
         kernel_y = 0;
         z += z_axis.dilation;
@@ -211,7 +215,8 @@ class DepthwiseConvolution {
       multiply({interleaved, x.stride * channels_ * kStep, taps, tap_count, channels_,
                 filters_->weights.get(), epilogue.offsets(), first_pixel, count, sums},
                bytes);
-      if (sums != nullptr) epilogue.write(sums, nullptr, sums_pitch, first_pixel, count, 0, channels_);
+      if (sums != nullptr)
+        epilogue.write(sums, nullptr, sums_pitch, first_pixel, count, 0, channels_);
     }
   }
 

@@ -71,10 +71,9 @@ class Epilogue {
         biases_(workspace.take<float>(job.out.row_stride + (2 * kLanes))) {
     const float inverse = job.stage.requantizer.inverse_scale;
     const bool adds_bytes = is_byte(job.residual.dtype) && is_moderate(job.residual_scale);
-    is_in_registers_ = has_whole_vectors && job.stage.only_rounds() &&
-                       job.weight_zero_points == nullptr &&
-                       (job.residual.data == nullptr || adds_bytes) &&
-                       set_terms(filters, begin, end, inverse);
+    is_in_registers_ =
+        has_whole_vectors && job.stage.only_rounds() && job.weight_zero_points == nullptr &&
+        (job.residual.data == nullptr || adds_bytes) && set_terms(filters, begin, end, inverse);
     if (!is_in_registers_) set_terms(filters, begin, end, 1);
   }
 
@@ -97,12 +96,14 @@ class Epilogue {
 
   /// Finishes `width` channels of `rows` pixels. `sums` is overwritten, and its `pitch` leaves room
   /// for whole vectors. `input_sums` is alike, and is needed only if the weights have zero points.
-  HWY_NOINLINE HWY_FLATTEN void write(std::int32_t* sums, const std::int32_t* input_sums, int64_t pitch,
-                          int64_t first_pixel, int64_t rows, int64_t channel, int64_t width) const {
+  HWY_NOINLINE HWY_FLATTEN void write(std::int32_t* sums, const std::int32_t* input_sums,
+                                      int64_t pitch, int64_t first_pixel, int64_t rows,
+                                      int64_t channel, int64_t width) const {
     const FloatTag d;
     const IntTag d_int;
     const ByteLoader loader(job_.residual.dtype, job_.residual_zero_point);
-    const Matrix residual = job_.residual.data == nullptr ? Matrix() : job_.residual.from(first_pixel, channel);
+    const Matrix residual =
+        job_.residual.data == nullptr ? Matrix() : job_.residual.from(first_pixel, channel);
     const bool adds_bytes = residual.data != nullptr && is_byte(residual.dtype);
     const Matrix results{sums, DType::Float32, pitch, 1};
     for_each_span(d, width, [&](auto span) HWY_ATTR {
@@ -134,7 +135,8 @@ class Epilogue {
   bool set_terms(const PackedFilters& filters, int64_t begin, int64_t end, float factor) {
     const FloatTag d;
     const IntTag d_int;
-    const Ints minus_zero_point = hn::Set(d_int, static_cast<std::int32_t>(-job_.stager.zero_point));
+    const Ints minus_zero_point =
+        hn::Set(d_int, static_cast<std::int32_t>(-job_.stager.zero_point));
     const Floats limit = hn::Set(d, kModerate);
     auto moderate = hn::Eq(limit, limit);
     // A narrow group's vector reaches past the last channel.

@@ -112,9 +112,8 @@ struct PackedFilters {
 inline std::int32_t pack_filter(const Convolution& conv, const FilterLayout& layout,
                                 TensorView weight, int64_t channel, std::int8_t* to,
                                 int64_t step_bytes) {
-  const auto stride_of = [&](int64_t dim) HWY_ATTR {
-    return weight.rank() + dim >= 2 ? weight.stride(dim) : 0;
-  };
+  const auto stride_of = [&](int64_t dim)
+                             HWY_ATTR { return weight.rank() + dim >= 2 ? weight.stride(dim) : 0; };
   const std::int8_t* const filter = weight.data<std::int8_t>() + (channel * weight.stride(0));
   const int64_t height = conv.axes[1].kernel_size;
   const int64_t inputs = conv.group_inputs;
@@ -165,9 +164,12 @@ inline PackedFilters pack_filters(const Call& call, const Convolution& conv,
 inline std::shared_ptr<const PackedFilters> packed_filters(const Call& call,
                                                            const Convolution& conv,
                                                            const FilterLayout& layout, bool ones) {
-  const std::array<int64_t, 7> key{kLanes,          kStep,
-                                   layout.groups,   layout.merged,
-                                   layout.line_pitch, layout.column_pitch,
+  const std::array<int64_t, 7> key{kLanes,
+                                   kStep,
+                                   layout.groups,
+                                   layout.merged,
+                                   layout.line_pitch,
+                                   layout.column_pitch,
                                    (2 * layout.panel_vectors) + (ones ? 1 : 0)};
   return prepared(call, schema::opmux_quantized_convolution::kWeight, key, [&]() HWY_ATTR {
     if (!ones) return pack_filters(call, conv, layout, conv.weight);

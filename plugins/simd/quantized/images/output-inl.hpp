@@ -72,8 +72,8 @@ struct ByteRounder {
   HWY_INLINE hn::Vec<ByteTag> operator()(Floats steps) const {
     const FloatTag d;
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-    const Floats rounded = hn::Add(hn::Min(hn::Max(steps, hn::Set(d, low)), hn::Set(d, high)),
-                                   hn::Set(d, 0x1.8p23F));
+    const Floats rounded =
+        hn::Add(hn::Min(hn::Max(steps, hn::Set(d, low)), hn::Set(d, high)), hn::Set(d, 0x1.8p23F));
     const Ints bits = hn::Add(hn::BitCast(IntTag(), rounded), hn::Set(IntTag(), zero_point));
 #if HWY_TARGET == HWY_AVX3
     // Highway takes two shuffles and their two tables for this.
@@ -100,9 +100,10 @@ struct OutputStage {
 
   ByteRounder rounder() const {
     const Requantizer& r = requantizer;
-    return {activation == Activation::None ? r.low : std::clamp(0.0F, r.low, r.high),
-            activation == Activation::Relu6 ? std::clamp(6 * r.inverse_scale, r.low, r.high) : r.high,
-            r.zero_point};
+    return {
+        activation == Activation::None ? r.low : std::clamp(0.0F, r.low, r.high),
+        activation == Activation::Relu6 ? std::clamp(6 * r.inverse_scale, r.low, r.high) : r.high,
+        r.zero_point};
   }
 
   /// Writes rows of `width` results to `out`. It overwrites `results`.

@@ -95,8 +95,9 @@ class Tile {
         __builtin_prefetch(ahead, 0, 2);
         unrolled<Rows>([&](size_t r) HWY_ATTR {
           const StagedVector inputs = broadcast_step(patches[r] + at);
-          unrolled<Vectors>(
-              [&](size_t v) HWY_ATTR { sums_[r][v] = add_products(sums_[r][v], inputs, filters[v]); });
+          unrolled<Vectors>([&](size_t v) HWY_ATTR {
+            sums_[r][v] = add_products(sums_[r][v], inputs, filters[v]);
+          });
         });
         weights += Vectors * kStepElements;
         ahead += kStepElements;
@@ -109,8 +110,8 @@ class Tile {
     unrolled<Vectors>([&](size_t v) HWY_ATTR {
       std::int32_t* const to =
           p.sums + (row * kPanelPitch) + channel_of(p, v) - p.panel.first_channel;
-      unrolled<Rows>(
-          [&](size_t r) HWY_ATTR { hn::StoreU(sums_[r][v], IntTag(), to + (r * kPanelPitch)); });
+      unrolled<Rows>([&](size_t r)
+                         HWY_ATTR { hn::StoreU(sums_[r][v], IntTag(), to + (r * kPanelPitch)); });
     });
   }
 

@@ -158,7 +158,8 @@ int explain(const Common& common, const ExplainRequest& request) {
   Json candidates = Json::array();
   std::vector<std::vector<std::string>> rows;
   for (const auto& [plugin, reason, precision] : explanation.candidates) {
-    candidates.push_back({{"plugin", plugin}, {"reason", reason}, {"precision", names_of(precision)}});
+    candidates.push_back(
+        {{"plugin", plugin}, {"reason", reason}, {"precision", names_of(precision)}});
     rows.push_back({"  " + plugin, reason});
   }
   if (common.json) {

@@ -67,7 +67,8 @@ void read(const Json& json, Offer& offer) { json.get_to(offer); }
 
 Json write(const Request& request) {
   return {{"setup",
-           conformance::encode_setup({request.options, "", request.device, request.reference, request.precision}, {})},
+           conformance::encode_setup(
+               {request.options, "", request.device, request.reference, request.precision}, {})},
           {"model", request.model},
           {"program", request.program},
           {"optimize", request.optimize},

@@ -19,7 +19,10 @@ ATTENTION = "scaled_dot_product_attention"
 DECLARED = {
     **{(op, "float32"): ["tf32"] for op in ("mm", "bmm", ATTENTION)},
     **{("convolution", dtype): ["winograd"] for dtype in ("float32", "float16", "bfloat16")},
-    **{(op, "float32"): ["ftz"] for op in ("mul.Tensor", "reciprocal", "rsqrt", "floor", "gt.Tensor")},
+    **{
+        (op, "float32"): ["ftz"]
+        for op in ("mul.Tensor", "reciprocal", "rsqrt", "floor", "gt.Tensor")
+    },
     **{(op, "float32"): ["fast_math"] for op in ("exp", "log", "sin", "tanh")},
     ("div.Tensor", "float32"): ["ftz", "fast_math"],
 }

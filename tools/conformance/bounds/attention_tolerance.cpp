@@ -95,9 +95,9 @@ std::vector<double> attention_tolerance(const WidenedCall& call, size_t /*output
   return tolerance;
 }
 
-/// Both factors of a score are cut, which moves it by d at most. That moves each term of the mean by
-/// d of itself, and through the weights' sum the whole result by d of itself. Then the weight and
-/// the value are cut.
+/// Both factors of a score are cut, which moves it by d at most. That moves each term of the mean
+/// by d of itself, and through the weights' sum the whole result by d of itself. Then the weight
+/// and the value are cut.
 std::vector<double> attention_tf32_tolerance(const WidenedCall& call) {
   const double d = 2 * kTf32Epsilon * largest_score(call);
   const double moved = std::expm1(d) * std::exp(d) / computing_epsilon(call);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <opmux/sdk/schema_view.hpp>
+#include <optional>
 #include <utility>
 
 #include "conformance/bounds/precision.hpp"
@@ -309,58 +310,90 @@ std::string Expectation::judge_bits(size_t output, const Tensor& actual) const {
   return mismatch(actual, expected, position) + ", bit for bit";
 }
 
-std::string Expectation::judge_values(size_t output, const Tensor& actual, ErrorSpread* spread,
-                                      std::vector<bool>* right) const {
-  const DType dtype = actual.dtype();
-  const bool bounded = !wide_.empty();
-  Tensor expected = bounded && !has_other_reference_ ? wide_[output] : plain_[output];
-  if (!bounded && expected.dtype() != dtype) expected = expected.copy_as(dtype);
-  std::vector<bool> right_if_flushed;
-  if (const Expectation* flushed = flushed_for(output))
-    flushed->judge_values(output, actual, nullptr, &right_if_flushed);
-  const Numbers got(actual);
-  const Numbers wanted(expected);
-  const Numbers truth(bounded && has_other_reference_ ? wide_[output] : Tensor());
-  const double largest = format_of(dtype).largest;
-  const double flushed_below = precision_.contains(kFtz) ? smallest_normal_of(dtype) : -HUGE_VAL;
-  // A function that may be off by an epsilon of 1, as a fast sine is, gives a zero no sign.
-  const auto has_signed_zero = [&](size_t position) {
-    if (!test_info_.accuracy.zero_signs_count || !bounded)
-      return test_info_.accuracy.zero_signs_count;
-    const std::vector<double>& added = profile_tolerance_[output];
-    return !is_complex(dtype) && (added.empty() || added[position] < 1);
-  };
-  const Numbers& scale = truth.values != nullptr ? truth : wanted;
-  if (right != nullptr) right->assign(static_cast<size_t>(actual.numel()), true);
-  std::string fault;
-  double worst_share = 0;
-  for (int64_t i = 0; i < actual.numel(); ++i) {
-    const auto position = static_cast<size_t>(i);
-    const double magnitude = scale.magnitude(i);
-    const double allowed = bounded ? allowed_error(output, position, magnitude, dtype) : 0;
-    if (std::isinf(allowed) || (!right_if_flushed.empty() && right_if_flushed[position])) continue;
-    const bool zero_signs_count = has_signed_zero(position);
-    for (int64_t part = i * got.parts; part < (i + 1) * got.parts; ++part) {
-      const double x = got.values[part];
-      const double y = wanted.values[part];
-      if (x == 0 && y != 0 && std::abs(y) < flushed_below + allowed) continue;
+/// One floating output beside what it should be, element by element.
+class Expectation::Comparison {
+ public:
+  Comparison(const Expectation& of, size_t output, const Tensor& actual)
+      : of_(of),
+        output_(output),
+        actual_(actual),
+        dtype_(actual.dtype()),
+        bounded_(!of.wide_.empty()),
+        expected_(expected_values()),
+        got_(actual),
+        wanted_(expected_),
+        truth_(bounded_ && of.has_other_reference_ ? Numbers(of.wide_[output]) : wanted_),
+        largest_(format_of(dtype_).largest),
+        flushed_below_(of.precision_.contains(kFtz) ? smallest_normal_of(dtype_) : -HUGE_VAL) {}
+
+  bool is_right(int64_t i, ErrorSpread* spread) const {
+    const double allowed = allowed_at(i);
+    if (std::isinf(allowed)) return true;
+    const bool signs_count = has_signed_zero(i);
+    bool right = true;
+    for (int64_t part = i * got_.parts; part < (i + 1) * got_.parts; ++part) {
+      const double x = got_.values[part];
+      const double y = wanted_.values[part];
+      if (x == 0 && y != 0 && std::abs(y) < flushed_below_ + allowed) continue;
       if (const double error = std::abs(x - y); spread != nullptr && std::isfinite(error))
-        spread->add(error / ulp_of(dtype, magnitude), allowed > 0 ? error / allowed : 0);
-      if (is_close(x, y, allowed, largest, zero_signs_count) ||
-          (has_other_reference_ && is_close(y, x, allowed, largest, zero_signs_count)))
-        continue;
-      if (right != nullptr) {
-        (*right)[position] = false;
-        continue;
-      }
-      // Where all elements are looked at anyway, the message names the one that is furthest off.
-      const double share = std::isnan(x - y) || allowed == 0 ? HUGE_VAL : std::abs(x - y) / allowed;
-      if (fault.empty() || share > worst_share)
-        fault = mismatch(actual, expected, i) +
-                (allowed > 0 ? text(", within ", static_cast<float>(allowed)) : "");
-      worst_share = std::max(worst_share, share);
-      if (spread == nullptr) return fault;
+        spread->add(error / ulp_of(dtype_, truth_.magnitude(i)), allowed > 0 ? error / allowed : 0);
+      right =
+          right && (is_close(x, y, allowed, largest_, signs_count) ||
+                    (of_.has_other_reference_ && is_close(y, x, allowed, largest_, signs_count)));
     }
+    return right;
+  }
+
+  std::string fault_at(int64_t i) const {
+    const double allowed = allowed_at(i);
+    return mismatch(actual_, expected_, i) +
+           (allowed > 0 ? text(", within ", static_cast<float>(allowed)) : "");
+  }
+
+ private:
+  Tensor expected_values() const {
+    const Tensor& plain = of_.plain_[output_];
+    if (bounded_) return of_.has_other_reference_ ? plain : of_.wide_[output_];
+    return plain.dtype() == dtype_ ? plain : plain.copy_as(dtype_);
+  }
+
+  double allowed_at(int64_t i) const {
+    if (!bounded_) return 0;
+    return of_.allowed_error(output_, static_cast<size_t>(i), truth_.magnitude(i), dtype_);
+  }
+
+  /// A function that may be off by an epsilon of 1, as a fast sine is, gives a zero no sign.
+  bool has_signed_zero(int64_t i) const {
+    const bool counts = of_.test_info_.accuracy.zero_signs_count;
+    if (!counts || !bounded_) return counts;
+    const std::vector<double>& added = of_.profile_tolerance_[output_];
+    return got_.parts == 1 && (added.empty() || added[static_cast<size_t>(i)] < 1);
+  }
+
+  const Expectation& of_;
+  size_t output_;
+  Tensor actual_;
+  DType dtype_;
+  bool bounded_;
+  Tensor expected_;
+  Numbers got_;
+  Numbers wanted_;
+  Numbers truth_;
+  double largest_;
+  double flushed_below_;
+};
+
+std::string Expectation::judge_values(size_t output, const Tensor& actual,
+                                      ErrorSpread* spread) const {
+  const Comparison as_given(*this, output, actual);
+  std::optional<Comparison> if_flushed;
+  if (const Expectation* flushed = flushed_for(output))
+    if_flushed.emplace(*flushed, output, actual);
+  std::string fault;
+  for (int64_t i = 0; i < actual.numel(); ++i) {
+    if ((if_flushed && if_flushed->is_right(i, nullptr)) || as_given.is_right(i, spread)) continue;
+    if (fault.empty()) fault = as_given.fault_at(i);
+    if (spread == nullptr) break;
   }
   return fault;
 }

@@ -44,13 +44,13 @@ class Expectation {
   bool needs_a_kernel() const { return needs_a_kernel_; }
 
  private:
+  class Comparison;
+
   Case widen(DType routed) const;
   void expect_flushed_inputs();
   std::string judge_output(size_t output, const Tensor& actual, ErrorSpread* spread) const;
   std::string judge_bits(size_t output, const Tensor& actual) const;
-  /// With `right`, it marks there each element that is right, and reports no fault.
-  std::string judge_values(size_t output, const Tensor& actual, ErrorSpread* spread,
-                           std::vector<bool>* right = nullptr) const;
+  std::string judge_values(size_t output, const Tensor& actual, ErrorSpread* spread) const;
   std::string judge_bias(size_t output, const Tensor& actual) const;
   /// Null unless there is a `flushed_`, and that output of it has the same shape.
   const Expectation* flushed_for(size_t output) const;
@@ -70,8 +70,8 @@ class Expectation {
   Precision precision_;
   /// What the profiles add to `tolerance_`.
   std::vector<std::vector<double>> profile_tolerance_;
-  /// For the case with its subnormal inputs read as zeros, where a profile allows that. Each element
-  /// may meet either expectation.
+  /// For the case with its subnormal inputs read as zeros, where a profile allows that. Each
+  /// element may meet either expectation.
   std::shared_ptr<const Expectation> flushed_;
   bool independent_ = false;
   bool needs_a_kernel_ = true;

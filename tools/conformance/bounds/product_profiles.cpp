@@ -84,7 +84,8 @@ Floats tile_sums(const WidenedCall& call, size_t output, int power) {
 
 }  // namespace
 
-/// Rounding a factor a moves it by no more than cutting it does, d(a). So a product moves by at most
+/// Rounding a factor a moves it by no more than cutting it does, d(a). So a product moves by at
+/// most
 /// (|a| + d(a)) (|b| + d(b)) - |a| |b|, which is 0 for factors that TF32 holds exactly.
 std::vector<double> tf32_tolerance(const WidenedCall& call, size_t output) {
   const auto add_cut_bits = [](const std::string&, const Tensor& factor, Floats& values) {
@@ -104,9 +105,10 @@ std::vector<double> tf32_tolerance(const WidenedCall& call, size_t output) {
   return tolerance;
 }
 
-/// A tile is A'((G g) * (B' d)), summed over the channels before A' is applied. The products' errors
-/// are independent, so a result's is magnified by sqrt(sum_j A[j]^2 |G[j]|^2 |B[j]|^2 / 3) in each
-/// dim. That is 1.3 for F(2, 3), 5.6 for F(4, 3) and 6.6 for F(6, 3), with the usual points.
+/// A tile is A'((G g) * (B' d)), summed over the channels before A' is applied. The products'
+/// errors are independent, so a result's is magnified by sqrt(sum_j A[j]^2 |G[j]|^2 |B[j]|^2 / 3)
+/// in each dim. That is 1.3 for F(2, 3), 5.6 for F(4, 3) and 6.6 for F(6, 3), with the usual
+/// points.
 std::vector<double> winograd_tolerance(const WidenedCall& call, size_t output, bool in_tf32) {
   const Tensor weight = call.argument("weight").tensor();
   const auto dims = static_cast<double>(

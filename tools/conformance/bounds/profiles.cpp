@@ -16,9 +16,10 @@ namespace {
 /// Sums of products of two operands, which a matrix unit may compute.
 bool is_product(const OpInfo& op) {
   constexpr std::array kProducts{
-      "mm",    "bmm",    "addmm",       "baddbmm",     "matmul", "linear",
-      "mv",    "dot",    "vdot",        "inner",       "addmv",  "tensordot",
-      "addbmm", "_grouped_mm", "grouped_mm_fallback", "fused_linear"};
+      "mm",          "bmm",       "addmm",  "baddbmm",     "matmul",
+      "linear",      "mv",        "dot",    "vdot",        "inner",
+      "addmv",       "tensordot", "addbmm", "_grouped_mm", "grouped_mm_fallback",
+      "fused_linear"};
   return is_convolution(op) || (!op.own && std::ranges::count(kProducts, stem_of(op)) > 0);
 }
 

@@ -1,4 +1,5 @@
-// The test of the mean signed error, which tells results that were cut from those that were rounded.
+// The test of the mean signed error, which tells results that were cut from those that were
+// rounded.
 #pragma once
 
 #include <functional>

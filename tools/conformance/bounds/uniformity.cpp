@@ -66,7 +66,7 @@ constexpr size_t kOctiles = 8;
 
 /// A draw may be a copy of another, or its mirror image.
 std::string judge_independence(const Classes& octiles, double slack) {
-  const std::string fault = judge_pairs(octiles, 1.0 / kOctiles, slack, std::equal_to<>());
+  std::string fault = judge_pairs(octiles, 1.0 / kOctiles, slack, std::equal_to<>());
   if (!fault.empty()) return fault;
   return judge_pairs(octiles, 1.0 / kOctiles, slack,
                      [](size_t a, size_t b) { return a + b == kOctiles - 1; });
@@ -126,14 +126,15 @@ std::string judge_shuffle(Draws numbers, size_t length) {
   }
   if (!is_likely(with_fixed_points, rows, 0.5, 2.0 / 3))
     return unlikely(with_fixed_points, rows, "permutations leave a number in its place", 0.63);
-  const std::string fault = judge_count(rises, rows * (length / 2), 0.5, 0, "pairs rise");
+  std::string fault = judge_count(rises, rows * (length / 2), 0.5, 0, "pairs rise");
   if (!fault.empty() || length < 128) return fault;
   return judge_independence(octiles, 2 / real(length));
 }
 
 }  // namespace
 
-/// Chernoff's bound: a share strays this far with a probability of exp(-trials * divergence) at most.
+/// Chernoff's bound: a share strays this far with a probability of exp(-trials * divergence) at
+/// most.
 bool is_likely(size_t hits, size_t trials, double low, double high) {
   if (trials == 0) return true;
   const double share = real(hits) / real(trials);
@@ -189,8 +190,8 @@ std::string judge_normal_tails(Draws draws, double epsilon) {
   return {};
 }
 
-// A run is so long that no two of the count^2 pairs of places hold the same one by chance. Only runs
-// whose hash ends in zeros are kept, and a run that comes twice has the same hash both times.
+// A run is so long that no two of the count^2 pairs of places hold the same one by chance. Only
+// runs whose hash ends in zeros are kept, and a run that comes twice has the same hash both times.
 std::string judge_period(Draws draws, double commonest) {
   constexpr std::uint64_t kMultiplier = 0x9E3779B97F4A7C15U;
   constexpr size_t kKeptRuns = 16384;
@@ -219,7 +220,8 @@ std::string judge_period(Draws draws, double commonest) {
   return {};
 }
 
-// In a block, the draw at place i equals an earlier one with a probability of i * commonest at most.
+// In a block, the draw at place i equals an earlier one with a probability of i * commonest at
+// most.
 std::string judge_resolution(Draws draws, double commonest) {
   // Enough to find equal ones among 2^33 values.
   constexpr size_t kMostDraws = size_t{1} << 20U;
@@ -233,7 +235,8 @@ std::string judge_resolution(Draws draws, double commonest) {
     trials += static_cast<size_t>(block);
   }
   if (is_likely(repeats, trials, 0, static_cast<double>(block) * commonest / 2)) return {};
-  return text(repeats, " of ", trials, " draws equal an earlier one: they have too few random bits");
+  return text(repeats, " of ", trials,
+              " draws equal an earlier one: they have too few random bits");
 }
 
 std::string judge_coins(Draws draws, double p, const char* outcome) {
@@ -261,8 +264,8 @@ std::string judge_permutations(Draws numbers, size_t length) {
   if (length < 2) return {};
   if (const std::string fault = judge_shuffle(numbers, length); !fault.empty())
     return "it is not well shuffled: " + fault;
-  // Given those before it, each number but a permutation's last has a probability of 1/2 at most, and
-  // most have far less.
+  // Given those before it, each number but a permutation's last has a probability of 1/2 at most,
+  // and most have far less.
   return judge_period(numbers, length < 16 ? 1 : 0.5);
 }
 

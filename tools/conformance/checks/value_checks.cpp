@@ -21,8 +21,8 @@ bool draws_random_numbers(Test& test) {
          test.expectation().needs_a_kernel() && draws_per_call(test) > 2;
 }
 
-/// Judges many calls' results as one, stacked along a new first dim. The last few calls have another
-/// seed, and so must not repeat the first.
+/// Judges many calls' results as one, stacked along a new first dim. The last few calls have
+/// another seed, and so must not repeat the first.
 std::string check_successive_calls(Test& test) {
   constexpr int64_t kPooledDraws = int64_t{1} << 18;
   // Enough for a counter of 10 bits to wrap.

@@ -42,7 +42,9 @@ class Arguments {
 };
 
 /// Uniform in [0, 1). Its seed is one that no case has, so that it is independent of the draws.
-double noise_at(size_t position) { return sdk::Philox(0x6A09E667F3BCC908U, 0).uniform(position)[0]; }
+double noise_at(size_t position) {
+  return sdk::Philox(0x6A09E667F3BCC908U, 0).uniform(position)[0];
+}
 
 /// The probability of a result of at most `x`.
 using Distribution = double (*)(double x, const Arguments& arguments);
@@ -217,13 +219,15 @@ void register_integers(OpDatabase& ops) {
   const Accuracy by_p =
       follows([](double x, const Arguments& given) { return coin(x, given("p", 0.5)); }, true);
   add_finite(ops, "bernoulli", by_self, {"T[3, 667]:[0, 0.6]"}, {"T[3]:[2, 3]"});
-  add_finite(ops, "bernoulli.p", by_p, {"T[3, 667], 0.2", "T[3, 667], 0.002", "T[7], 1"}, {"T[3], 1.5"});
+  add_finite(ops, "bernoulli.p", by_p, {"T[3, 667], 0.2", "T[3, 667], 0.002", "T[7], 1"},
+             {"T[3], 1.5"});
   add_finite(ops, "bernoulli_.float", by_p, {"T[3, 667]", "T[7], 0"}, {"T[3], 1.5"});
   add_finite(ops, "bernoulli.Tensor", by_p, {"T[3, 667], float32[667]:[0, 0.6]"},
              {"T[3], float32[3]:[2, 3]"});
   const Accuracy even = follows(integers, true);
   // The remainder of 32 random bits is twice as often in the lowest third of the second range.
-  add_finite(ops, "randint", even, {"2, [3, 667], dtype=T", "3221225472, [3, 667]"}, {"0, [3], dtype=T"});
+  add_finite(ops, "randint", even, {"2, [3, 667], dtype=T", "3221225472, [3, 667]"},
+             {"0, [3], dtype=T"});
   add_finite(ops, "randint.low", even,
              {"3, 100, [3, 667], dtype=T", "-1000000000000, 1000000000000, [667]"},
              {"3, 3, [3], dtype=T", "0, 300, [3], dtype=uint8"})

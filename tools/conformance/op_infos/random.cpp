@@ -12,7 +12,8 @@
 namespace opmux::conformance {
 namespace {
 
-/// A kernel that fills the bits after the point of 1.0, and takes off 1, has values an epsilon apart.
+/// A kernel that fills the bits after the point of 1.0, and takes off 1, has values an epsilon
+/// apart.
 std::string judge_rand(const OpInfo& /*op*/, const Case& /*call*/, const Tensors& results) {
   const Floats draws = elements_of(results[0]);
   for (const double draw : draws) {
@@ -73,7 +74,8 @@ std::string judge_dropout(const Case& call, const Tensor& result, const Tensor& 
     if (!(claims_kept ? kept : zeroed))
       return text("element ", i, " went from ", input, " to ", outputs[i]);
     // Without a mask, an input that is about 0 does not show whether it was dropped.
-    const bool is_hidden = std::isnan(input) || (std::isfinite(input) && std::abs(scaled) <= allowed);
+    const bool is_hidden =
+        std::isnan(input) || (std::isfinite(input) && std::abs(scaled) <= allowed);
     if (mask.defined() || !is_hidden) dropped.push_back(claims_kept ? 0 : 1);
   }
   return judge_coins(dropped, p, "elements were dropped");

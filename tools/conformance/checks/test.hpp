@@ -55,7 +55,8 @@ class Test {
   /// The profiles that the running check is judged by.
   Precision precision() const;
   bool has_independent_expectation() const {
-    return tile || (expectation_ && expectation_->is_independent());
+    const std::optional<Expectation>& used = tile ? tile_expectation_ : expectation_;
+    return used && used->is_independent();
   }
 
   /// The case with its first tensor arranged one way, and the others another.

@@ -28,7 +28,7 @@ def written_weights(program: ExportedProgram) -> Iterator[torch.Tensor]:
 
 
 def drop_unused_parameters(program: ExportedProgram) -> None:
-    """PT2E keeps each float weight beside its quantised one. Buffers stay, as state may be shared."""
+    """PT2E keeps each float weight beside its quantised one. Buffers stay: they may be shared."""
     specs = program.graph_signature.input_specs
     inputs = program.graph.find_nodes(op="placeholder")
     kept = []

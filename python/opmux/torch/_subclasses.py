@@ -54,7 +54,7 @@ class Wrapping:
 
 def _look_up(indices: torch.Tensor, weight: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
     """Some of torchao's tensors dequantise themselves for this only where no tracer sees it."""
-    if is_traceable_wrapper_subclass(weight) and type(weight).__module__.startswith("torchao."):
+    if type(weight).__module__.startswith("torchao."):
         weight = weight.dequantize()
     return functional.embedding(indices, weight, *args, **kwargs)
 

@@ -21,8 +21,8 @@ std::optional<StaticQuantization> parameters_of(const Rewriter& rewriter, const 
   const std::optional<double> scale = rewriter.number_argument(node, Op::kScale);
   const std::optional<double> zero_point = rewriter.number_argument(node, Op::kZeroPoint);
   // Within these limits, neither the scale nor its reciprocal can overflow or lose bits in float32.
-  if (!is_byte(bytes) || !scale || !(*scale > 0x1p-100 && *scale < 0x1p100) || !zero_point ||
-      std::abs(*zero_point) > kLargestZeroPoint)
+  const bool is_ordinary = scale && *scale > 0x1p-100 && *scale < 0x1p100;
+  if (!is_byte(bytes) || !is_ordinary || !zero_point || std::abs(*zero_point) > kLargestZeroPoint)
     return std::nullopt;
   return StaticQuantization{&node,
                             input,

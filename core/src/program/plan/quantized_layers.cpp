@@ -311,10 +311,9 @@ void extend_by_arithmetic(Rewriter& rewriter, Node& node) {
     OpenLinear linear(rewriter, node, side);
     const Id other = rewriter.tensor_argument(node, other_operand(side));
     if (!linear.is_elementwise() || !other) continue;
-    if (scales ? linear.take_scale(*other)
-               : (adds ? linear.take_bias(*other)
-                       : side == schema::kSelf && linear.take_zero_point(other)))
-      return;
+    if (scales && linear.take_scale(*other)) return;
+    if (adds && linear.take_bias(*other)) return;
+    if (!scales && !adds && side == schema::kSelf && linear.take_zero_point(other)) return;
   }
 }
 

@@ -229,14 +229,15 @@ Status convolve(State& state, const ConvolutionCall& call, DType input_dtype, DT
   return Status::Ok;
 }
 
+/// For some of these, oneDNN 3.13's AVX-512 kernels for bfloat16 and for bytes give wrong sums.
+bool is_flat_volume(TensorView input) { return input.rank() == 5 && input.size(2) == 1; }
+
 Status convolution(State& state, const ConvolutionCall& call) {
   const ForkGate no_fork;
   if (!call.epilogue) return call.unsupported("of the activations it has only relu and relu6");
   if (const char* reason = why_geometry_is_unsupported(call)) return call.unsupported(reason);
-  // oneDNN 3.13's bfloat16 kernel for AVX-512 gives wrong sums for some volumes of depth 1.
-  const bool is_flat_volume = call.input.rank() == 5 && call.input.size(2) == 1;
   const bool in_bfloat16 =
-      !is_flat_volume &&
+      !is_flat_volume(call.input) &&
       may_stay_in_bfloat16(call, schema::convolution::kInput, call.weight_position, call.bias);
   const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
   Dims reached = call.output().sizes();
@@ -259,6 +260,7 @@ Status quantized_convolution(State& state, const Call& plain_call) {
   for (const char* reason : {layer.why_unsupported(call), why_geometry_is_unsupported(call)}) {
     if (reason != nullptr) return call.unsupported(reason);
   }
+  if (is_flat_volume(call.input)) return call.unsupported("the volume has a depth of 1");
   if (call.dtype() == DType::Int8 ? !std::in_range<std::int8_t>(call.zero_point)
                                   : !std::in_range<std::uint8_t>(call.zero_point))
     return call.unsupported("the input's zero point is not a value of its dtype");

@@ -100,7 +100,7 @@ class Generator {
     const DType dtype = samples_.dtype();
     // Each round brings every pair together again, beside other values, and so meets more triples.
     // Most kernels are one template for all dtypes, which the usual ones try the most.
-    const bool is_usual = (kHalves | DType::Int32 | DType::Int64).contains(dtype);
+    const bool is_usual = (kHalves | DType::Int8 | DType::Int32 | DType::Int64).contains(dtype);
     if (op_.elementwise) {
       cover(operands_of_any_rank, 1, dtype == DType::Float32 ? 16 : 4);
       const bool has_two = samples_.operands({{}}).size() > 1;

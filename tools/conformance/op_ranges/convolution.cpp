@@ -1,5 +1,6 @@
 // Convolutions, and folding patches.
 #include <algorithm>
+#include <cmath>
 
 #include "conformance/cases/choices.hpp"
 
@@ -65,6 +66,33 @@ Sliding sliding(Choices& c, int64_t dims, bool is_usual) {
   return all;
 }
 
+/// The scales keep the results near 1, where the activations bend.
+void set_quantized_operands(Choices& c, const Ints& input, const Ints& weight, const Ints& result) {
+  constexpr Domain kAnyByte{-128, 255};
+  const auto maybe = [&](const char* name, IntList sizes, Domain domain, DType dtype) {
+    c.set({{name, c.flag(name) ? c.tensor(sizes, domain, dtype) : Tensor()}});
+  };
+  const bool is_quantized = is_integral(c.dtype());
+  c.set({{"input", c.tensor(input, is_quantized ? kAnyByte : Domain{-2, 2})},
+         {"weight", c.tensor(weight, kAnyByte, DType::Int8)}});
+  const Ints scales{c.flag("a scale for each channel") ? weight[0] : 1};
+  const double scale = 0.03 / std::sqrt(sdk::product(IntList(weight).drop(1)));
+  c.set({{"weight_scale", c.tensor(scales, {scale / 2, scale}, DType::Float32)}});
+  if (c.pick("asymmetric weight", {0, 0, 1}) != 0)
+    c.set({{"weight_zero_point", c.tensor(scales, kAnyByte, DType::Int8)}});
+  const DType real = is_quantized ? DType::Float32 : c.dtype();
+  maybe("bias", {weight[0]}, {-2, 2}, real);
+  maybe("residual", result, {-2, 2}, real);
+  if (!is_quantized) return;
+  maybe("input_zero_point", {1}, kAnyByte, c.dtype());
+  c.set({{"input_scale", c.tensor({1}, {0.01, 0.02}, DType::Float32)}});
+  if (c.flag("float output")) {
+    c.set({{"out_dtype", DType::Float32}});
+  } else {
+    c.set({{"output_scale", 0.037}, {"output_zero_point", 21}});
+  }
+}
+
 /// A transposed convolution goes from the positions back to the image.
 void convolve(Choices& c, int64_t dims, bool transposed) {
   const std::string_view layer =
@@ -84,13 +112,17 @@ void convolve(Choices& c, int64_t dims, bool transposed) {
     c.costs(input);
     std::swap(input, result);
   }
+  c.set({{"groups", groups}});
+  if (c.takes("weight_scale")) {
+    set_quantized_operands(c, input, weight, result);
+    return;
+  }
   c.set({{"input", c.rows(input, counting(2, dims + 2))},
          {"weight", c.tensor(weight)},
          {"bias", c.optional("bias", {result[1]})},
          {"residual", c.optional("residual", result)},
          {"transposed", transposed},
-         {"output_padding", transposed ? slide.left_over : Ints{0}},
-         {"groups", groups}});
+         {"output_padding", transposed ? slide.left_over : Ints{0}}});
   if (c.takes("grad_output"))
     c.set({{"grad_output", c.tensor(result)}, {"bias_sizes", Ints{result[1]}}});
 }
@@ -112,7 +144,10 @@ void fold(Choices& c) {
 }  // namespace
 
 void state_convolution(RangeTable& table) {
-  table.add({"convolution", "convolution_backward", "opmux::fused_convolution"}, any_convolution)
+  table
+      .add({"convolution", "convolution_backward", "opmux::fused_convolution",
+            "opmux::quantized_convolution"},
+           any_convolution)
       .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"})
       .with("output_mask", {Ints{1, 1, 1}, Ints{1, 0, 0}, Ints{0, 1, 0}, Ints{0, 1, 1}});
   for (int64_t dims = 1; dims <= 3; ++dims) {

@@ -5,8 +5,14 @@ namespace opmux::conformance {
 namespace {
 
 void register_scans(OpDatabase& ops) {
-  // Each factor may add half an ulp.
-  add_brief(ops, "cumprod", within(19),
+  // Each factor may add half an epsilon of the result.
+  const Tolerance by_length = per_element([](const Element& e) {
+    const Tensor& self = e.call().first_input();
+    const auto dim = e.call().number("dim", 0).to<int64_t>();
+    const int64_t length = self.rank() == 0 ? 1 : self.sizes()[(dim + self.rank()) % self.rank()];
+    return e.term(e.expected(), static_cast<double>(length) / 2);
+  });
+  add_brief(ops, "cumprod", within(1, by_length),
             {"T[], 0", "T[0, 3], 1", "T[3, 37]:[-1.5, 1.5], 1", "T[5, 2], 0"}, {"T[3], 1"});
   for (const char* name : {"cummax", "cummin"})
     add_brief(ops, name, exact(), {"T[], 0", "T[3, 0], 1", "T[3, 37], 1", "T[5, 2], 0"},

@@ -186,7 +186,8 @@ void register_prod(OpDatabase& ops, const char* op, Takes takes) {
       .dtypes(kReals)
       .domain({-2, 2, true})
       .samples([takes](Samples& s) {
-        add_shapes(s, takes, {0.998, 1.002});
+        // Products of factors that are much nearer to 1 fall just below ties, and so round one way.
+        add_shapes(s, takes, {0.99, 1.01});
         add_keepdim(s, takes);
         add_empty_rows(s, takes);
         along(s, takes, s.tensor({2, 19}), 1);

@@ -252,12 +252,28 @@ Status convolution(State& state, const ConvolutionCall& call) {
   return status;
 }
 
+/// oneDNN 3.13 gives wrong int8 sums for some convolutions of these two kinds.
+const char* why_int8_is_unreliable(const ConvolutionCall& call) {
+  const bool is_depthwise = call.groups > 1 && call.weight.size(0) == call.groups;
+  if (call.weight.size(1) == 1 && !is_depthwise)
+    return "oneDNN's int8 sums can be wrong for filters that read a single channel";
+  for (int64_t dim = 0; dim < call.padding.size(); ++dim) {
+    const int64_t padding = call.padding[dim];
+    const int64_t dilation = call.dilation[dim];
+    if (padding > 0 && (((padding - 1) / dilation) + 1 >= call.weight.size(dim + 2) ||
+                        dilation > call.input.size(dim + 2)))
+      return "oneDNN's int8 sums can be wrong where a window holds only padding";
+  }
+  return nullptr;
+}
+
 Status quantized_convolution(State& state, const Call& plain_call) {
   const ForkGate no_fork;
   const schema::opmux_quantized_convolution args{plain_call};
   const ConvolutionCall call(plain_call, args);
   const QuantizedLayer layer(args);
-  for (const char* reason : {layer.why_unsupported(call), why_geometry_is_unsupported(call)}) {
+  for (const char* reason : {layer.why_unsupported(call), why_geometry_is_unsupported(call),
+                             why_int8_is_unreliable(call)}) {
     if (reason != nullptr) return call.unsupported(reason);
   }
   if (is_flat_volume(call.input)) return call.unsupported("the volume has a depth of 1");

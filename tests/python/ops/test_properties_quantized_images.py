@@ -80,6 +80,15 @@ def random_operands(draw, kind):
     return image, weight, (stride, padding, dilation, groups)
 
 
+def onednn_declines(image, weight, geometry):
+    """Filters read a single channel but are not depthwise, or a window may hold only padding."""
+    _, padding, dilation, groups = geometry
+    dims = zip(image.shape[2:], weight.shape[2:], padding, dilation, strict=True)
+    return (weight.shape[1] == 1 and not len(weight) == groups > 1) or any(
+        pad > (kernel - 1) * gap or (pad > 0 and gap > size) for size, kernel, pad, gap in dims
+    )
+
+
 def random_residual(draw, shape):
     """The options, and the real values that they add."""
     if draw.random() < 0.6:
@@ -93,8 +102,8 @@ def random_residual(draw, shape):
     return options, (residual.double() - zero_point) * 0.023
 
 
-def check_random_convolution(rt, draw, kind, activations, has_weight_zero_points):
-    image, weight, geometry = random_operands(draw, kind)
+def check_random_convolution(rt, draw, operands, activations, has_weight_zero_points):
+    image, weight, geometry = operands
     per_channel = (-1, *[1] * (image.dim() - 2))
     zero_point = random_zero_point(draw, image.dtype)
     shape = draw.choice([(1,), weight.shape[:1], weight.shape[:1]])
@@ -127,14 +136,34 @@ def check_random_convolution(rt, draw, kind, activations, has_weight_zero_points
 def test_convolutions(simd, kind):
     draw = Draw(kind)
     for _ in range(30):
-        check_random_convolution(simd, draw, kind, [*CLAMPS, *CLAMPS, *ACTIVATIONS], True)
+        activations = [*CLAMPS, *CLAMPS, *ACTIVATIONS]
+        check_random_convolution(simd, draw, random_operands(draw, kind), activations, True)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_convolutions_on_onednn(onednn, kind):
     draw = Draw(kind)
-    for _ in range(20):
-        check_random_convolution(onednn, draw, kind, CLAMPS, False)
+    drawn = (random_operands(draw, kind) for _ in itertools.count())
+    for operands in itertools.islice((each for each in drawn if not onednn_declines(*each)), 20):
+        check_random_convolution(onednn, draw, operands, CLAMPS, False)
+
+
+@pytest.mark.parametrize(
+    ("image_shape", "weight_shape", "geometry"),
+    [
+        ((2, 1, 1, 7, 2), (1, 1, 3, 3, 3), ([1, 1, 1], [2, 2, 1], [1, 4, 1], 1)),
+        ((1, 2, 5, 1), (36, 1, 3, 3), ([1, 1], [1, 1], [1, 1], 2)),
+        ((1, 512, 5, 1), (200, 512, 1, 1), ([1, 3], [0, 1], [1, 2], 1)),
+        ((1, 70, 1, 5, 1), (18, 70, 1, 2, 2), ([1, 1, 2], [0, 1, 1], [1, 2, 2], 1)),
+    ],
+)
+@pytest.mark.parametrize("dtype", BYTES)
+def test_what_onednn_gets_wrong_is_kept_from_it(onednn, dtype, image_shape, weight_shape, geometry):
+    draw, one = Draw(6), torch.ones(1)
+    image, weight = draw.tensor(image_shape, dtype), draw.tensor(weight_shape, torch.int8)
+    args = image, one, torch.tensor([7]), weight, one, None, None, *geometry
+    result = torch.from_dlpack(onednn.call(CONVOLUTION, *args, out_dtype=torch.float32))
+    assert torch.equal(result, convolved(image.long() - 7, weight, *geometry).float())
 
 
 def check_one_weight_serves_all_inputs(rt, groups):
@@ -172,10 +201,10 @@ def pointwise(image, weight, zero_point=0, bias=None, padding=0):
 
 
 def check_ties_and_special_biases(rt):
-    image = torch.arange(-9, 9, dtype=torch.int8).reshape(1, 1, -1)
-    weight = torch.ones(32, 1, 1, dtype=torch.int8)
+    image = torch.arange(-9, 9, dtype=torch.int8).expand(1, 2, -1)
+    weight = torch.tensor([[1], [0]], dtype=torch.int8).expand(32, 2, 1)
     options = {"output_scale": 2.0, "output_zero_point": 3}
-    expected = ((image / 2).round() + 3).expand(1, 32, -1).to(torch.int8)
+    expected = ((image[:, :1] / 2).round() + 3).expand(1, 32, -1).to(torch.int8)
     assert torch.equal(result_of(rt, CONVOLUTION, *pointwise(image, weight), **options), expected)
     bias = torch.tensor([nan, inf, -inf, 1e30] + [0] * 28)
     result = result_of(rt, CONVOLUTION, *pointwise(image, weight, bias=bias), **options)

@@ -39,6 +39,7 @@ if(NOT OPMUX_SANITIZE)
   add_test_plugin(reordered reordered.cpp)
   add_test_plugin(vendor "vendor/plugin.cpp;vendor/products.cpp;vendor/random.cpp;vendor/winograd.cpp")
   add_test_plugin(at_scale at_scale.cpp)
+  add_subdirectory(reported)
   add_subdirectory(simulated_cuda)
   # Not a plugin, but a library for LD_PRELOAD.
   add_library(test_miscompile MODULE miscompile.cpp)

@@ -41,6 +41,22 @@ has all four whole, `cuda` attention, and `onednn` the convolution with `none`, 
 
 `softmax_attention` computes in float32 or wider. Unlike in `scaled_dot_product_attention`, a row
 whose scores are all -inf is NaN, and a NaN in a masked key or value always spreads.
+
+[Quantised models](quantization.md) are rewritten to five more. Each stands for dequantising its
+operands and one float op. All but the embedding may also quantise the result.
+
+| Op | Its float op |
+|---|---|
+| `opmux::quantized_linear` | `fused_linear`, of floats or bytes and int8, int4 or float8 weights |
+| `opmux::quantized_convolution` | `fused_convolution`, with int8 weights |
+| `opmux::quantized_embedding` | `embedding`, which dequantises only the rows that it reads |
+| `opmux::quantized_add` | `activation(input + other)` |
+| `opmux::quantized_avg_pool2d` | `avg_pool2d` |
+
+Their [contracts](#contracts) tell how the scales and 4-bit weights are laid out. torchao's and
+`quantized_decomposed`'s ops that quantise, dequantise and choose scales are composites too, and so
+is `aten::_scaled_mm`. `aten::_int_mm` is a kernel op, whose sums are exact. [The quantised
+kernels](quantized-kernels.md) tells which of all these `simd` and `onednn` have whole.
 """
 
 CONTRACTS = """\

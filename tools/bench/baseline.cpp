@@ -18,6 +18,15 @@ constexpr int kDeepestNesting = 16;
 /// Two runs of one binary differ by more than the rounds of one run do, since memory lies elsewhere
 /// and the clock speed drifts.
 constexpr double kLeastNoise = 0.1;
+/// One disturbed round in four makes the range as wide as the disturbance, which would excuse any
+/// slowdown. The median hardly moves.
+constexpr double kMostNoise = 0.5;
+
+/// Without the library's number for the error.
+std::string_view cause_of(const Json::exception& error) {
+  const std::string_view message = error.what();
+  return message.substr(message.find(' ') + 1);
+}
 
 Timing read_timing(const Json& entry) {
   Timing timing;
@@ -35,7 +44,7 @@ Baseline::Baseline(const std::string& file) try {
   read(input.read(0, input.size()));
 } catch (const Json::exception& reason) {
   throw Error(ErrorKind::File, text("cannot read the baseline ", file,
-                                    ": it is not what opmux bench --json prints: ", reason.what()));
+                                    ": it is not what opmux bench --json prints: ", cause_of(reason)));
 } catch (const std::exception& reason) {
   throw Error(ErrorKind::File, text("cannot read the baseline ", file, ": ", reason.what()));
 }
@@ -62,16 +71,29 @@ void Baseline::read(const std::string& content) {
   require(!timings_.empty(), "it holds no times");
 }
 
-std::vector<Change> Baseline::changes_in(const Row& row,
-                                         const std::vector<std::string>& plugins) const {
+bool Baseline::has_time_of(const std::string& op, DType dtype, const Plugins& plugins) const {
+  return std::ranges::any_of(timings_, [&](const auto& entry) {
+    const auto& [its_op, its_dtype, call, plugin] = entry.first;
+    return its_op == op && its_dtype == name_of(dtype) &&
+           (!plugins.were_chosen || std::ranges::count(plugins.names, plugin) > 0);
+  });
+}
+
+std::vector<Change> Baseline::changes_in(const Row& row, const Plugins& plugins) const {
   std::vector<Change> changes;
-  for (size_t i = 0; i < plugins.size(); ++i) {
-    const auto found = timings_.find({row.op, text(row.dtype), row.call, plugins[i]});
-    const Timing& now = row.timings[i];
-    if (found == timings_.end() || !now.fault.empty()) continue;
-    const Timing& before = found->second;
-    changes.push_back(
-        {plugins[i], before.seconds, now.seconds, std::max(kLeastNoise, before.noise + now.noise)});
+  const std::string row_dtype = text(row.dtype);
+  for (auto entry = timings_.lower_bound({row.op, row_dtype, row.call, ""});
+       entry != timings_.end(); ++entry) {
+    const auto& [op, dtype, call, plugin] = entry->first;
+    if (op != row.op || dtype != row_dtype || call != row.call) break;
+    const auto place = std::ranges::find(plugins.names, plugin);
+    const bool is_absent = place == plugins.names.end();
+    const Timing& before = entry->second;
+    const Timing now =
+        is_absent ? Timing() : row.timings.at(static_cast<size_t>(place - plugins.names.begin()));
+    if ((is_absent && plugins.were_chosen) || !now.fault.empty()) continue;
+    changes.push_back({plugin, before.seconds, now.seconds,
+                       std::clamp(before.noise + now.noise, kLeastNoise, kMostNoise)});
   }
   return changes;
 }

@@ -23,11 +23,19 @@ struct Change {
 
 class Baseline {
  public:
+  /// The plugins of today's run, in the order of each row's timings.
+  struct Plugins {
+    std::vector<std::string> names;
+    /// If the user did not choose them, one that only the baseline has counts as gone.
+    bool were_chosen = false;
+  };
+
   /// Throws a File error.
   explicit Baseline(const std::string& file);
 
-  /// One for each of `plugins` that was timed on this row before, unless it is wrong now.
-  std::vector<Change> changes_in(const Row& row, const std::vector<std::string>& plugins) const;
+  bool has_time_of(const std::string& op, DType dtype, const Plugins& plugins) const;
+  /// One for each plugin that was timed on this row before, unless it is wrong now.
+  std::vector<Change> changes_in(const Row& row, const Plugins& plugins) const;
 
   /// How many times it holds.
   size_t size() const { return timings_.size(); }

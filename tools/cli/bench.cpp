@@ -100,8 +100,12 @@ class Bench {
     return true;
   }
 
+  bench::Baseline::Plugins plugins() const {
+    return {timer_.plugins(), !selection_.plugins.empty() || !common_.options.backends.empty()};
+  }
+
   bool seems_slower(const Row& row) const {
-    return baseline_ && std::ranges::any_of(baseline_->changes_in(row, timer_.plugins()),
+    return baseline_ && std::ranges::any_of(baseline_->changes_in(row, plugins()),
                                             &bench::Change::is_slower);
   }
 
@@ -112,9 +116,11 @@ class Bench {
     std::vector<std::string> unfit;
     for (const OpInfo& op : selection_.op_infos(runtime_)) {
       for (const DType dtype : kDTypes) {
-        const std::vector<bool> able =
-            dtypes.contains(dtype) ? timer_.able(op, dtype) : std::vector<bool>{false};
-        if (!is_worth_timing(op, able, !selection_.ops.empty())) continue;
+        if (!dtypes.contains(dtype)) continue;
+        const std::vector<bool> able = timer_.able(op, dtype);
+        // A kernel that has gone must not take its row with it.
+        const bool was_timed = baseline_ && baseline_->has_time_of(op.name, dtype, plugins());
+        if (!was_timed && !is_worth_timing(op, able, !selection_.ops.empty())) continue;
         if (const std::string cause = conformance::why_untestable(op); !cause.empty()) {
           print_warning(text(op.name, " is not timed: ", cause));
           continue;
@@ -161,7 +167,7 @@ class Bench {
   void hold_to(const bench::Baseline& baseline) {
     BenchReport::AgainstBaseline& result = report_.baseline.emplace();
     for (std::size_t row = 0; row < report_.rows.size(); ++row) {
-      for (const bench::Change& change : baseline.changes_in(report_.rows[row], timer_.plugins())) {
+      for (const bench::Change& change : baseline.changes_in(report_.rows[row], plugins())) {
         ++result.compared;
         if (change.is_slower()) result.slower.push_back({row, change});
       }

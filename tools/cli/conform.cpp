@@ -38,6 +38,8 @@ void print_failures(const Report& report) {
       if (!failure.replay.empty()) print_line("  " + failure.replay);
     }
   }
+  if (std::ranges::any_of(report.cells, [](const Cell& cell) { return !cell.failures.empty(); }))
+    print_line("");
 }
 
 void print_sweeps(const Report& report) {

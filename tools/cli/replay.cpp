@@ -37,6 +37,14 @@ Setup setup_for(const Common& common, const std::string& plugin, const SavedCase
   return setup;
 }
 
+/// Empty if the plugin has the op, and lacks something else that the case needs.
+std::string why_not_run(const SavedCase& saved, const Backend& backend) {
+  const Explanation route = backend.runtime.explain(saved.op, saved.dtype, 1, backend.device);
+  const auto own =
+      std::ranges::find(route.candidates, backend.name, &Explanation::Candidate::plugin);
+  return route.chosen == backend.name || own == route.candidates.end() ? "" : own->reason;
+}
+
 void print_case(const SavedCase& saved, const OpInfo& op, const std::string& plugin) {
   print_line(
       text(plugin, " ", saved.op, " ", saved.dtype, ", ", saved.check, ": ", describe(saved.call)));
@@ -89,6 +97,9 @@ int replay(const Common& common, const ReplayRequest& request) {
   for (int run = 1; check.can_race() && verdict.outcome == Outcome::Passed && run < kRunsOfARace;
        ++run)
     verdict = run_check(check, test);
+  if (verdict.outcome == Outcome::NotRun && verdict.message.empty() &&
+      has_op(runtimes->under_test.runtime, op))
+    verdict.message = why_not_run(saved, runtimes->under_test);
   if (common.json) {
     print_json({{"plugin", runtimes->under_test.name},
                 {"op", saved.op},

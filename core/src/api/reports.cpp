@@ -173,8 +173,10 @@ Explanation Runtime::explain(std::string_view name, DType dtype, int64_t element
   });
   for (const Plugin* plugin : order) {
     std::string reason = reason_for(*plugin, route, op, dtype, explanation.chosen);
-    const Precision precision = precision_of(*plugin, op, dtype, route.ranking->device_type);
+    Precision precision = precision_of(*plugin, op, dtype, route.ranking->device_type);
     if (!precision.is_strict()) reason += "; it declares " + join(names_of(precision));
+    const auto left_out = plugin->left_out.find(slot_of(*op.kernel_op, dtype));
+    if (precision.is_strict() && left_out != plugin->left_out.end()) precision = left_out->second;
     explanation.candidates.push_back({plugin->name(), std::move(reason), precision});
   }
   return explanation;

@@ -99,7 +99,9 @@ def test_a_row_that_has_become_slower_by_more_than_its_noise_fails():
         "simd",
         1e-12,
     )
-    opmux(*RELU, *baseline(old, seconds=1e-12, noise=1e14))
+    for noise, least in ((0, 0.1), (0.3, 0.3), (1e14, 0.5)):
+        noisy = report(*RELU, *baseline(old, seconds=1e-12, noise=noise), status=1)
+        assert least <= noisy["baseline"]["slower"][0]["allowed"] <= 0.5
 
     # As version 1 first had it: with no noise, no versions and no machine.
     first = {key: old[key] for key in ("version", "rows")} | {"threads": 1000}
@@ -113,6 +115,24 @@ def test_a_plugin_that_no_longer_takes_a_call_fails(test_plugins):
     old["rows"][0]["plugins"]["naive"] = {}
     words = [*RELU, "--load", test_plugins / "naive.so", "--plugin", "naive"]
     assert "does not take the call" in opmux(*words, *baseline(old, seconds=100), status=1).stdout
+
+
+def test_a_kernel_that_is_no_longer_registered_fails(test_plugins):
+    words = ["bench", "--load", test_plugins / "vendor.so", "--plugin", "vendor"]
+    words += ["--op", "aten::exp", "--shape", "64"]
+    old = baseline(report(*words), seconds=100)
+    Path("c.toml").write_text("precision = 'strict'")
+    (slower,) = report(*words, *old, "--config", "c.toml", status=1)["baseline"]["slower"]
+    assert (slower["op"], slower["seconds"]) == ("aten::exp", None)
+
+
+def test_a_plugin_that_has_gone_fails_unless_others_were_chosen():
+    old = report(*RELU)
+    old["rows"][0]["plugins"]["acme"] = {}
+    flags = baseline(old, seconds=100)
+    assert report(*RELU, *flags)["baseline"]["not_timed"] == 1
+    (slower,) = report(*RELU[:-2], *flags, status=1)["baseline"]["slower"]
+    assert (slower["plugin"], slower["seconds"]) == ("acme", None)
 
 
 def test_a_models_rows_can_be_a_baseline(model):

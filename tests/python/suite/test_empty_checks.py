@@ -115,3 +115,10 @@ def test_a_replay_line_survives_any_folder_name(test_plugins):
     done = opmux(*words, "--load", test_plugins / "faulty.so", "--cases", folder, status=1)
     (line,) = (line for line in done.stdout.splitlines() if "opmux replay" in line)
     assert "failed" in bash(line, status=1).stdout
+
+
+@pytest.mark.parametrize("shard", ["1/1", "1/2", "2/2"])
+def test_no_shard_passes_a_plugin_that_has_no_case_in_any(test_plugins, shard):
+    words = ["--load", test_plugins / "naive.so", "--plugin", "naive,simd", "--op", "tanh"]
+    result = report("conform", *words, "--dtype", "float32", "--quick", "--shard", shard, status=1)
+    assert result["objections"] == ["no case ran on naive"]

@@ -48,6 +48,14 @@ def test_each_distinct_call_is_one_case(culprits):
     assert [cell["op"] for cell in cells] == ["aten::neg"]
 
 
+def test_shards_split_the_calls_of_one_op(culprits):
+    words = ["conform", *culprits, *model_of(lambda x: (x.abs(), x[1:].abs(), x.t().abs()), 3, 5)]
+    cells = [cell for i in (1, 2) for cell in report(*words, "--shard", f"{i}/2")["results"]]
+    assert [cell["model_calls"] for cell in cells] == [2, 1]
+    assert sum(cell["passed"] for cell in cells) == report(*words)["results"][0]["passed"]
+    assert "use fewer" in opmux(*words, "--shard", "4/4", status=1).stdout
+
+
 def test_it_finds_what_only_the_models_shapes_and_guard_pages_show(culprits):
     result = report("conform", *culprits, *model_of(lambda x: -x.abs(), 4, WIDTH), status=1)
     assert failures_of(result) == {"aten::abs": "crash", "aten::neg": "wrong"}

@@ -156,6 +156,22 @@ def test_the_config_leaves_out_kernels_by_their_profiles(vendor):
     assert "vendor.toml:1: 'precision'" in refused
 
 
+def test_the_suite_names_the_kernels_that_the_config_left_out(vendor):
+    ops = ["exp", "rand"]
+    more = ["--quick", "--dtype", "float32", "--junit", "out.xml"]
+    assert conform(vendor(), *more, ops=ops)["warnings"] == []
+    (warning,) = conform(vendor('precision = "strict"'), *more, ops=ops)["warnings"]
+    assert warning.endswith("were not checked: aten::exp float32")
+    assert "were not checked" in Path("out.xml").read_text()
+
+
+def test_a_replay_says_why_its_kernel_did_not_run(vendor):
+    flags = vendor(fault="math in 16 bits")
+    (failure,) = conform(flags, "--quick", "--dtype", "float32", ops=["exp"], status=1)["failures"]
+    said = opmux("replay", failure["case"], *vendor('precision = "strict"'), status=1).stdout
+    assert "not run: its kernel for aten::exp declares fast_math" in said
+
+
 class Network(nn.Module):
     def __init__(self):
         super().__init__()

@@ -104,6 +104,7 @@ std::string to_junit(const Report& report) {
                                          {"plugin file", plugin.file},
                                          {"device", plugin.device}});
     for (const std::string& note : report.notes()) properties.emplace_back("note", note);
+    for (const std::string& warning : report.warnings) properties.emplace_back("warning", warning);
     xml += suite.xml(plugin.name, properties);
   }
   Suite run;

@@ -5,7 +5,7 @@
 namespace opmux::conformance {
 
 void object_to_empty_runs(const SuiteRequest& request,
-                          const std::vector<std::string>& given_plugins, Report& report) {
+                          const std::vector<std::string>& given_plugins, const std::set<std::string>& with_cases, Report& report) {
   bool any_ran = false;
   for (const PluginResult& plugin : report.plugins) {
     Counts counts;
@@ -17,16 +17,19 @@ void object_to_empty_runs(const SuiteRequest& request,
                                                : counts.executed() > counts.self_compared;
     const bool was_asked_for =
         !request.plugins.empty() || std::ranges::count(given_plugins, plugin.name) > 0;
-    const bool had_to_run = was_asked_for
-                                ? request.shard_count == 1
-                                : plugin.left_out.empty() && request.shard_count == 1 &&
-                                      request.ops.empty() && request.dtypes == kEveryDType;
+    const bool may_run_elsewhere = request.shard_count > 1 && with_cases.contains(plugin.name);
+    const bool is_whole_suite =
+        plugin.left_out.empty() && request.ops.empty() && request.dtypes == kEveryDType;
+    const bool had_to_run = !may_run_elsewhere && (was_asked_for || is_whole_suite);
     if (!ran && had_to_run)
       report.objections.push_back(text("no case ran on ", plugin.name,
                                        counts.self_compared > 0 ? ", but against itself" : ""));
     any_ran = any_ran || ran;
   }
-  if (!any_ran && report.objections.empty()) report.objections.emplace_back("no case ran");
+  if (any_ran || !report.objections.empty()) return;
+  const bool is_spare_shard = report.cells.empty() && !with_cases.empty();
+  report.objections.emplace_back(
+      is_spare_shard ? "no case ran: the other shards have them all, so use fewer" : "no case ran");
 }
 
 void object_to_failed_model(const std::string& plugin, const std::string& how, Report& report) {

@@ -39,7 +39,7 @@ class Run {
     run_tasks(0);
     run_tasks(queue_suspects());
     report_failures();
-    object_to_empty_runs(request_, given_plugins_, report_);
+    object_to_empty_runs(request_, given_plugins_, plugins_with_cases_, report_);
     for (const auto& [plugin, how] : model_failures_) object_to_failed_model(plugin, how, report_);
     object_to_unchecked_kernels();
     if (request_.exhaustive && request_.shard_count == 1 &&
@@ -138,6 +138,7 @@ class Run {
     const Message version_and_file = client.version_and_file();
     result.version = version_and_file.at(0);
     result.file = version_and_file.at(1);
+    warn_of_imprecise_kernels(name, client.too_imprecise());
     if (request_.record_model) return queue_model_calls(result, jobs);
     const bool splits = splits_ops(jobs);
     for (Job job : jobs) {
@@ -153,6 +154,7 @@ class Run {
         result.not_registered += is_wanted && request_.shard == 0 ? 1 : 0;
         continue;
       }
+      if (is_wanted) plugins_with_cases_.insert(name);
       const bool runs = is_wanted && (splits || is_in_shard(name, job.op));
       if (runs) add_tasks(name, job);
       if (!runs || splits || request_.quick || request_.max_elements < INT64_MAX)
@@ -164,6 +166,18 @@ class Run {
     // A file that crashed before it gave its name may be the plugin that was asked for.
     if (crashed_files_.empty()) throw;
     report_.objections.emplace_back(error.what());
+  }
+
+  /// The config may have come from the environment, so the reader may not know of it.
+  void warn_of_imprecise_kernels(const std::string& plugin, const std::vector<OpInDType>& kernels) {
+    std::vector<std::string> names;
+    for (const OpInDType& kernel : kernels) {
+      if (ops_.contains(kernel.op) && request_.dtypes.contains(kernel.dtype))
+        names.push_back(kernel.name());
+    }
+    if (!names.empty())
+      report_.warnings.push_back(text("the config's 'precision' leaves out these kernels of ",
+                                      plugin, ", so they were not checked: ", join(names)));
   }
 
   void queue_model_calls(PluginResult& plugin, const std::vector<Job>& jobs) {
@@ -178,9 +192,10 @@ class Run {
       const auto& [op, dtype] = call.op;
       const bool has_op =
           call.was_offered || std::ranges::count(plugin.left_out, std::pair(op, dtype)) > 0;
-      if (!has_op || !ops_.contains(op) || !request_.dtypes.contains(dtype) ||
-          !is_in_shard(plugin.name, op))
-        continue;
+      if (!has_op || !ops_.contains(op) || !request_.dtypes.contains(dtype)) continue;
+      plugins_with_cases_.insert(plugin.name);
+      // A model has few ops, so its calls are dealt out one by one.
+      if (model_calls_dealt_++ % request_.shard_count != request_.shard) continue;
       if (!call.read) {
         report_.objections.push_back(
             text(plugin.name, ": this call is too large to be checked: ", op, call.description));
@@ -373,6 +388,8 @@ class Run {
   std::vector<std::string> crashed_files_;
   std::vector<std::string> given_plugins_;
   std::map<std::pair<std::string, std::string>, size_t> shard_turns_;
+  int model_calls_dealt_ = 0;
+  std::set<std::string> plugins_with_cases_;  ///< in any shard
   std::vector<Task> tasks_;
   std::atomic<size_t> next_task_{0};
   std::map<Blame::PluginKernel, Job> kernel_jobs_;

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "conformance/cases/resizing.hpp"
 #include "conformance/cases/saved_case.hpp"
@@ -34,6 +35,7 @@ class Worker {
     if (what == "match") return match(request.at(1));
     if (what == "select") return select(request.at(1));
     if (what == "jobs") return list_jobs();
+    if (what == "too imprecise") return list_too_imprecise();
     if (what == "version") return version_and_file();
     if (what == "run")
       return run(decode_job(request.at(1)), std::stoll(request.at(2)), request.at(3));
@@ -133,7 +135,8 @@ class Worker {
   }
 
   /// An op and dtype that the plugin lacks comes as a job with no input dtypes.
-  Message list_jobs() const {
+  Message list_jobs() {
+    too_imprecise_.clear();
     const Backend& under_test = runtimes_->under_test;
     Message reply{"ok"};
     for (const OpInfo& op : under_test.runtime.ops()) {
@@ -147,6 +150,8 @@ class Worker {
         // What core answers, perhaps with a copy, is tried once: with the reference.
         const bool runs = route.chosen == under_test.name ||
                           (under_test.name == kReference && under_test.is_on_cpu());
+        if (!runs && op.registered_as == op.name && declares_profile(route))
+          too_imprecise_.insert({op.name, route.dtype});
         if (!runs && route.chosen == "core") continue;
         const bool is_own = op.registered_as == op.name && support != op.plugins.end() &&
                             support->dtypes.contains(route.dtype);
@@ -157,6 +162,16 @@ class Worker {
       for (const auto& [dtype, job] : jobs) reply.push_back(encode_job(job));
     }
     return reply;
+  }
+
+  bool declares_profile(const Explanation& route) const {
+    return std::ranges::any_of(route.candidates, [&](const Explanation::Candidate& candidate) {
+      return candidate.plugin == runtimes_->under_test.name && !candidate.precision.is_strict();
+    });
+  }
+
+  Message list_too_imprecise() const {
+    return {"ok", encode_kernels({too_imprecise_.begin(), too_imprecise_.end()})};
   }
 
   /// Each failed check gets a reply of its own, ahead of the last one, which is empty.
@@ -298,6 +313,7 @@ class Worker {
   std::unique_ptr<Runtime> all_plugins_;
   std::unique_ptr<TestRuntimes> runtimes_;
   std::vector<OpInDType> kernels_;  ///< what `status_.kernels` holds
+  std::set<OpInDType> too_imprecise_;  ///< as `list_jobs` found them
 };
 
 }  // namespace

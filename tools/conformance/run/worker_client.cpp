@@ -68,6 +68,10 @@ Message WorkerClient::plugin_summary() {
   return summary_;
 }
 
+std::vector<OpInDType> WorkerClient::too_imprecise() {
+  return decode_kernels(load({"too imprecise"}).at(0));
+}
+
 Message WorkerClient::version_and_file() {
   worker();
   return load({"version"});

@@ -60,6 +60,8 @@ class WorkerClient {
   Message plugin_summary();
   Message version_and_file();
   std::vector<Job> jobs();
+  /// The kernels that the config's `precision` leaves out. Ask for the jobs first.
+  std::vector<OpInDType> too_imprecise();
 
   /// Adds the job's counts to `cell`. `model_call` is as for `plan_of`.
   std::vector<FailedChecks> run(const Job& job, const std::string& model_call, Cell& cell);

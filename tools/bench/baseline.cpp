@@ -43,8 +43,9 @@ Baseline::Baseline(const std::string& file) try {
   const InputFile input(file, nullptr, kMostBytes);
   read(input.read(0, input.size()));
 } catch (const Json::exception& reason) {
-  throw Error(ErrorKind::File, text("cannot read the baseline ", file,
-                                    ": it is not what opmux bench --json prints: ", cause_of(reason)));
+  throw Error(ErrorKind::File,
+              text("cannot read the baseline ", file,
+                   ": it is not what opmux bench --json prints: ", cause_of(reason)));
 } catch (const std::exception& reason) {
   throw Error(ErrorKind::File, text("cannot read the baseline ", file, ": ", reason.what()));
 }
@@ -93,7 +94,7 @@ std::vector<Change> Baseline::changes_in(const Row& row, const Plugins& plugins)
         is_absent ? Timing() : row.timings.at(static_cast<size_t>(place - plugins.names.begin()));
     if ((is_absent && plugins.were_chosen) || !now.fault.empty()) continue;
     changes.push_back({plugin, before.seconds, now.seconds,
-                       std::clamp(before.noise + now.noise, kLeastNoise, kMostNoise)});
+                       std::clamp(before.noise, kLeastNoise, kMostNoise), now.fastest});
   }
   return changes;
 }

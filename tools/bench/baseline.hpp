@@ -17,8 +17,10 @@ struct Change {
   double seconds_before = 0;
   double seconds = 0;  ///< 0 if it no longer takes the call
   double allowed = 0;  ///< the share by which it may have become slower
+  double fastest = 0;  ///< of today's rounds
 
-  bool is_slower() const { return seconds == 0 || seconds > seconds_before * (1 + allowed); }
+  /// Other work on the machine only ever adds time, so even the best round must be too slow.
+  bool is_slower() const { return seconds == 0 || fastest > seconds_before * (1 + allowed); }
 };
 
 class Baseline {

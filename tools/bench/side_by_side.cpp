@@ -109,7 +109,11 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
     for (const Runtime& runtime : runtimes_) runtime.synchronize();
   });
   for (size_t i = 0; i < timed.size(); ++i)
-    *timed[i] = {measurements[i].seconds, measurements[i].speedup, {}, measurements[i].noise};
+    *timed[i] = {measurements[i].seconds,
+                 measurements[i].speedup,
+                 {},
+                 measurements[i].noise,
+                 measurements[i].fastest};
   return row;
 }
 

@@ -15,7 +15,8 @@ struct Timing {
   double seconds = 0;  ///< 0 if the plugin lacks the op, declined it or got it wrong
   double speedup = 0;  ///< against the last plugin that was timed
   std::string fault;
-  double noise = 0;  ///< as a share of `seconds`
+  double noise = 0;    ///< as a share of `seconds`
+  double fastest = 0;  ///< the seconds of the best round
 };
 
 struct Row {

@@ -58,8 +58,8 @@ std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>&
     std::vector<double> ratios(own.size());
     std::ranges::transform(times.back(), own, ratios.begin(), std::divides<>());
     const double median = quartile(own, 2);
-    measurements.push_back(
-        {median, quartile(ratios, 2), (quartile(own, 3) - quartile(own, 1)) / median});
+    measurements.push_back({median, quartile(ratios, 2),
+                            (quartile(own, 3) - quartile(own, 1)) / median, std::ranges::min(own)});
   }
   return measurements;
 }

@@ -11,6 +11,7 @@ struct Measurement {
   double seconds = 0;  ///< the median, for one call
   double speedup = 0;  ///< the median of the rounds' ratios to the last contender
   double noise = 0;    ///< the rounds' interquartile range, as a share of the median
+  double fastest = 0;  ///< the seconds of the best round
 };
 
 /// `synchronize` waits for work that the calls only queued.

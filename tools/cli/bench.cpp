@@ -92,7 +92,7 @@ class Bench {
     for (int tries = 1; tries < kMostTries && seems_slower(*row); ++tries) {
       const Row again = time().value_or(*row);
       for (std::size_t i = 0; i < again.timings.size(); ++i) {
-        if (again.timings[i].seconds < row->timings[i].seconds) row->timings[i] = again.timings[i];
+        if (again.timings[i].fastest < row->timings[i].fastest) row->timings[i] = again.timings[i];
       }
     }
     row->ceiling = timer_.ceiling_for(row->work);
@@ -105,8 +105,8 @@ class Bench {
   }
 
   bool seems_slower(const Row& row) const {
-    return baseline_ && std::ranges::any_of(baseline_->changes_in(row, plugins()),
-                                            &bench::Change::is_slower);
+    return baseline_ &&
+           std::ranges::any_of(baseline_->changes_in(row, plugins()), &bench::Change::is_slower);
   }
 
   void time_typical_calls() {

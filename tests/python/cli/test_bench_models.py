@@ -99,9 +99,9 @@ def test_a_row_that_has_become_slower_by_more_than_its_noise_fails():
         "simd",
         1e-12,
     )
-    for noise, least in ((0, 0.1), (0.3, 0.3), (1e14, 0.5)):
+    for noise, allowed in ((0, 0.1), (0.3, 0.3), (1e14, 0.5)):
         noisy = report(*RELU, *baseline(old, seconds=1e-12, noise=noise), status=1)
-        assert least <= noisy["baseline"]["slower"][0]["allowed"] <= 0.5
+        assert noisy["baseline"]["slower"][0]["allowed"] == allowed
 
     # As version 1 first had it: with no noise, no versions and no machine.
     first = {key: old[key] for key in ("version", "rows")} | {"threads": 1000}

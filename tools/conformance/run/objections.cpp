@@ -5,7 +5,8 @@
 namespace opmux::conformance {
 
 void object_to_empty_runs(const SuiteRequest& request,
-                          const std::vector<std::string>& given_plugins, const std::set<std::string>& with_cases, Report& report) {
+                          const std::vector<std::string>& given_plugins,
+                          const std::set<std::string>& with_cases, Report& report) {
   bool any_ran = false;
   for (const PluginResult& plugin : report.plugins) {
     Counts counts;

@@ -312,7 +312,7 @@ class Worker {
   std::vector<std::string> crashed_files_;
   std::unique_ptr<Runtime> all_plugins_;
   std::unique_ptr<TestRuntimes> runtimes_;
-  std::vector<OpInDType> kernels_;  ///< what `status_.kernels` holds
+  std::vector<OpInDType> kernels_;     ///< what `status_.kernels` holds
   std::set<OpInDType> too_imprecise_;  ///< as `list_jobs` found them
 };
 

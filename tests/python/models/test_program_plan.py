@@ -97,6 +97,14 @@ def test_a_plugin_or_a_route_keeps_the_op_that_it_has(test_plugins):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+@pytest.mark.parametrize(("padding", "kernel"), [("valid", 2), ("same", 3), ("same", (4, 3))])
+def test_a_convolution_with_a_named_padding_is_fused(padding, kernel):
+    conv = nn.Conv2d(2, 3, kernel, padding=padding, dilation=(1, 2))
+    ops = calls(export(nn.Sequential(conv, norm(3), nn.ReLU()), torch.randn(2, 2, 7, 6)))
+    assert (ops["opmux::fused_convolution"], ops[BATCH_NORM]) == (1, 0)
+
+
 def test_a_convolution_with_another_use_keeps_its_batch_norm():
     model = Model(lambda m, x: (m.norm(y := m.conv(x)), y), conv=nn.Conv2d(2, 3, 1), norm=norm(3))
     assert calls(export(model, torch.randn(2, 2, 3, 3)))[BATCH_NORM] == 1

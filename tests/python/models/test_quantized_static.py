@@ -147,6 +147,14 @@ PATTERNS = {
         lambda x, filters: conv(functional.pad(x, (0, 1, 0, 1)), filters, stride=2),
         {CONVOLUTION: 1, "aten::constant_pad_nd": 1},
     ),
+    "a padding by name": (
+        lambda x, filters: conv(conv(x, filters, padding="same"), filters, padding="valid"),
+        {CONVOLUTION: 2, QUANTIZE: 1, DEQUANTIZE: 0},
+    ),
+    "the uneven padding of an even kernel": (
+        lambda x, filters: conv(x, filters[:, :, :, :2], padding="same", dilation=(2, 3)),
+        {CONVOLUTION: 1, "aten::constant_pad_nd": 1, DEQUANTIZE: 0},
+    ),
     "padding with another value stays": (
         lambda x, filters: conv(functional.pad(x, (1, 1, 1, 1), value=0.5), filters),
         {CONVOLUTION: 1, "aten::constant_pad_nd": 1},

@@ -36,11 +36,36 @@ bool try_layer(Rewriter& rewriter, Node& node, std::string_view op, const Quanti
   return rewriter.try_fuse(node, matched, op, std::move(arguments));
 }
 
+/// The bytes of images that `id` dequantises and then pads with zeros. They get a padding of their
+/// own, with the zero point.
+std::optional<QuantizedOperand> padded_bytes(Rewriter& rewriter, ValueId id) {
+  using Pad = schema::constant_pad_nd;
+  const Node* pad = rewriter.fusable_producer(id, {"aten::constant_pad_nd"});
+  if (pad == nullptr || !rewriter.graph.argument_equals(*pad, Pad::kValue, 0)) return std::nullopt;
+  const auto from = static_dequantization(rewriter, rewriter.tensor_argument(*pad, Pad::kSelf));
+  if (!from || from->zero_point < from->lowest || from->zero_point > from->highest)
+    return std::nullopt;
+  auto bytes = quantized_input(rewriter, from->node->result(), false);
+  if (!bytes) return std::nullopt;
+  TensorType type = rewriter.type(id);
+  type.dtype = rewriter.type(from->input).dtype;
+  const ValueIds padded = rewriter.try_insert(
+      {pad}, "aten::constant_pad_nd",
+      named_arguments({{Pad::kSelf, bytes->values},
+                       {Pad::kPad, pad->arguments[Pad::kPad]},
+                       {Pad::kValue, rewriter.graph.literal(from->zero_point)}}),
+      {type});
+  if (padded.empty()) return std::nullopt;
+  bytes->values = as_argument(padded[0]);
+  return bytes;
+}
+
 /// On the input's bytes if it has any, and else on its floats.
 template <class Op>
 void make_layer(Rewriter& rewriter, Node& node, std::string_view op, ValueId input,
                 const QuantizedOperand& weight, const Arguments& arguments) {
-  const auto bytes = quantized_input(rewriter, input, op == kQuantizedLinear);
+  auto bytes = quantized_input(rewriter, input, op == kQuantizedLinear);
+  if (!bytes) bytes = padded_bytes(rewriter, input);
   if (bytes && try_layer<Op>(rewriter, node, op, *bytes, weight, arguments)) return;
   const Argument none = rewriter.graph.literal({});
   try_layer<Op>(rewriter, node, op, {as_argument(input), none, none, {}}, weight, arguments);

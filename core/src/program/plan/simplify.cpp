@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "program/plan/passes.hpp"
+#include "tensor/layout.hpp"
 
 namespace opmux::program {
 namespace {
@@ -124,39 +125,101 @@ void use_usual_names(Rewriter& rewriter, Node& node) {
     rewriter.try_fuse(node, {}, "aten::pow.Tensor_Scalar", {as_argument(*self), graph.literal(2)});
 }
 
+/// conv1d and conv3d have the same arguments, and so have the forms with a named padding.
+using Conv = schema::conv2d;
+
+/// `images` with one more zero at the end of each of the last dims whose `padding` is odd.
+ValueId with_odd_padding(Rewriter& rewriter, ValueId images, const Ints& padding) {
+  TensorType type = rewriter.type(images);
+  Ints amounts;
+  for (size_t i = padding.size(); i-- > 0;) {
+    amounts.insert(amounts.end(), {0, padding[i] % 2});
+    if (padding[i] % 2 == 0) continue;
+    type.sizes[i + 2] = checked_add(type.sizes[i + 2], 1);
+    if (std::string& size = type.symbolic_sizes[i + 2]; !size.empty())
+      size = text("(", size, ") + 1");
+  }
+  if (std::ranges::max(amounts) == 0) return images;
+  const Dims strides = dense_strides(type.sizes, MemoryFormat::Contiguous);
+  type.strides.assign(strides.begin(), strides.end());
+  type.offset = 0;
+  type.symbolic_offset.clear();
+  using Pad = schema::constant_pad_nd;
+  return rewriter.insert_node("aten::constant_pad_nd",
+                              named_arguments({{Pad::kSelf, as_argument(images)},
+                                               {Pad::kPad, rewriter.graph.literal(amounts)},
+                                               {Pad::kValue, rewriter.graph.literal(0)}}),
+                              type);
+}
+
+/// What the padding "valid" or "same" adds to each of `dims` dims, at both ends together. Empty if
+/// that may vary, or if the op would refuse its arguments.
+std::optional<Ints> named_padding(const Rewriter& rewriter, const Node& conv, int64_t dims) {
+  const Graph& graph = rewriter.graph;
+  Ints padding(static_cast<size_t>(dims), 0);
+  const auto* name = graph.constant_as<std::string>(conv, Conv::kPadding);
+  if (name != nullptr && *name == "valid") return padding;
+  const std::optional<ValueId> weight = rewriter.tensor_argument(conv, Conv::kWeight);
+  const auto* stride = graph.constant_as<Ints>(conv, Conv::kStride);
+  const auto* dilation = graph.constant_as<Ints>(conv, Conv::kDilation);
+  if (name == nullptr || *name != "same" || !weight || stride == nullptr || dilation == nullptr ||
+      std::ranges::count(*stride, 1) != std::ssize(*stride) ||
+      (dilation->size() != 1 && dilation->size() != padding.size()) ||
+      rewriter.analysis.shape_may_differ(*weight) || rewriter.type(*weight).rank() != dims + 2)
+    return std::nullopt;
+  const TensorType& filters = rewriter.type(*weight);
+  for (size_t i = 0; i < padding.size(); ++i) {
+    padding[i] = checked_mul(filters.sizes[i + 2] - 1, (*dilation)[i % dilation->size()]);
+    if (padding[i] < 0 || !filters.symbolic_sizes[i + 2].empty()) return std::nullopt;
+  }
+  return padding;
+}
+
+void canonicalize_convolution(Rewriter& rewriter, Node& node) {
+  using Convolution = schema::convolution;
+  const std::optional<ValueId> input = rewriter.tensor_argument(node, Conv::kInput);
+  if (!input || rewriter.analysis.shape_may_differ(*input)) return;
+  const int64_t dims = rewriter.type(*input).rank() - 2;
+  const std::string plain = text("aten::conv", dims, "d");
+  if (!node.is(plain) && !node.is(plain + ".padding")) return;
+  const std::vector<RoutedCall> calls = routed_calls(rewriter.graph, rewriter.target, node);
+  // The node stays if a plugin has a kernel for such an op itself, or a route names it.
+  const auto is_claimed = [&](const RoutedCall& call) {
+    return call.op == node.op || call.op->name() == plain || call.is_ruled_by_whole;
+  };
+  if (calls.empty() || std::ranges::any_of(calls, is_claimed)) return;
+  std::vector<Argument> given = node.arguments;
+  if (!node.is(plain)) {
+    std::optional<Ints> padding = named_padding(rewriter, node, dims);
+    if (!padding) return;
+    given[Conv::kInput] = as_argument(with_odd_padding(rewriter, *input, *padding));
+    for (int64_t& at_each_end : *padding) at_each_end /= 2;
+    given[Conv::kPadding] = rewriter.graph.literal(*padding);
+  }
+  const auto or_default = [&](size_t index) {
+    return given[index].is_list || !given[index].values.empty()
+               ? given[index]
+               : rewriter.graph.literal(*rewriter.graph.constant(node, index));
+  };
+  node.become("aten::convolution",
+              named_arguments({{Convolution::kInput, given[Conv::kInput]},
+                               {Convolution::kWeight, given[Conv::kWeight]},
+                               {Convolution::kBias, or_default(Conv::kBias)},
+                               {Convolution::kStride, or_default(Conv::kStride)},
+                               {Convolution::kPadding, or_default(Conv::kPadding)},
+                               {Convolution::kDilation, or_default(Conv::kDilation)},
+                               {Convolution::kTransposed, rewriter.graph.literal(false)},
+                               {Convolution::kOutputPadding, rewriter.graph.literal(Ints{0})},
+                               {Convolution::kGroups, or_default(Conv::kGroups)}}));
+}
+
 /// Turns conv1d, conv2d and conv3d into convolution, and drops the unused indices of a max pool, so
 /// that the other passes need match only one form of each.
 void canonicalize(Rewriter& rewriter, Node& node) {
-  using Conv = schema::conv2d;  // conv1d and conv3d have the same arguments
-  using Convolution = schema::convolution;
-  const std::vector<Argument> given = node.arguments;
   if (node.is("aten::max_pool2d_with_indices")) {
-    rewriter.try_fuse(node, {}, "aten::max_pool2d", given);
-    return;
-  }
-  const std::optional<ValueId> input = rewriter.tensor_argument(node, Conv::kInput);
-  if (!input || rewriter.analysis.shape_may_differ(*input)) return;
-  const int64_t rank = rewriter.type(*input).rank();
-  if ((node.is("aten::conv1d") && rank == 3) || (node.is("aten::conv2d") && rank == 4) ||
-      (node.is("aten::conv3d") && rank == 5)) {
-    const std::vector<RoutedCall> calls = routed_calls(rewriter.graph, rewriter.target, node);
-    // The node stays if a plugin has a kernel for this very op, or a route names it.
-    if (calls.empty() || calls[0].op == node.op || calls[0].is_ruled_by_whole) return;
-    const auto or_default = [&](size_t index) {
-      return given[index].is_list || !given[index].values.empty()
-                 ? given[index]
-                 : rewriter.graph.literal(*rewriter.graph.constant(node, index));
-    };
-    node.become("aten::convolution",
-                named_arguments({{Convolution::kInput, given[Conv::kInput]},
-                                 {Convolution::kWeight, given[Conv::kWeight]},
-                                 {Convolution::kBias, or_default(Conv::kBias)},
-                                 {Convolution::kStride, or_default(Conv::kStride)},
-                                 {Convolution::kPadding, or_default(Conv::kPadding)},
-                                 {Convolution::kDilation, or_default(Conv::kDilation)},
-                                 {Convolution::kTransposed, rewriter.graph.literal(false)},
-                                 {Convolution::kOutputPadding, rewriter.graph.literal(Ints{0})},
-                                 {Convolution::kGroups, or_default(Conv::kGroups)}}));
+    rewriter.try_fuse(node, {}, "aten::max_pool2d", std::vector(node.arguments));
+  } else if (node.target.starts_with("aten::conv")) {
+    canonicalize_convolution(rewriter, node);
   }
 }
 

@@ -155,8 +155,23 @@ inline void multiply_integers(const Call& call, const QuantizedProduct& p,
   });
 }
 
-/// For a few rows, which decode the weights as they read them.
-inline void multiply_few_float_rows(const Call& call, const QuantizedProduct& p) {
+/// Whether a sum of these inputs times unscaled weights, which are below 2^16, could overflow.
+inline bool has_huge_values(const Matrix& input, int64_t rows, int64_t depth) {
+  const hn::ScalableTag<float> d;
+  const auto limit = hn::Set(d, 0x1p111F / static_cast<float>(depth));
+  auto is_huge = hn::FirstN(d, 0);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* const values = input.from(row, 0).as<float>();
+    for_each_span(d, depth, [&](auto span) HWY_ATTR {
+      is_huge = hn::Or(is_huge, hn::Gt(hn::Abs(span.load(d, values)), limit));
+    });
+  }
+  return !hn::AllFalse(d, is_huge);
+}
+
+/// For a few rows, which decode the weights as they read them, and scale the sums. It does nothing,
+/// and returns false, if those could overflow before they are scaled.
+inline bool multiply_few_float_rows(const Call& call, const QuantizedProduct& p) {
   const WeightShape& shape = p.weight.shape();
   Workspace workspace(call);
   Matrix input = p.input;
@@ -170,6 +185,7 @@ inline void multiply_few_float_rows(const Call& call, const QuantizedProduct& p)
       pad_groups(shape, staged);
     }
   }
+  if (has_huge_values(input, p.rows, shape.padded_depth())) return false;
   for_each_tile(call, p, [&](ThreadScratch&) HWY_ATTR {
     return [&input](const Panel& panel, int64_t first, int64_t row, int64_t end, float* totals)
                HWY_ATTR {
@@ -181,6 +197,7 @@ inline void multiply_few_float_rows(const Call& call, const QuantizedProduct& p)
                  return height;
                };
   });
+  return true;
 }
 
 /// Many rows go through the float products, which dequantise a block of weights at a time.
@@ -216,7 +233,7 @@ inline void multiply_many_float_rows(const Call& call, const QuantizedProduct& p
 inline void multiply_floats(const Call& call, const QuantizedProduct& p) {
   // Each tile decodes the weights again, which costs more the fewer rows it has.
   constexpr int64_t kFewRows = kFloatTileRows == 4 ? 32 : 6;
-  p.rows <= kFewRows ? multiply_few_float_rows(call, p) : multiply_many_float_rows(call, p);
+  if (p.rows > kFewRows || !multiply_few_float_rows(call, p)) multiply_many_float_rows(call, p);
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline quantized

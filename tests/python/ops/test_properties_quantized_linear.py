@@ -139,6 +139,17 @@ def test_int_mm(simd, dtype):
         assert (own_result(simd, "aten::_int_mm", a, b).numpy() == exact).all()
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e5m2])
+def test_a_sum_that_is_finite_only_once_it_is_scaled(simd, dtype, rows):
+    x = torch.ones(rows, 37)
+    x[-1, 20:] = -(2.0**120)
+    weight, scale = torch.full((3, 37), 96).to(dtype), torch.full((1, 1), 2.0**-10)
+    expected = x @ (weight.float() * scale).T
+    assert expected.isfinite().all()
+    torch.testing.assert_close(linear(simd, x, None, None, weight, scale, None), expected)
+
+
 def test_a_sum_beyond_int32(simd):
     depth = 70_000
     x = torch.full((1, depth), 255, dtype=torch.uint8)

@@ -97,7 +97,8 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
   const float high = layer.epilogue->high;  // NOLINT(bugprone-unchecked-optional-access)
   std::array<float, kPiece> piece;
   for (int64_t row = begin; row < end; ++row) {
-    const float input_scale = rows.input_scales[row];
+    // A row with an infinite scale dequantises to NaN, which a relu must not turn into 0.
+    const float input_scale = std::isinf(rows.input_scales[row]) ? NAN : rows.input_scales[row];
     const std::int32_t zero_point = rows.input_zero_points[row];
     for (int64_t first = 0; first < rows.channels; first += kPiece) {
       const int64_t count = std::min(kPiece, rows.channels - first);

@@ -236,7 +236,9 @@ Term integer_product(const Parts& call, const LinearArgs& args, const Term& inpu
       totals = totals - (column(call, args.kInputZeroPoint, DType::Int64) * args.input.size(-1));
     sums = sums - (totals * row(args.kWeightZeroPoint, DType::Int64));
   }
-  return sums.to(DType::Float32) * column(call, args.kInputScale, DType::Float32) *
+  // A row with an infinite scale dequantises to NaN. The difference is NaN then, and else 0.
+  const Term scale = column(call, args.kInputScale, DType::Float32);
+  return sums.to(DType::Float32) * (scale + (scale - scale)) *  // NOLINT(misc-redundant-expression)
          row(args.kWeightScale, DType::Float32);
 }
 

@@ -95,7 +95,7 @@ Status quantized_convolution(const Call& call) {
       .conv = conv,
       .input = DenseTensor(call, conv.input, channels_last).read(),
       .stager = stager,
-      .input_scale = *args.input_scale.data<float>(),
+      .input_scale = factor_for_sums(*args.input_scale.data<float>()),
       .weight_scales = channel_values<float>(call, workspace, args.weight_scale, channels),
       .weight_zero_points = channel_values<std::int32_t>(
           call, workspace, weight_zero == 0 ? TensorView() : args.weight_zero_point, channels),

@@ -63,9 +63,10 @@ struct LinearEpilogue {
     for_each_span(d, width, [&](auto span) HWY_ATTR {
       const auto term = bias != nullptr ? span.load(d, bias + column) : hn::Zero(d);
       for (int64_t row = 0; row < rows; ++row) {
-        span.store(hn::MulAdd(span.load(d, totals + (row * pitch)),
-                              hn::Set(d, factor[row * factors.column_stride]), term),
-                   d, results.as<float>() + (row * results.row_stride));
+        span.store(
+            hn::MulAdd(span.load(d, totals + (row * pitch)),
+                       hn::Set(d, factor_for_sums(factor[row * factors.column_stride])), term),
+            d, results.as<float>() + (row * results.row_stride));
       }
     });
   }

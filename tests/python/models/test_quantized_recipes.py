@@ -181,6 +181,19 @@ def test_export_stores_int4_in_four_bits_and_leaves_the_model_alone(tmp_path):
     assert calls == {LINEAR: 1, **PER_ROW}
 
 
+@pytest.mark.parametrize("backends", [["simd"], ["onednn"], []])
+def test_a_row_with_an_infinity_gives_nan_even_after_a_relu(backends, tmp_path):
+    torch.manual_seed(0)
+    config = ao.Int8DynamicActivationIntxWeightConfig(torch.int8, ao.PerAxis(0))
+    model = quantized(nn.Sequential(nn.Linear(40, 19), nn.ReLU()).eval(), config)
+    x = torch.randn(3, 40)
+    program = opmux.Runtime([*backends, "portable"]).load(saved("opmux", model, x, tmp_path))
+    x[1, 7] = torch.inf
+    expected = eager(model, x)
+    assert expected[1].isnan().all()
+    torch.testing.assert_close(torch.from_dlpack(program(x)[0]), expected, equal_nan=True)
+
+
 def test_a_pickled_file_names_the_step_that_works(tmp_path, runtime):
     model, x = quantized(Block(32), int4(32)), torch.randn(2, 32)
     with pytest.raises(

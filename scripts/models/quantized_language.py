@@ -1,6 +1,7 @@
 """Checks and times SmolLM2-135M, with its linear layers quantised by each of torchao's recipes."""
 
 import argparse
+import contextlib
 import functools
 import importlib
 import statistics
@@ -17,11 +18,13 @@ from bench_models import MIB
 from model_accuracy import BOUND
 from model_files import cached
 from static_cache_files import MODEL, load_model, static_cache_module
+from static_int8 import MOST_STEPS
 
 import opmux
 
 SLOTS, PREFILL, DECODED = 2048, 256, 16
 PROMPT = "The capital of France is"
+NUDGED_RUNS = 8
 INT4 = torch.int4  # type: ignore[attr-defined]
 
 ao = importlib.import_module("torchao.quantization")  # which has no types
@@ -56,6 +59,11 @@ RECIPES = {
     "int8-int8": Recipe(ao.Int8DynamicActivationInt8WeightConfig, None, False),
     "int8-int4": Recipe(_int8_inputs_int4_weights, 32, False),
 }
+
+
+def _nudged(_: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    """The layer's input, with each value moved to a neighbouring float."""
+    return torch.nextafter(inputs[0], torch.randn_like(inputs[0]).sign() * torch.inf)
 
 
 class Files:
@@ -100,12 +108,32 @@ class Files:
 
         return np.load(cached(self._stem.with_suffix(".npy"), write))
 
+    def step(self) -> float:
+        """How far PyTorch's own logits move if each linear layer's input is off by one ulp.
+
+        A few of those inputs then round to another step, and the later layers spread that.
+        """
+
+        def write(path: Path) -> None:
+            expected = self.expected_logits()
+            ids = torch.from_numpy(np.load(self.prompt())["input_ids"]).expand(NUDGED_RUNS, -1)
+            torch.manual_seed(0)
+            with torch.no_grad(), contextlib.ExitStack() as hooks:
+                for layer in self._linear_layers():
+                    hooks.enter_context(layer.register_forward_pre_hook(_nudged))
+                logits = self._model(ids, use_cache=False).logits.numpy()
+            path.write_text(str(np.abs(logits - expected).max()))
+
+        return float(cached(self._stem.with_suffix(".step.txt"), write).read_text())
+
+    def _linear_layers(self) -> list[torch.nn.Linear]:
+        return [x for x in self._model.modules() if isinstance(x, torch.nn.Linear)]
+
     def packed_bytes(self) -> int:
         """The embedding is left out: only its rows that are used are ever read from the file."""
 
         def write(path: Path) -> None:
-            layers = [x for x in self._model.modules() if isinstance(x, torch.nn.Linear)]
-            path.write_text(str(sum(map(self._recipe.packed_bytes, layers))))
+            path.write_text(str(sum(map(self._recipe.packed_bytes, self._linear_layers()))))
 
         return int(cached(self._stem.with_suffix(".txt"), write).read_text())
 
@@ -125,9 +153,9 @@ def _row(name: str, options: argparse.Namespace) -> dict[str, str]:
     expected, weights = files.expected_logits(), files.packed_bytes()
     program = opmux.Runtime(threads=options.threads).load(files.program())
     logits = program(**np.load(files.prompt()))[0].numpy()
-    error = np.abs(logits - expected).max() / np.abs(expected).max()
-    # Where activations are quantised, a value on a rounding step may go either way.
-    is_close = error <= BOUND or not RECIPES[name].is_weight_only
+    largest = np.abs(expected).max()
+    error = np.abs(logits - expected).max() / largest
+    allowed = BOUND if RECIPES[name].is_weight_only else MOST_STEPS * files.step() / largest
     is_same = logits[0, -1].argmax() == expected[0, -1].argmax()
     turns = []
     for _ in range(options.rounds):
@@ -139,7 +167,8 @@ def _row(name: str, options: argparse.Namespace) -> dict[str, str]:
     held = cost.peak_bytes - cost.bare_bytes
     return {
         "Recipe": name,
-        "Largest error": f"{error:.1e}" + ("" if is_close else " FAILED"),
+        "Largest error": f"{error:.1e}" + ("" if error <= allowed else " FAILED"),
+        "Allowed": f"{allowed:.1e}",
         "Next token": "PyTorch's" if is_same else "another FAILED",
         "Prefill": f"{prefill:,.0f} tokens/s",
         "Decoding": f"{decoding:,.0f} tokens/s",

@@ -1,5 +1,7 @@
 """Corrects how PyTorch's tracer records a few methods of tensors, during an export."""
 
+import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +21,17 @@ _SET_DATA: Any = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 # These return their argument itself if its strides and dtype suit them.
 MAY_RETURN_SELF = (aten.contiguous, aten.to)
 _READS_STRIDES = ("stride", "is_contiguous", "dim_order")
+
+
+def _is_called_by_model() -> bool:
+    """PyTorch reads strides too while it traces, as when it logs a graph."""
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    caller = next(frame for frame in callers if frame.f_code.co_name != "__torch_function__")
+    return caller.f_globals.get("__name__", "").partition(".")[0] not in (
+        "torch",
+        "torchao",
+        "opmux",
+    )
 
 
 class Recording(TorchFunctionMode):
@@ -52,9 +65,10 @@ class Recording(TorchFunctionMode):
                 "the model assigns to a tensor's .data, which PyTorch does not record: "
                 "assign the tensor itself, or write to it with copy_()"
             )
-        if name in _READS_STRIDES and is_fake(tensor) and tensor.layout == torch.strided:
+        if name in _READS_STRIDES and tensor.layout == torch.strided and _is_called_by_model():
             # The model may branch on the answer, and the graph holds only the branch that it took.
-            aten._assert_tensor_metadata.default(tensor, None, tensor.stride())
+            if is_fake(tensor):
+                aten._assert_tensor_metadata.default(tensor, None, tensor.stride())
         elif name.endswith("_"):
             if not name.endswith("__"):
                 self._keep_original(tensor)

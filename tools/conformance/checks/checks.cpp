@@ -91,7 +91,7 @@ bool lacks_bound(const Check& check, Test& test) {
 Verdict attempt(const Check& check, Test& test) {
   try {
     // Its statistics are the same in any layout, and a smaller case tries those.
-    const bool is_repeat = check.group != kPlain && is_long_draw(test);
+    const bool is_repeat = check.group != kPlain && check.group != kRareDraws && is_long_draw(test);
     if (is_repeat || !check.applies(test)) return {Outcome::Inapplicable};
     std::string fault = check.run(test);
     if (!fault.empty() && lacks_bound(check, test)) return {Outcome::NotRun};

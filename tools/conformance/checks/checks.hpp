@@ -21,6 +21,7 @@ enum Group : unsigned {
   kMustFail = 64,
   kLarge = 128,      ///< for a case on which a kernel uses threads
   kOneTensor = 256,  ///< for a case whose first two tensors are equal
+  kRareDraws = 512,  ///< for a random case that is worth repeating for 2^27 draws
 };
 
 struct Check {

@@ -166,6 +166,7 @@ void add_layout_checks(std::vector<Check>& checks) {
   add("strided out", kLayouts, {AsGiven, AsGiven, Strided});
   add("sliced out", kLayouts, {AsGiven, AsGiven, Sliced});
   add("transposed out", kLayouts, {AsGiven, AsGiven, Transposed});
+  add("channels-last out", kLayouts, {ChannelsLast, ChannelsLast, ChannelsLast});
 
   size_t arg_index = 0;
   for (const std::string_view name :

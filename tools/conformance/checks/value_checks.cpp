@@ -1,7 +1,9 @@
 // Checks for what one call on ordinary values cannot show: the statistics of many random calls, and
 // errors that are relative to a result's neighbours.
 #include <algorithm>
+#include <cmath>
 #include <opmux/sdk/dims.hpp>
+#include <span>
 
 #include "conformance/bounds/profiles.hpp"
 #include "conformance/cases/resizing.hpp"
@@ -55,6 +57,36 @@ std::string check_successive_calls(Test& test) {
   return fault.empty() ? fault : text("in the results of ", calls, " calls, ", fault);
 }
 
+bool draws_float32(Test& test) {
+  return draws_random_numbers(test) && tensors_of(test.op, test.call).empty() &&
+         test.expectation().plain_results()[0].dtype() == DType::Float32;
+}
+
+/// A draw that rounds up to 1, or the logarithm of one that is 0, comes about once in 2^25. Only the
+/// extremes of so many are judged, each as a call of its own.
+std::string check_rare_draws(Test& test) {
+  constexpr int64_t kDraws = int64_t{1} << 27;
+  float lowest = HUGE_VALF;
+  float highest = -HUGE_VALF;
+  for (int64_t drawn = 0; drawn < kDraws; drawn += draws_per_call(test)) {
+    // This shows the suite that the check does not hang.
+    test.runtimes.on_reference(false);
+    const Tensor result = test.run(test.call, drawn == 0 ? &test.trace : nullptr).at(0);
+    for (const float draw : std::span(result.data<float>(), static_cast<size_t>(result.numel()))) {
+      if (draw >= lowest && draw <= highest) continue;
+      if (std::isnan(draw)) return "a draw is NaN";
+      lowest = std::min(lowest, draw);
+      highest = std::max(highest, draw);
+    }
+  }
+  for (const float extreme : {lowest, highest}) {
+    const std::string fault = test.test_info.accuracy.property(
+        test.op, test.call, {Tensor::borrow(&extreme, {1}, DType::Float32)});
+    if (!fault.empty()) return text("among ", kDraws, " draws, ", fault);
+  }
+  return {};
+}
+
 bool is_spatial_convolution(Test& test) {
   if (!is_convolution(test.op) || test.op.arguments.front().name != "input") return false;
   const Tensor& weight = find_argument(test.op, test.call, "weight")->tensor();
@@ -97,6 +129,7 @@ bool is_long_draw(const Test& test) {
 
 void add_value_checks(std::vector<Check>& checks) {
   checks.push_back({"successive calls", kState, draws_random_numbers, check_successive_calls});
+  checks.push_back({"rare draws", kRareDraws, draws_float32, check_rare_draws});
   checks.push_back({"sparse input", kLayouts, is_spatial_convolution, check_sparse_input});
 }
 

@@ -60,6 +60,7 @@ class LargePlanner {
     };
     // A kernel that is already known to be wrong would need the reference for each whole case.
     plan_.push_back({seeded(make_whole), kPlain, true, RunsIf::NoneFailed});
+    if (op_.name == "aten::rand" || op_.name == "aten::randn") plan_.back().groups |= kRareDraws;
     if (make_tile) plan_.back().make_tile = seeded(make_tile);
   }
 

@@ -25,6 +25,8 @@ void list_signals(LargeCaseTable& table) {
   }
   for (const char* points : {"T[1031, 3]", "T[131, 259]", "T[9, 8209]"})
     table.add({"_pdist_forward"}, points);
+  // More than 2^23 pairs, whose numbers a float32 no longer tells apart.
+  table.add({"_pdist_forward"}, {"T[4201, 1]", Filling::Random, DType::Float32});
 }
 
 }  // namespace opmux::conformance

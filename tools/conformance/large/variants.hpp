@@ -1,0 +1,11 @@
+// Cases that are made from an op's other cases, without knowing the op: the same values in views of
+// larger tensors, and parts of them with degenerate shapes.
+#pragma once
+
+#include "conformance/cases/plan.hpp"
+
+namespace opmux::conformance {
+
+Plan plan_variants(const OpInfo& op, const Job& job, std::uint64_t seed, const Plan& others);
+
+}  // namespace opmux::conformance

@@ -176,6 +176,38 @@ class Multiplier {
     return Status::Ok;
   }
 
+  /// From a depth of 20,000, oneDNN may split the sums among its threads, and then mixes up the
+  /// matrices of a batch. So deep products are made one at a time.
+  Status run_batch(const Call& call) {
+    constexpr int64_t kDeep = 8192;
+    const schema::bmm args{call};
+    if (args.self.size(0) == 1 || args.self.size(2) < kDeep) return run(call, {});
+    const ForkGate no_fork;
+    const bool in_bfloat16 = may_stay_in_bfloat16(call, args.kSelf, args.kMat2, TensorView());
+    const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;
+    StagedTensor lefts(call, args.self, dtype, has_blas_layout(args.self));
+    StagedTensor rights(call, args.mat2, dtype, has_blas_layout(args.mat2));
+    StagedTensor outputs(call, call.output(), dtype, has_unit_stride_along(call.output(), -1));
+    lefts.read();
+    rights.read();
+    outputs.allocate();
+    const auto matrix_of = [](TensorView batch) {
+      return SubView(batch, batch.sizes().drop(1), batch.strides().drop(1));
+    };
+    SubView a = matrix_of(lefts.view());
+    SubView b = matrix_of(rights.view());
+    SubView product = matrix_of(outputs.view());
+    for (int64_t i = 0; i < args.self.size(0); ++i) {
+      StagedTensor left(call, a.at(i * lefts.view().stride(0)), dtype, true);
+      StagedTensor right(call, b.at(i * rights.view().stride(0)), dtype, true);
+      StagedTensor output(call, product.at(i * outputs.view().stride(0)), dtype, true);
+      if (!multiply(call, left, right, {args.kMat2}, {}, output))
+        return call.unsupported(kNoKernel);
+    }
+    outputs.write_back();
+    return Status::Ok;
+  }
+
   Status run_integers(const Call& call) {
     const ForkGate no_fork;
     const schema::_int_mm args{call};
@@ -314,7 +346,8 @@ void register_matrix(Registry& registry) {
                                   .added = args.self});
   };
   registry.add("aten::mm", kSingleOrHalf, kTakesStrides, product);
-  registry.add("aten::bmm", kSingleOrHalf, kTakesStrides, product);
+  registry.add("aten::bmm", kSingleOrHalf, kTakesStrides,
+               [multiplier](const Call& call) { return multiplier->run_batch(call); });
   registry.add("aten::addmm", kSingleOrHalf, kTakesStrides, sum);
   registry.add("aten::_int_mm", kBytes, kTakesStrides,
                [multiplier](const Call& call) { return multiplier->run_integers(call); });

@@ -62,8 +62,8 @@ bool draws_float32(Test& test) {
          test.expectation().plain_results()[0].dtype() == DType::Float32;
 }
 
-/// A draw that rounds up to 1, or the logarithm of one that is 0, comes about once in 2^25. Only the
-/// extremes of so many are judged, each as a call of its own.
+/// A draw that rounds up to 1, or the logarithm of one that is 0, comes about once in 2^25. Only
+/// the extremes of so many are judged, each as a call of its own.
 std::string check_rare_draws(Test& test) {
   constexpr int64_t kDraws = int64_t{1} << 27;
   float lowest = HUGE_VALF;

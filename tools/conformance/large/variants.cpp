@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kHighestRank = 5;
 constexpr int64_t kMostElements = 2500;
+constexpr int64_t kElementwiseShare = 3;
 
 enum class Order : std::uint8_t { RowMajor, Reversed, ChannelsLast, Transposed, HeadsInside };
 
@@ -47,8 +48,7 @@ struct Layout {
       strides[static_cast<size_t>(dim)] = extent;
       extent *= std::max<int64_t>(values.sizes()[dim], 1);
     }
-    Tensor view =
-        Tensor::empty({extent}, values.dtype()).as_strided(values.sizes(), strides, 0);
+    Tensor view = Tensor::empty({extent}, values.dtype()).as_strided(values.sizes(), strides, 0);
     view.copy_from(values);
     return as_constant_as(values, view);
   }
@@ -69,10 +69,13 @@ Tensor corner_of(const Tensor& tensor, IntList sizes, int64_t turn) {
 class VariantPlanner {
  public:
   VariantPlanner(const OpInfo& op, const Job& job, std::uint64_t seed)
-      : op_(op), test_info_(test_info_of(op)), job_(job), samples_(op, test_info_, job.dtype, seed) {
+      : op_(op),
+        test_info_(test_info_of(op)),
+        job_(job),
+        samples_(op, test_info_, job.dtype, seed) {
     // Most kernels are one template for all dtypes, and an elementwise one has few paths.
     if (job.dtype != DType::Float32) keeps_one_in_ = kHalves.contains(job.dtype) ? 3 : 12;
-    if (op.elementwise) keeps_one_in_ *= 3;
+    if (op.elementwise) keeps_one_in_ *= kElementwiseShare;
   }
 
   Plan plan(const Plan& others) {
@@ -85,6 +88,7 @@ class VariantPlanner {
         add_single_dims(bases[i]);
       }
     }
+    if (op_.elementwise) add_broadcasts();
     return std::move(plan_);
   }
 
@@ -124,6 +128,10 @@ class VariantPlanner {
     if (samples_.integer(0, keeps_one_in_) != 0) return;
     if (largest_in(op_, base) > job_.coverage.max_elements) return;
     plan_.push_back({[base, vary] { return vary(base); }, kPlain, true, RunsIf::NoneFailed});
+  }
+
+  void add_with(const Case& base, size_t number, const Tensor& changed) {
+    add(base, [=, &op = op_](const Case& call) { return with_tensor(op, call, number, changed); });
   }
 
   /// Each order of the dims with a gap at each depth: in all tensors, the first, and one other.
@@ -183,21 +191,36 @@ class VariantPlanner {
       const auto& [arg_index, tensor] = tensors[number];
       // An index that is broadcast names its elements twice.
       if (test_info_.needs_distinct_indices && is_index(op_, arg_index)) continue;
-      const auto add_with = [&](const Tensor& changed) {
-        add(base, [=, &op = op_](const Case& call) {
-          return with_tensor(op, call, number, changed);
-        });
-      };
       for (size_t dim = 0; std::cmp_less(dim, tensor.rank()); ++dim) {
         Ints sizes(tensor.sizes().begin(), tensor.sizes().end());
         const int64_t size = std::exchange(sizes[dim], 1);
         if (size == 1) continue;
-        add_with(corner_of(tensor, sizes, samples_.integer(0, 4)));
-        if (size > kMostCopies || !holds_data(op_, arg_index, tensor) ||
-            op_.arguments[arg_index].mutated)
-          continue;
+        add_with(base, number, corner_of(tensor, sizes, samples_.integer(0, 4)));
+        const bool may_repeat =
+            is_index(op_, arg_index) ||
+            (holds_data(op_, arg_index, tensor) &&
+             (size <= kMostCopies || test_info_.accuracy.kind == Accuracy::Kind::Bits));
+        if (!may_repeat || op_.arguments[arg_index].mutated) continue;
         const Tensor slice = corner_of(tensor, sizes, 1);
-        add_with(slice.as_strided(tensor.sizes(), slice.strides(), 0));
+        add_with(base, number, slice.as_strided(tensor.sizes(), slice.strides(), 0));
+      }
+    }
+  }
+
+  /// Each operand is broadcast along each set of dims, such as all but the channels.
+  void add_broadcasts() {
+    const Ints whole{2, 3, 4, 16};
+    const Case base =
+        samples_.call_on(samples_.operands({whole}), test_info_.keywords_of(job_.dtype));
+    const auto tensors = tensors_of(op_, base);
+    keeps_one_in_ /= kElementwiseShare;
+    for (size_t number = 0; tensors.size() > 1 && number < tensors.size(); ++number) {
+      for (size_t dims = 1; dims < 1U << whole.size(); ++dims) {
+        Ints sizes = whole;
+        for (size_t dim = 0; dim < sizes.size(); ++dim) {
+          if ((dims >> dim) % 2 == 1) sizes[dim] = 1;
+        }
+        add_with(base, number, corner_of(tensors[number].second, sizes, 2));
       }
     }
   }

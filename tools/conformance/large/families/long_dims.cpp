@@ -37,9 +37,9 @@ void sweep_attention(LargeCaseTable& table) {
             {call + ", attn_mask=T[$b, 1, $q, $k]:[-8, 8]", dims, 1'000'000});
   // Many queries meet many keys only with one batch and one head.
   for (const char* mask : {"T[17/2, 66001]:[-8, 8]", "bool[17/2, 66001]"}) {
-    table.add({"scaled_dot_product_attention"},
-              text("T[1, 1, 17/2, 8]:[-4, 4], T[1, 1, 66001, 8], T[1, 1, 66001, 8], attn_mask=",
-                   mask));
+    table.add(
+        {"scaled_dot_product_attention"},
+        text("T[1, 1, 17/2, 8]:[-4, 4], T[1, 1, 66001, 8], T[1, 1, 66001, 8], attn_mask=", mask));
   }
 }
 

@@ -9,7 +9,8 @@ namespace {
 void add_decoding(LargeCaseTable& table, int queries, int head, int group, int keys) {
   const bool is_long = keys > 100;
   // Long keys have one head, so the heads of the queries can repeat.
-  const std::string heads = is_long && group > 2 ? text(group, "/2") : text(group * (is_long ? 1 : 2));
+  const std::string heads =
+      is_long && group > 2 ? text(group, "/2") : text(group * (is_long ? 1 : 2));
   const std::string cache = text(", T[2, ", is_long ? 1 : 2, ", ", keys, ", ", head, "]");
   const std::string call = text("T[2, ", heads, ", ", queries, ", ", head, "]:[-4, 4]", cache,
                                 cache, ", enable_gqa=", group > 1 ? "true" : "false");
@@ -72,10 +73,10 @@ void add_layers(LargeCaseTable& table, int dims, const Window& window) {
        {std::tuple{1, 1, 1}, {1, 16, 1}, {16, 1, 1}, {3, 8, 1}, {16, 16, 16}, {8, 16, 8}}) {
     for (const int batch : {1, 2}) {
       for (const std::string& layout : layouts) {
-        const std::string start =
-            text("T[", batch, ", ", inputs, image, "]", layout, ", T[", outputs, ", ",
-                 inputs / groups, taps, "]", layout, batch == 1 ? ", None" : text(", T[", outputs, "]"),
-                 ", [", window.stride, "], [", window.padding, "], [1], ");
+        const std::string start = text("T[", batch, ", ", inputs, image, "]", layout, ", T[",
+                                       outputs, ", ", inputs / groups, taps, "]", layout,
+                                       batch == 1 ? ", None" : text(", T[", outputs, "]"), ", [",
+                                       window.stride, "], [", window.padding, "], [1], ");
         const DTypeSet dtypes = kHalves | DType::Float32;
         table.add({"convolution"}, {text(start, "false, [0], ", groups), Filling::Random, dtypes});
         if (dims == 2)
@@ -117,9 +118,9 @@ void list_far_values(LargeCaseTable& table) {
   // Before their scaling, all scores are beyond the largest float16.
   for (const int queries : {1, 19}) {
     for (const char* keys : {":[-33, -32]", ":[32, 33]"}) {
-      table.add({"scaled_dot_product_attention", "opmux::softmax_attention"},
-                text("T[1, 2, ", queries, ", 64]:[32, 33], T[1, 2, 35, 64]", keys,
-                     ", T[1, 2, 35, 64]"));
+      table.add(
+          {"scaled_dot_product_attention", "opmux::softmax_attention"},
+          text("T[1, 2, ", queries, ", 64]:[32, 33], T[1, 2, 35, 64]", keys, ", T[1, 2, 35, 64]"));
     }
   }
 }

@@ -273,6 +273,8 @@ class CommandLine {
         ->add_option("--cases", conform_.cases,
                      "Where failing cases are saved (default: opmux-failures)")
         ->type_name("FOLDER");
+    suite->add_flag_callback(
+        "--no-cases", [this] { conform_.cases.clear(); }, "Neither shrink nor save failing cases");
     suite->add_option("--junit", conform_.junit, "Also write JUnit XML")->type_name("FILE");
     suite->add_option("--html", conform_.html, "Also write a page")->type_name("FILE");
 

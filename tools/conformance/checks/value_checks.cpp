@@ -57,8 +57,9 @@ std::string check_successive_calls(Test& test) {
   return fault.empty() ? fault : text("in the results of ", calls, " calls, ", fault);
 }
 
-bool draws_float32(Test& test) {
-  return draws_random_numbers(test) && tensors_of(test.op, test.call).empty() &&
+/// A short call, as shrinking makes, would have to be repeated for minutes.
+bool draws_many_floats(Test& test) {
+  return is_long_draw(test) && tensors_of(test.op, test.call).empty() &&
          test.expectation().plain_results()[0].dtype() == DType::Float32;
 }
 
@@ -129,7 +130,7 @@ bool is_long_draw(const Test& test) {
 
 void add_value_checks(std::vector<Check>& checks) {
   checks.push_back({"successive calls", kState, draws_random_numbers, check_successive_calls});
-  checks.push_back({"rare draws", kRareDraws, draws_float32, check_rare_draws});
+  checks.push_back({"rare draws", kRareDraws, draws_many_floats, check_rare_draws});
   checks.push_back({"sparse input", kLayouts, is_spatial_convolution, check_sparse_input});
 }
 

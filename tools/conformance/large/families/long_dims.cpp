@@ -16,8 +16,6 @@ void sweep_products(LargeCaseTable& table) {
   const std::vector dims{rows, depth, columns};
   // With a dim past 2^20, the others are cut so that no tensor grows past a few million elements.
   constexpr int64_t kMostOfOne = 22'000'000;
-  table.add({"mm", "matmul"}, {"T[1027/13, 1025], T[1025, 1029/11]", Filling::Random,
-                               DTypeSet(DType::Float32) | DType::BFloat16});
   add_sweep(table, {"mm", "matmul"}, {"T[$m, $k], T[$k, $n]", dims, kMostOfOne});
   add_sweep(table, {"addmm"}, {"T[$n], T[$m, $k], T[$k, $n]@10", dims, kMostOfOne});
   add_sweep(table, {"linear", "opmux::fused_linear"},

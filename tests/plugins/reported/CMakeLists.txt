@@ -1,11 +1,14 @@
 add_library(test_reported_faults OBJECT attention.cpp convolution.cpp elementwise.cpp indexing.cpp
-  normalization.cpp pooling.cpp products.cpp random.cpp reductions.cpp reported.cpp sorting.cpp)
+  normalization.cpp pooling.cpp products.cpp random.cpp reductions.cpp reported.cpp sorting.cpp
+  second_attention.cpp second_elementwise.cpp second_images.cpp second_indexing.cpp
+  second_products.cpp second_statistics.cpp)
 target_link_libraries(test_reported_faults PRIVATE opmux::sdk)
 # The faults round where their source says that they do.
 target_compile_options(test_reported_faults PRIVATE -ffp-contract=off)
 set_target_properties(test_reported_faults PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-foreach(number 1 2 3 4)
+# The first set is in 1 to 4, and the second in the others.
+foreach(number RANGE 1 9)
   add_test_plugin(reported${number} plugin.cpp NUMBER=${number} NAME="reported${number}"
     OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
   target_link_libraries(test_reported${number} PRIVATE test_reported_faults ${CMAKE_DL_LIBS})

@@ -2,31 +2,10 @@
 #include <bit>
 #include <numbers>
 
-#include "reported.hpp"
+#include "spoil.hpp"
 
 namespace opmux::reported {
 namespace {
-
-/// Runs the right kernel, and then `spoil(input, result)` for each element.
-template <class T, class Result = T, class Spoil>
-void spoil_unary(const Call& call, Right& right, Spoil spoil) {
-  right();
-  const T* x = call.tensor(schema::kSelf).data<T>();
-  auto* out = call.output().data<Result>();
-  std::transform(x, x + call.output().numel(), out, out, spoil);
-}
-
-/// The same, with `spoil(self, other, result)`.
-template <class T, class Spoil>
-void spoil_binary(const Call& call, Right& right, Spoil spoil) {
-  right();
-  const T* a = call.tensor(schema::kSelf).data<T>();
-  const T* b = call.tensor(schema::kOther).data<T>();
-  T* out = call.output().data<T>();
-  for (int64_t i = 0; i < call.output().numel(); ++i) out[i] = spoil(a[i], b[i], out[i]);
-}
-
-constexpr float kFloatNaN = std::numeric_limits<float>::quiet_NaN();
 
 // It is (t - 1) / (t + 1) for a t of exp(2x), which overflows: apache/tvm#16438.
 void tanh_overflows(const Call& call, Right& right) {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "../portable_kernels.hpp"
-#include "reported.hpp"
+#include "second_set.hpp"
 
 namespace opmux::reported {
 namespace {
@@ -13,23 +13,25 @@ void plant(Registry& registry, const Fault& fault) {
   const auto found = std::ranges::find_if(kernels, [&](const opmux_kernel& kernel) {
     return std::string_view(kernel.op) == fault.op && DTypeSet(kernel.dtypes).contains(fault.dtype);
   });
-  require(found != kernels.end(), "portable has no kernel for ", fault.op, " in ", fault.dtype);
-  registry.add(fault.op, fault.dtype, fault.takes,
-               [&kernel = *found, run = fault.run](const Call& call) {
-                 try {
-                   Right right(kernel, call);
-                   run(call, right);
-                   return Status::Ok;
-                 } catch (const Right::Stopped& stopped) {
-                   return stopped.status;
-                 }
-               });
+  // A fault in a composite has no kernel of portable's to run, and computes all of its result.
+  const opmux_kernel kernel = found == kernels.end() ? opmux_kernel{} : *found;
+  registry.add(fault.op, fault.dtype, fault.takes, [kernel, run = fault.run](const Call& call) {
+    try {
+      Right right(kernel, call);
+      run(call, right);
+      return Status::Ok;
+    } catch (const Right::Stopped& stopped) {
+      return stopped.status;
+    }
+  });
 }
 
 void set_up(Registry& registry) {
-  for (const auto family : {attention_faults, convolution_faults, elementwise_faults,
-                            indexing_faults, normalization_faults, pooling_faults, product_faults,
-                            random_faults, reduction_faults, sorting_faults}) {
+  for (const auto family :
+       {attention_faults, convolution_faults, elementwise_faults, indexing_faults,
+        normalization_faults, pooling_faults, product_faults, random_faults, reduction_faults,
+        sorting_faults, second_attention_faults, second_elementwise_faults, second_image_faults,
+        second_indexing_faults, second_product_faults, second_statistics_faults}) {
     for (const Fault& fault : family())
       if (fault.plugin == NUMBER) plant(registry, fault);
   }

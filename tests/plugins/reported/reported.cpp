@@ -24,6 +24,7 @@ Right::Right(const opmux_kernel& kernel, const Call& call)
 }
 
 void Right::operator()() {
+  require(kernel_.run != nullptr, "portable has no kernel for this op and dtype");
   const Call call(call_);
   std::vector<const opmux_tensor*> outputs(call.outputs().begin(), call.outputs().end());
   if ((kernel_.takes & OPMUX_TAKES_STRIDES) == 0) {
@@ -37,7 +38,8 @@ void Right::operator()() {
   const opmux_status status = kernel_.run(&inner);
   if (status != OPMUX_OK) throw Stopped{static_cast<Status>(status)};
   for (int64_t i = 0; i < call.outputs().size(); ++i)
-    if (inner.outputs[i] != call_.outputs[i]) copy(call, call.output(i), inner.outputs[i]);
+    if (inner.outputs[i] != nullptr && inner.outputs[i] != call_.outputs[i])
+      copy(call, call.output(i), inner.outputs[i]);
 }
 
 TensorView Right::copy_of(TensorView tensor) {

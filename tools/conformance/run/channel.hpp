@@ -66,6 +66,8 @@ struct WorkerStatus {
   /// Rises with each check. If it stops rising, the worker has hung.
   std::atomic<std::uint64_t> heartbeats{0};
   std::atomic<bool> in_reference{false};
+  /// Whether the case is so large that a plain kernel may need a while for it.
+  std::atomic<bool> in_large_case{false};
   SharedText loading_path;
   SharedText loading_name;
 

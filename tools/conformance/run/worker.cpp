@@ -21,6 +21,21 @@
 namespace opmux::conformance {
 namespace {
 
+/// Tells the suite, while it lives, if the case is a large one.
+class LargeCaseMark {
+ public:
+  LargeCaseMark(WorkerStatus& status, const Test& test) : status_(status) {
+    constexpr int64_t kFewestElements = 1 << 16;
+    status_.in_large_case = largest_in(test.op, test.call) >= kFewestElements;
+  }
+  LargeCaseMark(const LargeCaseMark&) = delete;
+  LargeCaseMark& operator=(const LargeCaseMark&) = delete;
+  ~LargeCaseMark() { status_.in_large_case = false; }
+
+ private:
+  WorkerStatus& status_;
+};
+
 class Worker {
  public:
   Worker(WorkerStatus& status, const Service& other) : status_(status), other_(other) {}
@@ -197,6 +212,7 @@ class Worker {
   /// Returns how many of them failed after running any kernel but `own`.
   int64_t run_checks(const OpInDType& own, const Planned& planned) {
     Test test(*runtimes_, op_named(own.op), planned.make());
+    const LargeCaseMark mark(status_, test);
     if (planned.make_tile) test.tile = planned.make_tile();
     Tally& tally = status_.tally;
     bool is_covered = false;
@@ -298,6 +314,7 @@ class Worker {
                             status_.arguments.set(describe_arguments(kernel, call));
                         });
     Test test(*runtimes_, op_named(saved.op), saved.call);
+    const LargeCaseMark mark(status_, test);
     ErrorSpread errors;
     test.spread = &errors;
     ++status_.heartbeats;

@@ -111,6 +111,11 @@ void WorkerProcess::pass_on_output() {
   for (const std::string& line : split(printed, '\n')) std::cerr << printable(line) + '\n';
 }
 
+Seconds WorkerProcess::for_case(Seconds timeout) const {
+  constexpr Seconds kLargeCaseAllowance{50};
+  return status_->in_large_case ? timeout + kLargeCaseAllowance : timeout;
+}
+
 bool WorkerProcess::wait_for_reply(Seconds timeout) {
   constexpr int kMillisecondsBetweenLooks = 50;
   std::uint64_t heartbeats = status_->heartbeats;
@@ -120,9 +125,8 @@ bool WorkerProcess::wait_for_reply(Seconds timeout) {
     if (watched[1].revents != 0) pass_on_output();
     if (watched[0].revents != 0) return true;
     if (std::exchange(heartbeats, status_->heartbeats) != heartbeats) last_heartbeat = Clock::now();
-    if (Clock::now() - last_heartbeat >
-        (status_->in_reference ? timeout + kReferenceAllowance : timeout))
-      return false;
+    const Seconds allowed = status_->in_reference ? timeout + kReferenceAllowance : for_case(timeout);
+    if (Clock::now() - last_heartbeat > allowed) return false;
   }
 }
 
@@ -161,7 +165,7 @@ Message WorkerProcess::receive(Seconds timeout) {
   if (!reply) {
     std::string how = reap(hung ? Seconds(0) : timeout);
     if (how.empty()) how = "it ended the process, with status 0";
-    if (hung) how = text("it hung for more than ", timeout.count(), " s");
+    if (hung) how = text("it hung for more than ", for_case(timeout).count(), " s");
     const std::vector<std::string> lines = split(last_output_, '\n');
     throw WorkerDied(lines.empty() ? how : text(how, "; last output: ", lines.back()), hung);
   }

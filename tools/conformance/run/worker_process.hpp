@@ -47,6 +47,8 @@ class WorkerProcess {
  private:
   /// False if the worker hangs.
   bool wait_for_reply(Seconds timeout);
+  /// The timeout of the case that is running, which is longer for a large one.
+  Seconds for_case(Seconds timeout) const;
   void pass_on_output();
   /// Waits for the worker to exit, and kills it once `timeout` is over. Returns how it ended, or
   /// nothing if it ended cleanly.

@@ -13,6 +13,13 @@ MISSED = {
     "large_split_k",
     # It needs a transform of 2^23 points, which takes the reference too long.
     "four_step",
+    # It needs an output of over 2^25 elements.
+    "wide_output",
+    # It needs one pair of special values in the last few elements of a call.
+    "overflow_in_tail",
+    # The bounds allow these two: silu may underflow early, and a variance's sum may overflow.
+    "flushed_tail",
+    "deviations_overflow",
 }
 
 

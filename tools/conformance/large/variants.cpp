@@ -213,14 +213,20 @@ class VariantPlanner {
     const Case base =
         samples_.call_on(samples_.operands({whole}), test_info_.keywords_of(job_.dtype));
     const auto tensors = tensors_of(op_, base);
-    keeps_one_in_ /= kElementwiseShare;
+    // These are so small that every dtype gets them all.
+    keeps_one_in_ = 1;
     for (size_t number = 0; tensors.size() > 1 && number < tensors.size(); ++number) {
       for (size_t dims = 1; dims < 1U << whole.size(); ++dims) {
         Ints sizes = whole;
         for (size_t dim = 0; dim < sizes.size(); ++dim) {
           if ((dims >> dim) % 2 == 1) sizes[dim] = 1;
         }
-        add_with(base, number, corner_of(tensors[number].second, sizes, 2));
+        const Tensor corner = corner_of(tensors[number].second, sizes, 2);
+        add_with(base, number, corner);
+        // The same operand, with a lower rank in place of its first dim.
+        if (sizes[0] != 1) continue;
+        add_with(base, number,
+                 corner.as_strided(corner.sizes().drop(1), corner.strides().drop(1), 0));
       }
     }
   }

@@ -97,6 +97,9 @@ void scatter_reduce_samples(Samples& s) {
     if (!is_float(s.dtype())) continue;
     s.add({s.values({4}, {kNaN, 1}), 0, int64s({0, 1, 1, 1, 3}), s.values({5}, {2, 3, kNaN}),
            reduce});
+    // A running extreme starts from an infinity.
+    s.add({s.values({4}, {-kInfinity, kInfinity}), 0, int64s({0, 1, 1, 2, 3}), s.tensor({5}),
+           reduce});
     if (reduce == "prod") continue;
     s.add({s.tensor({2}), 0, s.indices({5000}, 0, 2), s.tensor({5000}, {0.5, 1}), reduce});
   }

@@ -5,10 +5,12 @@ namespace opmux::conformance {
 
 void list_signals(LargeCaseTable& table) {
   // Frames of speech, powers of two past what one block holds, a large prime, and many signals.
+  // The prime comes twice, since a kernel may keep its plan for it.
   for (const auto& [rows, length] : {std::pair{"3001/7", 400},
                                      {"263/3", 4096},
                                      {"2", 12000},
                                      {"2", 8209},
+                                     {"3", 8209},
                                      {"1", 131072},
                                      {"70001/7", 8}}) {
     const std::string signal = text("T[", rows, ", ", length, "], [1], 0, true");

@@ -50,6 +50,11 @@ void list_thin_products(LargeCaseTable& table) {
         table.add({"mm"}, product(many, text(thin)));
         table.add({"addmm"}, text("T[", many, "], ", product(text(thin), many)));
       }
+      const auto batches = [&](int rows, int columns) {
+        return text("T[3, ", rows, ", ", depth, "], T[3, ", depth, ", ", columns, "]");
+      };
+      table.add({"bmm"}, batches(thin, 19));
+      table.add({"bmm"}, batches(19, thin));
     }
   }
 }
@@ -92,6 +97,13 @@ void list_layers(LargeCaseTable& table) {
     for (const Window& window : {Window{4, 1, 1, 0}, Window{5, 1, 2, 0}, Window{1, 1, 1, 0},
                                  Window{3, 3, 1, 0}, Window{1, 3, 1, 1}, Window{4, 2, 2, 0}})
       add_layers(table, dims, window);
+  }
+  // A depthwise window that is not square shows which of its sides a kernel takes for which.
+  for (const char* taps : {"2, 3", "5, 1", "1, 7"}) {
+    for (const char* layout : {"", "@0231"}) {
+      table.add({"convolution"}, text("T[2, 16, 9, 10]", layout, ", T[16, 1, ", taps,
+                                      "], None, [1], [0], [1], false, [0], 16"));
+    }
   }
 }
 

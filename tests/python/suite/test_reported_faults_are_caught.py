@@ -17,8 +17,9 @@ MISSED = {
     "wide_output",
     # It needs one pair of special values in the last few elements of a call.
     "overflow_in_tail",
-    # The bounds allow these two: silu may underflow early, and a variance's sum may overflow.
+    # The bound lets silu underflow this early.
     "flushed_tail",
+    # No case has a sum of squares that overflows where the variance does not.
     "deviations_overflow",
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <opmux/sdk/sub_view.hpp>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bfloat16.hpp"
@@ -53,6 +54,11 @@ struct Plan {
   Relayout output;
   memory::desc bias;
   std::string implementation;
+
+  /// Such as "brg_matmul". On AVX-512, oneDNN takes that kernel's AVX2 version for a single row.
+  std::string_view kernel() const {
+    return std::string_view(implementation).substr(0, implementation.find(':'));
+  }
 };
 
 /// The plan reads `b` in the layout `weights`, which may be one that oneDNN is to choose.
@@ -310,7 +316,7 @@ class Multiplier {
         std::ranges::copy(signature_of(*settled), std::back_inserter(key));
         auto other = plans_.find_or_make(key, [&] { return make(*settled); });
         // With a layout that it did not choose, oneDNN may fall back to a far slower kernel.
-        if (other && other->implementation == plan->implementation) plan = std::move(other);
+        if (other && other->kernel() == plan->kernel()) plan = std::move(other);
       }
     }
 

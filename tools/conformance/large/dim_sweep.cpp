@@ -20,6 +20,7 @@ Ints sizes_with(const DimSweep& sweep, const Changes& changes) {
   for (const size_t i : others) {
     if (sdk::product(sizes) > sweep.most) sizes[i] = std::min<int64_t>(sizes[i], 2);
   }
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = std::max(sizes[i], sweep.dims[i].shortest);
   return sizes;
 }
 

@@ -14,6 +14,8 @@ struct SweptDim {
   int64_t longest = INT64_MAX;
   /// For the cases in which this dim is long.
   Filling filling = Filling::Random;
+  /// The least size that the op takes.
+  int64_t shortest = 1;
 };
 
 struct DimSweep {
@@ -24,8 +26,8 @@ struct DimSweep {
   int64_t most = 2'500'000;
 };
 
-/// Adds each dim at 1, alone and in pairs; at 256 and 1024; past 2^16 and 2^20; and each two
-/// neighbours with a product past 2^16.
+/// Adds each dim at its shortest, alone and in pairs; at 256 and 1024; past 2^16 and 2^20; and each
+/// two neighbours with a product past 2^16.
 void add_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
                const DimSweep& sweep);
 

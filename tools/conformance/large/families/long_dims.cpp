@@ -77,18 +77,28 @@ void sweep_images(LargeCaseTable& table) {
   };
   add({"max_pool2d_with_indices", "max_pool2d", "avg_pool2d"}, "[3, 3], [2, 2], [1, 1]");
   add({"_adaptive_avg_pool2d"}, "[2, 3]");
-  add({"reflection_pad2d", "replication_pad2d", "constant_pad_nd"}, "[1, 0, 0, 1]");
+  add({"replication_pad2d", "constant_pad_nd"}, "[1, 0, 0, 1]");
+  // A reflection, and a window of avg_pool3d, must fit within the dims of the image.
+  const auto at_least = [](int64_t size, std::vector<SweptDim> dims) {
+    for (SweptDim& dim : dims) dim.shortest = dim.period == 0 ? size : 1;
+    return dims;
+  };
+  add_sweep(table, {"reflection_pad2d"},
+            {"T[$n, $c, $h, $w], [1, 0, 0, 1]", at_least(2, planes), 600'000});
   add({"upsample_nearest2d.vec"}, "None, [2.0, 1.0]");
   add({"_native_batch_norm_legit_no_training"}, "T[$c], T[$c], T[$c], T[$c]:[0.25, 3], 0.1, 1e-5");
   const std::vector<SweptDim> volumes{
       {'c', 2, 2, kPast16Bits}, {'d', 3, 0, kPast16Bits}, {'h', 4, 0, kPast16Bits}, width};
   const std::string volume = "T[2/1, $c, $d, $h, $w], ";
-  add_sweep(table, {"reflection_pad3d", "replication_pad3d", "constant_pad_nd"},
-            {volume + "[0, 1, 1, 0, 1, 1]", volumes, 600'000});
-  add_sweep(table, {"max_pool3d_with_indices", "avg_pool3d"},
-            {volume + "[3], [2], [1]", volumes, 600'000});
-  add_sweep(table, {"reflection_pad1d", "replication_pad1d"},
-            {"T[$n, $c, $w], [2, 1]", {batch, {'c', 2, 2}, {'w', 5}}, 4'300'000});
+  const std::string padded = volume + "[0, 1, 1, 0, 1, 1]";
+  add_sweep(table, {"replication_pad3d", "constant_pad_nd"}, {padded, volumes, 600'000});
+  add_sweep(table, {"reflection_pad3d"}, {padded, at_least(2, volumes), 600'000});
+  const std::string pooled = volume + "[3], [2], [1]";
+  add_sweep(table, {"max_pool3d_with_indices"}, {pooled, volumes, 600'000});
+  add_sweep(table, {"avg_pool3d"}, {pooled, at_least(3, volumes), 1'200'000});
+  const std::vector<SweptDim> rows{batch, {'c', 2, 2}, {'w', 5}};
+  add_sweep(table, {"replication_pad1d"}, {"T[$n, $c, $w], [2, 1]", rows, 4'300'000});
+  add_sweep(table, {"reflection_pad1d"}, {"T[$n, $c, $w], [2, 1]", at_least(3, rows), 6'400'000});
   // A window as long as the image.
   for (const char* call : {"T[2, 3, $k, 3], [$k, 1], [1, 1]", "T[2, 3, 3, $k], [1, $k], [1, 1]"}) {
     add_sweep(table, {"max_pool2d_with_indices", "max_pool2d", "avg_pool2d"},

@@ -125,7 +125,8 @@ bool WorkerProcess::wait_for_reply(Seconds timeout) {
     if (watched[1].revents != 0) pass_on_output();
     if (watched[0].revents != 0) return true;
     if (std::exchange(heartbeats, status_->heartbeats) != heartbeats) last_heartbeat = Clock::now();
-    const Seconds allowed = status_->in_reference ? timeout + kReferenceAllowance : for_case(timeout);
+    const Seconds allowed =
+        status_->in_reference ? timeout + kReferenceAllowance : for_case(timeout);
     if (Clock::now() - last_heartbeat > allowed) return false;
   }
 }

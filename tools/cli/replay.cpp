@@ -1,9 +1,11 @@
 // opmux replay
+#include <chrono>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "commands.hpp"
+#include "conformance/cases/resizing.hpp"
 #include "conformance/cases/saved_case.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
@@ -93,9 +95,15 @@ int replay(const Common& common, const ReplayRequest& request) {
       verdict.outcome == Outcome::Inapplicable && runtimes->under_test.name != saved.plugin;
   const Check& check = runs_plainly ? all_checks().front() : saved_check;
   if (runs_plainly) verdict = run_check(check, test);
-  // A race need not show every time.
-  for (int run = 1; check.can_race() && verdict.outcome == Outcome::Passed && run < kRunsOfARace;
-       ++run)
+  // A race need not show every time. A kernel's own threads can race in any check of a case that is
+  // large enough to be shared among them, and such a case is tried for a second.
+  constexpr int64_t kFewestShared = 4096;
+  const bool is_shared = largest_in(op, saved.call) >= kFewestShared;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(is_shared ? 1 : 0);
+  const auto tries_again = [&](int runs) {
+    return (check.can_race() && runs < kRunsOfARace) || std::chrono::steady_clock::now() < end;
+  };
+  for (int runs = 1; verdict.outcome == Outcome::Passed && tries_again(runs); ++runs)
     verdict = run_check(check, test);
   if (verdict.outcome == Outcome::NotRun && verdict.message.empty() &&
       has_op(runtimes->under_test.runtime, op))

@@ -31,7 +31,7 @@ def test_the_op_table_is_current():
 
 def test_the_views_of_arguments_are_current():
     headers = runpy.run_path(str(ROOT / "scripts/schema_header.py"))["headers"]()
-    assert len(headers) == 2
+    assert len(headers) == 3
     for path, text in headers.items():
         assert path.read_text() == text
 

@@ -11,7 +11,6 @@ endfunction()
 
 add_test_plugin(scripted scripted.cpp)
 add_test_plugin(own_ops own_ops.cpp)
-add_test_plugin(culprits culprits.cpp)
 add_test_plugin(acme ${PROJECT_SOURCE_DIR}/examples/own_op/plugin.cpp)
 add_test_plugin(naive naive.c NAME="naive")
 add_test_plugin(naive_twin naive.c NAME="naive")
@@ -24,8 +23,6 @@ add_test_plugin(bad_name naive.c NAME="<b>")
 add_test_plugin(dies_on_open naive.c NAME="dies_on_open" DIES_ON_OPEN)
 add_test_plugin(late late/late.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
 target_link_libraries(test_late PRIVATE ${CMAKE_DL_LIBS})
-add_test_plugin(rare_faults rare_faults.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
-target_link_libraries(test_rare_faults PRIVATE ${CMAKE_DL_LIBS})
 
 # Other tests build these as users would. Here they are only for the linter.
 add_library(opmux_examples OBJECT EXCLUDE_FROM_ALL ../../examples/host/host.c ../../examples/host/host.cpp
@@ -39,6 +36,9 @@ if(NOT OPMUX_SANITIZE)
   add_test_plugin(reordered reordered.cpp)
   add_test_plugin(vendor "vendor/plugin.cpp;vendor/products.cpp;vendor/random.cpp;vendor/winograd.cpp")
   add_test_plugin(at_scale at_scale.cpp)
+  add_test_plugin(culprits culprits.cpp)
+  add_test_plugin(rare_faults rare_faults.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
+  target_link_libraries(test_rare_faults PRIVATE ${CMAKE_DL_LIBS})
   add_subdirectory(reported)
   add_subdirectory(simulated_cuda)
   # Not a plugin, but a library for LD_PRELOAD.

@@ -11,14 +11,14 @@ opmux_add_families(opmux_conformance_unoptimised op_infos opmux::conformance reg
 opmux_add_families(opmux_conformance_unoptimised op_ranges opmux::conformance state RangeTable)
 opmux_add_families(opmux_conformance_unoptimised large/families opmux::conformance list LargeCaseTable)
 target_compile_options(opmux_conformance_unoptimised PRIVATE -O0)
-opmux_precompile(opmux_conformance_unoptimised <nlohmann/json.hpp> <opmux/testing.hpp>)
+opmux_precompile(opmux_conformance_unoptimised <opmux/runtime.hpp> <opmux/sdk/dims.hpp>)
 # These families spend more time computing their bounds than the compiler does optimising them.
 foreach(family distance normalization random reduction softmax sorting)
   opmux_file_options(FILES op_infos/${family}.cpp OPTIONS -O1)
 endforeach()
 
 add_library(opmux_conformance STATIC ${sources} $<TARGET_OBJECTS:opmux_conformance_unoptimised>)
-opmux_precompile(opmux_conformance <opmux/testing.hpp>)
+opmux_precompile(opmux_conformance <opmux/runtime.hpp> <opmux/sdk/dims.hpp>)
 foreach(target opmux_conformance opmux_conformance_unoptimised)
   target_include_directories(${target} PUBLIC .. PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(${target}

@@ -1,10 +1,13 @@
 """export_causal_lm gives transformers' logits and tokens, or refuses, and its examples run."""
 
+import contextlib
 import copy
 import itertools
+import runpy
 import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import pytest
 import tokenizers
@@ -74,10 +77,27 @@ def generated(model, tokens, count, **options):
     return model.generate(ids, max_new_tokens=count, **options)[0, len(tokens) :].tolist()
 
 
+def word_tokenizer():
+    words = {f"w{number}": number for number in range(VOCABULARY) if number != END_ID}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words | {END: END_ID}, "w0"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens([END])
+    return tokenizer
+
+
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    model = build("llama", **GROUPED, tie_word_embeddings=True)
-    return model, exported(model, tmp_path_factory.mktemp("chat"), CHAT_LENGTH)
+    """A model, and the file that the example's export.py makes of it."""
+    model, folder = (
+        build("llama", **GROUPED, tie_word_embeddings=True),
+        tmp_path_factory.mktemp("chat"),
+    )
+    for part in model, transformers.PreTrainedTokenizerFast(tokenizer_object=word_tokenizer()):
+        part.save_pretrained(folder / "model")
+    arguments = ["export.py", "model", f"--max-length={CHAT_LENGTH}"]
+    with contextlib.chdir(folder), mock.patch.object(sys, "argv", arguments):
+        runpy.run_path(str(EXAMPLE / "export.py"))
+    return model, folder / "chat.pt2"
 
 
 def test_any_number_of_tokens_goes_on_from_the_last_call(llama, runtime, portable):
@@ -194,13 +214,7 @@ def chat_in_python(folder, lines, *options):
 
 def test_the_python_example_over_several_turns(llama):
     model, path = llama
-    words = {f"w{number}": number for number in range(VOCABULARY) if number != END_ID}
-    vocabulary = tokenizers.models.WordLevel(words | {END: END_ID}, unk_token="w0")
-    tokenizer = tokenizers.Tokenizer(vocabulary)
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer.add_special_tokens([END])
-    tokenizer.save(str(path.with_name("tokenizer.json")))
-
+    tokenizer = word_tokenizer()
     text, replies = f"<|im_start|>system\nYou are a helpful assistant.{END}\n", []
     for line in QUESTIONS.splitlines():
         text += f"<|im_start|>user\n{line}{END}\n<|im_start|>assistant\n"

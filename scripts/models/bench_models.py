@@ -9,19 +9,18 @@ import importlib.util
 import statistics
 import sys
 from collections import defaultdict
-from pathlib import Path
 
 import first_result
 import model_accuracy
 import model_speed
 import transformers
+from bench_common import BOUND, MIB, add_cache_option, markdown_table, positive
 from benchmark_models import NAMES
 from first_result import ONNX_RUNTIME
 from model_files import FORMS, ModelFiles
 from model_speed import COMPILED, PYTORCH
 
 PARTS = ("check", "time", "load")
-MIB = 2**20
 
 
 class Report:
@@ -36,7 +35,7 @@ class Report:
     def check(self, files: ModelFiles) -> None:
         row = {"Model": files.name}
         for routing, form, error in model_accuracy.errors(files, self.options.threads):
-            row[f"{routing}, {form}"] = self._judged(f"{error:.1e}", error <= model_accuracy.BOUND)
+            row[f"{routing}, {form}"] = self._judged(f"{error:.1e}", error <= BOUND)
         self._tables["Largest error, as a share of PyTorch's largest output value"].append(row)
         if files.name == "distilgpt2":
             row, total = {"Model": files.name}, model_accuracy.NEW_TOKENS
@@ -81,26 +80,6 @@ class Report:
                 last = [{"Model": "Geometric mean"} | means]
             tables.append(markdown_table(title, rows + last))
         return "\n".join(tables)
-
-
-def markdown_table(title: str, rows: list[dict[str, str]]) -> str:
-    cells = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
-    return f"{title}:\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in cells)
-
-
-def add_cache_option(parser: argparse.ArgumentParser, size: str) -> None:
-    parser.add_argument(
-        "--cache",
-        type=Path,
-        default=Path(__file__).resolve().parents[2] / "build/models",
-        help=f"keeps up to {size} of exports; default: build/models",
-    )
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
-    return int(text)
 
 
 def parse_options() -> argparse.Namespace:

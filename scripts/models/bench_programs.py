@@ -14,10 +14,11 @@ from pathlib import Path
 import benchmark_models
 import numpy as np
 import transformers
-from bench_models import MIB, add_cache_option, markdown_table, positive
+from bench_common import MIB, add_cache_option, markdown_table, positive
 from chain_files import write_chain
-from model_files import FORMS, cached
-from static_cache_files import StaticCacheFiles
+from file_cache import cached
+from language_files import DECOMPOSED, SLOTS, TRANSFORMERS, LanguageFiles
+from model_files import FORMS
 
 PARTS = {
     "seen": "Time beyond the kernels, with sizes that the program has seen",
@@ -29,7 +30,7 @@ PARTS = {
 CHAIN = 1000
 NEW_SIZES = 5000
 BATCH = 64
-SLOTS, FEW_SLOTS = 2048, 256
+FEW_SLOTS = 256
 PREFILL, DEPTH = 256, 128
 
 Rows = Iterator[dict[str, str]]
@@ -74,11 +75,14 @@ class Benchmark:
             yield {"Nodes": f"{nodes:,}", "Time": f"{seconds:.2f} s", "For each node": each}
 
     def decode(self) -> Rows:
-        many, few = (StaticCacheFiles(slots, self._options.cache) for slots in (SLOTS, FEW_SLOTS))
-        needed = sum(many.footprint())
-        for form in FORMS:
+        many, few = (
+            LanguageFiles("smollm2", "float32", self._options.cache, slots)
+            for slots in (SLOTS, FEW_SLOTS)
+        )
+        needed = many.footprint()
+        for name, form in zip(FORMS, (TRANSFORMERS, DECOMPOSED), strict=True):
             copied, core_seconds = self._probe("copies", many.program(form), DEPTH)
-            row = {"Form": form, "Copied for a token": f"{copied / MIB:.2f} MiB"}
+            row = {"Form": name, "Copied for a token": f"{copied / MIB:.2f} MiB"}
             row["Core's copies"] = f"{core_seconds * 1e3:.2f} ms"
             for files in (few, many):
                 seconds, _ = self._probe("decode", files.program(form), DEPTH)

@@ -1,4 +1,4 @@
-"""Checks and times quantised layers and models, and prints Markdown tables."""
+"""Checks and times quantised layers and image models, and prints Markdown tables."""
 
 import torch  # isort: skip
 
@@ -6,16 +6,14 @@ import argparse
 import contextlib
 import sys
 
-import quantized_language
 import quantized_linears
 import static_int8
-from bench_models import add_cache_option, markdown_table, positive
+from bench_common import add_cache_option, has_failure, markdown_table, positive
 
 # Each part has a title, and a function from the options to its rows. A cell that ends in FAILED
 # fails the run.
 PARTS = {
     "linear": ("Linear layers, and their speed against float32", quantized_linears.rows),
-    "language": ("SmolLM2-135M, from transformers' static-cache export", quantized_language.rows),
     "images": ("Static int8 image models", static_int8.rows),
 }
 
@@ -25,18 +23,12 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", choices=PARTS, help="of %(choices)s; default: all")
     add(
-        "--recipe",
-        action="append",
-        choices=quantized_language.RECIPES,
-        help="for the language model; may be repeated; default: all",
-    )
-    add(
         "--image-model",
         action="append",
         choices=static_int8.MODELS,
         help="may be repeated; default: all",
     )
-    add_cache_option(parser, "2 GB")
+    add_cache_option(parser, "1 GB")
     add("--threads", type=positive, default=torch.get_num_threads())
     add("--rounds", type=positive, default=15, help="turns of each side; default: %(default)s")
     return parser.parse_args()
@@ -51,7 +43,7 @@ def main() -> int:
         with contextlib.redirect_stdout(sys.stderr):
             rows = list(make_rows(options))
         print(markdown_table(f"{title}, with {options.threads} threads", rows), flush=True)
-        passed &= not any(cell.endswith("FAILED") for row in rows for cell in row.values())
+        passed &= not has_failure(rows)
     return 0 if passed else 1
 
 

@@ -70,7 +70,7 @@ def keep_scale(model: nn.Module) -> nn.Module:
     return model
 
 
-def _random(kind: Any, **config: object) -> nn.Module:
+def random_model(kind: Any, **config: object) -> nn.Module:
     return keep_scale(kind(kind.config_class(**config)))
 
 
@@ -95,7 +95,9 @@ def _resnet50(small: bool) -> Case:
     kind = transformers.ResNetForImageClassification
     if not small:
         return _images(kind.from_pretrained("microsoft/resnet-50"), small)
-    model = _random(kind, embedding_size=16, hidden_sizes=[32, 64], depths=[2, 1], num_labels=10)
+    model = random_model(
+        kind, embedding_size=16, hidden_sizes=[32, 64], depths=[2, 1], num_labels=10
+    )
     return _images(model, small)
 
 
@@ -103,20 +105,22 @@ def _vit(small: bool) -> Case:
     kind = transformers.ViTForImageClassification
     if not small:
         return _images(kind.from_pretrained("google/vit-base-patch16-224"), small)
-    model = _random(kind, **_SMALL_TRANSFORMER, image_size=32, patch_size=8, num_labels=10)
+    model = random_model(kind, **_SMALL_TRANSFORMER, image_size=32, patch_size=8, num_labels=10)
     return _images(model, small)
 
 
 def _mobilenetv2(small: bool) -> Case:
     kind = transformers.MobileNetV2ForImageClassification
-    model = _random(kind, depth_multiplier=0.25 if small else 1.0, num_labels=10 if small else 1001)
+    model = random_model(
+        kind, depth_multiplier=0.25 if small else 1.0, num_labels=10 if small else 1001
+    )
     return _images(model, small)
 
 
 def _minilm(small: bool) -> Case:
     kind = transformers.BertModel
     if small:
-        model = _random(kind, **_SMALL_TRANSFORMER, vocab_size=99)
+        model = random_model(kind, **_SMALL_TRANSFORMER, vocab_size=99)
     else:
         model = kind.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     ids = _tokens(model, small)
@@ -129,7 +133,7 @@ def _distilgpt2(small: bool) -> Case:
     kind = transformers.GPT2LMHeadModel
     if small:
         sizes = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64, "vocab_size": 99}
-        model = _random(kind, **sizes, bos_token_id=0, eos_token_id=0, initializer_range=0.2)
+        model = random_model(kind, **sizes, bos_token_id=0, eos_token_id=0, initializer_range=0.2)
     else:
         model = kind.from_pretrained("distilbert/distilgpt2")
     return Case(Decoder(model), {"input_ids": _tokens(model, small)})
@@ -138,9 +142,9 @@ def _distilgpt2(small: bool) -> Case:
 def _llama(small: bool) -> Case:
     kind = transformers.LlamaForCausalLM
     if small:
-        model = _random(kind, **_SMALL_TRANSFORMER, num_key_value_heads=2, vocab_size=99)
+        model = random_model(kind, **_SMALL_TRANSFORMER, num_key_value_heads=2, vocab_size=99)
     else:
-        model = _random(
+        model = random_model(
             kind,
             hidden_size=576,
             intermediate_size=1536,

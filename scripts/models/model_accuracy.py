@@ -10,7 +10,6 @@ from torch.utils.dlpack import from_dlpack
 
 import opmux
 
-BOUND = 1e-4
 ROUTINGS = {"default": None, "portable": ["portable"]}
 PROMPT = "The quickest way to find out which operator went wrong is"
 NEW_TOKENS = 24

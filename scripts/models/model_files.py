@@ -7,20 +7,11 @@ from pathlib import Path
 import benchmark_models
 import numpy as np
 import torch
+from file_cache import cached
 
 import opmux
 
 FORMS = ("as exported", "decomposed")
-
-
-def cached(path: Path, write: Callable[[Path], None]) -> Path:
-    """Calls `write` only if the file is missing. An interrupted export leaves no such file."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name("partial." + path.name)
-        write(partial)
-        partial.replace(path)
-    return path
 
 
 class ModelFiles:

@@ -7,16 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from bench_common import BOUND, SPINNING
 from first_result import ONNX_RUNTIME, onnx_session
-from model_accuracy import BOUND, error_of
+from model_accuracy import error_of
 from model_files import FORMS, ModelFiles
 
 import opmux
 
 PYTORCH = "PyTorch"
 COMPILED = "torch.compile"
-# PyTorch and opmux share OpenMP's threads, which spin for 0.2 s after their last job.
-SPINNING = 0.25
 
 Contender = Callable[[], Sequence[Any]]
 

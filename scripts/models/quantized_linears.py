@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
+from bench_common import BOUND
 
 import opmux
 
@@ -17,7 +18,6 @@ SHAPES = ((1, 4096, 11008), (1, 576, 1536), (4, 4096, 4096), (256, 576, 1536), (
 # through copies that have this many bytes in all.
 STREAMED_BYTES = 128 << 20
 FEW_ROWS = 8
-BOUND = 1e-4
 
 
 class Recipe(NamedTuple):

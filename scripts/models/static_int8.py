@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import first_result
 import numpy as np
 import torch
+from bench_common import MIB, MOST_STEPS, SPINNING
 from first_result import ONNX_RUNTIME, onnx_session
-from model_speed import SPINNING, Contender
+from model_speed import Contender
 from static_int8_files import QUANTIZERS, UNPADDED, StaticInt8Files
 
 import opmux
@@ -24,9 +25,6 @@ FLOAT32 = "opmux, float32"
 EXECUTORCH = "ExecuTorch"
 # Threads that have just woken may share a core at first, so only a turn's second half counts.
 TURN_SECONDS = 0.2
-# Two runs that each differ from a third by the effect of a step can differ by twice that.
-MOST_STEPS = 2
-MIB = 2**20
 
 
 class Entry(NamedTuple):

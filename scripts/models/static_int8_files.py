@@ -9,7 +9,8 @@ from typing import Any
 import benchmark_models
 import numpy as np
 import torch
-from model_files import ModelFiles, cached
+from file_cache import cached
+from model_files import ModelFiles
 
 import opmux
 

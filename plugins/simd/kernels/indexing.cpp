@@ -1,4 +1,4 @@
-// Picking elements and slices by tensors of indices.
+// Picking and replacing elements and slices by tensors of indices.
 #include "simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -187,64 +187,231 @@ void index_select(const Call& call) {
           along(self, dim, false));
 }
 
-/// Makes several indices into one, of offsets in bytes, which is contiguous.
-const int64_t* combine_indices(const Call& call, IntList indexed, IntList sizes, IntList strides) {
-  const schema::index_Tensor args{call};
-  auto* const offsets = call.scratch<int64_t>(product(sizes));
-  call.parallel_for(product(sizes), grain_for(4), [&](int64_t begin, int64_t end) HWY_ATTR {
-    std::fill(offsets + begin, offsets + end, 0);
-    for (const int64_t dim : indexed) {
-      const TensorView index = args.indices[dim];
-      const IndexedDim indexed_dim = along(args.self, dim, true);
-      const StridedWalk<2> iter(sizes, {strides, index.strides()});
-      iter.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
-        const int64_t* const row = index.data<int64_t>() + at[1];
-        const int64_t stride = iter.row_strides()[1];
-        for (int64_t i = 0; i < length; ++i)
-          offsets[at[0] + i] += indexed_dim.offset_of(row[i * stride]);
-      });
-    }
-  });
-  return offsets;
+/// The strides of a contiguous tensor of these sizes, in elements.
+Dims contiguous_strides(IntList sizes) {
+  Dims strides = sizes;
+  for (int64_t dim = 0; dim < sizes.size(); ++dim) strides[dim] = product(sizes.drop(dim + 1));
+  return strides;
 }
+
+/// The indices of `tensor[indices]` as one index, with the strides of the tensor and of that index
+/// along the dims of the result.
+struct AdvancedIndex {
+  AdvancedIndex(TensorView tensor, TensorViews indices) : tensor_(tensor), indices_(indices) {
+    for (int64_t dim = 0; dim < tensor.rank(); ++dim) {
+      if (indices[dim] != nullptr) {
+        indexed_.push_back(dim);
+      } else {
+        tensor_strides.push_back(tensor.stride(dim));
+      }
+    }
+    const TensorView first = indices[indexed_[0]];
+    index = first.data<int64_t>();
+    indexed_dim = along(tensor, indexed_[0], true);
+    first_dim = indexed_.back() - indexed_[0] < indexed_.size() ? indexed_[0] : 0;
+    end_dim = first_dim + first.rank();
+    index_strides = Dims::filled(tensor_strides.size(), 0);
+    for (int64_t dim = 0; dim < first.rank(); ++dim) {
+      tensor_strides.insert(first_dim + dim, 0);
+      index_strides.insert(first_dim + dim, first.strides()[dim]);
+    }
+  }
+
+  bool has_several() const { return indexed_.size() > 1; }
+
+  /// Checks the indices, and replaces them by one of offsets in bytes. Several indices need this.
+  void combine(const Call& call) {
+    const IntList sizes = TensorView(indices_[indexed_[0]]).sizes();
+    const Dims strides = contiguous_strides(sizes);
+    auto* const offsets = call.scratch<int64_t>(product(sizes));
+    call.parallel_for(product(sizes), grain_for(4), [&](int64_t begin, int64_t end) HWY_ATTR {
+      std::fill(offsets + begin, offsets + end, 0);
+      for (const int64_t dim : indexed_) {
+        const TensorView own = indices_[dim];
+        const IndexedDim own_dim = along(tensor_, dim, true);
+        const StridedWalk<2> iter(sizes, {strides, own.strides()});
+        iter.for_each_row(begin, end, [&](const auto& at, int64_t length) HWY_ATTR {
+          const int64_t* const row = own.data<int64_t>() + at[1];
+          const int64_t stride = iter.row_strides()[1];
+          for (int64_t i = 0; i < length; ++i)
+            offsets[at[0] + i] += own_dim.offset_of(row[i * stride]);
+        });
+      }
+    });
+    index = offsets;
+    indexed_dim = {INT64_MAX, 1, false};
+    for (int64_t dim = 0; dim < sizes.size(); ++dim) index_strides[first_dim + dim] = strides[dim];
+  }
+
+  const int64_t* index;
+  IndexedDim indexed_dim;
+  Dims tensor_strides;
+  Dims index_strides;
+  /// The result's dims from `first_dim` up to `end_dim` are those of the indices.
+  int64_t first_dim;
+  int64_t end_dim;
+
+ private:
+  TensorView tensor_;
+  TensorViews indices_;
+  Dims indexed_;
+};
 
 void index_tensor(const Call& call) {
   const schema::index_Tensor args{call};
-  const TensorView self = args.self;
-  const TensorViews indices = args.indices;
-  Dims indexed;
-  Dims self_strides;
-  for (int64_t dim = 0; dim < self.rank(); ++dim) {
-    if (indices[dim] != nullptr) {
-      indexed.push_back(dim);
-    } else {
-      self_strides.push_back(self.stride(dim));
+  AdvancedIndex picked(args.self, args.indices);
+  if (picked.has_several()) picked.combine(call);
+  look_up(call, picked.tensor_strides, picked.index, picked.index_strides, picked.indexed_dim);
+}
+
+/// An input that stays as it is while the output is written: a copy, if the two are one tensor.
+struct UnaliasedInput {
+  UnaliasedInput(const Call& call, TensorView input)
+      : data(input.data<byte>()), strides(input.rank() == 0 ? Dims{0} : Dims(input.strides())) {
+    if (input.numel() == 0 || input.data() != call.output().data()) return;
+    data = call.scratch<byte>(input.numel() * item_size(input.dtype()));
+    if (input.rank() > 0) strides = contiguous_strides(input.sizes());
+    copy_strided(call, input.sizes(), {data, input.dtype(), strides}, Strided::of(input));
+  }
+
+  byte* data;
+  Dims strides;
+};
+
+/// Writes each element of a source to the place in the output that an index gives. Of two that go
+/// to one place the later wins, as in PyTorch. So one thread goes in order through the dims that
+/// are indexed, and threads share only the other dims. The operand Self stands for the source.
+class Scatter {
+ public:
+  Scatter(const Call& call, const byte* source, const int64_t* index, const IndexedDim& indexed_dim)
+      : call_(call),
+        source_(source),
+        index_(index),
+        indexed_dim_(indexed_dim),
+        item_(item_size(call.output().dtype())) {}
+
+  /// Add the source's dims in their order. These strides are all in elements.
+  void add_dim(int64_t size, bool is_indexed, Strides strides) {
+    strides = {strides[Out] * item_, strides[Self] * item_, strides[Index]};
+    is_indexed ? indexed_.add_dim(size, strides) : shared_.add({size, strides});
+  }
+
+  /// The output starts as a copy of `self`.
+  void run(TensorView self) const {
+    const TensorView out = call_.output();
+    if (out.data() != self.data())
+      copy_strided(call_, out.sizes(), Strided::of(out), Strided::of(self));
+    StridedWalk<3> shared;
+    for (size_t place = 0; place < shared_.size(); ++place)
+      shared.add_dim(shared_[place].size, shared_[place].strides);
+    if (indexed_.count() == 0) return;
+    const Strides steps = shared.row_strides();
+    const bool has_runs = steps[Out] == item_ && shared.row_size() >= kShortestRun;
+    const bool copies_slices = has_runs && steps[Index] == 0;
+    // Threads should not write to the same lines.
+    const int64_t grain =
+        std::max(kBytesPerThread / (indexed_.count() * (copies_slices ? item_ : item_ + 16)),
+                 steps[Out] == item_ ? 4 * kLineBytes / item_ : 1);
+    call_.parallel_for(shared.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+      shared.for_each_row(begin, end, [&](const Strides& at, int64_t length) HWY_ATTR {
+        if (copies_slices) return write_slices(at, {length, steps});
+        dispatch_size(item_, [&]<size_t Size>()
+                                 HWY_ATTR { write_elements<Size>(at, {length, steps}, has_runs); });
+      });
+    });
+  }
+
+ private:
+  static constexpr int64_t kShortestRun = 4;
+
+  static Strides moved(const Strides& at, const Strides& steps, int64_t count = 1) {
+    return {at[Out] + (count * steps[Out]), at[Self] + (count * steps[Self]),
+            at[Index] + (count * steps[Index])};
+  }
+
+  /// All of `run` has one index.
+  HWY_NOINLINE void write_slices(const Strides& start, const TiledLoop<3> run) const {
+    byte* const out = call_.output().data<byte>() + start[Out];
+    indexed_.for_each([&](const Strides& at) HWY_ATTR {
+      byte* const to = out + indexed_dim_.offset_of(index_[start[Index] + at[Index]]);
+      const byte* const from = source_ + start[Self] + at[Self];
+      if (run.strides[Self] == item_) return copy_bytes(to, from, run.size * item_);
+      copy_block({to, from, 1, run.size, 0, 0, item_, run.strides[Self], item_});
+    });
+  }
+
+  template <size_t Size>
+  HWY_NOINLINE void write_along(const Strides& at, const TiledLoop<3> loop) const {
+    byte* const to = call_.output().data<byte>() + at[Out];
+    const byte* const from = source_ + at[Self];
+    const int64_t* const index = index_ + at[Index];
+    const IndexedDim indexed_dim = indexed_dim_;
+    for (int64_t i = 0; i < loop.size; ++i) {
+      std::memcpy(
+          to + (i * loop.strides[Out]) + indexed_dim.offset_of(index[i * loop.strides[Index]]),
+          from + (i * loop.strides[Self]), Size);
     }
   }
-  const TensorView first = indices[indexed[0]];
-  const int64_t* index = first.data<int64_t>();
-  Dims own_strides = first.strides();
-  IndexedDim indexed_dim = along(self, indexed[0], true);
-  if (indexed.size() > 1) {
-    for (int64_t dim = 0; dim < first.rank(); ++dim) {
-      own_strides[dim] = product(first.sizes().drop(dim + 1));
+
+  /// The inner loop is along `row` if that is a run of the output, and else along the indexed dims.
+  template <size_t Size>
+  void write_elements(const Strides& start, const TiledLoop<3>& row, bool is_run) const {
+    for (int64_t i = 0; i < (is_run ? 1 : row.size); ++i) {
+      const Strides first = moved(start, row.strides, i);
+      indexed_.for_each_row(0, indexed_.count(), [&](const Strides& at, int64_t length) HWY_ATTR {
+        const Strides& steps = indexed_.row_strides();
+        if (!is_run) return write_along<Size>(moved(first, at), {length, steps});
+        for (int64_t k = 0; k < length; ++k)
+          write_along<Size>(moved(moved(first, at), steps, k), row);
+      });
     }
-    index = combine_indices(call, indexed, first.sizes(), own_strides);
-    indexed_dim = {INT64_MAX, 1, false};
   }
-  const int64_t place = indexed.back() - indexed[0] < indexed.size() ? indexed[0] : 0;
-  Dims index_strides = Dims::filled(self_strides.size(), 0);
-  for (int64_t dim = 0; dim < first.rank(); ++dim) {
-    self_strides.insert(place + dim, 0);
-    index_strides.insert(place + dim, own_strides[dim]);
+
+  const Call& call_;
+  const byte* source_;
+  const int64_t* index_;
+  IndexedDim indexed_dim_;
+  int64_t item_;
+  StridedWalk<3> indexed_;
+  TiledLoops<3> shared_;
+};
+
+void scatter(const Call& call) {
+  const schema::scatter_src args{call};
+  const TensorView out = call.output();
+  const UnaliasedInput index(call, args.index);
+  const UnaliasedInput source(call, args.src);
+  Scatter writes(call, source.data, typed<int64_t>(index.data), along(out, args.dim, false));
+  if (args.index.numel() == 0) writes.add_dim(0, true, {});
+  for (int64_t dim = 0; dim < args.index.rank() && args.index.numel() > 0; ++dim) {
+    const bool is_indexed = dim == args.dim;
+    writes.add_dim(args.index.size(dim), is_indexed,
+                   {is_indexed ? 0 : out.stride(dim), source.strides[dim], index.strides[dim]});
   }
-  look_up(call, self_strides, index, index_strides, indexed_dim);
+  writes.run(args.self);
+}
+
+Status index_put(const Call& call) {
+  const schema::index_put args{call};
+  if (args.accumulate) return call.unsupported("it does not accumulate");
+  AdvancedIndex places(call.output(), args.indices);
+  if (places.has_several() || places.index == call.output().data()) places.combine(call);
+  const UnaliasedInput values(call, args.values);
+  Scatter writes(call, values.data, places.index, places.indexed_dim);
+  for (int64_t dim = 0; dim < args.values.rank(); ++dim) {
+    writes.add_dim(args.values.size(dim), dim >= places.first_dim && dim < places.end_dim,
+                   {places.tensor_strides[dim], values.strides[dim], places.index_strides[dim]});
+  }
+  writes.run(args.self);
+  return Status::Ok;
 }
 
 void register_indexing(Registry& registry) {
   registry.add("aten::gather", kAllTypes, kTakesStrides, gather);
   registry.add("aten::index_select", kAllTypes, kTakesStrides, index_select);
   registry.add("aten::index.Tensor", kAllTypes, kTakesStrides, index_tensor);
+  registry.add("aten::scatter.src", kAllTypes, kTakesStrides | kTakesAliasing, scatter);
+  registry.add("aten::index_put", kAllTypes, kTakesStrides | kTakesAliasing, index_put);
 }
 
 }  // namespace

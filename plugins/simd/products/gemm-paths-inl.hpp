@@ -72,8 +72,11 @@ inline bool suits_streaming(const Product& p) {
 
 template <class T>
 void multiply_by_streaming(const Call& call, const Product& p, ThreadScratch& scratch) {
-  // Several groups of rows read the same panels, which must stay in the cache meanwhile.
-  const int64_t chunk = (p.rows <= kDotRows ? 12 : 6) * kPanelWidth<T>;
+  // One group of rows takes wide chunks, whose streams are long. Several groups read the same
+  // panels, which must stay in the cache meanwhile.
+  constexpr int64_t kWidest = 768;
+  const int64_t chunk = p.rows <= kDotRows ? std::min(kWidest, round_up(p.columns, kPanelWidth<T>))
+                                           : 6 * kPanelWidth<T>;
   const bool a_in_place = p.a.dtype == kDTypeOf<T> && p.a.column_stride == 1;
   T* const sums = scratch.reserve<T>(p.rows * ((2 * chunk) + (a_in_place ? 0 : p.depth)));
   T* const buffer = sums + (p.rows * chunk);

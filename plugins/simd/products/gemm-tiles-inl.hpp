@@ -254,6 +254,26 @@ HWY_INLINE void multiply_strip(const Strip<T>& strip, const Epilogue<T>& epilogu
 
 inline constexpr int64_t kDotRows = 3;
 
+/// Adds one vector of terms to each of the dot products of `Rows` rows of `a` with some columns,
+/// which are read from `k` on. A `count` says that only so many terms are left.
+template <class V, size_t Columns, size_t Rows, class T, class S, class... Count>
+HWY_INLINE void add_dot_terms(std::array<std::array<V, Columns>, Rows>& sums, const T* a,
+                              int64_t a_pitch, const std::array<const S*, Columns>& columns,
+                              int64_t k, Count... count) {
+  const hn::ScalableTag<T> d;
+  std::array<V, Rows> left;
+  HWY_UNROLL(4)
+  for (size_t row = 0; row < Rows; ++row)
+    left[row] = load_widening(d, a + (static_cast<int64_t>(row) * a_pitch), count...);
+  HWY_UNROLL(4)
+  for (size_t column = 0; column < Columns; ++column) {
+    const V right = load_widening(d, columns[column] + k, count...);
+    HWY_UNROLL(4)
+    for (size_t row = 0; row < Rows; ++row)
+      sums[row][column] = hn::MulAdd(left[row], right, sums[row][column]);
+  }
+}
+
 /// The dot products of `Rows` rows of `a` with `columns` columns of `b`, all of them contiguous.
 template <class S, size_t Rows, class T = WideOf<S>>
 HWY_NOINLINE void multiply_dots(const T* a, int64_t a_pitch, const void* b, int64_t b_pitch,
@@ -272,22 +292,10 @@ HWY_NOINLINE void multiply_dots(const T* a, int64_t a_pitch, const void* b, int6
     }
     TileSums<T, Rows, kStreams> sums;
     clear_tile<T>(sums);
-    const auto accumulate = [&](int64_t k, auto... count) HWY_ATTR {
-      std::array<hn::Vec<decltype(d)>, Rows> left;
-      HWY_UNROLL(4)
-      for (size_t row = 0; row < Rows; ++row)
-        left[row] = load_widening(d, a + (static_cast<int64_t>(row) * a_pitch) + k, count...);
-      HWY_UNROLL(4)
-      for (size_t s = 0; s < kStreams; ++s) {
-        const auto right = load_widening(d, streams[s] + k, count...);
-        HWY_UNROLL(4)
-        for (size_t row = 0; row < Rows; ++row)
-          sums[row][s] = hn::MulAdd(left[row], right, sums[row][s]);
-      }
-    };
     int64_t k = 0;
-    for (; k + kVectorWidth<T> <= depth; k += kVectorWidth<T>) accumulate(k);
-    if (k < depth) accumulate(k, depth - k);
+    for (; k + kVectorWidth<T> <= depth; k += kVectorWidth<T>)
+      add_dot_terms(sums, a + k, a_pitch, streams, k);
+    if (k < depth) add_dot_terms(sums, a + k, a_pitch, streams, k, depth - k);
     HWY_UNROLL(16)
     for (size_t i = 0; i < Rows * kStreams; ++i) {
       results[(static_cast<int64_t>(i / kStreams) * results_pitch) + places[i % kStreams]] =
@@ -296,54 +304,66 @@ HWY_NOINLINE void multiply_dots(const T* a, int64_t a_pitch, const void* b, int6
   }
 }
 
-/// Adds to `results` the products of `Rows` rows of `a` with `Panels` neighbouring panels of `b`.
-template <size_t Rows, size_t Panels, class S, class T>
-HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const S* b, int64_t depth,
-                                   T* results, int64_t results_pitch) {
-  constexpr size_t kVectors = Panels * kTileVectors;
+/// As `add_outer_product`, for few rows and many vectors. `place_of(v)` says where each vector is.
+template <class V, size_t Vectors, size_t Rows, class T, class Place>
+HWY_INLINE void add_row_terms(std::array<std::array<V, Vectors>, Rows>& sums, const T* a,
+                              int64_t a_pitch, const Place& place_of) {
   const hn::ScalableTag<T> d;
-  using V = hn::Vec<decltype(d)>;
-  TileSums<T, Rows, kVectors> sums;
-  clear_tile<T>(sums);
-  for (int64_t k = 0; k < depth; ++k, b += kPanelWidth<T>) {
-    std::array<V, Rows> left;
+  std::array<V, Rows> left;
+  HWY_UNROLL(4)
+  for (size_t row = 0; row < Rows; ++row)
+    left[row] = hn::Set(d, a[static_cast<int64_t>(row) * a_pitch]);
+  HWY_UNROLL(16)
+  for (size_t v = 0; v < Vectors; ++v) {
+    const V right = load_widening(d, place_of(static_cast<int64_t>(v)));
     HWY_UNROLL(4)
     for (size_t row = 0; row < Rows; ++row)
-      left[row] = hn::Set(d, a[(static_cast<int64_t>(row) * a_pitch) + k]);
-    HWY_UNROLL(16)
-    for (int64_t v = 0; v < int64_t{kVectors}; ++v) {
-      const V right = load_widening(
-          d, b + (v / kTileVectors * depth * kPanelWidth<T>)+(v % kTileVectors * kVectorWidth<T>));
-      HWY_UNROLL(4)
-      for (size_t row = 0; row < Rows; ++row) {
-        V& sum = sums[row][static_cast<size_t>(v)];
-        sum = hn::MulAdd(left[row], right, sum);
-      }
-    }
-  }
-  HWY_UNROLL(32)
-  for (size_t i = 0; i < Rows * kVectors; ++i) {
-    T* const place = results + (static_cast<int64_t>(i / kVectors) * results_pitch) +
-                     (i % kVectors * hn::Lanes(d));
-    hn::StoreU(hn::Add(hn::LoadU(d, place), sums[i / kVectors][i % kVectors]), d, place);
+      sums[row][v] = hn::MulAdd(left[row], right, sums[row][v]);
   }
 }
 
-/// The same for a run of panels. So few rows wait for memory, which gives most to several streams
-/// at once, so as many panels are read together as the registers have room for.
+/// Adds to `results` the products of `Rows` rows of `a` with `Panels` panels of `b`, each of which
+/// starts `apart` columns after the one before.
+template <size_t Rows, size_t Panels, class S, class T>
+HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const S* b, int64_t depth,
+                                   int64_t apart, T* results, int64_t results_pitch) {
+  constexpr size_t kVectors = Panels * kTileVectors;
+  const hn::ScalableTag<T> d;
+  TileSums<T, Rows, kVectors> sums;
+  clear_tile<T>(sums);
+  const int64_t panel_stride = apart * depth;
+  for (int64_t k = 0; k < depth; ++k, b += kPanelWidth<T>) {
+    add_row_terms(sums, a + k, a_pitch, [&](int64_t v) HWY_ATTR {
+      return b + (v / kTileVectors * panel_stride) + (v % kTileVectors * kVectorWidth<T>);
+    });
+  }
+  HWY_UNROLL(32)
+  for (int64_t i = 0; i < int64_t{Rows * kVectors}; ++i) {
+    const int64_t row = i / int64_t{kVectors};
+    const int64_t v = i % int64_t{kVectors};
+    T* const place = results + (row * results_pitch) + (v / kTileVectors * apart) +
+                     (v % kTileVectors * kVectorWidth<T>);
+    hn::StoreU(hn::Add(hn::LoadU(d, place), sums[static_cast<size_t>(row)][static_cast<size_t>(v)]),
+               d, place);
+  }
+}
+
+/// The same for a run of panels. So few rows wait for memory, which gives most to several long
+/// streams at once. So the run is cut into as many streams as the registers have room for.
+/// The hardware fetches them ahead by itself, and prefetch instructions only slow that down.
 template <class S, size_t Rows, class T = WideOf<S>>
 HWY_NOINLINE void stream_panels(const T* a, int64_t a_pitch, const void* panels, int64_t depth,
                                 int64_t count, T* results, int64_t results_pitch) {
-  constexpr size_t kStreams = std::min<size_t>(4, kTileRows / Rows);
+  constexpr int64_t kStreams = std::min<int64_t>(4, kTileRows / Rows);
   const S* b = static_cast<const S*>(panels);
-  int64_t column = 0;
-  for (; count >= int64_t{kStreams}; count -= int64_t{kStreams}) {
-    add_panel_products<Rows, kStreams>(a, a_pitch, b + (column * depth), depth, results + column,
-                                       results_pitch);
-    column += int64_t{kStreams} * kPanelWidth<T>;
+  const int64_t apart = count / kStreams * kPanelWidth<T>;
+  for (int64_t column = 0; column < apart; column += kPanelWidth<T>) {
+    add_panel_products<Rows, kStreams>(a, a_pitch, b + (column * depth), depth, apart,
+                                       results + column, results_pitch);
   }
-  for (; count > 0; --count, column += kPanelWidth<T>) {
-    add_panel_products<Rows, 1>(a, a_pitch, b + (column * depth), depth, results + column,
+  for (int64_t column = kStreams * apart; column < count * kPanelWidth<T>;
+       column += kPanelWidth<T>) {
+    add_panel_products<Rows, 1>(a, a_pitch, b + (column * depth), depth, 0, results + column,
                                 results_pitch);
   }
 }

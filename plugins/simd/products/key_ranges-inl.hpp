@@ -21,6 +21,11 @@ struct KeyRange {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+
+  /// One of `count` parts of nearly equal size.
+  KeyRange part(int64_t index, int64_t count) const {
+    return {begin + (size() * index / count), begin + (size() * (index + 1) / count)};
+  }
 };
 
 /// One row of a mask, whose elements hide their keys if they are at most `floor`. A NaN hides

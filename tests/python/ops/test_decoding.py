@@ -81,6 +81,57 @@ def test_a_score_can_make_up_for_the_lowest_float16(simd):
     assert simd.call("scaled_dot_product_attention", query, key, key, mask).tolist() == [[300]]
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("heads", "group", "queries", "width"),
+    [(1, 1, 1, 64), (2, 7, 1, 80), (1, 3, 4, 32), (2, 4, 5, 16), (1, 14, 24, 20)],
+)
+def test_threads_share_the_keys_of_grouped_heads(simd, dtype, heads, group, queries, width):
+    """The later keys have larger scores, so each thread's part has a scale of its own."""
+    slots = 1203
+    query = torch.randn(1, heads * group, queries, width).to(dtype)
+    key = (torch.randn(1, heads, slots, width) * torch.linspace(0.5, 2, slots)[:, None]).to(dtype)
+    value = torch.randn(1, heads, slots, width).to(dtype)
+    shown = torch.ones(queries, slots).tril(1000).triu(3).bool()
+    first_third = shown & (torch.arange(slots) < 300) | (torch.arange(slots) == slots - 1)
+    by_head = torch.randn(heads * group, queries, slots).masked_fill(~shown, -torch.inf).to(dtype)
+    for mask in (None, shown, first_third, by_head[0], by_head):
+        result = simd.call("scaled_dot_product_attention", query, key, value, mask, enable_gqa=True)
+        if mask is not None and mask.is_floating_point():
+            mask = mask.double()
+        expected = functional.scaled_dot_product_attention(
+            query.double(), key.double(), value.double(), mask, enable_gqa=True
+        )
+        assert_close(result, expected)
+
+
+def test_a_query_under_a_finite_mask_weighs_all_keys_when_threads_share_them(simd):
+    query, key, value = torch.randn(1, 2, 2, 64), *torch.randn(2, 1, 1, 3000, 64)
+    mask = torch.full((2, 3000), torch.finfo(torch.float32).min)
+    mask[0, :2000] = 0
+    result = simd.call("scaled_dot_product_attention", query, key, value, mask, enable_gqa=True)
+    expected = functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+    assert_close(result, expected.double())
+
+
+@pytest.mark.parametrize("shape", [(900, 700), (90_000, 3), (90_000, 1)])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_last_of_equal_indices_wins(simd, shape, dim):
+    source = torch.randn(shape) if dim == 0 else torch.randn(shape).t().contiguous()
+    index = torch.randint(50, (source.shape[dim],))
+    last = torch.tensor([(index == place).nonzero().max() for place in range(50)])
+    expected = source.index_select(dim, last)
+    spread = index.unsqueeze(1 - dim).expand(source.shape)
+    calls = {
+        "index_copy": (dim, index, source),
+        "scatter.src": (dim, spread.contiguous(), source),
+        "index_put": ([None] * dim + [index - 50], source),
+    }
+    for op, args in calls.items():
+        result = simd.call(f"aten::{op}", torch.zeros_like(expected), *args)
+        assert torch.equal(torch.from_dlpack(result), expected), op
+
+
 PLACES = torch.tensor([7, 5000])
 UPDATES = {
     "index_copy_": lambda cache, new: (cache, 2, PLACES, new),
@@ -98,6 +149,15 @@ def test_an_update_in_place_touches_only_what_it_writes(op, dtype, runtime, port
         rt.call(f"aten::{op}", *UPDATES[op](cache.tensor, new))
         assert cache.touched_share() < 0.01
         assert torch.equal(cache.tensor[:, :, PLACES], new)
+
+
+def test_an_update_reads_its_source_and_index_before_it_overwrites_them(simd):
+    order = torch.randperm(40)
+    expected = torch.arange(40)
+    for op, arguments in (("scatter_.src", lambda x: (0, x, x)), ("index_put_", lambda x: ([x], x))):
+        x = order.clone()
+        simd.call(f"aten::{op}", x, *arguments(x))
+        assert torch.equal(x, expected), op
 
 
 @pytest.mark.parametrize("first_rows", [1, 40])

@@ -229,7 +229,7 @@ void PackedWeight::pack(const Call& call, int64_t index, const Product& product,
   for (int64_t column = 0; column < product.columns; column += slab_width, ++slab) {
     const int64_t width = std::min(slab_width, round_up(product.columns - column, kPanelWidth<T>));
     const auto make = [&]() HWY_ATTR {
-      auto panels = allocate_packed<std::byte>(width * column_bytes);
+      auto panels = allocate_for(call.tensor(index), width * column_bytes);
       Product part = product.part(0, product.rows, column, width);
       const auto memory = source != nullptr ? source->read_into_vector() : std::vector<std::byte>();
       if (source != nullptr) part.b.data = source->view().data();

@@ -31,4 +31,8 @@ std::unique_ptr<T, FreePacked> allocate_packed(int64_t count) {
   return std::unique_ptr<T, FreePacked>(static_cast<T*>(memory));
 }
 
+/// Memory for a packed form of `weight`. Those of constants lie one after another in huge pages,
+/// which most of a small model's layers could not fill alone.
+std::shared_ptr<std::byte> allocate_for(TensorView weight, int64_t bytes);
+
 }  // namespace opmux::simd::inline products

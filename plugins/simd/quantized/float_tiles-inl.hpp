@@ -19,22 +19,24 @@ namespace opmux::simd::HWY_NAMESPACE::inline quantized {
 inline constexpr int64_t kFloatTileRows = kPanelVectors == 4 ? 4 : 3;
 
 /// Adds the products of `Rows` rows of inputs and a panel to `totals`, decoding the weights in
-/// registers. The inputs' groups are padded as the weights' are. It fetches from `ahead` on.
-template <Encoding Code, size_t Rows>
+/// registers. The inputs' groups are padded as the weights' are. It fetches `ahead` words ahead.
+template <class Decoder, size_t Rows>
 HWY_NOINLINE void multiply_float_tile(const Panel panel, const float* inputs, int64_t pitch,
-                                      const std::uint32_t* ahead, float* totals) {
+                                      int64_t ahead, float* totals) {
   const hn::ScalableTag<float> d;
   // One row has too few sums to hide their latency, so it takes turns among several.
-  constexpr size_t kTurns = Rows == 1 ? 2 : 1;
-  const std::uint32_t* words = panel.words;
+  constexpr size_t kTurns = Rows > 1 ? 1 : (std::is_same_v<Decoder, SymmetricInt8Decoder> ? 4 : 2);
+  constexpr Encoding kCode = Decoder::kEncoding;
+  int64_t word_row = 0;
   for (int64_t group = 0; group < panel.groups; ++group) {
-    const GroupDecoder<Code> decoder(panel, group);
+    const Decoder decoder(panel, group);
     std::array<PanelRow<float>, Rows * kTurns> sums;
     unrolled<Rows * kTurns * kPanelVectors>(
         [&](size_t i) HWY_ATTR { sums[i / kPanelVectors][i % kPanelVectors] = hn::Zero(d); });
     const float* const end = inputs + (panel.group_steps * kStep);
     do {
-      fetch_step<Code>(ahead);
+      const std::uint32_t* const words = words_at(panel, word_row);
+      fetch_words<kStepWords<kCode>>(words + ahead);
       decoder.decode_step(words, [&](size_t k, const PanelRow<float>& weights) HWY_ATTR {
         unrolled<Rows>([&](size_t row) HWY_ATTR {
           const auto input = hn::Set(d, (inputs + (static_cast<int64_t>(row) * pitch))[k]);
@@ -43,13 +45,15 @@ HWY_NOINLINE void multiply_float_tile(const Panel panel, const float* inputs, in
                                       HWY_ATTR { sum[v] = hn::MulAdd(input, weights[v], sum[v]); });
         });
       });
-      words += kStepWords<Code>;
-      ahead += kStepWords<Code>;
+      word_row += rows_in_step(kCode);
       inputs += kStep;
     } while (inputs != end);
-    if constexpr (kTurns == 2)
-      unrolled<kPanelVectors>([&](size_t v)
-                                  HWY_ATTR { sums[0][v] = hn::Add(sums[0][v], sums[1][v]); });
+    unrolled<Rows * kPanelVectors>([&](size_t i) HWY_ATTR {
+      const size_t v = i % kPanelVectors;
+      auto& sum = sums[i / kPanelVectors][v];
+      for (size_t turn = 1; turn < kTurns; ++turn) sum = hn::Add(sum, sums[turn][v]);
+      if constexpr (Decoder::kUnit != 1) sum = hn::Mul(sum, hn::Set(d, Decoder::kUnit));
+    });
     const PanelRow<float> scales = load_scales(panel, group);
     unrolled<Rows>([&](size_t row)
                        HWY_ATTR { add_scaled(sums[row], scales, totals + (row * kPanelColumns)); });
@@ -57,19 +61,23 @@ HWY_NOINLINE void multiply_float_tile(const Panel panel, const float* inputs, in
 }
 
 /// The tile for 1, 2 or kFloatTileRows rows.
-inline auto float_tile(Encoding encoding, int64_t rows) {
-  static constexpr auto kByRows = []<Encoding Code>() {
-    return std::array{multiply_float_tile<Code, 1>, multiply_float_tile<Code, 2>,
-                      multiply_float_tile<Code, kFloatTileRows>};
+inline auto float_tile(const Panel& panel, int64_t rows) {
+  static constexpr auto kByRows = []<class Decoder>() {
+    return std::array{multiply_float_tile<Decoder, 1>, multiply_float_tile<Decoder, 2>,
+                      multiply_float_tile<Decoder, kFloatTileRows>};
   };
-  static constexpr std::array kTiles{kByRows.operator()<Encoding::Int8>(),
-                                     kByRows.operator()<Encoding::Int4>(),
-                                     kByRows.operator()<Encoding::Float8>()};
-  return kTiles[static_cast<size_t>(encoding)][static_cast<size_t>(std::min<int64_t>(rows, 3) - 1)];
+  static constexpr std::array kTiles{kByRows.operator()<GroupDecoder<Encoding::Int8>>(),
+                                     kByRows.operator()<GroupDecoder<Encoding::Int4>>(),
+                                     kByRows.operator()<GroupDecoder<Encoding::Float8>>()};
+  static constexpr auto kSymmetricInt8 = kByRows.operator()<SymmetricInt8Decoder>();
+  const auto index = static_cast<size_t>(std::min<int64_t>(rows, 3) - 1);
+  if (panel.encoding == Encoding::Int8 && panel.zero_points == nullptr)
+    return kSymmetricInt8[index];
+  return kTiles[static_cast<size_t>(panel.encoding)][index];
 }
 
 /// Writes the real values of a panel's weights from `first` up to `end`, one row for each. It
-/// fetches as many words from `ahead` on as it reads.
+/// fetches `ahead` words ahead.
 template <Encoding Code>
 HWY_NOINLINE void dequantize_panel(const Panel panel, int64_t group_size, int64_t first,
                                    int64_t end, int64_t ahead, float* rows) {
@@ -81,9 +89,9 @@ HWY_NOINLINE void dequantize_panel(const Panel panel, int64_t group_size, int64_
     const int64_t start = group * group_size;
     const int64_t stop = std::min(start + group_size, end);
     const int64_t skipped = std::max<int64_t>(first - start, 0) / kStep;
-    const std::uint32_t* words =
-        panel.words + (((group * panel.group_steps) + skipped) * kStepWords<Code>);
-    for (int64_t k = start + (skipped * kStep); k < stop; k += kStep, words += kStepWords<Code>) {
+    int64_t step = (group * panel.group_steps) + skipped;
+    for (int64_t k = start + (skipped * kStep); k < stop; k += kStep, ++step) {
+      const std::uint32_t* const words = words_at(panel, step * rows_in_step(Code));
       prefetch_lines(words + ahead, kStepWords<Code> * int64_t{sizeof(std::uint32_t)});
       const bool is_whole = k >= first && k + kStep <= stop;
       float* const to = is_whole ? rows + ((k - first) * kPanelColumns) : spare.data();
@@ -112,7 +120,7 @@ inline void dequantize_block(const Product& product, int64_t first_row, int64_t 
   for (int64_t column = 0; column < width; column += kPanelColumns) {
     const Panel panel = weight.panel((first_column + column) / kPanelColumns);
     // The next block of the same panel is needed soon after.
-    const int64_t ahead = depth / kStep * rows_in_step(panel.encoding) * kPanelColumns;
+    const int64_t ahead = words_ahead(panel, depth / kStep);
     kByEncoding[static_cast<size_t>(panel.encoding)](
         panel, weight.shape().group_size, first_row, first_row + depth, ahead,
         static_cast<float*>(panels) + (column * depth));

@@ -43,29 +43,71 @@ struct IntegerTile {
   IntegerRows inputs;
   /// sum(w) for each group, as wide as the panel. A summing tile writes it, for the others to read.
   std::int32_t* weight_sums = nullptr;
-  /// Each step fetches from here, and moves on. A summing tile fetches as much as it reads.
-  const std::uint32_t* ahead = nullptr;
-  int64_t ahead_stride = 0;
+  int64_t ahead = 0;  ///< see `fetch_distance`
   /// The scaled sums are added to these. Without scales, the sums' bits replace them.
   float* totals = nullptr;
 };
+
+/// Vector `v` of the weights for the first or the second four inputs of the step at `words`.
+template <Encoding Code>
+HWY_INLINE WeightVector load_quads(const std::uint32_t* words, size_t half, size_t v) {
+  const hn::ScalableTag<std::uint32_t> d_word;
+  const hn::ScalableTag<std::int8_t> d_byte;
+  if constexpr (Code == Encoding::Int8) {
+    return hn::BitCast(d_byte,
+                       hn::Load(d_word, words + (half * kPanelColumns) + (v * kPanelLanes)));
+  } else {
+    const auto word = hn::Load(d_word, words + (v * kPanelLanes));
+    return hn::BitCast(
+        d_byte, hn::And(half == 0 ? word : hn::ShiftRight<4>(word), hn::Set(d_word, 0x0F0F0F0FU)));
+  }
+}
+
+/// Without VNNI, the products of 4-bit weights are added in 16 bits for a run of this many steps.
+/// Each lane then has 16 products of at most 255 * 15, which fit once 2^15 is taken off.
+inline constexpr int64_t kRunSteps = 4;
+static_assert(kRunSteps == StripedRows::kStripeRows);
+/// What a run's sums lack, since each is made of two such lanes.
+inline constexpr std::int32_t kRunShortfall = 1 << 16;
+
+/// As `add_step` below, for a run of steps. A further row of `sums` gets the sums of the weights.
+template <size_t Rows, size_t SumRows, class Quad>
+HWY_INLINE void add_run(std::array<PanelRow<std::int32_t>, SumRows>& sums,
+                        const std::uint32_t* words, const Quad& quad) {
+  const hn::ScalableTag<std::int16_t> d_pair;
+  std::array<PanelRow<std::int16_t>, SumRows> pairs;
+  PanelRow<std::int8_t> weight_sums;  // of eight weights each, so at most 120
+  unrolled<2 * kRunSteps>([&](size_t half) HWY_ATTR {
+    PanelRow<std::int8_t> weights;
+    unrolled<kPanelVectors>([&](size_t v) HWY_ATTR {
+      weights[v] = load_quads<Encoding::Int4>(words + (half / 2 * kPanelColumns), half % 2, v);
+      if constexpr (SumRows > Rows)
+        weight_sums[v] = half == 0 ? weights[v] : pinned(hn::Add(weight_sums[v], weights[v]));
+    });
+    unrolled<Rows>([&](size_t row) HWY_ATTR {
+      const auto inputs = quad(row, half);
+      unrolled<kPanelVectors>([&](size_t v) HWY_ATTR {
+        pairs[row][v] = pinned(hn::Add(half == 0 ? hn::Set(d_pair, INT16_MIN) : pairs[row][v],
+                                       hn::SatWidenMulPairwiseAdd(d_pair, inputs, weights[v])));
+      });
+    });
+  });
+  unrolled<SumRows * kPanelVectors>([&](size_t i) HWY_ATTR {
+    const size_t row = i / kPanelVectors;
+    const size_t v = i % kPanelVectors;
+    if (row == Rows)
+      pairs[row][v] = hn::SatWidenMulPairwiseAdd(d_pair, quad(row, 0), weight_sums[v]);
+    sums[row][v] =
+        hn::Add(sums[row][v], hn::WidenMulPairwiseAdd(SumTag(), pairs[row][v], hn::Set(d_pair, 1)));
+  });
+}
 
 /// Adds one step's products to `sums`. `quad(row, half)` gives four of a row's inputs.
 template <Encoding Code, size_t Rows, class Quad>
 HWY_INLINE void add_step(std::array<PanelRow<std::int32_t>, Rows>& sums, const std::uint32_t* words,
                          const Quad& quad) {
-  const hn::ScalableTag<std::uint32_t> d_word;
-  const hn::ScalableTag<std::int8_t> d_byte;
-  const auto load = [&](size_t half, size_t v) HWY_ATTR {
-    if constexpr (Code == Encoding::Int8) {
-      return hn::BitCast(d_byte,
-                         hn::Load(d_word, words + (half * kPanelColumns) + (v * kPanelLanes)));
-    } else {
-      const auto word = hn::Load(d_word, words + (v * kPanelLanes));
-      return hn::BitCast(d_byte, hn::And(half == 0 ? word : hn::ShiftRight<4>(word),
-                                         hn::Set(d_word, 0x0F0F0F0FU)));
-    }
-  };
+  const auto load = [words](size_t half, size_t v)
+                        HWY_ATTR { return load_quads<Code>(words, half, v); };
   if constexpr (kWidensBytes && Code == Encoding::Int4) {
     // Four products of at most 255 * 15 cannot saturate 16 bits.
     const hn::ScalableTag<std::int16_t> d_pair;
@@ -135,12 +177,15 @@ HWY_INLINE void finish_group(const Panel& panel, const IntegerTile& tile, int64_
 
 /// Multiplies `Rows` rows by a panel. With `Sums`, a further row of ones gives the weights' sums.
 /// That costs less than reading stored ones, since a panel's first tile waits for memory anyway.
-template <Encoding Code, size_t Rows, bool Sums>
+/// `InRuns` is for groups that are whole runs.
+template <Encoding Code, size_t Rows, bool Sums, bool InRuns>
 HWY_NOINLINE void multiply_integer_tile(const Panel panel, const IntegerTile tile) {
   const SumTag d;
   constexpr size_t kSumRows = Rows + (Sums ? 1 : 0);
-  const std::uint32_t* words = panel.words;
-  const std::uint32_t* ahead = tile.ahead;
+  constexpr int64_t kSteps = InRuns ? kRunSteps : 1;
+  const auto shortfall =
+      static_cast<std::int32_t>(InRuns ? panel.group_steps / kRunSteps * kRunShortfall : 0);
+  int64_t word_row = 0;
   const InputByte* inputs = tile.inputs.bytes;
   const auto quad = [&](size_t row, size_t half) HWY_ATTR {
     if (row == Rows) return hn::Set(hn::ScalableTag<InputByte>(), 1);
@@ -154,40 +199,42 @@ HWY_NOINLINE void multiply_integer_tile(const Panel panel, const IntegerTile til
       if (Code == Encoding::Int4 && row < Rows) {
         const std::int32_t sum =
             tile.inputs.sums[(static_cast<int64_t>(row) * panel.groups) + group];
-        start = hn::Set(d, -kInt4Offset * sum);
+        start = hn::Set(d, shortfall - (kInt4Offset * sum));
       }
       unrolled<kPanelVectors>([&](size_t v) HWY_ATTR { sums[row][v] = start; });
     });
     const InputByte* const end = inputs + (panel.group_steps * kStep);
     do {
-      if constexpr (Sums) {
-        fetch_step<Code>(ahead);
-        ahead += kStepWords<Code>;
+      const std::uint32_t* const words = words_at(panel, word_row);
+      fetch_words<kSteps * kStepWords<Code>>(words + tile.ahead);
+      if constexpr (InRuns) {
+        add_run<Rows>(sums, words, quad);
       } else {
-        prefetch_lines(ahead, 1);
-        ahead += tile.ahead_stride;
+        add_step<Code>(sums, words, quad);
       }
-      add_step<Code>(sums, words, quad);
-      words += kStepWords<Code>;
-      inputs += kStep;
+      word_row += kSteps * rows_in_step(Code);
+      inputs += kSteps * kStep;
     } while (inputs != end);
     finish_group<Rows>(panel, tile, group, sums);
   }
 }
 
-template <Encoding Code, size_t... Row>
+template <Encoding Code, bool InRuns, size_t... Row>
 constexpr auto integer_tiles(std::index_sequence<Row...> /*rows*/) {
-  return std::array{multiply_integer_tile<Code, Row + 1, true>...,
-                    multiply_integer_tile<Code, kIntegerTileRows, false>};
+  return std::array{multiply_integer_tile<Code, Row + 1, true, InRuns>...,
+                    multiply_integer_tile<Code, kIntegerTileRows, false, InRuns>};
 }
 
 /// The summing tile for up to kSummingTileRows rows, or else the tile for kIntegerTileRows.
-inline auto integer_tile(Encoding encoding, int64_t rows) {
+inline auto integer_tile(const Panel& panel, int64_t rows) {
   using Rows = std::make_index_sequence<size_t{kSummingTileRows}>;
-  static constexpr auto kInt8 = integer_tiles<Encoding::Int8>(Rows());
-  static constexpr auto kInt4 = integer_tiles<Encoding::Int4>(Rows());
+  static constexpr auto kInt8 = integer_tiles<Encoding::Int8, false>(Rows());
+  static constexpr auto kInt4 = integer_tiles<Encoding::Int4, false>(Rows());
+  // The baseline has no instruction that multiplies bytes, so runs would gain it little.
+  static constexpr auto kInRuns = integer_tiles<Encoding::Int4, HWY_TARGET == HWY_AVX2>(Rows());
   const auto index = static_cast<size_t>(std::min(rows - 1, kSummingTileRows));
-  return (encoding == Encoding::Int4 ? kInt4 : kInt8)[index];
+  if (panel.encoding == Encoding::Int8) return kInt8[index];
+  return (panel.group_steps % kRunSteps == 0 ? kInRuns : kInt4)[index];
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline quantized

@@ -28,18 +28,30 @@ struct QuantizedProduct {
 inline constexpr int64_t kBlockRows = 24;
 using BlockTotals = std::array<float, size_t{(kBlockRows + kIntegerTileRows) * kPanelColumns}>;
 
-inline int64_t words_in(const Panel& panel) {
-  return panel.groups * panel.group_steps * rows_in_step(panel.encoding) * kPanelColumns;
+/// For one row, the totals of neighbouring panels are one run, which is finished as a whole. No
+/// weights are fetched during an epilogue, and one for each panel would leave the memory idle.
+template <class Tiler>
+void multiply_one_row(const Call& call, const QuantizedProduct& p, const Tiler& add_tile,
+                      int64_t begin, int64_t end, float* totals) {
+  static_assert(kWidestBlock <= std::tuple_size_v<BlockTotals>);
+  const int64_t stop = std::min(end * kPanelColumns, p.weight.shape().columns);
+  for (int64_t column = begin * kPanelColumns; column < stop; column += kWidestBlock) {
+    const int64_t width = std::min(kWidestBlock, stop - column);
+    std::fill_n(totals, round_up(width, kPanelColumns), 0);
+    for (int64_t done = 0; done < width; done += kPanelColumns)
+      add_tile(p.weight.panel((column + done) / kPanelColumns), 0, 0, 1, totals + done);
+    p.epilogue.finish(call, totals, kWidestBlock, 0, 1, column, width);
+  }
 }
 
 /// Runs tiles over all rows of all panels, and finishes their totals. Each thread gets neighbouring
-/// panels, which are one run of memory. `make_tiler(scratch)` returns a thread's function, which
-/// takes a panel, its first row, the next row, its end and the totals. That adds the products of
-/// some rows, and returns their count.
+/// panels, which are a few long runs of memory. `make_tiler(scratch)` returns a thread's function,
+/// which takes a panel, its first row, the next row, its end and the totals. That adds the products
+/// of some rows, and returns their count.
 template <class MakeTiler>
 void for_each_tile(const Call& call, const QuantizedProduct& p, const MakeTiler& make_tiler) {
   // In multiply-adds. The further rows stand for reading the weights.
-  constexpr int64_t kWorthAThread = 512 << 10;
+  constexpr int64_t kWorthAThread = 256 << 10;
   const WeightShape& shape = p.weight.shape();
   const int64_t blocks = ceil_div(p.rows, kBlockRows);
   const int64_t cost = (std::min(p.rows, kBlockRows) + 8) * shape.depth() * kPanelColumns;
@@ -47,6 +59,7 @@ void for_each_tile(const Call& call, const QuantizedProduct& p, const MakeTiler&
     ThreadScratch scratch(call);
     const auto add_tile = make_tiler(scratch);
     HWY_ALIGN BlockTotals totals;
+    if (p.rows == 1) return multiply_one_row(call, p, add_tile, begin, end, totals.data());
     for (int64_t index = begin / blocks; index * blocks < end; ++index) {
       const Panel panel = p.weight.panel(index);
       const int64_t column = index * kPanelColumns;
@@ -136,29 +149,20 @@ inline void multiply_integers(const Call& call, const QuantizedProduct& p,
         scratch.reserve<std::int32_t>(p.weight.shape().groups * kPanelColumns);
     return [&inputs, weight_sums](const Panel& panel, int64_t first, int64_t row, int64_t end,
                                   float* totals) HWY_ATTR {
-      IntegerTile tile{inputs.from(row), weight_sums, panel.words + kFetchAhead, 0, totals};
-      int64_t height = std::min(end - row, kSummingTileRows);
-      if (row > first) {
-        // The later tiles share the fetching of the next panel.
-        tile.ahead = panel.words + words_in(panel);
-        if (end - row >= kIntegerTileRows) {
-          height = kIntegerTileRows;
-          const int64_t step_words = rows_in_step(panel.encoding) * kPanelColumns;
-          tile.ahead_stride = std::min(ceil_div(step_words, (end - first) / height), kLineWords);
-          tile.ahead +=
-              (row - first) / height * tile.ahead_stride * panel.groups * panel.group_steps;
-        }
-      }
-      integer_tile(panel.encoding, height)(panel, tile);
+      const int64_t height = row > first && end - row >= kIntegerTileRows
+                                 ? kIntegerTileRows
+                                 : std::min(end - row, kSummingTileRows);
+      integer_tile(panel, height)(
+          panel, {inputs.from(row), weight_sums, fetch_distance(panel, row == first), totals});
       return height;
     };
   });
 }
 
-/// Whether a sum of these inputs times unscaled weights, which are below 2^16, could overflow.
+/// Whether a sum of these inputs times unscaled weights, which are at most 2^31, could overflow.
 inline bool has_huge_values(const Matrix& input, int64_t rows, int64_t depth) {
   const hn::ScalableTag<float> d;
-  const auto limit = hn::Set(d, 0x1p111F / static_cast<float>(depth));
+  const auto limit = hn::Set(d, 0x1p96F / static_cast<float>(depth));
   auto is_huge = hn::FirstN(d, 0);
   for (int64_t row = 0; row < rows; ++row) {
     const float* const values = input.from(row, 0).as<float>();
@@ -191,9 +195,8 @@ inline bool multiply_few_float_rows(const Call& call, const QuantizedProduct& p)
                HWY_ATTR {
                  const int64_t height =
                      end - row >= kFloatTileRows ? kFloatTileRows : std::min<int64_t>(end - row, 2);
-                 float_tile(panel.encoding, height)(
-                     panel, input.from(row, 0).as<float>(), input.row_stride,
-                     panel.words + (row == first ? kFetchAhead : words_in(panel)), totals);
+                 float_tile(panel, height)(panel, input.from(row, 0).as<float>(), input.row_stride,
+                                           fetch_distance(panel, row == first), totals);
                  return height;
                };
   });

@@ -17,6 +17,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline quantized {
 
+/// The most columns that are finished at once.
+inline constexpr int64_t kWidestBlock = 16 * kPanelColumns;
+
 /// out = activation(total * row's scale + bias + residual), in the output's dtype. An int32 output
 /// gets the totals' bits.
 struct LinearEpilogue {
@@ -32,8 +35,8 @@ struct LinearEpilogue {
     return fusion.residual.data != nullptr && kBytes.contains(fusion.residual.dtype);
   }
 
-  /// Finishes a block of at most a panel's width. It overwrites `totals`, whose rows are `pitch`
-  /// apart.
+  /// Finishes a block of at most kWidestBlock columns. It overwrites `totals`, whose rows are
+  /// `pitch` apart.
   HWY_NOINLINE void finish(const Call& call, float* totals, int64_t pitch, int64_t first_row,
                            int64_t height, int64_t column, int64_t width) const {
     const Matrix block = out.from(first_row, column);
@@ -73,7 +76,7 @@ struct LinearEpilogue {
 
   void add_residual(const Call& call, const Matrix& residual, float* results, int64_t width) const {
     const hn::ScalableTag<float> d;
-    std::array<std::uint8_t, size_t{kPanelColumns}> copy;
+    std::array<std::uint8_t, size_t{kWidestBlock}> copy;
     const auto* bytes = residual.as<const std::uint8_t>();
     if (residual.column_stride != 1) {
       call.convert(copy.data(), residual.dtype, 1, bytes, residual.dtype, residual.column_stride,
@@ -96,7 +99,7 @@ struct LinearEpilogue {
     } else if (to.column_stride == 1) {
       requantize_run(requantizer, to.as<std::uint8_t>(), results, width);
     } else {
-      std::array<std::uint8_t, size_t{kPanelColumns}> bytes;
+      std::array<std::uint8_t, size_t{kWidestBlock}> bytes;
       requantize_run(requantizer, bytes.data(), results, width);
       call.convert(to.data, to.dtype, to.column_stride, bytes.data(), to.dtype, 1, width);
     }

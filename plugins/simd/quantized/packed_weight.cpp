@@ -10,7 +10,7 @@
 namespace opmux::simd::inline quantized {
 namespace {
 
-using Memory = std::unique_ptr<std::byte, FreePacked>;
+using Memory = std::shared_ptr<std::byte>;
 
 /// Whether `test(byte)` holds for any byte of a matrix.
 template <class Test>
@@ -65,33 +65,48 @@ void read_column(const Matrix& column, Encoding encoding, int64_t depth,
   stride == 1 ? read(std::integral_constant<int64_t, 1>()) : read(stride);
 }
 
-void write_column(const std::uint8_t* codes, Encoding encoding, int64_t steps, int64_t panel_width,
-                  std::uint32_t* words) {
-  for (int64_t step = 0; step < steps; ++step) {
+int64_t rows_in_panel(const WeightShape& shape, Encoding encoding) {
+  return shape.padded_depth() / kStep * rows_in_step(encoding);
+}
+
+int64_t packed_words(const WeightShape& shape, Encoding encoding) {
+  return StripedRows::padded(shape.panels() * rows_in_panel(shape, encoding)) * shape.panel_width;
+}
+
+int64_t packed_bytes(const WeightShape& shape, Encoding encoding) {
+  return packed_words(shape, encoding) * int64_t{sizeof(std::uint32_t)};
+}
+
+StripedRows layout_of(const WeightShape& shape, Encoding encoding) {
+  return {packed_words(shape, encoding) / StripedRows::kStreams};
+}
+
+void write_column(const std::uint8_t* codes, Encoding encoding, const WeightShape& shape,
+                  int64_t column, std::uint32_t* words) {
+  const StripedRows layout = layout_of(shape, encoding);
+  const int64_t width = shape.panel_width;
+  const int64_t steps = shape.padded_depth() / kStep;
+  int64_t row = column / width * rows_in_panel(shape, encoding);
+  words += column % width;
+  for (int64_t step = 0; step < steps; ++step, row += rows_in_step(encoding)) {
     std::array<std::uint32_t, 2> quads;
     std::memcpy(quads.data(), codes + (step * kStep), kStep);
+    std::uint32_t* const place = words + layout.offset_of(row, width);
     if (encoding == Encoding::Int4) {
-      words[step * panel_width] = quads[0] | (quads[1] << 4U);
+      place[0] = quads[0] | (quads[1] << 4U);
     } else {
-      words[2 * step * panel_width] = quads[0];
-      words[((2 * step) + 1) * panel_width] = quads[1];
+      place[0] = quads[0];
+      place[width] = quads[1];
     }
   }
 }
 
-int64_t words_in_panel(const WeightShape& shape, Encoding encoding) {
-  return shape.padded_depth() / kStep * rows_in_step(encoding) * shape.panel_width;
-}
-
-int64_t packed_bytes(const WeightShape& shape, Encoding encoding) {
-  return shape.panels() * words_in_panel(shape, encoding) * int64_t{sizeof(std::uint32_t)};
-}
-
-Memory pack_words(const Call& call, const Matrix& weights, const WeightShape& shape,
-                  Encoding encoding) {
+/// `weights` is some of `tensor`.
+Memory pack_words(const Call& call, TensorView tensor, const Matrix& weights,
+                  const WeightShape& shape, Encoding encoding) {
   const int64_t width = shape.panel_width;
-  const int64_t panel_words = words_in_panel(shape, encoding);
-  Memory memory = allocate_packed<std::byte>(packed_bytes(shape, encoding));
+  const int64_t panel_rows = rows_in_panel(shape, encoding);
+  Memory memory = allocate_for(tensor, packed_bytes(shape, encoding));
   auto* const words = reinterpret_cast<std::uint32_t*>(memory.get());
   const auto pack_panels = [&](int64_t begin, int64_t end) {
     const bool pads = shape.group_size != shape.padded_group();
@@ -108,20 +123,23 @@ Memory pack_words(const Call& call, const Matrix& weights, const WeightShape& sh
                       padded.data() + (group * shape.padded_group()));
         }
       }
-      write_column(padded.data(), encoding, shape.padded_depth() / kStep, width,
-                   words + (column / width * panel_words) + (column % width));
+      write_column(padded.data(), encoding, shape, column, words);
     }
   };
-  call.parallel_for(shape.panels(), grain_for(panel_words), pack_panels);
+  call.parallel_for(shape.panels(), grain_for(panel_rows * width), pack_panels);
+  // Slabs are shared only if all their bytes are equal.
+  const int64_t rows = shape.panels() * panel_rows;
+  for (int64_t row = rows; row < StripedRows::padded(rows); ++row)
+    std::fill_n(words + layout_of(shape, encoding).offset_of(row, width), width, 0);
   return memory;
 }
 
 /// Scales or zero points, as items of T's size.
 template <class T>
-Memory pack_groups(const Matrix& values, const WeightShape& shape) {
+Memory pack_groups(TensorView tensor, const WeightShape& shape) {
+  const Matrix values = Matrix::of(tensor);
   const int64_t width = shape.panel_width;
-  auto memory =
-      allocate_packed<std::byte>(shape.panels() * shape.groups * width * int64_t{sizeof(T)});
+  auto memory = allocate_for(tensor, shape.panels() * shape.groups * width * int64_t{sizeof(T)});
   auto* to = reinterpret_cast<T*>(memory.get());
   for (int64_t first = 0; first < shape.columns; first += width) {
     const int64_t count = std::min(width, shape.columns - first);
@@ -139,6 +157,7 @@ Memory pack_groups(const Matrix& values, const WeightShape& shape) {
 /// Some whole panels.
 struct PackedQuantizedWeight::Slab {
   SharedSlab words;
+  StripedRows layout;
   Encoding encoding;
   bool is_finite;
 };
@@ -162,10 +181,10 @@ PackedQuantizedWeight::PackedQuantizedWeight(const Call& call, int64_t index, co
       part.columns = std::min(slab_width, shape.columns - first);
       const Matrix weights = matrix.from(first, 0);
       const Encoding encoding = encoding_of(weights, part.columns, part.depth());
-      SharedSlab words = pack_words(call, weights, part, encoding);
+      SharedSlab words = pack_words(call, call.tensor(index), weights, part, encoding);
       if (call.tensor(index).is_constant())
         words = share_slab(weights.data, std::move(words), packed_bytes(part, encoding));
-      return Slab{std::move(words), encoding,
+      return Slab{std::move(words), layout_of(part, encoding), encoding,
                   encoding != Encoding::Float8 || are_finite(weights, part.columns, part.depth())};
     });
     has_int4_ |= (*slab)->encoding == Encoding::Int4;
@@ -176,22 +195,21 @@ PackedQuantizedWeight::PackedQuantizedWeight(const Call& call, int64_t index, co
 // A weight's keys have two numbers and these have one, so one tensor can serve as both.
 
 void PackedQuantizedWeight::pack_scales(const Call& call, int64_t index) {
-  const Matrix scales = Matrix::of(call.tensor(index));
+  const TensorView scales = call.tensor(index);
   const auto kept = prepared(call, index, {shape_.columns}, [&] {
-    return scales.dtype == DType::Float32 ? pack_groups<float>(scales, shape_)
-                                          : pack_groups<std::uint16_t>(scales, shape_);
+    return scales.dtype() == DType::Float32 ? pack_groups<float>(scales, shape_)
+                                            : pack_groups<std::uint16_t>(scales, shape_);
   });
   scales_ = {kept, kept->get()};
-  scale_dtype_ = scales.dtype;
+  scale_dtype_ = scales.dtype();
 }
 
 void PackedQuantizedWeight::pack_zero_points(const Call& call, int64_t index) {
   const TensorView tensor = call.tensor(index);
   const auto kept = prepared(call, index, {shape_.columns}, [&] {
-    const Matrix values = Matrix::of(tensor);
-    const bool matters = any_byte(values, tensor.size(0), tensor.size(1),
+    const bool matters = any_byte(Matrix::of(tensor), tensor.size(0), tensor.size(1),
                                   [](std::uint8_t byte) { return byte != 0; });
-    return matters ? pack_groups<std::int8_t>(values, shape_) : nullptr;
+    return matters ? pack_groups<std::int8_t>(tensor, shape_) : nullptr;
   });
   zero_points_ = {kept, reinterpret_cast<const std::int8_t*>(kept->get())};
 }
@@ -199,8 +217,9 @@ void PackedQuantizedWeight::pack_zero_points(const Call& call, int64_t index) {
 Panel PackedQuantizedWeight::panel(int64_t index) const {
   const Slab& slab = *slabs_[static_cast<size_t>(index / slab_panels_)];
   const int64_t first_group = index * shape_.groups * shape_.panel_width;
-  return {.words = reinterpret_cast<const std::uint32_t*>(slab.words.get()) +
-                   (index % slab_panels_ * words_in_panel(shape_, slab.encoding)),
+  return {.words = reinterpret_cast<const std::uint32_t*>(slab.words.get()),
+          .layout = slab.layout,
+          .first_row = index % slab_panels_ * rows_in_panel(shape_, slab.encoding),
           .encoding = slab.encoding,
           .weight_dtype = dtype_,
           .scales = scales_ ? scales_.get() + (first_group * item_size(scale_dtype_)) : nullptr,

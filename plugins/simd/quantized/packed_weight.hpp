@@ -1,9 +1,11 @@
 // A quantised linear layer's weight, in the order in which its products read it.
 //
-// The output's columns are cut into panels, each of which is one run of memory. A panel is a
-// sequence of rows of 32-bit words, with one word for each column. A word holds four consecutive
-// 8-bit weights, or eight 4-bit ones: the first four in the low halves of its bytes, and the others
-// in the high halves. Each group of weights is padded with zero bits to a whole number of steps.
+// The output's columns are cut into panels. A panel is a sequence of rows of 32-bit words, with one
+// word for each column. A word holds four consecutive 8-bit weights, or eight 4-bit ones: the first
+// four in the low halves of its bytes, and the others in the high halves. Each group of weights is
+// padded with zero bits to a whole number of steps.
+//
+// The panels' rows follow each other, but lie in memory as StripedRows describes.
 #pragma once
 
 #include <array>
@@ -36,9 +38,34 @@ struct WeightShape {
   int64_t panels() const { return ceil_div(columns, panel_width); }
 };
 
+/// Where a sequence of rows of words lies. Stripes of a few rows are dealt in turn to several
+/// regions of memory, so reading the rows in order reads that many streams at once. A core gets up
+/// to half as much again from memory that way as from one stream.
+struct StripedRows {
+  static constexpr int64_t kStripeRows = 4;
+  static constexpr int64_t kStreams = 4;
+
+  /// Room for `rows` rows is room for this many.
+  static constexpr int64_t padded(int64_t rows) { return round_up(rows, kStreams * kStripeRows); }
+
+  /// In words from the start, for rows of `width` words.
+  int64_t offset_of(int64_t row, int64_t width) const {
+    // Without a sign, these divisions are shifts.
+    const auto stripe = static_cast<size_t>(row) / kStripeRows;
+    const size_t in_stream =
+        (stripe / kStreams * kStripeRows) + (static_cast<size_t>(row) % kStripeRows);
+    return (static_cast<int64_t>(stripe % kStreams) * stream_words) +
+           (static_cast<int64_t>(in_stream) * width);
+  }
+
+  int64_t stream_words = 0;
+};
+
 /// Scales and zero points have a row for each group, as wide as the panel.
 struct Panel {
-  const std::uint32_t* words = nullptr;
+  const std::uint32_t* words = nullptr;  ///< of this panel and its neighbours
+  StripedRows layout{};
+  int64_t first_row = 0;
   Encoding encoding = Encoding::Int8;
   DType weight_dtype = DType::Int8;
   const std::byte* scales = nullptr;  ///< or none

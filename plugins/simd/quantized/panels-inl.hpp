@@ -47,22 +47,34 @@ inline constexpr int64_t kStepWords = rows_in_step(Code) * kPanelColumns;
 
 inline constexpr int64_t kLineWords = kCacheLine / int64_t{sizeof(std::uint32_t)};
 
-/// A product that waits for memory fetches this many words ahead. The hardware's own prefetcher
-/// stops at each page's end.
-inline constexpr int64_t kFetchAhead = 768;
+/// The words of a step, or of a whole stripe, that starts at this row of the panel.
+HWY_INLINE const std::uint32_t* words_at(const Panel& panel, int64_t row) {
+  return panel.words + panel.layout.offset_of(panel.first_row + row, kPanelColumns);
+}
 
-template <Encoding Code>
-HWY_INLINE void fetch_step(const std::uint32_t* words) {
+/// How far on in its stream a word is, when it is `steps` steps later.
+inline int64_t words_ahead(const Panel& panel, int64_t steps) {
+  return steps * rows_in_step(panel.encoding) * kPanelColumns / StripedRows::kStreams;
+}
+
+/// How many words ahead a tile fetches, in each stream. The first tile of a panel waits for memory,
+/// and fetches its own weights. The later ones fetch the next panel.
+inline int64_t fetch_distance(const Panel& panel, bool is_first) {
+  constexpr int64_t kNear = 256;
+  return is_first ? kNear : words_ahead(panel, panel.groups * panel.group_steps);
+}
+
+template <int64_t Count>
+HWY_INLINE void fetch_words(const std::uint32_t* words) {
   // Not a lambda: GCC drops a call that does nothing but prefetch.
   HWY_UNROLL(8)
-  for (int64_t word = 0; word < kStepWords<Code>; word += kLineWords)
-    __builtin_prefetch(words + word);
+  for (int64_t word = 0; word < Count; word += kLineWords) __builtin_prefetch(words + word);
 }
 
 HWY_INLINE PanelRow<float> load_scales(const Panel& panel, int64_t group) {
   PanelRow<float> scales;
   const auto load = [&]<class S>(const S* all) HWY_ATTR {
-    constexpr int64_t kGroupsAhead = 4;
+    constexpr int64_t kGroupsAhead = 16;
     const S* row = all + (group * kPanelColumns);
     prefetch_lines(row + (kGroupsAhead * kPanelColumns), kPanelColumns * int64_t{sizeof(S)});
     unrolled<kPanelVectors>([&](size_t v) HWY_ATTR {
@@ -95,6 +107,10 @@ HWY_INLINE hn::Vec<hn::ScalableTag<std::int32_t>> load_zero_points(const Panel& 
 template <Encoding Code>
 class GroupDecoder {
  public:
+  static constexpr Encoding kEncoding = Code;
+  /// What a decoded weight must be multiplied by.
+  static constexpr float kUnit = 1;
+
   HWY_INLINE GroupDecoder(const Panel& panel, int64_t group)
       : is_e5m2_(panel.weight_dtype == DType::Float8E5M2) {
     if constexpr (Code != Encoding::Float8) {
@@ -169,6 +185,45 @@ class GroupDecoder {
 
   std::array<PanelRow<float>, kFields> excesses_;
   bool is_e5m2_;
+};
+
+/// A faster GroupDecoder for int8 weights without zero points. Each byte is moved to the top of its
+/// word, where its sign counts, and the word is converted.
+struct SymmetricInt8Decoder {
+  static constexpr Encoding kEncoding = Encoding::Int8;
+  static constexpr float kUnit = 0x1p-24F;
+
+  SymmetricInt8Decoder(const Panel& /*panel*/, int64_t /*group*/) {}
+
+  template <class Body>
+  HWY_INLINE void decode_step(const std::uint32_t* words, const Body& body) const {
+    unrolled<kStep>([&](size_t k) HWY_ATTR {
+      PanelRow<float> weights;
+      unrolled<kPanelVectors>([&](size_t v) HWY_ATTR {
+        const auto word = hn::Load(Tag(), words + (k / 4 * kPanelColumns) + (v * kPanelLanes));
+        weights[v] = hn::ConvertTo(hn::ScalableTag<float>(),
+                                   hn::BitCast(hn::RebindToSigned<Tag>(), on_top(word, k % 4)));
+      });
+      body(k, weights);
+    });
+  }
+
+ private:
+  using Tag = hn::ScalableTag<std::uint32_t>;
+
+  static HWY_INLINE hn::Vec<Tag> on_top(hn::Vec<Tag> word, size_t byte) {
+    const Tag d;
+    if (byte == 0) return hn::ShiftLeft<24>(word);
+    if (byte == 3 || HWY_TARGET == HWY_SSE2) {
+      if (byte != 3) word = byte == 1 ? hn::ShiftLeft<16>(word) : hn::ShiftLeft<8>(word);
+      return hn::And(word, hn::Set(d, 0xFF000000U));
+    }
+    const std::uint32_t first = (static_cast<std::uint32_t>(byte) << 24U) | 0x808080U;
+    constexpr std::uint32_t kNext = 4U << 24U;
+    return hn::TableLookupBytesOr0(
+        word,
+        hn::Dup128VecFromValues(d, first, first + kNext, first + (2 * kNext), first + (3 * kNext)));
+  }
 };
 
 /// Adds `sums` times `scales` to a row of totals.

@@ -128,6 +128,16 @@ def test_a_sum_is_exact_until_it_becomes_a_float(simd, dtype, ends):
         assert torch.equal(result, torch.from_numpy(exact).float())
 
 
+@pytest.mark.parametrize("group", [32, 96])
+@pytest.mark.parametrize("rows", [1, 3, 11])
+def test_the_extreme_products_of_four_bits_do_not_saturate(simd, rows, group):
+    x = torch.tensor([255, 0], dtype=torch.uint8).repeat_interleave(group).repeat(rows, 2)
+    weight = torch.tensor([[7], [-8]], dtype=torch.int8).repeat(9, 4 * group)
+    args = (x, torch.ones(1), torch.tensor([3], dtype=torch.int32), weight, torch.ones(18, 4), None)
+    exact = (x.float() - 3) @ weight.float().T
+    assert torch.equal(linear(simd, *args, out_dtype=torch.float32), exact)
+
+
 @pytest.mark.parametrize("dtype", BYTES)
 def test_int_mm(simd, dtype):
     draw = Draw(6)

@@ -38,6 +38,22 @@ if(NOT OPMUX_SANITIZE)
   target_compile_options(opmux_large_cases PRIVATE -O0)
   add_dependencies(opmux_large_cases opmux_plugins)
   add_test(NAME large_cases COMMAND opmux_large_cases --gtest_brief=1)
+
+  # The library hides these parts, so the test has copies of its own.
+  set(core ${PROJECT_SOURCE_DIR}/core/src)
+  add_executable(opmux_thread_tests threads/threads_test.cpp
+    ${core}/base/cpu_quota.cpp ${core}/base/team.cpp ${core}/base/threads.cpp)
+  target_include_directories(opmux_thread_tests PRIVATE cpp ${core})
+  target_link_libraries(opmux_thread_tests PRIVATE opmux::testing OpenMP::OpenMP_CXX GTest::gmock_main)
+  target_compile_definitions(opmux_thread_tests PRIVATE ${paths})
+  target_compile_options(opmux_thread_tests PRIVATE -O0)
+  add_dependencies(opmux_thread_tests opmux_portable test_own_openmp)
+  add_test(NAME threads COMMAND opmux_thread_tests --gtest_brief=1)
+  if(OPMUX_TORCH_PREFIX)
+    add_test(NAME threads_on_llvm_openmp COMMAND opmux_thread_tests --gtest_brief=1)
+    set_tests_properties(threads_on_llvm_openmp PROPERTIES
+      ENVIRONMENT LD_PRELOAD=${OPMUX_TORCH_PREFIX}/lib/libomp.so TIMEOUT 300)
+  endif()
 endif()
 
 # The suite uses every core by itself.

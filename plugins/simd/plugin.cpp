@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <opmux/sdk/host_threads.hpp>
 #include <string_view>
 
 namespace opmux::simd {
@@ -24,6 +25,7 @@ void register_all(Registry& registry) {
   require(named != kIsaNames.end(), "max_isa must be baseline, avx2 or avx512, not '", cap, "'");
   const Isa isa = std::min(best_isa(), static_cast<Isa>(named - kIsaNames.begin()));
   registry.log(OPMUX_LOG_INFO, text("using ", kIsaNames.at(static_cast<size_t>(isa))));
+  use_only_host_threads(registry);
   Choice choice(registry, isa);
   choose_all(choice);
 }

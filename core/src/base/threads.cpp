@@ -5,17 +5,24 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
+
+#include "base/cpu_quota.hpp"
+#include "base/team.hpp"
 
 namespace opmux {
 namespace {
 
 /// How many threads are running ranges, in all runtimes.
 alignas(64) std::atomic<int> busy_threads{0};
-/// Asking takes a system call, so the answer is kept. 0 until then.
+/// Asking takes system calls, so the answer is kept. 0 until then.
 std::atomic<int> known_cores{0};
 
+/// The cores in the affinity mask, or fewer under a container's quota.
+int usable_cores() { return std::min(omp_get_num_procs(), cpu_quota().value_or(kMaxThreads)); }
+
 int core_count() {
-  if (known_cores == 0) known_cores = omp_get_num_procs();
+  if (known_cores == 0) known_cores = usable_cores();
   return known_cores;
 }
 
@@ -37,38 +44,50 @@ class ThreadClaim {
     do {
       size_ = std::clamp(std::max(cores, budget) - taken, 1, wanted);
     } while (!busy_threads.compare_exchange_weak(taken, taken + size_, std::memory_order_relaxed));
+    region_size_ = taken == 0 ? budget : size_;
   }
   ThreadClaim(const ThreadClaim&) = delete;
   ThreadClaim& operator=(const ThreadClaim&) = delete;
   ~ThreadClaim() { busy_threads.fetch_sub(size_, std::memory_order_relaxed); }
 
   int size() const { return size_; }
+  /// How many threads to ask of OpenMP. GNU's runtime ends the threads that a region leaves out,
+  /// and starts new ones for the next. So a caller that has the machine to itself always asks for
+  /// all.
+  int region_size() const { return region_size_; }
 
  private:
   int size_ = 1;
+  int region_size_ = 1;
 };
 
 }  // namespace
 
-int default_thread_count() { return std::min(omp_get_max_threads(), kMaxThreads); }
+int default_thread_count() {
+  const char* chosen = std::getenv("OMP_NUM_THREADS");
+  const int most = chosen != nullptr && *chosen != '\0' ? kMaxThreads : usable_cores();
+  return std::min({omp_get_max_threads(), most, kMaxThreads});
+}
 
 void parallel_for(int threads, std::int64_t count, std::int64_t grain, opmux_range_fn body,
                   void* data) {
   if (count <= 0) return;
   const std::int64_t ranges =
       std::min<std::int64_t>(threads, count / std::max<std::int64_t>(grain, 1));
-  if (ranges < 2 || omp_in_parallel() != 0) return body(data, 0, count);
-  // The ranges do not depend on how many threads are free, so neither does a result.
-  const std::int64_t each = count / ranges;
-  const std::int64_t longer = count % ranges;
-  const auto run_share = [=](std::int64_t thread, std::int64_t thread_count) {
-    for (std::int64_t k = thread; k < ranges; k += thread_count)
-      body(data, (k * each) + std::min(k, longer), ((k + 1) * each) + std::min(k + 1, longer));
-  };
+  if (ranges < 2) return body(data, 0, count);
+  Team* const team = current_team;
+  const bool leads_a_team = team != nullptr && team->is_gathered();
+  if (!leads_a_team && omp_in_parallel() != 0) return body(data, 0, count);
+  const ParallelJob job{body, data, count, ranges};
   const ThreadClaim claim(static_cast<int>(ranges), threads);
-  if (claim.size() == 1) return run_share(0, 1);
-#pragma omp parallel num_threads(claim.size()) firstprivate(run_share)
-  run_share(omp_get_thread_num(), omp_get_num_threads());
+  const int claimed = claim.size();
+  if (claimed == 1) return job.run_share(0, 1);
+  if (team != nullptr && team->gather(claimed, claim.region_size())) return team->run(job, claimed);
+#pragma omp parallel num_threads(claim.region_size()) firstprivate(job, claimed)
+  {
+    const int shares = std::min(claimed, omp_get_num_threads());
+    if (omp_get_thread_num() < shares) job.run_share(omp_get_thread_num(), shares);
+  }
 }
 
 }  // namespace opmux

@@ -3,6 +3,8 @@
 
 #include "base/callback_context.hpp"
 #include "base/stack.hpp"
+#include "base/team.hpp"
+#include "plugins/host_threads.hpp"
 #include "plugins/plugin.hpp"
 
 namespace opmux {
@@ -23,6 +25,18 @@ inline opmux_status enter_on_this_stack(const Kernel& kernel, const opmux_call& 
   return status;
 }
 
+[[gnu::always_inline]] inline opmux_status enter_with_enough_stack(const Kernel& kernel,
+                                                                   const opmux_call& call) {
+  return is_short_of_stack() ? enter_on_large_stack(kernel, call)
+                             : enter_on_this_stack(kernel, call);
+}
+
+[[gnu::noinline]] inline opmux_status enter_outside_team(const Kernel& kernel,
+                                                         const opmux_call& call) {
+  const TeamScope no_team(nullptr);
+  return enter_with_enough_stack(kernel, call);
+}
+
 /// `call.context` is the call's own.
 [[gnu::always_inline]] inline opmux_status enter_kernel(const Kernel& kernel,
                                                         const opmux_call& call,
@@ -30,8 +44,9 @@ inline opmux_status enter_on_this_stack(const Kernel& kernel, const opmux_call& 
   call.context->device_context = &device_context;
   call.context->kernel = &kernel;
   call.context->call = &call;
-  return is_short_of_stack() ? enter_on_large_stack(kernel, call)
-                             : enter_on_this_stack(kernel, call);
+  if (current_team != nullptr && (kernel.takes & kTakesTeam) == 0) [[unlikely]]
+    return enter_outside_team(kernel, call);
+  return enter_with_enough_stack(kernel, call);
 }
 
 /// Throws unless the status, which is not OPMUX_OK, is one of the two ways to decline.

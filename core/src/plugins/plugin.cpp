@@ -1,10 +1,13 @@
 #include "plugins/plugin.hpp"
 
+#include <opmux/host_threads.h>
+
 #include <algorithm>
 #include <tuple>
 
 #include "base/names.hpp"
 #include "plugins/host.hpp"
+#include "plugins/host_threads.hpp"
 #include "plugins/own_op.hpp"
 #include "support/fork.hpp"
 
@@ -33,6 +36,14 @@ const OpDef& op_served_by(const opmux_kernel& entry, const OpTable& table) {
   return op;
 }
 
+/// Marks the kernels of a plugin that has no threads of its own.
+void admit_to_team(const Plugin& plugin, std::unordered_map<size_t, Kernel>& kernels) {
+  const auto find = plugin.descriptor->find_extension;
+  if (find == nullptr || find(plugin.instance.get(), OPMUX_EXTENSION_HOST_THREADS) == nullptr)
+    return;
+  for (auto& [slot, kernel] : kernels) kernel.takes |= kTakesTeam;
+}
+
 }  // namespace
 
 void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table) {
@@ -53,7 +64,10 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
                   }};
       require(!context.lacked_memory, "out of memory");
       if (!only_references) find_device();
-      for (const auto& [type, kernels] : kernels_) info.kernel_devices.push_back(type);
+      for (auto& [type, kernels] : kernels_) {
+        info.kernel_devices.push_back(type);
+        if (type == OPMUX_DEVICE_CPU) admit_to_team(*this, kernels);
+      }
       info.status = PluginStatus::Loaded;
       return;
     }

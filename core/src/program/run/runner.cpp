@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/team.hpp"
 #include "program/bind/recorder.hpp"
 #include "program/plan/plan.hpp"
 #include "program/run/inputs.hpp"
@@ -16,6 +17,7 @@ struct Workspace {
   BindingCache bindings{};
   /// For runs without a binding, by the inputs' layout key. The newest is last.
   std::deque<std::pair<BindingKey, EagerOutputs>> layouts{};
+  Team team{};
 };
 
 namespace {
@@ -35,8 +37,12 @@ class Run {
 
   Values run() {
     // A watcher and the debug log are told of each node and each choice of a kernel.
-    const bool may_bind = plan_.may_bind && !watcher_.on_node && !watcher_.on_kernel &&
-                          !plan_.runtime->log.shows(OPMUX_LOG_DEBUG);
+    const bool is_watched = watcher_.on_node || watcher_.on_kernel;
+    const bool may_bind =
+        plan_.may_bind && !is_watched && !plan_.runtime->log.shows(OPMUX_LOG_DEBUG);
+    // A watcher, or a device's driver, may use OpenMP itself.
+    const TeamScope threads(is_watched || plan_.target.device != nullptr ? nullptr
+                                                                         : &workspace_.team);
     inputs_.make_key(workspace_.key);
     BindingCache::Entry* known = may_bind ? workspace_.bindings.find(workspace_.key) : nullptr;
     if (known == nullptr || !std::ranges::all_of(plan_.input_uses, &Plan::InputUse::is_in_key))
@@ -136,7 +142,7 @@ std::unique_ptr<Workspace> Runner::take_workspace() const {
     if (slot.load(std::memory_order_relaxed) == nullptr) continue;
     if (Workspace* found = slot.exchange(nullptr)) return std::unique_ptr<Workspace>(found);
   }
-  return std::make_unique<Workspace>(Workspace{Values(plan_.graph.values.size())});
+  return std::make_unique<Workspace>(Values(plan_.graph.values.size()));
 }
 
 void Runner::give_back(std::unique_ptr<Workspace> workspace) const {

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "common/workspace.hpp"
+#include "reductions/long_rows.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/normalization.cpp"
@@ -56,10 +58,42 @@ T rstd_of(double squares, int64_t length, double eps) {
   return static_cast<T>(1 / std::sqrt((squares / static_cast<double>(length)) + eps));
 }
 
-/// Calls `apply(x, y, row, mean, rest, rstd, next)` for each row of a tile, while it is still in
-/// the cache. `rest` is what rounding the mean to T lost, and `next` a row that is worth fetching.
+/// A row that is ready to be normalised, or a piece of one.
+template <class T>
+struct RowPart {
+  const T* x;
+  T* y;
+  int64_t row;
+  int64_t start;  ///< in the row
+  int64_t size;
+  double mean;
+  T rstd;
+  const T* next;  ///< as many elements that are worth fetching
+
+  T rounded_mean() const { return static_cast<T>(mean); }
+  /// What rounding the mean lost.
+  T rest() const {
+    return std::isfinite(rounded_mean()) ? static_cast<T>(mean - rounded_mean()) : T{0};
+  }
+};
+
+/// Merges the moments of the next `length` elements of a row into those of the `done` before them.
+void append_moments(Partials into, int64_t done, Moments next, int64_t length) {
+  merge_moments(into, {&next.mean, &next.squares}, 1,
+                static_cast<double>(length) / static_cast<double>(done + length),
+                static_cast<double>(done));
+}
+
+template <class T>
+Moments moments_of_piece(const T* x, int64_t length) {
+  Moments piece{};
+  moments_of_rows<T>({x, length}, 1, length, {&piece.mean, &piece.squares});
+  return piece;
+}
+
+/// Calls `apply` with each row of a tile, while it is still in the cache.
 template <class T, class Apply>
-HWY_FLATTEN void normalize_rows(const Call& call, const RowTile& tile, double eps,
+HWY_FLATTEN void normalize_tile(const Call& call, const RowTile& tile, double eps,
                                 const Apply& apply) {
   constexpr int64_t kBatch = 64;
   constexpr int64_t kPiece = kPieceBytes / sizeof(T);
@@ -79,11 +113,7 @@ HWY_FLATTEN void normalize_rows(const Call& call, const RowTile& tile, double ep
     // A row that is longer than a piece is alone in its batch.
     for (int64_t done = kPiece; done < size; done += kPiece) {
       const int64_t length = std::min(kPiece, size - done);
-      Moments piece{};
-      moments_of_rows<T>({x + done, size}, 1, length, {&piece.mean, &piece.squares});
-      merge_moments(moments, {&piece.mean, &piece.squares}, 1,
-                    static_cast<double>(length) / static_cast<double>(done + length),
-                    static_cast<double>(done));
+      append_moments(moments, done, moments_of_piece(x + done, length), length);
     }
     for (size_t i = 0; std::cmp_less(i, count); ++i) {
       means[i] = static_cast<T>(wide_means[i]);
@@ -92,50 +122,86 @@ HWY_FLATTEN void normalize_rows(const Call& call, const RowTile& tile, double ep
     const int64_t ahead = first + (2 * batch) <= tile.count && size <= kPiece ? batch * size : 0;
     for (int64_t i = 0; i < count; ++i, x += size, y += size) {
       const auto at = static_cast<size_t>(i);
-      const auto rest =
-          std::isfinite(means[at]) ? static_cast<T>(wide_means[at] - means[at]) : T{0};
-      apply(x, y, tile.first + first + i, means[at], rest, rstds[at], x + ahead);
+      apply(
+          RowPart<T>{x, y, tile.first + first + i, 0, size, wide_means[at], rstds[at], x + ahead});
     }
     write_statistics(call, tile.first + first, count, means.data(), rstds.data());
   }
 }
 
+/// Gives the same results, with every thread at work on each row.
+template <class T, class Apply>
+void normalize_long_rows(const Call& call, const RowLayout& layout, double eps,
+                         const Apply& apply) {
+  const LongRows rows(call, layout);
+  Workspace workspace(call);
+  auto* const of_pieces = workspace.take<Moments>(rows.pieces());
+  auto* const means = workspace.take<double>(layout.outer);
+  T* const rstds = workspace.take<T>(layout.outer);
+  rows.first_pass([&](const RowTile& piece) HWY_ATTR {
+    of_pieces[piece.first] = moments_of_piece(static_cast<const T*>(piece.x), piece.size);
+  });
+  for (int64_t row = 0; row < layout.outer; ++row) {
+    const int64_t first = row * rows.pieces_per_row();
+    Moments all = of_pieces[first];
+    for (int64_t i = first + 1; i < first + rows.pieces_per_row(); ++i)
+      append_moments({&all.mean, &all.squares}, rows.start_of(i), of_pieces[i], rows.size_of(i));
+    means[row] = all.mean;
+    rstds[row] = rstd_of<T>(all.squares, layout.size, eps);
+    const auto mean = static_cast<T>(all.mean);
+    write_statistics(call, row, 1, &mean, rstds + row);
+  }
+  rows.last_pass([&](const RowTile& piece) HWY_ATTR {
+    const int64_t row = rows.row_of(piece.first);
+    const auto* const x = static_cast<const T*>(piece.x);
+    apply(RowPart<T>{x, static_cast<T*>(piece.y), row, rows.start_of(piece.first), piece.size,
+                     means[row], rstds[row], x});
+  });
+}
+
+template <class T, class Apply>
+void normalize_rows(const Call& call, TensorView input, int64_t rows, int64_t size, double eps,
+                    const Apply& apply) {
+  const RowLayout layout{input, rows, size, 1, kDTypeOf<T>, kCost, convert};
+  if (LongRows::pay_off(call, layout)) return normalize_long_rows<T>(call, layout, eps, apply);
+  for_contiguous_rows(call, layout, [&](const RowTile& tile) HWY_ATTR {
+    normalize_tile<T>(call, tile, eps, apply);
+  });
+}
+
 template <class T>
 void layer_norm_as(const Call& call, const schema::native_layer_norm& args, int64_t size) {
-  const TensorView input = args.input;
-  const double eps = args.eps;
   Workspace workspace(call);
   const T* const weights = parameter_as<T>(call, workspace, args.weight);
   const T* const biases = parameter_as<T>(call, workspace, args.bias);
-  const auto apply = [=](const T* x, T* y, int64_t /*row*/, T mean, T rest, T rstd,
-                         const T* next) HWY_ATTR {
+  const auto apply = [=](const RowPart<T> part) HWY_ATTR {
     const hn::ScalableTag<T> d;
     const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-    const T* const weight = weights;
-    const T* const bias = biases;
+    const T* const weight = weights == nullptr ? nullptr : weights + part.start;
+    const T* const bias = biases == nullptr ? nullptr : biases + part.start;
+    const T mean = part.rounded_mean();
+    const T rest = part.rest() * part.rstd;
     int64_t done = 0;
     const auto functor = [&](auto tag, int64_t i) HWY_ATTR {
-      const auto centred = hn::Sub(hn::LoadU(tag, x + done + i), hn::Set(tag, mean));
+      const auto centred = hn::Sub(hn::LoadU(tag, part.x + done + i), hn::Set(tag, mean));
       const auto factor =
           weight == nullptr ? hn::Set(tag, T{1}) : hn::LoadU(tag, weight + done + i);
       const auto shift = bias == nullptr ? hn::Zero(tag) : hn::LoadU(tag, bias + done + i);
-      const auto scaled = hn::MulSub(centred, hn::Set(tag, rstd), hn::Set(tag, rest * rstd));
+      const auto scaled = hn::MulSub(centred, hn::Set(tag, part.rstd), hn::Set(tag, rest));
       return hn::MulAdd(scaled, factor, shift);
     };
     // The usual case has a loop of its own, free of tests.
     if (weight != nullptr && bias != nullptr) {
-      for (const int64_t last = size - (5 * lanes); done <= last; done += 4 * lanes) {
-        prefetch_vectors<4>(next + done);
+      for (const int64_t last = part.size - (5 * lanes); done <= last; done += 4 * lanes) {
+        prefetch_vectors<4>(part.next + done);
         HWY_UNROLL(4)
         for (int64_t i = 0; i < 4; ++i)
-          hn::StoreU(functor(d, i * lanes), d, y + done + (i * lanes));
+          hn::StoreU(functor(d, i * lanes), d, part.y + done + (i * lanes));
       }
     }
-    write_run(y + done, size - done, functor);
+    write_run(part.y + done, part.size - done, functor);
   };
-  for_contiguous_rows(call, {input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert},
-                      [&](const RowTile& tile)
-                          HWY_ATTR { normalize_rows<T>(call, tile, eps, apply); });
+  normalize_rows<T>(call, args.input, args.input.numel() / size, size, args.eps, apply);
 }
 
 /// It also serves aten::layer_norm, whose arguments start the same.
@@ -175,22 +241,47 @@ HWY_INLINE double sum_of_squares(const T* x, int64_t size) {
 }
 
 template <class T>
+HWY_INLINE void scale_run(const T* x, T* y, int64_t size, T scale, const T* weights) {
+  write_run(y, size, [=](auto d, int64_t i) HWY_ATTR {
+    const auto scaled = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, scale));
+    return weights == nullptr ? scaled : hn::Mul(scaled, hn::LoadU(d, weights + i));
+  });
+}
+
+template <class T>
+void rms_norm_of_long_rows(const Call& call, const RowLayout& layout, const T* weights, double eps,
+                           Workspace& workspace) {
+  const LongRows rows(call, layout);
+  auto* const squares = workspace.take<double>(rows.pieces());
+  T* const scales = workspace.take<T>(layout.outer);
+  rows.first_pass([&](const RowTile& piece) HWY_ATTR {
+    squares[piece.first] = sum_of_squares(static_cast<const T*>(piece.x), piece.size);
+  });
+  for (int64_t row = 0; row < layout.outer; ++row) {
+    const double* const first = squares + (row * rows.pieces_per_row());
+    const double total = std::accumulate(first, first + rows.pieces_per_row(), 0.0);
+    scales[row] = rstd_of<T>(total, layout.size, eps);
+  }
+  rows.last_pass([&](const RowTile& piece) HWY_ATTR {
+    scale_run(static_cast<const T*>(piece.x), static_cast<T*>(piece.y), piece.size,
+              scales[rows.row_of(piece.first)],
+              weights == nullptr ? nullptr : weights + rows.start_of(piece.first));
+  });
+}
+
+template <class T>
 void rms_norm_as(const Call& call, TensorView input, int64_t size, TensorView weight, double eps) {
   Workspace workspace(call);
   const T* const weights = parameter_as<T>(call, workspace, weight);
-  const auto normalize = [=](const RowTile& tile) HWY_ATTR {
+  const RowLayout layout{input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert};
+  if (LongRows::pay_off(call, layout))
+    return rms_norm_of_long_rows(call, layout, weights, eps, workspace);
+  for_contiguous_rows(call, layout, [=](const RowTile& tile) HWY_ATTR {
     const auto* x = static_cast<const T*>(tile.x);
     auto* y = static_cast<T*>(tile.y);
-    for (int64_t row = 0; row < tile.count; ++row, x += size, y += size) {
-      const T scale = rstd_of<T>(sum_of_squares(x, size), size, eps);
-      write_run(y, size, [=](auto d, int64_t i) HWY_ATTR {
-        const auto scaled = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, scale));
-        return weights == nullptr ? scaled : hn::Mul(scaled, hn::LoadU(d, weights + i));
-      });
-    }
-  };
-  for_contiguous_rows(call, {input, input.numel() / size, size, 1, kDTypeOf<T>, kCost, convert},
-                      normalize);
+    for (int64_t row = 0; row < tile.count; ++row, x += size, y += size)
+      scale_run(x, y, size, rstd_of<T>(sum_of_squares(x, size), size, eps), weights);
+  });
 }
 
 auto rms_norm_for(DType dtype) {
@@ -301,23 +392,22 @@ void group_norm_as(const Call& call, const ChannelLayout& images, int64_t count,
   const Groups<T> groups{count, images.channels / count,
                          channel_parameter<T>(call, workspace, weight, images.channels, 1),
                          channel_parameter<T>(call, workspace, bias, images.channels, 0), eps};
-  const int64_t rows = images.batch * count;
   const int64_t pixels = images.pixels;
-  // With large planes, two sweeps also cost less than a converted copy of each group.
-  const bool prefers_sweeps = rows < 4 || call.dtype() != kDTypeOf<T>;
-  if (images.channels_last || (prefers_sweeps && pixels >= 256))
+  // With large planes, two sweeps cost less than a converted copy of each group.
+  if (images.channels_last || (call.dtype() != kDTypeOf<T> && pixels >= 256))
     return group_norm_by_channel(call, images, groups, workspace);
-  const auto apply = [&](const T* x, T* y, int64_t row, T mean, T rest, T rstd,
-                         const T* /*next*/) HWY_ATTR {
-    const int64_t first = row % count * groups.channels;
-    for (int64_t i = first; i < first + groups.channels; ++i, x += pixels, y += pixels) {
-      const T scale = rstd * groups.weights[i];
-      apply_to_plane(x, y, pixels, mean, scale, groups.biases[i] - (rest * scale));
+  const auto apply = [&](const RowPart<T> part) HWY_ATTR {
+    const T mean = part.rounded_mean();
+    const T rest = part.rest();
+    int64_t channel = (part.row % count * groups.channels) + (part.start / pixels);
+    for (int64_t done = 0, left = pixels - (part.start % pixels); done < part.size;
+         done += left, left = pixels, ++channel) {
+      const T scale = part.rstd * groups.weights[channel];
+      apply_to_plane(part.x + done, part.y + done, std::min(left, part.size - done), mean, scale,
+                     groups.biases[channel] - (rest * scale));
     }
   };
-  for_contiguous_rows(
-      call, {images.input, rows, groups.channels * pixels, 1, kDTypeOf<T>, kCost, convert},
-      [&](const RowTile& tile) HWY_ATTR { normalize_rows<T>(call, tile, eps, apply); });
+  normalize_rows<T>(call, images.input, images.batch * count, groups.channels * pixels, eps, apply);
 }
 
 Status group_norm(const Call& call, ChannelLayout images, int64_t count, TensorView weight,

@@ -9,6 +9,7 @@
 
 #include "images/pooling_channels-inl.hpp"
 #include "images/pooling_rows-inl.hpp"
+#include "reductions/sum-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
@@ -148,10 +149,22 @@ RowPooler choose_row_pooler(const PoolingJob& job) {
   return RowOfWindows<T, Kind, 0, 0>::pool;
 }
 
+/// Whether one window covers an image whose few channels come last. Pixel by pixel, its sums would
+/// fill few lanes, wait for each other, and keep to one thread.
+bool is_narrow_mean(const PoolingJob& job, const ImageLayout& layout) {
+  return job.rows.is_one_window() && job.columns.is_one_window() && layout.channels > 1 &&
+         layout.channels < kChannelGroup;
+}
+
 template <Pooling Kind>
 void pool(const Call& call, PoolingJob job) {
   const TensorView self = call.tensor(schema::kSelf);
   const ImageLayout layout(self);
+  if (Kind == Pooling::Average && is_narrow_mean(job, layout)) {
+    const auto divisor = static_cast<double>(job.divisor_of(job.rows.at(0), job.columns.at(0)));
+    return reduce_dims(call, sum_for(call), {self.rank() - 2, self.rank() - 1}, call.output(), {},
+                       divisor);
+  }
   const DenseOperands operands(call, layout.order);
   job.channels = layout.channels;
   job.input_size = self.numel();

@@ -11,6 +11,7 @@
 #include "reductions/argmax-inl.hpp"
 #include "reductions/associative-inl.hpp"
 #include "reductions/cumsum-inl.hpp"
+#include "reductions/sum-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
@@ -98,16 +99,6 @@ template <class Op>
 Reducer accumulator_for(DType dtype) {
   if (is_integral(dtype)) return reducer_of<Op, int64_t>();
   return dtype == DType::Float64 ? reducer_of<Op, double>() : reducer_of<Op, float>();
-}
-
-Reducer sum_for(const Call& call) {
-  const DType stored =
-      call.dtype() == DType::Float32 ? call.tensor(schema::kSelf).dtype() : call.dtype();
-  if (stored == DType::BFloat16) return reducer_of<Sum, hwy::bfloat16_t>(DType::BFloat16);
-  if constexpr (kHasFloat16Casts) {
-    if (stored == DType::Float16) return reducer_of<Sum, hwy::float16_t>(DType::Float16);
-  }
-  return accumulator_for<Sum>(call.dtype());
 }
 
 /// Among bools, the largest says whether any is true, and the smallest whether all are.
@@ -202,6 +193,23 @@ void register_reduction(Registry& registry) {
 }
 
 }  // namespace
+
+Reducer sum_for(const Call& call) {
+  constexpr int64_t kLargerThanCaches = 64 << 20;
+  const TensorView self = call.tensor(schema::kSelf);
+  const DType stored = call.dtype() == DType::Float32 ? self.dtype() : call.dtype();
+  if (stored == DType::Float32 && self.numel() * item_size(stored) >= kLargerThanCaches) {
+    Reducer reducer = reducer_of<Sum, float>();
+    reducer.rows = reduce_rows_from_memory<Sum, float>;
+    return reducer;
+  }
+  if (stored == DType::BFloat16) return reducer_of<Sum, hwy::bfloat16_t>(DType::BFloat16);
+  if constexpr (kHasFloat16Casts) {
+    if (stored == DType::Float16) return reducer_of<Sum, hwy::float16_t>(DType::Float16);
+  }
+  return accumulator_for<Sum>(call.dtype());
+}
+
 }  // namespace opmux::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

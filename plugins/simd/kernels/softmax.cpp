@@ -5,8 +5,10 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
-#include "reductions/row_tiles.hpp"
+#include "common/workspace.hpp"
+#include "reductions/long_rows.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
@@ -107,6 +109,21 @@ HWY_INLINE double weigh_row(const T* x, T* y, int64_t size, T largest, int64_t a
   return total;
 }
 
+/// What `finish_row` needs of the sum of a row's weights.
+template <bool Log, class T>
+HWY_INLINE T norm_of(double total) {
+  return static_cast<T>(Log ? total / kWeightOfZero<T> : 1 / total);
+}
+
+/// With `Log`, `norm` is the logarithm of `norm_of`'s result.
+template <bool Log, class T>
+HWY_INLINE void finish_row(const T* x, T* y, int64_t size, T largest, T norm) {
+  write_run(y, size, [=](auto d, int64_t at) HWY_ATTR {
+    return Log ? hn::Sub(hn::Sub(hn::LoadU(d, x + at), hn::Set(d, largest)), hn::Set(d, norm))
+               : hn::Mul(hn::LoadU(d, y + at), hn::Set(d, norm));
+  });
+}
+
 /// Each pass goes over several short rows, whose chains of dependent instructions then overlap.
 template <bool Log, class T>
 HWY_FLATTEN void softmax_of_rows(const RowTile& tile) {
@@ -125,16 +142,45 @@ HWY_FLATTEN void softmax_of_rows(const RowTile& tile) {
     for (int64_t i = 0; i < count; ++i) largest[i] = largest_in(x + (i * size), size);
     for (int64_t i = 0; i < count; ++i) {
       const double total = weigh_row<Log>(x + (i * size), y + (i * size), size, largest[i], ahead);
-      norms[i] = static_cast<T>(Log ? total / kWeightOfZero<T> : 1 / total);
+      norms[i] = norm_of<Log, T>(total);
     }
     for (int64_t i = 0; Log && i < count; ++i) norms[i] = std::log(norms[i]);
-    for (int64_t i = 0; i < count; ++i, x += size, y += size) {
-      write_run(y, size, [x, y, top = largest[i], norm = norms[i]](auto d, int64_t at) HWY_ATTR {
-        return Log ? hn::Sub(hn::Sub(hn::LoadU(d, x + at), hn::Set(d, top)), hn::Set(d, norm))
-                   : hn::Mul(hn::LoadU(d, y + at), hn::Set(d, norm));
-      });
-    }
+    for (int64_t i = 0; i < count; ++i, x += size, y += size)
+      finish_row<Log>(x, y, size, largest[i], norms[i]);
   }
+}
+
+/// The same three passes, each on all threads.
+template <bool Log, class T>
+void softmax_of_long_rows(const Call& call, const RowLayout& layout) {
+  const LongRows rows(call, layout);
+  const int64_t per_row = rows.pieces_per_row();
+  Workspace workspace(call);
+  auto* const of_pieces = workspace.take<double>(rows.pieces());
+  T* const largest = workspace.take<T>(layout.outer);
+  T* const norms = workspace.take<T>(layout.outer);
+  rows.first_pass([&](const RowTile& piece) HWY_ATTR {
+    of_pieces[piece.first] = largest_in(static_cast<const T*>(piece.x), piece.size);
+  });
+  for (int64_t row = 0; row < layout.outer; ++row) {
+    const double* const first = of_pieces + (row * per_row);
+    largest[row] = static_cast<T>(*std::max_element(first, first + per_row));
+  }
+  rows.middle_pass([&](const RowTile& piece) HWY_ATTR {
+    of_pieces[piece.first] =
+        weigh_row<Log>(static_cast<const T*>(piece.x), static_cast<T*>(piece.y), piece.size,
+                       largest[rows.row_of(piece.first)], 0);
+  });
+  for (int64_t row = 0; row < layout.outer; ++row) {
+    const double* const first = of_pieces + (row * per_row);
+    const T norm = norm_of<Log, T>(std::accumulate(first, first + per_row, 0.0));
+    norms[row] = Log ? std::log(norm) : norm;
+  }
+  rows.last_pass([&](const RowTile& piece) HWY_ATTR {
+    const int64_t row = rows.row_of(piece.first);
+    finish_row<Log>(static_cast<const T*>(piece.x), static_cast<T*>(piece.y), piece.size,
+                    largest[row], norms[row]);
+  });
 }
 
 template <bool Log, class T>
@@ -209,6 +255,10 @@ void softmax(const Call& call) {
   const DType computed = compute_dtype(call.dtype());
   const RowLayout layout = row_layout_along(call, args.dim, computed, kCost, convert);
   const bool single = computed == DType::Float32;
+  if (layout.inner == 1 && LongRows::pay_off(call, layout)) {
+    return single ? softmax_of_long_rows<Log, float>(call, layout)
+                  : softmax_of_long_rows<Log, double>(call, layout);
+  }
   if (layout.inner == 1) {
     return for_contiguous_rows(
         call, layout, single ? &softmax_of_rows<Log, float> : &softmax_of_rows<Log, double>);

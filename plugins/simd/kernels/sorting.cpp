@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/workspace.hpp"
+#include "reductions/long_rows.hpp"
 #include "sorting/argsort.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -178,14 +179,17 @@ class Selection {
         kept_(workspace.take<int64_t>(capacity_)),
         spare_(workspace.take<int64_t>(capacity_)) {}
 
-  /// The indices of the wanted keys, in order.
-  const int64_t* of_row(int64_t offset) {
+  /// The wanted keys of the last sweep, in order.
+  const Key* keys() const { return kept_keys_; }
+
+  /// The indices of the wanted keys, in order, among those at [begin, end) in a row.
+  HWY_NOINLINE const int64_t* sweep(int64_t offset, int64_t begin, int64_t end) {
     const Key* const keys = keys_;
     const int64_t item = item_size(job_.input.dtype());
     Key bound = hwy::LimitsMax<Key>();
     int64_t count = 0;
-    for (int64_t first = 0; first < job_.size; first += piece_) {
-      const int64_t length = std::min(piece_, job_.size - first);
+    for (int64_t first = begin; first < end; first += piece_) {
+      const int64_t length = std::min(piece_, end - first);
       make_keys(job_, offset + (first * job_.strides[0]), length, keys_);
       // What follows in memory is most often the next piece, or the next row.
       const std::byte* const next = job_.input.address(offset + first + length);
@@ -279,16 +283,64 @@ class Selection {
   int64_t* spare_;
 };
 
+/// Into how many parts each row is cut, so that every thread has one to select from.
+int64_t parts_of_each_row(const SortJob& job) {
+  const int64_t rows = job.rows.count();
+  if (!are_too_few_rows(job.call, rows)) return 1;
+  const int64_t threads = job.call.threads();
+  const int64_t shortest = std::max(grain_for(2), 32 * job.wanted);
+  return std::clamp<int64_t>(job.size / shortest, 1, threads / std::gcd(rows, threads));
+}
+
+/// Selects from each part of a row, and merges what the parts give. Among equal keys the first
+/// wins, as in one sweep, so the result does not depend on the parts.
+template <class Key>
+void select_in_parts(const SortJob& job, int64_t parts) {
+  const int64_t wanted = job.wanted;
+  const int64_t tasks = job.rows.count() * parts;
+  Key* const keys = job.call.scratch<Key>(tasks * wanted);
+  auto* const indices = job.call.scratch<int64_t>(tasks * wanted);
+  job.call.parallel_for(tasks, 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+    Workspace workspace(job.call);
+    Selection<Key> selection(job, workspace);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t part = task % parts;
+      const int64_t* const found =
+          selection.sweep(job.rows.offsets_at(task / parts)[0], job.size * part / parts,
+                          job.size * (part + 1) / parts);
+      std::copy_n(found, wanted, indices + (task * wanted));
+      std::copy_n(selection.keys(), wanted, keys + (task * wanted));
+    }
+  });
+  const auto merge_rows = [&](int64_t begin, int64_t end) {
+    auto* const order = job.call.scratch<int64_t>(wanted + parts);
+    int64_t* const heads = order + wanted;
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t part = 0; part < parts; ++part) heads[part] = ((row * parts) + part) * wanted;
+      // No part runs out, since each has as many as are wanted in all.
+      for (int64_t i = 0; i < wanted; ++i) {
+        int64_t& head = *std::min_element(heads, heads + parts,
+                                          [&](int64_t a, int64_t b) { return keys[a] < keys[b]; });
+        order[i] = indices[head++];
+      }
+      write_row(job, job.rows.offsets_at(row), order);
+    }
+  };
+  job.call.parallel_for(job.rows.count(), grain_for(8 * wanted * parts), merge_rows);
+}
+
 template <class Key>
 void sort_rows(const SortJob& job) {
   const bool selects = job.size >= 48 && 8 * job.wanted <= job.size;
+  if (const int64_t parts = selects ? parts_of_each_row(job) : 1; parts > 1)
+    return select_in_parts<Key>(job, parts);
   const int64_t grain = grain_for((job.size + 32) * (selects ? 2 : 16));
   job.call.parallel_for(job.rows.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
     if (selects) {
       Workspace workspace(job.call);
       Selection<Key> selection(job, workspace);
       job.rows.for_each(begin, end, [&](const Offsets& at) HWY_ATTR {
-        write_row(job, at, selection.of_row(at[0]));
+        write_row(job, at, selection.sweep(at[0], 0, job.size));
       });
     } else if (job.size <= kLongestInNetwork && end - begin >= kNetworkColumns) {
       sort_side_by_side<Key>(job, begin, end);

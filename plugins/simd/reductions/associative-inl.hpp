@@ -100,6 +100,44 @@ HWY_FLATTEN void reduce_rows_in_order(DenseRows x, int64_t count, int64_t length
   }
 }
 
+/// For an input that no cache holds. Four streams, each read one narrow vector at a time, are the
+/// fastest way to read memory on processors both with and without AVX-512.
+template <class Op, class T>
+HWY_FLATTEN void reduce_rows_from_memory(DenseRows x, int64_t count, int64_t length, Partials out) {
+  constexpr size_t kStreams = 4;
+  const hn::CappedTag<T, 32 / sizeof(T)> d;
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d));
+  // Running values start anew after this many elements, which bounds their rounding errors.
+  constexpr int64_t kBlock = 32 * kLanes;
+  using Vectors = std::array<hn::Vec<decltype(d)>, kStreams>;
+  const auto identity = hn::Set(d, Op::template kIdentity<T>);
+  const int64_t body = length - (length % kLanes);
+  const int64_t apart = ceil_div(count, kStreams);
+  for (int64_t first = 0; first < apart; ++first) {
+    // A stream that has no row left repeats the last.
+    const auto for_each_stream = [&](const auto& visit) HWY_ATTR {
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < kStreams; ++i)
+        visit(i, std::min(first + (static_cast<int64_t>(i) * apart), count - 1));
+    };
+    Vectors totals{identity, identity, identity, identity};
+    for (int64_t at = 0; at < body;) {
+      Vectors in_block{identity, identity, identity, identity};
+      for (const int64_t end = std::min(at + kBlock, body); at < end; at += kLanes) {
+        for_each_stream([&](size_t i, int64_t row) HWY_ATTR {
+          in_block[i] = Op::combine(in_block[i], hn::LoadU(d, x.row<T>(row) + at));
+        });
+      }
+      for_each_stream([&](size_t i, int64_t /*row*/)
+                          HWY_ATTR { totals[i] = Op::combine(totals[i], in_block[i]); });
+    }
+    for_each_stream([&](size_t i, int64_t row) HWY_ATTR {
+      static_cast<Op::template Partial<T>*>(out.first)[row] =
+          finish_row<Op>(d, totals[i], x.row<T>(row) + body, length - body);
+    });
+  }
+}
+
 template <class Op, class Stored>
 constexpr auto choose_row_reduction() {
   if constexpr (HWY_MAX_BYTES >= 64) {
@@ -195,6 +233,29 @@ HWY_FLATTEN void reduce_columns(const InputTile& tile, Partials out) {
   }
 }
 
+/// A slab that is narrower than a vector is still read by whole vectors, as long as those end
+/// within a later slab. The next slab's results overwrite the spare lanes.
+template <class Op, class Stored>
+HWY_FLATTEN void reduce_slabs(const InputTile& first, int64_t count, int64_t apart, Partials out) {
+  using T = Widened<Stored>;
+  using Partial = Op::template Partial<T>;
+  const hn::CappedTag<T, 32 / sizeof(T)> d;
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d));
+  const int64_t width = first.width;
+  const int64_t last = std::max<int64_t>(width - kLanes, 0);
+  const auto* x = reinterpret_cast<const Stored*>(first.data);
+  TileBand<T, Partial> band{first.height, first.pitch, true,
+                            true,         nullptr,     static_cast<Partial*>(out.first)};
+  for (; count-- > 0; x += apart, band.results += width) {
+    if (HWY_LIKELY(width + (count * apart) >= kLanes)) {
+      for (int64_t i = 0; i < width; i += kLanes)
+        reduce_band<Op, 1>(d, x, band, std::min(i, last), 0);
+    } else {
+      for (int64_t i = 0; i < width; ++i) reduce_band<Op, 1>(hn::CappedTag<T, 1>(), x, band, i, 0);
+    }
+  }
+}
+
 template <class Op, class T>
 void merge_partials(Partials into, Partials other, int64_t count, double /*share*/,
                     double /*length*/) {
@@ -215,7 +276,8 @@ constexpr Reducer reducer_of(DType reads = kDTypeOf<Stored>) {
           choose_row_reduction<Op, Stored>(),
           reduce_columns<Op, Stored>,
           merge_partials<Op, Partial>,
-          convert};
+          convert,
+          reduce_slabs<Op, Stored>};
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE

@@ -28,6 +28,7 @@ struct Plan {
   int64_t tile;    ///< the most rows that are reduced together
   int64_t unit;    ///< threads share rows in runs of this many
   int64_t chunks;  ///< of each row
+  bool by_slabs = false;
 };
 
 bool prefers_columns(const Reduction& job) {
@@ -44,11 +45,23 @@ bool is_read_in_place(const Reducer& reducer, const Reduction& job) {
   return job.dtype == reducer.reads && job.reduced_dims.row_strides()[0] == 1;
 }
 
+/// Whether the input suits `Reducer::slabs`, and the results of one slab follow those of the last.
+bool has_slabs(const Reducer& reducer, const Reduction& job) {
+  const int64_t width = job.kept_dims.row_size();
+  const int64_t height = job.reduced_dims.count();
+  const Offsets& strides = job.kept_dims.row_strides();
+  if (reducer.slabs == nullptr || job.outer_size == 1 || job.dtype != reducer.reads) return false;
+  return width < kNarrow && strides[0] == 1 && job.reduced_dims.row_size() == height &&
+         height <= reducer.max_height && height * width * item_size(job.dtype) <= kPieceBytes &&
+         job.kept_dims.offsets_at(width)[1] == width * strides[1];
+}
+
 Plan plan_for(const Reducer& reducer, const Reduction& job) {
   const int64_t item = item_size(reducer.reads);
   const int64_t side_by_side = job.kept_dims.row_size();
   const int64_t length = job.reduced_dims.count();
-  Plan plan{prefers_columns(job), kMaxTileRows, 1, 1};
+  const bool by_slabs = has_slabs(reducer, job);
+  Plan plan{by_slabs || prefers_columns(job), kMaxTileRows, 1, 1, by_slabs};
   int64_t together = 1;
   if (plan.by_columns) {
     plan.tile = std::min(kMaxTileRows, kTileBytes / item);
@@ -123,6 +136,25 @@ class ThreadReducer {
       }
     });
     return total;
+  }
+
+  /// Reduces the slabs [begin, end), and writes their results.
+  void reduce_slabs(int64_t begin, int64_t end) {
+    const int64_t width = job_.kept_dims.row_size();
+    const int64_t apart = job_.kept_dims.offsets_at(width)[0];
+    // This leaves room for a whole vector after the last result.
+    const int64_t most = (plan_.tile - kNarrow) / width;
+    const Partials results{slots_[0].data(), nullptr};
+    while (begin < end) {
+      const int64_t count =
+          std::min({most, end - begin, job_.outer_size - (begin % job_.outer_size)});
+      const Offsets at = job_.kept_dims.offsets_at(begin * width);
+      reducer_.slabs(
+          tile_at(at[0], job_.reduced_dims.count(), width, job_.reduced_dims.row_strides()[0], 1),
+          count, apart, results);
+      write_back(results, at, count * width);
+      begin += count;
+    }
   }
 
   void write_back(Partials partials, const Offsets& at, int64_t count) {
@@ -320,6 +352,7 @@ void reduce_rows(const Call& call, const Reducer& reducer, const Reduction& redu
       reduction.kept_dims.count() / plan.unit, grain,
       with_thread_reducer(
           call, reducer, reduction, plan, [&](ThreadReducer& thread, int64_t begin, int64_t end) {
+            if (plan.by_slabs) return thread.reduce_slabs(begin, end);
             thread.for_each_tile(begin * plan.unit, end * plan.unit,
                                  [&](const Offsets& at, int64_t /*first_row*/, int64_t count) {
                                    thread.write_back(thread.reduce(at[0], count, 0, length), at,
@@ -349,7 +382,10 @@ void reduce_dims(const Call& call, const Reducer& reducer, IntList dims, TensorV
       const bool keeps_dims = result.rank() == self.rank();
       return result.stride(keeps_dims ? dim : std::ranges::find(kept, dim) - kept.begin());
     };
+    const int64_t innermost = job.kept_dims.row_size();
     job.kept_dims.add_dim(self.size(dim), {self.stride(dim), stride_in(first), stride_in(second)});
+    const bool is_merged = job.kept_dims.row_size() == innermost * self.size(dim);
+    if (!is_merged) job.outer_size = innermost;
   }
 
   order = dims;

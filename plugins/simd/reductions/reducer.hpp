@@ -80,6 +80,10 @@ struct Reducer {
   /// fraction of their elements that `other` covers, and `length` is how many `into` covers.
   void (*merge)(Partials into, Partials other, int64_t count, double share, double length);
   Converter convert;
+  /// As `columns`, for `count` slabs: small tiles that need no converting and lie `apart` elements
+  /// from each other, as in a sum of [N, 4, 3] over dim 1. One alone is too little work for a call.
+  /// It may be null.
+  void (*slabs)(const InputTile& first, int64_t count, int64_t apart, Partials out) = nullptr;
 };
 
 /// Where one of the two partials goes in the end.
@@ -98,6 +102,8 @@ struct Reduction {
   StridedWalk<3> kept_dims;
   /// One position for each element of a row. An argmax counts its indices in this order.
   StridedWalk<1> reduced_dims;
+  /// The size of the dim of `kept_dims` that is next to the innermost. 1 is always safe.
+  int64_t outer_size = 1;
 };
 
 /// The result does not depend on the number of threads.

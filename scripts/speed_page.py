@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 LINE = re.compile(r"(\S+) +(.+?) +([\d.]+) +([\d.]+) +([\d.]+)x(?: +(\d+%))?")
-APART = ("Overhead", "Unmarked", "16-bit")
+APART = ("Overhead", "Unmarked", "16-bit", "Hard")
 TICKS = (0.5, 1, 2.5, 5, 10, 25, 80)
 LEFT, WIDTH, ROW_HEIGHT, TOP = 230, 500, 13, 46
 

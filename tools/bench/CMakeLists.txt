@@ -21,7 +21,8 @@ endif()
 
 if(OPMUX_TORCH_PREFIX)
   # Not Torch's CMake package, which would bring that environment's OpenMP to every target.
-  add_executable(opmux_versus_torch EXCLUDE_FROM_ALL versus_torch/harness.cpp versus_torch/rows.cpp)
+  add_executable(opmux_versus_torch EXCLUDE_FROM_ALL versus_torch/hard_rows.cpp
+    versus_torch/harness.cpp versus_torch/rows.cpp)
   target_include_directories(opmux_versus_torch SYSTEM PRIVATE ${OPMUX_TORCH_PREFIX}/include)
   target_link_libraries(opmux_versus_torch PRIVATE opmux::core opmux_timing
     ${OPMUX_TORCH_PREFIX}/lib/libtorch_cpu.so ${OPMUX_TORCH_PREFIX}/lib/libc10.so)

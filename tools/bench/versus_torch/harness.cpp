@@ -3,6 +3,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/randn.h>
+#include <ATen/ops/view_as_real.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
@@ -25,6 +26,7 @@ Options options_for(int threads) {
 }
 
 bool agree(const at::Tensor& actual, const at::Tensor& expected) {
+  if (actual.is_complex()) return agree(at::view_as_real(actual), at::view_as_real(expected));
   if (!actual.is_floating_point()) return actual.equal(expected);
   if (actual.numel() == 0) return true;
   const double tolerance = actual.element_size() == 2 ? 1e-2 : 1e-5;
@@ -36,7 +38,9 @@ bool agree(const at::Tensor& actual, const at::Tensor& expected) {
 }  // namespace
 
 Shared::Shared(at::Tensor tensor) : theirs(std::move(tensor)) {
-  const DType dtype = parse_dtype(c10::toString(theirs.scalar_type()));
+  const at::ScalarType type = theirs.scalar_type();
+  const DType dtype =
+      type == at::kComplexFloat ? DType::Complex64 : parse_dtype(c10::toString(type));
   ours = Tensor::borrow(theirs.data_ptr(), theirs.sizes(), dtype, theirs.strides());
 }
 
@@ -113,6 +117,7 @@ bool Harness::finish() const {
                   std::exp(logs / count), count, lowest);
   };
   print_mean("Overhead", [](const Row& row) { return row.group == "Overhead"; });
+  print_mean("Hard", [](const Row& row) { return row.group == "Hard"; });
   print_mean("Kernel headline", [](const Row& row) { return row.in_headline; });
   return all_right_;
 }

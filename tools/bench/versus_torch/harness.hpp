@@ -8,9 +8,13 @@
 #include <opmux/runtime.hpp>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "bench/ceilings.hpp"
+
+/// A row whose two calls are expressions, on the Harness `h`.
+#define ROW(NAME, OUTS, OURS, THEIRS) h.row(NAME, OUTS, [&] { OURS; }, [&] { THEIRS; })
 
 namespace opmux::bench {
 
@@ -21,6 +25,13 @@ struct Shared {
 
   explicit Shared(at::Tensor tensor);
 };
+
+using Outs = std::vector<Shared>;
+
+template <class... Results>
+Outs outs_of(const std::tuple<Results...>& results) {
+  return std::apply([](const auto&... each) { return Outs{Shared(each)...}; }, results);
+}
 
 Shared random(at::IntArrayRef sizes, at::ScalarType dtype = at::kFloat);
 Tensors ours_of(const std::vector<Shared>& tensors);
@@ -66,5 +77,9 @@ class Harness {
 
 /// The benchmark set.
 void time_all_rows(Harness& harness);
+/// Its last group.
+void time_hard_rows(Harness& harness);
+/// Times joining eight matrices of this size, side by side.
+void cat(Harness& harness, const std::string& name, std::int64_t rows, std::int64_t columns);
 
 }  // namespace opmux::bench

@@ -48,24 +48,13 @@
 
 #include "harness.hpp"
 
-/// A row whose two calls are expressions.
-#define ROW(NAME, OUTS, OURS, THEIRS) h.row(NAME, OUTS, [&] { OURS; }, [&] { THEIRS; })
-
 namespace opmux::bench {
 namespace {
 
 using sdk::text;
 using std::int64_t;
-using Outs = std::vector<Shared>;
 
 constexpr std::nullopt_t kNone = std::nullopt;
-
-Outs outs_of(const std::tuple<at::Tensor, at::Tensor>& pair) {
-  return {Shared(std::get<0>(pair)), Shared(std::get<1>(pair))};
-}
-Outs outs_of(const std::tuple<at::Tensor, at::Tensor, at::Tensor>& triple) {
-  return {Shared(std::get<0>(triple)), Shared(std::get<1>(triple)), Shared(std::get<2>(triple))};
-}
 
 void common_elementwise(Harness& h, const std::string& size, const Shared& a, const Shared& b,
                         Shared& out) {
@@ -212,15 +201,7 @@ void movement(Harness& h) {
   copy(h, "NCHW to channels-last", Shared(images.theirs.contiguous(at::MemoryFormat::ChannelsLast)),
        images);
 
-  Outs pieces;
-  std::vector<at::Tensor> theirs;
-  theirs.reserve(8);
-  for (int i = 0; i < 8; ++i)
-    theirs.push_back(pieces.emplace_back(random({h.size(256), h.size(512)})).theirs);
-  const Tensors ours = ours_of(pieces);
-  Shared joined(at::cat(theirs, 1));
-  ROW("cat", {joined}, ops::cat_out(rt, joined.ours, ours, 1),
-      at::cat_out(joined.theirs, theirs, 1));
+  cat(h, "cat", 256, 512);
   unbind(h, "unbind_copy", random({h.size(4096), h.size(64), h.size(4)}), 2);
   if (h.wants("embedding")) {
     const Shared table = random({30000, h.size(384)});
@@ -383,6 +364,18 @@ void bandwidth(Harness& h) {
 
 }  // namespace
 
+void cat(Harness& h, const std::string& name, int64_t rows, int64_t columns) {
+  Outs pieces;
+  std::vector<at::Tensor> theirs;
+  theirs.reserve(8);
+  for (int i = 0; i < 8; ++i)
+    theirs.push_back(pieces.emplace_back(random({h.size(rows), h.size(columns)})).theirs);
+  const Tensors ours = ours_of(pieces);
+  Shared joined(at::cat(theirs, 1));
+  ROW(name, {joined}, ops::cat_out(h.runtime(), joined.ours, ours, 1),
+      at::cat_out(joined.theirs, theirs, 1));
+}
+
 void time_all_rows(Harness& h) {
   overhead(h);
   elementwise(h, 16, "16 Ki");
@@ -400,6 +393,7 @@ void time_all_rows(Harness& h) {
   h.begin_group("16-bit", false);
   mm(h, 512, at::kBFloat16);
   mm(h, 512, at::kHalf);
+  time_hard_rows(h);
 }
 
 }  // namespace opmux::bench

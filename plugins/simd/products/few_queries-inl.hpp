@@ -26,6 +26,13 @@ inline bool suits_few_queries(int64_t rows, TensorView key, TensorView value) {
          has_whole_vectors(value);
 }
 
+/// Into the first-level cache. The addresses need not be valid.
+HWY_INLINE void fetch_row(const void* start, int64_t bytes) {
+  const auto* line = static_cast<const std::byte*>(start);
+  for (const auto* const end = line + bytes; line < end; line += kCacheLine)
+    __builtin_prefetch(line);
+}
+
 /// Adds up the 128-bit blocks of a vector.
 template <class D>
 HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> value) {
@@ -52,7 +59,7 @@ HWY_INLINE auto four_sums(D d, const std::array<V, 4>& vectors) {
 template <class S, size_t Rows>
 HWY_NOINLINE void score_tile(const Product& p, const Matrix& values, int64_t value_bytes) {
   constexpr size_t kKeys = 4;
-  constexpr int64_t kKeysAhead = 8;
+  constexpr int64_t kKeysAhead = 4;
   const hn::ScalableTag<float> d;
   const hn::Full128<float> d_scores;
   const auto scale = hn::Set(d_scores, static_cast<float>(p.alpha));
@@ -61,15 +68,18 @@ HWY_NOINLINE void score_tile(const Product& p, const Matrix& values, int64_t val
   const Matrix scores = p.out;
   const int64_t depth = p.depth;
   const int64_t count = p.columns;
-  for (int64_t first = 0; first < count; first += int64_t{kKeys}) {
+  // The two halves of the keys take turns, since memory gives more to more streams.
+  const int64_t turns = ceil_div(count, kKeys);
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    const int64_t first = ((turn / 2) + (turn % 2 * ceil_div(turns, 2))) * int64_t{kKeys};
     std::array<const S*, kKeys> key;
     HWY_UNROLL(4)
     for (size_t j = 0; j < kKeys; ++j) {
       const int64_t index = std::min(first + static_cast<int64_t>(j), count - 1);
       key[j] = keys.as<S>() + (index * keys.column_stride);
       if (value_bytes == 0) continue;
-      prefetch_lines(key[j] + (kKeysAhead * keys.column_stride), depth * int64_t{sizeof(S)});
-      prefetch_lines(values.as<S>() + (index * values.row_stride), value_bytes);
+      fetch_row(key[j] + (kKeysAhead * keys.column_stride), depth * int64_t{sizeof(S)});
+      fetch_row(values.as<S>() + (index * values.row_stride), value_bytes);
     }
     TileSums<float, Rows, kKeys> sums;
     clear_tile<float>(sums);

@@ -13,6 +13,7 @@
 #include "quantized/float_tiles-inl.hpp"
 #include "quantized/integer_tiles-inl.hpp"
 #include "quantized/linear_epilogue-inl.hpp"
+#include "quantized/unpacked_tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline quantized {
@@ -144,11 +145,25 @@ inline void multiply_integers(const Call& call, const QuantizedProduct& p,
                               const Matrix& zero_points) {
   Workspace workspace(call);
   const IntegerRows inputs = stage_integer_rows(call, p, zero_points, workspace);
+  const WeightShape& shape = p.weight.shape();
+  const bool unpacks = suits_unpacking(p.weight, inputs, p.rows);
+  const int64_t runs_bytes =
+      unpacks ? shape.depth() / (kRunSteps * kStep) * int64_t{sizeof(UnpackedRun)} : 0;
   for_each_tile(call, p, [&](ThreadScratch& scratch) HWY_ATTR {
-    auto* const weight_sums =
-        scratch.reserve<std::int32_t>(p.weight.shape().groups * kPanelColumns);
-    return [&inputs, weight_sums](const Panel& panel, int64_t first, int64_t row, int64_t end,
-                                  float* totals) HWY_ATTR {
+    auto* const memory = scratch.reserve<std::byte>(
+        runs_bytes + (shape.groups * kPanelColumns * int64_t{sizeof(std::int32_t)}));
+    auto* const runs = unpacks ? reinterpret_cast<UnpackedRun*>(memory) : nullptr;
+    auto* const weight_sums = reinterpret_cast<std::int32_t*>(memory + runs_bytes);
+    return [&inputs, runs, weight_sums](const Panel& panel, int64_t first, int64_t row, int64_t end,
+                                        float* totals) HWY_ATTR {
+      // The last few rows get a summing tile, which needs nothing from the tiles before it.
+      static_assert(HWY_TARGET != HWY_AVX2 || kUnpackedTileRows == kSummingTileRows + 1);
+      if (HWY_TARGET == HWY_AVX2 && runs != nullptr && panel.encoding == Encoding::Int4 &&
+          panel.scales != nullptr && end - row >= int64_t{kUnpackedTileRows}) {
+        if (row == first) unpack_panel(panel, runs);
+        multiply_unpacked_tile(panel, runs, inputs.from(row), totals);
+        return int64_t{kUnpackedTileRows};
+      }
       const int64_t height = row > first && end - row >= kIntegerTileRows
                                  ? kIntegerTileRows
                                  : std::min(end - row, kSummingTileRows);

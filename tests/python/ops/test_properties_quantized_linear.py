@@ -133,9 +133,25 @@ def test_a_sum_is_exact_until_it_becomes_a_float(simd, dtype, ends):
 def test_the_extreme_products_of_four_bits_do_not_saturate(simd, rows, group):
     x = torch.tensor([255, 0], dtype=torch.uint8).repeat_interleave(group).repeat(rows, 2)
     weight = torch.tensor([[7], [-8]], dtype=torch.int8).repeat(9, 4 * group)
-    args = (x, torch.ones(1), torch.tensor([3], dtype=torch.int32), weight, torch.ones(18, 4), None)
-    exact = (x.float() - 3) @ weight.float().T
-    assert torch.equal(linear(simd, *args, out_dtype=torch.float32), exact)
+    for zero_point in (-2, 0, 255, 257):
+        zero_points = torch.tensor([zero_point], dtype=torch.int32)
+        args = (x, torch.ones(1), zero_points, weight, torch.ones(18, 4), None)
+        exact = (x.float() - zero_point) @ weight.float().T
+        assert torch.equal(linear(simd, *args, out_dtype=torch.float32), exact)
+
+
+@pytest.mark.parametrize("group", [32, 128])
+@pytest.mark.parametrize("dtype", BYTES)
+def test_a_row_gets_the_same_bits_alone_as_among_many(simd, dtype, group):
+    draw, ends = Draw(8), torch.iinfo(dtype)
+    x, scale = integers(draw, (54, 384), dtype), torch.ones(1)
+    zero_points = integers(draw, (54, 1), torch.int32, ends.min, ends.max)
+    weight = integers(draw, (333, 384), torch.int8, -8, 7)
+    layer = (weight, draw.tensor((333, 384 // group), torch.bfloat16, 0.002, 0.02), None)
+    together = linear(simd, x, scale, zero_points, *layer, out_dtype=torch.float32)
+    for row in (0, 1, 2, 3, 29, 53):
+        alone = linear(simd, x[row], scale, zero_points[row], *layer, out_dtype=torch.float32)
+        assert torch.equal(alone, together[row])
 
 
 @pytest.mark.parametrize("dtype", BYTES)

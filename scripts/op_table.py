@@ -42,6 +42,9 @@ has all four whole, `cuda` attention, and `onednn` the convolution with `none`, 
 `softmax_attention` computes in float32 or wider. Unlike in `scaled_dot_product_attention`, a row
 whose scores are all -inf is NaN, and a NaN in a masked key or value always spreads.
 
+`opmux::elementwise` is a [chain of elementwise ops](plugins.md#chains-of-elementwise-ops), given as
+an expression. `simd` has it whole.
+
 [Quantised models](quantization.md) are rewritten to five more. Each stands for dequantising its
 operands and one float op. All but the embedding may also quantise the result.
 

@@ -8,6 +8,11 @@
 // NOLINTBEGIN(readability-isolate-declaration)
 namespace opmux::schema {
 
+struct opmux_elementwise : View<2> {
+  static constexpr int kInputs = 0, kExpression = 1;
+  sdk::TensorViews inputs = read_tensors(kInputs);
+  std::string_view expression = read_string(kExpression);
+};
 
 }  // namespace opmux::schema
 // NOLINTEND(readability-isolate-declaration)

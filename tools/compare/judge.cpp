@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "conformance/bounds/expectation.hpp"
+#include "conformance/bounds/expression_ranges.hpp"
 #include "conformance/bounds/profiles.hpp"
 #include "conformance/bounds/quantization.hpp"
 #include "conformance/cases/constants.hpp"
@@ -34,15 +35,16 @@ std::vector<Floats> bounds_from(const Expectation& expectation, const Tensors& r
   return bounds;
 }
 
-/// The ops of quantisation have a range for each element, in place of a tolerance. The exact value
-/// lies in it, so the error is at most the way to its farther end: for an integer, 1 on a rounding
-/// step, and else 0.
+/// The exact value lies in the range, so the error is at most the way to its farther end: for an
+/// integer, 1 on a rounding step, and else 0.
 std::vector<Floats> bounds_from_ranges(const KernelRun& run) {
+  const OpInfo& op = op_named(run.step.op);
   const Case call = case_of(run);
   const Tensors results = results_of(run);
   std::vector<Floats> bounds;
   for (size_t i = 0; i < results.size(); ++i) {
-    const Ranges ranges = quantized_ranges(op_named(run.step.op), call, results, i);
+    const Ranges ranges = op.name == kExpressionOp ? expression_ranges(op, call, results[i])
+                                                   : quantized_ranges(op, call, results, i);
     Floats& errors = bounds.emplace_back(parts_of(results[i]));
     std::ranges::transform(errors, ranges, errors.begin(), [](double value, Range range) {
       const double error = std::fmax(value - range.low, range.high - value);
@@ -108,7 +110,7 @@ Verdict Judge::judge(const KernelRun& run) const try {
 }
 
 std::vector<Floats> Judge::bounds_of(const KernelRun& run) const try {
-  if (is_quantization(run.step.op)) return bounds_from_ranges(run);
+  if (has_ranges(run.step.op)) return bounds_from_ranges(run);
   const OpInfo& op = op_named(run.step.op);
   Expectation expectation(portable_, op, test_info_of(op), case_of(run),
                           mutates(op) ? Tensors() : results_of(run), run.step.dtype);
@@ -143,8 +145,8 @@ Verdict Judge::examine(const KernelRun& run) const {
   verdict.message =
       is_cast ? expectation.judge_cast(results[0]) : expectation.judge(results, &spread);
   verdict.worst_share = spread.worst_share;
-  verdict.bounds = is_quantization(run.step.op) ? bounds_from_ranges(run)
-                                                : bounds_from(expectation, run.results);
+  verdict.bounds =
+      has_ranges(run.step.op) ? bounds_from_ranges(run) : bounds_from(expectation, run.results);
   if (run.step.plugin == reference_) verdict.outcome = Outcome::SelfCompared;
   if (!verdict.message.empty()) verdict.outcome = Outcome::Diverged;
   return verdict;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "conformance/bounds/quantization.hpp"
+#include "conformance/bounds/expression_ranges.hpp"
 #include "conformance/database/catalogue.hpp"
 
 namespace opmux::compare {
@@ -22,8 +22,7 @@ bool is_uninitialised(const std::string& op) {
 
 /// `OpInfo::random` would not do: attention has it for its dropout, which is off.
 bool has_one_right_answer(const std::string& op) {
-  return is_quantization(op) ||
-         test_info_of(op_named(op)).accuracy.kind != Accuracy::Kind::ByProperty;
+  return has_ranges(op) || test_info_of(op_named(op)).accuracy.kind != Accuracy::Kind::ByProperty;
 }
 
 /// How many elements into `base` the view starts, or -1 if it does not lie within it.

@@ -1,5 +1,7 @@
 // Faults in the arithmetic.
 #include <bit>
+#include <opmux/sdk/expression.hpp>
+#include <opmux/sdk/fusion_schema.hpp>
 #include <opmux/sdk/philox.hpp>
 
 #include "faulty.hpp"
@@ -37,7 +39,26 @@ void plant_special_values(Planter& bed) {
             binary<float, bool>([](float a, float b) { return !(a > b); }));
 }
 
+/// It takes only chains that add and subtract numbers.
+Status add_without_rounding(const Call& call) {
+  using Function = Expression::Function;
+  const schema::opmux_elementwise args{call};
+  const Expression expression(args.inputs, args.expression);
+  double total = 0;
+  for (const Expression::Step& step : expression.steps()) {
+    const bool adds = step.function == Function::Add;
+    if ((!adds && step.function != Function::Sub) || !step.operands[1].is_number())
+      return call.unsupported("a step does not add a number");
+    total += adds ? step.operands[1].number : -step.operands[1].number;
+  }
+  const auto* x = TensorView(args.inputs[0]).data<Half>();
+  std::transform(x, x + count_of(call), call.output().data<Half>(),
+                 [&](Half value) { return cast<Half>(cast<double>(value) + total); });
+  return Status::Ok;
+}
+
 void plant_accuracy(Planter& bed) {
+  bed.plant("rounds only the last step", "opmux::elementwise", Float16, add_without_rounding);
   bed.plant("twice the bound", "aten::log", Float32, unary<float>([](float x) {
               return off_by(static_cast<float>(std::log(double{x})), 8);
             }));

@@ -214,6 +214,8 @@ void round_ends(Ranges& ranges, DType dtype) {
   }
 }
 
+}  // namespace
+
 std::string fault_in(const Tensor& result, const Ranges& ranges) {
   const Floats values = elements_of(result);
   for (size_t i = 0; i < values.size(); ++i) {
@@ -225,8 +227,6 @@ std::string fault_in(const Tensor& result, const Ranges& ranges) {
   }
   return {};
 }
-
-}  // namespace
 
 bool is_quantization(std::string_view op) {
   return op.starts_with("quantized_decomposed::") || op.starts_with("torchao::") ||

@@ -22,7 +22,7 @@ using ByteVector = hn::Vec<ByteTag>;
 inline constexpr int64_t kBytesPerVector = hn::MaxLanes(ByteTag());
 /// The most that one operand has in one block: a vector of bools, compared from 8-byte numbers.
 inline constexpr int64_t kMaxBlockBytes = 8 * kBytesPerVector;
-inline constexpr size_t kMaxOperands = 4;
+inline constexpr size_t kMaxOperands = 8;
 
 /// Calls `body<T>()` with the unsigned type of `bytes` bytes.
 template <class Body>
@@ -84,6 +84,20 @@ struct BlockGrid {
   }
 };
 
+/// Contiguous rows of an output and an input, and a column that has one value for each row.
+struct ColumnGrid {
+  std::uint8_t* out;
+  const std::uint8_t* in;
+  const std::uint8_t* column;
+  // These are bytes from row to row.
+  int64_t out_pitch;
+  int64_t in_pitch;
+  int64_t column_pitch;
+  int64_t rows;
+  int64_t length;  ///< at least a vector
+  bool column_is_first;
+};
+
 struct ElementwiseKernel {
   /// An output may be the same elements as an input.
   void (*run)(const void* state, const BlockGrid& grid);
@@ -96,6 +110,9 @@ struct ElementwiseKernel {
   /// Optional, where all operands have one dtype: the same on one vector of each of up to two
   /// inputs. It spares the smallest calls a trip through memory.
   ByteVector (*run_one)(const void* state, ByteVector first, ByteVector second) = nullptr;
+  /// Optional, for two inputs: the same on whole rows beside a column. Filling a block with each
+  /// row's value would cost short rows as much as the op.
+  void (*run_beside_column)(const void* state, const ColumnGrid& grid) = nullptr;
 };
 
 /// Runs `kernel` over the shape of the first operand. The outputs come first, and all have that

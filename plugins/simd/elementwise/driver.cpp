@@ -137,7 +137,10 @@ class Tiling {
         axes_[rank_++] = axes_[next];
       }
     }
-    if (rank_ == 0) axes_[rank_++] = {1, {1, 1, 1, 1}};
+    if (rank_ == 0) {
+      axes_[rank_].size = 1;
+      axes_[rank_++].strides.fill(1);
+    }
     if (rank_ == 1) axes_[rank_++] = {1, {}};
   }
 
@@ -166,6 +169,10 @@ class Tiling {
   bool should_join_rows() const {
     const int64_t length = axes_[0].size;
     if (axes_[1].size == 1 || length > kShortRow || length % kernel_.block_size == 0) return false;
+    const PerOperand<int64_t>& strides = axes_[0].strides;
+    if (count_ == 3 && strides[0] == 1 && strides[1] + strides[2] == 1 &&
+        runs_beside_column(kernel_, length, strides[1], strides[2]))
+      return false;
     // Unless rows are joined, each ends in a partial block. That wastes part of a block, and for an
     // op in place it needs a copy.
     bool ends_cost = length < kernel_.block_size || kernel_.cost >= 16;
@@ -204,9 +211,8 @@ class Tiling {
           widest = std::max({widest, item_size(source.stored), item_size(source.wanted)});
       }
       slot_bytes_ = kPoolBytes / slots_ / kBytesPerVector * kBytesPerVector;
-      capacity = (transposed ? slot_bytes_ - kBytesPerVector
-                             : kCachedBytes / std::min<int64_t>(slots_, 4)) /
-                 widest;
+      const int64_t cached = transposed ? kPoolBytes : kCachedBytes / std::min<int64_t>(slots_, 4);
+      capacity = std::min(cached, slot_bytes_ - kBytesPerVector) / widest;
     }
     // A transposed operand wants rows enough to use all of the cache lines that it reads.
     const int64_t rows_wanted = transposed && !joined_ ? std::min(height, 128 / widest) : 1;

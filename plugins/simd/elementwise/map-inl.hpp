@@ -167,6 +167,32 @@ HWY_FLATTEN void functor_blocks(const void* state, const BlockGrid& grid) {
   });
 }
 
+template <class D, class Functor>
+HWY_FLATTEN void rows_beside_column(const void* state, const ColumnGrid& given) {
+  using T = hn::TFromD<D>;
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  const Functor functor = *static_cast<const Functor*>(state);
+  const ColumnGrid grid = given;
+  const auto run = [&](const auto& compute) HWY_ATTR {
+    const int64_t last = grid.length - kLanes;
+    for (int64_t row = 0; row < grid.rows; ++row) {
+      T* const out = reinterpret_cast<T*>(grid.out + (row * grid.out_pitch));
+      const T* const in = reinterpret_cast<const T*>(grid.in + (row * grid.in_pitch));
+      const auto value =
+          hn::Set(D(), *reinterpret_cast<const T*>(grid.column + (row * grid.column_pitch)));
+      // The last vector may overlap the one before it, so an op in place must read it first.
+      const auto end = compute(hn::LoadU(D(), in + last), value);
+      HWY_UNROLL(2)
+      for (int64_t i = 0; i < last; i += kLanes)
+        hn::StoreU(compute(hn::LoadU(D(), in + i), value), D(), out + i);
+      hn::StoreU(end, D(), out + last);
+    }
+  };
+  if (grid.column_is_first)
+    return run([&](auto x, auto value) HWY_ATTR { return functor(D(), value, x); });
+  run([&](auto x, auto value) HWY_ATTR { return functor(D(), x, value); });
+}
+
 /// The functor must outlive the kernel.
 template <class T, MapTuning Tuning, class Functor, size_t... In>
 HWY_INLINE ElementwiseKernel kernel_of_functor(const Functor& functor,
@@ -180,14 +206,26 @@ HWY_INLINE ElementwiseKernel kernel_of_functor(const Functor& functor,
     constexpr int64_t kBytes =
         Tuning.cost == 0 ? std::min<int64_t>(kBytesPerVector, 32) : kBytesPerVector;
     static_assert(Tuning.unroll * kBytes >= kBytesPerVector);
-    kernel.run =
-        functor_blocks<hn::CappedTag<T, kBytes / sizeof(T)>, Tuning.unroll, Functor, In...>;
+    using D = hn::CappedTag<T, kBytes / sizeof(T)>;
+    kernel.run = functor_blocks<D, Tuning.unroll, Functor, In...>;
+    if constexpr (std::is_same_v<T, float> && sizeof...(In) == 2 && Tuning.cost == 0 &&
+                  Tuning.unroll == 4)
+      kernel.run_beside_column = rows_beside_column<D, Functor>;
     kernel.block_size = Tuning.unroll * kBytes / sizeof(T);
   }
   // Only the common ops are worth compiling again.
   if constexpr (Tuning.unroll >= 4 && sizeof...(In) <= 2 && sizeof(T) >= 4)
     kernel.run_one = one_vector<T, Functor, In...>;
   return kernel;
+}
+
+/// The kernel of a functor that has no state, for float32 or float64.
+template <size_t Inputs, MapTuning Tuning, class Functor>
+ElementwiseKernel float_kernel(DType computed) {
+  static constexpr Functor kFunctor{};
+  constexpr auto kInputs = std::make_index_sequence<Inputs>{};
+  return computed == DType::Float64 ? kernel_of_functor<double, Tuning>(kFunctor, kInputs)
+                                    : kernel_of_functor<float, Tuning>(kFunctor, kInputs);
 }
 
 /// Fills the output with `functor(d, vector...)` of the op's first `Inputs` tensors, as T. If T is

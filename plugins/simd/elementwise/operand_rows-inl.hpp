@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <tuple>
 
 #include "elementwise/plane_copy-inl.hpp"
 
@@ -27,10 +28,13 @@ struct OperandRows {
   OperandRows(const ElementwiseKernel& to_run, size_t count) : kernel(to_run), operands(count) {}
 };
 
-/// A buffer of `Count` blocks for each operand.
-template <size_t Count>
-struct alignas(kBytesPerVector) BlockBuffers
-    : PerOperand<std::array<std::uint8_t, Count * kMaxBlockBytes>> {};
+/// Room for `Count` blocks of any operands.
+template <int64_t Count>
+struct alignas(kBytesPerVector) BlockBuffers {
+  std::array<std::uint8_t, Count * kMaxBlockBytes> bytes;
+
+  std::uint8_t* block(int64_t index) { return bytes.data() + (index * kMaxBlockBytes); }
+};
 
 /// Pads a vector. It is an ordinary number in every dtype: no divisor of zero, and no slow path.
 HWY_INLINE ByteVector filler_bytes() { return hn::Set(ByteTag(), std::uint8_t{0x3F}); }
@@ -42,14 +46,15 @@ inline HWY_FLATTEN void run_partial_block(const OperandRows& rows, int64_t row, 
   const ByteTag d;
   const ElementwiseKernel& kernel = rows.kernel;
   const ByteVector filler = filler_bytes();
-  BlockBuffers<1> buffers;
-  const BlockGrid grid{
-      {{buffers[0].data(), buffers[1].data(), buffers[2].data(), buffers[3].data()}},
-      {},
-      {},
-      1,
-      1,
-      false};
+  BlockBuffers<kMaxOperands> buffers;
+  BlockGrid grid;
+  grid.blocks = grid.rows = 1;
+  grid.stream = false;
+  for (size_t k = 0; k < rows.operands; ++k) {
+    grid.first.at[k] = buffers.block(static_cast<int64_t>(k));
+    grid.advance[k] = kernel.block_size * rows.planes[k].item;
+    grid.pitch[k] = 0;
+  }
   for (size_t k = kernel.outputs; k < rows.operands; ++k) {
     const BytePlane& plane = rows.planes[k];
     const std::uint8_t* from = plane.at(row, start);
@@ -96,31 +101,53 @@ inline int64_t elements_before_aligned(const BytePlane& out, int64_t height, int
   return static_cast<int64_t>(gap >> std::countr_zero(static_cast<std::uint64_t>(out.item)));
 }
 
+/// Whether the kernel has a loop of its own for rows this long, whose inputs have these strides.
+inline bool runs_beside_column(const ElementwiseKernel& kernel, int64_t length, int64_t first,
+                               int64_t second) {
+  return kernel.run_beside_column != nullptr && (first == 0) != (second == 0) &&
+         length * int64_t{sizeof(float)} >= kBytesPerVector;
+}
+
+/// Returns false if the kernel has no such loop for these operands.
+inline bool run_beside_column(const OperandRows& rows, int64_t height, int64_t begin, int64_t end) {
+  if (rows.operands != 3) return false;
+  const auto& [out, first, second] = std::tie(rows.planes[0], rows.planes[1], rows.planes[2]);
+  if (!runs_beside_column(rows.kernel, end - begin, first.stride, second.stride)) return false;
+  const BytePlane& column = first.stride == 0 ? first : second;
+  const BytePlane& in = first.stride == 0 ? second : first;
+  rows.kernel.run_beside_column(
+      rows.kernel.state, {out.at(0, begin), in.at(0, begin), column.data, out.pitch, in.pitch,
+                          column.pitch, height, end - begin, first.stride == 0});
+  return true;
+}
+
 /// The elements [begin, end) of each of `height` rows.
 inline void run_rows(const OperandRows& rows, int64_t height, int64_t begin, int64_t end,
                      bool may_stream) {
-  // Few enough that a row's end is still cached when it is run.
-  constexpr int64_t kBatch = 32;
+  constexpr int64_t kBuffered = 128;
+  // Few enough rows that the end of each is still cached when it is run.
+  const int64_t batch = rows.operands <= 4 ? kBuffered / 4 : kBuffered / int64_t{kMaxOperands};
   const ElementwiseKernel& kernel = rows.kernel;
   const int64_t length = end - begin;
   const int64_t gap =
       length >= kLongRow ? elements_before_aligned(rows.planes[0], height, begin) : -1;
+  if (gap < 0 && run_beside_column(rows, height, begin, end)) return;
   const int64_t first = begin + std::max<int64_t>(gap, 0);
   const int64_t blocks =
       (end - first) >> std::countr_zero(static_cast<std::uint64_t>(kernel.block_size));
   const int64_t last = first + (blocks * kernel.block_size);
   const bool in_place = is_in_place(rows);
-  BlockBuffers<kBatch> buffers;
+  BlockBuffers<kBuffered> buffers;
   BlockGrid grid;
-  for (int64_t top = 0; top < height; top += kBatch) {
-    grid.rows = std::min(kBatch, height - top);
+  for (int64_t top = 0; top < height; top += batch) {
+    grid.rows = std::min(batch, height - top);
     for (size_t k = 0; k < rows.operands; ++k) {
       const BytePlane& plane = rows.planes[k];
       grid.advance[k] = plane.stride * kernel.block_size;
       grid.pitch[k] = plane.stride == 0 && plane.pitch != 0 ? kMaxBlockBytes : plane.pitch;
-      grid.first.at[k] = buffers[k].data();
+      grid.first.at[k] = buffers.block(static_cast<int64_t>(k) * batch);
       if (plane.stride != 0) continue;
-      copy_byte_plane({buffers[k].data(), plane.item, plane.item, kMaxBlockBytes},
+      copy_byte_plane({grid.first.at[k], plane.item, plane.item, kMaxBlockBytes},
                       plane.from(top, 0), plane.pitch == 0 ? 1 : grid.rows, kernel.block_size);
     }
     const auto run_blocks = [&](int64_t start, int64_t count, bool stream) {

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "kernels/activation.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
+#include "elementwise/functions-inl.hpp"
 #include "elementwise/map-inl.hpp"
 #include "math/exponentials-inl.hpp"
 #include "products/fusion-inl.hpp"
@@ -90,6 +91,13 @@ struct Relu {
   template <class D, class V>
   HWY_INLINE V operator()(D d, V x) const {
     return no_less_than(hn::Zero(d), x);
+  }
+};
+
+struct Hardswish {
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V x) const {
+    return x * (hn::Clamp(x + splat(d, 3), hn::Zero(d), splat(d, 6)) * splat(d, 1.0 / 6));
   }
 };
 
@@ -240,10 +248,7 @@ void activate_block(const void* activation, void* const* blocks, int64_t count) 
 
 void register_activation(Registry& registry) {
   add_elementwise<kNumbers, 1, kMemoryBound>(registry, "aten::relu", Relu{});
-  add_elementwise<kFloats, 1, kMemoryBound>(
-      registry, "aten::hardswish", [](auto d, auto x) HWY_ATTR {
-        return x * (hn::Clamp(x + splat(d, 3), hn::Zero(d), splat(d, 6)) * splat(d, 1.0 / 6));
-      });
+  add_elementwise<kFloats, 1, kMemoryBound>(registry, "aten::hardswish", Hardswish{});
   add_elementwise<kFloats, 1, kExponential>(registry, "aten::sigmoid", Sigmoid{});
   add_elementwise<kFloats, 1, kExponential>(registry, "aten::silu", Silu{});
   registry.add("aten::glu", kFloats, kTakesStrides, glu);
@@ -253,6 +258,16 @@ void register_activation(Registry& registry) {
 }
 
 }  // namespace
+
+ElementwiseKernel activation_kernel(Expression::Function function, DType computed) {
+  using Function = Expression::Function;
+  if (function == Function::Silu) return float_kernel<1, kExponential, Silu>(computed);
+  if (function == Function::Sigmoid) return float_kernel<1, kExponential, Sigmoid>(computed);
+  if (function == Function::Gelu) return float_kernel<1, kExponential, Gelu>(computed);
+  if (function == Function::GeluTanh) return float_kernel<1, kExponential, GeluByTanh>(computed);
+  if (function == Function::Hardswish) return float_kernel<1, kMemoryBound, Hardswish>(computed);
+  return {};
+}
 
 inline namespace products {
 

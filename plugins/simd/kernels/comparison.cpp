@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
 #include "elementwise/map-inl.hpp"
+#include "math/extremes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
@@ -83,19 +84,6 @@ void ne(const Call& call) {
 void isinf(const Call& call) {
   relate<kFloats>(call, call.dtype(), schema::kSelf, schema::kSelf,
                   [](auto x, auto) HWY_ATTR { return hn::IsInf(x); });
-}
-
-/// A NaN in either operand wins.
-template <class V>
-HWY_INLINE V larger(V a, V b) {
-  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return keeping_nan(a, no_less_than(a, b));
-  return hn::Max(a, b);
-}
-
-template <class V>
-HWY_INLINE V smaller(V a, V b) {
-  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return keeping_nan(a, no_more_than(a, b));
-  return hn::Min(a, b);
 }
 
 void clamp(const Call& call) {

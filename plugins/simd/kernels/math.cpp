@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/math.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
+#include "elementwise/functions-inl.hpp"
 #include "elementwise/map-inl.hpp"
 #include "math/exponentials-inl.hpp"
 #include "math/logarithms-inl.hpp"
@@ -44,6 +45,20 @@ HWY_INLINE V erf(D d, V x) {
                         x);
   }
 }
+
+struct Erf {
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V x) const {
+    return erf(d, x);
+  }
+};
+
+struct Tanh {
+  template <class D, class V>
+  HWY_INLINE V operator()(D d, V x) const {
+    return tanh(d, x);
+  }
+};
 
 /// Within 3 ULP.
 struct Sinh : HasSlowPath {
@@ -214,11 +229,9 @@ void register_math(Registry& registry) {
   add_elementwise<kFloats, 1, kOccasional>(registry, "aten::log10", LogFunction<LogBase::Ten>{});
   add_elementwise<kFloats, 1, kOccasional>(registry, "aten::log1p", Log1pFunction{});
   registry.add("aten::logit", kFloats, kTakesAnything, logit);
-  add_elementwise<kFloats, 1, kCommon>(registry, "aten::erf",
-                                       [](auto d, auto x) HWY_ATTR { return erf(d, x); });
+  add_elementwise<kFloats, 1, kCommon>(registry, "aten::erf", Erf{});
 
-  add_elementwise<kFloats, 1, kCommon>(registry, "aten::tanh",
-                                       [](auto d, auto x) HWY_ATTR { return tanh(d, x); });
+  add_elementwise<kFloats, 1, kCommon>(registry, "aten::tanh", Tanh{});
   add_elementwise<kFloats, 1, kOccasional>(registry, "aten::sinh", Sinh{});
   add_elementwise<kFloats, 1, kOccasional>(registry, "aten::cosh", Cosh{});
   add_elementwise<kFloats, 1, kOccasional>(registry, "aten::asinh", Asinh{});
@@ -242,6 +255,18 @@ void register_math(Registry& registry) {
 }
 
 }  // namespace
+
+ElementwiseKernel math_kernel(Expression::Function function, DType computed) {
+  using Function = Expression::Function;
+  if (function == Function::Tanh) return float_kernel<1, kCommon, Tanh>(computed);
+  if (function == Function::Erf) return float_kernel<1, kCommon, Erf>(computed);
+  if (function == Function::Exp) return float_kernel<1, kCommon, ExpFunction>(computed);
+  if (function == Function::Expm1) return float_kernel<1, kOccasional, Expm1Function>(computed);
+  if (function == Function::Log) return float_kernel<1, kCommon, LogFunction<>>(computed);
+  if (function == Function::Log1p) return float_kernel<1, kOccasional, Log1pFunction>(computed);
+  return {};
+}
+
 }  // namespace opmux::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

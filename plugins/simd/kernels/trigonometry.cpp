@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/trigonometry.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
+#include "elementwise/functions-inl.hpp"
 #include "elementwise/map-inl.hpp"
 #include "math/exponentials-inl.hpp"
 #include "math/logarithms-inl.hpp"
@@ -19,6 +20,9 @@ namespace opmux::simd::HWY_NAMESPACE {
 namespace {
 
 #if HWY_NATIVE_FMA
+
+constexpr MapTuning kCommon{.cost = 22};
+constexpr MapTuning kPower{.cost = 56, .unroll = 2};
 
 /// Pi is the sum of three parts.
 template <class D>
@@ -178,11 +182,10 @@ void pow(const Call& call) {
   if (exponent == -1) return by_products([](auto d, auto x) HWY_ATTR { return splat(d, 1) / x; });
   if (exponent == -2)
     return by_products([](auto d, auto x) HWY_ATTR { return splat(d, 1) / x / x; });
-  map_each<kFloats, 2, MapTuning{.cost = 56, .unroll = 2}>(call, Pow{});
+  map_each<kFloats, 2, kPower>(call, Pow{});
 }
 
 void register_trigonometry(Registry& registry) {
-  constexpr MapTuning kCommon{.cost = 22};
   constexpr MapTuning kOccasional{.cost = 32, .unroll = 2};
   add_elementwise<kFloats, 1, kCommon>(registry, "aten::sin", Sin{});
   add_elementwise<kFloats, 1, kCommon>(registry, "aten::cos", Cos{});
@@ -206,6 +209,18 @@ void register_trigonometry(Registry& /*registry*/) {}
 #endif
 
 }  // namespace
+
+ElementwiseKernel trigonometry_kernel([[maybe_unused]] Expression::Function function,
+                                      [[maybe_unused]] DType computed) {
+#if HWY_NATIVE_FMA
+  using Function = Expression::Function;
+  if (function == Function::Sin) return float_kernel<1, kCommon, Sin>(computed);
+  if (function == Function::Cos) return float_kernel<1, kCommon, Cos>(computed);
+  if (function == Function::Pow) return float_kernel<2, kPower, Pow>(computed);
+#endif
+  return {};
+}
+
 }  // namespace opmux::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -174,7 +174,7 @@ def test_a_folded_batch_norm_that_cancels_passes():
 
 
 def test_random_numbers_are_taken_over():
-    model = Functional(lambda x: (x + torch.randn(40)).tanh() * torch.rand(40))
+    model = Functional(lambda x: (x + torch.randn(40)).flip(0) * torch.rand(40))
     result = report("compare", *save_model(Path("m"), model, sample(40)))
     assert result["rewrites"]["passed"] >= 5
 

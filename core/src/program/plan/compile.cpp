@@ -33,6 +33,7 @@ void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   fold_constants(graph, target, watcher);
   recover_scatters(graph, target);
   update_in_place(graph);
+  fuse_chains(graph, target);
 }
 
 bool has_unknown_ops(const Graph& graph) {

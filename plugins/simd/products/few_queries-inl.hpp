@@ -22,7 +22,7 @@ inline bool suits_few_queries(int64_t rows, TensorView key, TensorView value) {
     return matrices.numel() > 0 && matrices.stride(-1) == 1 &&
            matrices.size(-1) % kVectorWidth<float> == 0;
   };
-  return rows <= 4 * kDotRows && key.dtype() != DType::Float64 && has_whole_vectors(key) &&
+  return rows <= 3 * kDotRows && key.dtype() != DType::Float64 && has_whole_vectors(key) &&
          has_whole_vectors(value);
 }
 

@@ -25,7 +25,8 @@ HWY_NOINLINE void multiply_float_tile(const Panel panel, const float* inputs, in
                                       int64_t ahead, float* totals) {
   const hn::ScalableTag<float> d;
   // One row has too few sums to hide their latency, so it takes turns among several.
-  constexpr size_t kTurns = Rows > 1 ? 1 : (std::is_same_v<Decoder, SymmetricInt8Decoder> ? 4 : 2);
+  constexpr size_t kMostTurns = std::is_same_v<Decoder, SymmetricInt8Decoder> ? 4 : 2;
+  constexpr size_t kTurns = Rows == 1 ? kMostTurns : 1;
   constexpr Encoding kCode = Decoder::kEncoding;
   int64_t word_row = 0;
   for (int64_t group = 0; group < panel.groups; ++group) {

@@ -154,7 +154,10 @@ def test_an_update_in_place_touches_only_what_it_writes(op, dtype, runtime, port
 def test_an_update_reads_its_source_and_index_before_it_overwrites_them(simd):
     order = torch.randperm(40)
     expected = torch.arange(40)
-    for op, arguments in (("scatter_.src", lambda x: (0, x, x)), ("index_put_", lambda x: ([x], x))):
+    for op, arguments in (
+        ("scatter_.src", lambda x: (0, x, x)),
+        ("index_put_", lambda x: ([x], x)),
+    ):
         x = order.clone()
         simd.call(f"aten::{op}", x, *arguments(x))
         assert torch.equal(x, expected), op

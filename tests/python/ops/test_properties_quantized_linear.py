@@ -200,12 +200,37 @@ def test_a_large_weight_of_which_only_a_part_fits_four_bits(simd, dtype, rows):
     assert torch.equal(linear(simd, *args, out_dtype=torch.float32), x.float() @ weight.float().T)
 
 
-def test_int4_that_arrives_as_int8_is_held_in_four_bits():
-    script = """
+def growth_in_memory(script):
+    """What a fresh process prints. The script may use `rt`, and `resident()` in bytes."""
+    start = """
 import re, numpy as np, opmux
 def resident():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 rt = opmux.Runtime(backends=["simd", "portable"], threads=1)
+"""
+    return int(subprocess.check_output([sys.executable, "-c", start + script]))
+
+
+def test_a_weight_gives_its_memory_back_while_its_neighbours_live():
+    script = """
+x, scale = np.ones((1, 1024), np.float32), np.ones((1, 1), np.float32)
+arrays = [np.full((1024, 1024), 10 + i, np.int8) for i in range(20)]
+weights = [rt.constant(array) for array in arrays]
+def check(i):
+    y = rt.call("opmux::quantized_linear", x, None, None, weights[i], scale, None)
+    assert (y.numpy() == 1024 * (10 + i)).all()
+for i in range(20):
+    check(i)
+before = resident()
+weights[1:19] = [None] * 18
+print(resident() - before)
+check(0), check(19)
+"""
+    assert growth_in_memory(script) < -(16 << 20)
+
+
+def test_int4_that_arrives_as_int8_is_held_in_four_bits():
+    script = """
 weight = rt.constant(np.full((8192, 4096), -8, np.int8))
 scale = rt.constant(np.ones((8192, 128), np.float16))
 before = resident()
@@ -214,6 +239,6 @@ for rows in (1, 5):
     rt.call("opmux::quantized_linear", x, None, None, weight, scale, None)
 print(resident() - before)
 """
-    held = int(subprocess.check_output([sys.executable, "-c", script]))
+    held = growth_in_memory(script)
     packed = 8192 * (4096 // 2 + 128 * 2)
     assert 0.9 * packed < held < 1.2 * packed

@@ -19,6 +19,12 @@ void list_signals(LargeCaseTable& table) {
   }
   table.add({"_fft_c2c", "_fft_r2c"}, "T[256, 300], [0, 1], 1, true");
   table.add({"_fft_c2r"}, "T[256, 151], [0, 1], 1, 300");
+  // Long columns, a volume, and both halves of long spectra, of odd and of even length.
+  table.add({"_fft_c2c", "_fft_r2c"}, "T[2048, 77/5], [0], 2, false");
+  table.add({"_fft_c2r"}, "T[1025, 77/5], [0], 0, 2048");
+  table.add({"_fft_c2c", "_fft_r2c"}, "T[5/2, 24, 35, 18], [1, 2, 3], 0, true");
+  for (const char* length : {"19683", "44100"})
+    table.add({"_fft_c2c", "_fft_r2c"}, text("T[1, ", length, "], [1], 1, false"));
 
   for (const char* points : {"T[523/13, 131], T[541/11, 131]", "T[19/13, 4103], T[23/11, 4103]",
                              "T[70001/13, 3], T[31/11, 3]", "T[65543/7, 2, 3], T[65543/7, 3, 3]"}) {

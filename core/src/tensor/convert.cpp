@@ -26,7 +26,13 @@ T load(const std::byte* address) {
 
 template <class T>
 void store(std::byte* address, T value) {
-  std::memcpy(address, &value, sizeof(T));
+  if constexpr (kIsComplex<T>) {
+    // Copied whole, the parts would go through the stack, where the load must wait for both stores.
+    store(address, value.real());
+    store(address + (sizeof(T) / 2), value.imag());
+  } else {
+    std::memcpy(address, &value, sizeof(T));
+  }
 }
 
 template <class To, class From>

@@ -4,6 +4,7 @@
 #include "common/workspace.hpp"
 #include "fft/dims.hpp"
 #include "fft/factors.hpp"
+#include "fft/small_calls.hpp"
 #include "simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -33,8 +34,9 @@ std::unique_ptr<Plan> make_plan(const Call& call, Transform transform, bool acro
 void register_fft(Registry& registry) {
   const auto ops = std::make_shared<FourierOps>(make_plan);
   const auto add = [&](const char* op, DTypeSet dtypes, void (FourierOps::*kernel)(const Call&)) {
-    registry.add(op, dtypes, kTakesStrides,
-                 [ops, kernel](const Call& call) { (*ops.*kernel)(call); });
+    registry.add(op, dtypes, kTakesStrides, [ops, kernel](const Call& call) {
+      widen_if_small(call, [&](const Call& given) { (*ops.*kernel)(given); });
+    });
   };
   add("aten::_fft_c2c", kComplexes, &FourierOps::complex_to_complex);
   add("aten::_fft_r2c", kFloats - kHalves, &FourierOps::real_to_complex);

@@ -34,7 +34,8 @@ def assert_accurate(got, wanted):
 @pytest.mark.parametrize("dim", [0, 1])
 def test_every_kind_is_accurate_along_rows_and_columns(simd, dtype, dim):
     for length in LENGTHS:
-        for count in (1, 19) if length < 4096 else (1,):
+        # Enough short signals that float32 is not computed in float64.
+        for count in (1, 19 + 512 // length) if length < 4096 else (1,):
             signals = noise((count, length) if dim else (length, count), dtype)
             reals = signals.real.copy()
             half = signals.take(range(length // 2 + 1), dim)
@@ -50,9 +51,15 @@ def test_every_kind_is_accurate_along_rows_and_columns(simd, dtype, dim):
                 assert_accurate(run(simd, op, given, [dim], 1, last), wanted)
 
 
+def test_a_small_call_keeps_the_digits_of_small_results(simd):
+    signal = noise((360,), np.float32) + np.float32(1000)
+    wanted = np.fft.rfft(signal.astype(np.float64))
+    np.testing.assert_allclose(run(simd, "_fft_r2c", signal, [0], 0, True), wanted, rtol=2e-7)
+
+
 @pytest.mark.parametrize("length", [16, 45, 131, 2048])
 def test_a_signal_gets_nothing_from_its_neighbours(simd, length):
-    signals = noise((19, length), np.float32)
+    signals = noise((35, length), np.float32)
     clean = run(simd, "_fft_r2c", signals, [1], 0, True)
     signals[::2, 3] = np.nan
     spectra = run(simd, "_fft_r2c", signals, [1], 0, True)

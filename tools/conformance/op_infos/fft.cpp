@@ -40,11 +40,11 @@ std::vector<std::pair<Ints, Ints>> signals() {
   }
   // Enough signals to fill the lanes of a vector and leave a tail, as rows and as columns. Their
   // lengths mix the small radices, or have a prime that needs a general butterfly.
-  for (const int64_t length : {56, 88, 45}) all.push_back({{11, length}, {1}});
+  for (const int64_t length : {56, 88, 45}) all.push_back({{13, length}, {1}});
   all.push_back({{30, 37}, {0}});
   // Twice a prime that needs a convolution, and a few strided signals of odd length.
   all.push_back({{2, 262}, {1}});
-  all.push_back({{135, 2}, {0}});
+  all.push_back({{135, 4}, {0}});
   return all;
 }
 

@@ -13,6 +13,13 @@ struct opmux_elementwise : View<2> {
   sdk::TensorViews inputs = read_tensors(kInputs);
   std::string_view expression = read_string(kExpression);
 };
+struct opmux_rotary_embedding : View<4> {
+  static constexpr int kInput = 0, kCos = 1, kSin = 2, kInterleaved = 3;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView cos = read_tensor(kCos);
+  sdk::TensorView sin = read_tensor(kSin);
+  bool interleaved = read_bool(kInterleaved);
+};
 
 }  // namespace opmux::schema
 // NOLINTEND(readability-isolate-declaration)

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ATTENTION = "aten::scaled_dot_product_attention"
 SOFTMAX_ATTENTION = "opmux::softmax_attention"
 BATCH_NORM = "aten::_native_batch_norm_legit_no_training"
+ROTARY = "opmux::rotary_embedding"
 
 
 class Model(nn.Module):
@@ -121,6 +122,24 @@ def test_a_linear_layer_takes_its_activation_and_residual(decompose):
     assert [op for op in ops if isinstance(op, str)] == ["opmux::fused_linear"]
 
 
+@pytest.mark.parametrize("batch", [None, torch.export.Dim.AUTO])
+def test_products_with_one_matrix_are_linear_layers(batch):
+    def layers(m, x):
+        # A linear layer is decomposed into a bmm, since this input is not contiguous.
+        y = m.linear(x.transpose(1, 2)) + x
+        return y, (x @ m.matrix + m.linear.bias).relu(), m.linear(x) + m.linear.bias
+
+    model = Model(layers, linear=nn.Linear(4, 4), matrix=nn.Parameter(torch.randn(4, 4)))
+    x = torch.randn(3, 4, 4)
+    expected = export(model, x)
+    assert calls(expected)["opmux::fused_linear"] == 2
+    program = torch.export.export(model, (x,), dynamic_shapes=(({0: batch},),)).run_decompositions()
+    assert "bmm" in str(program.graph)
+    torch.export.save(program, "model.pt2")
+    ops = calls(expected)
+    assert (ops["opmux::fused_linear"], ops["aten::bmm"], ops["aten::add.Tensor"]) == (2, 0, 1)
+
+
 SLOPE = math.sqrt(2 / math.pi)
 
 
@@ -163,6 +182,15 @@ def test_decomposed_attention_is_whole_again_and_a_masked_row_is_zero():
     assert calls(expected)[ATTENTION] == 1
     ops = calls(expected, *routed("aten::bmm", "portable"))
     assert (ops[ATTENTION], ops["aten::bmm", "portable"]) == (0, 2)
+
+
+def test_decomposed_attention_hands_its_result_on_without_a_copy():
+    def attend(_, *inputs):
+        result = functional.scaled_dot_product_attention(*(x.transpose(1, 2) for x in inputs))
+        return result.transpose(1, 2).flatten(2).sin()
+
+    ops = calls(export(Model(attend), *heads(), decompose=True))
+    assert (ops[ATTENTION], ops["aten::_to_copy"]) == (1, 0)
 
 
 @pytest.mark.parametrize("decompose", [False, True])
@@ -298,3 +326,88 @@ def test_the_as_strided_after_a_channels_last_pool_hinders_nothing():
     model = nn.Sequential(nn.Conv2d(4, 4, 3), norm(4), nn.AdaptiveAvgPool2d(1))
     image = torch.randn(2, 4, 5, 5).contiguous(memory_format=torch.channels_last)
     assert calls(export(model, image, decompose=True))[BATCH_NORM] == 0
+
+
+def rotated_halves(x):
+    return torch.cat([-x[..., 4:], x[..., :4]], -1)
+
+
+def rotated_chunks(x):
+    first, second = x.chunk(2, -1)
+    return torch.cat([-second, first], -1)
+
+
+def rotated_neighbours(x):
+    return torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_rotary_embeddings_are_recognised_and_their_lookalikes_are_not(decompose):
+    def turn(_, x, cos, sin):
+        x = x.transpose(1, 2)
+        lookalikes = [
+            torch.cat([x[..., 4:], -x[..., :4]], -1),
+            torch.cat([-x[..., :4], x[..., 4:]], -1),
+            torch.cat([-x[..., 3:7], x[..., :4]], -1),
+            torch.cat([-x[..., 1::2], x[..., ::2]], -1),
+            torch.stack([-x[..., 4:], x[..., :4]], -1).flatten(-2),
+            torch.stack([-x[..., 1::2], x[..., ::2]], -2).flatten(-2),
+            rotated_halves(x * 2),
+        ]
+        return (
+            x * cos + rotated_halves(x) * sin,
+            sin * rotated_chunks(x) + cos * x,
+            x * cos + rotated_neighbours(x) * sin,
+            torch.add(x * cos, rotated_halves(x) * sin, alpha=2),
+            *(x * cos + rotated * sin for rotated in lookalikes),
+        )
+
+    inputs = torch.randn(2, 5, 3, 8), torch.randn(2, 1, 5, 8), torch.randn(5, 8)
+    expected = export(Model(turn), *inputs, decompose=decompose)
+    assert calls(expected)[ROTARY] == 3
+    assert calls(expected, *routed("aten::neg", "portable"))[ROTARY] == 0
+
+
+def normalized(x):
+    wide = x.float()
+    return wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_16_bit_norms_and_activations_need_no_casts(decompose):
+    def layers(m, x):
+        return (
+            m.weight * normalized(x).to(x.dtype),
+            (normalized(x) * (1 + m.weight.float())).type_as(x),
+            (m.weight * normalized(x)).to(x.dtype),
+            functional.silu(x),
+        )
+
+    model = Model(layers, weight=nn.Parameter(torch.randn(24).half()))
+    ops = calls(export(model, torch.randn(3, 24).half(), decompose=decompose))
+    assert (ops["opmux::rms_norm"], ops["aten::silu"], ops.total()) == (3, 1, 2 * 4)
+    assert report("compare", "model.pt2", "inputs.npz")["passed"]
+
+
+def test_a_cast_that_rounds_stays_beside_a_norm():
+    model = Model(lambda _, x: normalized(x).half())
+    ops = calls(export(model, torch.randn(3, 24).double()))
+    assert (ops["opmux::rms_norm"], ops["aten::_to_copy"]) == (1, 2)
+
+
+def test_equal_nodes_run_once_unless_something_could_tell():
+    def repeat(_, x, n):
+        before = x.cumsum(0).sum() + x.cumsum(0).amax()
+        x.mul_(2)
+        written = x.flip(0)
+        written[0] = 7
+        differences = [
+            x.cumsum(0).sum() - before,
+            written - x.flip(0),
+            x.copysign(0.0) - x.copysign(-0.0),
+            (n * 1).sign() + (n * 1.0).sign(),
+        ]
+        return *differences, torch.rand(9).eq(torch.rand(9)).all(), x.roll(1), x.roll(1)
+
+    ops = calls(export(Model(repeat), torch.randn(4), torch.arange(4)))
+    assert (ops["aten::cumsum"], ops["aten::flip"], ops["aten::rand"]) == (2, 2, 2)

@@ -4,13 +4,15 @@
 //   silu      x * sigmoid(x)
 //   rms_norm  x * rsqrt(mean(x², -1) + eps), with or without a weight
 //
-// Factors may come in any order, so products are read as a Term, and polynomials as a Cubic.
+// Factors may come in any order, so products are read as a Term, and polynomials as a Cubic. A
+// 16-bit model spells them out between casts to float32 and back, which the ops do not need.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
 
 #include "program/plan/passes.hpp"
+#include "program/plan/quantized.hpp"
 
 namespace opmux::program {
 namespace {
@@ -49,6 +51,9 @@ class ArithmeticMatcher {
     Term term;
     if (stem_of(node.target) == "aten::mul") {
       if (multiply(term, node, schema::kSelf) && multiply(term, node, schema::kOther)) return term;
+    } else if (node.is("aten::square")) {
+      if (const std::optional<ValueId> base = rewriter_.tensor_argument(node, schema::kSelf))
+        return Term{1, {*base, *base}};
     } else if (const std::optional<double> number =
                    node.arguments.size() == 2 ? rewriter_.number_argument(node, schema::kOther)
                                               : std::nullopt) {
@@ -64,7 +69,7 @@ class ArithmeticMatcher {
   Term term_of(ValueId id) {
     const size_t before = matched.size();
     const Node* node = match(id, {"aten::mul.Tensor", "aten::mul.Scalar", "aten::div.Tensor",
-                                  "aten::div.Scalar", "aten::pow.Tensor_Scalar"});
+                                  "aten::div.Scalar", "aten::pow.Tensor_Scalar", "aten::square"});
     if (std::optional<Term> term = node == nullptr ? std::nullopt : term_of(*node)) return *term;
     matched.resize(before);
     return {1, {id}};
@@ -235,13 +240,36 @@ void absorb_weight(Rewriter& rewriter, Node& node) {
       continue;
     const TensorType& normed = rewriter.type(norm->result());
     const TensorType& type = rewriter.type(*weight);
-    if (type.rank() != 1 || normed.rank() == 0 || type.dtype != normed.dtype ||
-        !type.has_size_of(0, normed, -1))
+    const Tensor* narrow = normed.dtype == DType::Float32 && kHalves.contains(type.dtype)
+                               ? constant_of(rewriter, weight)
+                               : nullptr;
+    if (type.rank() != 1 || normed.rank() == 0 || !type.has_size_of(0, normed, -1) ||
+        (type.dtype != normed.dtype && narrow == nullptr))
       continue;
     std::vector<Argument> arguments = norm->arguments;
-    arguments[RmsNorm::kWeight] = as_argument(*weight);
+    arguments[RmsNorm::kWeight] =
+        narrow == nullptr ? as_argument(*weight)
+                          : constant_argument(rewriter, on_cpu(*narrow).copy_as(normed.dtype));
     if (rewriter.try_fuse(node, {norm}, "opmux::rms_norm", std::move(arguments))) return;
   }
+}
+
+/// Turns `op(x.float()).to(x.dtype)` into `op(x)`, for the ops that compute 16 bits in float32.
+void absorb_casts(Rewriter& rewriter, Node& narrowing) {
+  static_assert(RmsNorm::kInput == schema::kSelf);
+  const DType dtype = rewriter.type(narrowing.result()).dtype;
+  if (!is_cast(narrowing) || !kHalves.contains(dtype)) return;
+  const Node* op = rewriter.single_use_producer(rewriter.tensor_argument(narrowing, schema::kSelf),
+                                                {"opmux::rms_norm", "aten::silu", "aten::gelu"});
+  PatternMatcher pattern(rewriter);
+  const Node* widening = pattern.match_cast(pattern.operand(op));
+  const std::optional<ValueId> input = pattern.operand(widening);
+  if (op == nullptr || !input || rewriter.type(*input).dtype != dtype ||
+      !pattern.gives(widening, DType::Float32))
+    return;
+  std::vector<Argument> arguments = op->arguments;
+  arguments[schema::kSelf] = as_argument(*input);
+  rewriter.try_fuse(narrowing, {op, widening}, op->op->name(), std::move(arguments));
 }
 
 }  // namespace
@@ -250,6 +278,7 @@ void fuse_activations_and_norms(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, [](Rewriter& rewriter, Node& node) {
     fuse_product(rewriter, node);
     absorb_weight(rewriter, node);
+    absorb_casts(rewriter, node);
   });
 }
 

@@ -25,6 +25,8 @@
 #include <limits>
 #include <numeric>
 
+#include "program/plan/layers.hpp"
+
 namespace opmux::program {
 namespace {
 
@@ -233,11 +235,6 @@ class AttentionMatcher {
     return copy == nullptr ? id : rewriter_.tensor_argument(*copy, kSelf).value_or(id);
   }
 
-  bool argument_is_last_dim(const Node& node, size_t position) const {
-    return graph_.argument_equals(node, position, -1) ||
-           graph_.argument_equals(node, position, rewriter_.type(node.result()).rank() - 1);
-  }
-
   /// Matches the plain or safe softmax that gives `weights`, and returns its input, the scores.
   std::optional<ValueId> match_softmax(ValueId weights) {
     const Node* where = add_to_match(rewriter_.single_use_producer(weights, {"aten::where.self"}));
@@ -249,7 +246,7 @@ class AttentionMatcher {
             : rewriter_.single_use_producer(weights, {"aten::_softmax", "aten::softmax.int"}));
     if (softmax == nullptr) return std::nullopt;
     const std::optional<ValueId> scores = rewriter_.tensor_argument(*softmax, kSelf);
-    if (!scores || !argument_is_last_dim(*softmax, schema::_softmax::kDim) ||
+    if (!scores || !argument_is_last_dim(rewriter_, *softmax, schema::_softmax::kDim) ||
         !rewriter_.type(*scores).has_dtype_and_shape_of(rewriter_.type(weights)))
       return std::nullopt;
     if (where != nullptr && !match_safe_softmax(*where, *softmax, *scores)) return std::nullopt;
@@ -271,7 +268,8 @@ class AttentionMatcher {
         match_producer(where, schema::where_self::kCondition, {"aten::logical_not"});
     if (all_masked == nullptr) return false;
     const Node* any_visible = match_producer(*all_masked, kSelf, {"aten::any.dim"});
-    if (any_visible == nullptr || !argument_is_last_dim(*any_visible, schema::any_dim::kDim) ||
+    if (any_visible == nullptr ||
+        !argument_is_last_dim(rewriter_, *any_visible, schema::any_dim::kDim) ||
         !graph_.argument_equals(*any_visible, schema::any_dim::kKeepdim, true))
       return false;
     const Node* visible = match_producer(*any_visible, kSelf, {"aten::logical_not"});

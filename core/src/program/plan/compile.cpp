@@ -4,6 +4,7 @@
 
 #include "program/plan/passes.hpp"
 #include "program/plan/plan.hpp"
+#include "program/read/errors.hpp"
 
 namespace opmux::program {
 namespace {
@@ -18,7 +19,7 @@ void keep_quantized(Graph& graph, const Target& target, const Watcher& watcher) 
   fuse_quantized_epilogues(graph, target);
 }
 
-void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
+void fuse_layers(Graph& graph, const Target& target, const Watcher& watcher) {
   simplify(graph, target);
   if (may_be_quantized(graph)) keep_quantized(graph, target, watcher);
   fold_constants(graph, target, watcher);
@@ -28,9 +29,15 @@ void optimize(Graph& graph, const Target& target, const Watcher& watcher) {
   fuse_activations_and_norms(graph, target);
   fuse_attention(graph, target);
   share_repeated_heads(graph, target);
+  fuse_rotary_embeddings(graph, target);
   fuse_epilogues(graph, target);
   // The fusions have added views of weights, such as transposes, which can be folded too.
   fold_constants(graph, target, watcher);
+  // Only now, since a pattern takes in only the nodes that nothing else reads.
+  merge_equal_nodes(graph, target);
+}
+
+void finish_rewrites(Graph& graph, const Target& target) {
   recover_scatters(graph, target);
   update_in_place(graph);
   fuse_chains(graph, target);
@@ -74,9 +81,23 @@ void prepare(Graph& graph, const Target& target) {
   normalize_effects(graph);
 }
 
-void Plan::compile(const ProgramOptions& options) {
-  saved = std::make_unique<const SavedGraph>(graph, target);
-  if (options.optimize) optimize(graph, target, options.watcher);
+void Plan::compile_all(const std::vector<std::shared_ptr<Plan>>& plans, const Target& target,
+                       const ProgramOptions& options) {
+  std::vector<Graph*> graphs;
+  for (const std::shared_ptr<Plan>& plan : plans) {
+    graphs.push_back(&plan->graph);
+    naming_program(plan->name, plans.size(), [&] {
+      plan->saved = std::make_unique<const SavedGraph>(plan->graph, plan->target);
+      if (options.optimize) fuse_layers(plan->graph, plan->target, options.watcher);
+    });
+  }
+  if (options.optimize) merge_projections(graphs, target);
+  for (const std::shared_ptr<Plan>& plan : plans)
+    naming_program(plan->name, plans.size(), [&] { plan->finish(options); });
+}
+
+void Plan::finish(const ProgramOptions& options) {
+  if (options.optimize) finish_rewrites(graph, target);
   require_kernels(graph, target);
   plan_memory(graph, target, options.optimize);
 

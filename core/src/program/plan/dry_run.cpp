@@ -67,21 +67,17 @@ std::string advice_for_missing_kernels(const Target& target, const std::set<std:
   return able.empty() ? text(advice, ", and set ", kFallback) : text("Set ", kFallback);
 }
 
-struct DryRun {
-  std::vector<RoutedCall> calls;
-  Results results;  ///< empty if the call failed; a real run will report why
-  std::string refused_dtype;
-};
+}  // namespace
 
-DryRun dry_run(const Graph& graph, const Target& target, const Node& node) {
-  DryRun run;
+DryRunResult dry_run(const Graph& graph, const Target& target, const Node& node,
+                     std::map<ValueId, Value> inputs) {
+  DryRunResult run;
   if (node.kind != Node::Kind::Op) return run;
   Context context = target.context();
   context.dry_run = true;
   context.routed_calls = &run.calls;
-  std::map<ValueId, Value> inputs;
   try {
-    node.for_each_input([&](ValueId id) { inputs[id] = example_of(graph, id); });
+    node.for_each_input([&](ValueId id) { inputs.try_emplace(id, example_of(graph, id)); });
     run.results = call_op(context, node, [&](ValueId id) -> const Value& { return inputs.at(id); });
   } catch (const std::exception& failure) {
     const auto* error = dynamic_cast<const Error*>(&failure);
@@ -90,8 +86,6 @@ DryRun dry_run(const Graph& graph, const Target& target, const Node& node) {
   }
   return run;
 }
-
-}  // namespace
 
 Value example_of(const Graph& graph, ValueId id) {
   if (const TensorType* type = graph.type_of(id)) return placeholder_for(*type);
@@ -109,6 +103,11 @@ std::optional<TensorType> type_of_functional_result(const Graph& graph, const Ta
   Results results = dry_run(graph, target, node).results;
   if (results.size() != 1 || !results[0].defined()) return std::nullopt;
   return TensorType::of(results[0]);
+}
+
+bool is_random(const Graph& graph, const Target& target, const Node& node) {
+  return std::ranges::any_of(routed_calls(graph, target, node),
+                             [](const RoutedCall& call) { return call.op->is_random; });
 }
 
 const Kernel* first_kernel(const Graph& graph, const Target& target, const Node& node) {
@@ -156,7 +155,7 @@ void require_kernels(const Graph& graph, const Target& target) {
   const auto check = [&](const Node& node) {
     if (node.kind == Node::Kind::Unknown) undefined.add(node.target, node);
     std::set<std::string> lacking;
-    const DryRun run = dry_run(graph, target, node);
+    const DryRunResult run = dry_run(graph, target, node);
     if (!run.refused_dtype.empty()) refused.add(run.refused_dtype, node);
     for (const RoutedCall& call : run.calls) {
       const bool goes_to_host = target.device != nullptr && runtime.host_fallback &&

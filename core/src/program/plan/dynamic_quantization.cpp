@@ -1,7 +1,6 @@
 // The quantisation of activations with scales that each run chooses.
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "program/plan/passes.hpp"
 #include "program/plan/quantized.hpp"
@@ -188,30 +187,6 @@ void recover(Rewriter& rewriter, Node& cast) {
            {Quantize::kQuantMax, graph.literal(static_cast<int64_t>(rows->highest))}}));
 }
 
-template <class T>
-bool hold_the_same(const Value& a, const Value& b) {
-  return a.get_if<T>() != nullptr && b.get_if<T>() != nullptr && *a.get_if<T>() == *b.get_if<T>();
-}
-
-bool are_equal(const Graph& graph, ValueId first, ValueId second) {
-  const Value* a = graph.constant(first);
-  const Value* b = graph.constant(second);
-  return first == second || (a != nullptr && b != nullptr &&
-                             ((a->is_none() && b->is_none()) || hold_the_same<Scalar>(*a, *b) ||
-                              hold_the_same<Ints>(*a, *b) || hold_the_same<std::string>(*a, *b) ||
-                              hold_the_same<DType>(*a, *b)));
-}
-
-bool are_equal(const Graph& graph, const Node& a, const Node& b) {
-  const auto is_same = [&](const Argument& x, const Argument& y) {
-    return x.is_list == y.is_list &&
-           std::ranges::equal(x.values, y.values,
-                              [&](ValueId i, ValueId j) { return are_equal(graph, i, j); });
-  };
-  return a.op == b.op && a.results.size() == b.results.size() &&
-         std::ranges::equal(a.arguments, b.arguments, is_same);
-}
-
 bool quantizes(const Node& node) {
   const std::string_view name = node.target;
   return (name.starts_with("torchao::") || name.starts_with("quantized_decomposed::")) &&
@@ -226,29 +201,7 @@ void recover_quantization(Graph& graph, const Target& target) {
 }
 
 void share_quantization(Graph& graph, const Target& target) {
-  // Each input is compared with this many earlier quantisations at most.
-  constexpr size_t kMostKinds = 8;
-  std::map<ValueId, MatchedNodes> by_input;
-  Rewriter::apply(graph, target, [&](Rewriter& rewriter, Node& node) {
-    const GraphAnalysis& analysis = rewriter.analysis;
-    const Id input = rewriter.tensor_argument(node, schema::kSelf);
-    const auto is_seen = [&](ValueId id) {
-      return analysis.is_written(id) || analysis.escapes(id);
-    };
-    if (!quantizes(node) || !input || graph.constant(*input) != nullptr ||
-        !analysis.is_fusable(node) || std::ranges::any_of(node.results, is_seen))
-      return;
-    MatchedNodes& earlier = by_input[*input];
-    const auto twin = std::ranges::find_if(earlier, [&](const Node* other) {
-      return are_equal(graph, *other, node) && analysis.is_unchanged_until(*other, node);
-    });
-    if (twin == earlier.end()) {
-      if (earlier.size() < kMostKinds) earlier.push_back(&node);
-      return;
-    }
-    for (size_t i = 0; i < node.results.size(); ++i)
-      rewriter.replace_later_uses(node.results[i], (*twin)->results[i]);
-  });
+  merge_equal_nodes(graph, target, quantizes);
 }
 
 }  // namespace opmux::program

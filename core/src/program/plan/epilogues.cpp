@@ -1,4 +1,5 @@
-// A linear layer or a convolution, with the residual and the activation that follow it.
+// A linear layer or a convolution, with the bias, the residual and the activation that follow it.
+#include "program/plan/attention.hpp"
 #include "program/plan/layers.hpp"
 #include "program/plan/passes.hpp"
 
@@ -24,11 +25,56 @@ struct Layer {
   size_t activation_position() const {
     return op == kLinear ? FusedLinear::kActivation : FusedConvolution::kActivation;
   }
+  bool lacks_linear_bias(const Graph& graph) const {
+    if (op != kLinear) return false;
+    const ValueIds& bias = arguments[FusedLinear::kBias].values;
+    return bias.empty() || graph.type_of(bias[0]) == nullptr;
+  }
   void set(size_t position, Argument argument) {
     if (arguments.size() <= position) arguments.resize(position + 1);
     arguments[position] = std::move(argument);
   }
 };
+
+/// The layer for a product with `matrix`, which is [K, N].
+Layer linear_by(Rewriter& rewriter, const Node& product, ValueId input, ValueId matrix,
+                const Argument& bias = {}) {
+  const ValueId weight =
+      rewriter.insert_node("aten::t", {as_argument(matrix)}, rewriter.type(matrix).transposed());
+  return {kLinear,
+          named_arguments({{FusedLinear::kInput, as_argument(input)},
+                           {FusedLinear::kWeight, as_argument(weight)},
+                           {FusedLinear::kBias, bias}}),
+          {&product}};
+}
+
+/// The one matrix that the right operand of a bmm repeats. A linear layer is decomposed so if its
+/// input is not contiguous.
+std::optional<ValueId> repeated_matrix(Rewriter& rewriter, const Node& bmm) {
+  const std::optional<ValueId> batch = rewriter.tensor_argument(bmm, schema::bmm::kMat2);
+  if (!batch || rewriter.type(*batch).rank() != 3) return std::nullopt;
+  if (const auto* folded = rewriter.graph.constant_as<Tensor>(bmm, schema::bmm::kMat2)) {
+    if (folded->numel() == 0 || folded->strides()[0] != 0) return std::nullopt;
+    return rewriter.graph.add_constant(folded->as_strided(
+        folded->sizes().drop(1), folded->strides().drop(1), folded->storage_offset()));
+  }
+  const Node* expand = rewriter.fusable_producer(batch, {"aten::expand"});
+  const std::optional<ValueId> matrix =
+      expand == nullptr ? std::nullopt : rewriter.tensor_argument(*expand, schema::kSelf);
+  const bool fits =
+      matrix && have_same_last_two_dims(rewriter.type(*matrix), rewriter.type(*batch));
+  return fits ? matrix : std::nullopt;
+}
+
+/// A matmul or a bmm whose right operand is one matrix.
+std::optional<Layer> batched_linear(Rewriter& rewriter, const Node& product) {
+  const std::optional<ValueId> input = rewriter.tensor_argument(product, schema::kSelf);
+  const std::optional<ValueId> matrix =
+      product.is("aten::bmm") ? repeated_matrix(rewriter, product)
+                              : rewriter.tensor_argument(product, schema::matmul::kOther);
+  if (!input || !matrix || rewriter.type(*matrix).rank() != 2) return std::nullopt;
+  return linear_by(rewriter, product, *input, *matrix);
+}
 
 /// An mm or addmm, alone or between the reshapes that flatten its rows.
 std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
@@ -53,14 +99,8 @@ std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
       return std::nullopt;
     input = unflattened;
   }
-  const ValueId transposed_weight =
-      rewriter.insert_node("aten::t", {as_argument(*weight)}, rewriter.type(*weight).transposed());
-  return Layer{kLinear,
-               named_arguments({{FusedLinear::kInput, as_argument(*input)},
-                                {FusedLinear::kWeight, as_argument(transposed_weight)},
-                                {FusedLinear::kBias,
-                                 adds ? product->arguments[schema::addmm::kSelf] : Argument()}}),
-               {product}};
+  return linear_by(rewriter, *product, *input, *weight,
+                   adds ? product->arguments[schema::addmm::kSelf] : Argument());
 }
 
 std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
@@ -102,29 +142,37 @@ std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
                       {FusedConvolution::kGroups, given[Convolution::kGroups]}}),
                  {conv}};
   }
+  if (const Node* product = rewriter.single_use_producer(id, {"aten::matmul", "aten::bmm"}))
+    return batched_linear(rewriter, *product);
   return decomposed_linear(rewriter, *id);
 }
 
-void fuse_residual(Rewriter& rewriter, Node& sum) {
+/// Takes in a sum with a residual, or with a linear layer's bias.
+void fuse_sum(Rewriter& rewriter, Node& sum) {
   if (!sum.is("aten::add.Tensor") ||
       !rewriter.graph.argument_equals(sum, schema::add_Tensor::kAlpha, 1))
     return;
   for (const size_t side : kBinaryOperands) {
     const std::optional<ValueId> layer_result = rewriter.tensor_argument(sum, side);
-    const std::optional<ValueId> residual = rewriter.tensor_argument(sum, other_operand(side));
-    if (!layer_result || !residual ||
-        !rewriter.type(*layer_result).has_dtype_and_shape_of(rewriter.type(*residual)))
-      return;
+    const std::optional<ValueId> added = rewriter.tensor_argument(sum, other_operand(side));
+    if (!layer_result || !added) return;
+    const TensorType& result = rewriter.type(*layer_result);
+    const TensorType& term = rewriter.type(*added);
+    const bool is_residual = term.has_shape_of(result);
+    const bool is_bias = term.rank() == 1 && have_same_last_size(term, result);
+    if (term.dtype != result.dtype || (!is_residual && !is_bias)) continue;
     std::optional<Layer> layer = layer_of(rewriter, layer_result);
-    if (!layer || layer->has_residual) continue;
-    layer->set(layer->residual_position(), as_argument(*residual));
+    if (!layer || layer->has_residual ||
+        (!is_residual && !layer->lacks_linear_bias(rewriter.graph)))
+      continue;
+    layer->set(is_residual ? layer->residual_position() : FusedLinear::kBias, as_argument(*added));
     if (rewriter.try_fuse(sum, layer->matched, layer->op, layer->arguments)) return;
   }
 }
 
 void fuse_epilogue(Rewriter& rewriter, Node& node) {
   const char* activation = activation_of(rewriter, node);
-  if (activation == nullptr) return fuse_residual(rewriter, node);
+  if (activation == nullptr) return fuse_sum(rewriter, node);
   if (std::optional<Layer> layer =
           layer_of(rewriter, rewriter.tensor_argument(node, schema::kSelf))) {
     layer->set(layer->activation_position(), rewriter.graph.literal(activation));

@@ -21,12 +21,6 @@ double bytes_of(const Graph& graph, ValueId id) {
              : static_cast<double>(bytes_to_allocate(type->sizes, type->strides, type->dtype));
 }
 
-bool is_random(const Graph& graph, const Target& target, const Node& node) {
-  return node.kind == Node::Kind::Op &&
-         std::ranges::any_of(routed_calls(graph, target, node),
-                             [](const RoutedCall& call) { return call.op->is_random; });
-}
-
 /// Older models keep their masks in uint8.
 bool is_mask(const Tensor& tensor) {
   if (tensor.dtype() != DType::UInt8 || !TensorView(tensor.raw()).is_on_cpu()) return false;

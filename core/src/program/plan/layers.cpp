@@ -14,6 +14,11 @@ bool have_same_last_size(const TensorType& a, const TensorType& b) {
   return a.rank() > 0 && b.rank() > 0 && a.has_size_of(-1, b, -1);
 }
 
+bool argument_is_last_dim(const Rewriter& rewriter, const Node& node, size_t position) {
+  return rewriter.graph.argument_equals(node, position, -1) ||
+         rewriter.graph.argument_equals(node, position, rewriter.type(node.result()).rank() - 1);
+}
+
 Argument given_or_none(Rewriter& rewriter, const Argument& argument) {
   return argument.is_single() ? argument : rewriter.graph.literal({});
 }

@@ -9,6 +9,9 @@ namespace opmux::program {
 bool have_the_same_rows(const TensorType& a, const TensorType& b);
 bool have_same_last_size(const TensorType& a, const TensorType& b);
 
+/// Whether the argument names the last dim of the node's result.
+bool argument_is_last_dim(const Rewriter& rewriter, const Node& node, size_t position);
+
 /// For a parameter of a fused op that has no default.
 Argument given_or_none(Rewriter& rewriter, const Argument& argument);
 

@@ -62,10 +62,22 @@ void fuse_attention(Graph& graph, const Target& target);
 /// Gives attention the keys and values whose heads the model has repeated, without the copies.
 void share_repeated_heads(Graph& graph, const Target& target);
 
+/// Replaces rotary embeddings that are spelled out in slices and arithmetic by their op.
+void fuse_rotary_embeddings(Graph& graph, const Target& target);
+
 /// Joins a linear layer or a convolution with its residual and its activation.
 void fuse_epilogues(Graph& graph, const Target& target);
 
-/// Finds the scatters that a decomposition has spelled out, and merges equal views.
+/// Gives the readers of a node the results of an equal one before it. With `is_chosen`, it does so
+/// only for those nodes.
+void merge_equal_nodes(Graph& graph, const Target& target,
+                       bool (*is_chosen)(const Node&) = nullptr);
+
+/// Runs linear layers that share an input as one product. It takes all the graphs that share
+/// weights, since a weight must be joined with the same others in each.
+void merge_projections(const std::vector<Graph*>& graphs, const Target& target);
+
+/// Finds the scatters that a decomposition has spelled out.
 void recover_scatters(Graph& graph, const Target& target);
 
 /// Computes the new contents of a buffer or an input in its own memory, where the old are not

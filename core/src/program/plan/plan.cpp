@@ -23,8 +23,7 @@ std::vector<std::shared_ptr<const Plan>> Plan::for_all(
                    [&] { plans.emplace_back(new Plan(on, target, std::move(read))); });
   }
   place_weights(plans, target);
-  for (const std::shared_ptr<Plan>& plan : plans)
-    naming_program(plan->name, plans.size(), [&] { plan->compile(options); });
+  compile_all(plans, target, options);
   return {plans.begin(), plans.end()};
 }
 

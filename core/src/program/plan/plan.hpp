@@ -68,7 +68,10 @@ struct Plan {
   Plan(std::shared_ptr<const RuntimeState> on, Target where, NamedGraph read);
 
   /// The stages that come after the weights are placed.
-  void compile(const ProgramOptions& options);
+  static void compile_all(const std::vector<std::shared_ptr<Plan>>& plans, const Target& target,
+                          const ProgramOptions& options);
+  /// Those of them that come after the one pass that sees all the plans.
+  void finish(const ProgramOptions& options);
 };
 
 }  // namespace opmux::program

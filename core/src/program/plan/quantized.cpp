@@ -10,7 +10,8 @@ namespace opmux::program {
 namespace {
 
 const std::initializer_list<std::string_view> kCasts{"aten::_to_copy", "aten::to.dtype",
-                                                     "aten::to.device", "aten::to.dtype_layout"};
+                                                     "aten::to.device", "aten::to.dtype_layout",
+                                                     "aten::type_as"};
 
 int64_t lowest_of(DType byte) { return byte == DType::Int8 ? INT8_MIN : 0; }
 

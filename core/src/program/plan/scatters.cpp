@@ -1,7 +1,5 @@
 // Brings a decomposed write through a view into the form that `update_in_place` follows.
 #include <algorithm>
-#include <map>
-#include <tuple>
 
 #include "program/plan/passes.hpp"
 
@@ -54,44 +52,10 @@ void recover_select_scatter(Rewriter& rewriter, Node& node) {
   }
 }
 
-/// PyTorch takes a view anew for each read and each write. One of each is enough, and then a
-/// scatter and the view that its source came from name the same value.
-void merge_equal_views(Graph& graph) {
-  const GraphAnalysis analysis(graph);
-  std::map<std::tuple<const OpDef*, ValueId, std::string>, ValueId> views;
-  std::map<ValueId, ValueId> replacements;
-  for (Node& node : graph.main.nodes) {
-    for (Argument& argument : node.arguments) {
-      for (ValueId& id : argument.values) {
-        if (const auto found = replacements.find(id); found != replacements.end())
-          id = found->second;
-      }
-    }
-    const bool is_view =
-        node.is("aten::select.int") || node.is("aten::slice.Tensor") || node.is("aten::permute");
-    if (!is_view || node.results.size() != 1 || !node.arguments[kSelf].is_single() ||
-        analysis.offset_matters(node.result()))
-      continue;
-    std::string arguments;
-    for (size_t i = kSelf + 1; i < node.arguments.size(); ++i) {
-      const Value* constant = graph.constant(node, i);
-      arguments += constant != nullptr ? to_string(*constant) : "";
-      for (const ValueId id : constant == nullptr ? node.arguments[i].values : ValueIds())
-        arguments += text("%", id);
-      arguments += ';';
-    }
-    const auto [first, is_new] =
-        views.try_emplace({node.op, node.arguments[kSelf].values[0], arguments}, node.result());
-    if (!is_new) replacements[node.result()] = first->second;
-  }
-  eliminate_dead_code(graph);
-}
-
 }  // namespace
 
 void recover_scatters(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, recover_select_scatter);
-  merge_equal_views(graph);
 }
 
 }  // namespace opmux::program

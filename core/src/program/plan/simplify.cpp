@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "program/plan/passes.hpp"
 #include "tensor/layout.hpp"
@@ -87,6 +88,12 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
       have_the_same_elements(rewriter.type(*self), rewriter.type(node.result())))
     return rewriter.replace_result_with(*self);
   if (pads_nothing(rewriter.graph, node)) return rewriter.replace_result_with(*self);
+  if (node.is("aten::copy")) {
+    const std::optional<ValueId> source = rewriter.tensor_argument(node, schema::copy::kSrc);
+    if (source && rewriter.type(*source).has_dtype_and_shape_of(rewriter.type(node.result())))
+      rewriter.replace_result_with(*source);
+    return;
+  }
   const bool is_clone = node.is("aten::clone");
   if (is_clone || (node.is("aten::_to_copy") &&
                    rewriter.type(*self).dtype == rewriter.type(node.result()).dtype)) {
@@ -111,18 +118,39 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
   node.become(plain, node.arguments);
 }
 
-/// Spells `square` and `mT` as the ops that the other passes match.
-void use_usual_names(Rewriter& rewriter, Node& node) {
-  if (node.in_place) return;
+/// A copy into one layout is wasted if only permutes lead from it to a node that makes a copy of
+/// its own where it needs one. PyTorch's decomposition of attention ends so.
+void skip_first_copy(Rewriter& rewriter, Node& node) {
+  if ((!node.is("aten::contiguous") && !node.is("aten::reshape")) ||
+      !rewriter.analysis.is_fusable(node))
+    return;
+  std::optional<ValueId> id = rewriter.tensor_argument(node, schema::kSelf);
+  MatchedNodes permutes;
+  while (const Node* permute = rewriter.single_use_producer(id, {"aten::permute"})) {
+    permutes.push_back(permute);
+    id = rewriter.tensor_argument(*permute, schema::kSelf);
+  }
+  const Node* copy = rewriter.single_use_producer(id, {"aten::contiguous"});
+  if (copy == nullptr || permutes.empty()) return;
+  Argument permuted = copy->arguments[schema::kSelf];
+  for (const Node* permute : std::views::reverse(permutes)) {
+    permuted = as_argument(rewriter.insert_node(
+        "aten::permute",
+        named_arguments({{schema::permute::kSelf, permuted},
+                         {schema::permute::kDims, permute->arguments[schema::permute::kDims]}}),
+        rewriter.type(permute->result())));
+  }
+  node.arguments[schema::kSelf] = permuted;
+}
+
+/// Spells `mT` as the transpose that the other passes match.
+void spell_out_transpose(Rewriter& rewriter, Node& node) {
   const std::optional<ValueId> self = rewriter.tensor_argument(node, schema::kSelf);
-  if (!self) return;
-  Graph& graph = rewriter.graph;
-  if (node.is("aten::mT") && rewriter.type(*self).rank() >= 2 &&
-      !rewriter.analysis.shape_may_differ(*self))
-    return node.become("aten::transpose.int",
-                       {as_argument(*self), graph.literal(-2), graph.literal(-1)});
-  if (node.is("aten::square") && is_float(rewriter.type(*self).dtype))
-    rewriter.try_fuse(node, {}, "aten::pow.Tensor_Scalar", {as_argument(*self), graph.literal(2)});
+  if (!node.is("aten::mT") || !self || rewriter.type(*self).rank() < 2 ||
+      rewriter.analysis.shape_may_differ(*self))
+    return;
+  node.become("aten::transpose.int",
+              {as_argument(*self), rewriter.graph.literal(-2), rewriter.graph.literal(-1)});
 }
 
 /// conv1d and conv3d have the same arguments, and so have the forms with a named padding.
@@ -230,7 +258,8 @@ void simplify(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, drop_identity);
   remove_local_writes(graph, target);
   Rewriter::apply(graph, target, avoid_copy);
-  Rewriter::apply(graph, target, use_usual_names);
+  Rewriter::apply(graph, target, skip_first_copy);
+  Rewriter::apply(graph, target, spell_out_transpose);
   Rewriter::apply(graph, target, canonicalize);
 }
 

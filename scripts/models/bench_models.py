@@ -1,24 +1,25 @@
-"""Checks and times the benchmark models, and prints Markdown tables."""
+"""Checks and times the benchmark models against their peers, and prints Markdown tables."""
 
 # PyTorch comes before opmux, so that the two share one OpenMP.
 import torch  # isort: skip
 
 import argparse
 import contextlib
-import importlib.util
 import statistics
 import sys
 from collections import defaultdict
 
 import first_result
 import model_accuracy
+import model_peers
 import model_speed
 import transformers
 from bench_common import BOUND, MIB, add_cache_option, markdown_table, positive
 from benchmark_models import NAMES
-from first_result import ONNX_RUNTIME
 from model_files import FORMS, ModelFiles
-from model_speed import COMPILED, PYTORCH
+from model_peers import PEERS
+from model_speed import COMPILED
+from model_turns import Turns
 
 PARTS = ("check", "time", "load")
 
@@ -29,8 +30,13 @@ class Report:
         self.passed = True
         self._tables: dict[str, list[dict[str, str]]] = defaultdict(list)
         self._ratios: dict[str, list[float]] = defaultdict(list)
-        installed = all(map(importlib.util.find_spec, ("onnxruntime", "onnxscript")))
-        self._extras = [COMPILED] * options.compile + [ONNX_RUNTIME] * installed
+        self._forms = options.form or FORMS
+        chosen = [PEERS[name] for name in options.peer or PEERS]
+        self._peers = [peer for peer in chosen if not model_peers.missing_for(peer)]
+
+    def prepare(self, files: ModelFiles) -> model_speed.Lineup:
+        forms = [*self._forms, *[COMPILED] * self.options.compile]
+        return model_speed.line_up(files, forms, self._peers, self.options.threads)
 
     def check(self, files: ModelFiles) -> None:
         row = {"Model": files.name}
@@ -44,28 +50,34 @@ class Report:
             self._tables["Greedy tokens that are PyTorch's"].append(row)
 
     def time(self, files: ModelFiles) -> None:
+        ours, peers, left_out = self.prepare(files)
+        with torch.inference_mode():
+            turns = Turns(ours | peers, self.options.rounds)
+        fastest = turns.fastest(peers) if peers else None
         row = {"Model": files.name}
-        timed = model_speed.measure(files, self.options.threads, self.options.rounds, self._extras)
-        for name, (seconds, ratio) in timed.items():
-            row[name] = f"{seconds * 1e3:.1f} ms" + ("" if name == PYTORCH else f", {ratio:.2f}x")
-            self._ratios[name].append(ratio)
+        for name in [*ours, *self._peers]:
+            row[name] = left_out.get(name) or f"{turns.seconds(name) * 1e3:.2f} ms"
+            if fastest and name not in left_out:
+                self._ratios[name].append(turns.speed(name, fastest))
+                row[name] += f", {self._ratios[name][-1]:.2f}x"
+        row["Fastest peer"] = fastest or "none"
         self._tables[self._time_title].append(row)
 
     def load(self, files: ModelFiles) -> None:
         tensors = [*files.case.model.parameters(), *files.case.model.buffers()]
         row = {"Model": files.name, "Weights": f"{sum(x.nbytes for x in tensors) / MIB:.0f} MiB"}
-        models = {form: files.program(form) for form in FORMS}
-        if ONNX_RUNTIME in self._extras:
-            models[ONNX_RUNTIME] = files.onnx()
+        models = {form: files.program(form) for form in self._forms}
+        models |= {x: files.for_peer(x) for x in first_result.PEERS if x in self._peers}
         for name, model in models.items():
-            cost = first_result.measure(model, files.inputs(), self.options.threads)
+            peer = name if name in self._peers else ""
+            cost = first_result.measure(model, files.inputs(), self.options.threads, peer)
             row.setdefault("Bare process", f"{cost.bare_bytes / MIB:.0f} MiB")
             row[name] = f"{cost.seconds:.2f} s, {cost.peak_bytes / MIB:.0f} MiB"
         self._tables["From loading to the first result, and peak memory"].append(row)
 
     @property
     def _time_title(self) -> str:
-        return f"Time with {self.options.threads} threads, and speed against PyTorch eager"
+        return f"Time with {self.options.threads} threads, and speed against the fastest peer"
 
     def _judged(self, figure: str, passes: bool) -> str:
         self.passed &= passes
@@ -76,8 +88,13 @@ class Report:
         for title, rows in self._tables.items():
             last = []
             if title == self._time_title:
-                means = {x: f"{statistics.geometric_mean(y):.2f}x" for x, y in self._ratios.items()}
-                last = [{"Model": "Geometric mean"} | means]
+                # A mean over fewer models would not compare with the others.
+                means = {
+                    name: f"{statistics.geometric_mean(ratios):.2f}x"
+                    for name, ratios in self._ratios.items()
+                    if len(ratios) == len(rows)
+                }
+                last = [dict.fromkeys(rows[0], "") | {"Model": "Geometric mean"} | means]
             tables.append(markdown_table(title, rows + last))
         return "\n".join(tables)
 
@@ -86,16 +103,24 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench models",
         description=__doc__,
-        epilog="ONNX Runtime is included where onnxruntime and onnxscript can be imported.",
+        epilog="The peers come from PyPI: onnxruntime and openvino, both with onnxscript, and "
+        "executorch. inductor is torch.compile with freezing, and needs a C++ compiler.",
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", choices=NAMES, help="of %(choices)s; default: all")
     add("--only", action="append", choices=PARTS, help="may be repeated; default: all")
-    add_cache_option(parser, "5 GB")
+    add("--peer", action="append", choices=PEERS, help="may be repeated; default: all installed")
+    add("--form", action="append", choices=FORMS, help="of the file to time; default: both")
+    add("--prepare", action="store_true", help="only make and check the files that timing needs")
+    add_cache_option(parser, "7 GB")
     add("--threads", type=positive, default=torch.get_num_threads())
     add("--rounds", type=positive, default=15, help="turns of each runtime; default: %(default)s")
     add("--compile", action="store_true", help='also time torch.compile(backend="opmux")')
-    return parser.parse_args()
+    options = parser.parse_args()
+    for name in options.peer or ():
+        if missing := model_peers.missing_for(PEERS[name]):
+            parser.error(f"--peer {name} needs {' and '.join(missing)}, which cannot be found")
+    return options
 
 
 def main() -> int:
@@ -106,7 +131,7 @@ def main() -> int:
     with contextlib.redirect_stdout(sys.stderr):
         for name in options.models or NAMES:
             files = ModelFiles(name, options.cache)
-            for part in options.only or PARTS:
+            for part in ["prepare"] if options.prepare else options.only or PARTS:
                 print(f"{name}: {part}", flush=True)
                 getattr(report, part)(files)
     print(report.markdown(), end="")

@@ -7,11 +7,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import model_peers
 import numpy as np
 
-ONNX_RUNTIME = "ONNX Runtime"
+# ExecuTorch's Python module cannot be loaded without PyTorch.
+PEERS = (model_peers.ONNX_RUNTIME, model_peers.OPENVINO)
 
 
 class Cost(NamedTuple):
@@ -20,40 +22,30 @@ class Cost(NamedTuple):
     bare_bytes: int  # once the library is imported and the inputs are read
 
 
-def onnx_session(model: Path, threads: int) -> Any:
-    library = importlib.import_module("onnxruntime")
-    options = library.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Its threads spin within a run, as they do by default, but not into the next runtime's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return library.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
 def _peak_bytes() -> int:
     # Not getrusage, whose peak starts at that of the parent process.
     (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024
 
 
-def _run_once(model: Path, inputs: Path, threads: int) -> Cost:
-    is_onnx = model.suffix == ".onnx"
-    library = importlib.import_module("onnxruntime" if is_onnx else "opmux")
+def _run_once(model: Path, inputs: Path, threads: int, peer: str) -> Cost:
+    library = importlib.import_module(model_peers.MODULES[peer][0] if peer else "opmux")
     arrays = dict(np.load(inputs))
     bare, start = _peak_bytes(), time.perf_counter()
-    if is_onnx:
-        loaded = onnx_session(model, threads)
-        loaded.run(None, arrays)
+    if peer:
+        loaded = model_peers.load(peer, model, arrays, threads)
+        loaded()
     else:
         loaded = library.Runtime(threads=threads).load(model)
         loaded(**arrays)
     return Cost(time.perf_counter() - start, _peak_bytes(), bare)
 
 
-def measure(model: Path, inputs: Path, threads: int) -> Cost:
+def measure(model: Path, inputs: Path, threads: int, peer: str = "") -> Cost:
     """Of three fresh processes, the one in the middle, so the file is in the page cache."""
-    command = [sys.executable, __file__, str(model), str(inputs), str(threads)]
+    command = [sys.executable, __file__, str(model), str(inputs), str(threads), peer]
     return sorted(Cost(*json.loads(subprocess.check_output(command))) for _ in range(3))[1]
 
 
 if __name__ == "__main__":
-    print(json.dumps(_run_once(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))))
+    print(json.dumps(_run_once(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4])))

@@ -1,6 +1,7 @@
 """A folder of exported models. Each file is made the first time that it is asked for."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import benchmark_models
 import numpy as np
 import torch
 from file_cache import cached
+from model_peers import EXECUTORCH
 
 import opmux
 
@@ -17,7 +19,7 @@ FORMS = ("as exported", "decomposed")
 class ModelFiles:
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
-        self._folder = folder
+        self.folder = folder
 
     @functools.cached_property
     def case(self) -> benchmark_models.Case:
@@ -46,6 +48,18 @@ class ModelFiles:
 
         return self._cached(".npz", write)
 
+    def expected_outputs(self) -> list[torch.Tensor]:
+        def write(path: Path) -> None:
+            np.savez(path, *(tensor.numpy() for tensor in self.case.expected()))
+
+        return list(map(torch.from_numpy, np.load(self._cached(".expected.npz", write)).values()))
+
+    def for_peer(self, peer: str) -> Path:
+        """OpenVINO reads the same file as ONNX Runtime."""
+        if peer == EXECUTORCH:
+            return self._cached(".pte", lambda path: self._lower_to_xnnpack(self.case.model, path))
+        return self.onnx()
+
     def onnx(self) -> Path:
         def write(path: Path) -> None:
             model, args = self.case.model, self.case.args
@@ -53,5 +67,13 @@ class ModelFiles:
 
         return self._cached(".onnx", write)
 
+    def _lower_to_xnnpack(self, model: torch.nn.Module, path: Path) -> None:
+        module = "executorch.backends.xnnpack.partition.xnnpack_partitioner"
+        lowered = importlib.import_module("executorch.exir").to_edge_transform_and_lower(
+            torch.export.export(model, self.case.args),
+            partitioner=[importlib.import_module(module).XnnpackPartitioner()],
+        )
+        path.write_bytes(lowered.to_executorch().buffer)
+
     def _cached(self, suffix: str, write: Callable[[Path], None]) -> Path:
-        return cached(self._folder / (self.name + suffix), write)
+        return cached(self.folder / (self.name + suffix), write)

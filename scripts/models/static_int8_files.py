@@ -93,19 +93,13 @@ class StaticInt8Files(ModelFiles):
 
     def quantized_executorch(self) -> Path:
         def write(path: Path) -> None:
-            backend = "executorch.backends.xnnpack"
-            model = self._converted(_xnnpack_quantizer(f"{backend}.quantizer.xnnpack_quantizer"))
-            partitioners = importlib.import_module(f"{backend}.partition.xnnpack_partitioner")
-            lowered = importlib.import_module("executorch.exir").to_edge_transform_and_lower(
-                torch.export.export(model, self.case.args),
-                partitioner=[partitioners.XnnpackPartitioner()],
-            )
-            path.write_bytes(lowered.to_executorch().buffer)
+            quantizer = _xnnpack_quantizer("executorch.backends.xnnpack.quantizer.xnnpack_quantizer")
+            self._lower_to_xnnpack(self._converted(quantizer), path)
 
         return self._cached(".int8.pte", write)
 
     def _expected_path(self, quantizer: str) -> Path:
-        return self._folder / f"{self.name}.int8.{quantizer}.npz"
+        return self.folder / f"{self.name}.int8.{quantizer}.npz"
 
     def _converted(self, quantizer: Any) -> Any:
         pt2e = importlib.import_module("torchao.quantization.pt2e.quantize_pt2e")

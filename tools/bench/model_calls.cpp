@@ -6,6 +6,7 @@
 #include "compare/call_recorder.hpp"
 #include "compare/judge.hpp"
 #include "conformance/database/catalogue.hpp"
+#include "crash_note.hpp"
 
 namespace opmux::bench {
 namespace {
@@ -38,6 +39,8 @@ std::vector<CountedCall> calls_of(const Program& program, const Case& inputs) {
     }
     ++calls[entry->second].count;
   };
+  const std::string running = "the model crashed; opmux conform --model names the kernel";
+  const CrashNote note(running);
   program.run(inputs.args, inputs.keywords, {.on_kernel = see});
   return calls;
 }

@@ -7,6 +7,7 @@
 #include "conformance/cases/resizing.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/backend.hpp"
+#include "crash_note.hpp"
 #include "timing.hpp"
 
 namespace opmux::bench {
@@ -88,7 +89,10 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
   for (size_t i = 0; i < names_.size(); ++i) {
     if (!chosen[i]) continue;
     const Runtime& runtime = runtimes_[i];
+    const std::string running =
+        text(names_[i], " crashed in ", op.name, row.call, "; opmux conform can find the cause");
     try {
+      const CrashNote note(running);
       Trace trace;
       const Tensors results = evaluate_on(runtime, device_, op, call, &trace);
       Expectation own = *expectation;
@@ -100,7 +104,8 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
     }
     if (!row.timings[i].fault.empty()) continue;
     contenders.emplace_back(
-        [&runtime, &op, ready = ready_to_time(runtime, device_, op, call, like)] {
+        [&runtime, &op, running, ready = ready_to_time(runtime, device_, op, call, like)] {
+          const CrashNote note(running);
           runtime.call(op.name, ready.args, ready.keywords);
         });
     timed.push_back(&row.timings[i]);

@@ -122,3 +122,8 @@ def test_no_shard_passes_a_plugin_that_has_no_case_in_any(test_plugins, shard):
     words = ["--load", test_plugins / "naive.so", "--plugin", "naive,simd", "--op", "tanh"]
     result = report("conform", *words, "--dtype", "float32", "--quick", "--shard", shard, status=1)
     assert result["objections"] == ["no case ran on naive"]
+
+
+def test_bench_names_a_kernel_that_crashes(test_plugins):
+    words = ["--load", test_plugins / "faulty.so", "--op", "sign", "--dtype", "int8"]
+    assert "faulty crashed in aten::sign(int8[" in opmux("bench", *words, status=1).stderr

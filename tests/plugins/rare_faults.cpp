@@ -74,8 +74,8 @@ class RarePlanter {
 
   /// `kernel(call, has_fault)` does all the work.
   template <class Kernel>
-  void write(const char* op, DType dtype, Kernel kernel) {
-    registry_.add(op, dtype,
+  void write(const char* op, DType dtype, Kernel kernel, std::uint32_t takes = 0) {
+    registry_.add(op, dtype, takes,
                   [kernel, has_fault = has_faults_](const Call& call) { kernel(call, has_fault); });
   }
 
@@ -308,12 +308,42 @@ void plant_patterns(RarePlanter& bed) {
       });
 }
 
+/// An input's offset keeps only 32 bits.
+void absolute_values(const Call& call, bool has_fault) {
+  const auto element = [](TensorView tensor, int64_t position, int64_t mask) -> float& {
+    int64_t offset = 0;
+    for (int64_t dim = tensor.rank(); dim-- > 0; position /= tensor.size(dim))
+      offset += position % tensor.size(dim) * tensor.stride(dim);
+    return tensor.data<float>()[offset & mask];
+  };
+  for (int64_t i = 0; i < call.output().numel(); ++i) {
+    element(call.output(), i, -1) =
+        std::abs(element(call.tensor(schema::kSelf), i, has_fault ? UINT32_MAX : int64_t{-1}));
+  }
+}
+
+/// Only the deep cases show these.
+void plant_deep(RarePlanter& bed) {
+  bed.write("aten::abs", Float32, absolute_values, OPMUX_TAKES_STRIDES);
+  // A square overflows just before the formula for large numbers takes over.
+  bed.misread<schema::asinh>("aten::asinh", Float32, [](const auto&, Misread& call) {
+    for (float& x : call.elements<float>(schema::kSelf)) x = x > 2e19F && x < 5e19F ? INFINITY : x;
+  });
+  // The path for channels in threes of vectors loses the first pixel.
+  using Pool = schema::avg_pool2d;
+  bed.misread<Pool>("aten::avg_pool2d", Float64, [](const auto& args, Misread& call) {
+    if (args.self.size(-3) == 12 && args.self.numel() > 0 && args.ceil_mode)
+      call.elements<double>(Pool::kSelf)[0] = 100;
+  });
+}
+
 void set_up(Registry& registry) {
   RarePlanter bed(registry);
   plant_combinations(bed);
   plant_large_arguments(bed);
   plant_integers(bed);
   plant_patterns(bed);
+  plant_deep(bed);
 }
 
 }  // namespace

@@ -55,6 +55,37 @@ TEST(LargeCases, WrittenOnesAreValidAndRepeat) {
   }
 }
 
+/// The others are the sweeps in more dtypes, or take too long.
+TEST(LargeCases, DeepOnesWithTilesAreValidAndRepeat) {
+  for (const auto& [name, cases] : LargeCaseTable::builtin().deep_by_op()) {
+    for (const LargeCase& large : cases.written) {
+      if (large.has_tile() && large.dtypes.contains(DType::Float32))
+        expect_valid_and_repeating(name, large);
+    }
+  }
+}
+
+/// A random size may be one that the op refuses.
+TEST(LargeCases, EachDeepSweepGivesValidCalls) {
+  for (const auto& [name, cases] : LargeCaseTable::builtin().deep_by_op()) {
+    const OpInfo& op = op_named(name);
+    const bool is_complex_only = name == "aten::_fft_c2c";
+    Samples samples(op, test_info_of(op), is_complex_only ? DType::Complex64 : DType::Float32, 0);
+    for (const auto& draw : cases.random) {
+      int valid = 0;
+      for (int tries = 0; tries < 40 && valid == 0; ++tries) {
+        const LargeCase large = draw(samples);
+        try {
+          valid += evaluate(reference(), op, large.tile(op, samples)).empty() ? 0 : 1;
+        } catch (const Error& error) {
+          EXPECT_EQ(error.kind(), ErrorKind::InvalidArgument) << name << " " << large.call;
+        }
+      }
+      EXPECT_GT(valid, 0) << name << " " << draw(samples).call;
+    }
+  }
+}
+
 TEST(LargeCases, ModelsCallsAreValidAndRepeat) {
   ASSERT_GT(gathered_calls().size(), 15U);
   for (const auto& [name, calls] : gathered_calls()) {

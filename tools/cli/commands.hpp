@@ -98,6 +98,8 @@ struct ConformRequest {
   Precision precision;
   bool exhaustive = false;
   bool quick = false;
+  bool deep = false;
+  bool no_deep = false;
   std::int64_t max_elements = INT64_MAX;
   std::uint64_t seed = 0;
   std::string shard = "1/1";

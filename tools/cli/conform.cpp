@@ -64,7 +64,8 @@ void print_evidence(const Report& report) {
   for (const conformance::PluginResult& plugin : report.plugins) {
     if (!plugin.file.empty())
       print_line(text(plugin.name, " ", plugin.version.empty() ? "(no version)" : plugin.version,
-                      ", ", plugin.file));
+                      ", ", plugin.file, plugin.is_deep ? ", with" : ", without",
+                      " the deep cases"));
   }
   print_line(text(report.selection.empty() ? "The whole suite" : report.selection, ", against ",
                   report.reference, ", with seed ", report.seed, " and ", report.threads,
@@ -145,8 +146,18 @@ std::string describe_selection(const ConformRequest& given) {
   if (given.shard != "1/1") add("--shard", given.shard);
   if (given.exhaustive) words.emplace_back("--exhaustive");
   if (given.quick) words.emplace_back("--quick");
+  if (given.deep) words.emplace_back("--deep");
+  if (given.no_deep) words.emplace_back("--no-deep");
   if (given.max_elements < INT64_MAX) add("--max-elements", text(given.max_elements));
   return join(words, " ");
+}
+
+/// A run that asks for fewer cases than usual gets no deep ones unless it asks for those too.
+int64_t most_kernels_for_deep(const ConformRequest& given) {
+  constexpr int64_t kUsual = 256;
+  if (given.deep) return INT64_MAX;
+  const bool wants_fewer = given.no_deep || given.quick || given.max_elements < INT64_MAX;
+  return wants_fewer || !given.model.file.empty() ? 0 : kUsual;
 }
 
 void use_model(const ModelRequest& model, conformance::SuiteRequest& request) {
@@ -181,6 +192,7 @@ int conform(const Common& common, const ConformRequest& given) {
   request.exhaustive = given.exhaustive;
   request.quick = given.quick;
   request.max_elements = given.max_elements;
+  request.most_kernels_for_deep = most_kernels_for_deep(given);
   read_shard(given.shard, request);
   request.jobs = given.jobs;
   // A model's calls can be far larger than the suite's own.

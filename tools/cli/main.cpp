@@ -252,6 +252,13 @@ class CommandLine {
     suite->add_flag("--quick", conform_.quick, "Only a few small cases, for a simulator")
         ->excludes("--exhaustive")
         ->excludes("--model");
+    suite->add_flag("--no-deep", conform_.no_deep, "Leave out the deep cases");
+    suite
+        ->add_flag("--deep", conform_.deep,
+                   "Give the deep cases to plugins of over 256 kernels too")
+        ->excludes("--no-deep")
+        ->excludes("--quick")
+        ->excludes("--model");
     suite
         ->add_option("--max-elements", conform_.max_elements,
                      "Leave out the large cases that have a larger input; 0 for all of them")

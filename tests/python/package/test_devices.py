@@ -59,9 +59,8 @@ def test_the_commands_take_a_device(test_plugins):
     Path("few.toml").write_text(
         "[plugins.late.options]\nops = 'aten::add.Tensor aten::mm'\ncopies = false"
     )
-    (plugin,) = report("conform", *late, "--config", "few.toml", "--dtype", "float16,int32")[
-        "plugins"
-    ]
+    few = ["--config", "few.toml", "--dtype", "float16,int32", "--no-deep"]
+    (plugin,) = report("conform", *late, *few)["plugins"]
     assert (plugin["name"], plugin["device"]) == ("late", "ext:0")
     assert plugin["passed"] > 1000
 

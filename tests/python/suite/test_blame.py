@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 def conform(test_plugins):
     def words(*ops, large=False):
         chosen = [word for op in ops for word in ("--op", op)]
-        chosen += [] if large else ["--max-elements", 0]
+        chosen += ["--no-deep"] if large else ["--max-elements", 0]
         return ["conform", "--load", test_plugins / "culprits.so", "--plugin", "culprits", *chosen]
 
     return words

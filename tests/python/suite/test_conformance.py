@@ -54,7 +54,7 @@ def arrays_of(failure):
 def test_every_planted_fault_is_caught_shrunk_saved_and_reported(faulty):
     assert len(set(PLANTED.values())) == len(PLANTED) >= 40
     files = ["--junit", "report.xml", "--html", "report.html", "--cases", "it's here"]
-    result = report("conform", *faulty, "--timeout", 3, *files, status=1)
+    result = report("conform", *faulty, "--timeout", 3, "--no-deep", *files, status=1)
     failures = {(entry["op"], entry["dtype"]): entry for entry in result["failures"]}
     assert [name for name, place in PLANTED.items() if place not in failures] == []
     found = {name: failures[place] for name, place in PLANTED.items()}
@@ -136,7 +136,7 @@ def check_page(result):
 def test_right_kernels_that_round_otherwise_pass(test_plugins, seed):
     words = ["conform", "--load", test_plugins / "reordered.so", "--plugin", "reordered"]
     # The large cases take these plain kernels seconds, so only one seed has them.
-    result = report(*words, "--seed", seed, *(["--max-elements", 0] if seed > 0 else []))
+    result = report(*words, "--seed", seed, *(["--max-elements", 0] if seed > 0 else ["--no-deep"]))
     assert result["plugins"][0]["passed"] > 5000
 
 

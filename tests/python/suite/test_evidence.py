@@ -14,12 +14,13 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 def test_each_format_has_the_versions_the_machine_the_seed_and_the_largest_case(test_plugins):
     file = test_plugins / "culprits.so"
     words = ["conform", "--load", file, "--plugin", "culprits", "--op", "sub.Tensor", "--seed", 41]
+    words.append("--no-deep")
     result = report(*words, "--junit", "r.xml", "--html", "r.html")
     assert opmux("--version").stdout.split()[1] == result["versions"]["opmux"]
     assert result["versions"]["abi"].startswith("1.")
     assert result["machine"]["cores"] == len(os.sched_getaffinity(0))
     assert platform.release() in result["machine"]["system"]
-    assert (result["seed"], result["selection"]) == (41, "--op sub.Tensor")
+    assert (result["seed"], result["selection"]) == (41, "--op sub.Tensor --no-deep")
     (plugin,) = result["plugins"]
     assert plugin["version"] == "2.7 <rc>"
     assert file.samefile(plugin["file"])

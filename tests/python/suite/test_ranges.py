@@ -41,8 +41,25 @@ def test_the_same_kernels_pass_without_their_faults(rare_faults):
         for op in ("_softmax", "_log_softmax", "var_mean.correction", "cat")
         for word in ("--op", op)
     ]
-    (counts,) = report(*rare_faults, *ops, "--config", "right.toml", "--seed", 1)["plugins"]
+    (counts,) = report(*rare_faults, *ops, "--config", "right.toml", "--seed", 1, "--no-deep")["plugins"]
     assert counts["passed"] > 1000
+
+
+def test_a_plugin_with_few_kernels_gets_the_deep_cases_unless_it_asks_for_fewer(rare_faults):
+    words = [*rare_faults, "--op", "abs", "--op", "asinh", "--no-cases"]
+    for flags in (["--no-deep"], ["--max-elements", 10**6], ["--quick"]):
+        assert not report(*words, *flags)["plugins"][0]["deep"]
+    for flags in ([], ["--deep", "--max-elements", 0]):
+        result = report(*words, *flags, status=1)
+        assert result["plugins"][0]["deep"]
+        assert {entry["op"] for entry in result["failures"]} == {"aten::abs", "aten::asinh"}
+
+
+def test_a_plugin_with_many_kernels_gets_the_deep_cases_on_request():
+    words = ["conform", "--plugin", "portable", "--op", "neg", "--dtype", "int8"]
+    (usual,), (deep,) = (report(*words, *flags)["plugins"] for flags in ([], ["--deep"]))
+    assert (usual["deep"], deep["deep"]) == (False, True)
+    assert deep["self_compared"] > usual["self_compared"]
 
 
 def calls(name, dtype="float32", seed=0):

@@ -13,13 +13,7 @@ MISSED = {
     "large_split_k",
     # It needs a transform of 2^23 points, which takes the reference too long.
     "four_step",
-    # It needs an output of over 2^25 elements.
-    "wide_output",
-    # It needs one pair of special values in the last few elements of a call.
-    "overflow_in_tail",
-    # The bound lets silu underflow this early.
-    "flushed_tail",
-    # No case has a sum of squares that overflows where the variance does not.
+    # Right kernels that keep the squares' sum in float32, as Welford's method does, overflow too.
     "deviations_overflow",
 }
 

@@ -33,7 +33,7 @@ def at_scale(test_plugins):
         lines = [f"{key} = '{value}'" for key, value in options.items()]
         Path("c.toml").write_text("\n".join(["[plugins.at_scale.options]", *lines]))
         load = ["--load", test_plugins / "at_scale.so", "--plugin", "at_scale"]
-        return ["conform", *load, "--config", "c.toml", "--timeout", 120]
+        return ["conform", *load, "--config", "c.toml", "--timeout", 120, "--no-deep"]
 
     return words
 
@@ -104,5 +104,5 @@ def test_a_part_of_an_op_neither_clears_a_known_failure_nor_passes_unchecked(
 
     Path("only.toml").write_text("[plugins.faulty.options]\nonly = 'declines everything'")
     faulty = ["--load", test_plugins / "faulty.so", "--plugin", "faulty", "--config", "only.toml"]
-    for part in (["--quick"], ["--shard", "2/50"]):
+    for part in (["--quick"], ["--shard", "2/50", "--no-deep"]):
         assert "declined every case" in opmux("conform", *faulty, *part, status=1).stdout

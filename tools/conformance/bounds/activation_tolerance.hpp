@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <string_view>
 
 #include "conformance/bounds/precision.hpp"
@@ -25,6 +26,13 @@ inline double sigmoid_underflow(DType dtype) {
 /// Below -750 the sigmoid is 0 even in float64.
 inline double silu_underflow(double magnitude, DType dtype) {
   return std::min(magnitude, 750.0) * sigmoid_underflow(dtype);
+}
+
+/// Until exp(-x) nears overflow, a sigmoid that is subnormal is off by a few units at most.
+inline double strict_silu_underflow(double magnitude, DType dtype) {
+  const DType computed = compute_dtype(dtype);
+  const bool may_overflow = magnitude > std::log(format_of(computed).largest / 2);
+  return silu_underflow(magnitude, dtype) * (may_overflow ? 1 : 4 * epsilon_of(computed));
 }
 
 /// x / 2 * (1 + erf) cancels in the negative tail, until erf is -1 and the result is 0.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "conformance/bounds/activation_tolerance.hpp"
 #include "conformance/bounds/attention_tolerance.hpp"
 #include "conformance/bounds/fast_math_tolerance.hpp"
 #include "conformance/bounds/precision.hpp"
@@ -115,6 +116,12 @@ std::vector<double> profile_tolerance(const WidenedCall& call, size_t output, Pr
   if (is_fast) add(attends ? attention_fast_math_tolerance(call) : fast_math_tolerance(call));
   if (applies(kWinograd)) add(winograd_tolerance(call, output, cuts));
   if (applies(kFtz)) add(flush_tolerance(call, output));
+  // Either may flush the sigmoid inside, which the input then multiplies.
+  if ((is_fast || applies(kFtz)) && stem_of(call.op) == "silu") {
+    Floats lost = magnitudes_of(call.first_input());
+    for (double& x : lost) x = std::isnan(x) ? 0 : silu_underflow(x, call.dtype);
+    add(lost);
+  }
   return total;
 }
 

@@ -93,8 +93,25 @@ std::string_view Choices::pick_word(std::string_view range, List<std::string_vie
   return words[pick(range, counting(0, words.size()))];
 }
 
+int64_t Choices::maybe_strayed(int64_t listed, IntList values) {
+  // A listed value beyond this stands for something else, such as a whole row.
+  constexpr int64_t kLongest = 8300;
+  if (room_ == 0 || listed == 0 || listed > kLongest || samples_.integer(0, 2) == 0) return listed;
+  const int64_t factor = room_ > 1 && samples_.integer(0, 2) == 0 ? 4 * room_ : 1;
+  return any_size_up_to(samples_, std::min(factor * std::ranges::max(values), kLongest));
+}
+
+double Choices::times_room(double limit) const {
+  return limit * static_cast<double>(std::max<int64_t>(room_, 1));
+}
+
+int64_t Choices::size(std::string_view range, IntList values) {
+  return maybe_strayed(pick(range, values), values);
+}
+
 int64_t Choices::about(std::string_view range, IntList values) {
   const int64_t value = pick(range, values);
+  if (const int64_t other = maybe_strayed(value, values); other != value) return other;
   if (value <= 20) return value;
   if (samples_.integer(0, 4) == 0)
     return static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(value)));
@@ -102,7 +119,9 @@ int64_t Choices::about(std::string_view range, IntList values) {
 }
 
 Ints Choices::per_dim(std::string_view range, int64_t count, IntList values) {
-  Ints all(static_cast<size_t>(count), pick(range, values));
+  // A range with a negative or a huge value is not one of plain sizes.
+  const bool may_stray = std::ranges::all_of(values, [](int64_t x) { return x >= 0 && x <= 300; });
+  Ints all(static_cast<size_t>(count), may_stray ? size(range, values) : pick(range, values));
   if (count == 1 || pick(text(range, " differs by dim"), {0, 0, 1}) == 0) return all;
   const int64_t own = samples_.integer(0, count);
   for (int64_t dim = 0; dim < count; ++dim) {
@@ -137,16 +156,16 @@ Ints Choices::sizes(int64_t rank, int64_t most) {
       ++share;
     --rank;
     if (most < 2 || samples_.integer(0, 12) == 0) continue;
-    const int64_t size = std::min(samples_.integer((share + 3) / 2, share + (share / 2) + 1), most);
-    all[static_cast<size_t>(dim)] = size;
-    most /= size;
+    const int64_t own = std::min(samples_.integer((share + 3) / 2, share + (share / 2) + 1), most);
+    all[static_cast<size_t>(dim)] = own;
+    most /= own;
   }
   return all;
 }
 
 Ints Choices::shape(int64_t least_rank) {
   const int64_t count = rank(least_rank);
-  return sizes(count, count > 6 ? 2100 : pick("elements", {100, 1500}));
+  return sizes(count, count > 6 ? 2100 : size("elements", {100, 1500}));
 }
 
 Along Choices::along(IntList lengths) {
@@ -160,7 +179,8 @@ Along Choices::along(IntList lengths) {
   const std::string_view where = pick_word("dim", {"last", "first", "between"});
   int64_t dim = where == "last" ? others : 0;
   if (where == "between" && others > 1) dim = samples_.integer(1, others);
-  Ints all = sizes(others, std::clamp<int64_t>(3000 / length, 3, others > 5 ? 600 : 150));
+  Ints all = sizes(others, std::max<int64_t>(room_, 1) *
+                               std::clamp<int64_t>(3000 / length, 3, others > 5 ? 600 : 150));
   all.insert(all.begin() + dim, length);
   return {all, dim};
 }
@@ -216,7 +236,7 @@ Magnitude Choices::magnitude() {
 
 void Choices::spend(IntList sizes) {
   elements_ += count_of(sizes);
-  require(long_rows_ || elements_ <= kMostElements);
+  require(long_rows_ || elements_ <= times_room(kMostElements));
 }
 
 Tensor Choices::tensor(IntList sizes, size_t operand) {
@@ -288,8 +308,8 @@ void Choices::require(bool condition) {
 
 void Choices::costs(IntList result, int64_t terms) const {
   require(std::ranges::all_of(result, [](int64_t size) { return size > 0; }));
-  require(long_rows_ || (count_of(result) <= kMostResults &&
-                         count_of(result) * static_cast<double>(terms) <= kMostTerms));
+  require(long_rows_ || (count_of(result) <= times_room(kMostResults) &&
+                         count_of(result) * static_cast<double>(terms) <= times_room(kMostTerms)));
 }
 
 std::optional<Value> Choices::value_of(const OpInfo::Argument& argument) {
@@ -345,6 +365,7 @@ Case Choices::finish() {
     }
   }
   call.takes_any_layout = takes_any_layout_;
+  call.takes_specials = takes_specials_;
   const auto has_layouts = [](const auto& entry) { return entry.second.rank() > 1; };
   if (long_rows_ || !takes_any_layout_ || std::ranges::none_of(tensors_of(op_, call), has_layouts))
     return call;

@@ -42,6 +42,10 @@ class Choices {
   Choices(const OpInfo& op, const OpRanges& ranges, Samples& samples, PairCoverage& coverage,
           std::optional<LongRows> long_rows = {});
 
+  /// For a deep case. Sizes then stray from their listed values, and the call may be `room` times
+  /// as large as usual.
+  void stray(int64_t room) { room_ = room; }
+
   const OpInfo& op() const { return op_; }
   DType dtype() const { return samples_.dtype(); }
   /// For what need not be covered in pairs.
@@ -59,6 +63,8 @@ class Choices {
   Value pick_value(std::string_view range, const Values& values);
   std::string_view pick_word(std::string_view range, List<std::string_view> words);
   bool flag(std::string_view range) { return pick(range, {0, 1}) != 0; }
+  /// As `pick`, for a size that could as well be any other. A 0 always stays.
+  int64_t size(std::string_view range, IntList values);
   /// A value above 20 stands for any up to a quarter larger, or for the power of two below it.
   int64_t about(std::string_view range, IntList values);
   /// One value for each of `count` spatial dims: the same for all, or small for all but one.
@@ -115,6 +121,8 @@ class Choices {
   void costs(IntList result, int64_t terms = 1) const;
   /// The call is valid only with the strides that its tensors were made with.
   void layout_matters() { takes_any_layout_ = false; }
+  /// A NaN or an infinity in its tensors would make the result unspecified.
+  void finite_only() { takes_specials_ = false; }
 
   /// Picks the arguments that were not set, and the tensors' layout. A listed argument gets one of
   /// its values, a bool either, and a Scalar a `number` if the op's results are exact.
@@ -123,6 +131,8 @@ class Choices {
  private:
   /// The same for all of a call's tensors. 0 bits means the op's own domain.
   Magnitude magnitude();
+  int64_t maybe_strayed(int64_t listed, IntList values);
+  double times_room(double limit) const;
   void spend(IntList sizes);
   std::optional<Value> value_of(const OpInfo::Argument& argument);
   Case in_any_layout(const Case& call);
@@ -136,7 +146,9 @@ class Choices {
   std::optional<Magnitude> magnitude_;
   Keywords arguments_;
   double elements_ = 0;
+  int64_t room_ = 0;  ///< 0 unless sizes stray
   bool takes_any_layout_ = true;
+  bool takes_specials_ = true;
 };
 
 /// `front`, and then `back`.

@@ -171,12 +171,36 @@ class Generator {
 
 }  // namespace
 
-std::vector<Case> generated_cases(const OpInfo& op, DType dtype, std::uint64_t seed) {
+const OpRanges* ranges_of(const OpInfo& op, DType dtype) {
   static const OpRanges kFromTheSchema;
   const OpRanges* stated = RangeTable::builtin().find(op.name);
   // The statistics of a random op need its own samples.
-  if (op.own || kFloat8s.contains(dtype) || (stated == nullptr && op.random)) return {};
-  return Generator(op, stated != nullptr ? *stated : kFromTheSchema, dtype, seed).generate();
+  if (op.own || kFloat8s.contains(dtype) || (stated == nullptr && op.random)) return nullptr;
+  return stated != nullptr ? stated : &kFromTheSchema;
+}
+
+Case random_case(const OpInfo& op, const OpRanges& ranges, Samples& samples, int64_t room) {
+  constexpr int kMostDropped = 30;
+  // A coverage that remembers its drops prefers small values, so the first tries forget them.
+  constexpr int kUnbiasedTries = 8;
+  PairCoverage coverage;
+  for (int dropped = 0; dropped < kMostDropped; ++dropped) {
+    if (dropped < kUnbiasedTries) coverage = {};
+    Choices choices(op, ranges, samples, coverage);
+    choices.stray(room);
+    try {
+      ranges.writer ? ranges.writer(choices) : operands_of_any_rank(choices);
+      return choices.finish();
+    } catch (const DroppedCase&) {
+      coverage.drop();
+    }
+  }
+  return {};
+}
+
+std::vector<Case> generated_cases(const OpInfo& op, DType dtype, std::uint64_t seed) {
+  const OpRanges* ranges = ranges_of(op, dtype);
+  return ranges == nullptr ? std::vector<Case>() : Generator(op, *ranges, dtype, seed).generate();
 }
 
 void plan_combinations(const OpInfo& op, const Job& job, std::uint64_t seed, Plan& plan) {

@@ -2,8 +2,16 @@
 #pragma once
 
 #include "conformance/cases/plan.hpp"
+#include "conformance/database/op_ranges.hpp"
 
 namespace opmux::conformance {
+
+/// Null for an op and dtype that get no generated cases.
+const OpRanges* ranges_of(const OpInfo& op, DType dtype);
+
+/// One call at random, whose sizes stray from the listed ones. It may be `room` times as large as a
+/// generated case, and it may be invalid.
+Case random_case(const OpInfo& op, const OpRanges& ranges, Samples& samples, int64_t room);
 
 /// Calls in which the arguments' values meet in pairs, and calls on integers of every magnitude and
 /// on data with structure. The op's definition accepts them all. The earlier ones cover the most.

@@ -12,6 +12,7 @@
 #include "conformance/cases/subsets.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
+#include "conformance/deep/deep_plan.hpp"
 #include "conformance/large/large_plan.hpp"
 #include "conformance/large/variants.hpp"
 
@@ -369,6 +370,7 @@ Plan plan_for(const OpInfo& op, const Job& job, std::uint64_t seed) {
   Plan plan = planner.plan();
   if (job.coverage.is_quick) return shard_of(job, quick_subset(op, job, plan));
   std::ranges::move(plan_variants(op, job, seed, plan), std::back_inserter(plan));
+  std::ranges::move(plan_deep(op, job, seed, planner.templates()), std::back_inserter(plan));
   std::ranges::move(plan_large(op, job, seed, planner.templates()), std::back_inserter(plan));
   return shard_of(job, std::move(plan));
 }

@@ -36,6 +36,8 @@ struct Coverage {
   /// Where shards split one job: this one takes every `shard_count`th case, from case `shard`.
   int shard = 0;
   int shard_count = 1;
+  /// The job also gets the deep cases, which take several times as long as the others.
+  bool is_deep = false;
 };
 
 /// One op in one routing dtype.

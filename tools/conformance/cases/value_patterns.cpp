@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <opmux/sdk/dims.hpp>
@@ -272,6 +273,18 @@ Tensor floats_of_every_size(Samples& s, IntList sizes, int64_t most_bits, bool h
     if (has_negatives && s.integer(0, 2) == 0) element = -element;
   }
   return from_rows(elements, sizes, {}, s.dtype());
+}
+
+int64_t any_size_up_to(Samples& s, int64_t most) {
+  // Of two draws the larger counts, since there are so few small sizes.
+  const auto digits = static_cast<int64_t>(std::bit_width(static_cast<std::uint64_t>(most)));
+  const int64_t first = s.integer(0, digits);
+  const int64_t exponent = std::max(first, s.integer(0, digits));
+  int64_t size = s.integer(int64_t{1} << exponent, std::min(int64_t{2} << exponent, most + 1));
+  if (s.integer(0, 3) == 0) return size;
+  const int64_t unit = int64_t{1} << (exponent - s.integer(0, std::min<int64_t>(exponent, 4) + 1));
+  size -= size % unit;
+  return std::clamp<int64_t>(size + (s.integer(0, 3) == 0 ? s.integer(-1, 2) : 0), 1, most);
 }
 
 Tensor ordered_indices(Samples& s, IntList sizes, int64_t dim, int64_t size, IndexOrder order,

@@ -51,6 +51,9 @@ int64_t large_odd_integer(Samples& s, Magnitude magnitude, DType dtype);
 /// Floats of every exponent within ±`most_bits`, as far as the dtype has them.
 Tensor floats_of_every_size(Samples& s, IntList sizes, int64_t most_bits, bool has_negatives);
 
+/// A size of any number of digits. Many are multiples of a power of two, or lie beside one.
+int64_t any_size_up_to(Samples& s, int64_t most);
+
 enum class IndexOrder : std::uint8_t { Shuffled, Rising, Falling, NearlyConsecutive, Runs, Equal };
 
 /// Indices below `size`, in that order along `dim`. If they are `distinct`, no two in a row are

@@ -12,7 +12,6 @@ namespace {
 using Json = StrictOrderedJson;
 using sdk::require;
 
-constexpr double kMostElements = 1 << 24;
 constexpr size_t kNowhere = std::string_view::npos;
 
 /// Splits at the commas that are not inside brackets or quotes.
@@ -39,14 +38,15 @@ bool is_tensor(std::string_view word) {
 }
 
 /// "T[4, 64]" or "int64[5]:[0, 9]".
-Tensor read_tensor(std::string_view word, Samples& samples) {
+Tensor read_tensor(std::string_view word, Samples& samples, int64_t most_elements) {
   const size_t bracket = word.find('[');
   const size_t colon = word.find(':');
   const std::string_view type = trim(word.substr(0, bracket));
   const auto sizes = Json::parse(word.substr(bracket, colon - bracket)).get<Ints>();
   double elements = 1;
   for (const int64_t size : sizes) elements *= static_cast<double>(std::max<int64_t>(size, 1));
-  require(elements <= kMostElements, word, " has over ", int64_t{1} << 24U, " elements");
+  require(elements <= static_cast<double>(most_elements), word, " has over ", most_elements,
+          " elements");
   Domain domain;
   if (colon != kNowhere) {
     const auto range = Json::parse(word.substr(colon + 1)).get<Floats>();
@@ -56,12 +56,12 @@ Tensor read_tensor(std::string_view word, Samples& samples) {
   return samples.tensor(sizes, domain, type == "T" ? samples.dtype() : parse_dtype(type));
 }
 
-Value read_value(const std::string& word, Samples& samples) {
-  if (is_tensor(word)) return read_tensor(word, samples);
+Value read_value(const std::string& word, Samples& samples, int64_t most_elements) {
+  if (is_tensor(word)) return read_tensor(word, samples, most_elements);
   if (word.starts_with('[') && word.ends_with(']') && is_tensor(word.substr(1))) {
     Tensors tensors;
     for (const std::string& item : items_of(word.substr(1, word.size() - 2)))
-      tensors.push_back(read_tensor(item, samples));
+      tensors.push_back(read_tensor(item, samples, most_elements));
     return tensors;
   }
   if (lower_case(word) == "none") return {};
@@ -80,15 +80,16 @@ Value read_value(const std::string& word, Samples& samples) {
 
 }  // namespace
 
-Case& add_written_case(const std::string& written, Samples& samples) {
+Case& add_written_case(const std::string& written, Samples& samples, int64_t most_elements) {
   Values args;
   Keywords keywords;
   for (const std::string& item : items_of(written)) {
     if (const size_t equals = item.find('='); equals < item.find('"')) {
-      keywords.emplace_back(trim(item.substr(0, equals)),
-                            read_value(std::string(trim(item.substr(equals + 1))), samples));
+      keywords.emplace_back(
+          trim(item.substr(0, equals)),
+          read_value(std::string(trim(item.substr(equals + 1))), samples, most_elements));
     } else {
-      args.push_back(read_value(item, samples));
+      args.push_back(read_value(item, samples, most_elements));
     }
   }
   return samples.add(args, keywords);

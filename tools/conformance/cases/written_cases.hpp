@@ -10,8 +10,9 @@
 
 namespace opmux::conformance {
 
-/// Throws if the text cannot be read.
-Case& add_written_case(const std::string& written, Samples& samples);
+/// Throws if the text cannot be read, or has a tensor of more than `most_elements`.
+Case& add_written_case(const std::string& written, Samples& samples,
+                       int64_t most_elements = 1 << 24);
 
 /// Adds each of these cases.
 SampleWriter written(std::vector<std::string> cases);

@@ -1,5 +1,7 @@
 #include "conformance/checks/buffer_layout.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -40,10 +42,34 @@ Tensor poison(int64_t count, DType dtype) {
   return memory;
 }
 
+/// Undefined if the tensor has no dim that suits, or the system refuses so many addresses.
+Tensor far_apart_like(const Tensor& like) {
+  // Each slice takes a page.
+  constexpr int64_t kMostSlices = 40;
+  const IntList sizes = like.sizes();
+  const int64_t dim = std::ranges::find_if(sizes, [](int64_t n) { return n != 1; }) - sizes.begin();
+  if (like.numel() < 2 || sizes[dim] > kMostSlices) return {};
+  Ints strides = strides_for(sizes, Arrangement::Contiguous);
+  strides[static_cast<size_t>(dim)] = (((int64_t{1} << 32) / (sizes[dim] - 1) / 64) + 1) * 64;
+  const auto bytes = static_cast<size_t>(extent_of(sizes, strides) * item_size(like.dtype()));
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return {};
+  madvise(start, bytes, MADV_NOHUGEPAGE);
+  const std::shared_ptr<void> block(start, [bytes](void* mapped) { munmap(mapped, bytes); });
+  return Tensor::borrow(start, sizes, like.dtype(), strides, block);
+}
+
 }  // namespace
 
 Tensor BufferLayout::allocate(const Tensor& like, Arrangement arrangement, bool has_values,
                               bool is_writable) {
+  if (arrangement == Arrangement::FarApart && backend_.is_on_cpu()) {
+    if (Tensor far = far_apart_like(like); far.defined()) {
+      if (has_values) far.copy_from(like);
+      return far;
+    }
+  }
   const bool keeps_strides = arrangement == Arrangement::AsGiven && has_values;
   const Ints strides = keeps_strides ? Ints(like.strides().begin(), like.strides().end())
                                      : strides_for(like.sizes(), arrangement);
@@ -52,13 +78,19 @@ Tensor BufferLayout::allocate(const Tensor& like, Arrangement arrangement, bool 
   const int64_t offset = margin + (arrangement == Arrangement::Unaligned ? 1 : 0);
   const int64_t count = offset + extent_of(like.sizes(), strides) + margin;
 
-  Buffer buffer{poison(count, dtype), {}, {}, is_writable};
-  if (has_values) buffer.before.as_strided(like.sizes(), strides, offset).copy_from(like);
+  // An input without gaps is its own record of what the memory held.
+  const bool is_own_record = keeps_strides && !is_writable && count > 0 && count == like.numel();
+  Buffer buffer{
+      is_own_record ? like.as_strided({count}, {1}, like.storage_offset()) : poison(count, dtype),
+      {},
+      {},
+      is_writable};
+  if (has_values && !is_own_record)
+    buffer.before.as_strided(like.sizes(), strides, offset).copy_from(like);
   if (backend_.is_on_cpu()) {
-    const std::shared_ptr<void> block =
-        backend_.memory.allocate(count * item_size(dtype), item_size(real_dtype(dtype)));
+    const std::shared_ptr<void> block = backend_.memory.allocate(
+        count * item_size(dtype), item_size(real_dtype(dtype)), buffer.before.data());
     if (!block) throw std::bad_alloc();
-    std::memcpy(block.get(), buffer.before.data(), bytes_of(buffer.before));
     buffer.memory = Tensor::borrow(block.get(), {count}, dtype, {}, block);
   } else {
     buffer.memory = moved_to(backend_.runtime, backend_.device, buffer.before);

@@ -16,6 +16,9 @@ enum class Arrangement : std::uint8_t {
   Sliced,     ///< each row is contiguous, with a gap after it
   Transposed,
   ChannelsLast,
+  /// The slices of the outermost dim lie so far apart that their offsets need more than 32 bits.
+  /// Only on the CPU, where memory that is never touched costs nothing.
+  FarApart,
 };
 
 class BufferLayout {

@@ -22,6 +22,10 @@ enum Group : unsigned {
   kLarge = 128,      ///< for a case on which a kernel uses threads
   kOneTensor = 256,  ///< for a case whose first two tensors are equal
   kRareDraws = 512,  ///< for a random case that is worth repeating for 2^27 draws
+  /// Layouts and alignments that differ between the tensors of a call.
+  kMoreLayouts = 1024,
+  kUnaligned = 2048,  ///< the one check of alignment that a tile can judge
+  kFarApart = 4096,
 };
 
 struct Check {

@@ -14,7 +14,7 @@ using enum Arrangement;
 int64_t least_rank(Arrangement arrangement) {
   if (arrangement == ChannelsLast) return 3;
   if (arrangement == Transposed || arrangement == Sliced) return 2;
-  return arrangement == Strided ? 1 : 0;
+  return arrangement == Strided || arrangement == FarApart ? 1 : 0;
 }
 
 Tensors expected_outputs(Test& test) {
@@ -127,10 +127,10 @@ bool can_run_in_place(Test& test) {
   return self->dtype() == result || (is_float(self->dtype()) && is_float(result));
 }
 
-std::string run_in_place(Test& test) {
+std::string run_in_place(Test& test, Arrangement arrangement) {
   const std::string name = test.op.in_place_form.value_or(OpInfo::Form()).name;
   const Tensors results =
-      test.run(with_writable(test, schema::kSelf, Transposed), &test.trace, nullptr, name);
+      test.run(with_writable(test, schema::kSelf, arrangement), &test.trace, nullptr, name);
   return test.expectation().judge_cast(results.at(0));
 }
 
@@ -167,6 +167,19 @@ void add_layout_checks(std::vector<Check>& checks) {
   add("sliced out", kLayouts, {AsGiven, AsGiven, Sliced});
   add("transposed out", kLayouts, {AsGiven, AsGiven, Transposed});
   add("channels-last out", kLayouts, {ChannelsLast, ChannelsLast, ChannelsLast});
+  // At the start of its memory a tensor is aligned, unless the arrangement says otherwise.
+  add("unaligned inputs", kUnaligned, {Unaligned, Unaligned}, Edge::Start);
+  add("first input unaligned", kMoreLayouts, {Unaligned, Contiguous}, Edge::Start);
+  add("later inputs unaligned", kMoreLayouts, {Contiguous, Unaligned}, Edge::Start);
+  add("unaligned out", kMoreLayouts, {AsGiven, AsGiven, Unaligned}, Edge::Start);
+  add("first input strided", kMoreLayouts, {Strided, Contiguous});
+  add("first input channels-last", kMoreLayouts, {ChannelsLast, Contiguous, Contiguous});
+  add("later inputs channels-last", kMoreLayouts, {Contiguous, ChannelsLast});
+  add("only out channels-last", kMoreLayouts, {Contiguous, Contiguous, ChannelsLast});
+  add("all strided", kMoreLayouts, {Strided, Strided, Strided});
+  add("all sliced", kMoreLayouts, {Sliced, Sliced, Sliced});
+  add("far apart", kFarApart, {FarApart, FarApart, FarApart});
+  add("all transposed", kMoreLayouts, {Transposed, Transposed, Transposed});
 
   size_t arg_index = 0;
   for (const std::string_view name :
@@ -177,7 +190,10 @@ void add_layout_checks(std::vector<Check>& checks) {
     ++arg_index;
   }
   checks.push_back({"one tensor twice", kOneTensor, has_equal_operands, run_on_one_tensor});
-  checks.push_back({"in place", kLayouts, can_run_in_place, run_in_place});
+  checks.push_back({"in place", kLayouts, can_run_in_place,
+                    [](Test& test) { return run_in_place(test, Transposed); }});
+  checks.push_back({"in place, with gaps", kMoreLayouts, can_run_in_place,
+                    [](Test& test) { return run_in_place(test, Sliced); }});
   checks.push_back({"with a fallback", kState,
                     [](Test& test) { return test.runtimes.under_test.with_fallback.has_value(); },
                     run_with_fallback});

@@ -14,6 +14,11 @@ OpRanges& OpRanges::with_floats(const std::string& argument, Values values) {
   return *this;
 }
 
+OpRanges& OpRanges::usual_magnitudes_only() {
+  takes_far_values = false;
+  return *this;
+}
+
 OpRanges& OpRanges::rows(RowUse use) {
   row_use = use;
   return *this;

@@ -26,10 +26,13 @@ struct OpRanges {
   /// The same, for dtypes that are not integers.
   std::vector<std::pair<std::string, Values>> listed_for_floats{};
   bool has_long_rows = false;
+  /// False if a right kernel may overflow or underflow on inputs whose squares do not.
+  bool takes_far_values = true;
 
   OpRanges& with(const std::string& argument, Values values);
   /// Integers get a `Choices::number` instead.
   OpRanges& with_floats(const std::string& argument, Values values);
+  OpRanges& usual_magnitudes_only();
   OpRanges& rows(RowUse use);
   /// The writer is also asked for every pattern on rows that cross blocks: see
   /// `Choices::long_rows`.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <opmux/sdk/dims.hpp>
 
+#include "conformance/cases/value_patterns.hpp"
+
 namespace opmux::conformance {
 namespace {
 
@@ -36,7 +38,34 @@ std::string call_with(const DimSweep& sweep, const Ints& sizes) {
   return call;
 }
 
+/// The dims take their shares of the work in a random order, so any two may be long together.
+LargeCase with_random_sizes(const DimSweep& sweep, Samples& samples) {
+  // A longer sum of whole numbers would no longer be exact.
+  constexpr int64_t kLongest = 1'100'000;
+  std::vector<size_t> order;
+  for (size_t i = 0; i < sweep.dims.size(); ++i)
+    order.insert(order.begin() + samples.integer(0, std::ssize(order) + 1), i);
+  Ints sizes(order.size());
+  Filling filling = Filling::Random;
+  int64_t left = std::min<int64_t>(sweep.most / 2, kLongest * 8);
+  for (int64_t later = std::ssize(order); const size_t i : order) {
+    const SweptDim& dim = sweep.dims[i];
+    // Something is kept for each later dim.
+    const int64_t most = std::max<int64_t>(left >> (2 * --later), 2);
+    sizes[i] =
+        std::max(any_size_up_to(samples, std::min({most, dim.longest, kLongest})), dim.shortest);
+    left /= sizes[i];
+    if (sizes[i] > dim.usual) filling = std::max(filling, dim.filling);
+  }
+  return {call_with(sweep, sizes), filling};
+}
+
 }  // namespace
+
+void add_deep_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
+                    const DimSweep& sweep) {
+  table.add_random(ops, [sweep](Samples& samples) { return with_random_sizes(sweep, samples); });
+}
 
 void add_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
                const DimSweep& sweep) {
@@ -47,8 +76,10 @@ void add_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
       if (size > 1) filling = std::max(filling, sweep.dims[i].filling);
     }
     const Ints sizes = sizes_with(sweep, changes);
-    if (sdk::product(sizes) <= sweep.most)
-      table.add(ops, {call_with(sweep, sizes), filling, dtypes});
+    if (sdk::product(sizes) > sweep.most) return;
+    const std::string call = call_with(sweep, sizes);
+    table.add(ops, {call, filling, dtypes});
+    table.add_deep(ops, {call, filling, kAllTypes - dtypes});
   };
   // The limits of a grid or of a counter are mostly the same in every dtype.
   const DTypeSet single = DTypeSet(DType::Float32) | DType::Complex64;
@@ -61,6 +92,7 @@ void add_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
     add({{i, 1052701}}, single);
     if (i > 0) add({{i - 1, 257}, {i, 259}}, single | DType::BFloat16);
   }
+  add_deep_sweep(table, ops, sweep);
 }
 
 }  // namespace opmux::conformance

@@ -27,8 +27,12 @@ struct DimSweep {
 };
 
 /// Adds each dim at its shortest, alone and in pairs; at 256 and 1024; past 2^16 and 2^20; and each
-/// two neighbours with a product past 2^16.
+/// two neighbours with a product past 2^16. A deep run has them in every dtype, and the deep sweep.
 void add_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
                const DimSweep& sweep);
+
+/// For a deep run only: calls in which all the dims have random sizes.
+void add_deep_sweep(LargeCaseTable& table, std::initializer_list<std::string> ops,
+                    const DimSweep& sweep);
 
 }  // namespace opmux::conformance

@@ -115,12 +115,13 @@ Case filled(const OpInfo& op, const Case& call, Filling filling, Samples& sample
     if (filling == Filling::ExactSums && holds_data(op, arg_index, tensor))
       return with_exact_sums(tensor, samples);
     if (arg_index > 0) return tensor;
+    if (filling == Filling::Signs) return random_signs(tensor, samples);
     if (filling == Filling::ExactProducts) return with_exact_products(tensor, samples);
     if (filling == Filling::LateMaximum) return with_late_extremes(tensor, 0, samples);
     if (filling == Filling::LateMinimum) return with_late_extremes(tensor, 1, samples);
     return filling == Filling::Rising ? rising(tensor) : tensor;
   });
-  changed.sums_exactly = filling == Filling::ExactSums;
+  changed.sums_exactly = filling == Filling::ExactSums || filling == Filling::Signs;
   return changed;
 }
 

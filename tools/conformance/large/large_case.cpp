@@ -39,6 +39,10 @@ Ints numbers_at(const std::string& call, size_t bracket) {
   return numbers;
 }
 
+std::string qualified(const std::string& op) {
+  return op.find("::") == kNowhere ? "aten::" + op : op;
+}
+
 struct WrittenTensor {
   Ints sizes;
   Ints memory_order;  ///< empty if it is contiguous
@@ -89,7 +93,10 @@ int64_t LargeCase::elements() const {
 
 Case LargeCase::tile(const OpInfo& op, Samples& samples) const {
   const PlainCall plain(call, Side::Tile, test_info_of(op).domain_of(0));
-  return filled(op, add_written_case(plain.call, samples), filling, samples);
+  const Case small = filled(op, add_written_case(plain.call, samples, INT64_MAX), filling, samples);
+  if (!has_specials) return small;
+  // In only the first tensor, they leave most of the results finite.
+  return with_tensor(op, small, 0, samples.with_specials(tensors_of(op, small).at(0).second));
 }
 
 Case LargeCase::whole(const OpInfo& op, Samples& samples) const {
@@ -116,8 +123,16 @@ const LargeCaseTable& LargeCaseTable::builtin() {
 }
 
 void LargeCaseTable::add(std::initializer_list<std::string> ops, const LargeCase& large) {
-  for (const std::string& op : ops)
-    by_op_[op.find("::") == kNowhere ? "aten::" + op : op].push_back(large);
+  for (const std::string& op : ops) by_op_[qualified(op)].push_back(large);
+}
+
+void LargeCaseTable::add_deep(std::initializer_list<std::string> ops, const LargeCase& large) {
+  for (const std::string& op : ops) deep_by_op_[qualified(op)].written.push_back(large);
+}
+
+void LargeCaseTable::add_random(std::initializer_list<std::string> ops,
+                                const std::function<LargeCase(Samples&)>& draw) {
+  for (const std::string& op : ops) deep_by_op_[qualified(op)].random.push_back(draw);
 }
 
 }  // namespace opmux::conformance

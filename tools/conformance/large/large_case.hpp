@@ -6,6 +6,7 @@
 //   const T[768, 768]    Marked constant, as a model's weight is.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ enum class Filling : std::uint8_t {
   Random,
   /// Small whole numbers, whose sums show one lost term among millions.
   ExactSums,
+  /// Ones of either sign, whose sums stay exact past 2^24 terms.
+  Signs,
   /// Ones of either sign and a few threes, whose products are exact in any order.
   ExactProducts,
   /// Each row rises, so that its blocks have different means and maxima.
@@ -35,6 +38,8 @@ struct LargeCase {
   std::string call;
   Filling filling = Filling::Random;
   DTypeSet dtypes = kEveryDType;
+  /// The tile's tensors get NaN, infinities and zeros in a few places.
+  bool has_specials = false;
 
   bool has_tile() const { return call.find('/') != std::string::npos; }
   /// The elements of its largest tensor; or without a tensor, of its largest list of sizes.
@@ -43,6 +48,13 @@ struct LargeCase {
   Case tile(const OpInfo& op, Samples& samples) const;
   /// The call with the first number of each pair. Its tensors repeat those of `tile`.
   Case whole(const OpInfo& op, Samples& samples) const;
+};
+
+/// What a deep run adds to an op's large cases.
+struct DeepLargeCases {
+  std::vector<LargeCase> written;
+  /// Each gives a call of random sizes, which may be invalid.
+  std::vector<std::function<LargeCase(Samples&)>> random;
 };
 
 /// The large cases of the ops that have some written for them.
@@ -55,11 +67,17 @@ class LargeCaseTable {
   void add(std::initializer_list<std::string> ops, const std::string& call) {
     add(ops, LargeCase{call});
   }
+  /// For a deep run only. It leaves out the 8-bit floats.
+  void add_deep(std::initializer_list<std::string> ops, const LargeCase& large);
+  void add_random(std::initializer_list<std::string> ops,
+                  const std::function<LargeCase(Samples&)>& draw);
 
   const std::map<std::string, std::vector<LargeCase>>& by_op() const { return by_op_; }
+  const std::map<std::string, DeepLargeCases>& deep_by_op() const { return deep_by_op_; }
 
  private:
   std::map<std::string, std::vector<LargeCase>> by_op_;
+  std::map<std::string, DeepLargeCases> deep_by_op_;
 };
 
 /// Calls each family's `list_FAMILY`. The build writes it, from the files in large/families/.

@@ -4,17 +4,21 @@
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
 
+#include "conformance/bounds/profiles.hpp"
 #include "conformance/cases/resizing.hpp"
+#include "conformance/cases/value_patterns.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/large/gathered_calls.hpp"
 #include "conformance/large/tiles.hpp"
+#include "conformance/large/variants.hpp"
 
 namespace opmux::conformance {
 namespace {
 
 /// A little over 2^24 elements of float32. A worker holds several copies of each tensor.
 constexpr int64_t kMostBytes = 72'000'000;
+constexpr int64_t kMostDeepBytes = 150'000'000;
 constexpr int64_t kPast16Bits = 65543;
 constexpr int64_t kPast21Bits = 2'200'000;
 /// How much a job spends on the calls of real models, in the units of `GatheredCall::cost`.
@@ -41,6 +45,7 @@ class LargePlanner {
       add_grown_cases(templates.front());
     }
     if (gathered_calls().contains(op_.name)) add_gathered_calls(gathered_calls().at(op_.name));
+    if (job_.coverage.is_deep && !kFloat8s.contains(job_.dtype)) add_deep_cases(templates);
     return std::move(plan_);
   }
 
@@ -50,7 +55,7 @@ class LargePlanner {
   /// Both makers get the same random numbers, which no limit on the elements changes.
   void add(int64_t elements, const Maker& make_whole, const Maker& make_tile = {}) {
     const std::uint64_t seed = (seed_ * 1000003) + 500009 + considered_++;
-    if (elements > job_.coverage.max_elements || elements * item_size(job_.dtype) > kMostBytes)
+    if (elements > job_.coverage.max_elements || elements * item_size(job_.dtype) > most_bytes_)
       return;
     const auto seeded = [&](const Maker& make) {
       return [&op = op_, &test_info = test_info_, dtype = job_.dtype, seed, make] {
@@ -66,10 +71,80 @@ class LargePlanner {
 
   void add_written(const LargeCase& large) {
     if (!large.dtypes.contains(job_.dtype)) return;
-    const Maker make_tile = [&large, &op = op_](Samples& s) { return large.tile(op, s); };
+    const Maker make_tile = [large, &op = op_](Samples& s) { return large.tile(op, s); };
     add(
-        large.elements(), [&large, &op = op_](Samples& s) { return large.whole(op, s); },
+        large.elements(), [large, &op = op_](Samples& s) { return large.whole(op, s); },
         large.has_tile() ? make_tile : Maker());
+  }
+
+  void add_deep_cases(const std::vector<Case>& templates) {
+    most_bytes_ = kMostDeepBytes;
+    Samples samples(op_, test_info_, job_.dtype, seed_);
+    if (op_.elementwise && !op_.random) add_deep_elementwise_cases(samples);
+    const LargeCaseTable& table = LargeCaseTable::builtin();
+    if (table.by_op().contains(op_.name)) {
+      // It is unspecified whether a NaN spreads through a mask, or through a convolution's gaps.
+      const bool takes_specials = !templates.empty() && !test_info_.derives_finite_cases &&
+                                  !op_.name.ends_with("attention") && !is_convolution(op_);
+      add_variants(table.by_op().at(op_.name), takes_specials, samples);
+    }
+    const auto deep = table.deep_by_op().find(op_.name);
+    if (deep == table.deep_by_op().end()) return;
+    const auto& draws = deep->second.random;
+    const size_t count = draws.empty() ? 0 : std::max<size_t>(60, 6 * draws.size());
+    for (size_t i = 0; i < count; ++i) add_written(draws[i % draws.size()](samples));
+    for (const LargeCase& large : deep->second.written) add_written(large);
+  }
+
+  /// Some of the written cases again: as views, unaligned, or with special values.
+  void add_variants(const std::vector<LargeCase>& cases, bool takes_specials, Samples& samples) {
+    constexpr int kCount = 24;
+    for (int turn = 0; turn < kCount; ++turn) {
+      LargeCase large = cases[static_cast<size_t>(samples.integer(0, std::ssize(cases)))];
+      const bool is_factory = large.call.find("T[") == std::string::npos;
+      if (!large.has_tile() || is_factory || large.elements() > kPast21Bits) continue;
+      large.has_specials = turn % 3 == 0 && takes_specials &&
+                           (large.filling == Filling::Random || large.filling == Filling::Rising);
+      // A case in a dtype that the table spares is worth as much as a variant.
+      if (large.dtypes.contains(DType::Float32) && is_float(job_.dtype)) large.dtypes = kFloats;
+      const size_t before = plan_.size();
+      add_written(large);
+      if (plan_.size() > before && !large.has_specials) vary_last(turn % 3 == 1);
+    }
+  }
+
+  void vary_last(bool is_unaligned) {
+    Planned& last = plan_.back();
+    if (is_unaligned) {
+      last.groups = kUnaligned;
+      return;
+    }
+    last.make = [&op = op_, &test_info = test_info_, dtype = job_.dtype, seed = seed_ + considered_,
+                 make = last.make] {
+      Samples samples(op, test_info, dtype, seed);
+      return in_random_layouts(op, make(), samples);
+    };
+  }
+
+  void add_deep_elementwise_cases(Samples& samples) {
+    for (int turn = 0; turn < 24; ++turn) {
+      const int64_t columns = any_size_up_to(samples, 70000);
+      const int64_t rows = any_size_up_to(samples, 1'000'000 / columns);
+      const Ints tile{std::min<int64_t>(rows, 7), std::min<int64_t>(columns, 263)};
+      Operands operands{{{rows, columns}}, {tile}};
+      if (turn % 4 > 1) {
+        // The later operands are one row, or one column.
+        const size_t dim = turn % 2 == 0 ? 0 : 1;
+        for (std::vector<Ints>* shapes : {&operands.shapes, &operands.tiles})
+          shapes->emplace_back(Ints(shapes->front()))[dim] = 1;
+      }
+      const size_t before = plan_.size();
+      add_operands(operands);
+      if (plan_.size() > before && turn % 3 != 0) vary_last(turn % 3 == 1);
+    }
+    add_operands({{{4099, 4111}}, {{67, 61}}, {1, 0}});
+    const int64_t longest = (int64_t{1} << 27) / std::max<int64_t>(item_size(job_.dtype), 2);
+    add_operands({{{longest + 4357}}, {{4099}}});
   }
 
   /// Each seed and dtype takes other calls.
@@ -179,6 +254,7 @@ class LargePlanner {
   const Job& job_;
   std::uint64_t seed_;
   std::uint64_t considered_ = 0;
+  int64_t most_bytes_ = kMostBytes;
   Plan plan_;
 };
 

@@ -76,6 +76,7 @@ class VariantPlanner {
     // Most kernels are one template for all dtypes, and an elementwise one has few paths.
     if (job.dtype != DType::Float32) keeps_one_in_ = kHalves.contains(job.dtype) ? 3 : 12;
     if (op.elementwise) keeps_one_in_ *= kElementwiseShare;
+    if (job.coverage.is_deep) keeps_one_in_ = 1;
   }
 
   Plan plan(const Plan& others) {
@@ -174,6 +175,7 @@ class VariantPlanner {
     sizes.resize(std::min<size_t>(sizes.size(), kHighestRank));
     for (const int64_t size : sizes) {
       add_cuts({{size, 1}});
+      if (job_.coverage.is_deep) add_cuts({{size, 0}});
       for (const int64_t smaller : sizes) {
         if (smaller >= size) continue;
         add_cuts({{size, 1}, {smaller, 1}});
@@ -240,6 +242,19 @@ class VariantPlanner {
 };
 
 }  // namespace
+
+Case in_random_layouts(const OpInfo& op, const Case& call, Samples& samples) {
+  constexpr int64_t kOrders = static_cast<int64_t>(Order::HeadsInside) + 1;
+  return map_tensors(op, call, [&](size_t, const Tensor& tensor) {
+    if (samples.integer(0, 2) == 0) return tensor;
+    // Padding a few elements to whole vectors would multiply a large tensor's memory.
+    const bool may_align = tensor.numel() < 100'000;
+    const Layout layout{static_cast<Order>(samples.integer(0, kOrders)),
+                        samples.integer(0, tensor.rank() + 1),
+                        may_align && samples.integer(0, 2) == 0};
+    return layout.holding(tensor);
+  });
+}
 
 Plan plan_variants(const OpInfo& op, const Job& job, std::uint64_t seed, const Plan& others) {
   if (!job.is_own_kernel || !job.input_dtypes.contains(job.dtype) ||

@@ -3,8 +3,12 @@
 #pragma once
 
 #include "conformance/cases/plan.hpp"
+#include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
+
+/// The same call, with about half of its tensors as such views.
+Case in_random_layouts(const OpInfo& op, const Case& call, Samples& samples);
 
 Plan plan_variants(const OpInfo& op, const Job& job, std::uint64_t seed, const Plan& others);
 

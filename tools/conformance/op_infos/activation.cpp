@@ -22,7 +22,7 @@ void register_gates(OpDatabase& ops) {
   ops.add("aten::sigmoid", within(kExponentialUlps, per_element(underflow))).samples(tails);
 
   const auto silu_tail = [](const Element& e) {
-    return silu_underflow(e.operand(schema::kSelf), e.call().dtype);
+    return strict_silu_underflow(e.operand(schema::kSelf), e.call().dtype);
   };
   ops.add("aten::silu", within(kExponentialUlps, per_element(silu_tail)))
       .samples(tails)

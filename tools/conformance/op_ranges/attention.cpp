@@ -64,21 +64,23 @@ void attend(Choices& c) {
   const int64_t queries = c.about("queries", {1, 2, 5, 1, 17, 33, 70, 130});
   const int64_t listed = c.about("keys", {0, 3, 16, 0, 1, 33, 65, 130, 300, 1100});
   const int64_t keys = listed == 0 ? queries : listed;
-  const int64_t features = c.pick("features", {4, 8, 16, 1, 5, 32, 24, 64, 80, 128, 264});
-  const int64_t other = c.pick("value features", {0, 0, 3, 0, 16, 40});
+  const int64_t features = c.size("features", {4, 8, 16, 1, 5, 32, 24, 64, 80, 128, 264});
+  const int64_t other = c.size("value features", {0, 0, 3, 0, 16, 40});
   const int64_t values = other == 0 ? features : other;
   const int64_t batch_dims = c.pick("batch dims", {2, 2, 1, 0, 3, 6});
-  const int64_t group = batch_dims == 0 ? 1 : c.pick("heads in a group", {1, 1, 2, 3, 8});
-  Ints key_batch = c.sizes(std::max<int64_t>(batch_dims - 1, 0), c.pick("batch", {1, 3}));
+  const int64_t group = batch_dims == 0 ? 1 : c.size("heads in a group", {1, 1, 2, 3, 8});
+  Ints key_batch = c.sizes(std::max<int64_t>(batch_dims - 1, 0), c.size("batch", {1, 3}));
   Ints batch = key_batch;
   if (batch_dims > 0) {
-    key_batch.push_back(c.pick("key heads", {1, 2, 3}));
+    key_batch.push_back(c.size("key heads", {1, 2, 3}));
     batch.push_back(key_batch.back() * group);
   }
   c.costs(joined(batch, {queries, features + values}), keys);
   const std::string_view mask = c.takes("is_causal")
                                     ? c.pick_word("mask", {"none", "causal", "bool", "float"})
                                     : c.pick_word("mask", {"none", "float"});
+  // It is left open whether a NaN or an infinity that is hidden still spreads.
+  if (mask != "none") c.finite_only();
   if (mask == "bool" || mask == "float")
     c.set({{"attn_mask", mask_for(c, joined(batch, {queries, keys}), mask == "bool")}});
   c.set({{"query", c.tensor(joined(batch, {queries, features}))},
@@ -92,7 +94,8 @@ void attend(Choices& c) {
 
 void state_attention(RangeTable& table) {
   table.add({"scaled_dot_product_attention", "opmux::softmax_attention"}, attend)
-      .with("scale", {kNone, 1.0, kNone, 0.02, -0.4, 0.0});
+      .with("scale", {kNone, 1.0, kNone, 0.02, -0.4, 0.0})
+      .rows(RowUse::Scores);
 }
 
 }  // namespace opmux::conformance

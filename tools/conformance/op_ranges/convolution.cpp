@@ -97,12 +97,12 @@ void set_quantized_operands(Choices& c, const Ints& input, const Ints& weight, c
 void convolve(Choices& c, int64_t dims, bool transposed) {
   const std::string_view layer =
       c.pick_word("layer", {"any", "dense", "depthwise", "any", "dense"});
-  const int64_t groups = layer == "dense" ? 1 : c.pick("groups", {1, 2, 3, 1, 8, 16, 19, 67});
+  const int64_t groups = layer == "dense" ? 1 : c.size("groups", {1, 2, 3, 1, 8, 16, 19, 67});
   const bool is_depthwise = layer == "depthwise";
-  const int64_t from = is_depthwise ? 1 : c.pick("inputs of a group", {1, 3, 2, 4, 8, 16, 19});
-  const int64_t to = is_depthwise ? c.pick("multiplier", {1, 1, 2})
-                                  : c.pick("outputs of a group", {1, 2, 4, 3, 8, 16, 21});
-  const int64_t batch = c.pick("batch", {1, 2, 3});
+  const int64_t from = is_depthwise ? 1 : c.size("inputs of a group", {1, 3, 2, 4, 8, 16, 19});
+  const int64_t to = is_depthwise ? c.size("multiplier", {1, 1, 2})
+                                  : c.size("outputs of a group", {1, 2, 4, 3, 8, 16, 21});
+  const int64_t batch = c.size("batch", {1, 2, 3});
   const Sliding slide = sliding(c, dims, layer != "any");
   Ints input = joined({batch, groups * from}, slide.image);
   Ints result = joined({batch, groups * to}, slide.positions);
@@ -113,6 +113,8 @@ void convolve(Choices& c, int64_t dims, bool transposed) {
     std::swap(input, result);
   }
   c.set({{"groups", groups}});
+  // Whether padding or a gap times an infinity is NaN depends on the algorithm, in PyTorch too.
+  if (transposed || c.takes("grad_output") || std::ranges::max(slide.padding) > 0) c.finite_only();
   if (c.takes("weight_scale")) {
     set_quantized_operands(c, input, weight, result);
     return;
@@ -134,7 +136,7 @@ void any_convolution(Choices& c) {
 
 void fold(Choices& c) {
   const Sliding slide = sliding(c, 2, false);
-  const int64_t channels = c.pick("channels", {1, 2, 5});
+  const int64_t channels = c.size("channels", {1, 2, 5});
   const Ints batch = c.flag("batch") ? Ints{2} : Ints();
   c.costs(joined(batch, joined({channels}, slide.image)));
   const Ints patches{channels * sdk::product(slide.kernel), sdk::product(slide.positions)};
@@ -143,17 +145,22 @@ void fold(Choices& c) {
 
 }  // namespace
 
+/// The magnitudes stay usual, since Winograd's transforms would take others out of float16's range.
 void state_convolution(RangeTable& table) {
   table
       .add({"convolution", "convolution_backward", "opmux::fused_convolution",
             "opmux::quantized_convolution"},
            any_convolution)
       .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"})
-      .with("output_mask", {Ints{1, 1, 1}, Ints{1, 0, 0}, Ints{0, 1, 0}, Ints{0, 1, 1}});
+      .with("output_mask", {Ints{1, 1, 1}, Ints{1, 0, 0}, Ints{0, 1, 0}, Ints{0, 1, 1}})
+      .usual_magnitudes_only();
   for (int64_t dims = 1; dims <= 3; ++dims) {
-    table.add({text("conv", dims, "d")}, [dims](Choices& c) { convolve(c, dims, false); });
-    table.add({text("conv_transpose", dims, dims == 1 ? "d" : "d.input")},
-              [dims](Choices& c) { convolve(c, dims, true); });
+    table.add({text("conv", dims, "d")}, [dims](Choices& c) { convolve(c, dims, false); })
+        .usual_magnitudes_only();
+    table
+        .add({text("conv_transpose", dims, dims == 1 ? "d" : "d.input")},
+             [dims](Choices& c) { convolve(c, dims, true); })
+        .usual_magnitudes_only();
   }
   table.add({"col2im"}, fold);
 }

@@ -15,8 +15,8 @@ int64_t spatial_dims(const Choices& c) {
 
 /// The batch and the channels. A batch of 0 stands for none.
 Ints planes(Choices& c, IntList batches = {1, 2, 0, 3}) {
-  const int64_t batch = c.pick("batch", batches);
-  const int64_t channels = c.pick("channels", {1, 3, 2, 8, 19, 67});
+  const int64_t batch = c.size("batch", batches);
+  const int64_t channels = c.size("channels", {1, 3, 2, 8, 19, 67});
   return batch == 0 ? Ints{channels} : Ints{batch, channels};
 }
 
@@ -174,7 +174,7 @@ void pad_with_constant(Choices& c) {
 void shuffle_pixels(Choices& c) {
   const int64_t factor = c.pick("factor", {2, 3, 1, 4, 8});
   const Ints batch = c.sizes(c.pick("batch dims", {1, 0, 2, 5}), 6);
-  const Ints low = c.sizes(3, c.pick("pixels", {12, 150}));
+  const Ints low = c.sizes(3, c.size("pixels", {12, 150}));
   const Ints image = c.takes("upscale_factor") ? Ints{low[0] * factor * factor, low[1], low[2]}
                                                : Ints{low[0], low[1] * factor, low[2] * factor};
   c.set({{"self", c.tensor(joined(batch, image))},

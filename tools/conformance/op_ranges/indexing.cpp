@@ -179,7 +179,8 @@ void replace_slice(Choices& c) {
 
 void state_indexing(RangeTable& table) {
   table.add({"index_select", "index_copy"}, select_slices);
-  table.add({"gather", "scatter.src", "scatter_add", "scatter_reduce.two"}, index_elements);
+  table.add({"gather", "scatter.src", "scatter_add"}, index_elements);
+  table.add({"scatter_reduce.two"}, index_elements).usual_magnitudes_only();
   table.add({"index.Tensor", "index_put"}, advanced_index);
   table.add({"masked_select", "masked_scatter"}, by_mask);
   table.add({"embedding", "embedding_dense_backward"}, embed);

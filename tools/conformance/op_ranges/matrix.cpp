@@ -26,7 +26,7 @@ Tensor left_of(Choices& c, IntList batch, const Product& product) {
 /// For mm and bmm, and the forms of them that add `self`.
 void multiply(Choices& c) {
   const bool has_batch = c.op().name.ends_with("bmm");
-  const Ints batch = has_batch ? Ints{c.pick("batch", {2, 1, 3, 8, 70})} : Ints();
+  const Ints batch = has_batch ? Ints{c.size("batch", {2, 1, 3, 8, 70})} : Ints();
   const Product product = product_of(c, batch);
   const Tensor left = left_of(c, batch, product);
   const Tensor right = c.tensor(joined(batch, {product.depth, product.columns}));
@@ -42,9 +42,11 @@ void multiply(Choices& c) {
   }
   const double beta = c.pick_real("beta", {1, 0, 0.5, -1, 2.3, 1e-3, 300});
   // A factor of 0 means that self is not read.
-  c.set({{"self", beta == 0 ? c.samples().values(added, {kNaN}) : c.tensor(added)},
-         {"beta", beta},
-         {"alpha", c.pick_real("alpha", {1, 0.125, -1, 0, 3.1, 1e-3, 30})}});
+  const Tensor self = beta == 0 ? c.samples().values(added, {kNaN}) : c.tensor(added);
+  const double alpha = c.pick_real("alpha", {1, 0.125, -1, 0, 3.1, 1e-3, 30});
+  // Whether a NaN in the product survives alpha = 0 depends on PyTorch's BLAS.
+  if (alpha == 0) c.finite_only();
+  c.set({{"self", self}, {"beta", beta}, {"alpha", alpha}});
 }
 
 Ints batch_of(Choices& c) { return c.sizes(c.pick("batch dims", {0, 1, 2, 3, 6}), 12); }
@@ -76,6 +78,7 @@ void distances(Choices& c) {
           16 * product.depth);
   // The 16-bit floats have only the products.
   const bool by_products = kHalves.contains(c.dtype()) || (c.takes("x1") && c.flag("by products"));
+  if (by_products) c.finite_only();
   const Tensor left = c.tensor(joined(batch, {product.rows, product.depth}));
   const Ints other = c.broadcast_from("x2", batch);
   c.set({{"self", left},
@@ -92,7 +95,7 @@ void state_matrix(RangeTable& table) {
   table.add({"matmul"}, broadcast_product);
   table.add({"linear", "opmux::fused_linear"}, linear)
       .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"});
-  table.add({"_cdist_forward", "_pdist_forward"}, distances);
+  table.add({"_cdist_forward", "_pdist_forward"}, distances).usual_magnitudes_only();
 }
 
 }  // namespace opmux::conformance

@@ -40,7 +40,7 @@ void layer_norm(Choices& c) {
     const int64_t length = c.about("length", {8, 3, 16, 1, 2, 33, 64, 100, 256, 770, 2050});
     const int64_t dims = c.takes("normalized_shape") ? c.pick("dims", {1, 1, 2, 3, 6}) : 1;
     normalized = dims == 1 ? Ints{length} : c.sizes(dims, length);
-    const int64_t count = length > 200 ? 4 : c.pick("rows", {6, 40});
+    const int64_t count = length > 200 ? 4 : c.size("rows", {6, 40});
     front = c.sizes(c.pick("batch dims", {1, 2, 0, 3, 7}), count);
   }
   const Tensor rows = c.rows({sdk::product(front), sdk::product(normalized)}, {1}, spread(c));
@@ -57,10 +57,10 @@ void group_norm(Choices& c) {
     groups = rows->count;
     sizes = {1, 3 * groups, rows->length / 3};
   } else {
-    groups = c.pick("groups", {2, 1, 3, 8, 32, 67});
-    sizes = {c.pick("batch", {1, 2, 5}), groups * c.pick("channels in a group", {2, 1, 3, 10, 40})};
+    groups = c.size("groups", {2, 1, 3, 8, 32, 67});
+    sizes = {c.size("batch", {1, 2, 5}), groups * c.size("channels in a group", {2, 1, 3, 10, 40})};
     const int64_t dims = c.pick("spatial dims", {2, 1, 0, 3, 5});
-    sizes = joined(sizes, c.sizes(dims, c.pick("pixels", {9, 1, 40, 300})));
+    sizes = joined(sizes, c.sizes(dims, c.size("pixels", {9, 1, 40, 300})));
   }
   const int64_t count = sizes[0] * groups;
   normalize(c, c.rows({count, sdk::product(sizes) / count}, {1}, spread(c)), sizes, {sizes[1]},
@@ -78,9 +78,9 @@ void batch_norm(Choices& c) {
     sizes = rows->along_first_dim ? Ints{rows->length, rows->count}
                                   : Ints{3, rows->count, rows->length / 3};
   } else {
-    sizes = {c.pick("batch", {2, 1, 5, 40}), c.pick("channels", {3, 1, 8, 17, 64, 130})};
+    sizes = {c.size("batch", {2, 1, 5, 40}), c.size("channels", {3, 1, 8, 17, 64, 130})};
     const int64_t dims = c.pick("spatial dims", {2, 1, 0, 3, 5});
-    sizes = joined(sizes, c.sizes(dims, c.pick("pixels", {9, 1, 40, 300})));
+    sizes = joined(sizes, c.sizes(dims, c.size("pixels", {9, 1, 40, 300})));
   }
   const double scale = spread(c);
   const Ints channels{sizes[1]};

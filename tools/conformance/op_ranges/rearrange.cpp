@@ -7,16 +7,19 @@
 namespace opmux::conformance {
 namespace {
 
+/// Each tensor takes guard pages, of which there are only so many.
+constexpr int64_t kLongestList = 700;
+
 /// Kernels pass their lists in batches of a fixed size.
 int64_t list_length(Choices& c) {
-  return c.about("tensors", {2, 3, 1, 5, 9, 17, 33, 66, 130, 520});
+  return std::min(c.about("tensors", {2, 3, 1, 5, 9, 17, 33, 66, 130, 520}), kLongestList);
 }
 
 void concatenate(Choices& c) {
   const int64_t count = list_length(c);
   const std::string_view lengths =
       c.pick_word("lengths", {"equal", "any", "ones", "some empty", "one long"});
-  const int64_t usual = c.pick("length", {2, 4, 3, 8, 17});
+  const int64_t usual = c.size("length", {2, 4, 3, 8, 17});
   const int64_t rank = c.rank();
   const Along along{c.sizes(rank, std::clamp<int64_t>(2000 / count / usual, 4, 600)),
                     c.pick("dim", {0, rank - 1, rank / 2})};
@@ -34,6 +37,7 @@ void concatenate(Choices& c) {
 
 void stack(Choices& c) {
   const Along along = c.along({2, 3, 1, 9, 33, 66, 130, 520});
+  Choices::require(along.length() <= kLongestList);
   Ints sizes = along.sizes;
   sizes.erase(sizes.begin() + along.dim);
   Tensors tensors(static_cast<size_t>(along.length()));
@@ -43,6 +47,7 @@ void stack(Choices& c) {
 
 void unbind(Choices& c) {
   const Along along = c.along({2, 3, 1, 9, 33, 66, 130, 520});
+  Choices::require(along.length() <= kLongestList);
   c.set({{"self", c.tensor(along.sizes)}, {"dim", c.spelled(along.dim, along.rank())}});
 }
 
@@ -57,9 +62,9 @@ void roll(Choices& c) {
 
 void repeat(Choices& c) {
   const int64_t rank = c.pick("rank", {2, 1, 3, 4, 5, 7, 9});
-  const Ints sizes = c.sizes(rank, c.pick("elements", {12, 130}));
+  const Ints sizes = c.sizes(rank, c.size("elements", {12, 130}));
   const int64_t dims = rank + c.pick("new dims", {0, 1, 3});
-  c.set({{"self", c.tensor(sizes)}, {"repeats", c.sizes(dims, c.pick("copies", {6, 70}))}});
+  c.set({{"self", c.tensor(sizes)}, {"repeats", c.sizes(dims, c.size("copies", {6, 70}))}});
 }
 
 void triangle(Choices& c) {

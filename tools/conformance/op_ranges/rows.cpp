@@ -63,7 +63,7 @@ void gate(Choices& c) {
 
 void transform(Choices& c) {
   // Powers of two, products of small primes, and large primes each have their own algorithm.
-  const int64_t length = c.pick("length", {8, 6, 7, 15, 1, 49, 97, 128, 210, 400, 1024, 1331});
+  const int64_t length = c.size("length", {8, 6, 7, 15, 1, 49, 97, 128, 210, 400, 1024, 1331});
   const int64_t rank = c.pick("rank", {2, 1, 3, 4, 6});
   Ints sizes = c.sizes(rank, std::max<int64_t>(1000 / length, 2));
   Ints dims = c.some_dims(rank);
@@ -75,20 +75,29 @@ void transform(Choices& c) {
 }  // namespace
 
 void state_rows(RangeTable& table) {
-  table.add({"sum.dim_IntList", "sum", "mean.dim", "mean", "cumsum"}, along_dims)
+  table
+      .add({"sum.dim_IntList", "sum", "mean.dim", "mean", "cumsum", "nansum", "nanmean"},
+           along_dims)
       .long_rows(RowUse::Sums);
-  table.add({"prod.dim_int", "prod"}, product);
-  table.add({"var_mean.correction", "var.correction", "var.dim"}, along_dims)
+  table.add({"prod.dim_int", "prod"}, product).usual_magnitudes_only();
+  table.add({"var_mean.correction", "var.correction", "var.dim", "std.correction"}, along_dims)
       .with("correction", {kNone, 0, 1, 0.5, 2, -1})
       .long_rows(RowUse::Moments);
-  table.add({"_softmax", "_log_softmax", "softmax.int", "log_softmax.int"}, along_dims)
+  table.add({"_softmax", "_log_softmax", "softmax.int", "log_softmax.int", "logsumexp"}, along_dims)
       .with("half_to_float", {false})
       .long_rows(RowUse::Scores);
   table
-      .add({"amax", "amin", "max", "min", "max.dim", "min.dim", "argmax", "argmin", "any.dims",
-            "any.dim", "any", "all", "sort", "argsort", "cummax", "cummin"},
+      .add({"amax",           "amin",     "max",       "min",
+            "max.dim",        "min.dim",  "argmax",    "argmin",
+            "any.dims",       "any.dim",  "any",       "all",
+            "sort",           "argsort",  "cummax",    "cummin",
+            "all.dim",        "all.dims", "aminmax",   "sort.stable",
+            "argsort.stable", "median",   "nanmedian", "count_nonzero.dim_IntList"},
            along_dims)
       .long_rows(RowUse::Compares);
+  table.add({"linalg_vector_norm"}, along_dims)
+      .with("ord", {2, 1, kInfinity, -kInfinity, 0, 3})
+      .usual_magnitudes_only();
   table.add({"topk"}, top_k).long_rows(RowUse::Compares);
   table.add({"flip"}, along_dims);
   table.add({"nonzero"}, along_dims).rows(RowUse::Compares);

@@ -81,7 +81,8 @@ std::string to_json(const Report& report) {
     json.update({{"known_failures", report.known_failures_of(plugin)},
                  {"not_registered", plugin.not_registered},
                  {"version", text_or_null(plugin.version)},
-                 {"file", text_or_null(plugin.file)}});
+                 {"file", text_or_null(plugin.file)},
+                 {"deep", plugin.is_deep}});
   }
   Json cells = Json::array();
   Json failures = Json::array();

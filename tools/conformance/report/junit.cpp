@@ -101,6 +101,7 @@ std::string to_junit(const Report& report) {
     }
     Properties properties = report.facts();
     properties.insert(properties.end(), {{"plugin version", plugin.version},
+                                         {"deep cases", plugin.is_deep ? "yes" : "no"},
                                          {"plugin file", plugin.file},
                                          {"device", plugin.device}});
     for (const std::string& note : report.notes()) properties.emplace_back("note", note);

@@ -80,6 +80,7 @@ struct PluginResult {
   std::vector<std::pair<std::string, DType>> left_out{};
   std::string version{};
   std::string file{};
+  bool is_deep = false;  ///< its kernels got the deep cases too
 };
 
 struct Report {

@@ -96,7 +96,8 @@ Setup decode_setup(const Message& message, std::vector<std::string>& crashed_fil
 std::string encode_job(const Job& job) {
   return text(job.op, " ", job.dtype, " ", job.input_dtypes.bits, " ", job.is_own_kernel ? 1 : 0,
               " ", job.sweep_part, " ", job.coverage.is_quick ? 1 : 0, " ",
-              job.coverage.max_elements, " ", job.coverage.shard, " ", job.coverage.shard_count);
+              job.coverage.max_elements, " ", job.coverage.shard, " ", job.coverage.shard_count,
+              " ", job.coverage.is_deep ? 1 : 0);
 }
 
 Job decode_job(const std::string& encoded) {
@@ -104,7 +105,7 @@ Job decode_job(const std::string& encoded) {
   std::string dtype;
   std::istringstream(encoded) >> job.op >> dtype >> job.input_dtypes.bits >> job.is_own_kernel >>
       job.sweep_part >> job.coverage.is_quick >> job.coverage.max_elements >> job.coverage.shard >>
-      job.coverage.shard_count;
+      job.coverage.shard_count >> job.coverage.is_deep;
   job.dtype = parse_dtype(dtype);
   return job;
 }
@@ -127,7 +128,8 @@ std::vector<OpInDType> decode_kernels(const std::string& encoded) try {
 
 Plan plan_of(const Job& job, const std::string& model_call, std::uint64_t seed) {
   if (model_call.empty()) return plan_for(op_named(job.op), job, seed);
-  return {{[call = decode_case(model_call).call] { return call; }, ~unsigned{kMustFail}}};
+  return {{[call = decode_case(model_call).call] { return call; },
+           ~unsigned{kMustFail | kMoreLayouts | kUnaligned | kFarApart}}};
 }
 
 }  // namespace opmux::conformance

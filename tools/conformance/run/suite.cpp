@@ -141,8 +141,13 @@ class Run {
     warn_of_imprecise_kernels(name, client.too_imprecise());
     if (request_.record_model) return queue_model_calls(result, jobs);
     const bool splits = splits_ops(jobs);
+    // The run's selection has no say in it, so a kernel gets the same cases alone as among others.
+    result.is_deep =
+        request_.most_kernels_for_deep > 0 &&
+        std::ranges::count_if(jobs, &Job::is_own_kernel) <= request_.most_kernels_for_deep;
     for (Job job : jobs) {
       job.coverage = {request_.quick, max_elements_for(name, job.dtype)};
+      job.coverage.is_deep = result.is_deep;
       if (job.is_own_kernel) kernel_jobs_[{name, {job.op, job.dtype}}] = job;
       if (splits) job.coverage.shard = request_.shard;
       if (splits) job.coverage.shard_count = request_.shard_count;

@@ -25,7 +25,9 @@ struct SuiteRequest {
   bool exhaustive = false;
   bool quick = false;
   int64_t max_elements = INT64_MAX;  ///< in an input of a large case
-  int shard = 0;                     ///< from 0
+  /// A plugin gets the deep cases if it has no more kernels than this. Each op and dtype is one.
+  int64_t most_kernels_for_deep = 0;
+  int shard = 0;  ///< from 0
   int shard_count = 1;
   int jobs = 0;  ///< 0 for one for each core
   double timeout_seconds = 10;

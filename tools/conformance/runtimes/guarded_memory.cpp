@@ -91,7 +91,8 @@ GuardedMemory::GuardedMemory() : pool_(std::make_shared<Pool>()) {}
 
 void GuardedMemory::guard(Edge edge) const { pool_->edge = edge; }
 
-std::shared_ptr<void> GuardedMemory::allocate(std::int64_t bytes, std::int64_t alignment) const {
+std::shared_ptr<void> GuardedMemory::allocate(std::int64_t bytes, std::int64_t alignment,
+                                              const void* contents) const {
   static const auto kPage = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   if (bytes > kLargestBlock) return nullptr;
   const auto size = static_cast<size_t>(bytes);
@@ -104,7 +105,7 @@ std::shared_ptr<void> GuardedMemory::allocate(std::int64_t bytes, std::int64_t a
   std::byte* before = begin - std::min(offset, kWatchedBytes);
   std::byte* after = end + std::min(slot.bytes - offset - size, kWatchedBytes);
   std::fill(before, begin, kWatchPattern);
-  std::memset(begin, 0xFF, size);
+  contents != nullptr ? std::memcpy(begin, contents, size) : std::memset(begin, 0xFF, size);
   std::fill(end, after, kWatchPattern);
   return {begin, [=, pool = pool_](void* /*block*/) {
             const std::scoped_lock held(pool->mutex);

@@ -18,7 +18,9 @@ class GuardedMemory {
   /// Sets which end of the blocks that are allocated from now on touches a guard page.
   void guard(Edge edge) const;
   /// Null if the memory cannot be had. Any thread may call it. A block may outlive this object.
-  std::shared_ptr<void> allocate(std::int64_t bytes, std::int64_t alignment) const;
+  /// It starts as a copy of `contents`, if there are any.
+  std::shared_ptr<void> allocate(std::int64_t bytes, std::int64_t alignment,
+                                 const void* contents = nullptr) const;
   /// Describes a stray write around the blocks that were freed since the last call. Empty if there
   /// was none.
   std::string take_damage() const;

@@ -41,7 +41,9 @@ def test_the_same_kernels_pass_without_their_faults(rare_faults):
         for op in ("_softmax", "_log_softmax", "var_mean.correction", "cat")
         for word in ("--op", op)
     ]
-    (counts,) = report(*rare_faults, *ops, "--config", "right.toml", "--seed", 1, "--no-deep")["plugins"]
+    (counts,) = report(*rare_faults, *ops, "--config", "right.toml", "--seed", 1, "--no-deep")[
+        "plugins"
+    ]
     assert counts["passed"] > 1000
 
 

@@ -135,8 +135,11 @@ class LargePlanner {
       if (turn % 4 > 1) {
         // The later operands are one row, or one column.
         const size_t dim = turn % 2 == 0 ? 0 : 1;
-        for (std::vector<Ints>* shapes : {&operands.shapes, &operands.tiles})
-          shapes->emplace_back(Ints(shapes->front()))[dim] = 1;
+        for (std::vector<Ints>* shapes : {&operands.shapes, &operands.tiles}) {
+          Ints line = shapes->front();
+          line[dim] = 1;
+          shapes->push_back(line);
+        }
       }
       const size_t before = plan_.size();
       add_operands(operands);

@@ -4,6 +4,7 @@
 
 #include "../portable_kernels.hpp"
 #include "second_set.hpp"
+#include "third_set.hpp"
 
 namespace opmux::reported {
 namespace {
@@ -31,7 +32,8 @@ void set_up(Registry& registry) {
        {attention_faults, convolution_faults, elementwise_faults, indexing_faults,
         normalization_faults, pooling_faults, product_faults, random_faults, reduction_faults,
         sorting_faults, second_attention_faults, second_elementwise_faults, second_image_faults,
-        second_indexing_faults, second_product_faults, second_statistics_faults}) {
+        second_indexing_faults, second_product_faults, second_statistics_faults,
+        third_element_faults, third_layer_faults, third_row_faults}) {
     for (const Fault& fault : family())
       if (fault.plugin == NUMBER) plant(registry, fault);
   }

@@ -10,36 +10,6 @@ using Args = schema::scaled_dot_product_attention;
 
 bool has_bool_mask(const Args& args) { return args.attn_mask && args.attn_mask.dtype() == Bool; }
 
-/// Whether the call goes to a kernel for decoding.
-bool is_short(const Args& args) {
-  const int64_t width = args.query.size(-1);
-  return args.query.size(-2) <= std::min<int64_t>(8, args.key.size(-2)) && !args.is_causal &&
-         (width == 64 || width == 96 || width == 128);
-}
-
-/// Runs a causal call with a mask in its place, by which a query sees keys up to `last(query)`.
-template <class Last>
-void run_with_horizon(const Args& args, Right& right, Last last) {
-  const int64_t keys = args.key.size(-2);
-  const Dims sizes{args.query.size(-2), keys};
-  const Dims strides{keys, 1};
-  std::vector<std::uint8_t> seen(static_cast<std::size_t>(product(sizes)));
-  for (int64_t i = 0; std::uint8_t& element : seen) {
-    element = i % keys <= last(i / keys) ? 1 : 0;
-    ++i;
-  }
-  opmux_tensor mask = *args.query.raw();
-  mask.data = seen.data();
-  mask.dtype = static_cast<opmux_dtype>(Bool);
-  mask.rank = 2;
-  mask.sizes = sizes.data();
-  mask.strides = strides.data();
-  mask.numel = product(sizes);
-  right.set(args.kAttnMask, opmux_value{OPMUX_VALUE_TENSOR, {.tensor = &mask}});
-  right.set(args.kIsCausal, flag(false));
-  right();
-}
-
 // With more queries than keys, the first causal rows see no key: Dao-AILab/flash-attention#1778.
 void rows_without_keys(const Call& call, Right& right) {
   const Args args{call};
@@ -143,25 +113,6 @@ void squares_overflow(const Call& call, Right& right) {
       put(call.output(), first + i, args.bias ? get(args.bias, i) : 0);
   }
 }
-
-/// An RMS norm whose sum of squares passes through `round` at each step.
-void rms_norm(const Call& call, double least_eps, double (*round)(double)) {
-  const schema::rms_norm args{call};
-  const int64_t width = product(args.normalized_shape);
-  for (int64_t first = 0; first < args.input.numel(); first += width) {
-    double squares = 0;
-    for (int64_t i = first; i < first + width; ++i)
-      squares = round(squares + (get(args.input, i) * get(args.input, i)));
-    const double root =
-        std::sqrt((squares / static_cast<double>(width)) + std::max(*args.eps, least_eps));
-    for (int64_t i = 0; i < width; ++i) {
-      put(call.output(), first + i,
-          get(args.input, first + i) / root * (args.weight ? get(args.weight, i) : 1));
-    }
-  }
-}
-
-double unrounded(double x) { return x; }
 
 // An eps is raised to 1e-4, so that float16 can hold it: nntrainer/nntrainer#4318.
 void raised_eps(const Call& call, Right& /*right*/) { rms_norm(call, 1e-4, unrounded); }

@@ -25,6 +25,9 @@ STEPS = [
     lambda m, a, b: m.linear(a),
     lambda m, a, b: functional.silu(b + m.linear(a)),
     lambda m, a, b: (m.linear(a), a.mul_(0.5))[0].relu(),
+    lambda m, a, b: functional.silu(m.gate(a)) * m.up(a).tanh(),
+    lambda m, a, b: (m.gate(a), b.mul_(0.5))[0] - m.up(a),
+    lambda m, a, b: a * b.cos() + torch.cat([-a[..., 2:], a[..., :2]], -1) * b.sin(),
     lambda m, a, b: (a @ b.transpose(2, 3) * 0.3).softmax(-1) @ b,
     lambda m, a, b: a * torch.rsqrt((a * a).mean(-1, keepdim=True) + 0.1),
     lambda m, a, b: a - b,
@@ -70,6 +73,7 @@ class Chain(nn.Module):
         self.conv = nn.Conv2d(4, 4, 3, padding=1)
         self.norm = nn.BatchNorm2d(4)
         self.linear = nn.Linear(4, 4)
+        self.gate, self.up = nn.Linear(4, 4), nn.Linear(4, 4, bias=False)
         nn.init.normal_(self.norm.running_mean)
         self.register_buffer("memory", torch.randn(IMAGE))
         self.register_buffer("pair", torch.randn(2, *IMAGE))

@@ -74,7 +74,8 @@ std::string key_of(const Value& constant) {
 
 std::string key_of(const Graph& graph, const Node& node, size_t position) {
   const Argument& argument = node.arguments[position];
-  if (!argument.is_list && argument.values.empty()) return key_of(*graph.constant(node, position));
+  if (node.op != nullptr && !argument.is_list && argument.values.empty())
+    return key_of(*graph.constant(node, position));
   std::string key = argument.is_list ? "list " : "";
   for (const ValueId id : argument.values) {
     const Value* constant = graph.constant(id);

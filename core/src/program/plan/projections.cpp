@@ -171,9 +171,9 @@ class GroupFinder {
         layer.activation == "relu6")
       return false;
     const Node& product = *users_[id].front();
-    if (!product.is("aten::mul.Tensor") ||
-        !rewriter.type(product.result()).has_dtype_and_shape_of(type))
-      return false;
+    if (!product.is("aten::mul.Tensor") || product.results.size() != 1) return false;
+    const TensorType* gated = rewriter.graph.type_of(product.result());
+    if (gated == nullptr || !gated->has_dtype_and_shape_of(type)) return false;
     const Kernel* kernel = first_kernel(rewriter.graph, rewriter.target, product);
     const OpDef& chain = *OpTable::builtin().find("opmux::elementwise")->op;
     return kernel != nullptr &&

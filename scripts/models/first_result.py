@@ -48,4 +48,6 @@ def measure(model: Path, inputs: Path, threads: int, peer: str = "") -> Cost:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_run_once(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4])))
+    print(
+        json.dumps(_run_once(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]))
+    )

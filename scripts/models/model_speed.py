@@ -38,9 +38,9 @@ def _inductor(files: ModelFiles) -> Contender:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(files.folder.resolve() / "inductor")
     run = functools.partial(torch.compile(files.case.model), *files.case.args)
     # Freezing folds and packs the weights. It happens in the first call, which compiles.
-    with importlib.import_module("torch._inductor.config").patch(freezing=True):
-        with torch.inference_mode():
-            run()
+    config = importlib.import_module("torch._inductor.config")
+    with config.patch(freezing=True), torch.inference_mode():
+        run()
     return run
 
 

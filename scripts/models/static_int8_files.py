@@ -93,7 +93,9 @@ class StaticInt8Files(ModelFiles):
 
     def quantized_executorch(self) -> Path:
         def write(path: Path) -> None:
-            quantizer = _xnnpack_quantizer("executorch.backends.xnnpack.quantizer.xnnpack_quantizer")
+            quantizer = _xnnpack_quantizer(
+                "executorch.backends.xnnpack.quantizer.xnnpack_quantizer"
+            )
             self._lower_to_xnnpack(self._converted(quantizer), path)
 
         return self._cached(".int8.pte", write)

@@ -31,6 +31,7 @@ These composites take floats, and [models](models.md) are rewritten to them.
 |---|---|
 | `opmux::fused_linear` | `activation(linear(input, weight, bias) + residual)` |
 | `opmux::fused_convolution` | The same for a convolution that is not transposed |
+| `opmux::depthwise_block` | A pointwise convolution, if any, zero padding, and a depthwise one |
 | `opmux::rms_norm` | `input * rsqrt(mean(input², last dim) + eps) * weight`, in float32 or wider |
 | `opmux::softmax_attention` | `softmax(query @ key.mT * scale + attn_mask) @ value` |
 

@@ -191,6 +191,12 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
                  static_cast<double>(spreads ? product(sizes_of("input")) : results[0].numel()) *
                  static_cast<double>(product(sizes_of("weight").drop(1)));
   }
+  if (is_one_of(op, {"depthwise_block"})) {
+    work.flops = per_result(product(sizes_of("weight").drop(1)));
+    const Value* expansion = find_argument(op, call, "expand_weight");
+    if (expansion != nullptr && !expansion->is_none())
+      work.flops += 2 * static_cast<double>(product(sizes_of("input")) * sizes_of("weight")[0]);
+  }
   if (is_attention(op) || is_one_of(op, {"softmax_attention"}))
     work.flops = 2 * per_result(sizes_of("key").last(2)[0]);
   // These read only the elements that they pick.

@@ -6,6 +6,7 @@
 #include <opmux/sdk/sub_view.hpp>
 #include <optional>
 
+#include "products/channels_last.hpp"
 #include "products/flat.hpp"
 #include "products/slow_cases.hpp"
 
@@ -14,8 +15,10 @@
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
 #include "products/depthwise-3x3-inl.hpp"
+#include "products/depthwise-block-inl.hpp"
 #include "products/depthwise-channels-inl.hpp"
 #include "products/depthwise-inl.hpp"
+#include "products/patch-lines-inl.hpp"
 #include "products/patch-rows-inl.hpp"
 #include "products/patches-inl.hpp"
 
@@ -210,6 +213,15 @@ void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix
        p.columns * p.added.column_stride, p.columns * fusion.residual.column_stride});
 }
 
+bool suits_depthwise_tiles(const Convolution& conv) {
+  const auto& [axis_d, axis_h, axis_w] = conv.axes;
+  // Pixels that are a multiple of 2 KiB apart evict one another from the first-level cache. A wide
+  // tile has more of them, which only a wide filter repays.
+  const bool pixels_collide = axis_w.input_stride % 512 == 0 && axis_w.kernel_size < 5;
+  return conv.input.dtype() == DType::Float32 && suits_depthwise_channels(conv) &&
+         !pixels_collide && suits_depthwise_block(conv.groups, axis_h, axis_w);
+}
+
 /// The input's channels are contiguous.
 void convolve_channels_last(const Call& call, const Convolution& conv) {
   const int64_t last = conv.output.rank() - 1;
@@ -222,23 +234,22 @@ void convolve_channels_last(const Call& call, const Convolution& conv) {
     residual.read();
     fusion.residual = residual.matrix();
   }
-  if (suits_depthwise_channels(conv)) {
+  if (suits_depthwise_tiles(conv)) {
+    convolve_depthwise_block(call, {.input = conv.input,
+                                    .weight_index = Convolution::kWeight,
+                                    .bias = conv.bias,
+                                    .axis_h = conv.axes[1],
+                                    .axis_w = conv.axes[2],
+                                    .out = output.matrix(),
+                                    .fusion = fusion});
+  } else if (suits_depthwise_channels(conv)) {
     depthwise_channels_for(call.dtype())(call, conv, output.matrix(), fusion);
+  } else if (suits_patch_lines(conv)) {
+    multiply_patch_lines(call, conv, output.matrix(), fusion);
   } else {
     multiply_patch_rows(call, conv, output.matrix(), fusion);
   }
   output.write_back();
-}
-
-/// A copy of the input in scratch, with its channels last.
-SubView reordered_input(const Call& call, TensorView input, opmux_tensor& memory) {
-  memory = *input.raw();
-  memory.data = call.scratch<std::byte>(input.numel() * item_size(input.dtype()));
-  Dims strides = Dims::filled(input.rank(), 1);
-  int64_t extent = input.size(1);
-  for (int64_t dim = input.rank() - 1; dim >= 2; extent *= input.size(dim--)) strides[dim] = extent;
-  strides[0] = extent;
-  return {&memory, input.sizes(), strides};
 }
 
 bool suits_channels_last(const Convolution& conv) {
@@ -267,10 +278,9 @@ Status convolution(const Call& call) {
     if (conv.input.stride(1) == 1 || conv.input.size(1) == 1) {
       convolve_channels_last(call, conv);
     } else {
-      opmux_tensor memory;
-      SubView reordered = reordered_input(call, conv.input, memory);
-      copy(call, reordered.at(0), conv.input);
-      convolve_channels_last(call, Convolution(call, args, reordered.at(0)));
+      const ChannelsLast reordered(call, conv.input);
+      reordered.read();
+      convolve_channels_last(call, Convolution(call, args, reordered.view()));
     }
   } else if (suits_depthwise(conv) || suits_depthwise_3x3(conv)) {
     if (suits_depthwise_3x3(conv)) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "program/plan/depthwise_blocks.hpp"
 #include "program/plan/passes.hpp"
 #include "program/plan/plan.hpp"
 #include "program/read/errors.hpp"
@@ -31,6 +32,7 @@ void fuse_layers(Graph& graph, const Target& target, const Watcher& watcher) {
   share_repeated_heads(graph, target);
   fuse_rotary_embeddings(graph, target);
   fuse_epilogues(graph, target);
+  fuse_depthwise_blocks(graph, target);
   // The fusions have added views of weights, such as transposes, which can be folded too.
   fold_constants(graph, target, watcher);
   // Only now, since a pattern takes in only the nodes that nothing else reads.

@@ -30,12 +30,19 @@ struct Epilogue {
   int64_t residual_pitch = 0;
   T ceiling = 0;  ///< of a clamp whose floor is 0; or 0 for none
 
-  Epilogue from(int64_t row, int64_t column) const {
-    Epilogue moved = *this;
-    moved.out += (row * out_pitch) + column;
-    if (added != nullptr) moved.added += (row * added_pitch) + (column * added_stride);
-    if (residual != nullptr) moved.residual += (row * residual_pitch) + column;
-    return moved;
+  /// It is built field by field. A copy of the whole would read fields that were just stored, and
+  /// so wait for all of the last tile's stores.
+  HWY_INLINE Epilogue from(int64_t row, int64_t column) const {
+    return {out + (row * out_pitch) + column,
+            out_pitch,
+            alpha,
+            beta,
+            added == nullptr ? nullptr : added + (row * added_pitch) + (column * added_stride),
+            added_pitch,
+            added_stride,
+            residual == nullptr ? nullptr : residual + (row * residual_pitch) + column,
+            residual_pitch,
+            ceiling};
   }
 
   template <class V>

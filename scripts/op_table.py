@@ -33,15 +33,22 @@ These composites take floats, and [models](models.md) are rewritten to them.
 | `opmux::fused_convolution` | The same for a convolution that is not transposed |
 | `opmux::depthwise_block` | A pointwise convolution, if any, zero padding, and a depthwise one |
 | `opmux::rms_norm` | `input * rsqrt(mean(input², last dim) + eps) * weight`, in float32 or wider |
+| `opmux::rotary_embedding` | `input * cos + rotated * sin`, with `(-b, a)` for a pair `(a, b)` |
 | `opmux::softmax_attention` | `softmax(query @ key.mT * scale + attn_mask) @ value` |
 
 The residual is optional, and has the result's shape and dtype. The activation is `none`, `relu`,
 `relu6`, `gelu`, `gelu_tanh` or `silu`. The result has the plain op's strides, a NaN spreads as it
 does through the parts, and the suite's bounds are the parts', carried through the formula. `simd`
-has all four whole, `cuda` attention, and `onednn` the convolution with `none`, `relu` or `relu6`.
+has them all whole, `cuda` attention, and `onednn` the convolution with `none`, `relu` or `relu6`.
 
 `softmax_attention` computes in float32 or wider. Unlike in `scaled_dot_product_attention`, a row
 whose scores are all -inf is NaN, and a NaN in a masked key or value always spreads.
+
+`rotary_embedding` pairs each element of a row's first half with the one at the same place in its
+second, or with `interleaved`, neighbours. It computes in float32 or wider.
+
+`depthwise_block` takes float32 and float64, may have `hardswish` as either activation, and gives a
+channels-last result. `simd` takes it in float32, for filters 3, 5 or 7 wide that move by 1 or 2.
 
 `opmux::elementwise` is a [chain of elementwise ops](plugins.md#chains-of-elementwise-ops), given as
 an expression. `simd` has it whole.

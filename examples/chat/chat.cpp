@@ -32,13 +32,14 @@ void append_ids(const std::string& line, Tokens& tokens) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) {
+  std::int64_t end = 0;
+  std::int64_t max_reply = 0;
+  if (argc != 4 || !(std::istringstream(argv[2]) >> end) ||
+      !(std::istringstream(argv[3]) >> max_reply)) {
     std::cerr << "usage: " << argv[0] << " chat.pt2 END_TOKEN MAX_REPLY\n";
     return 1;
   }
   const opmux::Program model(opmux::Runtime(), argv[1]);
-  const std::int64_t end = std::stoll(argv[2]);
-  const std::int64_t max_reply = std::stoll(argv[3]);
 
   Tokens unread;
   for (std::string line; std::getline(std::cin, line);) {

@@ -15,6 +15,9 @@ MISSED = {
     "four_step",
     # Right kernels that keep the squares' sum in float32, as Welford's method does, overflow too.
     "deviations_overflow",
+    # The bound of a sum allows one running float32 total, which both of these keep.
+    "one_accumulator",
+    "sequential_scan",
 }
 
 

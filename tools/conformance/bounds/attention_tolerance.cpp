@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "conformance/bounds/fast_math_tolerance.hpp"
 #include "conformance/bounds/moment_errors.hpp"
@@ -80,6 +81,31 @@ void add_rounded_weights(const WidenedCall& call, Floats& tolerance) {
   }
 }
 
+/// Adding the mask rounds a score at the mask's magnitude, which matters in a row that is wholly
+/// masked by a finite number such as -10,000. The weights can move no further than to another mean.
+void add_mask_rounding(const WidenedCall& call, Floats& tolerance) {
+  // Below this the bound has room already. Above the other, every precision rounds the scores away.
+  constexpr double kSmallMask = 16;
+  constexpr double kAbsorbingMask = 0x1p70;
+  const Value mask = call.argument("attn_mask");
+  if (mask.is_none() || mask.tensor().dtype() == DType::Bool || mask.tensor().numel() == 0) return;
+  const std::vector<double> added = elements_of(mask.tensor());
+  Ints sizes(mask.tensor().sizes().begin(), mask.tensor().sizes().end());
+  const int64_t length = sizes.empty() ? 1 : std::exchange(sizes.back(), 1);
+  Floats by_row;
+  for (auto row = added.begin(); row != added.end(); row += length) {
+    const double offset = std::abs(*std::max_element(row, row + length));
+    const bool matters = offset > kSmallMask && offset < kAbsorbingMask;
+    by_row.push_back(matters ? std::min(offset, 2 / computing_epsilon(call)) : 0);
+  }
+  if (std::ranges::max(by_row) == 0) return;
+  const Tensor spread = Tensor::empty(call.results[0].sizes(), DType::Float64);
+  spread.copy_from(Tensor::borrow(by_row.data(), sizes, DType::Float64));
+  const Floats epsilons = elements_of(spread);
+  const Floats means = of_weight_errors(call, 1);
+  for (size_t i = 0; i < tolerance.size(); ++i) tolerance[i] += epsilons[i] * means[i];
+}
+
 }  // namespace
 
 /// Each weight is off by the error of its score and of the largest score; by that of adding a mask
@@ -91,6 +117,7 @@ std::vector<double> attention_tolerance(const WidenedCall& call, size_t /*output
   if (const auto p = call.number("dropout_p", 0).to<double>(); p > 0 && p < 1)
     growth += 2 / (1 - p) / computing_epsilon(call);
   Floats tolerance = of_weight_errors(call, growth);
+  add_mask_rounding(call, tolerance);
   if (kHalves.contains(call.dtype)) add_rounded_weights(call, tolerance);
   return tolerance;
 }

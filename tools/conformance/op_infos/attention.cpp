@@ -51,6 +51,8 @@ void masked_samples(Samples& s) {
   masked({1, 2, 3, 8}, {1, 2, 2, 8}, Samples::values({3, 2}, {0, 0, 1, 0}, DType::Bool));
   masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {-kInfinity, -kInfinity, 1, -kInfinity}));
   masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {0, -format_of(s.dtype()).largest}));
+  // BERT masks with -10,000, and a row of padding has no other key.
+  masked({1, 2, 3, 8}, {1, 2, 2, 8}, s.values({3, 2}, {0, -1e4, -1e4, -1e4}));
   // A kernel that works in blocks meets a first one in which every key is hidden.
   Floats late(600, -kInfinity);
   std::fill_n(late.rbegin(), 3, 0);

@@ -50,6 +50,10 @@ void list_longest_dims(LargeCaseTable& table) {
   add({"max.dim", "min.dim", "cumsum", "prod.dim_int"}, rows + "1");
   add({"_softmax", "_log_softmax"}, rows + "1, false");
   add({"mm"}, rows + "T[2, 1]");
+  const std::string columns = text("T[2, ", kPast24Bits / 4, "/4099], ");
+  add({"sum.dim_IntList", "mean.dim", "amax", "amin"}, columns + "[0]");
+  add({"max.dim", "min.dim", "cumsum", "sort"}, columns + "0");
+  add({"_softmax", "_log_softmax"}, columns + "0, false");
   add({"sort"}, "T[2100001]:[-1000, 1000]");
   add({"_fft_c2c", "_fft_r2c"}, "T[1048576], [0], 0, true");
   add({"_fft_c2r"}, "T[524289], [0], 2, 1048576");

@@ -13,6 +13,8 @@ GROUPS = {
     "float8": "float8_e4m3fn float8_e5m2",
 }
 PLUGINS = ("portable", "simd", "onednn")
+# The page must not depend on the processor that writes it.
+BY_PROCESSOR = {("aten::_int_mm", "onednn"): "uint8, int8, with VNNI"}
 
 HEADER = """\
 # Ops
@@ -130,7 +132,10 @@ def page() -> str:
             forms = [
                 f"`{o['name']}`" for o in ops if o is not op and o["registered_as"] == op["name"]
             ]
-            dtypes = [short(op["plugins"].get(plugin, [])) for plugin in PLUGINS]
+            dtypes = [
+                BY_PROCESSOR.get((op["name"], plugin)) or short(op["plugins"].get(plugin, []))
+                for plugin in PLUGINS
+            ]
             lines.append(f"| `{op['name']}` | {' '.join(forms)} | {' | '.join(dtypes)} |")
     lines += ["", FUSED, "## Composites", "", "| Op | Main parts |", "|---|---|"]
     for op in ops:

@@ -299,6 +299,7 @@ void register_convolution(Registry& registry) {
   registry.add("opmux::fused_convolution", kSingleOrHalf, kTakesStrides, [state](const Call& call) {
     return convolution(*state, {call, schema::opmux_fused_convolution{call}});
   });
+  if (!has_vnni()) return;
   registry.add("opmux::quantized_convolution", kBytes, kTakesStrides,
                [state](const Call& call) { return quantized_convolution(*state, call); });
 }

@@ -355,6 +355,7 @@ void register_matrix(Registry& registry) {
   registry.add("aten::bmm", kSingleOrHalf, kTakesStrides,
                [multiplier](const Call& call) { return multiplier->run_batch(call); });
   registry.add("aten::addmm", kSingleOrHalf, kTakesStrides, sum);
+  if (!has_vnni()) return;
   registry.add("aten::_int_mm", kBytes, kTakesStrides,
                [multiplier](const Call& call) { return multiplier->run_integers(call); });
   registry.add("opmux::quantized_linear", kBytes, kTakesStrides,

@@ -13,16 +13,6 @@ namespace {
 /// With an input's zero point up to this magnitude, the sums that are taken fit 32 bits.
 constexpr int64_t kLargestZeroPoint = 256;
 
-bool has_vnni() {
-  const auto has = [](dnnl::cpu_isa isa) {
-    const auto wanted = static_cast<unsigned>(isa);
-    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
-  };
-  // With AVX-512, oneDNN takes those kernels, whether or not the narrower ones have VNNI.
-  return has(dnnl::cpu_isa::avx512_core) ? has(dnnl::cpu_isa::avx512_core_vnni)
-                                         : has(dnnl::cpu_isa::avx2_vnni);
-}
-
 /// The tensor's elements as T, repeated to `count` if it has one. None gives zeros.
 template <class T>
 const T* values_of(const Call& call, TensorView tensor, int64_t count) {
@@ -133,8 +123,17 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
 
 }  // namespace
 
+bool has_vnni() {
+  const auto has = [](dnnl::cpu_isa isa) {
+    const auto wanted = static_cast<unsigned>(isa);
+    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+  };
+  // With AVX-512, oneDNN takes those kernels, whether or not the narrower ones have VNNI.
+  return has(dnnl::cpu_isa::avx512_core) ? has(dnnl::cpu_isa::avx512_core_vnni)
+                                         : has(dnnl::cpu_isa::avx2_vnni);
+}
+
 const char* why_sums_are_inexact(int64_t depth) {
-  if (!has_vnni()) return "without VNNI, oneDNN's sums of bytes saturate";
   if (depth == 0) return "oneDNN leaves the output of an empty product unwritten";
   return depth > INT32_MAX / (128 * (255 + kLargestZeroPoint)) ? "a sum could overflow 32 bits"
                                                                : nullptr;

@@ -12,6 +12,9 @@ namespace opmux::onednn {
 
 inline constexpr DTypeSet kBytes = DType::Int8 | DType::UInt8;
 
+/// Without VNNI, oneDNN's sums of bytes saturate, so the plugin registers no op on bytes.
+bool has_vnni();
+
 /// Why oneDNN's sums of `depth` products of bytes would not be exact, or null.
 const char* why_sums_are_inexact(int64_t depth);
 

@@ -291,15 +291,15 @@ for x in np.full((32, 64), 255, np.uint8), np.full((32, 64), 127, np.int8):
     sums = rt.call("opmux::quantized_convolution", *args, out_dtype="float32")
     for result in sums, rt.call("aten::_int_mm", x, weight.T):
         assert (result.numpy() == 64 * 127 * int(x[0, 0])).all()
-print(len(rt.fallbacks()) > 0)
+print("onednn" in rt.ops("aten::_int_mm.default")[0]["plugins"])
 """
 
 
 @pytest.mark.parametrize("limit", ["AVX2", "AVX512_CORE", "AVX2_VNNI"])
-def test_onednn_declines_where_it_would_saturate(limit):
+def test_onednn_takes_no_bytes_where_it_would_saturate(limit):
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": limit}
-    declined = subprocess.check_output([sys.executable, "-c", EXTREME_SUMS], env=environment)
-    assert declined.strip() == b"True" or limit == "AVX2_VNNI"
+    takes = subprocess.check_output([sys.executable, "-c", EXTREME_SUMS], env=environment)
+    assert takes.strip() == b"False" or limit == "AVX2_VNNI"
 
 
 def random_image(draw):

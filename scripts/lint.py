@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from clang_tidy import clang_tidy_passes
@@ -43,8 +44,9 @@ def main() -> int:
         results["ruff"] = passes(
             "ruff", "check", *(["--fix"] if options.fix else []), *python_files
         )
-    if any(not file.is_relative_to(ROOT / "tests") for file in python_files):
-        results["mypy"] = passes("mypy")
+    # mypy has one thread, so it runs beside the C++ tools.
+    has_source = any(not file.is_relative_to(ROOT / "tests") for file in python_files)
+    mypy = ThreadPoolExecutor(1).submit(passes, "mypy") if has_source else None
     if c_files:
         mode = ["-i"] if options.fix else ["--dry-run", "--Werror"]
         results["clang-format"] = passes("clang-format", *mode, *c_files)
@@ -52,6 +54,8 @@ def main() -> int:
         print(*faults, sep="\n", end="\n" if faults else "")
         results["layers"] = not faults
         results["clang-tidy"] = clang_tidy_passes(options.build.resolve(), c_files, passes)
+    if mypy:
+        results["mypy"] = mypy.result()
     for tool, passed in results.items():
         print(f"{tool}: {'clean' if passed else 'FAILED'}")
     return 0 if all(results.values()) else 1

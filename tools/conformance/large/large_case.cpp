@@ -93,7 +93,7 @@ int64_t LargeCase::elements() const {
 
 Case LargeCase::tile(const OpInfo& op, Samples& samples) const {
   const PlainCall plain(call, Side::Tile, test_info_of(op).domain_of(0));
-  const Case small = filled(op, add_written_case(plain.call, samples, INT64_MAX), filling, samples);
+  Case small = filled(op, add_written_case(plain.call, samples, INT64_MAX), filling, samples);
   if (!has_specials) return small;
   // In only the first tensor, they leave most of the results finite.
   return with_tensor(op, small, 0, samples.with_specials(tensors_of(op, small).at(0).second));

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "bfloat16.hpp"
+#include "convolution_limits.hpp"
 #include "epilogue.hpp"
 #include "fork_gate.hpp"
 #include "plan_cache.hpp"
@@ -185,21 +186,12 @@ void fill_with_bias(const ConvolutionCall& call) {
   copy(call, output, SubView(bias, sizes, strides).at(0));
 }
 
-const char* why_geometry_is_unsupported(const ConvolutionCall& call) {
-  for (const IntList list : {call.stride, call.padding, call.dilation}) {
-    // oneDNN holds these in 32 bits, and multiplies them.
-    constexpr int64_t kLargest = 1 << 14;
-    if (std::ranges::max(list) > kLargest) return "a stride, padding or dilation is too large";
-  }
-  return nullptr;
-}
-
 /// Computes `output`, which is all of the call's or what the input reaches of it.
 Status convolve(State& state, const ConvolutionCall& call, DType input_dtype, DType weight_dtype,
                 StagedTensor& output) {
   StagedTensor input(call, call.input, input_dtype, has_dense_layout(call.input));
   StagedTensor weight(call, call.weight, weight_dtype, has_dense_layout(call.weight));
-  const ThreadBudget budget(call);
+  const ThreadBudget budget(call.threads());
   const auto plan = state.plans.find_or_make(
       key_of(call, input.view(), weight.view(), output.view()),
       [&] { return make_plan(state.engine, call, input.view(), weight.view(), output.view()); });
@@ -250,21 +242,6 @@ Status convolution(State& state, const ConvolutionCall& call) {
   const Status status = convolve(state, call, dtype, dtype, output);
   if (status == Status::Ok) call.epilogue->apply(call);
   return status;
-}
-
-/// oneDNN 3.13 gives wrong int8 sums for some convolutions of these two kinds.
-const char* why_int8_is_unreliable(const ConvolutionCall& call) {
-  const bool is_depthwise = call.groups > 1 && call.weight.size(0) == call.groups;
-  if (call.weight.size(1) == 1 && !is_depthwise)
-    return "oneDNN's int8 sums can be wrong for filters that read a single channel";
-  for (int64_t dim = 0; dim < call.padding.size(); ++dim) {
-    const int64_t padding = call.padding[dim];
-    const int64_t dilation = call.dilation[dim];
-    if (padding > 0 && (((padding - 1) / dilation) + 1 >= call.weight.size(dim + 2) ||
-                        dilation > call.input.size(dim + 2)))
-      return "oneDNN's int8 sums can be wrong where a window holds only padding";
-  }
-  return nullptr;
 }
 
 Status quantized_convolution(State& state, const Call& plain_call) {

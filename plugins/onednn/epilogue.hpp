@@ -23,9 +23,12 @@ struct Epilogue {
   }
 
   void apply(const Call& call) const {
-    if (!residual && low == -kInfinity) return;
-    const BlockOperand own{call.output(), DType::Float32};
-    for_each_block<3>(call, {own, own, {residual ? residual : call.output(), DType::Float32}},
+    if (residual || low != -kInfinity) apply(call, call.output(), call.output());
+  }
+
+  void apply(const Call& call, TensorView to, TensorView from) const {
+    constexpr DType kFloat = DType::Float32;
+    for_each_block<3>(call, {{{to, kFloat}, {from, kFloat}, {residual ? residual : from, kFloat}}},
                       {residual ? finish_block<true> : finish_block<false>, this});
   }
 

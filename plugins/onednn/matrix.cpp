@@ -298,7 +298,7 @@ class Multiplier {
       key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
       key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
     }
-    const ThreadBudget budget(call);
+    const ThreadBudget budget(call.threads());
     const auto make = [&](const memory::desc& weights) {
       return make_plan(engine_, left.view(), right.view(), output.view(), has_bias, weights);
     };

@@ -40,8 +40,8 @@ bool workers_have_enough_stack();
 /// oneDNN asks OpenMP how many threads to use. This makes the answer the call's, on this thread.
 class ThreadBudget {
  public:
-  explicit ThreadBudget(const Call& call) : before_(omp_get_max_threads()) {
-    omp_set_num_threads(call.threads() > 1 && workers_have_enough_stack() ? call.threads() : 1);
+  explicit ThreadBudget(int threads) : before_(omp_get_max_threads()) {
+    omp_set_num_threads(threads > 1 && workers_have_enough_stack() ? threads : 1);
   }
   ThreadBudget(const ThreadBudget&) = delete;
   ThreadBudget& operator=(const ThreadBudget&) = delete;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <opmux/sdk/sub_view.hpp>
@@ -57,25 +56,6 @@ template <class T>
     results[i] += (static_cast<float>(terms[i]) - zero_point) * scale;
 }
 
-[[gnu::always_inline]] inline void quantize(const QuantizedLayer& layer, std::uint8_t* to,
-                                            const float* results, int64_t count) {
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-  constexpr float kRounder = 0x1.8p23F;
-  const float inverse_scale = layer.inverse_scale;
-  const auto zero_point = static_cast<std::int32_t>(layer.output_zero_point);
-  const auto low = static_cast<float>(layer.output_range[0] - zero_point);
-  const auto high = static_cast<float>(layer.output_range[1] - zero_point);
-  const auto for_nan = static_cast<float>(-zero_point);
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    const float steps = results[i] * inverse_scale;
-    const float raised = steps < low ? low : steps;
-    const float clamped = raised > high ? high : raised;
-    const float number = std::isnan(clamped) ? for_nan : clamped;
-    to[i] = static_cast<std::uint8_t>(std::bit_cast<std::int32_t>(number + kRounder) + zero_point);
-  }
-}
-
 /// Every processor with VNNI has AVX2.
 #ifdef __x86_64__
 [[gnu::target("avx2")]]
@@ -85,6 +65,10 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
   const QuantizedLayer& layer = rows.layer;
   const float low = layer.epilogue->low;    // NOLINT(bugprone-unchecked-optional-access)
   const float high = layer.epilogue->high;  // NOLINT(bugprone-unchecked-optional-access)
+  const Quantizer quantizer =
+      rows.quantizes ? Quantizer{layer.inverse_scale, layer.output_zero_point, layer.output_range[0],
+                                 layer.output_range[1]}
+                     : Quantizer{};
   std::array<float, kPiece> piece;
   for (int64_t row = begin; row < end; ++row) {
     // A row with an infinite scale dequantises to NaN, which a relu must not turn into 0.
@@ -116,7 +100,7 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
         results[i] = raised > high ? high : raised;
       }
       if (rows.quantizes)
-        quantize(layer, static_cast<std::uint8_t*>(rows.out) + at, results, count);
+        quantizer.run(static_cast<std::uint8_t*>(rows.out) + at, results, count);
     }
   }
 }

@@ -2,6 +2,8 @@
 // does the rest: oneDNN's own post-ops lose NaN, and add the zero point before they round.
 #pragma once
 
+#include <bit>
+#include <cmath>
 #include <opmux/sdk/quantized_schema.hpp>
 #include <optional>
 
@@ -17,6 +19,32 @@ bool has_vnni();
 
 /// Why oneDNN's sums of `depth` products of bytes would not be exact, or null.
 const char* why_sums_are_inexact(int64_t depth);
+
+/// Rounds floats to int8 or uint8, as quantize_per_tensor does.
+struct Quantizer {
+  float inverse_scale;
+  int64_t zero_point;
+  int64_t lowest;
+  int64_t highest;
+
+  [[gnu::always_inline]] void run(std::uint8_t* to, const float* from, int64_t count) const {
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    constexpr float kRounder = 0x1.8p23F;
+    const float factor = inverse_scale;
+    const auto zero = static_cast<std::int32_t>(zero_point);
+    const auto low = static_cast<float>(lowest - zero);
+    const auto high = static_cast<float>(highest - zero);
+    const auto for_nan = static_cast<float>(-zero);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      const float steps = from[i] * factor;
+      const float raised = steps < low ? low : steps;
+      const float clamped = raised > high ? high : raised;
+      const float number = std::isnan(clamped) ? for_nan : clamped;
+      to[i] = static_cast<std::uint8_t>(std::bit_cast<std::int32_t>(number + kRounder) + zero);
+    }
+  }
+};
 
 /// Describes int32 sums, one for each element of the call's output. `sizes` and `strides` must
 /// outlive the result.

@@ -36,9 +36,10 @@ if(OPMUX_SANITIZE STREQUAL memory)
   foreach(target opmux_library opmux_support opmux_arrays opmux_fuzzing)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
-  set_property(SOURCE ../../tools/conformance/cases/saved_case.cpp TARGET_DIRECTORY opmux_conformance
+  set(case_readers ../../tools/conformance/cases/saved_case.cpp ../../tools/conformance/cases/saved_values.cpp)
+  set_property(SOURCE ${case_readers} TARGET_DIRECTORY opmux_conformance
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-  set_property(SOURCE ../../tools/conformance/cases/saved_case.cpp TARGET_DIRECTORY opmux_conformance
+  set_property(SOURCE ${case_readers} TARGET_DIRECTORY opmux_conformance
     PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   set_property(SOURCE ../../core/src/tensor/convert.cpp TARGET_DIRECTORY opmux_library
     APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)

@@ -23,11 +23,13 @@ add_test_plugin(bad_name naive.c NAME="<b>")
 add_test_plugin(dies_on_open naive.c NAME="dies_on_open" DIES_ON_OPEN)
 add_test_plugin(late late/late.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
 target_link_libraries(test_late PRIVATE ${CMAKE_DL_LIBS})
+add_test_plugin(fuser late/fuser.cpp NAME="fuser" OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
+target_link_libraries(test_fuser PRIVATE ${CMAKE_DL_LIBS})
 
 # Other tests build these as users would. Here they are only for the linter.
 add_library(opmux_examples OBJECT EXCLUDE_FROM_ALL ../../examples/host/host.c ../../examples/host/host.cpp
-  ../../examples/plugin_in_c/plugin.c ../../tools/cli/new_plugin/plugin.cpp
-  ../../tools/cli/new_plugin/plugin_test.cpp)
+  ../../examples/plugin_in_c/plugin.c ../../tools/cli/new_plugin/kernels/plugin.cpp
+  ../../tools/cli/new_plugin/graph/plugin.cpp ../../tools/cli/new_plugin/plugin_test.cpp)
 target_link_libraries(opmux_examples PRIVATE opmux::testing)
 target_compile_definitions(opmux_examples PRIVATE PLUGIN_FILE="")
 

@@ -126,7 +126,11 @@ struct BenchRequest {
 };
 int run_bench(const Common& common, const BenchRequest& request);
 
-int new_plugin(const Common& common, const std::string& given);
+struct NewPluginRequest {
+  std::string folder;
+  std::string kind = "kernels";
+};
+int new_plugin(const Common& common, const NewPluginRequest& request);
 
 struct TuneRequest {
   Selection selection;

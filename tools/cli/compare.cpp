@@ -83,8 +83,15 @@ void print_divergence(const char* heading, const compare::Divergence& found) {
   const compare::Kernel& kernel = found.kernel;
   const bool is_wrong = found.kind == conformance::FailureKind::Wrong;
   print_line(text(heading, " at node ", place_of(found)));
-  print_line(text("  ", kernel.plugin, " ", kernel.op, " ", is_wrong ? "" : text(kernel.dtype, " "),
-                  found.call));
+  if (found.subgraph.empty()) {
+    print_line(text("  ", kernel.plugin, " ", kernel.op, " ",
+                    is_wrong ? "" : text(kernel.dtype, " "), found.call));
+  } else {
+    print_line(text("  in ", kernel.plugin, "'s ", found.subgraph, ", narrowed to ",
+                    found.nodes.size() > 1 ? "these nodes together: " : "the node ",
+                    join(found.nodes)));
+    print_line("  " + found.call);
+  }
   print_line("  " + found.message);
   if (found.replay.empty()) return;
   if (found.saved_call != found.call) print_line("  shrunk to " + found.saved_call);

@@ -8,6 +8,7 @@
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/suite.hpp"
 #include "files.hpp"
+#include "graphs/suite.hpp"
 #include "model_inputs.hpp"
 #include "output.hpp"
 
@@ -204,6 +205,7 @@ int conform(const Common& common, const ConformRequest& given) {
   if (!given.model.file.empty()) use_model(given.model, request);
   request.known_failures = claim_input(given.known_failures);
   request.case_folder = given.cases;
+  request.check_graphs = graphs::check_graphs;
   request.on_progress = show_progress;
   const std::string junit = claim_output(given.junit, {".xml"});
   const std::string html = claim_output(given.html, {".html", ".htm"});

@@ -5,6 +5,7 @@
 
 #include "commands.hpp"
 #include "files.hpp"
+#include "partition.hpp"
 #include "results.hpp"
 
 namespace opmux::cli {
@@ -56,6 +57,8 @@ Json program_json(const ProgramReport& program) {
           {"weights", weights},
           {"weight_bytes", program.weight_bytes},
           {"ops", ops},
+          {"subgraphs", subgraphs_json(program.partition)},
+          {"left_out", left_out_json(program.partition.left_out)},
           {"missing", program.missing.empty() ? Json() : Json(program.missing)}};
 }
 
@@ -110,6 +113,8 @@ void print_program(const ProgramReport& program) {
                        : text(join(op.plugins), op.through_host ? " (through the host)" : "")});
   }
   print_section(ops);
+  print_subgraphs(program.partition);
+  print_left_out(program.partition.left_out);
   if (program.missing.empty()) return;
   std::istringstream lines("\nIt cannot be loaded: " + program.missing);
   for (std::string line; std::getline(lines, line);) print_line(line);

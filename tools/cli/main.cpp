@@ -9,6 +9,7 @@
 #include "commands.hpp"
 #include "compare/worker.hpp"
 #include "files.hpp"
+#include "graphs/worker.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {
@@ -25,10 +26,15 @@ class CommandLine {
     add_models();
     add_checks();
     add_timing();
-    add_command("new-plugin", "Write a working plugin project into the folder NAME", "acme",
-                [this] { return new_plugin(common_, new_plugin_); })
-        ->add_option("NAME", new_plugin_, "The plugin's name, perhaps at the end of a path")
+    CLI::App* scaffold =
+        add_command("new-plugin", "Write a working plugin project into the folder NAME", "acme",
+                    [this] { return new_plugin(common_, new_plugin_); });
+    scaffold->add_option("NAME", new_plugin_.folder, "The plugin's name, perhaps at the end of a path")
         ->required();
+    scaffold
+        ->add_option("--kind", new_plugin_.kind,
+                     "A plugin with kernels, which is the default, or one that compiles subgraphs")
+        ->check(CLI::IsMember({"kernels", "graph"}));
   }
 
   int run(int argc, char** argv) {
@@ -330,7 +336,7 @@ class CommandLine {
   ReplayRequest replay_;
   BenchRequest bench_;
   TuneRequest tune_;
-  std::string new_plugin_;
+  NewPluginRequest new_plugin_;
 };
 
 int report(const std::exception& error, int status, bool json) {
@@ -350,7 +356,7 @@ int main(int argc, char** argv) {
   const bool json = std::count(argv + 1, argv + argc, std::string_view("--json")) > 0;
   try {
     if (conformance::is_worker(argc, argv))
-      return conformance::serve(compare::comparison_service());
+      return conformance::serve(graphs::graph_service(compare::comparison_service()));
     const int status = cli::CommandLine().run(argc, argv);
     if (!std::cout.flush()) throw Error(ErrorKind::File, "cannot write to standard output");
     return status;

@@ -55,8 +55,8 @@ void check_name(const Common& common, const std::string& name) {
 
 }  // namespace
 
-int new_plugin(const Common& common, const std::string& given) {
-  fs::path folder = fs::path(given).lexically_normal();
+int new_plugin(const Common& common, const NewPluginRequest& request) {
+  fs::path folder = fs::path(request.folder).lexically_normal();
   if (!folder.has_filename()) folder = folder.parent_path();
   const std::string name = folder.filename().string();
   check_name(common, name);
@@ -66,7 +66,11 @@ int new_plugin(const Common& common, const std::string& given) {
   if (fs::create_directories(folder, error); error)
     throw Error(ErrorKind::File, text("cannot make ", folder.string(), ": ", error.message()));
   Json files = Json::array();
-  for (const auto& [file, content] : kFiles) {
+  for (const auto& [source, content] : kFiles) {
+    // Each kind has a folder for the files that are its own.
+    const fs::path kind = fs::path(source).parent_path();
+    if (!kind.empty() && kind != request.kind) continue;
+    const std::string file = fs::path(source).filename();
     save_file((folder / file).string(), renamed(content, name));
     files.push_back(file);
   }
@@ -79,8 +83,9 @@ int new_plugin(const Common& common, const std::string& given) {
     return kFine;
   }
   const std::string build = shell_word((folder / "build").string());
-  print_line(
-      text("Wrote ", folder.string(), ". Its kernels are in plugin.cpp. To build and check it:"));
+  print_line(text("Wrote ", folder.string(), ". Its ",
+                  request.kind == "graph" ? "compiler is" : "kernels are",
+                  " in plugin.cpp. To build and check it:"));
   print_line(text("  cmake -S ", shell_word(folder.string()), " -B ", build,
                   " -DCMAKE_PREFIX_PATH=", shell_word(prefix)));
   print_line("  cmake --build " + build);

@@ -1,7 +1,11 @@
 #include "profile.hpp"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
+
+#include "partition.hpp"
 
 namespace opmux::cli {
 namespace {
@@ -25,6 +29,35 @@ struct Detour {
   std::string reason;
   std::int64_t calls = 0;
 };
+
+/// All the runs of one subgraph, which a loop may run many times.
+struct SubgraphTime {
+  const Timeline::Subgraph* first;
+  double seconds = 0;
+};
+
+std::vector<SubgraphTime> subgraph_times(const Timeline& timeline) {
+  std::vector<SubgraphTime> rows;
+  std::map<std::string, std::size_t> places;
+  for (const Timeline::Subgraph& subgraph : timeline.subgraphs) {
+    if (!subgraph.refusal.empty()) continue;
+    const auto [place, is_new] = places.try_emplace(subgraph.node, rows.size());
+    if (is_new) rows.push_back({&subgraph});
+    rows[place->second].seconds += Seconds(subgraph.duration).count();
+  }
+  return rows;
+}
+
+/// Those of the partition, and the subgraphs that were refused at this run's sizes.
+std::vector<detail::Partition::LeftOut> left_out(const Timeline& timeline) {
+  std::vector<detail::Partition::LeftOut> all = timeline.left_out;
+  std::set<std::string> refused;
+  for (const Timeline::Subgraph& subgraph : timeline.subgraphs) {
+    if (!subgraph.refusal.empty() && refused.insert(subgraph.node).second)
+      all.push_back({{subgraph.node, "", "subgraph"}, subgraph.plugin, subgraph.refusal});
+  }
+  return all;
+}
 
 /// The slowest first.
 std::vector<OpTime> op_times(const Timeline& timeline) {
@@ -64,6 +97,7 @@ double kernel_seconds(const Timeline& timeline) {
   Seconds total{};
   for (const Timeline::Kernel& kernel : timeline.kernels)
     total += kernel.duration - kernel.copy_duration;
+  for (const Timeline::Subgraph& subgraph : timeline.subgraphs) total += subgraph.duration;
   return total.count();
 }
 
@@ -87,6 +121,13 @@ Json profile_json(const Timeline& timeline) {
                    {"seconds", row.seconds},
                    {"copy_seconds", row.copy_seconds}});
   }
+  Json subgraphs = Json::array();
+  for (const auto& [first, seconds] : subgraph_times(timeline)) {
+    subgraphs.push_back({{"name", first->node},
+                         {"plugin", first->plugin},
+                         {"nodes", first->nodes.size()},
+                         {"seconds", seconds}});
+  }
   Json detours = Json::array();
   for (const Detour& row : fallbacks(timeline)) {
     detours.push_back({{"op", row.op},
@@ -100,6 +141,8 @@ Json profile_json(const Timeline& timeline) {
           {"kernel_seconds", kernel_seconds(timeline)},
           {"copy_seconds", copy_seconds(timeline)},
           {"ops", ops},
+          {"subgraphs", subgraphs},
+          {"left_out", left_out_json(left_out(timeline))},
           {"fallbacks", detours}};
 }
 
@@ -112,9 +155,19 @@ void print_profile(const Timeline& timeline) {
                     rounded(100 * row.seconds / total, 1) + "%",
                     row.copy_seconds > 0 ? milliseconds(row.copy_seconds) : "-"});
   }
-  print_table(rows);
+  const std::vector<SubgraphTime> subgraphs = subgraph_times(timeline);
+  if (rows.size() > 1 || subgraphs.empty()) print_table(rows);
+  rows = {{"subgraph", "plugin", "nodes", "from", "to", "ms", "share"}};
+  for (const auto& [first, seconds] : subgraphs) {
+    rows.push_back({first->node, first->plugin, text(first->nodes.size()), first->nodes.front(),
+                    first->nodes.back(), milliseconds(seconds),
+                    rounded(100 * seconds / total, 1) + "%"});
+  }
+  if (!subgraphs.empty() && !timeline.kernels.empty()) print_line("");
+  if (!subgraphs.empty()) print_table(rows);
   print_line(text("A run takes ", milliseconds(Seconds(timeline.whole).count()), " ms. Its ",
-                  timeline.kernels.size(), " kernel calls, timed one by one, take ",
+                  timeline.kernels.size(), " kernel calls",
+                  subgraphs.empty() ? "" : " and its subgraphs", ", timed one by one, take ",
                   milliseconds(total), " ms, and core's copies for them ",
                   milliseconds(copy_seconds(timeline)), " ms."));
   rows = {{"fallback", "dtype", "declined by", "ran on", "calls", "reason"}};
@@ -123,6 +176,7 @@ void print_profile(const Timeline& timeline) {
   }
   print_line(rows.size() > 1 ? "" : "No call fell back.");
   if (rows.size() > 1) print_table(rows);
+  print_left_out(left_out(timeline));
 }
 
 }  // namespace opmux::cli

@@ -11,6 +11,9 @@
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/kernel_log.hpp"
 #include "files.hpp"
+#include "graphs/call_graphs.hpp"
+#include "graphs/graph_check.hpp"
+#include "graphs/saved_graph.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {
@@ -27,8 +30,10 @@ std::string_view outcome_name(Outcome outcome) {
   return kNames.at(static_cast<size_t>(outcome));
 }
 
-Setup setup_for(const Common& common, const std::string& plugin, const SavedCase& saved) {
-  Setup setup{common.options, saved.plugin, saved.device, saved.reference, saved.precision};
+template <class Saved>
+Setup setup_for(const Common& common, const std::string& plugin, const Saved& saved,
+                const std::string& reference) {
+  Setup setup{common.options, saved.plugin, saved.device, reference, saved.precision};
   if (!plugin.empty() || !common.options.backends.empty()) {
     setup.plugin = plugin.empty() ? common.options.backends.front() : plugin;
     setup.device.clear();
@@ -37,6 +42,15 @@ Setup setup_for(const Common& common, const std::string& plugin, const SavedCase
   setup.options.seed = saved.seed;
   if (setup.options.threads == 0) setup.options.threads = saved.threads;
   return setup;
+}
+
+template <class Runtimes>
+void start(std::optional<Runtimes>& runtimes, const Setup& setup) try {
+  runtimes.emplace(setup);
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::Usage) throw;
+  throw Error(error.kind(),
+              text(error.what(), "; name its file with --load, or another plugin with --plugin"));
 }
 
 /// Empty if the plugin has the op, and lacks something else that the case needs.
@@ -56,19 +70,54 @@ void print_case(const SavedCase& saved, const OpInfo& op, const std::string& plu
   std::cout.flush();
 }
 
+/// `about` says what ran, for --json.
+int conclude(const Common& common, const Verdict& verdict, Json about) {
+  if (common.json) {
+    about.update({{"outcome", outcome_name(verdict.outcome)}, {"message", verdict.message}});
+    print_json(about);
+  } else {
+    print_line(
+        text(outcome_name(verdict.outcome), verdict.message.empty() ? "" : ": ", verdict.message));
+  }
+  // A case that did not run has shown nothing.
+  const bool is_right = verdict.outcome == Outcome::Passed ||
+                        verdict.outcome == Outcome::SelfCompared ||
+                        verdict.outcome == Outcome::AnsweredByCore;
+  return is_right ? kFine : kFailed;
+}
+
+int replay_graph(const Common& common, const ReplayRequest& request,
+                 const graphs::SavedGraph& saved) {
+  std::optional<graphs::GraphRuntimes> runtimes;
+  start(runtimes, setup_for(common, request.plugin, saved, kReference));
+  const std::string& plugin = runtimes->under_test.name;
+  const std::vector<std::string> calls = graphs::describe_calls(saved.graph);
+  if (!common.json) {
+    print_line(text(plugin, ", as one subgraph:"));
+    for (const std::string& call : calls) print_line("  " + call);
+    // Compiling may crash.
+    std::cout.flush();
+  }
+  GuardedMemory::explain_faults();
+  const graphs::GraphVerdict verdict = check_graph(*runtimes, saved.graph, [](const char*) {});
+  return conclude(common, {verdict.outcome, verdict.message},
+                  {{"plugin", plugin},
+                   {"op", kSubgraphs},
+                   {"dtype", name_of(graphs::dtype_of(saved.graph))},
+                   {"check", verdict.check},
+                   {"call", join(calls, "; ")}});
+}
+
 }  // namespace
 
 int replay(const Common& common, const ReplayRequest& request) {
-  const SavedCase saved = read_case(claim_input(request.file));
+  const std::string file = claim_input(request.file);
+  if (const std::optional<graphs::SavedGraph> graph = graphs::read_graph(file))
+    return replay_graph(common, request, *graph);
+  const SavedCase saved = read_case(file);
   const Check& saved_check = check_named(saved.check);
   std::optional<TestRuntimes> runtimes;
-  try {
-    runtimes.emplace(setup_for(common, request.plugin, saved));
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Usage) throw;
-    throw Error(error.kind(),
-                text(error.what(), "; name its file with --load, or another plugin with --plugin"));
-  }
+  start(runtimes, setup_for(common, request.plugin, saved, saved.reference));
   const OpInfo& op = op_named(saved.op);
   if (op.own && !op.own->has_reference)
     throw Error(ErrorKind::Usage, op.name + " has no reference to be checked against");
@@ -108,23 +157,12 @@ int replay(const Common& common, const ReplayRequest& request) {
   if (verdict.outcome == Outcome::NotRun && verdict.message.empty() &&
       has_op(runtimes->under_test.runtime, op))
     verdict.message = why_not_run(saved, runtimes->under_test);
-  if (common.json) {
-    print_json({{"plugin", runtimes->under_test.name},
-                {"op", saved.op},
-                {"dtype", name_of(saved.dtype)},
-                {"check", check.name},
-                {"call", describe(saved.call)},
-                {"outcome", outcome_name(verdict.outcome)},
-                {"message", verdict.message}});
-  } else {
-    print_line(
-        text(outcome_name(verdict.outcome), verdict.message.empty() ? "" : ": ", verdict.message));
-  }
-  // A case that did not run has shown nothing.
-  const bool is_right = verdict.outcome == Outcome::Passed ||
-                        verdict.outcome == Outcome::SelfCompared ||
-                        verdict.outcome == Outcome::AnsweredByCore;
-  return is_right ? kFine : kFailed;
+  return conclude(common, verdict,
+                  {{"plugin", runtimes->under_test.name},
+                   {"op", saved.op},
+                   {"dtype", name_of(saved.dtype)},
+                   {"check", check.name},
+                   {"call", describe(saved.call)}});
 }
 
 }  // namespace opmux::cli

@@ -1,6 +1,7 @@
 #include "timeline.hpp"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "output.hpp"
@@ -56,7 +57,7 @@ Timeline record_timeline(const Runtime& runtime, const Program& program,
                          const ParsedArguments& inputs) {
   Timeline latest;
   Clock::time_point origin;
-  const Watcher watcher{
+  Watcher watcher{
       [&](const NodeRun& run) {
         latest.nodes.push_back({{run.node, run.module, run.start - origin, run.duration}, run.op});
       },
@@ -67,6 +68,12 @@ Timeline record_timeline(const Runtime& runtime, const Program& program,
                                   shapes_of(run.arguments),
                                   run.copy_duration});
       }};
+  watcher.on_subgraph = [&](const detail::SubgraphRun& run) {
+    std::vector<std::string> nodes;
+    for (const detail::CallGraph::Call& call : run.graph.calls) nodes.push_back(call.node);
+    latest.subgraphs.push_back(
+        {{run.name, "", run.start - origin, run.duration}, run.plugin, nodes, run.refusal});
+  };
   const auto watched = [&](const Program& instance) {
     latest = {};
     origin = Clock::now();
@@ -79,14 +86,29 @@ Timeline record_timeline(const Runtime& runtime, const Program& program,
   Timeline best;
   fastest_of(program, watched, [&] { std::swap(best, latest); });
   best.whole = fastest_of(program, unwatched, [] {});
+  best.left_out = program.partition().left_out;
   return best;
 }
 
 std::string to_trace(const Timeline& timeline) {
+  std::map<std::string, Json> left_out;
+  for (const auto& [node, plugin, reason] : timeline.left_out) left_out[node.name][plugin] = reason;
+  for (const Timeline::Subgraph& subgraph : timeline.subgraphs) {
+    for (const std::string& node : subgraph.nodes) {
+      if (!subgraph.refusal.empty()) left_out[node][subgraph.plugin] = subgraph.refusal;
+    }
+  }
   std::vector<Json> events;
   for (const Timeline::Node& node : timeline.nodes) {
     const std::string name = node.module.empty() ? node.node : text(node.module, ": ", node.node);
     events.emplace_back(event_for(node, name, "node"))["args"]["op"] = node.op;
+    if (const auto reasons = left_out.find(node.node); reasons != left_out.end())
+      events.back()["args"]["left_out"] = reasons->second;
+  }
+  for (const Timeline::Subgraph& subgraph : timeline.subgraphs) {
+    if (!subgraph.refusal.empty()) continue;
+    events.emplace_back(event_for(subgraph, subgraph.node, "subgraph"))["args"].update(
+        {{"plugin", subgraph.plugin}, {"nodes", subgraph.nodes}});
   }
   for (const Timeline::Kernel& kernel : timeline.kernels) {
     events.emplace_back(event_for(kernel, kernel.step.op, "kernel"))["args"].update(

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <chrono>
-#include <opmux/program.hpp>
+#include <opmux/detail/programs.hpp>
 
 #include "arguments.hpp"
 
@@ -25,8 +25,16 @@ struct Timeline {
     std::chrono::nanoseconds copy_duration{};
   };
 
+  struct Subgraph : Span {
+    std::string plugin;
+    std::vector<std::string> nodes;
+    std::string refusal;  ///< if it is set, its nodes ran one by one
+  };
+
   std::vector<Node> nodes;
   std::vector<Kernel> kernels;
+  std::vector<Subgraph> subgraphs;
+  std::vector<detail::Partition::LeftOut> left_out;
   /// Of a run that nobody watched.
   std::chrono::nanoseconds whole{};
 };

@@ -7,9 +7,11 @@
 #include "conformance/run/case_file.hpp"
 #include "conformance/runtimes/backend.hpp"
 #include "conformance/runtimes/given_plugins.hpp"
+#include "graphs/call_graphs.hpp"
 #include "judge.hpp"
 #include "reproduction.hpp"
 #include "rewrites.hpp"
+#include "subgraphs.hpp"
 
 namespace opmux::compare {
 namespace {
@@ -18,6 +20,8 @@ using conformance::Case;
 using conformance::FailureKind;
 using conformance::SavedCase;
 using conformance::ToolOptions;
+using detail::CallGraph;
+using detail::SubgraphRun;
 using sdk::text;
 
 class Comparison {
@@ -46,8 +50,8 @@ class Comparison {
       check_rewrites();
       object_to_unjudged_plugins();
     }
-    if (report_.first_divergence) save(*report_.first_divergence, first_case_);
-    if (report_.crash) save(*report_.crash, crash_case_);
+    if (report_.first_divergence) save(*report_.first_divergence, first_case_, first_graph_);
+    if (report_.crash) save(*report_.crash, crash_case_, crash_graph_);
     return std::move(report_);
   }
 
@@ -79,9 +83,12 @@ class Comparison {
   }
 
   void run_tested() {
-    const Watcher watcher{.on_node = [this](const NodeRun& run) { see_node(run); },
-                          .on_kernel = [this](const KernelRun& run) { see_kernel(run); },
-                          .before_kernel = [this](const KernelRun& run) { see_offer(run); }};
+    const Watcher watcher{
+        .on_node = [this](const NodeRun& run) { see_node(run); },
+        .on_kernel = [this](const KernelRun& run) { see_kernel(run); },
+        .before_kernel = [this](const KernelRun& run) { see_offer(run); },
+        .on_subgraph = [this](const SubgraphRun& run) { see_subgraph(run); },
+        .before_subgraph = [this](const SubgraphRun& run) { see_graph_offer(run, run.graph); }};
     callbacks_.on_progress("loading the model");
     const Program program(runtime_, request_.model,
                           {device_, request_.optimize, watcher, request_.program});
@@ -100,32 +107,39 @@ class Comparison {
     node_computed_ = node_diverged_ = false;
   }
 
-  void see_offer(const KernelRun& run) {
-    const Kernel kernel{run.step.op, run.step.dtype, run.step.plugin};
-    const Offer offer{
-        ++offers_,
-        {run.node, run.module, kernel, is_loading_, describe(Case{{}, run.arguments}), ""}};
+  /// `keep_case` is called if this is the offer in which an earlier process ended.
+  void make_offer(Divergence place, const std::function<void(Divergence&)>& keep_case) {
+    const Offer offer{++offers_, std::move(place)};
     const std::optional<Offer>& crash = request_.crash;
-    if (crash && crash->number == offer.number && crash->place.kernel == kernel) {
-      Divergence& found = report_.crash.emplace(crash->place);
-      crash_case_ = case_to_save(run, case_of(run), found.message);
-      found.call = describe(crash_case_.call);
-      ++report_.kernels[kernel].counts.diverged;
+    if (crash && crash->number == offer.number && crash->place.kernel == offer.place.kernel) {
+      keep_case(report_.crash.emplace(crash->place));
+      ++report_.kernels[offer.place.kernel].counts.diverged;
     }
     if (report_.crash) throw Error(ErrorKind::Interrupted, "stopped before a call that crashes");
     callbacks_.on_offer(offer);
   }
 
-  void see_kernel(const KernelRun& run) {
-    if (run.step.empty) return;
-    callbacks_.on_progress(text("checking call ", ++calls_, ": ", run.step.op, " ", run.module));
-    Verdict verdict = judge_.judge(run);
+  void see_offer(const KernelRun& run) {
     const Kernel kernel{run.step.op, run.step.dtype, run.step.plugin};
+    make_offer({run.node, run.module, kernel, is_loading_, describe(Case{{}, run.arguments}), ""},
+               [&](Divergence& found) {
+                 crash_case_ = case_to_save(run, case_of(run), found.message);
+                 found.call = describe(crash_case_.call);
+               });
+  }
+
+  /// `graph` is the run's, or a part of it.
+  void see_graph_offer(const SubgraphRun& run, const CallGraph& graph) {
+    make_offer(place_in(run, graph),
+               [&](Divergence&) { crash_graph_ = graphs::evaluated(judge_.portable(), graph); });
+  }
+
+  /// Returns whether this is the first divergence.
+  bool count(const Kernel& kernel, Precision precision, const Verdict& verdict) {
     KernelResult& result = report_.kernels[kernel];
     result.worst_share = std::max(result.worst_share, verdict.worst_share);
-    result.profiles = names_of(run.step.precision | request_.precision);
-    declared_ = declared_ | run.step.precision;
-    node_computed_ = true;
+    result.profiles = names_of(precision | request_.precision);
+    declared_ = declared_ | precision;
     switch (verdict.outcome) {
       case Outcome::Passed:
         ++result.counts.passed;
@@ -138,16 +152,50 @@ class Comparison {
         break;
       case Outcome::Diverged:
         ++result.counts.diverged;
-        node_diverged_ = true;
-        if (!report_.first_divergence) keep_first(run, kernel, verdict);
+    }
+    return verdict.outcome == Outcome::Diverged && !report_.first_divergence;
+  }
+
+  void see_kernel(const KernelRun& run) {
+    if (run.step.empty) return;
+    callbacks_.on_progress(text("checking call ", ++calls_, ": ", run.step.op, " ", run.module));
+    Verdict verdict = judge_.judge(run);
+    const Kernel kernel{run.step.op, run.step.dtype, run.step.plugin};
+    node_computed_ = true;
+    node_diverged_ = node_diverged_ || verdict.outcome == Outcome::Diverged;
+    if (count(kernel, run.step.precision, verdict)) {
+      report_.first_divergence = {
+          run.node, run.module, kernel, is_loading_, describe(verdict.call), verdict.message};
+      first_case_ = case_to_save(run, verdict.call, verdict.message);
     }
     if (request_.optimize) recorder_.see_kernel(run, std::move(verdict));
   }
 
-  void keep_first(const KernelRun& run, const Kernel& kernel, const Verdict& verdict) {
-    report_.first_divergence = {
-        run.node, run.module, kernel, is_loading_, describe(verdict.call), verdict.message};
-    first_case_ = case_to_save(run, verdict.call, verdict.message);
+  void see_subgraph(const SubgraphRun& run) {
+    callbacks_.on_progress("checking " + run.name);
+    if (!run.refusal.empty()) {
+      auto& lines = run.has_failed ? report_.objections : report_.warnings;
+      const std::string line = text(run.plugin, " did not run ", run.name, ": ", run.refusal);
+      if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+      return;
+    }
+    const auto on_verdict = [&](const CallGraph& graph, const Verdict& verdict) {
+      Divergence place = place_in(run, graph);
+      if (!count(place.kernel, run.precision, verdict)) return;
+      place.message = verdict.message;
+      report_.first_divergence = std::move(place);
+      first_graph_ = graph;
+    };
+    const SubgraphWatch watch{[&](const CallGraph& part) { see_graph_offer(run, part); },
+                              callbacks_.on_progress, on_verdict};
+    // The outputs count as the nodes that gave them, which the saved graph has too.
+    for (auto& [output, verdict] : judge_subgraph(runtime_, device_, judge_, run, watch)) {
+      node_computed_ = true;
+      node_diverged_ = verdict.outcome == Outcome::Diverged;
+      recorder_.see_kernel(output, std::move(verdict));
+      see_node({output.node, output.module, output.step.op,
+                Values(output.results.begin(), output.results.end()), run.start});
+    }
   }
 
   SavedCase case_to_save(const KernelRun& run, const Case& call, const std::string& message) const {
@@ -219,15 +267,30 @@ class Comparison {
     }
   }
 
-  void save(Divergence& found, SavedCase& saved) try {
+  /// The case is `graph` in a subgraph, and otherwise `saved`.
+  void save(Divergence& found, SavedCase& saved, const CallGraph& graph) try {
     callbacks_.on_progress("shrinking the case");
-    if (!reproduce(saved, request_.options, found.kind, request_.timeout))
+    const std::string suffix =
+        found.kind == FailureKind::Wrong ? "-model" : text("-model-", name_of(found.kind));
+    bool repeats = false;
+    if (found.subgraph.empty()) {
+      repeats = reproduce(saved, request_.options, found.kind, request_.timeout);
+      found.file = save_case(saved, request_.case_folder, suffix);
+      found.saved_call = describe(saved.call);
+    } else {
+      graphs::SavedGraph narrowed{graph,
+                                  found.kernel.plugin,
+                                  name_of(device_),
+                                  request_.options.seed,
+                                  runtime_.threads(),
+                                  request_.precision,
+                                  found.message};
+      repeats = narrow(narrowed, request_.options, request_.timeout, found);
+      found.file = graphs::save_graph(narrowed, request_.case_folder, suffix);
+    }
+    if (!repeats)
       report_.warnings.emplace_back(
           "replayed alone, the saved case passes: the fault needs earlier calls, or is a race");
-    const bool is_wrong = found.kind == FailureKind::Wrong;
-    found.file = save_case(saved, request_.case_folder,
-                           is_wrong ? "-model" : text("-model-", name_of(found.kind)));
-    found.saved_call = describe(saved.call);
     found.replay = conformance::replay_command(found.file, request_.options);
   } catch (const std::exception& reason) {
     report_.warnings.push_back(
@@ -248,6 +311,8 @@ class Comparison {
   Tensors outputs_;
   SavedCase first_case_;
   SavedCase crash_case_;
+  CallGraph first_graph_;
+  CallGraph crash_graph_;
   Precision declared_;  ///< by any kernel that has run
   std::int64_t calls_ = 0;
   std::int64_t offers_ = 0;

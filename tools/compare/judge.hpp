@@ -46,9 +46,13 @@ class Judge {
 
   /// From now on judges every kernel as if it had declared these profiles too.
   void assume(Precision precision) { assumed_ = assumed_ | precision; }
+  Precision assumed() const { return assumed_; }
 
   /// The reference plugin's name, as it spells it.
   const std::string& reference() const { return reference_; }
+
+  /// A runtime with only `portable`, and the references of plugins' own ops.
+  const Runtime& portable() const { return portable_; }
 
   Verdict judge(const KernelRun& run) const;
   /// Only the `bounds` of a verdict. They are all empty if they cannot be derived.

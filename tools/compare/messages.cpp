@@ -53,7 +53,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, passed, diverged, self_compared, not_
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, op, dtype, plugin)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelResult, counts, worst_share, why_not_judged, profiles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Divergence, node, module, kernel, at_load, call, message, kind,
-                                   file, saved_call, replay)
+                                   file, saved_call, replay, subgraph, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Miscompile, node, module, op, saved_op, at_load, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeDrift, node, module, op, drift, diverged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputDrift, name, drift)

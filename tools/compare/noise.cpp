@@ -73,15 +73,17 @@ bool gives_exact_integers(const KernelRun& run) {
 
 }  // namespace
 
-void add_noise(const Judge& judge, const KernelRun& run, int trial, int64_t call) {
+bool may_round(const KernelRun& run) {
   const OpInfo& op = op_named(run.step.op);
-  if (!op.own && test_info_of(op).accuracy.kind == Accuracy::Kind::Bits) return;
-  if (gives_exact_integers(run)) return;
-  const std::vector<Floats> bounds = judge.bounds_of(run);
+  if (!op.own && test_info_of(op).accuracy.kind == Accuracy::Kind::Bits) return false;
+  return !gives_exact_integers(run);
+}
+
+void add_noise(const Tensors& results, const std::vector<Floats>& bounds, int trial, int64_t call) {
   std::seed_seq seed{int64_t{trial / 2}, call};
   std::mt19937_64 signs(seed);
-  for (size_t i = 0; i < run.results.size(); ++i) {
-    const Tensor& result = run.results[i];
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor& result = results[i];
     // An integer has a bound only if it was quantised, and that is 0 unless it lies on a step.
     if (result.defined() && result.numel() > 0 &&
         (!is_integral(result.dtype()) || !bounds[i].empty()))
@@ -93,6 +95,19 @@ Floats parts_of(const Tensor& tensor) {
   Floats parts(static_cast<size_t>(tensor.numel()) * (is_complex(tensor.dtype()) ? 2 : 1));
   if (!parts.empty()) over(parts, tensor).copy_from(on_cpu(tensor));
   return parts;
+}
+
+double distance(double a, double b, DType dtype) {
+  const double largest = format_of(dtype).largest;
+  return std::abs(std::clamp(a, -largest, largest) - std::clamp(b, -largest, largest)) +
+         (std::isinf(a) || std::isinf(b) ? ulp_of(dtype, largest) : 0);
+}
+
+std::string index_at(IntList sizes, int64_t position) {
+  Ints index(static_cast<size_t>(sizes.size()));
+  for (int64_t dim = sizes.size(); dim-- > 0; position /= sizes[dim])
+    index[static_cast<size_t>(dim)] = position % sizes[dim];
+  return text(IntList(index));
 }
 
 void overwrite(const Tensor& result, const Tensor& values) {

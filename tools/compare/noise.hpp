@@ -8,14 +8,24 @@
 
 namespace opmux::compare {
 
-/// Moves each element by its bound, or by 2 ulps if that is more, unless the op only moves data.
+/// False if the op only moves data, or this call of it is exact.
+bool may_round(const KernelRun& run);
+
+/// Moves each element of a call that may round by its bound, or by 2 ulps if that is more.
 /// In trial 0 all move away from zero, and in a later even trial each has a random sign. An odd
 /// trial mirrors the one before it, so that both sides of a kink, such as relu's, are seen.
 /// `call` numbers the call within its run.
-void add_noise(const Judge& judge, const KernelRun& run, int trial, std::int64_t call);
+void add_noise(const Tensors& results, const std::vector<Floats>& bounds, int trial,
+               std::int64_t call);
 
 /// The elements as doubles, in row-major order. A complex number is two.
 Floats parts_of(const Tensor& tensor);
+
+/// A value that overflows is one step past the largest, since rounding can tip it over.
+double distance(double a, double b, DType dtype);
+
+/// Such as "[1, 0, 3]", for a place in row-major order.
+std::string index_at(IntList sizes, std::int64_t position);
 
 /// Writes over a result of a watched run, unless it is a view that cannot be written.
 void overwrite(const Tensor& result, const Tensor& values);

@@ -20,11 +20,6 @@ bool is_uninitialised(const std::string& op) {
          op.starts_with("aten::resize_");
 }
 
-/// `OpInfo::random` would not do: attention has it for its dropout, which is off.
-bool has_one_right_answer(const std::string& op) {
-  return has_ranges(op) || test_info_of(op_named(op)).accuracy.kind != Accuracy::Kind::ByProperty;
-}
-
 /// How many elements into `base` the view starts, or -1 if it does not lie within it.
 int64_t offset_within(const Tensor& base, const Tensor& view) {
   const auto is_negative = [](int64_t stride) { return stride < 0; };
@@ -40,6 +35,11 @@ int64_t offset_within(const Tensor& base, const Tensor& view) {
 }
 
 }  // namespace
+
+// `OpInfo::random` would not do: attention has it for its dropout, which is off.
+bool has_one_right_answer(const std::string& op) {
+  return has_ranges(op) || test_info_of(op_named(op)).accuracy.kind != Accuracy::Kind::ByProperty;
+}
 
 void Recorder::see_kernel(const KernelRun& run, Verdict verdict) {
   if (verdict.outcome == Outcome::NotJudged || !has_one_right_answer(run.step.op))

@@ -26,6 +26,9 @@ struct RecordedNode {
   std::vector<RecordedResult> results{};
 };
 
+/// False for an op whose inputs do not decide its results, such as `rand`, or `topk` with ties.
+bool has_one_right_answer(const std::string& op);
+
 class Recorder {
  public:
   void see_kernel(const KernelRun& run, Verdict verdict);

@@ -35,6 +35,8 @@ Json divergence_json(const std::optional<Divergence>& divergence) {
   const Divergence& found = *divergence;
   return {{"node", found.node},
           {"module", found.module},
+          {"subgraph", or_null(found.subgraph)},
+          {"nodes", found.nodes.empty() ? std::vector{found.node} : found.nodes},
           {"op", found.kernel.op},
           {"dtype", name_of(found.kernel.dtype)},
           {"plugin", found.kernel.plugin},

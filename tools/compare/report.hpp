@@ -48,6 +48,10 @@ struct Divergence {
   std::string file{};
   std::string saved_call{};
   std::string replay{};
+  // These are set in a subgraph. Its case is narrowed to the fewest nodes that still show the
+  // fault, and `node` is then the last of them.
+  std::string subgraph{};
+  std::vector<std::string> nodes{};
 };
 
 /// A node of the optimised graph that differs from the saved nodes that it replaced.

@@ -52,20 +52,9 @@ bool is_alike(const Tensor& a, const Tensor& b) {
 }
 
 std::string mismatch(size_t result, const Tensor& values, size_t part, const Scalar& saved) {
-  auto position = static_cast<int64_t>(part / (is_complex(values.dtype()) ? 2 : 1));
-  const Scalar value = values.at(position);
-  Ints index(static_cast<size_t>(values.rank()));
-  for (int64_t dim = values.rank(); dim-- > 0; position /= values.sizes()[dim])
-    index[static_cast<size_t>(dim)] = position % values.sizes()[dim];
-  return text("result ", result, " at ", index, " is ", value, ", but the saved graph gives ",
-              saved);
-}
-
-/// A value that overflows is one step past the largest, since rounding can tip it over.
-double distance(double a, double b, DType dtype) {
-  const double largest = format_of(dtype).largest;
-  return std::abs(std::clamp(a, -largest, largest) - std::clamp(b, -largest, largest)) +
-         (std::isinf(a) || std::isinf(b) ? ulp_of(dtype, largest) : 0);
+  const auto position = static_cast<int64_t>(part / (is_complex(values.dtype()) ? 2 : 1));
+  return text("result ", result, " at ", index_at(values.sizes(), position), " is ",
+              values.at(position), ", but the saved graph gives ", saved);
 }
 
 /// Adds to `doubts`, and returns what no rounding can explain, if anything.
@@ -233,8 +222,9 @@ class RewriteJudge {
       ++calls;
       const std::optional<size_t> index = next_pair(run.node);
       // The results of the other shared nodes are about to be overwritten.
-      if (!run.step.empty && (!index || assessments_[*index].state == State::InDoubt))
-        add_noise(judge_, run, trial, calls);
+      if (!run.step.empty && (!index || assessments_[*index].state == State::InDoubt) &&
+          may_round(run))
+        add_noise(run.results, judge_.bounds_of(run), trial, calls);
     };
     const Visit visit = [&](size_t index, const std::string&, const Tensors& results) {
       if (assessments_[index].state == State::InDoubt) weigh_doubts(index, results);

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS bounds/*.cpp cases/*.cpp checks/*.cpp database/*.cpp deep/*.cpp large/*.cpp
   runtimes/*.cpp)
-file(GLOB unoptimised CONFIGURE_DEPENDS report/*.cpp run/*.cpp cases/plan.cpp cases/saved_case.cpp
+file(GLOB unoptimised CONFIGURE_DEPENDS report/*.cpp run/*.cpp cases/plan.cpp cases/saved_case.cpp cases/saved_values.cpp
   cases/shrink.cpp cases/written_cases.cpp database/catalogue.cpp database/own_test_info.cpp
   runtimes/kernel_log.cpp cases/subsets.cpp large/gathered_calls.cpp large/large_case.cpp large/large_plan.cpp
   large/dim_sweep.cpp large/variants.cpp deep/deep_plan.cpp deep/hard_operands.cpp)

@@ -15,6 +15,12 @@
 
 namespace opmux {
 
+namespace detail {
+struct GraphWithWeights;
+struct Partition;
+struct SubgraphRun;
+}  // namespace detail
+
 /// One node of the planned graph, once it has run. A fused node has the name of the last node that
 /// it replaced, whose results it gives.
 struct NodeRun {
@@ -43,7 +49,8 @@ struct KernelRun {
 };
 
 /// Each may be empty. With one of the first two, a device is waited for after each kernel. Later
-/// nodes may overwrite the tensors, so copy what you keep.
+/// nodes may overwrite the tensors, so copy what you keep. With `on_kernel`, a subgraph's nodes run
+/// one by one, so that it sees each call.
 struct Watcher {
   std::function<void(const NodeRun&)> on_node{};
   std::function<void(const KernelRun&)> on_kernel{};
@@ -53,6 +60,9 @@ struct Watcher {
   /// Only together with `on_kernel`. Sees each call just before `step.plugin` is offered it, with
   /// no results or times yet, so that a kernel that never returns can be named.
   std::function<void(const KernelRun&)> before_kernel{};
+  /// These two are for opmux's own use. With them, subgraphs run whole.
+  std::function<void(const detail::SubgraphRun&)> on_subgraph{};
+  std::function<void(const detail::SubgraphRun&)> before_subgraph{};
 };
 
 struct ProgramOptions {
@@ -78,10 +88,6 @@ struct ValueSpec {
 };
 
 struct ProgramState;
-
-namespace detail {
-struct GraphWithWeights;
-}
 
 /// Safe to run from many threads; those that share one with state take turns. It keeps the
 /// runtime's plugins alive. Once loaded, it does not depend on its file.
@@ -126,6 +132,9 @@ class OPMUX_API Program {
   /// An output that was in a dict is named by its key, and any other by its place, as "out0".
   const std::vector<ValueSpec>& outputs() const;
   std::vector<std::string> input_names() const;
+
+  /// For opmux's own use.
+  detail::Partition partition() const;
 
  private:
   struct Loader;

@@ -74,6 +74,7 @@ void Runtime::start(const detail::ToolOptions& options) {
     state_ = std::make_shared<RuntimeState>();
     const Settings settings = resolve_settings(options);
     state_->host_fallback = settings.config.host_fallback;
+    state_->subgraph_cache = settings.config.subgraph_cache;
     state_->seed = options.seed;
     load_plugins(settings, state_->log, state_->ops, state_->plugins);
     state_->set_up_devices(settings, options.allocator);

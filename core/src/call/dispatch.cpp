@@ -5,6 +5,7 @@
 #include "call/kernel_call.hpp"
 #include "call/placement.hpp"
 #include "call/runtime_state.hpp"
+#include "call/tracer.hpp"
 #include "rules/operands.hpp"
 #include "rules/outputs.hpp"
 #include "rules/parts.hpp"
@@ -83,9 +84,32 @@ namespace {
       {&op, dtype, route, largest_tensor(op, args), context.ruled_op != nullptr});
 }
 
+/// Gives the call its results, without elements, and hands it to the tracer.
+void trace_call(const Context& context, Check& check, const opmux_value* given, const Route& route,
+                const Destination& destination, Results& results) {
+  std::string declines;
+  run_kernel(context, check, route, destination, results, declines);
+  context.tracer->on_call(check, given, route,
+                          destination.given ? destination.outs : results.list());
+}
+
+[[gnu::noinline]] void trace_kernel_op(const Context& context, const OpDef& op,
+                                       const opmux_value* args, const Destination& destination,
+                                       Results& results) {
+  std::array<opmux_value, kMaxArguments> normalized;
+  std::copy_n(args, op.schema.parameters.size(), normalized.begin());
+  Check check(op, normalized.data());
+  op.rule(check);
+  std::unique_ptr<Route> storage;
+  trace_call(context, check, args, route_for(context, op, check.dtype(), normalized.data(), storage),
+             destination, results);
+}
+
 [[gnu::always_inline]] inline void run_kernel_op(const Context& context, const OpDef& op,
                                                  opmux_value* args, const Destination& destination,
                                                  Results& results) {
+  if (context.tracer != nullptr) [[unlikely]]
+    return trace_kernel_op(context, op, args, destination, results);
   Check check(op, args);
   op.rule(check);
   std::unique_ptr<Route> storage;
@@ -117,6 +141,8 @@ namespace {
   } else if (!parts.delivered()) {
     deliver(parts, args, parts.results().list(), destination, context.device_context(),
             context.dry_run);
+    for (int64_t i = 0; context.tracer != nullptr && i < destination.outs.size(); ++i)
+      context.tracer->on_copy(destination.outs[i], parts.results()[i]);
   }
   return true;
 }
@@ -170,6 +196,11 @@ void describe_by_dry_run(const Context& context, Check& check, DType dtype) {
         (context.device == nullptr || !context.runtime.host_fallback)) {
       raise(ErrorKind::Declined, "every plugin declined this ", dtype, " call", declines);
     }
+  }
+  if (context.tracer != nullptr && !route.kernels.empty()) {
+    if (op.rule == nullptr) describe_by_dry_run(context, check, dtype);
+    if (context.tracer->takes_whole(check, args, route))
+      return trace_call(context, check, args, route, destination, results);
   }
   Context inner = context;
   if (context.dry_run && !route.kernels.empty()) {

@@ -10,6 +10,7 @@
 namespace opmux {
 
 class CallObserver;
+class Tracer;
 struct CallWatch;
 
 /// A call that a dry run would have offered to kernels.
@@ -36,6 +37,7 @@ struct Context {
   CallWatch* watch = nullptr;
   CallObserver* observer = nullptr;
   std::vector<RoutedCall>* routed_calls = nullptr;  ///< collected in a dry run
+  Tracer* tracer = nullptr;                         ///< makes a graph of a dry run
 
   const DeviceContext& device_context() const { return device == nullptr ? runtime.cpu : *device; }
   const Router& router() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory/observer.hpp"
+#include "plugins/graphs/graph_cache.hpp"
 #include "plugins/plugin.hpp"
 #include "rules/check.hpp"
 
@@ -15,6 +16,8 @@ class CallObserver : public MemoryObserver {
   virtual void on_declined() = 0;
   virtual void on_kernel(const OpDef& op, const Kernel& kernel, const opmux_call& call,
                          int64_t scratch_bytes) = 0;
+  virtual void on_graph(const GraphCache::Held& compiled, const opmux_call& call,
+                        int64_t scratch_bytes) = 0;
 };
 
 }  // namespace opmux

@@ -1,5 +1,6 @@
 #include "rules/parts.hpp"
 
+#include "call/tracer.hpp"
 #include "call/watch.hpp"
 #include "rules/bind.hpp"
 
@@ -37,12 +38,17 @@ Results Parts::run(const OpForm& form, std::initializer_list<opmux_value> args,
 }
 
 Tensor Parts::empty(IntList sizes, DType dtype, IntList strides) const {
-  return is_dry_run() ? placeholder(sizes, strides, dtype)
-                      : context_.device_context().allocate(sizes, strides, dtype);
+  return context_.dry_run ? placeholder(sizes, strides, dtype)
+                          : context_.device_context().allocate(sizes, strides, dtype);
 }
 
 Device Parts::device() const { return context_.device_context().device; }
 
-bool Parts::is_dry_run() const { return context_.dry_run; }
+bool Parts::is_dry_run() const {
+  // A body that asks does less in a dry run than in a real one, and the graph would lack that.
+  if (context_.tracer != nullptr)
+    context_.tracer->refuse(text("core's part of ", op().name(), " needs real tensors"));
+  return context_.dry_run;
+}
 
 }  // namespace opmux

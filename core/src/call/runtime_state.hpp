@@ -21,6 +21,7 @@ struct RuntimeState {
   DeviceContext cpu;
   std::deque<DeviceContext> devices;
   bool host_fallback = false;
+  std::string subgraph_cache;  ///< a folder; empty for none
   std::atomic<std::uint64_t> seed{0};
   mutable std::atomic<std::uint64_t> random_offset{0};
 

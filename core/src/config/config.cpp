@@ -18,7 +18,8 @@ constexpr int64_t kFormatVersion = 1;
 
 using Entry = TomlEntry;
 
-std::string read_path(const Entry& entry, const std::string& file, bool is_folder) {
+/// A relative path starts at the config's folder.
+std::filesystem::path path_in(const Entry& entry, const std::string& file) {
   std::string written = entry.string();
   const char* home = std::getenv("HOME");
   if (home != nullptr && written.starts_with("~/")) written.replace(0, 1, home);
@@ -27,10 +28,25 @@ std::string read_path(const Entry& entry, const std::string& file, bool is_folde
   const std::filesystem::path folder = is_stream(file)
                                            ? std::filesystem::current_path(error)
                                            : std::filesystem::absolute(file, error).parent_path();
-  const std::filesystem::path path = folder / written;
+  return folder / written;
+}
+
+std::string read_path(const Entry& entry, const std::string& file, bool is_folder) {
+  const std::filesystem::path path = path_in(entry, file);
+  std::error_code error;
   if (!(is_folder ? std::filesystem::is_directory(path, error)
                   : std::filesystem::is_regular_file(path, error)))
     entry.reject(": there is no ", is_folder ? "folder " : "file ", path.string());
+  return path.string();
+}
+
+/// For a folder that is made when it is first needed.
+std::string read_new_folder(const Entry& entry, const std::string& file) {
+  if (entry.string().empty()) entry.reject(" must name a folder");
+  const std::filesystem::path path = path_in(entry, file);
+  std::error_code error;
+  if (std::filesystem::exists(path, error) && !std::filesystem::is_directory(path, error))
+    entry.reject(": ", path.string(), " is not a folder");
   return path.string();
 }
 
@@ -130,11 +146,13 @@ Config parse_config(const std::string& content, const std::string& file) {
       for (const Entry& table : entry.items()) config.routes.push_back(read_route(table));
     } else if (entry.key() == "host_fallback") {
       config.host_fallback = entry.boolean();
+    } else if (entry.key() == "subgraph_cache") {
+      config.subgraph_cache = read_new_folder(entry, file);
     } else if (entry.key() == "precision") {
       config.allowed_precision = read_precision(entry);
     } else {
       entry.reject_key({"version", "plugin_dirs", "plugin_files", "threads", "host_fallback",
-                        "precision", "plugins", "route"});
+                        "subgraph_cache", "precision", "plugins", "route"});
     }
   }
   migrate(config);

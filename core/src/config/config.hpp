@@ -40,6 +40,7 @@ struct Config {
   std::vector<std::string> plugin_files;
   int threads = 0;
   bool host_fallback = false;
+  std::string subgraph_cache;  ///< a folder, which need not exist; empty for none
   /// Kernels that declare any other profile are left out.
   Precision allowed_precision = kEveryProfile;
   std::vector<PluginConfig> plugins;

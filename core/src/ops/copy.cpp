@@ -110,7 +110,9 @@ void contiguous(Parts& call) {
 void convert_to(Parts& call, DType dtype, bool must_copy, MemoryFormat format) {
   const TensorView self = call.tensor(schema::kSelf);
   const bool has_format = format == MemoryFormat::Preserve || format == suggested_format(self);
-  const bool stays = call.is_dry_run() || is_same_device(self.raw()->device, call.device());
+  // A dry run's tensors are on no device. Asking whether it is one would end a trace.
+  const bool stays = (self.data() == nullptr && self.numel() > 0) ||
+                     is_same_device(self.raw()->device, call.device()) || call.is_dry_run();
   if (!must_copy && has_format && stays && dtype == self.dtype())
     return call.result(call.handle(schema::kSelf));
   const std::optional<Device> device = stays ? std::nullopt : std::optional(call.device());

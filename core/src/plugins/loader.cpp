@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/names.hpp"
+#include "plugins/graphs/graph_backend.hpp"
 #include "plugins/library.hpp"
 
 namespace opmux {
@@ -90,6 +91,8 @@ void start_if_wanted(const Plugins& plugins, Plugin& plugin, const Settings& set
   plugin.is_last_resort = plugin.info.priority <= 0 && !settings.always_allow_slower;
   plugin.allowed_precision = settings.config.allowed_precision;
   plugin.start(config == nullptr ? PluginOptions() : config->options, log, table);
+  if (plugin.graphs && plugin.graphs->api.priority != 0 && (config == nullptr || !config->priority))
+    plugin.info.priority = plugin.graphs->api.priority;
   plugin.info.is_broken = plugin.info.status == PluginStatus::Rejected;
   if (plugin.info.is_broken && config != nullptr && !config->options.empty()) {
     raise(ErrorKind::File, config->options_where, ": 'options' in [plugins.", config->name,

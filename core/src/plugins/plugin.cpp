@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/names.hpp"
+#include "plugins/graphs/graph_backend.hpp"
 #include "plugins/host.hpp"
 #include "plugins/host_threads.hpp"
 #include "plugins/own_op.hpp"
@@ -13,11 +14,6 @@
 
 namespace opmux {
 namespace {
-
-std::uint64_t next_serial() {
-  static std::atomic<std::uint64_t> last{0};
-  return ++last;
-}
 
 /// The op that `entry` can serve. Throws the reason if there is none.
 const OpDef& op_served_by(const opmux_kernel& entry, const OpTable& table) {
@@ -42,9 +38,15 @@ void admit_to_team(const Plugin& plugin, std::unordered_map<size_t, Kernel>& ker
   if (find == nullptr || find(plugin.instance.get(), OPMUX_EXTENSION_HOST_THREADS) == nullptr)
     return;
   for (auto& [slot, kernel] : kernels) kernel.takes |= kTakesTeam;
+  if (plugin.graphs) plugin.graphs->uses_only_host_threads = true;
 }
 
 }  // namespace
+
+std::uint64_t next_kernel_serial() {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
 
 void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table) {
   const size_t op_count = table.all().size();
@@ -64,6 +66,7 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
                   }};
       require(!context.lacked_memory, "out of memory");
       if (!only_references) find_device();
+      if (!only_references) find_graphs(options, log, table);
       for (auto& [type, kernels] : kernels_) {
         info.kernel_devices.push_back(type);
         if (type == OPMUX_DEVICE_CPU) admit_to_team(*this, kernels);
@@ -74,6 +77,7 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
   } catch (...) {
     status = report_escaped_exception(context);
   }
+  graphs = nullptr;
   instance = nullptr;
   device = nullptr;
   info.kernel_devices.clear();
@@ -102,6 +106,30 @@ void Plugin::find_device() {
           "one of its device's functions is null");
   device = api;
   info.device = kind.substr(0, kind.find(':'));
+}
+
+void Plugin::find_graphs(const PluginOptions& options, const Log& log, const OpTable& table) {
+  if (descriptor->find_extension == nullptr) return;
+  const auto* api = static_cast<const opmux_graph_api*>(
+      descriptor->find_extension(instance.get(), OPMUX_EXTENSION_GRAPHS));
+  if (api == nullptr) return;
+  graphs = std::make_shared<GraphBackend>(*this, *api, options, log);
+  for (const auto& [name, bits] : List<opmux_graph_op>(api->ops, api->op_count)) {
+    require(name != nullptr, "one of its graphs' ops has no name");
+    try {
+      opmux_kernel entry{sizeof(opmux_kernel), OPMUX_TAKES_STRIDES | graphs->precision().bits,
+                         name, bits, run_as_graph, nullptr, api->device_type, 0};
+      const OpDef& op = op_served_by(entry, table);
+      require(!op.own || own_ops_.contains(&op), "unknown op; define it in this plugin too");
+      entry.data = &graphs->declare(op, DTypeSet(bits) & op.dtypes);
+      entry.dtypes &= ~dtypes_for(op, api->device_type).bits;
+      // They stay with their op, so they must not keep another plugin from fusing them with it.
+      if (quantizes(op) || dequantizes(op)) entry.takes |= OPMUX_YIELDS_TO_FUSIONS;
+      keep_kernel(op, entry);
+    } catch (const std::invalid_argument& reason) {
+      info.skipped.push_back(text(name, ": ", reason.what()));
+    }
+  }
 }
 
 void Plugin::add_kernel(const opmux_kernel* entry, const OpTable& table) {
@@ -158,7 +186,7 @@ void Plugin::keep_kernel(const OpDef& op, const opmux_kernel& entry) {
     Kernel& kernel = kernels_[entry.device_type][slot_of(op, dtype)];
     // These include any that the op is not routed by, as a float8 weight's.
     kernel.registered_dtypes = DTypeSet(entry.dtypes) & known;
-    kernel.serial = next_serial();
+    kernel.serial = next_kernel_serial();
     kernel.run = entry.run;
     kernel.data = entry.data;
     kernel.takes = entry.takes & (OPMUX_TAKES_STRIDES | OPMUX_TAKES_MIXED_DTYPES |

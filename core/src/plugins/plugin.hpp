@@ -19,6 +19,7 @@
 
 namespace opmux {
 
+class GraphBackend;
 struct Plugin;
 
 /// The place of an op and dtype in a table of all of them.
@@ -26,6 +27,9 @@ inline size_t slot_of(const OpDef& op, DType dtype) {
   return (op.index * kDTypes.size()) + static_cast<size_t>(dtype);
 }
 inline size_t slot_count(const OpTable& table) { return table.all().size() * kDTypes.size(); }
+
+/// A number that no kernel of this process has had.
+std::uint64_t next_kernel_serial();
 
 /// One registration, for one dtype.
 struct Kernel {
@@ -47,6 +51,8 @@ struct Plugin {
   const opmux_plugin* descriptor = nullptr;  ///< null if the file was rejected
   std::shared_ptr<void> instance;            ///< shared with the memory of its device
   const opmux_device_api* device = nullptr;
+  /// Null unless it takes subgraphs. It comes after the instance, which must outlive its graphs.
+  std::shared_ptr<GraphBackend> graphs;
   bool passed_over = false;      ///< the application would not have the file opened
   bool only_references = false;  ///< see ToolOptions::references
   /// Its priority is 0 or less, so no call that is declined as slower goes to it.
@@ -77,6 +83,8 @@ struct Plugin {
  private:
   /// Throws the reason if the plugin offers a device that cannot be used.
   void find_device();
+  /// The same for its graphs. Each of their ops that has no kernel gets one that stands for them.
+  void find_graphs(const PluginOptions& options, const Log& log, const OpTable& table);
   void keep_kernel(const OpDef& op, const opmux_kernel& entry);
 
   std::set<const OpDef*> own_ops_;

@@ -14,7 +14,7 @@ void append_once(std::vector<const Plugin*>& plugins, const Plugin* plugin) {
   if (plugin != nullptr && std::ranges::count(plugins, plugin) == 0) plugins.push_back(plugin);
 }
 
-Ranking default_ranking(const Plugins& plugins, const Settings& settings) {
+Ranking ranking_without_rules(const Plugins& plugins, const Settings& settings) {
   if (settings.backends.empty()) return {by_priority(plugins), "priority"};
   Ranking ranking{{}, "the chosen backends"};
   for (const std::string& name : settings.backends)
@@ -141,7 +141,7 @@ Router::Router(const OpTable& table, const Plugins& plugins, const Settings& set
   // Chosen backends beat the file, whose mistakes are still reported.
   for (const RouteConfig& rule : settings.config.routes)
     add_rule(plugins, rule, settings.backends.empty(), known);
-  const Ranking& fallback = add_ranking(default_ranking(plugins, settings));
+  const Ranking& fallback = add_ranking(ranking_without_rules(plugins, settings));
   for (size_t i = 0; i < slots_.size(); ++i) {
     if (slots_[i].otherwise.ranking != nullptr) continue;
     slots_[i].otherwise =

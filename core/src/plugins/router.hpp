@@ -74,6 +74,8 @@ class Router {
     return slot.otherwise;
   }
 
+  /// The order of the plugins where no rule of the config gives one.
+  const Ranking& default_ranking() const { return rankings_.back(); }
   std::int32_t device_type() const { return device_type_; }
   /// The plugin that provides the device; null for the CPU.
   const Plugin* provider() const { return provider_; }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <list>
+#include <memory>
 #include <opmux/value.hpp>
 #include <optional>
 #include <string>
@@ -69,6 +70,7 @@ struct Argument {
 };
 
 struct Node;
+class Subgraph;
 
 /// The main graph, a branch or a loop's body. Its nodes see only the block's inputs, each other's
 /// results, and constants.
@@ -84,7 +86,8 @@ struct Node {
     Number,  ///< Python's arithmetic on sizes
     Cond,    ///< torch.cond
     Loop,    ///< torch.while_loop
-    Unknown  ///< an op that opmux does not have
+    Unknown,  ///< an op that opmux does not have
+    Subgraph  ///< nodes that a backend runs as a whole
   };
 
   // A Cond's arguments are the predicate and a list of operands. Its blocks are for true and false.
@@ -96,6 +99,8 @@ struct Node {
   static constexpr size_t kLoopOthers = 1;
   static constexpr size_t kLoopTest = 0;
   static constexpr size_t kLoopBody = 1;
+  // A Subgraph's arguments are a list of its inputs, and one of the constants that it reads.
+  static constexpr size_t kSubgraphInputs = 0;
 
   Kind kind = Kind::Op;
   std::string name{};
@@ -111,6 +116,14 @@ struct Node {
   std::vector<Argument> arguments{};  ///< an op has one for each of its schema's
   ValueIds results{};
   std::vector<Block> blocks{};
+
+  // Set by the partition.
+  struct LeftOut {
+    std::string plugin;
+    std::string reason;
+  };
+  std::shared_ptr<Subgraph> subgraph{};
+  std::vector<LeftOut> left_out{};  ///< why each backend that takes subgraphs did not get it
 
   // Set once the plan is final.
   ValueIds last_uses{};

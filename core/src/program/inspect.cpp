@@ -8,6 +8,7 @@
 #include "program/plan/weights.hpp"
 #include "program/read/errors.hpp"
 #include "program/read/read_graph.hpp"
+#include "program/subgraphs/partition.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux::program {
@@ -128,6 +129,11 @@ std::vector<ProgramReport> inspect(const Runtime& runtime, const std::string& fi
   for (const std::string& name : names) {
     reports.push_back(program::naming_program(
         name, names.size(), [&] { return program::report_on(archive, name, target); }));
+    if (!reports.back().missing.empty() || program::graph_plugins(target).empty()) continue;
+    // The runtime outlives the plan, so this pointer need not own it.
+    const std::shared_ptr<const RuntimeState> borrowed(std::shared_ptr<void>(), &runtime.state());
+    reports.back().partition =
+        describe_partition(program::load(borrowed, archive, {name}, options).front()->graph);
   }
   return reports;
 } catch (...) {

@@ -4,6 +4,7 @@
 #include "program/buffers.hpp"
 #include "program/load.hpp"
 #include "program/read/errors.hpp"
+#include "program/subgraphs/partition.hpp"
 
 namespace opmux {
 
@@ -140,6 +141,8 @@ Program Program::instance() const {
 
 const std::vector<ValueSpec>& Program::inputs() const { return state_->plan->inputs; }
 const std::vector<ValueSpec>& Program::outputs() const { return state_->plan->outputs; }
+
+detail::Partition Program::partition() const { return describe_partition(state_->plan->graph); }
 
 std::vector<std::string> Program::input_names() const { return state_->plan->graph.input_names; }
 

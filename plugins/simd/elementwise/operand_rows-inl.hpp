@@ -124,7 +124,8 @@ inline bool run_beside_column(const OperandRows& rows, int64_t height, int64_t b
 /// The elements [begin, end) of each of `height` rows.
 inline void run_rows(const OperandRows& rows, int64_t height, int64_t begin, int64_t end,
                      bool may_stream) {
-  constexpr int64_t kBuffered = 128;
+  // A thread may have only 128 KiB of stack, of which the tiles and a chain's slots take 53.
+  constexpr int64_t kBuffered = std::min<int64_t>(128, (32 << 10) / kMaxBlockBytes);
   // Few enough rows that the end of each is still cached when it is run.
   const int64_t batch = rows.operands <= 4 ? kBuffered / 4 : kBuffered / int64_t{kMaxOperands};
   const ElementwiseKernel& kernel = rows.kernel;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfenv>
 #include <limits>
+#include <opmux/detail/call_graph.hpp>
 
 #include "conformance/bounds/profiles.hpp"
 #include "support/words.hpp"
@@ -52,6 +53,8 @@ Verdict judge_decline(const Test& test) {
     return {Outcome::Failed, stray};
   if (test.op.kind == OpKind::Kernel && decline->reason.starts_with("slower"))
     return {Outcome::Failed, "it declined where it may not, as " + decline->reason};
+  if (const size_t at = decline->reason.find(detail::kBrokenClaim); at != std::string::npos)
+    return {Outcome::Failed, decline->reason.substr(at + detail::kBrokenClaim.size())};
   return {Outcome::Declined, decline->reason};
 }
 

@@ -17,12 +17,17 @@ std::string save_case(const SavedCase& saved, const std::string& folder,
 
 std::string save_case(const SavedCase& saved, const OpInDType& name, const std::string& folder,
                       const std::string& suffix) {
+  return write_case(encode_case(saved), saved.plugin, name, folder, suffix);
+}
+
+std::string write_case(const std::string& bytes, const std::string& plugin, const OpInDType& name,
+                       const std::string& folder, const std::string& suffix) {
   std::string op = name.op.substr(name.op.starts_with("aten::") ? 6 : 0);
   std::ranges::replace(op, ':', '_');
   const fs::path file =
-      fs::absolute(folder) / text(saved.plugin, "-", op, "-", name.dtype, suffix, ".npz");
+      fs::absolute(folder) / text(plugin, "-", op, "-", name.dtype, suffix, ".npz");
   fs::create_directories(file.parent_path());
-  write_file(file, encode_case(saved));
+  write_file(file, bytes);
   return file.lexically_normal();
 }
 

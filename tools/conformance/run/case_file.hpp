@@ -14,6 +14,9 @@ std::string save_case(const SavedCase& saved, const std::string& folder, const s
 /// The same, but the name has this op and dtype in place of the case's.
 std::string save_case(const SavedCase& saved, const OpInDType& name, const std::string& folder,
                       const std::string& suffix);
+/// The same for a case that is encoded already.
+std::string write_case(const std::string& bytes, const std::string& plugin, const OpInDType& name,
+                       const std::string& folder, const std::string& suffix);
 
 /// With the plugin files and the config of the run that found it. A config that came through a pipe
 /// is saved beside the case.

@@ -51,6 +51,7 @@ bool KnownFailures::Entry::is_about(const std::string& name) const {
 /// A kernel's fault also fails its Scalar forms, and the composites that are made of it.
 bool KnownFailures::Entry::covers(const std::string& owner, const OpInDType& tested) const {
   if (tested.op.empty() || !is_about(owner) || !dtypes.contains(tested.dtype)) return false;
+  if (tested.op == kSubgraphs) return ops.contains(kSubgraphs);
   const OpInfo& op = op_named(tested.op);
   const auto is_named = [&](const std::string& name) {
     return ops.contains(name) || ops.contains(op_named(name).registered_as);

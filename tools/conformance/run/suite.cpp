@@ -39,6 +39,7 @@ class Run {
     run_tasks(0);
     run_tasks(queue_suspects());
     report_failures();
+    for (const GraphJob& job : graph_jobs_) request_.check_graphs(job, report_);
     object_to_empty_runs(request_, given_plugins_, plugins_with_cases_, report_);
     for (const auto& [plugin, how] : model_failures_) object_to_failed_model(plugin, how, report_);
     object_to_unchecked_kernels();
@@ -104,6 +105,7 @@ class Run {
 
   void choose_ops(WorkerClient& client) {
     const OpMatcher match = [&](const std::string& glob) -> std::vector<std::string> {
+      if (glob == kSubgraphs) return {glob};
       try {
         return client.ops_matching(glob);
       } catch (const Error&) {
@@ -140,6 +142,7 @@ class Run {
     result.file = version_and_file.at(1);
     warn_of_imprecise_kernels(name, client.too_imprecise());
     if (request_.record_model) return queue_model_calls(result, jobs);
+    if (!version_and_file.at(2).empty()) queue_graphs(result);
     const bool splits = splits_ops(jobs);
     // The run's selection has no say in it, so a kernel gets the same cases alone as among others.
     result.is_deep =
@@ -171,6 +174,22 @@ class Run {
     // A file that crashed before it gave its name may be the plugin that was asked for.
     if (crashed_files_.empty()) throw;
     report_.objections.emplace_back(error.what());
+  }
+
+  void queue_graphs(PluginResult& plugin) {
+    const bool is_wanted = request_.ops.empty() || ops_.contains(kSubgraphs);
+    if (is_wanted) plugins_with_cases_.insert(plugin.name);
+    const bool runs = is_wanted && request_.check_graphs && is_in_shard(plugin.name, kSubgraphs);
+    for (const DType dtype : kDTypes) {
+      if (!runs || request_.quick || !request_.dtypes.contains(dtype))
+        plugin.left_out.emplace_back(kSubgraphs, dtype);
+    }
+    if (!runs) return;
+    Setup setup = setup_;
+    setup.plugin = plugin.name;
+    setup.device = plugin.device;
+    graph_jobs_.push_back({setup, crashed_files_, request_.dtypes, request_.quick,
+                           request_.timeout_seconds, request_.case_folder});
   }
 
   /// The config may have come from the environment, so the reader may not know of it.
@@ -396,6 +415,7 @@ class Run {
   int model_calls_dealt_ = 0;
   std::set<std::string> plugins_with_cases_;  ///< in any shard
   std::vector<Task> tasks_;
+  std::vector<GraphJob> graph_jobs_;
   std::atomic<size_t> next_task_{0};
   std::map<Blame::PluginKernel, Job> kernel_jobs_;
   std::map<std::string, std::string> model_failures_;  ///< by plugin

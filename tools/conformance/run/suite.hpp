@@ -6,11 +6,22 @@
 #include <string>
 #include <vector>
 
+#include "conformance/checks/test.hpp"
 #include "conformance/report/report.hpp"
 #include "conformance/run/model_calls.hpp"
 #include "conformance/runtimes/backend.hpp"
 
 namespace opmux::conformance {
+
+/// The seeded graphs of one plugin that takes subgraphs.
+struct GraphJob {
+  Setup setup;
+  std::vector<std::string> crashed_files;
+  DTypeSet dtypes;
+  bool is_quick;
+  double timeout_seconds;
+  std::string case_folder;
+};
 
 struct SuiteRequest {
   /// Where the plugins are, the seed and the threads. Routes and priorities are ignored.
@@ -35,6 +46,8 @@ struct SuiteRequest {
   std::string case_folder;     ///< empty to neither shrink nor save failures
   /// If it is set, the calls that it gives for a plugin on its device are the only cases.
   std::function<ModelCalls(const std::string& plugin, const std::string& device)> record_model;
+  /// Adds a cell to the report for each dtype. Judging a graph takes tools that build on this one.
+  std::function<void(const GraphJob& job, Report& report)> check_graphs;
   std::function<void(size_t done, size_t all)> on_progress;
 };
 

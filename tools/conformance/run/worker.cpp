@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <opmux/detail/call_graph.hpp>
 #include <set>
 
 #include "conformance/cases/resizing.hpp"
@@ -146,7 +147,10 @@ class Worker {
   Message version_and_file() const {
     const std::vector<PluginInfo> plugins = runtimes_->under_test.runtime.plugins();
     const auto own = std::ranges::find(plugins, runtimes_->under_test.name, &PluginInfo::name);
-    return {"ok", own->version, own->path};
+    const bool takes_graphs =
+        detail::graph_precision(runtimes_->under_test.runtime, own->name, runtimes_->under_test.device)
+            .has_value();
+    return {"ok", own->version, own->path, takes_graphs ? kSubgraphs : ""};
   }
 
   /// An op and dtype that the plugin lacks comes as a job with no input dtypes.

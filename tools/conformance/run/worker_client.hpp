@@ -58,6 +58,7 @@ class WorkerClient {
   std::vector<std::string> ops_matching(const std::string& glob);
   /// The plugin's own name, its device, and then warnings about it.
   Message plugin_summary();
+  /// A third part is not empty if the plugin takes subgraphs.
   Message version_and_file();
   std::vector<Job> jobs();
   /// The kernels that the config's `precision` leaves out. Ask for the jobs first.

@@ -9,6 +9,10 @@
 
 namespace opmux::conformance {
 
+/// Stands for the graphs of several nodes wherever an op is named: in a selection, a report and a
+/// known failure.
+inline constexpr const char* kSubgraphs = "subgraphs";
+
 /// An op in one routing dtype. For a kernel, it is the op that the plugin registered.
 struct OpInDType {
   std::string op;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <opmux/detail/call_graph.hpp>
 #include <opmux/program.hpp>
 #include <optional>
 #include <string>
@@ -17,6 +18,42 @@ struct GraphWithWeights {
   /// By their names in the graph's signature. They are not copied, and must never change. The
   /// program updates copies of its buffers.
   std::map<std::string, Tensor> weights;
+};
+
+/// How the nodes of a planned program are shared among the backends that take subgraphs.
+struct Partition {
+  struct Node {
+    std::string name;
+    std::string module;
+    std::string op;
+  };
+  struct Subgraph {
+    std::string name;
+    std::string plugin;
+    std::vector<Node> nodes;
+  };
+  struct LeftOut {
+    Node node;
+    std::string plugin;
+    std::string reason;
+  };
+
+  std::vector<Subgraph> subgraphs;
+  std::vector<LeftOut> left_out;  ///< for each other node, and each such backend
+};
+
+/// One run of a subgraph. Before it, only the first four are set.
+struct SubgraphRun {
+  std::string name;
+  std::string plugin;
+  Precision precision;
+  CallGraph graph;  ///< with the run's inputs
+  Tensors results{};
+  std::chrono::steady_clock::time_point start{};
+  std::chrono::nanoseconds duration{};
+  /// If it is set, the backend did not take the subgraph, whose nodes now run one by one.
+  std::string refusal{};
+  bool has_failed = false;  ///< rather than declined
 };
 
 /// A program as it was saved, before any rewrite.
@@ -45,9 +82,11 @@ struct ProgramReport {
   std::int64_t weight_bytes = 0;  ///< memory that weights share counts once
   std::vector<Op> ops{};
   std::string missing{};  ///< why it cannot be loaded with these plugins; empty if nothing lacks
+  Partition partition{};  ///< of the rewritten graph, if some backend takes subgraphs
 };
 
-/// Describes the program that `options` names, or else all. It reads no weight's elements.
+/// Describes the program that `options` names, or else all. It reads no weight's elements, unless
+/// some backend takes subgraphs: the programs must be loaded to be partitioned.
 OPMUX_API std::vector<ProgramReport> inspect(const Runtime& runtime, const std::string& file,
                                              const ProgramOptions& options);
 

@@ -25,9 +25,19 @@ size_t Binding::footprint() const {
          (regions_.size() * sizeof(Region)) + (values_.size() * sizeof(void*));
 }
 
+bool Binding::hold_graphs() {
+  held_graphs_.clear();
+  for (const auto& graph : graphs_) {
+    if (!held_graphs_.emplace_back(graph.lock())) return false;
+    held_graphs_.back()->touch();
+  }
+  return true;
+}
+
 Values Binding::run(const Frame& frame, const Tensor& arena) {
   const auto detach = [&] {
     for (const size_t index : outside_arena_) regions_[index].memory = {};
+    held_graphs_.clear();
   };
   try {
     attach(frame, arena);
@@ -116,6 +126,10 @@ bool Binding::call_kernel(const Instruction& instruction, void* stream) const {
   const opmux_status status = enter_kernel(kernel, call, target_.device_context());
   if (status == OPMUX_OK) [[likely]]
     return true;
+  if (instruction.op == nullptr) {
+    raise(ErrorKind::KernelFailed, label_of(*instruction.node), ": ", context.reason(), " (in ",
+          kernel.plugin->name(), ")");
+  }
   with_errors_named(text(label_of(*instruction.node), ": ", instruction.op->name()),
                     [&] { require_declined(kernel, status, context.reason()); });
   return false;

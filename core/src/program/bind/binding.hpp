@@ -10,6 +10,7 @@
 #include <memory_resource>
 #include <vector>
 
+#include "plugins/graphs/graph_cache.hpp"
 #include "program/run/executor.hpp"
 
 namespace opmux::program {
@@ -61,7 +62,7 @@ struct Instruction {
   bool is_random = false;
   const Node* node = nullptr;
   size_t region = kNoRegion;  ///< a kernel's scratch, or what is allocated or freed
-  const OpDef* op = nullptr;
+  const OpDef* op = nullptr;  ///< null for a subgraph
   const Kernel* kernel = nullptr;
   opmux_call* call = nullptr;
   const opmux_tensor* to = nullptr;
@@ -85,6 +86,10 @@ class Binding {
   int64_t arena_bytes() const { return arena_bytes_; }
   /// About how much memory the binding itself takes.
   size_t footprint() const;
+
+  /// Call it before each run. It keeps the compiled subgraphs until that ends, and returns false if
+  /// one is gone. Between runs only their caches keep them, so that those stay bounded.
+  bool hold_graphs();
 
   /// Returns the graph's outputs. `arena` has at least `arena_bytes()`.
   Values run(const Frame& frame, const Tensor& arena);
@@ -115,6 +120,8 @@ class Binding {
   /// By ValueId. Null for a constant of the graph, and for a dynamic value.
   std::vector<const BoundValue*> values_;
   std::deque<Value> fixed_;  ///< what the values and the instructions point to
+  std::vector<std::weak_ptr<const GraphCache::Entry>> graphs_;
+  std::vector<GraphCache::Held> held_graphs_;
   int64_t arena_bytes_ = 0;
   const void* arena_address_ = nullptr;
   OnDevice* arena_device_ = nullptr;

@@ -18,6 +18,10 @@ constexpr size_t kMostBytes = 32 << 20;
 BindingCache::Entry* BindingCache::find(const BindingKey& key) {
   const auto found = std::ranges::find(entries_, key, &Entry::key);
   if (found == entries_.end()) return nullptr;
+  if (!found->binding->hold_graphs()) {
+    entries_.erase(found);
+    return nullptr;
+  }
   if (!std::exchange(found->was_reused, true)) bindings_since_reuse_ = 0;
   entries_.splice(entries_.begin(), entries_, found);
   return &*found;

@@ -22,7 +22,7 @@ class BindingCache {
     bool was_reused = false;
   };
 
-  /// Null if there is none.
+  /// Null if there is none, or if a subgraph that it runs has left its own cache.
   Entry* find(const BindingKey& key);
   /// Whether to make a binding for a key that has none. That costs more than a plain run, so once
   /// several have been made in vain, a key must come twice.

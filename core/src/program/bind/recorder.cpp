@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "plugins/graphs/graph_backend.hpp"
 #include "program/bind/arena_layout.hpp"
 #include "program/plan/effects.hpp"
 #include "program/plan/plan.hpp"
@@ -257,10 +258,23 @@ void Recorder::on_checked(const Check& check) {
 
 void Recorder::on_kernel(const OpDef& op, const Kernel& kernel, const opmux_call& call,
                          int64_t scratch_bytes) {
+  if (!depends_on_data_) add_call(&op, kernel, call, scratch_bytes);
+}
+
+void Recorder::on_graph(const GraphCache::Held& compiled, const opmux_call& call,
+                        int64_t scratch_bytes) {
   if (depends_on_data_) return;
+  binding_->graphs_.emplace_back(compiled);
+  add_call(nullptr, compiled->graph->kernel(), call, scratch_bytes);
+}
+
+void Recorder::add_call(const OpDef* op, const Kernel& kernel, const opmux_call& call,
+                        int64_t scratch_bytes) {
   auto* args = binding_->make<opmux_value>(call.arg_count);
-  for (int64_t i = 0; i < call.arg_count; ++i)
-    args[i] = bound(call.args[i], ((op.mutated_mask >> static_cast<unsigned>(i)) & 1U) != 0);
+  for (int64_t i = 0; i < call.arg_count; ++i) {
+    args[i] = bound(call.args[i],
+                    op != nullptr && ((op->mutated_mask >> static_cast<unsigned>(i)) & 1U) != 0);
+  }
   auto* outputs = binding_->make<const opmux_tensor*>(call.output_count);
   for (int64_t i = 0; i < call.output_count; ++i) outputs[i] = bound(call.outputs[i], true);
   auto* again = new (binding_->make<opmux_call>()) opmux_call(call);
@@ -274,7 +288,7 @@ void Recorder::on_kernel(const OpDef& op, const Kernel& kernel, const opmux_call
     use(scratch);
   }
   binding_->instructions_.push_back(
-      {Instruction::Kind::Kernel, op.is_random, node_, scratch, &op, &kernel, again});
+      {Instruction::Kind::Kernel, op != nullptr && op->is_random, node_, scratch, op, &kernel, again});
 }
 
 template <class T>

@@ -32,6 +32,8 @@ class Recorder final : public CallObserver {
   void on_declined() override { forget_from(start_of_call_); }
   void on_kernel(const OpDef& op, const Kernel& kernel, const opmux_call& call,
                  int64_t scratch_bytes) override;
+  void on_graph(const GraphCache::Held& compiled, const opmux_call& call,
+                int64_t scratch_bytes) override;
 
  private:
   /// Where a region is in this run. Offsets count from `origin`.
@@ -53,6 +55,9 @@ class Recorder final : public CallObserver {
   void record(const Node& node);
   bool bind_results(const Node& node);
   void keep_as_node(const Node& node);
+  /// `op` is null for a subgraph.
+  void add_call(const OpDef* op, const Kernel& kernel, const opmux_call& call,
+                int64_t scratch_bytes);
 
   size_t add_region(Region::Kind kind, size_t index, TensorView tensor, ByteRange range);
   void make_visible(size_t region) { visible_[extents_[region].range.begin] = region; }

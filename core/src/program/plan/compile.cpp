@@ -6,6 +6,7 @@
 #include "program/plan/passes.hpp"
 #include "program/plan/plan.hpp"
 #include "program/read/errors.hpp"
+#include "program/subgraphs/partition.hpp"
 
 namespace opmux::program {
 namespace {
@@ -101,6 +102,8 @@ void Plan::compile_all(const std::vector<std::shared_ptr<Plan>>& plans, const Ta
 void Plan::finish(const ProgramOptions& options) {
   if (options.optimize) finish_rewrites(graph, target);
   require_kernels(graph, target);
+  // A watcher that is told before a backend gets a subgraph is to see its inputs too.
+  if (options.optimize) partition(graph, target, !options.watcher.before_subgraph);
   plan_memory(graph, target, options.optimize);
 
   const GraphAnalysis analysis(graph);

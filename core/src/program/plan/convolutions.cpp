@@ -170,7 +170,8 @@ void give_channels_last(Rewriter& rewriter, Node& conv) {
     return;
   // For any other kernel, core would copy the images back.
   const Kernel* kernel = first_kernel(rewriter.graph, rewriter.target, conv);
-  if (kernel == nullptr || (kernel->takes & OPMUX_TAKES_STRIDES) == 0) return;
+  if (kernel == nullptr || (kernel->takes & OPMUX_TAKES_STRIDES) == 0 || kernel->plugin->graphs)
+    return;
   TensorType type = rewriter.type(*input);
   const Dims strides = dense_strides(type.sizes, MemoryFormat::ChannelsLast);
   type.strides.assign(strides.begin(), strides.end());

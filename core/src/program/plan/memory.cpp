@@ -4,6 +4,7 @@
 #include <set>
 
 #include "program/plan/passes.hpp"
+#include "program/subgraphs/subgraph.hpp"
 
 namespace opmux::program {
 namespace {
@@ -45,10 +46,18 @@ void find_overwritable(const Graph& graph, const Target& target, const GraphAnal
 
 void plan_memory(Graph& graph, const Target& target, bool reuse) {
   const GraphAnalysis analysis(graph);
-  for_each_block(graph.main, [&](Block& block) {
+  const auto plan_block = [&](Block& block) {
     find_last_uses(graph, block);
     for (Node& node : block.nodes) {
-      node.has_own_results = node.kind == Node::Kind::Op && aliased_by(node).empty();
+      node.has_own_results = node.kind == Node::Kind::Subgraph ||
+                             (node.kind == Node::Kind::Op && aliased_by(node).empty());
+    }
+  };
+  for_each_block(graph.main, [&](Block& block) {
+    plan_block(block);
+    for (Node& node : block.nodes) {
+      // A subgraph's nodes run one by one at sizes that its backend refuses.
+      if (node.subgraph) plan_block(node.subgraph->block);
       if (reuse) find_overwritable(graph, target, analysis, node);
     }
   });

@@ -29,12 +29,21 @@ Value list_of(const Parameter& parameter, const ValueIds& ids, const Lookup& val
 }
 
 /// An export leaves a plain number where PyTorch wrapped it in a tensor.
+const Scalar* number_for_tensor(const OpDef& op, const Parameter& parameter, const Value& given) {
+  return parameter.type == ArgType::Tensor && !op.is_elementwise ? given.get_if<Scalar>() : nullptr;
+}
+
+Tensor wrapped_on_cpu(Scalar number) {
+  Tensor tensor = allocate({}, {}, number.dtype());
+  write_element(tensor.data(), tensor.dtype(), number);
+  return tensor;
+}
+
 Tensor wrapped(const Context& context, Scalar number) {
+  if (context.tracer != nullptr) return wrapped_on_cpu(number);
   if (context.dry_run) return placeholder({}, {}, number.dtype());
   Tensor tensor = context.device_context().allocate({}, {}, number.dtype());
-  const Tensor host = allocate({}, {}, number.dtype());
-  write_element(host.data(), host.dtype(), number);
-  context.device_context().receive(tensor, host);
+  context.device_context().receive(tensor, wrapped_on_cpu(number));
   return tensor;
 }
 
@@ -56,8 +65,7 @@ Results call_op(const Context& context, const Node& node, const Lookup& value_of
     const Value* given = argument.is_list
                              ? &(made[i] = list_of(parameter, argument.values, value_of))
                              : &value_of(argument.values[0]);
-    const auto* number = given->get_if<Scalar>();
-    if (number != nullptr && parameter.type == ArgType::Tensor && !op.is_elementwise)
+    if (const Scalar* number = number_for_tensor(op, parameter, *given))
       given = &(made[i] = wrapped(context, *number));
     values[i] = coerce_argument(op, parameter, *given, converted[i]);
   }
@@ -72,6 +80,28 @@ Results call_op(const Context& context, const Node& node, const Lookup& value_of
   dispatch_watched(context, op, values.data(), destination, results);
   if (target.defined()) results.push_back(target);
   return results;
+}
+
+Keywords keywords_of(const Node& node, const Lookup& value_of) {
+  Keywords keywords;
+  for (size_t i = 0; i < node.arguments.size(); ++i) {
+    const Parameter& parameter = node.op->schema.parameters[i];
+    const Argument& argument = node.arguments[i];
+    if (!argument.is_list && argument.values.empty()) {
+      // A call by name takes these two by their names, and their defaults are numbers.
+      if (parameter.type != ArgType::MemoryFormat && parameter.type != ArgType::Layout)
+        keywords.emplace_back(parameter.name, parameter.default_value);
+      continue;
+    }
+    Value value = argument.is_list ? list_of(parameter, argument.values, value_of)
+                                   : value_of(argument.values[0]);
+    if (const Scalar* number = number_for_tensor(*node.op, parameter, value))
+      value = constant(wrapped_on_cpu(*number));
+    // The graph runs on one device, and a tool may repeat it on another.
+    if (parameter.type == ArgType::Device && parameter.optional) value = {};
+    keywords.emplace_back(parameter.name, std::move(value));
+  }
+  return keywords;
 }
 
 std::string dtype_mismatch(const Node& node, const Tensor& result, const TensorType& recorded) {

@@ -14,6 +14,9 @@ using Lookup = std::function<const Value&(ValueId)>;
 Results call_op(const Context& context, const Node& node, const Lookup& value_of,
                 const Tensor& out = {});
 
+/// The arguments with which `Runtime::call` would repeat the node's call.
+Keywords keywords_of(const Node& node, const Lookup& value_of);
+
 /// The message for a result that does not have its recorded dtype.
 std::string dtype_mismatch(const Node& node, const Tensor& result, const TensorType& recorded);
 

@@ -3,6 +3,7 @@
 #include "call/observer.hpp"
 #include "program/run/arguments.hpp"
 #include "program/run/layouts.hpp"
+#include "program/subgraphs/subgraph.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -111,6 +112,8 @@ void Executor::compute(const Node& node) {
     }
     case Node::Kind::Loop:
       return run_loop(node);
+    case Node::Kind::Subgraph:
+      return run_subgraph(node);
     case Node::Kind::Unknown:
       raise(ErrorKind::NoKernel, "opmux does not have ", node.target);
   }
@@ -178,6 +181,23 @@ void Executor::run_loop(const Node& node) {
     carried = run(node.blocks[Node::kLoopBody], operands());
   }
   give(node, std::move(carried));
+}
+
+void Executor::run_subgraph(const Node& node) {
+  const Subgraph& subgraph = *node.subgraph;
+  Values inputs = gather(node.arguments[Node::kSubgraphInputs].values);
+  const bool wants_each_call = watcher_.on_kernel && !watcher_.on_subgraph;
+  if (!wants_each_call) {
+    if (auto results = subgraph.run(graph_, target_, inputs, watcher_, context_.observer))
+      return give(node, std::move(*results));
+  }
+  // A binding then keeps the node as a node.
+  if (context_.observer != nullptr) context_.observer->on_read();
+  Values results = run(subgraph.block, std::move(inputs));
+  for (Value& result : results) {
+    if (!has_own_memory(result.tensor())) result = target_.copied(result.tensor());
+  }
+  give(node, std::move(results));
 }
 
 }  // namespace opmux::program

@@ -46,6 +46,7 @@ class Executor {
   void give(const Node& node, Values results);
   void run_op(const Node& node);
   void run_loop(const Node& node);
+  void run_subgraph(const Node& node);
   void compute(const Node& node);
 
   const Graph& graph_;

@@ -37,7 +37,7 @@ class Run {
 
   Values run() {
     // A watcher and the debug log are told of each node and each choice of a kernel.
-    const bool is_watched = watcher_.on_node || watcher_.on_kernel;
+    const bool is_watched = watcher_.on_node || watcher_.on_kernel || watcher_.on_subgraph;
     const bool may_bind =
         plan_.may_bind && !is_watched && !plan_.runtime->log.shows(OPMUX_LOG_DEBUG);
     // A watcher, or a device's driver, may use OpenMP itself.

@@ -1,0 +1,20 @@
+// The nodes of a subgraph that the plugin computes itself, between oneDNN's partitions. oneDNN's
+// clamps and its quantisation lose a NaN, so it gets those only where the input cannot hold one.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "subgraphs.hpp"
+
+namespace opmux::onednn {
+
+/// `inputs` are the node's tensors, in the order of its arguments. All may have any strides.
+using OwnStep =
+    std::function<void(const Call& call, TensorView output, const std::vector<TensorView>& inputs)>;
+
+OwnStep clamp_step(float low, float high);
+OwnStep quantize_step(const Quantize& args);
+OwnStep dequantize_step(const Node& node);
+
+}  // namespace opmux::onednn

@@ -1,0 +1,347 @@
+#include "subgraph_lowering.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "convolution_limits.hpp"
+#include "quantized.hpp"
+
+namespace opmux::onednn {
+namespace {
+
+using dnnl::graph::logical_tensor;
+using dnnl::graph::op;
+using std::size_t;
+using Ids = std::vector<size_t>;
+using Sizes = logical_tensor::dims;
+
+/// oneDNN files packed weights under a compiled partition and their address, and it hands one
+/// compiled partition to all equal graphs. New ids keep freed weights from being found again.
+size_t next_id() {
+  static constinit std::atomic<size_t> last{0};
+  return ++last;
+}
+
+Sizes sizes_of(IntList list) { return {list.begin(), list.end()}; }
+
+logical_tensor::data_type type_of(DType dtype) {
+  using Type = logical_tensor::data_type;
+  if (dtype == DType::Int8) return Type::s8;
+  // oneDNN never reads a tensor of any other dtype.
+  return dtype == DType::UInt8 ? Type::u8 : Type::f32;
+}
+
+/// Products and quotients of a few such scales stay far from float32's limits.
+bool is_usual_scale(double scale) { return scale >= 1e-12 && scale <= 1e6; }
+
+std::vector<float> floats_in(TensorView constant) {
+  std::vector<float> values(static_cast<size_t>(constant.numel()), NAN);
+  const auto read = [&]<class T>() {
+    if (constant.dtype() != kDTypeOf<T>) return;
+    std::transform(constant.data<T>(), constant.data<T>() + values.size(), values.begin(),
+                   [](T value) { return static_cast<float>(value); });
+  };
+  if (!constant.is_constant()) return values;
+  read.operator()<float>();
+  read.operator()<double>();
+  read.operator()<int64_t>();
+  read.operator()<std::int32_t>();
+  read.operator()<std::int8_t>();
+  return values;
+}
+
+/// A dequantisation that oneDNN can make a part of an int8 layer.
+struct Scales {
+  TensorView integers;
+  std::vector<float> scales;
+  int64_t zero_point;
+  bool is_per_channel;
+};
+
+class Lowering {
+ public:
+  explicit Lowering(const Graph& graph) : graph_(graph) {
+    // Otherwise an environment variable could make oneDNN round float32 to 16 bits.
+    lowered_.graph.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  }
+
+  LoweredGraph run() {
+    for (const Node& node : graph_.nodes()) add(node);
+    for (const TensorView output : graph_.outputs()) {
+      const size_t port = port_of(output);
+      const size_t id = next_id();
+      lowered_.graph.add_op(op(id, op::kind::End, {description(port)}, {}));
+      lowered_.ends[id] = port;
+    }
+    lowered_.graph.finalize();
+    return std::move(lowered_);
+  }
+
+ private:
+  // ---- Ports ----
+
+  const logical_tensor& description(size_t port) const {
+    return lowered_.ports.at(port).description;
+  }
+
+  bool is_channels_last(size_t port) const {
+    const Port& own = lowered_.ports.at(port);
+    return own.value.rank() == 4 && own.strides[1] == 1 && own.value.stride(1) != 1;
+  }
+
+  size_t new_port(TensorView value, bool channels_last) {
+    // oneDNN has few kernels for tensors without dims.
+    const Sizes sizes = value.rank() == 0 ? Sizes{1} : sizes_of(value.sizes());
+    Sizes strides = value.rank() == 0 ? Sizes{1} : sizes_of(value.strides());
+    if (channels_last && value.rank() == 4) strides = {strides[0], 1, sizes[3] * sizes[1], sizes[1]};
+    const size_t id = next_id();
+    const auto property = value.is_constant() ? logical_tensor::property_type::constant
+                                              : logical_tensor::property_type::variable;
+    lowered_.ports[id] = {value, strides, {id, type_of(value.dtype()), sizes, strides, property}};
+    return id;
+  }
+
+  size_t result_port(TensorView value, bool channels_last) {
+    const bool is_output = graph_.outputs().contains(value.raw());
+    return lowered_.ids[value.raw()] = new_port(value, channels_last && !is_output);
+  }
+
+  /// A dequantisation becomes a step of its own only once something needs its floats.
+  size_t port_of(TensorView value) {
+    if (!lowered_.ids.contains(value.raw())) {
+      if (const Node* producer = graph_.producer(value)) {
+        add_own(*producer, dequantize_step(*producer));
+      } else {
+        result_port(value, false);
+      }
+    }
+    return lowered_.ids.at(value.raw());
+  }
+
+  // ---- Ops ----
+
+  /// Its result has the layout of its inputs. Add it once it has its attributes.
+  op new_op(op::kind kind, const Ids& inputs, TensorView result) {
+    const bool channels_last =
+        kind == op::kind::Convolution ||
+        (kind != op::kind::MatMul && kind != op::kind::LayerNorm &&
+         std::ranges::any_of(inputs, [&](size_t input) { return is_channels_last(input); }));
+    op made(next_id(), kind);
+    for (const size_t input : inputs) made.add_input(description(input));
+    made.add_output(description(result_port(result, channels_last)));
+    return made;
+  }
+
+  void add_own(const Node& node, OwnStep step) {
+    Ids inputs;
+    for (const TensorView input : node.inputs()) inputs.push_back(port_of(input));
+    const size_t output = result_port(node.output(), is_channels_last(inputs[0]));
+    const size_t id = next_id();
+    op unknown(id, op::kind::Wildcard);
+    for (const size_t input : inputs) unknown.add_input(description(input));
+    unknown.add_output(description(output));
+    lowered_.graph.add_op(unknown);
+    lowered_.own_steps[id] = {std::move(step), inputs, output};
+  }
+
+  // ---- int8 ----
+
+  std::optional<Scales> scales_of(TensorView value) const {
+    const Node* node = graph_.producer(value);
+    if (node == nullptr || !has_vnni()) return std::nullopt;
+    std::optional<Scales> found;
+    if (node->op() == kDequantize) {
+      const Dequantize args{*node};
+      if (holds(args.dtype, args.zero_point))
+        found = {args.input, {static_cast<float>(args.scale)}, args.zero_point, false};
+    } else if (node->op() == kDequantizeChannels) {
+      const DequantizeChannels args{*node};
+      const auto is_zero = [](float zero_point) { return zero_point == 0; };
+      if (args.axis == 0 &&
+          (!args.zero_points || std::ranges::all_of(floats_in(args.zero_points), is_zero)))
+        found = {args.input, floats_in(args.scales), 0, true};
+    }
+    return found && std::ranges::all_of(found->scales, is_usual_scale) ? found : std::nullopt;
+  }
+
+  static bool holds(DType dtype, int64_t number) {
+    return dtype == DType::Int8 ? std::in_range<std::int8_t>(number)
+                                : std::in_range<std::uint8_t>(number);
+  }
+
+  static void set_scales(op& made, const Scales& scales) {
+    made.set_attr<std::string>(op::attr::qtype, scales.is_per_channel ? "per_channel" : "per_tensor");
+    if (scales.is_per_channel) made.set_attr<int64_t>(op::attr::axis, 0);
+    made.set_attr(op::attr::scales, scales.scales);
+    made.set_attr(op::attr::zps, std::vector<int64_t>(scales.scales.size(), scales.zero_point));
+  }
+
+  /// oneDNN fuses a dequantisation only with its one reader, so each reader gets its own.
+  size_t fused_port(TensorView value, const Scales& scales) {
+    const size_t input = port_of(scales.integers);
+    const size_t port = new_port(value, is_channels_last(input));
+    op made(next_id(), op::kind::Dequantize, {description(input)}, {description(port)});
+    set_scales(made, scales);
+    lowered_.graph.add_op(made);
+    return port;
+  }
+
+  /// No element is larger in magnitude. Infinite if nothing is known.
+  double limit_of(TensorView value) const {
+    if (const auto found = limits_.find(value.raw()); found != limits_.end()) return found->second;
+    const std::optional<Scales> scales = scales_of(value);
+    return scales ? 256 * double{std::ranges::max(scales->scales)} : HUGE_VAL;
+  }
+  bool is_finite(TensorView value) const { return limit_of(value) < 1e18; }
+
+  /// The ports of a layer's input, weight and bias. With `may_be_int8`, the first two are in int8
+  /// if the graph quantises them so.
+  Ids layer_ports(const Node& node, TensorView input, TensorView weight, TensorView bias,
+                  bool may_be_int8) {
+    const std::optional<Scales> of_input = scales_of(input);
+    const std::optional<Scales> of_weight = scales_of(weight);
+    const int64_t depth = weight.numel() / weight.size(0);
+    Ids ports;
+    if (may_be_int8 && of_input && !of_input->is_per_channel && of_weight &&
+        of_weight->zero_point == 0 && of_weight->integers.dtype() == DType::Int8 &&
+        of_weight->integers.is_constant() && !of_input->integers.is_constant() &&
+        why_sums_are_inexact(depth) == nullptr) {
+      ports = {fused_port(input, *of_input), fused_port(weight, *of_weight)};
+      double limit = static_cast<double>(depth) * limit_of(input) * limit_of(weight);
+      for (const float term : bias ? floats_in(bias) : std::vector<float>()) limit += std::abs(term);
+      limits_[node.output().raw()] = std::isnan(limit) ? HUGE_VAL : limit;
+    } else {
+      ports = {port_of(input), port_of(weight)};
+    }
+    if (bias) ports.push_back(port_of(bias));
+    return ports;
+  }
+
+  // ---- Nodes ----
+
+  op convolution(const Node& node) {
+    const schema::convolution args{node};
+    op made = new_op(op::kind::Convolution,
+                     layer_ports(node, args.input, args.weight, args.bias,
+                                 why_int8_is_unreliable(args) == nullptr),
+                     node.output());
+    made.set_attr(op::attr::strides, sizes_of(args.stride));
+    made.set_attr(op::attr::pads_begin, sizes_of(args.padding));
+    made.set_attr(op::attr::pads_end, sizes_of(args.padding));
+    made.set_attr(op::attr::dilations, sizes_of(args.dilation));
+    made.set_attr<int64_t>(op::attr::groups, args.groups);
+    made.set_attr<std::string>(op::attr::data_format, "NCX");
+    made.set_attr<std::string>(op::attr::weights_format, "OIX");
+    return made;
+  }
+
+  op product(const Node& node) {
+    Ids ports;
+    if (node.op() == "aten::linear") {
+      const schema::linear args{node};
+      ports = layer_ports(node, args.input, args.weight, args.bias, true);
+    } else if (node.op() == "aten::addmm") {
+      const schema::addmm args{node};
+      ports = layer_ports(node, args.mat1, args.mat2, args.self, false);
+    } else {
+      const schema::mm args{node};
+      ports = layer_ports(node, args.self, args.mat2, {}, false);
+    }
+    op made = new_op(op::kind::MatMul, ports, node.output());
+    made.set_attr(op::attr::transpose_b, node.op() == "aten::linear");
+    return made;
+  }
+
+  op binary(const Node& node) {
+    std::vector<TensorView> operands = node.inputs();
+    // oneDNN broadcasts only the second.
+    if (operands[0].sizes() != node.output().sizes()) std::swap(operands[0], operands[1]);
+    const bool adds = node.op() == "aten::add.Tensor";
+    if (adds) limits_[node.output().raw()] = limit_of(operands[0]) + limit_of(operands[1]);
+    const bool may_fuse = is_finite(node.output()) && operands[0].sizes() == operands[1].sizes();
+    Ids ports;
+    for (const TensorView operand : operands) {
+      const std::optional<Scales> scales = may_fuse ? scales_of(operand) : std::nullopt;
+      ports.push_back(scales && !scales->is_per_channel ? fused_port(operand, *scales)
+                                                        : port_of(operand));
+    }
+    return new_op(adds ? op::kind::Add : op::kind::Multiply, ports, node.output());
+  }
+
+  op layer_norm(const Node& node) {
+    const schema::layer_norm args{node};
+    Ids ports;
+    for (const TensorView input : node.inputs()) ports.push_back(port_of(input));
+    op made = new_op(op::kind::LayerNorm, ports, node.output());
+    made.set_attr(op::attr::keep_stats, false);
+    made.set_attr(op::attr::use_affine, static_cast<bool>(args.weight));
+    made.set_attr(op::attr::epsilon, static_cast<float>(args.eps));
+    return made;
+  }
+
+  void add_clamp(const Node& node, float low, float high) {
+    const TensorView input = node.tensor(schema::kSelf);
+    if (!is_finite(input) || std::abs(low) > 1e18) return add_own(node, clamp_step(low, high));
+    limits_[node.output().raw()] = limit_of(input) + std::abs(low) + (high < 0 ? -high : 0);
+    const bool is_relu = node.op() == "aten::relu";
+    op made = new_op(is_relu ? op::kind::ReLU : op::kind::Clamp, {port_of(input)}, node.output());
+    if (!is_relu) made.set_attr(op::attr::min, low).set_attr(op::attr::max, high);
+    lowered_.graph.add_op(made);
+  }
+
+  void add_quantize(const Node& node) {
+    const Quantize args{node};
+    // oneDNN clamps only to the dtype's own range.
+    if (!is_finite(args.input) || args.quant_max - args.quant_min != 255 ||
+        !is_usual_scale(args.scale) || !holds(args.dtype, args.zero_point))
+      return add_own(node, quantize_step(args));
+    op made = new_op(op::kind::Quantize, {port_of(args.input)}, node.output());
+    set_scales(made, {{}, {static_cast<float>(args.scale)}, args.zero_point, false});
+    lowered_.graph.add_op(made);
+  }
+
+  op activation(const Node& node) {
+    const TensorView input = node.tensor(schema::kSelf);
+    limits_[node.output().raw()] = limit_of(input) + 1;
+    if (node.op() != "aten::gelu") {
+      return new_op(node.op() == "aten::tanh" ? op::kind::Tanh : op::kind::Sigmoid, {port_of(input)},
+                    node.output());
+    }
+    op made = new_op(op::kind::GELU, {port_of(input)}, node.output());
+    made.set_attr<std::string>(op::attr::mode,
+                               schema::gelu{node}.approximate == "tanh" ? "gelu_tanh" : "gelu_erf");
+    return made;
+  }
+
+  op op_for(const Node& node) {
+    const std::string_view name = node.op();
+    if (name == "aten::convolution") return convolution(node);
+    if (name == "aten::linear" || name.ends_with("mm")) return product(node);
+    if (name == "aten::add.Tensor" || name == "aten::mul.Tensor") return binary(node);
+    return name == "aten::layer_norm" ? layer_norm(node) : activation(node);
+  }
+
+  void add(const Node& node) {
+    if (node.op() == kDequantize || node.op() == kDequantizeChannels) return;
+    if (node.op() == kQuantize) return add_quantize(node);
+    if (node.op() == "aten::relu") return add_clamp(node, 0, HUGE_VALF);
+    if (node.op() == "aten::hardtanh") {
+      const schema::hardtanh args{node};
+      return add_clamp(node, args.min_val.to<float>(), args.max_val.to<float>());
+    }
+    lowered_.graph.add_op(op_for(node));
+  }
+
+  const Graph& graph_;
+  LoweredGraph lowered_;
+  ValueMap<double> limits_;
+};
+
+}  // namespace
+
+LoweredGraph lower(const Graph& graph) { return Lowering(graph).run(); }
+
+}  // namespace opmux::onednn

@@ -1,0 +1,17 @@
+// A worker's side of checking graphs. It answers these requests:
+//
+//   graph setup PLUGIN SETUP...    loads the plugin
+//   graph draw DTYPE NUMBER        replies "done" and an evaluated graph, or only "done"
+//   graph check GRAPH              replies "done", an outcome, a check and a message
+//
+// Before the last reply it sends "stage" and a name as each step begins.
+#pragma once
+
+#include "conformance/run/worker.hpp"
+
+namespace opmux::graphs {
+
+/// `other` gets the rest of the requests.
+conformance::Service graph_service(conformance::Service other);
+
+}  // namespace opmux::graphs

@@ -71,6 +71,7 @@ set(plugins ${PROJECT_BINARY_DIR}/test-plugins)
 if(OPMUX_SANITIZE)
   # One dtype for each kind of code; the guard pages watch them all in the plain build.
   add_suite_run(shipped --dtype float32,int8,complex64 --max-elements 0)
+  add_suite_run(graphs --load ${plugins}/fuser.so --plugin fuser --dtype float32 --quick)
   return()
 endif()
 add_suite_run(test_device --load ${plugins}/late.so --plugin late --dtype float16,int64 --max-elements 0)
@@ -86,6 +87,8 @@ endif()
 if(OPMUX_SIMD AND OPMUX_ONEDNN)
   # The large cases take minutes in every dtype, so only this run has them.
   add_suite_run(large --plugin simd,onednn --dtype float32,int8 --max-elements 4194304)
+  file(CONFIGURE OUTPUT subgraphs.toml CONTENT "[plugins.onednn.options]\nsubgraphs = true\n")
+  add_suite_run(onednn_subgraphs --plugin onednn --config subgraphs.toml --max-elements 0)
   # Every thread of the run, OpenMP's too, gets a stack of only 128 KiB.
   set(launcher sh -c "ulimit -s 128 && exec \"$@\"" sh)
   add_suite_run(small_stack --plugin simd,onednn --dtype float32 --max-elements 0)

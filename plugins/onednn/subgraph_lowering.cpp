@@ -70,12 +70,7 @@ class Lowering {
 
   LoweredGraph run() {
     for (const Node& node : graph_.nodes()) add(node);
-    for (const TensorView output : graph_.outputs()) {
-      const size_t port = port_of(output);
-      const size_t id = next_id();
-      lowered_.graph.add_op(op(id, op::kind::End, {description(port)}, {}));
-      lowered_.ends[id] = port;
-    }
+    for (const TensorView output : graph_.outputs()) end_fusion_at(output);
     lowered_.graph.finalize();
     return std::move(lowered_);
   }
@@ -133,6 +128,14 @@ class Lowering {
     for (const size_t input : inputs) made.add_input(description(input));
     made.add_output(description(result_port(result, channels_last)));
     return made;
+  }
+
+  /// The value will be in memory, as the output of a partition.
+  void end_fusion_at(TensorView value) {
+    const size_t port = port_of(value);
+    const size_t id = next_id();
+    lowered_.graph.add_op(op(id, op::kind::End, {description(port)}, {}));
+    lowered_.ends.insert(id);
   }
 
   void add_own(const Node& node, OwnStep step) {
@@ -210,6 +213,7 @@ class Lowering {
         of_weight->integers.is_constant() && !of_input->integers.is_constant() &&
         why_sums_are_inexact(depth) == nullptr) {
       ports = {fused_port(input, *of_input), fused_port(weight, *of_weight)};
+      int8_inputs_[node.output().raw()] = of_input->integers.raw();
       double limit = static_cast<double>(depth) * limit_of(input) * limit_of(weight);
       for (const float term : bias ? floats_in(bias) : std::vector<float>()) limit += std::abs(term);
       limits_[node.output().raw()] = std::isnan(limit) ? HUGE_VAL : limit;
@@ -261,14 +265,19 @@ class Lowering {
     if (operands[0].sizes() != node.output().sizes()) std::swap(operands[0], operands[1]);
     const bool adds = node.op() == "aten::add.Tensor";
     if (adds) limits_[node.output().raw()] = limit_of(operands[0]) + limit_of(operands[1]);
-    const bool may_fuse = is_finite(node.output()) && operands[0].sizes() == operands[1].sizes();
-    Ids ports;
-    for (const TensorView operand : operands) {
-      const std::optional<Scales> scales = may_fuse ? scales_of(operand) : std::nullopt;
-      ports.push_back(scales && !scales->is_per_channel ? fused_port(operand, *scales)
-                                                        : port_of(operand));
-    }
-    return new_op(adds ? op::kind::Add : op::kind::Multiply, ports, node.output());
+    const bool has_residual =
+        adds && is_finite(node.output()) && operands[0].sizes() == operands[1].sizes();
+    const auto port_for = [&](TensorView operand, TensorView other) {
+      const std::optional<Scales> scales = has_residual ? scales_of(operand) : std::nullopt;
+      const auto layer = int8_inputs_.find(other.raw());
+      // oneDNN 3.13 is wrong, or fails to compile, where an int8 layer's input is its residual too.
+      const bool fuses = scales && !scales->is_per_channel && layer != int8_inputs_.end() &&
+                         layer->second != scales->integers.raw();
+      return fuses ? fused_port(operand, *scales) : port_of(operand);
+    };
+    return new_op(adds ? op::kind::Add : op::kind::Multiply,
+                  {port_for(operands[0], operands[1]), port_for(operands[1], operands[0])},
+                  node.output());
   }
 
   op layer_norm(const Node& node) {
@@ -311,8 +320,7 @@ class Lowering {
                     node.output());
     }
     op made = new_op(op::kind::GELU, {port_of(input)}, node.output());
-    made.set_attr<std::string>(op::attr::mode,
-                               schema::gelu{node}.approximate == "tanh" ? "gelu_tanh" : "gelu_erf");
+    made.set_attr<std::string>(op::attr::mode, "gelu_tanh");
     return made;
   }
 
@@ -333,11 +341,15 @@ class Lowering {
       return add_clamp(node, args.min_val.to<float>(), args.max_val.to<float>());
     }
     lowered_.graph.add_op(op_for(node));
+    // oneDNN 3.13 would fuse an add into a layer norm, and then fail to compile that.
+    if (node.op() == "aten::layer_norm" && !graph_.outputs().contains(node.output().raw()))
+      end_fusion_at(node.output());
   }
 
   const Graph& graph_;
   LoweredGraph lowered_;
   ValueMap<double> limits_;
+  ValueMap<const opmux_tensor*> int8_inputs_;  ///< the integers that each int8 layer reads
 };
 
 }  // namespace

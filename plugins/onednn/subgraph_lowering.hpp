@@ -3,6 +3,7 @@
 
 #include <map>
 #include <oneapi/dnnl/dnnl_graph.hpp>
+#include <set>
 
 #include "own_steps.hpp"
 
@@ -28,7 +29,7 @@ struct LoweredGraph {
   // These are by oneDNN's ids. Those of ops rise in an order in which they can run.
   std::map<std::size_t, Port> ports;
   std::map<std::size_t, Own> own_steps;
-  std::map<std::size_t, std::size_t> ends;  ///< the ops that mark outputs, with their ports
+  std::set<std::size_t> ends;  ///< the ops that only mark a value as needed
   ValueMap<std::size_t> ids;                ///< of each value's port
 };
 

@@ -85,6 +85,8 @@ const char* why_not_in_subgraphs(const Node& node) {
                                              : "alpha and beta must be 1";
   }
   if (op == "aten::add.Tensor" || op == "aten::mul.Tensor") return why_not_binary(node);
+  if (op == "aten::gelu" && schema::gelu{node}.approximate != "tanh")
+    return "oneDNN's exact GELU overflows for large inputs, and is NaN at infinity";
   if (op == "aten::hardtanh") {
     const schema::hardtanh args{node};
     return args.min_val.to<float>() <= args.max_val.to<float>() ? nullptr : "its range is empty";

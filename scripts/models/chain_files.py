@@ -54,7 +54,7 @@ def _graph(ops: list[str]) -> dict[str, Any]:
 
 
 def write_chain(path: Path, ops: list[str]) -> Path:
-    """Applies each of `ops`, which are "sin" or "t", to an input of shape [any, 2]."""
+    """Applies each of `ops`, which are "t" or elementwise, to an input of shape [any, 2]."""
     graph = _graph(ops)
     signature = {
         "input_specs": [{"user_input": {"arg": graph["inputs"][0]}}],

@@ -1,4 +1,4 @@
-"""Static int8 forms of an image model, for opmux and its peers. Each is made once, and kept."""
+"""Static int8 forms of a model, for opmux and its peers. Each is made once, and kept."""
 
 import functools
 import importlib
@@ -40,8 +40,23 @@ def _step_of(node: Any, op: str) -> float:
     return float(node.args[1]) if str(node.target).startswith(op) else 0
 
 
+class _Nudging(torch.fx.Interpreter):
+    """Moves one integer of one node's result by a step. `share` says how far into it that lies."""
+
+    def __init__(self, model: Any, node: torch.fx.Node, share: float) -> None:
+        super().__init__(model)
+        self._node, self._share = node, share
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        result = super().run_node(n)
+        if n is self._node:
+            element = result.view(-1)[int(self._share * result.numel())]
+            element -= 1 if element > 0 else -1
+        return result
+
+
 class StaticInt8Files(ModelFiles):
-    """Every runtime's model is calibrated on the one image that it is then run on."""
+    """Every runtime's model is calibrated on the one input that it is then run on."""
 
     @functools.cached_property
     def case(self) -> benchmark_models.Case:
@@ -113,16 +128,14 @@ class StaticInt8Files(ModelFiles):
 
     def _save_expected(self, model: Any, path: Path) -> None:
         """One activation that rounds the other way makes others do so, layer after layer. So the
-        effect of a step is measured: one value of the image is moved by one, in a few places."""
-        (image,) = self.case.args
+        effect of a step is measured: one of the first integers is moved by one, in a few places."""
         nodes = list(model.graph.nodes)
-        input_step = next(filter(None, (_step_of(node, _QUANTIZE) for node in nodes)))
+        first = next(node for node in nodes if _step_of(node, _QUANTIZE))
         step = _step_of(nodes[-1].all_input_nodes[0], _DEQUANTIZE)
         with torch.no_grad():
-            (logits,) = model(image)
+            logits = model(*self.case.args)[0]
             for place in range(1, NUDGES + 1):
-                nudged = image.clone()
-                nudged.view(-1)[place * image.numel() // (NUDGES + 2)] += input_step
-                step = max(step, (model(nudged)[0] - logits).abs().max().item())
+                nudged = _Nudging(model, first, place / (NUDGES + 2)).run(*self.case.args)[0]
+                step = max(step, (nudged - logits).abs().max().item())
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, logits=logits.numpy(), step=step)

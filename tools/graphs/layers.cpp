@@ -82,13 +82,18 @@ Tensor requantized(Builder& b, const Tensor& x, DType dtype) {
 Tensor quantized_layer(Builder& b, const Tensor& x) {
   if (b.dtype() != DType::Float32) return {};
   const DType dtype = b.one_of({DType::Int8, DType::UInt8});
-  const Tensor input = requantized(b, x, dtype);
-  Tensor result =
-      x.rank() == 4 ? convolution<quantized_weight>(b, input) : linear<quantized_weight>(b, input);
-  if (result.sizes() == x.sizes() && b.one_in(2))
-    result = b.add("aten::add.Tensor", {result, input});
-  if (b.one_in(2)) result = b.add("aten::relu", {result});
-  return b.one_in(4) ? result : requantized(b, result, dtype);
+  const Tensor first = requantized(b, x, dtype);
+  Tensor result = first;
+  // With two layers, the residual is not the last one's input.
+  for (int64_t layers = b.one_of({1, 2}); layers-- > 0;) {
+    result = x.rank() == 4 ? convolution<quantized_weight>(b, result)
+                           : linear<quantized_weight>(b, result);
+    if (result.sizes() == x.sizes() && b.one_in(2))
+      result = b.add("aten::add.Tensor", b.one_in(2) ? Values{result, first} : Values{first, result});
+    if (b.one_in(2)) result = b.add("aten::relu", {result});
+    if (layers > 0 || !b.one_in(4)) result = requantized(b, result, dtype);
+  }
+  return result;
 }
 
 Tensor batch_norm(Builder& b, const Tensor& x) {

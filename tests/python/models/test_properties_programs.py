@@ -9,6 +9,7 @@ import random
 
 import pytest
 import torch
+from graph_backends import graph_runtimes
 from torch import nn
 from torch.nn import functional
 
@@ -132,18 +133,26 @@ def chain(seed, steps):
     return Chain(random.Random(seed), steps).eval().requires_grad_(False)
 
 
-def programs(runtime, folder):
-    return [runtime.load(folder / "chain.pt2", optimize=optimize) for optimize in (True, False)]
+@pytest.fixture(scope="module")
+def programs(runtime, tmp_path_factory):
+    """Loads a folder's model as it was saved, optimised, and in several backends' subgraphs."""
+    runtimes = [runtime, *graph_runtimes(tmp_path_factory.mktemp("configs"))]
+
+    def load(folder):
+        file = folder / "chain.pt2"
+        return [runtime.load(file, optimize=False), *(one.load(file) for one in runtimes)]
+
+    return load
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_a_random_graph_of_fixed_sizes(runtime, tmp_path, seed):
+def test_a_random_graph_of_fixed_sizes(programs, tmp_path, seed):
     model = chain(seed, STEPS + 2 * FIXED_STEPS)
     exported = torch.export.export(copy.deepcopy(model), (LAYOUTS[0](2), LAYOUTS[0](2)))
     if seed % 2 == 0:
         exported = exported.run_decompositions()
     torch.export.save(exported, tmp_path / "chain.pt2")
-    for program in programs(runtime, tmp_path):
+    for program in programs(tmp_path):
         eager = copy.deepcopy(model)
         # The first run makes the binding that the others replay.
         for _ in range(3):
@@ -151,14 +160,14 @@ def test_a_random_graph_of_fixed_sizes(runtime, tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 140))
-def test_a_random_graph_on_other_sizes_and_strides(runtime, tmp_path, seed):
+def test_a_random_graph_on_other_sizes_and_strides(programs, tmp_path, seed):
     model = chain(seed, STEPS)
     batch = {0: torch.export.Dim("batch")}
     example = LAYOUTS[0](3), LAYOUTS[0](3)
     # A plain export leaves out each contiguous() that the example does not need.
     opmux.torch.export(copy.deepcopy(model), example, tmp_path / "chain.pt2", (batch, batch))
     chance = random.Random(seed)
-    for program in programs(runtime, tmp_path):
+    for program in programs(tmp_path):
         eager, compared = copy.deepcopy(model), 0
         # There are enough kinds of input that the later ones get no binding at first sight.
         kinds = [(n, chance.choice(LAYOUTS), chance.choice(LAYOUTS)) for n in [0, 1, 2, 3, 5] * 3]
@@ -171,9 +180,9 @@ def test_a_random_graph_on_other_sizes_and_strides(runtime, tmp_path, seed):
         assert compared > 0
 
 
-def test_the_model_s_own_as_strided_refuses_other_strides_than_the_example_s(runtime, tmp_path):
+def test_the_model_s_own_as_strided_refuses_other_strides_than_the_example_s(programs, tmp_path):
     model = chain(0, FIXED_STEPS[:1])
     opmux.torch.export(model, (LAYOUTS[0](2), LAYOUTS[0](2)), tmp_path / "chain.pt2")
-    for program in programs(runtime, tmp_path):
+    for program in programs(tmp_path):
         with pytest.raises(opmux.UsageError, match="addresses the memory of its input"):
             program(LAYOUTS[3](2), LAYOUTS[3](2))

@@ -33,6 +33,21 @@ def test_the_systems_compiler_links_a_new_plugins_test_against_the_build_tree(in
     assert "0 tests failed out of 2" in shell(script, tmp_path, PREFIX=prefix)
 
 
+def test_a_new_graph_plugin_passes_conform_and_compare_in_an_installed_tree(installed, tmp_path):
+    script = """
+        PATH=$PREFIX/bin:$PATH
+        opmux new-plugin npu --kind graph
+        cmake -S npu -B b -DCMAKE_PREFIX_PATH="$PREFIX" && cmake --build b -t npu_plugin
+        opmux conform --load b/libnpu.so --plugin npu --max-elements 0
+        opmux compare "$MODEL" "$PICTURES" --load b/libnpu.so
+        opmux inspect "$MODEL" --load b/libnpu.so
+    """
+    pictures = MODEL.with_name("pictures.npy")
+    said = shell(script, tmp_path, PREFIX=installed, MODEL=MODEL, PICTURES=pictures)
+    # Only the pool, the mean and the softmax are left out.
+    assert re.findall(r"^subgraph_\d +npu +(\d+)", said, re.MULTILINE) == ["2", "7", "3"]
+
+
 def test_only_public_symbols_are_exported(installed):
     def exported(file):
         return shell(f"nm -DC --defined-only -j {file}", installed).splitlines()

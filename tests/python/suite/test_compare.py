@@ -334,7 +334,8 @@ def test_the_page_plots_every_node_and_keeps_text_as_text(tmp_path, planted):
     assert (seen["title"], seen["images"], seen["red"]) == ("opmux compare", 0, 1)
     assert model.name in seen["text"]
     assert result["first_divergence"]["replay"] in seen["text"]
-    assert len(seen["heights"]) == len(result["nodes"]) == 4
+    # The tanh and the add run as one node.
+    assert len(seen["heights"]) == len(result["nodes"]) == 3
     assert 0 < seen["heights"][-1] < seen["heights"][0]
     assert "at softmax in softmax" in seen["before"]
     assert "at neg in softmax" in seen["after"]

@@ -33,19 +33,20 @@ def test_the_systems_compiler_links_a_new_plugins_test_against_the_build_tree(in
     assert "0 tests failed out of 2" in shell(script, tmp_path, PREFIX=prefix)
 
 
-def test_a_new_graph_plugin_passes_conform_and_compare_in_an_installed_tree(installed, tmp_path):
+def test_the_guide_to_subgraphs(installed, tmp_path):
+    (tmp_path / "opmux").symlink_to(installed)
+    page = (ROOT / "docs/subgraphs.md").read_text()
+    script = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]
+    said = shell(script.replace("--quick", "--max-elements 0"), tmp_path)
+    # Only the pool, the mean and the softmax are left out. inspect and the profile both say so.
+    assert re.findall(r"^subgraph_\d +npu +(\d+)", said, re.MULTILINE) == ["2", "7", "3"] * 2
+    source = tmp_path / "npu/plugin.cpp"
+    source.write_text(source.read_text().replace(re.search(r"Delete\s+`(.*?)`", page)[1], ""))
     script = """
-        PATH=$PREFIX/bin:$PATH
-        opmux new-plugin npu --kind graph
-        cmake -S npu -B b -DCMAKE_PREFIX_PATH="$PREFIX" && cmake --build b -t npu_plugin
-        opmux conform --load b/libnpu.so --plugin npu --max-elements 0
-        opmux compare "$MODEL" "$PICTURES" --load b/libnpu.so
-        opmux inspect "$MODEL" --load b/libnpu.so
+        cmake --build npu/build -t npu_plugin
+        ! opmux/bin/opmux conform --load npu/build/libnpu.so --plugin npu --quick
     """
-    pictures = MODEL.with_name("pictures.npy")
-    said = shell(script, tmp_path, PREFIX=installed, MODEL=MODEL, PICTURES=pictures)
-    # Only the pool, the mean and the softmax are left out.
-    assert re.findall(r"^subgraph_\d +npu +(\d+)", said, re.MULTILINE) == ["2", "7", "3"]
+    assert re.findall(r"FAILED npu (\S+)", shell(script, tmp_path))[-1] == "subgraphs"
 
 
 def test_only_public_symbols_are_exported(installed):

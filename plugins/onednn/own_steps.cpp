@@ -21,21 +21,29 @@ void dequantize(const Call& call, TensorView output, TensorView input, TensorVie
     for (int64_t i = 0; i < count; ++i) results[i] = (values[i] - zeros[i]) * factors[i];
   };
   constexpr DType kFloat = DType::Float32;
-  for_each_block<4>(call, {{{output, kFloat}, {input, kFloat}, {scales, kFloat}, {zero_points, kFloat}}},
+  for_each_block<4>(call,
+                    {{{output, kFloat}, {input, kFloat}, {scales, kFloat}, {zero_points, kFloat}}},
                     {run_block});
 }
 
 opmux_tensor as_tensor(float& number) {
-  return {&number, nullptr, nullptr, 1, 0, OPMUX_FLOAT32, {OPMUX_DEVICE_CPU, 0},
+  return {&number,
+          nullptr,
+          nullptr,
+          1,
+          0,
+          OPMUX_FLOAT32,
+          {OPMUX_DEVICE_CPU, 0},
           OPMUX_TENSOR_CONTIGUOUS};
 }
 
 }  // namespace
 
 OwnStep clamp_step(float low, float high) {
-  return [clamp = Epilogue{{}, low, high}](const Call& call, TensorView output, const Inputs& inputs) {
-    clamp.apply(call, output, inputs[0]);
-  };
+  return
+      [clamp = Epilogue{{}, low, high}](const Call& call, TensorView output, const Inputs& inputs) {
+        clamp.apply(call, output, inputs[0]);
+      };
 }
 
 OwnStep quantize_step(const Quantize& args) {

@@ -65,10 +65,10 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
   const QuantizedLayer& layer = rows.layer;
   const float low = layer.epilogue->low;    // NOLINT(bugprone-unchecked-optional-access)
   const float high = layer.epilogue->high;  // NOLINT(bugprone-unchecked-optional-access)
-  const Quantizer quantizer =
-      rows.quantizes ? Quantizer{layer.inverse_scale, layer.output_zero_point, layer.output_range[0],
-                                 layer.output_range[1]}
-                     : Quantizer{};
+  const Quantizer quantizer = rows.quantizes
+                                  ? Quantizer{layer.inverse_scale, layer.output_zero_point,
+                                              layer.output_range[0], layer.output_range[1]}
+                                  : Quantizer{};
   std::array<float, kPiece> piece;
   for (int64_t row = begin; row < end; ++row) {
     // A row with an infinite scale dequantises to NaN, which a relu must not turn into 0.
@@ -99,8 +99,7 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
         const float raised = results[i] < low ? low : results[i];
         results[i] = raised > high ? high : raised;
       }
-      if (rows.quantizes)
-        quantizer.run(static_cast<std::uint8_t*>(rows.out) + at, results, count);
+      if (rows.quantizes) quantizer.run(static_cast<std::uint8_t*>(rows.out) + at, results, count);
     }
   }
 }

@@ -91,7 +91,8 @@ class Lowering {
     // oneDNN has few kernels for tensors without dims.
     const Sizes sizes = value.rank() == 0 ? Sizes{1} : sizes_of(value.sizes());
     Sizes strides = value.rank() == 0 ? Sizes{1} : sizes_of(value.strides());
-    if (channels_last && value.rank() == 4) strides = {strides[0], 1, sizes[3] * sizes[1], sizes[1]};
+    if (channels_last && value.rank() == 4)
+      strides = {strides[0], 1, sizes[3] * sizes[1], sizes[1]};
     const size_t id = next_id();
     const auto property = value.is_constant() ? logical_tensor::property_type::constant
                                               : logical_tensor::property_type::variable;
@@ -176,7 +177,8 @@ class Lowering {
   }
 
   static void set_scales(op& made, const Scales& scales) {
-    made.set_attr<std::string>(op::attr::qtype, scales.is_per_channel ? "per_channel" : "per_tensor");
+    made.set_attr<std::string>(op::attr::qtype,
+                               scales.is_per_channel ? "per_channel" : "per_tensor");
     if (scales.is_per_channel) made.set_attr<int64_t>(op::attr::axis, 0);
     made.set_attr(op::attr::scales, scales.scales);
     made.set_attr(op::attr::zps, std::vector<int64_t>(scales.scales.size(), scales.zero_point));
@@ -215,7 +217,8 @@ class Lowering {
       ports = {fused_port(input, *of_input), fused_port(weight, *of_weight)};
       int8_inputs_[node.output().raw()] = of_input->integers.raw();
       double limit = static_cast<double>(depth) * limit_of(input) * limit_of(weight);
-      for (const float term : bias ? floats_in(bias) : std::vector<float>()) limit += std::abs(term);
+      for (const float term : bias ? floats_in(bias) : std::vector<float>())
+        limit += std::abs(term);
       limits_[node.output().raw()] = std::isnan(limit) ? HUGE_VAL : limit;
     } else {
       ports = {port_of(input), port_of(weight)};
@@ -316,8 +319,8 @@ class Lowering {
     const TensorView input = node.tensor(schema::kSelf);
     limits_[node.output().raw()] = limit_of(input) + 1;
     if (node.op() != "aten::gelu") {
-      return new_op(node.op() == "aten::tanh" ? op::kind::Tanh : op::kind::Sigmoid, {port_of(input)},
-                    node.output());
+      return new_op(node.op() == "aten::tanh" ? op::kind::Tanh : op::kind::Sigmoid,
+                    {port_of(input)}, node.output());
     }
     op made = new_op(op::kind::GELU, {port_of(input)}, node.output());
     made.set_attr<std::string>(op::attr::mode, "gelu_tanh");

@@ -30,7 +30,7 @@ struct LoweredGraph {
   std::map<std::size_t, Port> ports;
   std::map<std::size_t, Own> own_steps;
   std::set<std::size_t> ends;  ///< the ops that only mark a value as needed
-  ValueMap<std::size_t> ids;                ///< of each value's port
+  ValueMap<std::size_t> ids;   ///< of each value's port
 };
 
 /// The result is finalised.

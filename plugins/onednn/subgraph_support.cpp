@@ -66,8 +66,11 @@ const char* why_not_in_subgraphs(const Node& node) {
   const TensorView result = node.output();
   std::vector<TensorView> tensors = node.inputs();
   tensors.push_back(result);
-  const auto is_too_large = [](TensorView one) { return one.rank() > 5 || one.numel() > INT32_MAX; };
-  if (std::ranges::any_of(tensors, is_too_large)) return "a tensor has over 5 dims, or is too large";
+  const auto is_too_large = [](TensorView one) {
+    return one.rank() > 5 || one.numel() > INT32_MAX;
+  };
+  if (std::ranges::any_of(tensors, is_too_large))
+    return "a tensor has over 5 dims, or is too large";
   if (op == kQuantize) return why_not_per_tensor(Quantize{node});
   if (result.dtype() != DType::Float32) return "it computes only in float32";
   if (op == kDequantize) return why_not_per_tensor(Dequantize{node});

@@ -157,10 +157,11 @@ class Subgraph final : public CompiledGraph {
       for (const size_t port : step.outputs) {
         if (std::ranges::count(outputs_, port) > 0) continue;
         const TensorView value = ports_.at(port).value;
-        const int64_t bytes = ((value.numel() * item_size(value.dtype())) + kAlignment - 1) /
-                              kAlignment * kAlignment;
+        const int64_t bytes =
+            ((value.numel() * item_size(value.dtype())) + kAlignment - 1) / kAlignment * kAlignment;
         int64_t offset = 0;
-        for (auto block = taken.begin(); block != taken.end() && block->first < offset + bytes; ++block)
+        for (auto block = taken.begin(); block != taken.end() && block->first < offset + bytes;
+             ++block)
           offset = block->second;
         taken[offsets_[port] = offset] = offset + bytes;
         values_bytes_ = std::max(values_bytes_, offset + bytes);

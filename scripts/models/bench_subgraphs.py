@@ -122,7 +122,9 @@ def main() -> int:
         for part in options.parts or PARTS:
             with contextlib.redirect_stdout(sys.stderr):
                 rows = list(getattr(benchmark, part)())
-            print(markdown_table(f"{PARTS[part]}, with {options.threads} threads", rows), flush=True)
+            print(
+                markdown_table(f"{PARTS[part]}, with {options.threads} threads", rows), flush=True
+            )
             passed &= not has_failure(rows)
     return 0 if passed else 1
 

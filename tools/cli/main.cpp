@@ -29,7 +29,8 @@ class CommandLine {
     CLI::App* scaffold =
         add_command("new-plugin", "Write a working plugin project into the folder NAME", "acme",
                     [this] { return new_plugin(common_, new_plugin_); });
-    scaffold->add_option("NAME", new_plugin_.folder, "The plugin's name, perhaps at the end of a path")
+    scaffold
+        ->add_option("NAME", new_plugin_.folder, "The plugin's name, perhaps at the end of a path")
         ->required();
     scaffold
         ->add_option("--kind", new_plugin_.kind,

@@ -99,9 +99,9 @@ CallGraph part_of(const CallGraph& graph, const std::vector<size_t>& calls) {
 Tensors copies_on(const Runtime& runtime, Device device, const Tensors& tensors) {
   Tensors copies;
   for (const Tensor& tensor : tensors) {
-    const Values made =
-        runtime.call("aten::empty.memory_format", {Ints(tensor.sizes().begin(), tensor.sizes().end())},
-                     {{"dtype", tensor.dtype()}, {"device", name_of(device)}});
+    const Values made = runtime.call("aten::empty.memory_format",
+                                     {Ints(tensor.sizes().begin(), tensor.sizes().end())},
+                                     {{"dtype", tensor.dtype()}, {"device", name_of(device)}});
     copies.emplace_back(made[0].tensor()).copy_from(tensor);
   }
   return copies;
@@ -144,8 +144,8 @@ std::vector<std::string> describe_calls(const CallGraph& graph) {
       if (list != nullptr) {
         words.back() += text("[", names_of_all(*list), "]");
       } else {
-        words.back() += value.get_if<Tensor>() != nullptr ? name_of_tensor(value.tensor())
-                                                          : to_string(value);
+        words.back() +=
+            value.get_if<Tensor>() != nullptr ? name_of_tensor(value.tensor()) : to_string(value);
       }
     }
     lines.push_back(text(call.node, " = ", call.op, "(", join(words), ")"));

@@ -66,8 +66,7 @@ class Weighing {
 
   std::string complaint() const {
     const size_t part = worst_part();
-    const auto position =
-        static_cast<std::int64_t>(part / (is_complex(expected_.dtype()) ? 2 : 1));
+    const auto position = static_cast<std::int64_t>(part / (is_complex(expected_.dtype()) ? 2 : 1));
     const std::string element =
         text("at ", compare::index_at(expected_.sizes(), position), " is ", actual_.at(position),
              ", but should be ", expected_.at(position));
@@ -153,7 +152,8 @@ Verdict GraphExpectation::judge_call(size_t call, const Tensors& wanted, const T
   std::vector<Floats> bounds(wanted.size());
   for (size_t i = 0; i < verdict.bounds.size(); ++i) {
     const auto found = std::ranges::find(wanted, graph_.calls[call].results[i].raw(), &Tensor::raw);
-    if (found != wanted.end()) bounds[static_cast<size_t>(found - wanted.begin())] = verdict.bounds[i];
+    if (found != wanted.end())
+      bounds[static_cast<size_t>(found - wanted.begin())] = verdict.bounds[i];
   }
   verdict.bounds = std::move(bounds);
   return verdict;
@@ -195,7 +195,8 @@ std::string GraphExpectation::why_unspecified() {
     for (size_t i = 0; i < own.results.size(); ++i) {
       const Floats& bounds = bounds_of(call)[i];
       for (size_t at = 0; at < bounds.size(); ++at) {
-        if (std::isinf(bounds[at]) && std::isfinite(own.results[i].at(std::int64_t(at)).to<double>()))
+        if (std::isinf(bounds[at]) &&
+            std::isfinite(own.results[i].at(std::int64_t(at)).to<double>()))
           return text("an element that ", own.node, " gives has no bound");
       }
     }

@@ -19,7 +19,8 @@ Device device_of(const Setup& setup) {
 
 Precision declared_by(const Backend& backend) {
   const auto declared = detail::graph_precision(backend.runtime, backend.name, backend.device);
-  if (!declared) throw Error(ErrorKind::Usage, text("the plugin ", backend.name, " takes no subgraphs"));
+  if (!declared)
+    throw Error(ErrorKind::Usage, text("the plugin ", backend.name, " takes no subgraphs"));
   return *declared;
 }
 

@@ -20,8 +20,8 @@ Tensor quantized_weight(Builder& b, IntList sizes, double limit) {
   const Tensor scales = b.random({sizes[0]}, limit / 256, limit / 128);
   const Tensor zeros = b.random({sizes[0]}, 0, 0, DType::Int64);
   return b.add("quantized_decomposed::dequantize_per_channel",
-               {constant(b.random(sizes, -127, 127, DType::Int8)), constant(scales), constant(zeros),
-                0, -127, 127, DType::Int8});
+               {constant(b.random(sizes, -127, 127, DType::Int8)), constant(scales),
+                constant(zeros), 0, -127, 127, DType::Int8});
 }
 
 /// Keeps a sum of `depth` products near the size of its inputs.
@@ -42,8 +42,9 @@ Tensor convolution(Builder& b, const Tensor& x) {
   const int64_t padding = b.one_in(5) ? 0 : size / 2;
   const Tensor weight = Weight(b, {outputs, channels / groups, size, size},
                                limit_for(channels / groups * size * size));
-  return b.add("aten::convolution", {x, weight, bias_for(b, outputs), Ints{stride, stride},
-                                     Ints{padding, padding}, Ints{1, 1}, false, Ints{0, 0}, groups});
+  return b.add("aten::convolution",
+               {x, weight, bias_for(b, outputs), Ints{stride, stride}, Ints{padding, padding},
+                Ints{1, 1}, false, Ints{0, 0}, groups});
 }
 
 template <MakeWeight Weight>
@@ -89,7 +90,8 @@ Tensor quantized_layer(Builder& b, const Tensor& x) {
     result = x.rank() == 4 ? convolution<quantized_weight>(b, result)
                            : linear<quantized_weight>(b, result);
     if (result.sizes() == x.sizes() && b.one_in(2))
-      result = b.add("aten::add.Tensor", b.one_in(2) ? Values{result, first} : Values{first, result});
+      result =
+          b.add("aten::add.Tensor", b.one_in(2) ? Values{result, first} : Values{first, result});
     if (b.one_in(2)) result = b.add("aten::relu", {result});
     if (layers > 0 || !b.one_in(4)) result = requantized(b, result, dtype);
   }

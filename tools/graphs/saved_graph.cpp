@@ -122,7 +122,9 @@ SavedGraph decode(const NamedArrays& arrays) try {
     require(!call.results.empty() && call.results[0].defined(), "a call has no result");
   }
   graph.outputs = reader.read_all(header.at("outputs"));
-  const auto is_result = [&](const Tensor& output) { return reader.results.contains(output.raw()); };
+  const auto is_result = [&](const Tensor& output) {
+    return reader.results.contains(output.raw());
+  };
   require(!graph.outputs.empty() && std::ranges::all_of(graph.outputs, is_result),
           "its outputs must be results of its calls");
   return saved;

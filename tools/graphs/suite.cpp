@@ -31,10 +31,11 @@ Failure failure_for(const GraphJob& job, GraphFinding finding, Report& report) {
                   finding.graph.calls.empty() ? "" : describe(finding.graph), finding.message};
   if (!saves) return failure;
   try {
-    failure.file = save_graph({finding.graph, setup.plugin, setup.device, setup.options.seed,
-                               setup.options.threads, setup.precision, finding.message},
-                              job.case_folder,
-                              finding.kind == FailureKind::Wrong ? "" : text("-", name_of(finding.kind)));
+    failure.file =
+        save_graph({finding.graph, setup.plugin, setup.device, setup.options.seed,
+                    setup.options.threads, setup.precision, finding.message},
+                   job.case_folder,
+                   finding.kind == FailureKind::Wrong ? "" : text("-", name_of(finding.kind)));
     failure.replay = replay_command(failure.file, setup.options);
   } catch (const std::exception& reason) {
     report.warnings.push_back(text("cannot save a case in ", job.case_folder, ": ", reason.what()));
@@ -85,8 +86,9 @@ void check_graphs(const GraphJob& job, Report& report) {
     report.cells.push_back(std::move(cell));
   }
   if (!has_graphs)
-    report.warnings.push_back(text("no graph of several nodes was checked on ", job.setup.plugin,
-                                   ", which claims none of the layers that the suite draws them from"));
+    report.warnings.push_back(
+        text("no graph of several nodes was checked on ", job.setup.plugin,
+             ", which claims none of the layers that the suite draws them from"));
 }
 
 }  // namespace opmux::graphs

@@ -12,7 +12,8 @@ GraphClient::GraphClient(Setup setup, std::vector<std::string> crashed_files, Se
     : setup_(std::move(setup)), crashed_files_(std::move(crashed_files)), timeout_(timeout) {}
 
 Message GraphClient::ask(const Message& request) {
-  // Starting a process and drawing a graph can be slow on a busy machine, whatever a step is allowed.
+  // Starting a process and drawing a graph can be slow on a busy machine, whatever a step is
+  // allowed.
   const Seconds patience = std::max(timeout_, Seconds(10));
   if (!worker_) {
     worker_ = std::make_unique<WorkerProcess>();
@@ -27,7 +28,8 @@ Message GraphClient::ask(const Message& request) {
     const Message reply = worker_->receive(timeout);
     if (reply.at(0) == "done") return {reply.begin() + 1, reply.end()};
     stage_ = reply.at(1);
-    if (request[0] == "graph check") timeout = stage_ == kInReference ? Seconds(HUGE_VAL) : timeout_;
+    if (request[0] == "graph check")
+      timeout = stage_ == kInReference ? Seconds(HUGE_VAL) : timeout_;
   }
 }
 
@@ -77,8 +79,8 @@ std::optional<GraphFinding> GraphClient::shrunk(const CallGraph& graph, FailureK
   // fault is what stays.
   for (size_t length = graph.calls.size() / 2; length > 0;) {
     bool has_shrunk = false;
-    for (size_t end = current().calls.size(); end > 0 && std::chrono::steady_clock::now() < deadline;
-         end -= std::min(end, length)) {
+    for (size_t end = current().calls.size();
+         end > 0 && std::chrono::steady_clock::now() < deadline; end -= std::min(end, length)) {
       std::vector<size_t> kept;
       for (size_t i = 0; i < current().calls.size(); ++i) {
         if (i >= end || i + length < end) kept.push_back(i);

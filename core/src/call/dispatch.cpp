@@ -101,8 +101,9 @@ void trace_call(const Context& context, Check& check, const opmux_value* given, 
   Check check(op, normalized.data());
   op.rule(check);
   std::unique_ptr<Route> storage;
-  trace_call(context, check, args, route_for(context, op, check.dtype(), normalized.data(), storage),
-             destination, results);
+  trace_call(context, check, args,
+             route_for(context, op, check.dtype(), normalized.data(), storage), destination,
+             results);
 }
 
 [[gnu::always_inline]] inline void run_kernel_op(const Context& context, const OpDef& op,

@@ -55,7 +55,8 @@ Tensors run_graph(const Context& context, const GraphCache::Held& compiled, Tens
     if (enter_kernel(kernel, call, device_context) != OPMUX_OK)
       raise(ErrorKind::KernelFailed, callback.reason(), " (in ", kernel.plugin->name(), ")");
   }
-  if (context.observer != nullptr) context.observer->on_graph(compiled, call, callback.scratch_bytes);
+  if (context.observer != nullptr)
+    context.observer->on_graph(compiled, call, callback.scratch_bytes);
   return outputs;
 }
 

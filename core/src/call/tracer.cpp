@@ -32,8 +32,7 @@ Tracer::Tracer(const GraphBackend& backend, const Context& placed, bool is_query
                                         placed.device_context().threads)) {}
 
 void Tracer::refuse(std::string reason) {
-  if (!refusal_)
-    refusal_ = {.reason = why_not_whole_.empty() ? std::move(reason) : why_not_whole_};
+  if (!refusal_) refusal_ = {.reason = why_not_whole_.empty() ? std::move(reason) : why_not_whole_};
 }
 
 // ---- Values ----
@@ -64,9 +63,8 @@ const opmux_tensor* Tracer::add_node(std::string_view op, const opmux_tensor* se
   while (args.size() < definition.schema.parameters.size())
     args.push_back(borrow(definition.schema.parameters[args.size()].default_value));
   const opmux_tensor* result = view_->add_value(dtype, sizes);
-  view_->add_node(view_->make_node(
-                      definition, TensorView(self).dtype(), args.data(),
-                      [](int, TensorView value) { return value.raw(); }, {result}),
+  view_->add_node(view_->make_node(definition, TensorView(self).dtype(), args.data(),
+                                   [](int, TensorView value) { return value.raw(); }, {result}),
                   definition);
   return result;
 }
@@ -124,10 +122,9 @@ const opmux_tensor* Tracer::argument_value(const opmux_value& given, TensorView 
                     dtype);
   }
   if (tensor.data() != nullptr && tensor.is_on_cpu()) {
-    return value_of(
-        Tensor::borrow(tensor.data(), tensor.sizes(), tensor.dtype(), tensor.strides())
-            .copy_as(dtype),
-        dtype);
+    return value_of(Tensor::borrow(tensor.data(), tensor.sizes(), tensor.dtype(), tensor.strides())
+                        .copy_as(dtype),
+                    dtype);
   }
   refuse("the tensors of one of its lists broadcast against each other");
   return view_->add_value(dtype, tensor.sizes());
@@ -208,8 +205,8 @@ void Tracer::on_call(const Check& check, const opmux_value* given, const Route& 
   const OpDef& op = check.op();
   if (refusal_) return;
   if (is_plain_copy(check) && check.is_tensor(schema::kSelf) && !check.has(op.device_index)) {
-    return write(targets[0], argument_value(given[schema::kSelf], check.tensor(schema::kSelf),
-                                            check.dtype()));
+    return write(targets[0],
+                 argument_value(given[schema::kSelf], check.tensor(schema::kSelf), check.dtype()));
   }
   if (!backend_.declares(op, check.dtype()))
     return refuse(text("its graphs lack ", op.kernel_op->name(), " for ", check.dtype()));

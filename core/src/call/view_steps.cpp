@@ -54,7 +54,8 @@ bool select(Steps& steps, const Ints& strides, TensorView view, int64_t offset) 
   for (int64_t dim = 0; dim < view.rank(); ++dim) {
     if (!spans(view, dim)) continue;
     size_t along = 0;
-    while (along < sizes.size() && (sizes[along] == 1 || strides[along] != view.stride(dim))) ++along;
+    while (along < sizes.size() && (sizes[along] == 1 || strides[along] != view.stride(dim)))
+      ++along;
     if (along == sizes.size() || lengths[along] > 1) return false;
     lengths[along] = unexpanded[static_cast<size_t>(dim)] = view.size(dim);
     order[static_cast<size_t>(dim)] = static_cast<int64_t>(along);

@@ -13,8 +13,8 @@ struct ViewStep {
   enum class Kind : std::uint8_t { Reshape, Permute, Slice, Expand };
 
   Kind kind;
-  Ints sizes;     ///< of its result
-  Ints dims{};    ///< a permute's
+  Ints sizes;       ///< of its result
+  Ints dims{};      ///< a permute's
   int64_t dim = 0;  ///< a slice's
   int64_t start = 0;
 };

@@ -117,8 +117,14 @@ void Plugin::find_graphs(const PluginOptions& options, const Log& log, const OpT
   for (const auto& [name, bits] : List<opmux_graph_op>(api->ops, api->op_count)) {
     require(name != nullptr, "one of its graphs' ops has no name");
     try {
-      opmux_kernel entry{sizeof(opmux_kernel), OPMUX_TAKES_STRIDES | graphs->precision().bits,
-                         name, bits, run_as_graph, nullptr, api->device_type, 0};
+      opmux_kernel entry{sizeof(opmux_kernel),
+                         OPMUX_TAKES_STRIDES | graphs->precision().bits,
+                         name,
+                         bits,
+                         run_as_graph,
+                         nullptr,
+                         api->device_type,
+                         0};
       const OpDef& op = op_served_by(entry, table);
       require(!op.own || own_ops_.contains(&op), "unknown op; define it in this plugin too");
       entry.data = &graphs->declare(op, DTypeSet(bits) & op.dtypes);

@@ -83,9 +83,9 @@ struct Block {
 struct Node {
   enum class Kind : std::uint8_t {
     Op,
-    Number,  ///< Python's arithmetic on sizes
-    Cond,    ///< torch.cond
-    Loop,    ///< torch.while_loop
+    Number,   ///< Python's arithmetic on sizes
+    Cond,     ///< torch.cond
+    Loop,     ///< torch.while_loop
     Unknown,  ///< an op that opmux does not have
     Subgraph  ///< nodes that a backend runs as a whole
   };

@@ -6,8 +6,8 @@
 //   max_elements = N      it leaves the nodes whose results are larger
 //   any_sizes = true      a graph of elementwise ops serves inputs of any size
 //   compatibility = "X"   it saves and restores its graphs
-//   journal = "FILE"      it adds a line there for each graph that it compiles, restores or releases
-//   fault = "NAME"        see `Program` and `Compiler`
+//   journal = "FILE"      it adds a line there for each graph that it compiles, restores or
+//   releases fault = "NAME"        see `Program` and `Compiler`
 #include <algorithm>
 #include <csignal>
 #include <deque>
@@ -57,8 +57,10 @@ void run_view(const Call& call, std::string_view op, const Arguments& args, Tens
     const schema::slice_copy_Tensor slice{args};
     const int64_t size = self.size(slice.dim);
     const int64_t start = slice.start.value_or(0);
-    offset = std::clamp<int64_t>(start < 0 ? start + size : start, 0, size) * self.stride(slice.dim);
-    if (out.size(slice.dim) > 1) strides[slice.dim < 0 ? slice.dim + self.rank() : slice.dim] *= slice.step;
+    offset =
+        std::clamp<int64_t>(start < 0 ? start + size : start, 0, size) * self.stride(slice.dim);
+    if (out.size(slice.dim) > 1)
+      strides[slice.dim < 0 ? slice.dim + self.rank() : slice.dim] *= slice.step;
   }
   copy(call, out, SubView(self, out.sizes(), strides).at(offset));
 }
@@ -208,7 +210,8 @@ class Compiler final : public GraphCompiler {
     return std::make_unique<Program>(settings_, graph, false);
   }
 
-  std::unique_ptr<CompiledGraph> restore(const Graph& graph, std::string_view saved) const override {
+  std::unique_ptr<CompiledGraph> restore(const Graph& graph,
+                                         std::string_view saved) const override {
     require(saved == text("a graph of ", graph.nodes().size()), "that is not what was saved");
     return std::make_unique<Program>(settings_, graph, true);
   }

@@ -78,15 +78,21 @@ def test_a_fault_of_several_nodes_is_caught_shrunk_and_replayed(fault, kind, sai
     if fault == "drops_bias":
         assert ops_in(failure["case"]) == ["convolution", "relu"]
     if kind == "wrong":
-        assert said in opmux(*shlex.split(failure["replay"])[1:], status=1).stdout.replace("-n", "n")
+        assert said in opmux(*shlex.split(failure["replay"])[1:], status=1).stdout.replace(
+            "-n", "n"
+        )
     assert report("replay", failure["case"], *on_device())["outcome"] == "passed"
 
 
 def test_a_backend_that_took_nothing_has_not_passed():
     flags = [*on_device(fault="claims_nothing"), "--plugin", "fuser"]
     found = report("conform", *flags, "--op", "aten::relu", "--quick", status=1)
-    assert "declined every case: unsupported: it claims <nothing>" in found["failures"][0]["message"]
-    assert "no case ran" in report("conform", *flags, "--op", "subgraphs", status=1)["objections"][0]
+    assert (
+        "declined every case: unsupported: it claims <nothing>" in found["failures"][0]["message"]
+    )
+    assert (
+        "no case ran" in report("conform", *flags, "--op", "subgraphs", status=1)["objections"][0]
+    )
     found = report("conform", *on_device(fault="declines_several"), *GRAPHS, "--quick", status=1)
     assert "declined every graph of several nodes" in found["failures"][0]["message"]
 
@@ -94,14 +100,18 @@ def test_a_backend_that_took_nothing_has_not_passed():
 def test_refusing_a_node_that_it_claimed_is_a_finding():
     flags = [*on_device(fault="refuses"), "--plugin", "fuser", "--op", "aten::relu", "--quick"]
     failure = report("conform", *flags, status=1)["failures"][0]
-    assert failure["message"] == "it declined to compile what it had claimed: it has changed its mind"
+    assert (
+        failure["message"] == "it declined to compile what it had claimed: it has changed its mind"
+    )
 
 
 def test_the_graphs_can_be_a_known_failure():
     entry = "[[failure]]\nop = 'subgraphs'\ndtype = 'float32'\nreason = 'a fusion is wrong'\n"
     Path("known.toml").write_text(entry)
     words = [*GRAPHS, "--known-failures", "known.toml"]
-    assert "KNOWN fuser subgraphs" in opmux("conform", *on_device(fault="drops_bias"), *words).stdout
+    assert (
+        "KNOWN fuser subgraphs" in opmux("conform", *on_device(fault="drops_bias"), *words).stdout
+    )
     assert "now passes" in opmux("conform", *on_device(), *words, status=1).stdout
 
 

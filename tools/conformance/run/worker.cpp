@@ -147,9 +147,9 @@ class Worker {
   Message version_and_file() const {
     const std::vector<PluginInfo> plugins = runtimes_->under_test.runtime.plugins();
     const auto own = std::ranges::find(plugins, runtimes_->under_test.name, &PluginInfo::name);
-    const bool takes_graphs =
-        detail::graph_precision(runtimes_->under_test.runtime, own->name, runtimes_->under_test.device)
-            .has_value();
+    const bool takes_graphs = detail::graph_precision(runtimes_->under_test.runtime, own->name,
+                                                      runtimes_->under_test.device)
+                                  .has_value();
     return {"ok", own->version, own->path, takes_graphs ? kSubgraphs : ""};
   }
 

@@ -91,11 +91,10 @@ CompiledGraph::~CompiledGraph() {
 bool CompiledGraph::fits(const GraphView& resized) const {
   const opmux_graph_api& api = backend_.api;
   opmux_context context(backend_.plugin.name(), backend_.log);
-  return api.fits != nullptr && enter(context, [&] {
-                                  return api.fits(api.data, handle_, &resized.raw()) == 1
-                                             ? OPMUX_OK
-                                             : OPMUX_UNSUPPORTED;
-                                }) == OPMUX_OK;
+  return api.fits != nullptr &&
+         enter(context, [&] {
+           return api.fits(api.data, handle_, &resized.raw()) == 1 ? OPMUX_OK : OPMUX_UNSUPPORTED;
+         }) == OPMUX_OK;
 }
 
 std::string CompiledGraph::save() const {
@@ -183,10 +182,10 @@ Compilation GraphBackend::compile(std::shared_ptr<const GraphView> view,
   });
   if (status == OPMUX_OK) return made;
   const bool declined = status == OPMUX_UNSUPPORTED;
-  return {.refusal = {declined ? Refusal::Kind::Declined : Refusal::Kind::Failed,
-                      text(declined ? "it declined" : "it failed", " to ",
-                           saved ? "restore" : "compile", " what it had claimed: ",
-                           printable(context.reason()))}};
+  return {.refusal = {
+              declined ? Refusal::Kind::Declined : Refusal::Kind::Failed,
+              text(declined ? "it declined" : "it failed", " to ", saved ? "restore" : "compile",
+                   " what it had claimed: ", printable(context.reason()))}};
 }
 
 std::vector<Compilation::Output> outputs_of(const GraphView& view) {

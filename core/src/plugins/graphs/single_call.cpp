@@ -54,9 +54,10 @@ Compilation compile(const GraphBackend& backend, const OpDef& op, const opmux_ca
   };
   std::vector<const opmux_tensor*> results;
   for (const TensorView output : outputs_of(call))
-    results.push_back(is_wanted(output) ? view->add_value(output.dtype(), output.sizes()) : nullptr);
-  view->add_node(
-      view->make_node(op, static_cast<DType>(call.dtype), call.args, value_for, results), op);
+    results.push_back(is_wanted(output) ? view->add_value(output.dtype(), output.sizes())
+                                        : nullptr);
+  view->add_node(view->make_node(op, static_cast<DType>(call.dtype), call.args, value_for, results),
+                 op);
   std::erase(results, nullptr);
   view->finish(results);
   const std::optional<Refusal> refusal = backend.ask(*view);

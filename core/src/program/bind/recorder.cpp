@@ -287,8 +287,8 @@ void Recorder::add_call(const OpDef* op, const Kernel& kernel, const opmux_call&
     extents_.emplace_back();
     use(scratch);
   }
-  binding_->instructions_.push_back(
-      {Instruction::Kind::Kernel, op != nullptr && op->is_random, node_, scratch, op, &kernel, again});
+  binding_->instructions_.push_back({Instruction::Kind::Kernel, op != nullptr && op->is_random,
+                                     node_, scratch, op, &kernel, again});
 }
 
 template <class T>

@@ -76,8 +76,9 @@ Claim Claims::ask(const Node& node) const {
   tracer.finish(needed);
   if (const std::optional<Refusal>& refusal = tracer.refusal()) {
     if (refusal->kind == Refusal::Kind::Failed) {
-      target_.runtime.log.write(OPMUX_LOG_WARNING, text(label_of(node), ": ", backend_.plugin.name(),
-                                                        ": ", refusal->reason));
+      target_.runtime.log.write(
+          OPMUX_LOG_WARNING,
+          text(label_of(node), ": ", backend_.plugin.name(), ": ", refusal->reason));
     }
     return {.reason = refusal->reason};
   }

@@ -167,12 +167,14 @@ class BlockPartitioner {
 
   std::unordered_set<ValueId> values_needed_outside(const std::map<int64_t, Group>& groups) const {
     std::unordered_set<ValueId> needed(block_.outputs.begin(), block_.outputs.end());
-    for (const auto& [stage, group] : groups) needed.insert(group.inputs.begin(), group.inputs.end());
+    for (const auto& [stage, group] : groups)
+      needed.insert(group.inputs.begin(), group.inputs.end());
     const auto is_needed = [&](ValueId id) { return needed.contains(id); };
     for (size_t i = entries_.size(); i-- > 0;) {
       const Entry& entry = entries_[i];
       if (entry.claim.role == Role::Outside ||
-          (entry.claim.role == Role::Follower && std::ranges::any_of(entry.node->results, is_needed)))
+          (entry.claim.role == Role::Follower &&
+           std::ranges::any_of(entry.node->results, is_needed)))
         entry.node->for_each_input([&](ValueId id) { needed.insert(id); });
     }
     return needed;

@@ -88,10 +88,10 @@ GraphCache::Held Subgraph::compiled_for(const Graph& graph, const Target& target
     Compilation made = compile(graph, target, inputs);
     if (!made.graph) {
       const bool is_usual = made.refusal.kind == Refusal::Kind::Unsupported;
-      target.runtime.log.write(is_usual ? OPMUX_LOG_INFO : OPMUX_LOG_WARNING,
-                               text(backend.plugin.name(), " does not take the subgraph of ",
-                                    block.nodes.size(), " nodes from ",
-                                    label_of(block.nodes.front()), " on: ", made.refusal.reason));
+      target.runtime.log.write(
+          is_usual ? OPMUX_LOG_INFO : OPMUX_LOG_WARNING,
+          text(backend.plugin.name(), " does not take the subgraph of ", block.nodes.size(),
+               " nodes from ", label_of(block.nodes.front()), " on: ", made.refusal.reason));
     }
     return made;
   });
@@ -107,9 +107,8 @@ detail::CallGraph Subgraph::as_calls(const Graph& graph, const Values& inputs) c
       continue;
     }
     // Two inputs may be one tensor, so each gets a view of its own.
-    const Tensor own =
-        view_at_byte(tensor->raw(), tensor->sizes(), tensor->strides(),
-                     TensorImpl::of(tensor->raw()).offset_bytes, tensor->dtype());
+    const Tensor own = view_at_byte(tensor->raw(), tensor->sizes(), tensor->strides(),
+                                    TensorImpl::of(tensor->raw()).offset_bytes, tensor->dtype());
     scope.set(block.inputs[i], calls.inputs.emplace_back(own));
   }
   for (const Node& node : block.nodes) {

@@ -173,7 +173,8 @@ class Compiler final : public GraphCompiler {
       if (args.transposed || args.input.rank() != 4) return "it takes only plain 2-D convolutions";
     } else if (node.op() == "aten::linear") {
       const schema::linear args{node};
-      if (args.weight.rank() != 2 || (args.bias && args.bias.sizes() != IntList{args.weight.size(0)}))
+      if (args.weight.rank() != 2 ||
+          (args.bias && args.bias.sizes() != IntList{args.weight.size(0)}))
         return "it takes only a matrix of weights, and one bias for each column";
     } else if (node.op() == "aten::add.Tensor") {
       const schema::add_Tensor args{node};

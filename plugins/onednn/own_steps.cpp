@@ -1,5 +1,6 @@
 #include "own_steps.hpp"
 
+#include <algorithm>
 #include <opmux/sdk/sub_view.hpp>
 
 #include "epilogue.hpp"
@@ -44,6 +45,24 @@ OwnStep clamp_step(float low, float high) {
       [clamp = Epilogue{{}, low, high}](const Call& call, TensorView output, const Inputs& inputs) {
         clamp.apply(call, output, inputs[0]);
       };
+}
+
+OwnStep binary_step(bool adds) {
+  return [adds](const Call& call, TensorView output, const Inputs& inputs) {
+    const auto run_block = [](const void* state, void* const* blocks, int64_t count) {
+      auto* results = static_cast<float*>(blocks[0]);
+      const auto* left = static_cast<const float*>(blocks[1]);
+      const auto* right = static_cast<const float*>(blocks[2]);
+      if (*static_cast<const bool*>(state)) {
+        std::transform(left, left + count, right, results, std::plus());
+      } else {
+        std::transform(left, left + count, right, results, std::multiplies());
+      }
+    };
+    constexpr DType kFloat = DType::Float32;
+    for_each_block<3>(call, {{{output, kFloat}, {inputs[0], kFloat}, {inputs[1], kFloat}}},
+                      {run_block, &adds});
+  };
 }
 
 OwnStep quantize_step(const Quantize& args) {

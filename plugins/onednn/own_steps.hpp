@@ -14,6 +14,8 @@ using OwnStep =
     std::function<void(const Call& call, TensorView output, const std::vector<TensorView>& inputs)>;
 
 OwnStep clamp_step(float low, float high);
+/// Adds or multiplies two operands, which may broadcast.
+OwnStep binary_step(bool adds);
 OwnStep quantize_step(const Quantize& args);
 OwnStep dequantize_step(const Node& node);
 

@@ -127,13 +127,21 @@ class Lowering {
          std::ranges::any_of(inputs, [&](size_t input) { return is_channels_last(input); }));
     op made(next_id(), kind);
     for (const size_t input : inputs) made.add_input(description(input));
-    made.add_output(description(result_port(result, channels_last)));
+    const size_t output = result_port(result, channels_last);
+    made.add_output(description(output));
+    for (const size_t input : inputs) {
+      if (const auto found = residual_dtypes_.find(input); found != residual_dtypes_.end() &&
+                                                           kind != op::kind::Convolution &&
+                                                           kind != op::kind::MatMul)
+        residual_dtypes_[output] = residual_dtypes_[output] | found->second;
+    }
     return made;
   }
 
   /// The value will be in memory, as the output of a partition.
   void end_fusion_at(TensorView value) {
     const size_t port = port_of(value);
+    if (!ended_.insert(port).second) return;
     const size_t id = next_id();
     lowered_.graph.add_op(op(id, op::kind::End, {description(port)}, {}));
     lowered_.ends.insert(id);
@@ -142,7 +150,9 @@ class Lowering {
   void add_own(const Node& node, OwnStep step) {
     Ids inputs;
     for (const TensorView input : node.inputs()) inputs.push_back(port_of(input));
-    const size_t output = result_port(node.output(), is_channels_last(inputs[0]));
+    const bool channels_last =
+        std::ranges::any_of(inputs, [&](size_t input) { return is_channels_last(input); });
+    const size_t output = result_port(node.output(), channels_last);
     const size_t id = next_id();
     op unknown(id, op::kind::Wildcard);
     for (const size_t input : inputs) unknown.add_input(description(input));
@@ -231,6 +241,11 @@ class Lowering {
 
   op convolution(const Node& node) {
     const schema::convolution args{node};
+    // oneDNN 3.13 fuses a depthwise convolution into any 1x1 before it, and cannot compile them
+    // all.
+    if (args.weight.size(1) == 1 && graph_.producer(args.input) != nullptr &&
+        !scales_of(args.input))
+      end_fusion_at(args.input);
     op made = new_op(op::kind::Convolution,
                      layer_ports(node, args.input, args.weight, args.bias,
                                  why_int8_is_unreliable(args) == nullptr),
@@ -262,25 +277,27 @@ class Lowering {
     return made;
   }
 
-  op binary(const Node& node) {
-    std::vector<TensorView> operands = node.inputs();
-    // oneDNN broadcasts only the second.
-    if (operands[0].sizes() != node.output().sizes()) std::swap(operands[0], operands[1]);
+  void add_binary(const Node& node) {
+    const std::vector<TensorView> operands = node.inputs();
     const bool adds = node.op() == "aten::add.Tensor";
     if (adds) limits_[node.output().raw()] = limit_of(operands[0]) + limit_of(operands[1]);
-    const bool has_residual =
-        adds && is_finite(node.output()) && operands[0].sizes() == operands[1].sizes();
+    // oneDNN 3.13 gives wrong results for many of the broadcasts that it fuses into another op.
+    if (operands[0].sizes() != operands[1].sizes()) return add_own(node, binary_step(adds));
     const auto port_for = [&](TensorView operand, TensorView other) {
-      const std::optional<Scales> scales = has_residual ? scales_of(operand) : std::nullopt;
+      const std::optional<Scales> scales =
+          adds && is_finite(node.output()) ? scales_of(operand) : std::nullopt;
       const auto layer = int8_inputs_.find(other.raw());
       // oneDNN 3.13 is wrong, or fails to compile, where an int8 layer's input is its residual too.
-      const bool fuses = scales && !scales->is_per_channel && layer != int8_inputs_.end() &&
-                         layer->second != scales->integers.raw();
-      return fuses ? fused_port(operand, *scales) : port_of(operand);
+      if (!scales || scales->is_per_channel || layer == int8_inputs_.end() ||
+          layer->second == scales->integers.raw())
+        return port_of(operand);
+      const size_t port = fused_port(operand, *scales);
+      residual_dtypes_[port] = scales->integers.dtype();
+      return port;
     };
-    return new_op(adds ? op::kind::Add : op::kind::Multiply,
-                  {port_for(operands[0], operands[1]), port_for(operands[1], operands[0])},
-                  node.output());
+    lowered_.graph.add_op(new_op(
+        adds ? op::kind::Add : op::kind::Multiply,
+        {port_for(operands[0], operands[1]), port_for(operands[1], operands[0])}, node.output()));
   }
 
   op layer_norm(const Node& node) {
@@ -306,8 +323,10 @@ class Lowering {
 
   void add_quantize(const Node& node) {
     const Quantize args{node};
-    // oneDNN clamps only to the dtype's own range.
-    if (!is_finite(args.input) || args.quant_max - args.quant_min != 255 ||
+    // oneDNN clamps only to the dtype's own range. It adds a fused residual after copying it into
+    // the result, which changes it unless their dtypes are the same.
+    const bool spoils_residual = !(residual_dtypes_[port_of(args.input)] - args.dtype).empty();
+    if (spoils_residual || !is_finite(args.input) || args.quant_max - args.quant_min != 255 ||
         !is_usual_scale(args.scale) || !holds(args.dtype, args.zero_point))
       return add_own(node, quantize_step(args));
     op made = new_op(op::kind::Quantize, {port_of(args.input)}, node.output());
@@ -318,10 +337,7 @@ class Lowering {
   op activation(const Node& node) {
     const TensorView input = node.tensor(schema::kSelf);
     limits_[node.output().raw()] = limit_of(input) + 1;
-    if (node.op() != "aten::gelu") {
-      return new_op(node.op() == "aten::tanh" ? op::kind::Tanh : op::kind::Sigmoid,
-                    {port_of(input)}, node.output());
-    }
+    if (node.op() == "aten::tanh") return new_op(op::kind::Tanh, {port_of(input)}, node.output());
     op made = new_op(op::kind::GELU, {port_of(input)}, node.output());
     made.set_attr<std::string>(op::attr::mode, "gelu_tanh");
     return made;
@@ -331,13 +347,13 @@ class Lowering {
     const std::string_view name = node.op();
     if (name == "aten::convolution") return convolution(node);
     if (name == "aten::linear" || name.ends_with("mm")) return product(node);
-    if (name == "aten::add.Tensor" || name == "aten::mul.Tensor") return binary(node);
     return name == "aten::layer_norm" ? layer_norm(node) : activation(node);
   }
 
   void add(const Node& node) {
     if (node.op() == kDequantize || node.op() == kDequantizeChannels) return;
     if (node.op() == kQuantize) return add_quantize(node);
+    if (node.op() == "aten::add.Tensor" || node.op() == "aten::mul.Tensor") return add_binary(node);
     if (node.op() == "aten::relu") return add_clamp(node, 0, HUGE_VALF);
     if (node.op() == "aten::hardtanh") {
       const schema::hardtanh args{node};
@@ -345,14 +361,16 @@ class Lowering {
     }
     lowered_.graph.add_op(op_for(node));
     // oneDNN 3.13 would fuse an add into a layer norm, and then fail to compile that.
-    if (node.op() == "aten::layer_norm" && !graph_.outputs().contains(node.output().raw()))
-      end_fusion_at(node.output());
+    if (node.op() == "aten::layer_norm") end_fusion_at(node.output());
   }
 
   const Graph& graph_;
   LoweredGraph lowered_;
   ValueMap<double> limits_;
   ValueMap<const opmux_tensor*> int8_inputs_;  ///< the integers that each int8 layer reads
+  /// By port, those of the residuals that oneDNN may fuse into the op that gives it.
+  std::map<size_t, DTypeSet> residual_dtypes_;
+  std::set<size_t> ended_;
 };
 
 }  // namespace

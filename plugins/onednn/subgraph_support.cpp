@@ -1,4 +1,4 @@
-// Which nodes the plugin claims. It leaves out pools and softmax, where oneDNN loses a NaN.
+// Which nodes the plugin claims. It leaves out pools, softmax and sigmoid, where oneDNN loses a NaN.
 #include <algorithm>
 #include <cmath>
 
@@ -18,16 +18,6 @@ const char* why_not_product(TensorView bias, TensorView result) {
   if (result.rank() < 2) return "it takes only products of matrices";
   return bias && bias.sizes() != IntList{result.size(-1)} ? "it takes only a bias for each column"
                                                           : nullptr;
-}
-
-const char* why_not_binary(const Node& node) {
-  const auto has_its_shape = [&](int position) {
-    return node.tensor(position).sizes() == node.output().sizes();
-  };
-  if (!has_its_shape(schema::kSelf) && !has_its_shape(schema::kOther))
-    return "only one of the operands may broadcast";
-  return node.op() == "aten::add.Tensor" && schema::add_Tensor{node}.alpha != 1 ? "alpha must be 1"
-                                                                                : nullptr;
 }
 
 const char* why_not_layer_norm(const schema::layer_norm& args) {
@@ -53,7 +43,7 @@ std::vector<GraphOptions::Op> subgraph_ops() {
   for (const char* name :
        {"aten::convolution", "aten::linear", "aten::addmm", "aten::mm", "aten::bmm",
         "aten::add.Tensor", "aten::mul.Tensor", "aten::relu", "aten::hardtanh", "aten::gelu",
-        "aten::tanh", "aten::sigmoid", "aten::layer_norm"})
+        "aten::tanh", "aten::layer_norm"})
     ops.push_back({name, DType::Float32});
   // Without these, a quantised model's layers would dequantise their weights outside, in each run.
   ops.insert(ops.end(),
@@ -87,7 +77,7 @@ const char* why_not_in_subgraphs(const Node& node) {
     return args.alpha == 1 && args.beta == 1 ? why_not_product(args.self, result)
                                              : "alpha and beta must be 1";
   }
-  if (op == "aten::add.Tensor" || op == "aten::mul.Tensor") return why_not_binary(node);
+  if (op == "aten::add.Tensor" && schema::add_Tensor{node}.alpha != 1) return "alpha must be 1";
   if (op == "aten::gelu" && schema::gelu{node}.approximate != "tanh")
     return "oneDNN's exact GELU overflows for large inputs, and is NaN at infinity";
   if (op == "aten::hardtanh") {

@@ -58,7 +58,7 @@ std::vector<Step> in_order(std::vector<Step> steps) {
 
 class Subgraph final : public CompiledGraph {
  public:
-  Subgraph(const dnnl::engine& engine, const Graph& graph) : engine_(engine) {
+  Subgraph(dnnl::engine engine, const Graph& graph) : engine_(std::move(engine)) {
     LoweredGraph lowered = lower(graph);
     ports_ = std::move(lowered.ports);
     for (const opmux_tensor* input : graph.inputs())

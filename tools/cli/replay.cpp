@@ -45,8 +45,8 @@ Setup setup_for(const Common& common, const std::string& plugin, const Saved& sa
 }
 
 template <class Runtimes>
-void start(std::optional<Runtimes>& runtimes, const Setup& setup) try {
-  runtimes.emplace(setup);
+std::unique_ptr<Runtimes> start(const Setup& setup) try {
+  return std::make_unique<Runtimes>(setup);
 } catch (const Error& error) {
   if (error.kind() != ErrorKind::Usage) throw;
   throw Error(error.kind(),
@@ -88,8 +88,8 @@ int conclude(const Common& common, const Verdict& verdict, Json about) {
 
 int replay_graph(const Common& common, const ReplayRequest& request,
                  const graphs::SavedGraph& saved) {
-  std::optional<graphs::GraphRuntimes> runtimes;
-  start(runtimes, setup_for(common, request.plugin, saved, kReference));
+  const auto runtimes =
+      start<graphs::GraphRuntimes>(setup_for(common, request.plugin, saved, kReference));
   const std::string& plugin = runtimes->under_test.name;
   const std::vector<std::string> calls = graphs::describe_calls(saved.graph);
   if (!common.json) {
@@ -116,8 +116,8 @@ int replay(const Common& common, const ReplayRequest& request) {
     return replay_graph(common, request, *graph);
   const SavedCase saved = read_case(file);
   const Check& saved_check = check_named(saved.check);
-  std::optional<TestRuntimes> runtimes;
-  start(runtimes, setup_for(common, request.plugin, saved, saved.reference));
+  const auto runtimes =
+      start<TestRuntimes>(setup_for(common, request.plugin, saved, saved.reference));
   const OpInfo& op = op_named(saved.op);
   if (op.own && !op.own->has_reference)
     throw Error(ErrorKind::Usage, op.name + " has no reference to be checked against");

@@ -69,8 +69,8 @@ Timeline record_timeline(const Runtime& runtime, const Program& program,
                                   run.copy_duration});
       }};
   watcher.on_subgraph = [&](const detail::SubgraphRun& run) {
-    std::vector<std::string> nodes;
-    for (const detail::CallGraph::Call& call : run.graph.calls) nodes.push_back(call.node);
+    std::vector<std::string> nodes(run.graph.calls.size());
+    std::ranges::transform(run.graph.calls, nodes.begin(), &detail::CallGraph::Call::node);
     latest.subgraphs.push_back(
         {{run.name, "", run.start - origin, run.duration}, run.plugin, nodes, run.refusal});
   };

@@ -173,12 +173,6 @@ class Comparison {
 
   void see_subgraph(const SubgraphRun& run) {
     callbacks_.on_progress("checking " + run.name);
-    if (!run.refusal.empty()) {
-      auto& lines = run.has_failed ? report_.objections : report_.warnings;
-      const std::string line = text(run.plugin, " did not run ", run.name, ": ", run.refusal);
-      if (std::ranges::count(lines, line) == 0) lines.push_back(line);
-      return;
-    }
     const auto on_verdict = [&](const CallGraph& graph, const Verdict& verdict) {
       Divergence place = place_in(run, graph);
       if (!count(place.kernel, run.precision, verdict)) return;
@@ -186,6 +180,14 @@ class Comparison {
       report_.first_divergence = std::move(place);
       first_graph_ = graph;
     };
+    if (run.has_failed)
+      return on_verdict(graphs::evaluated(judge_.portable(), run.graph),
+                        {Outcome::Diverged, run.refusal});
+    if (!run.refusal.empty()) {
+      const std::string line = text(run.plugin, " did not run ", run.name, ": ", run.refusal);
+      if (std::ranges::count(report_.warnings, line) == 0) report_.warnings.push_back(line);
+      return;
+    }
     const SubgraphWatch watch{[&](const CallGraph& part) { see_graph_offer(run, part); },
                               callbacks_.on_progress, on_verdict};
     // The outputs count as the nodes that gave them, which the saved graph has too.

@@ -184,7 +184,7 @@ std::vector<bool> GraphExpectation::find_stepped_outputs() const {
     }
   }
   std::vector<bool> found(graph_.outputs.size());
-  std::transform(graph_.outputs.begin(), graph_.outputs.end(), found.begin(), is_stepped);
+  for (size_t i = 0; i < found.size(); ++i) found[i] = is_stepped(graph_.outputs[i]);
   return found;
 }
 
@@ -196,7 +196,7 @@ std::string GraphExpectation::why_unspecified() {
       const Floats& bounds = bounds_of(call)[i];
       for (size_t at = 0; at < bounds.size(); ++at) {
         if (std::isinf(bounds[at]) &&
-            std::isfinite(own.results[i].at(std::int64_t(at)).to<double>()))
+            std::isfinite(own.results[i].at(static_cast<std::int64_t>(at)).to<double>()))
           return text("an element that ", own.node, " gives has no bound");
       }
     }
@@ -209,6 +209,7 @@ Verdict GraphExpectation::judge(const Tensors& outputs) {
   const compare::UsualFloatMode mode;
   const std::vector<bool> stepped = find_stepped_outputs();
   std::vector<Weighing> weighings;
+  weighings.reserve(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i)
     weighings.emplace_back(graph_.outputs[i], outputs[i], stepped[i]);
   const auto worst = [&] { return std::ranges::max_element(weighings, {}, &Weighing::share); };

@@ -24,8 +24,14 @@ Tensor GraphBuilder::operand_for(const Tensor& x) {
   });
   if (!alike.empty() && !one_in(3)) return alike[static_cast<size_t>(below(std::ssize(alike)))];
   if (one_in(4)) return x;
-  if (one_in(2)) return input(x.sizes());
+  if (one_in(3)) return input(x.sizes());
   Ints sizes(static_cast<size_t>(x.rank()), 1);
+  if (!one_in(3)) {
+    for (std::int64_t dim = 0; dim < x.rank(); ++dim) {
+      if (one_in(2)) sizes[static_cast<size_t>(dim)] = x.sizes()[dim];
+    }
+    return weight(sizes, 2);
+  }
   const std::int64_t dim = x.rank() == 4 ? 1 : x.rank() - 1;
   sizes[static_cast<size_t>(dim)] = x.sizes()[dim];
   return weight(IntList(sizes).drop(one_in(2) ? dim : 0), 2);

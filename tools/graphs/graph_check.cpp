@@ -34,6 +34,23 @@ Tensor reversed(const Tensor& input) {
       .as_strided(input.sizes(), input.strides(), 0);
 }
 
+/// The same calls, with each input that is like the first made twice as long in `dim`.
+CallGraph doubled(const Runtime& reference, CallGraph graph, int64_t dim) {
+  const Tensor first = graph.inputs[0];
+  for (Tensor& input : graph.inputs) {
+    if (input.rank() != first.rank() || input.sizes()[dim] != first.sizes()[dim]) continue;
+    const Tensor old = input;
+    input = results_of(reference, "aten::cat",
+                       {{"tensors", Tensors{old, reversed(old)}}, {"dim", dim}})[0];
+    for (CallGraph::Call& call : graph.calls) {
+      call.arguments = with_tensors(call.arguments, [&](const Tensor& read) {
+        return read.raw() == old.raw() ? input : read;
+      });
+    }
+  }
+  return graph;
+}
+
 bool have_same_bits(const Tensors& these, const Tensors& those) {
   return std::ranges::equal(these, those, [](const Tensor& a, const Tensor& b) {
     return first_bit_difference(a, b) < 0;
@@ -44,7 +61,8 @@ class GraphCheck {
  public:
   GraphCheck(GraphRuntimes& runtimes, const CallGraph& graph,
              const std::function<void(const char*)>& on_stage)
-      : backend_(runtimes.under_test),
+      : runtimes_(runtimes),
+        backend_(runtimes.under_test),
         on_stage_(on_stage),
         expectation_(runtimes.judge, graph, backend_.name, runtimes.declared) {}
 
@@ -53,7 +71,14 @@ class GraphCheck {
     on_stage_("compiling");
     const detail::CompiledCalls compiled(backend_.runtime, backend_.name, backend_.device, graph);
     const Tensors first = run_on(compiled, graph.inputs, Edge::End);
-    if (GraphVerdict verdict = judge(first); verdict.outcome != Outcome::Passed) return verdict;
+    if (GraphVerdict verdict = judge(expectation_, first); verdict.outcome != Outcome::Passed)
+      return verdict;
+
+    check_ = "at other sizes that it says it fits";
+    for (int64_t dim = 0; !graph.inputs.empty() && dim < graph.inputs[0].rank(); ++dim) {
+      if (GraphVerdict verdict = check_doubled(compiled, dim); verdict.outcome == Outcome::Failed)
+        return verdict;
+    }
 
     check_ = "compiled or restored again, after other inputs";
     on_stage_("compiling or restoring again");
@@ -62,8 +87,8 @@ class GraphCheck {
     std::ranges::transform(graph.inputs, others.begin(), reversed);
     run_on(again, others, Edge::Start);
     const Tensors second = run_on(again, graph.inputs, Edge::Start);
-    GraphVerdict verdict =
-        have_same_bits(first, second) ? GraphVerdict{Outcome::Passed, check_} : judge(second);
+    GraphVerdict verdict = have_same_bits(first, second) ? GraphVerdict{Outcome::Passed, check_}
+                                                         : judge(expectation_, second);
     on_stage_("releasing");
     return verdict;
   } catch (const Error& error) {
@@ -93,9 +118,26 @@ class GraphCheck {
     return outputs;
   }
 
-  GraphVerdict judge(const Tensors& outputs) {
+  GraphVerdict check_doubled(const detail::CompiledCalls& compiled, int64_t dim) {
+    std::optional<detail::CompiledCalls> fitted;
+    std::optional<GraphExpectation> expectation;
+    try {
+      const CallGraph resized = doubled(runtimes_.judge.portable(), expectation_.graph(), dim);
+      on_stage_("asking whether it fits other sizes");
+      fitted = compiled.fitted_to(resized);
+      on_stage_(kInReference);
+      if (fitted) expectation.emplace(runtimes_.judge, resized, backend_.name, runtimes_.declared);
+    } catch (const Error&) {
+      // The calls do not allow these sizes.
+      return {Outcome::NotRun};
+    }
+    if (!fitted || !expectation) return {Outcome::NotRun};
+    return judge(*expectation, run_on(*fitted, expectation->graph().inputs, Edge::End));
+  }
+
+  GraphVerdict judge(GraphExpectation& expectation, const Tensors& outputs) {
     on_stage_(kInReference);
-    const compare::Verdict verdict = expectation_.judge(outputs);
+    const compare::Verdict verdict = expectation.judge(outputs);
     on_stage_("releasing");
     if (verdict.outcome == compare::Outcome::NotJudged)
       return {Outcome::NotRun, check_, verdict.message};
@@ -103,6 +145,7 @@ class GraphCheck {
             check_, verdict.message};
   }
 
+  GraphRuntimes& runtimes_;
   Backend& backend_;
   const std::function<void(const char*)>& on_stage_;
   GraphExpectation expectation_;

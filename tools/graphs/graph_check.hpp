@@ -27,7 +27,8 @@ struct GraphVerdict {
 /// The one stage of a check that is not the plugin's work.
 inline constexpr const char* kInReference = "the reference";
 
-/// Compiles and runs the graph on guarded memory. Then it does so again, from a saved form if the
+/// Compiles and runs the graph on guarded memory, and at any larger sizes that it is said to fit.
+/// Then it does so again, from a saved form if the
 /// plugin has one, and with other inputs first. `on_stage` is told as each step begins.
 GraphVerdict check_graph(GraphRuntimes& runtimes, const CallGraph& graph,
                          const std::function<void(const char*)>& on_stage);

@@ -24,6 +24,12 @@ Tensor quantized_weight(Builder& b, IntList sizes, double limit) {
                 constant(zeros), 0, -127, 127, DType::Int8});
 }
 
+/// One that a node of the graph gives, as in weight normalisation.
+Tensor computed_weight(Builder& b, IntList sizes, double limit) {
+  const Tensor stored = b.input(sizes, limit);
+  return b.one_in(2) ? b.add("aten::relu", {stored}) : b.add("aten::add.Tensor", {stored, stored});
+}
+
 /// Keeps a sum of `depth` products near the size of its inputs.
 double limit_for(int64_t depth) { return 1.5 / std::sqrt(static_cast<double>(depth)); }
 
@@ -35,23 +41,32 @@ template <MakeWeight Weight>
 Tensor convolution(Builder& b, const Tensor& x) {
   if (x.rank() != 4) return {};
   const int64_t channels = x.sizes()[1];
-  const int64_t groups = b.one_in(5) ? channels : 1;
-  const int64_t outputs = groups > 1 || b.one_in(2) ? channels : b.one_of({4, 8, 16, 24});
-  const int64_t size = b.one_of({1, 3, 3});
-  const int64_t stride = b.one_in(4) ? 2 : 1;
-  const int64_t padding = b.one_in(5) ? 0 : size / 2;
-  const Tensor weight = Weight(b, {outputs, channels / groups, size, size},
-                               limit_for(channels / groups * size * size));
-  return b.add("aten::convolution",
-               {x, weight, bias_for(b, outputs), Ints{stride, stride}, Ints{padding, padding},
-                Ints{1, 1}, false, Ints{0, 0}, groups});
+  const int64_t groups = b.one_in(4) ? channels : (channels % 2 == 0 && b.one_in(6) ? 2 : 1);
+  const int64_t outputs =
+      groups > 1 || b.one_in(2) ? channels : b.one_of({1, 4, 8, 16, 24, 40, 72});
+  // Now and then the window is dilated, or differs between the height and the width.
+  const bool is_square = !b.one_in(4);
+  const auto for_both_dims = [&](std::initializer_list<int64_t> choices) {
+    const int64_t first = b.one_of(choices);
+    return Ints{first, is_square ? first : b.one_of(choices)};
+  };
+  const Ints size = for_both_dims({1, 1, 3, 3, 3, 5});
+  const Ints stride = for_both_dims({1, 1, 1, 2});
+  const Ints dilation = for_both_dims({1, 1, 1, 1, 1, 2});
+  Ints padding = for_both_dims({0, 1, 1, 1, 1});
+  for (const std::size_t dim : {0U, 1U}) padding[dim] *= size[dim] / 2 * dilation[dim];
+  const Tensor weight = Weight(b, {outputs, channels / groups, size[0], size[1]},
+                               limit_for(channels / groups * size[0] * size[1]));
+  return b.add("aten::convolution", {x, weight, bias_for(b, outputs), stride, padding, dilation,
+                                     false, Ints{0, 0}, groups});
 }
 
 template <MakeWeight Weight>
 Tensor linear(Builder& b, const Tensor& x) {
-  if (x.rank() > 3) return {};
+  // Images mostly go to convolutions.
+  if (x.rank() > 3 && b.one_in(2)) return {};
   const int64_t depth = x.sizes().back();
-  const int64_t outputs = b.one_in(2) ? depth : b.one_of({5, 16, 33});
+  const int64_t outputs = b.one_in(2) ? depth : b.one_of({5, 16, 33, 80});
   const Tensor weight = Weight(b, {outputs, depth}, limit_for(depth));
   return b.add("aten::linear", {x, weight, bias_for(b, outputs)});
 }
@@ -82,7 +97,7 @@ Tensor requantized(Builder& b, const Tensor& x, DType dtype) {
 
 Tensor quantized_layer(Builder& b, const Tensor& x) {
   if (b.dtype() != DType::Float32) return {};
-  const DType dtype = b.one_of({DType::Int8, DType::UInt8});
+  DType dtype = b.one_of({DType::Int8, DType::UInt8});
   const Tensor first = requantized(b, x, dtype);
   Tensor result = first;
   // With two layers, the residual is not the last one's input.
@@ -93,6 +108,7 @@ Tensor quantized_layer(Builder& b, const Tensor& x) {
       result =
           b.add("aten::add.Tensor", b.one_in(2) ? Values{result, first} : Values{first, result});
     if (b.one_in(2)) result = b.add("aten::relu", {result});
+    if (b.one_in(2)) dtype = b.one_of({DType::Int8, DType::UInt8});
     if (layers > 0 || !b.one_in(4)) result = requantized(b, result, dtype);
   }
   return result;
@@ -175,6 +191,8 @@ int64_t operand_count(const OpInfo& op) {
 std::vector<Layer> layers_for(const Runtime& runtime, const std::string& plugin, DType dtype) {
   std::vector<Layer> layers{{32, convolution<plain_weight>},
                             {32, linear<plain_weight>},
+                            {4, convolution<computed_weight>},
+                            {4, linear<computed_weight>},
                             {16, product},
                             {24, quantized_layer},
                             {8, batch_norm},

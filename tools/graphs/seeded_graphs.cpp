@@ -70,6 +70,8 @@ GraphBuilder SeededGraphs::start(int64_t number, int64_t attempt) const {
   if (rank == 3) sizes.push_back(2 + builder.below(9));
   if (rank == 2 && builder.one_in(2)) sizes[0] += 15;
   sizes.push_back(rank == 4 ? 4 + builder.below(6) : builder.one_of({8, 16, 19, 48}));
+  // A compiler may tile only the larger values.
+  if (builder.one_in(8)) sizes[rank == 2 ? 0 : sizes.size() - 2] *= rank == 4 ? 4 : 8;
   builder.values.push_back(builder.input(sizes));
   return builder;
 }

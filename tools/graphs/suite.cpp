@@ -14,11 +14,6 @@ using namespace conformance;
 /// A compiler that crashes on every graph would otherwise cost a process for each.
 constexpr int64_t kMostCrashes = 3;
 
-int64_t graph_count(DType dtype, bool is_quick) {
-  if (is_quick) return 30;
-  return dtype == DType::Float32 ? 300 : 100;
-}
-
 Failure failure_for(const GraphJob& job, GraphFinding finding, Report& report) {
   constexpr Seconds kBudget{20};
   const Setup& setup = job.setup;
@@ -47,12 +42,13 @@ Cell check_dtype(const GraphJob& job, GraphClient& client, DType dtype, Report& 
   const auto start = std::chrono::steady_clock::now();
   Cell cell{job.setup.plugin, kSubgraphs, dtype};
   Counts& counts = cell.tally.counts;
-  for (int64_t number = 0; number < graph_count(dtype, job.is_quick); ++number) {
+  const int64_t count = client.count(dtype, job.is_quick);
+  for (int64_t number = 0; number < count; ++number) {
     if (counts.crashed == kMostCrashes) {
       ++counts.not_run;
       continue;
     }
-    const std::optional<GraphFinding> finding = client.check_seeded(dtype, number);
+    const std::optional<GraphFinding> finding = client.check_seeded(dtype, job.is_quick, number);
     if (!finding) continue;
     if (finding->outcome == Outcome::Passed) {
       ++counts.passed;
@@ -79,7 +75,7 @@ void check_graphs(const GraphJob& job, Report& report) {
   GraphClient client(job.setup, job.crashed_files, Seconds(job.timeout_seconds));
   bool has_graphs = false;
   for (const DType dtype : kDTypes) {
-    if (!kFloats.contains(dtype) || !job.dtypes.contains(dtype)) continue;
+    if (!job.dtypes.contains(dtype)) continue;
     Cell cell = check_dtype(job, client, dtype, report);
     if (cell.tally.counts.executed() + cell.tally.counts.declined == 0) continue;
     has_graphs = true;

@@ -8,6 +8,7 @@
 #include "compare/model_channel.hpp"
 #include "graphs/saved_graph.hpp"
 #include "graphs/seeded_graphs.hpp"
+#include "graphs/single_calls.hpp"
 
 namespace opmux::graphs {
 namespace {
@@ -20,11 +21,23 @@ class GraphWorker {
  public:
   explicit GraphWorker(const Message& request) : setup_(read_setup(request)), runtimes_(setup_) {}
 
-  Message draw(DType dtype, int64_t number) {
+  /// The single calls come first, and then the seeded graphs.
+  Message count(DType dtype, bool is_quick) {
+    const SingleCalls& calls =
+        single_.try_emplace(dtype, runtimes_, dtype, setup_.options.seed, is_quick).first->second;
+    const int64_t whole = dtype == DType::Float32 ? 300 : 100;
+    const int64_t seeded = is_quick ? 30 : whole;
+    return {"ok", "done", text(calls.count() + (kFloats.contains(dtype) ? seeded : 0))};
+  }
+
+  Message draw(DType dtype, bool is_quick, int64_t number) {
+    count(dtype, is_quick);
     begin_stage("asking which nodes it supports");
-    const SeededGraphs& graphs =
-        seeded_.try_emplace(dtype, runtimes_, dtype, setup_.options.seed).first->second;
-    const std::optional<CallGraph> graph = graphs.draw(number);
+    const SingleCalls& calls = single_.at(dtype);
+    const std::optional<CallGraph> graph =
+        number < calls.count() ? calls.draw(number)
+                               : seeded_.try_emplace(dtype, runtimes_, dtype, setup_.options.seed)
+                                     .first->second.draw(number - calls.count());
     if (!graph) return {"ok", "done"};
     return {"ok", "done", encode_graph({*graph}, true)};
   }
@@ -50,6 +63,7 @@ class GraphWorker {
 
   Setup setup_;
   GraphRuntimes runtimes_;
+  std::map<DType, SingleCalls> single_;
   std::map<DType, SeededGraphs> seeded_;
 };
 
@@ -59,8 +73,12 @@ Service graph_service(Service other) {
   const auto worker = std::make_shared<std::unique_ptr<GraphWorker>>();
   return [worker, other = std::move(other)](const Message& request) -> Message {
     const std::string& what = request.at(0);
-    if (what == "graph draw")
-      return (*worker)->draw(parse_dtype(request.at(1)), std::stoll(request.at(2)));
+    if (what == "graph count")
+      return (*worker)->count(parse_dtype(request.at(1)), request.at(2) == "quick");
+    if (what == "graph draw") {
+      return (*worker)->draw(parse_dtype(request.at(1)), request.at(2) == "quick",
+                             std::stoll(request.at(3)));
+    }
     if (what == "graph check") return (*worker)->check(request.at(1));
     *worker = nullptr;
     if (what != "graph setup") return other(request);

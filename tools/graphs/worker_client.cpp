@@ -48,8 +48,17 @@ GraphFinding GraphClient::check(const CallGraph& graph) try {
   return finding_for(death, graph);
 }
 
-std::optional<GraphFinding> GraphClient::check_seeded(DType dtype, int64_t number) try {
-  const Message reply = ask({"graph draw", text(dtype), text(number)});
+int64_t GraphClient::count(DType dtype, bool is_quick) try {
+  return std::stoll(ask({"graph count", text(dtype), is_quick ? "quick" : "all"}).at(0));
+} catch (const WorkerDied&) {
+  // Drawing the first graph will meet the same end, and report it.
+  worker_ = nullptr;
+  return 1;
+}
+
+std::optional<GraphFinding> GraphClient::check_seeded(DType dtype, bool is_quick,
+                                                      int64_t number) try {
+  const Message reply = ask({"graph draw", text(dtype), is_quick ? "quick" : "all", text(number)});
   if (reply.empty()) return std::nullopt;
   return check(decode_graph(reply[0]).graph);
 } catch (const WorkerDied& death) {

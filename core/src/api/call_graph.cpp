@@ -85,6 +85,18 @@ std::optional<Precision> graph_precision(const Runtime& runtime, std::string_vie
   return backend == nullptr ? std::nullopt : std::optional(backend->precision());
 }
 
+std::vector<std::string> graph_ops_with_kernels(const Runtime& runtime, std::string_view plugin,
+                                                Device device, DType dtype) {
+  const GraphBackend& backend = backend_named(runtime.state(), plugin, device);
+  std::vector<std::string> names;
+  for (const GraphBackend::Op& listed : backend.ops()) {
+    const Kernel* kernel = backend.plugin.kernel_for(listed.op, dtype, device.type);
+    if (backend.declares(listed.op, dtype) && kernel != nullptr && kernel->run != run_as_graph)
+      names.push_back(listed.op.name());
+  }
+  return names;
+}
+
 std::string why_unclaimed(const Runtime& runtime, std::string_view plugin, Device device,
                           const CallGraph& graph) {
   return with_errors_named("the graph", [&]() -> std::string {
@@ -116,6 +128,19 @@ CompiledCalls::CompiledCalls(const Runtime& runtime, std::string_view plugin, De
 
 Tensors CompiledCalls::run(const Tensors& inputs) const {
   return run_graph(state_->context, state_->compiled, inputs);
+}
+
+std::optional<CompiledCalls> CompiledCalls::fitted_to(const CallGraph& resized) const {
+  const auto& [backend, context, compiled] = *state_;
+  if (backend.api.fits == nullptr) return std::nullopt;
+  Tracer tracer(backend, context, false);
+  const auto view = with_errors_named("the graph", [&] { return trace(tracer, resized); });
+  constexpr auto kStructure = GraphView::Detail::Structure;
+  if (!view || view->digest(kStructure) != compiled->graph->view()->digest(kStructure) ||
+      !compiled->graph->fits(*view))
+    return std::nullopt;
+  return CompiledCalls(std::make_shared<State>(
+      backend, context, held({.graph = compiled->graph, .outputs = outputs_of(*view)})));
 }
 
 CompiledCalls CompiledCalls::remade() const {

@@ -75,17 +75,26 @@ const opmux_tensor* Tracer::cast(const opmux_tensor* value, DType dtype) {
                   TensorView(value).sizes());
 }
 
+const opmux_tensor* Tracer::constant_for(const Tensor& tensor, DType dtype) {
+  auto& earlier = constants_[tensor.data()];
+  for (const auto& [other, value] : earlier) {
+    if (other.dtype() == tensor.dtype() && other.sizes() == tensor.sizes() &&
+        other.strides() == tensor.strides() && other.raw()->flags == tensor.raw()->flags &&
+        TensorView(value).dtype() == dtype)
+      return value;
+  }
+  const Tensor elements = as_graph_constant(tensor, dtype, !is_query_);
+  view_->keep(elements);
+  return earlier.emplace_back(tensor, view_->add_constant(elements)).second;
+}
+
 const opmux_tensor* Tracer::value_of(const Tensor& tensor, DType dtype) {
   const auto refused = [&](const char* reason) {
     refuse(reason);
     return view_->add_value(dtype, tensor.sizes());
   };
   if (refusal_ || tensor.numel() == 0) return refused("a graph cannot hold an empty tensor");
-  if (has_elements(tensor)) {
-    const Tensor elements = as_graph_constant(tensor, dtype, !is_query_);
-    view_->keep(elements);
-    return view_->add_constant(elements);
-  }
+  if (has_elements(tensor)) return constant_for(tensor, dtype);
   const auto found = contents_.find(storage_of(tensor));
   if (found == contents_.end()) return refused("a graph cannot hold uninitialised memory");
   const Contents& contents = found->second;
@@ -158,9 +167,10 @@ bool Tracer::is_in_line(const Route& route) const {
 
 void Tracer::refuse_for(const Plugin& rival, const Check& check, const Route& route) {
   const std::string& op = check.op().kernel_op->name();
-  refuse(&rival == &backend_.plugin
-             ? text("it has ", op, " only as a kernel")
-             : text(op, " goes to ", rival.name(), ", by ", route.ranking->source));
+  if (&rival == &backend_.plugin) return refuse(text("it has ", op, " only as a kernel"));
+  refuse(backend_.declares(check.op(), check.dtype())
+             ? text(op, " goes to ", rival.name(), ", by ", route.ranking->source)
+             : text("its graphs lack ", op, " for ", check.dtype()));
 }
 
 std::optional<opmux_node> Tracer::make_node(const Check& check, const opmux_value* given) {

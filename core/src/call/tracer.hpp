@@ -68,6 +68,7 @@ class Tracer {
   void refuse_for(const Plugin& rival, const Check& check, const Route& route);
   std::optional<opmux_node> make_node(const Check& check, const opmux_value* given);
   const opmux_tensor* argument_value(const opmux_value& given, TensorView tensor, DType dtype);
+  const opmux_tensor* constant_for(const Tensor& tensor, DType dtype);
   const opmux_tensor* value_of(const Tensor& tensor, DType dtype);
   const opmux_tensor* cast(const opmux_tensor* value, DType dtype);
   const opmux_tensor* add_node(std::string_view op, const opmux_tensor* self,
@@ -82,6 +83,8 @@ class Tracer {
   std::set<const Plugin*> waiting_;
   std::shared_ptr<GraphView> view_;
   std::unordered_map<const Storage*, Contents> contents_;
+  /// By their address, so that a constant that is used twice is one value.
+  std::unordered_map<const void*, std::vector<std::pair<Tensor, const opmux_tensor*>>> constants_;
   std::optional<opmux_node> whole_;  ///< what `takes_whole` has made
   /// Why the backend did not take a composite whole, which says more than what its parts lack.
   std::string why_not_whole_;

@@ -6,8 +6,9 @@
 //   max_elements = N      it leaves the nodes whose results are larger
 //   any_sizes = true      a graph of elementwise ops serves inputs of any size
 //   compatibility = "X"   it saves and restores its graphs
-//   journal = "FILE"      it adds a line there for each graph that it compiles, restores or
-//   releases fault = "NAME"        see `Program` and `Compiler`
+//   kernel = "OP"         it also has a kernel for this op, on the CPU
+//   journal = "FILE"      it notes there each graph that it compiles, restores or releases
+//   fault = "NAME"        see `Program` and `Compiler`
 #include <algorithm>
 #include <csignal>
 #include <deque>
@@ -94,6 +95,7 @@ class Program final : public CompiledGraph {
   }
 
   bool fits(const Graph& resized) const override {
+    if (has("fits_wrongly")) return true;
     return settings_->any_sizes && std::ranges::all_of(resized.nodes(), [](const Node& node) {
              return node.op() == "aten::relu" || node.op() == "aten::tanh";
            });
@@ -130,6 +132,11 @@ class Program final : public CompiledGraph {
       if (!has("loses_inner_output") || graph_.use_count(graph_.outputs()[i]) == 1)
         values[graph_.outputs()[i]] = *call.output(i).raw();
     }
+    for (auto& [value, real] : values) {
+      if (has("fits_wrongly"))
+        real = {real.data,   value->sizes, value->strides, value->numel,
+                value->rank, value->dtype, real.device,    real.flags};
+    }
     for (const Node& node : graph_.nodes()) compute(call, node, values);
     if (has("restores_wrongly") && is_restored_)
       std::fill_n(call.output().data<char>(), item_size(call.output().dtype()), 'A');
@@ -162,6 +169,9 @@ class Program final : public CompiledGraph {
     }
     if (has("drops_bias") && node.op() == "aten::convolution" && feeds_relu(node))
       args[schema::convolution::kBias].kind = OPMUX_VALUE_NONE;
+
+    if (settings_->fault == "ignores_alpha" && node.op() == "aten::add.Tensor")
+      args[schema::add_Tensor::kAlpha] = Scalar(1).raw();
 
     const auto kernel = settings_->kernels.find(node.op());
     if (kernel == settings_->kernels.end())
@@ -235,6 +245,14 @@ void set_up(Registry& registry) {
       if (name == kernel.op && DTypeSet(kernel.dtypes).contains(DType::Float32))
         settings->kernels[name] = &kernel;
     }
+  }
+  if (const auto name = registry.option("kernel")) {
+    const opmux_kernel* kernel = settings->kernels.at(*name);
+    registry.add(name->c_str(), DType::Float32, kernel->takes, [kernel](const Call& call) {
+      opmux_call own = call.raw();
+      own.kernel_data = kernel->data;
+      require(kernel->run(&own) == OPMUX_OK, "the kernel failed");
+    });
   }
   if (!settings->is_on_cpu) {
     const auto driver = std::make_shared<Driver>(registry.host(), 2'000'000'000, true);

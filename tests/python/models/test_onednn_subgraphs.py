@@ -22,6 +22,12 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 CONFIG = Path("opmux.toml")
 
 
+def run_in_subgraphs(function, *args):
+    model = Functional(function)
+    program = opmux.Runtime(config=onednn_config(CONFIG)).load(save(model, args, Path("model.pt2")))
+    return program(*args), eager(model, *args)
+
+
 # XNNPACK's quantiser makes a BERT that PyTorch itself cannot run.
 @pytest.mark.parametrize(
     ("name", "recipe"),
@@ -53,6 +59,8 @@ def test_a_nan_survives_every_fusion():
     x[0, 0, 0, 0] = torch.nan
     program = opmux.Runtime(config=onednn_config(CONFIG)).load(save(model, (x,), Path("model.pt2")))
     torch.testing.assert_close(torch.from_dlpack(program(x)[0]), eager(model, x), equal_nan=True)
+    ours, right = run_in_subgraphs(lambda x, y: x.sigmoid() + y, x, torch.randn_like(x))
+    torch.testing.assert_close(torch.from_dlpack(ours[0]), right, equal_nan=True)
 
 
 def test_one_value_may_be_both_operands():
@@ -60,9 +68,47 @@ def test_one_value_may_be_both_operands():
         y = x.tanh()
         return nn.functional.linear(y, y) + y, y @ y * y, nn.functional.conv2d(images, images) + 1
 
-    model, args = Functional(function), (torch.randn(16, 16), torch.randn(4, 4, 3, 3))
-    program = opmux.Runtime(config=onednn_config(CONFIG)).load(save(model, args, Path("model.pt2")))
-    assert_matches(program(*args), eager(model, *args))
+    assert_matches(*run_in_subgraphs(function, torch.randn(16, 16), torch.randn(4, 4, 3, 3)))
+
+
+def test_every_broadcast_after_a_layer():
+    shape = (2, 8, 5, 8)
+    others = [torch.randn(sizes) for sizes in itertools.product(*((1, size) for size in shape))]
+
+    def function(x, matrix, filters):
+        results = []
+        for number, other in enumerate(others):
+            results.append(nn.functional.linear(x + number, matrix) + other)
+            results.append((nn.functional.conv2d(x + number, filters).relu() * 0.5 * other).relu())
+        return results
+
+    args = torch.randn(shape), torch.randn(8, 8), torch.randn(8, 8, 1, 1)
+    assert_matches(*run_in_subgraphs(function, *args))
+
+
+@pytest.mark.parametrize("dtypes", itertools.permutations([torch.int8, torch.uint8]))
+def test_a_residual_whose_dtype_is_not_the_results(dtypes):
+    ops = torch.ops.quantized_decomposed
+    weight = torch.randint(-3, 4, (32, 32), dtype=torch.int8)
+
+    def requantized(x, dtype):
+        low = torch.iinfo(dtype).min
+        grid = (1.0, low + 128, low, low + 255, dtype)
+        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *grid), *grid)
+
+    def function(x, residual):
+        matrix = ops.dequantize_per_tensor(weight, 1.0, 0, -127, 127, torch.int8)
+        layer = nn.functional.linear(requantized(x, torch.uint8), matrix)
+        return requantized(layer + requantized(residual, dtypes[0]), dtypes[1])
+
+    args = torch.randint(-2, 3, (8, 32)).float(), torch.randint(-90, 90, (8, 32)).float()
+    assert_matches(*run_in_subgraphs(function, *args))
+
+
+def test_a_depthwise_convolution_after_a_grouped_one_compiles(capfd):
+    layers = nn.Sequential(nn.Conv2d(8, 8, 1, groups=2), nn.Conv2d(8, 8, 3, padding=1, groups=8))
+    assert_matches(*run_in_subgraphs(layers.requires_grad_(False).forward, torch.randn(1, 8, 9, 9)))
+    assert "compile" not in capfd.readouterr().err
 
 
 def test_new_weights_at_an_old_address_are_packed_anew():

@@ -57,6 +57,7 @@ def test_a_right_backend_passes_as_single_calls_and_as_graphs():
         ("loses_inner_output", "wrong", "is nan"),
         ("keeps_first_input", "wrong", "but should be"),
         ("restores_wrongly", "wrong", "but should be"),
+        ("fits_wrongly", "wrong", "but should be"),
         ("wrong_shape", "wrong", "which should be"),
         ("fails_to_run", "wrong", "the chip is too hot"),
         ("throws", "wrong", "internal compiler error"),
@@ -82,6 +83,21 @@ def test_a_fault_of_several_nodes_is_caught_shrunk_and_replayed(fault, kind, sai
             "-n", "n"
         )
     assert report("replay", failure["case"], *on_device())["outcome"] == "passed"
+
+
+def test_a_kernel_does_not_hide_the_same_op_in_graphs():
+    def flags(**options):
+        config = fuser_config(Path("opmux.toml"), kernel="aten::add.Tensor", **options)
+        return ["--config", config, *GRAPHS]
+
+    assert report("conform", *flags())["results"][0]["passed"] > 300
+    (failure,) = report("conform", *flags(fault="ignores_alpha"), status=1)["failures"]
+    assert ops_in(failure["case"]) == ["add.Tensor"]
+
+
+def test_graphs_that_fit_other_sizes_pass_at_them():
+    flags = on_device(any_sizes="true", ops="aten::relu aten::tanh")
+    assert report("conform", *flags, *GRAPHS, "--quick")["results"][0]["passed"] == 30
 
 
 def test_a_backend_that_took_nothing_has_not_passed():
@@ -151,7 +167,8 @@ def test_compare_finds_a_few_nodes_in_a_long_subgraph(fault, kind):
 def test_compare_does_not_pass_a_backend_that_failed_to_compile():
     flags = [*SHAPES, "--device", "ext"]
     found = report("compare", *flags, *on_device(fault="throws"), status=1)
-    assert "internal compiler error" in found["objections"][0]
+    assert "internal compiler error" in found["first_divergence"]["message"]
+    assert len(found["first_divergence"]["nodes"]) == 2
     # A backend may decline. Its nodes are then judged one by one.
     found = report("compare", *flags, *on_device(fault="declines_several"))
     assert "the graph is too large" in found["warnings"][0]

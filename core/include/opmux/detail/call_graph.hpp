@@ -34,6 +34,11 @@ struct CallGraph {
 OPMUX_API std::optional<Precision> graph_precision(const Runtime& runtime, std::string_view plugin,
                                                    Device device);
 
+/// The ops that the plugin's graphs list in this dtype, and whose single calls go to its kernels.
+OPMUX_API std::vector<std::string> graph_ops_with_kernels(const Runtime& runtime,
+                                                          std::string_view plugin, Device device,
+                                                          DType dtype);
+
 /// Empty if the plugin claims every call. It compiles nothing. Throws a KernelFailed error if the
 /// plugin fails to answer.
 OPMUX_API std::string why_unclaimed(const Runtime& runtime, std::string_view plugin, Device device,
@@ -52,6 +57,9 @@ class OPMUX_API CompiledCalls {
 
   /// The same graph, saved and restored; or compiled again, if the plugin cannot save.
   CompiledCalls remade() const;
+
+  /// What is already compiled, if the plugin says that it fits the same calls on other inputs.
+  std::optional<CompiledCalls> fitted_to(const CallGraph& resized) const;
 
  private:
   struct State;

@@ -60,6 +60,7 @@ class GraphBackend {
   bool declares(const OpDef& op, DType dtype) const {
     return slots_.contains(slot_of(*op.kernel_op, dtype));
   }
+  const std::deque<Op>& ops() const { return ops_; }
   Precision precision() const { return {api.precision & kEveryProfile.bits}; }
 
   /// Empty if the backend claims the node.

@@ -152,8 +152,7 @@ std::string GraphView::digest(Detail detail) const {
   };
   add_to_key(key, {raw_.threads, raw_.device.type, raw_.input_count, raw_.node_count});
   std::ranges::for_each(inputs_, add_value);
-  for (size_t i = 0; i < nodes_.size(); ++i) {
-    const opmux_node& node = nodes_[i];
+  for (const opmux_node& node : nodes_) {
     key.append(node.op).push_back('\0');
     add_to_key(key, {node.dtype, node.output_count});
     // These two ops have their result's shape as an argument.

@@ -28,10 +28,9 @@ size_t Binding::footprint() const {
 bool Binding::hold_graphs() {
   held_graphs_.clear();
   for (const auto& graph : graphs_) {
-    if (!held_graphs_.emplace_back(graph.lock())) return false;
-    held_graphs_.back()->touch();
+    if (auto held = graph.lock()) held_graphs_.emplace_back(std::move(held))->touch();
   }
-  return true;
+  return held_graphs_.size() == graphs_.size();
 }
 
 Values Binding::run(const Frame& frame, const Tensor& arena) {

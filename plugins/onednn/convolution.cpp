@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "bfloat16.hpp"
-#include "convolution_limits.hpp"
+#include "limits.hpp"
 #include "epilogue.hpp"
 #include "fork_gate.hpp"
 #include "plan_cache.hpp"

@@ -10,6 +10,7 @@
 #include "bfloat16.hpp"
 #include "fork_gate.hpp"
 #include "plan_cache.hpp"
+#include "limits.hpp"
 #include "primitive.hpp"
 #include "quantized.hpp"
 
@@ -182,12 +183,10 @@ class Multiplier {
     return Status::Ok;
   }
 
-  /// From a depth of 20,000, oneDNN may split the sums among its threads, and then mixes up the
-  /// matrices of a batch. So deep products are made one at a time.
+  /// Deep products are made one at a time.
   Status run_batch(const Call& call) {
-    constexpr int64_t kDeep = 8192;
     const schema::bmm args{call};
-    if (args.self.size(0) == 1 || args.self.size(2) < kDeep) return run(call, {});
+    if (args.self.size(0) == 1 || args.self.size(2) < kTooDeepForBatches) return run(call, {});
     const ForkGate no_fork;
     const bool in_bfloat16 = may_stay_in_bfloat16(call, args.kSelf, args.kMat2, TensorView());
     const DType dtype = in_bfloat16 ? DType::BFloat16 : DType::Float32;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "convolution_limits.hpp"
+#include "limits.hpp"
 #include "quantized.hpp"
 
 namespace opmux::onednn {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "convolution_limits.hpp"
+#include "limits.hpp"
 #include "quantized.hpp"
 #include "subgraphs.hpp"
 
@@ -68,6 +68,10 @@ const char* why_not_in_subgraphs(const Node& node) {
   if (std::ranges::count(tensors, DType::Float32, &TensorView::dtype) < std::ssize(tensors))
     return "it computes only in float32";
   if (op == "aten::convolution") return why_not_convolution(schema::convolution{node});
+  // A channels-last image reaches a linear layer as a batch too.
+  const bool is_batch = op == "aten::bmm" || (op == "aten::linear" && result.rank() > 3);
+  if (is_batch && tensors[0].size(-1) >= kTooDeepForBatches)
+    return "oneDNN's sums can be wrong for a batch of deep products";
   if (op == "aten::linear") {
     const schema::linear args{node};
     return args.weight.rank() == 2 ? why_not_product(args.bias, result) : "the weight is a vector";

@@ -82,6 +82,13 @@ Tensor product(Builder& b, const Tensor& x) {
                      : b.add("aten::addmm", {b.weight({outputs}, 1), x, weight});
 }
 
+/// What every compiler fuses: a layer, perhaps its residual, and its activation.
+Tensor layer_with_epilogue(Builder& b, const Tensor& x) {
+  Tensor result = x.rank() == 4 ? convolution<plain_weight>(b, x) : linear<plain_weight>(b, x);
+  if (b.one_in(3)) result = b.add("aten::add.Tensor", {result, b.operand_for(result)});
+  return b.add(b.one_of({"aten::relu", "aten::relu", "aten::hardtanh", "aten::gelu"}), {result});
+}
+
 /// Quantises and dequantises, as a statically quantised model does around each layer.
 Tensor requantized(Builder& b, const Tensor& x, DType dtype) {
   const double largest = std::max(std::ranges::max(conformance::magnitudes_of(x)), 0x1p-4);
@@ -194,6 +201,7 @@ std::vector<Layer> layers_for(const Runtime& runtime, const std::string& plugin,
                             {4, convolution<computed_weight>},
                             {4, linear<computed_weight>},
                             {16, product},
+                            {24, layer_with_epilogue},
                             {24, quantized_layer},
                             {8, batch_norm},
                             {8, layer_norm},

@@ -86,7 +86,7 @@ def test_every_broadcast_after_a_layer():
     assert_matches(*run_in_subgraphs(function, *args))
 
 
-@pytest.mark.parametrize("dtypes", itertools.permutations([torch.int8, torch.uint8]))
+@pytest.mark.parametrize("dtypes", [(torch.int8, torch.uint8), (torch.uint8, torch.int8)])
 def test_a_residual_whose_dtype_is_not_the_results(dtypes):
     ops = torch.ops.quantized_decomposed
     weight = torch.randint(-3, 4, (32, 32), dtype=torch.int8)

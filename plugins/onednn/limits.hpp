@@ -1,4 +1,4 @@
-// The convolutions that oneDNN cannot compute, or would get wrong. `Args` has the arguments of one,
+// The calls that oneDNN cannot compute, or would get wrong. `Args` has the arguments of a convolution,
 // by their names.
 #pragma once
 
@@ -7,6 +7,10 @@
 #include "onednn.hpp"
 
 namespace opmux::onednn {
+
+/// From a depth of 20,000, oneDNN may split a product's sums among its threads, and then mixes up
+/// the matrices of a batch. This keeps well below that.
+inline constexpr int64_t kTooDeepForBatches = 8192;
 
 template <class Args>
 const char* why_geometry_is_unsupported(const Args& args) {

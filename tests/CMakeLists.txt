@@ -42,7 +42,7 @@ if(NOT OPMUX_SANITIZE)
   # The library hides these parts, so the test has copies of its own.
   set(core ${PROJECT_SOURCE_DIR}/core/src)
   add_executable(opmux_thread_tests threads/threads_test.cpp
-    ${core}/base/cpu_quota.cpp ${core}/base/team.cpp ${core}/base/threads.cpp)
+    ${core}/base/cpu_quota.cpp ${core}/base/stack.cpp ${core}/base/team.cpp ${core}/base/threads.cpp)
   target_include_directories(opmux_thread_tests PRIVATE cpp ${core})
   target_link_libraries(opmux_thread_tests PRIVATE opmux::testing OpenMP::OpenMP_CXX GTest::gmock_main)
   target_compile_definitions(opmux_thread_tests PRIVATE ${paths})

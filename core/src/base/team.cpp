@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -10,6 +11,8 @@
 #include <span>
 #include <thread>
 #include <utility>
+
+#include "base/stack.hpp"
 
 // NOLINTBEGIN(readability-redundant-declaration): LLVM's omp.h has some of these
 extern "C" {
@@ -56,6 +59,22 @@ void dismiss_before_forks() {
 }
 
 }  // namespace
+
+void ParallelJob::run_share(std::int64_t share, std::int64_t shares) const {
+  auto run = [&] {
+    const std::int64_t each = count / ranges;
+    const std::int64_t longer = count % ranges;
+    for (std::int64_t k = share; k < ranges; k += shares)
+      body(data, (k * each) + std::min(k, longer), ((k + 1) * each) + std::min(k + 1, longer));
+  };
+  if (!is_short_of_stack()) return run();
+  try {
+    run_on_large_stack([](void* erased) { (*static_cast<decltype(run)*>(erased))(); }, &run);
+  } catch (const std::bad_alloc&) {
+    // A worker cannot fail the call from here, and most ranges fit in its own stack.
+    run();
+  }
+}
 
 constinit thread_local Team* current_team __attribute__((tls_model("initial-exec"))) = nullptr;
 

@@ -7,7 +7,6 @@
 
 #include <opmux/abi.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -21,13 +20,8 @@ struct ParallelJob {
   std::int64_t count = 0;
   std::int64_t ranges = 0;
 
-  /// Runs one of `shares` equal shares of the ranges.
-  void run_share(std::int64_t share, std::int64_t shares) const {
-    const std::int64_t each = count / ranges;
-    const std::int64_t longer = count % ranges;
-    for (std::int64_t k = share; k < ranges; k += shares)
-      body(data, (k * each) + std::min(k, longer), ((k + 1) * each) + std::min(k + 1, longer));
-  }
+  /// Runs one of `shares` equal shares of the ranges, with as much stack as a kernel starts with.
+  void run_share(std::int64_t share, std::int64_t shares) const;
 };
 
 /// The calling thread, which leads, and some of OpenMP's, which work for it.

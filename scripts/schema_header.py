@@ -61,6 +61,14 @@ SINGLES = {
 }
 LISTS = {"Tensor": ("sdk::TensorViews", "tensors"), "float": ("FloatList", "floats")}
 
+FUSIONS = (
+    "opmux::convolution_elementwise",
+    "opmux::depthwise_block",
+    "opmux::elementwise",
+    "opmux::linear_elementwise",
+    "opmux::rotary_embedding",
+)
+
 
 def view_name(op: str) -> str:
     """C++ reserves names with two underscores in a row, and `std`."""
@@ -112,7 +120,7 @@ def header_of(op: str) -> str:
         return "quantized_schema.hpp"
     if op in ("aten::_int_mm", "aten::_scaled_mm"):
         return "quantized_schema.hpp"
-    if op in ("opmux::depthwise_block", "opmux::elementwise", "opmux::rotary_embedding"):
+    if op in FUSIONS:
         return "fusion_schema.hpp"
     return "schema.hpp"
 

@@ -181,9 +181,10 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
   if (is_one_of(op, {"mm", "bmm", "matmul", "_int_mm", "_scaled_mm"}))
     work.flops = per_result(sizes_of("self").back());
   if (is_one_of(op, {"addmm"})) work.flops = per_result(sizes_of("mat1").back());
-  if (is_one_of(op, {"linear", "fused_linear", "quantized_linear"}))
+  if (is_one_of(op, {"linear", "fused_linear", "linear_elementwise", "quantized_linear"}))
     work.flops = per_result(sizes_of("input").back());
-  if (is_convolution(op) || is_one_of(op, {"fused_convolution", "quantized_convolution"})) {
+  if (is_convolution(op) ||
+      is_one_of(op, {"fused_convolution", "convolution_elementwise", "quantized_convolution"})) {
     // A transposed convolution spreads each input over a window, rather than gathering each result.
     const Value* transposed = find_argument(op, call, "transposed");
     const bool spreads = transposed != nullptr && transposed->get_if<Scalar>()->to<bool>();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/epilogue.hpp"
+#include "ops/expression_epilogue.hpp"
 #include "rules/parts.hpp"
 
 namespace opmux {
@@ -55,6 +56,26 @@ void fused_convolution(Parts& call) {
   run_with_epilogue<"aten::convolution">(call, args.residual, args.activation, args.input,
                                          args.weight, args.bias, args.stride, args.padding,
                                          args.dilation, false, IntList{0}, args.groups);
+}
+
+constexpr Contract kConvolutionElementwiseContract{
+    .given =
+        "input, weight, bias, stride, padding, dilation and groups are as for aten::convolution, "
+        "and it is never transposed. Its result is x0 of the expression. others and expression "
+        "are as for opmux::linear_elementwise."};
+
+void check_convolution_elementwise(Check& call) {
+  const schema::opmux_convolution_elementwise args{call};
+  check_forward(call, args);
+  check_expression_epilogue(call, args);
+}
+
+void convolution_elementwise(Parts& call) {
+  const schema::opmux_convolution_elementwise args{call};
+  const Tensor result =
+      call.call<"aten::convolution">(args.input, args.weight, args.bias, args.stride, args.padding,
+                                     args.dilation, false, IntList{0}, args.groups);
+  finish_with_expression(call, result, args.others, args.expression);
 }
 
 constexpr Contract kConvolutionBackwardContract{
@@ -241,6 +262,13 @@ void define_convolution(OpTable& ops) {
          with_epilogue_parts("aten::convolution"), fused_convolution)
       .checked_by(check_fused_convolution, kFloats)
       .contract(kFusedConvolutionContract);
+  ops.composite(
+         "opmux::convolution_elementwise(Tensor input, Tensor weight, Tensor? bias, "
+         "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, Tensor[] others, "
+         "str expression) -> Tensor",
+         {"aten::convolution", "opmux::elementwise"}, convolution_elementwise)
+      .checked_by(check_convolution_elementwise, kFloats)
+      .contract(kConvolutionElementwiseContract);
   ops.composite(
          "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
          "SymInt[]? bias_sizes, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "

@@ -5,6 +5,7 @@
 #include <complex>
 
 #include "ops/epilogue.hpp"
+#include "ops/expression_epilogue.hpp"
 #include "rules/parts.hpp"
 #include "rules/promotion.hpp"
 #include "tensor/layout.hpp"
@@ -274,6 +275,24 @@ void fused_linear(Parts& call) {
                                     args.bias);
 }
 
+constexpr Contract kLinearElementwiseContract{
+    .given =
+        "input, weight and bias are as for aten::linear, whose result is x0 of the expression. "
+        "others are x1, x2 and so on; they have the output's dtype, and broadcast to it. The "
+        "expression is valid and has no cast, and opmux/sdk/expression.hpp reads it. In 16 bits, "
+        "x0 and each step may be rounded to the dtype or kept in float32."};
+
+void check_linear_elementwise(Check& call) {
+  check_linear(call);
+  check_expression_epilogue(call, schema::opmux_linear_elementwise{call});
+}
+
+void linear_elementwise(Parts& call) {
+  const schema::opmux_linear_elementwise args{call};
+  finish_with_expression(call, call.call<"aten::linear">(args.input, args.weight, args.bias),
+                         args.others, args.expression);
+}
+
 }  // namespace
 
 void define_matrix(OpTable& ops) {
@@ -306,6 +325,12 @@ void define_matrix(OpTable& ops) {
          with_epilogue_parts("aten::linear"), fused_linear)
       .checked_by(check_fused_linear, kFloats)
       .contract(kFusedLinearContract);
+  ops.composite(
+         "opmux::linear_elementwise(Tensor input, Tensor weight, Tensor? bias, Tensor[] others, "
+         "str expression) -> Tensor",
+         {"aten::linear", "opmux::elementwise"}, linear_elementwise)
+      .checked_by(check_linear_elementwise, kFloats)
+      .contract(kLinearElementwiseContract);
 }
 
 }  // namespace opmux

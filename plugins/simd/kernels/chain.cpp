@@ -1,5 +1,6 @@
 // opmux::elementwise, in one pass over memory. Cheap steps keep a block of vectors in registers. A
-// costly one is its single op's kernel, on a piece that stays in the first-level cache.
+// costly one is its single op's kernel, on a piece that stays in the first-level cache. The layers
+// run their epilogues on the same code.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -14,6 +15,7 @@
 
 #include "elementwise/accumulator-inl.hpp"
 #include "elementwise/functions-inl.hpp"
+#include "products/fusion-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
@@ -45,23 +47,33 @@ class Chain {
         expression_(expression),
         code_(expression, kHasFloat16Casts ? kHalves : DTypeSet(DType::BFloat16)) {}
 
-  Status run(TensorViews inputs) {
+  /// Call this once, before `run`. It may decline the call.
+  Status prepare() {
     if (!link()) return call_.unsupported("sin, cos and pow need fused multiply-adds");
     const hn::ScalableTag<T> d;
     for (size_t i = 0; i < code_.number_count; ++i) {
       for (size_t lane = 0; lane < kBlockSize; lane += hn::Lanes(d))
         hn::Store(splat(d, code_.numbers[i]), d, numbers_[i].data() + lane);
     }
+    return Status::Ok;
+  }
+
+  /// `call` gives the threads.
+  void run(const Call& call, TensorView output, TensorViews inputs) const {
     PerOperand<BlockOperand> operands;
     size_t count = 0;
-    operands[count++] = {call_.output(), code_.in_memory(expression_.result_dtype())};
+    operands[count++] = {output, code_.in_memory(expression_.result_dtype())};
     for (const TensorView input : inputs)
       operands[count++] = {input, code_.in_memory(input.dtype())};
+    const List<BlockOperand> all(operands.data(), count);
+    if (only_kernel_.run != nullptr) return run_elementwise(call, only_kernel_, all);
     // The driver counts the cost for a vector of the last operand.
     const int64_t cost = cost_ * int64_t{sizeof(T)} / item_size(operands[count - 1].dtype);
-    run_elementwise(call_, {run_grid, this, kBlockSize, cost},
-                    List<BlockOperand>(operands.data(), count));
-    return Status::Ok;
+    run_elementwise(call, {run_grid, this, kBlockSize, cost}, all);
+  }
+
+  static void run_in_place(const void* chain, const Call& call, TensorViews inputs) {
+    static_cast<const Chain*>(chain)->run(call, inputs[0], inputs);
   }
 
  private:
@@ -92,6 +104,7 @@ class Chain {
           found.run, found.state,
           std::countr_zero(kBlockSize) - std::countr_zero(static_cast<size_t>(found.block_size))};
       cost_ += found.cost;
+      if (code_.instruction_count == 1 && expression_.steps()[0].arity == 1) only_kernel_ = found;
     }
     linked_[code_.instruction_count].handler = Accumulator<T>::stop;
     return true;
@@ -184,16 +197,37 @@ class Chain {
   int64_t cost_ = 0;
   /// Whether every instruction works in registers.
   bool is_one_pass_ = true;
+  /// A lone activation, as many epilogues are, needs no pieces: its op's kernel is all the code.
+  ElementwiseKernel only_kernel_{};
   std::array<Linked, ChainCode::kMaxInstructions + 1> linked_;
   std::array<Borrowed, Expression::kMaxSteps> borrowed_;
   alignas(kBytesPerVector) std::array<std::array<T, kBlockSize>, ChainCode::kMaxNumbers> numbers_;
 };
 
+template <class T>
+Status run_alone(const Call& call, const Expression& expression, TensorViews inputs) {
+  Chain<T> chain(call, expression);
+  const Status status = chain.prepare();
+  if (status == Status::Ok) chain.run(call, call.output(), inputs);
+  return status;
+}
+
+template <class T>
+Status run_after_layer(const Call& call, const Expression& expression, TensorViews others,
+                       LayerKernel layer) {
+  Chain<T> chain(call, expression);
+  if (const Status status = chain.prepare(); status != Status::Ok) return status;
+  ExpressionEpilogue epilogue(call, others, Chain<T>::run_in_place, &chain);
+  const Status status = layer(call, &epilogue);
+  if (status == Status::Ok) epilogue.finish();
+  return status;
+}
+
 Status run_chain(const Call& call) {
   const schema::opmux_elementwise args{call};
   const Expression expression(args.inputs, args.expression);
-  if (call.dtype() == DType::Float64) return Chain<double>(call, expression).run(args.inputs);
-  return Chain<float>(call, expression).run(args.inputs);
+  if (call.dtype() == DType::Float64) return run_alone<double>(call, expression, args.inputs);
+  return run_alone<float>(call, expression, args.inputs);
 }
 
 void register_chain(Registry& registry) {
@@ -201,6 +235,17 @@ void register_chain(Registry& registry) {
 }
 
 }  // namespace
+
+inline namespace products {
+
+Status run_with_expression(const Call& call, LayerKernel layer, TensorViews others,
+                           std::string_view expression) {
+  const Expression steps(call.dtype(), others, expression);
+  if (call.dtype() == DType::Float64) return run_after_layer<double>(call, steps, others, layer);
+  return run_after_layer<float>(call, steps, others, layer);
+}
+
+}  // namespace products
 }  // namespace opmux::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -3,6 +3,7 @@
 #include "products/convolution.hpp"
 
 #include <algorithm>
+#include <opmux/sdk/fusion_schema.hpp>
 #include <opmux/sdk/sub_view.hpp>
 #include <optional>
 
@@ -56,6 +57,7 @@ void convolve_by_products(const Call& call, const Convolution& conv) {
   BatchDim groups{conv.groups, p.rows * p.a.row_stride, conv.group_inputs * p.b.row_stride,
                   p.rows * p.out.row_stride, p.rows * p.added.row_stride};
   p.fusion.activation = conv.activation;
+  p.expression = for_blocks_of_product(conv.expression, p);
   if (conv.residual) {
     const FlatView residual(call, conv.residual, 2);
     residual.read();
@@ -202,6 +204,7 @@ void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix
     p.gather_state = &conv;
   }
   if (conv.groups == 1) {
+    p.expression = for_blocks_of_product(conv.expression, p);
     const PackedWeight packed(call, Convolution::kWeight, p, &weight);
     return multiply_batch(call, p);
   }
@@ -235,13 +238,16 @@ void convolve_channels_last(const Call& call, const Convolution& conv) {
     fusion.residual = residual.matrix();
   }
   if (suits_depthwise_tiles(conv)) {
+    const auto* const expression = for_blocks_of(conv.expression, output.matrix(),
+                                                 conv.output.size(0) * conv.pixels(), conv.groups);
     convolve_depthwise_block(call, {.input = conv.input,
                                     .weight_index = Convolution::kWeight,
                                     .bias = conv.bias,
                                     .axis_h = conv.axes[1],
                                     .axis_w = conv.axes[2],
                                     .out = output.matrix(),
-                                    .fusion = fusion});
+                                    .fusion = fusion,
+                                    .expression = expression});
   } else if (suits_depthwise_channels(conv)) {
     depthwise_channels_for(call.dtype())(call, conv, output.matrix(), fusion);
   } else if (suits_patch_lines(conv)) {
@@ -262,9 +268,10 @@ bool suits_channels_last(const Convolution& conv) {
 }
 
 template <class Args>
-Status convolution(const Call& call) {
+Status convolve(const Call& call, ExpressionEpilogue* epilogue) {
+  static_assert(Args::kWeight == Convolution::kWeight);
   const Args args{call};
-  const Convolution conv(call, args, args.input);
+  const Convolution conv(call, args, args.input, epilogue);
   for (const ConvolutionAxis& axis : conv.axes) {
     if (std::max(axis.in, axis.padding) >= kLargestPaddedSize / 4)
       return call.unsupported("the padded image is too large");
@@ -280,7 +287,7 @@ Status convolution(const Call& call) {
     } else {
       const ChannelsLast reordered(call, conv.input);
       reordered.read();
-      convolve_channels_last(call, Convolution(call, args, reordered.view()));
+      convolve_channels_last(call, Convolution(call, args, reordered.view(), epilogue));
     }
   } else if (suits_depthwise(conv) || suits_depthwise_3x3(conv)) {
     if (suits_depthwise_3x3(conv)) {
@@ -295,10 +302,22 @@ Status convolution(const Call& call) {
   return Status::Ok;
 }
 
+template <class Args>
+Status convolution(const Call& call) {
+  return convolve<Args>(call, nullptr);
+}
+
+Status convolution_elementwise(const Call& call) {
+  using Args = schema::opmux_convolution_elementwise;
+  const Args args{call};
+  return run_with_expression(call, convolve<Args>, args.others, args.expression);
+}
+
 void register_convolution(Registry& registry) {
   registry.add("aten::convolution", kFloats, kTakesStrides, convolution<schema::convolution>);
   registry.add("opmux::fused_convolution", kFloats, kTakesStrides,
                convolution<schema::opmux_fused_convolution>);
+  registry.add("opmux::convolution_elementwise", kFloats, kTakesStrides, convolution_elementwise);
 }
 
 }  // namespace

@@ -209,6 +209,9 @@ class BlockPlan {
       return block_.input.data<float>() + (image * block_.input.stride(0)) +
              (y * axis_h_.input_stride) + channels.begin;
     };
+    const int64_t first_pixel = ((image * axis_h_.out) + lines.begin) * axis_w_.out;
+    FinishedRows finished(block_.expression, block_.out.from(first_pixel, channels.begin),
+                          channels.size());
     int64_t expanded = 0;
     for (int64_t y = lines.begin; y < lines.end; ++y) {
       const int64_t top = (y * axis_h_.stride) - axis_h_.padding;
@@ -228,7 +231,9 @@ class BlockPlan {
       if (!fusion.is_none())
         apply_fusion(call_, fusion.from(pixel, channels.begin), out, axis_w_.out, line.channels);
       if (block_.hardswish) apply_hardswish(out, axis_w_.out, line.channels);
+      finished.add(axis_w_.out);
     }
+    finished.flush();
   }
 
   /// Gives the tiles what they can do of `fusion` in their registers, and returns the rest.

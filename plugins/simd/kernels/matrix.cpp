@@ -1,6 +1,7 @@
 // Matrix products, and how threads share them.
 #include <algorithm>
 #include <numeric>
+#include <opmux/sdk/fusion_schema.hpp>
 #include <opmux/sdk/sub_view.hpp>
 #include <vector>
 
@@ -120,8 +121,9 @@ Status bmm(const Call& call) {
 }
 
 /// The input's leading dims are the rows of one product.
-Status fused_linear(const Call& call) {
-  const schema::opmux_fused_linear args{call};
+template <class Args>
+Status linear(const Call& call, ExpressionEpilogue* epilogue) {
+  const Args args{call};
   const TensorView weight = args.weight;
   if (const char* reason =
           call.may_decline_slower() ? why_linear_is_slow(args.input, weight) : nullptr)
@@ -136,8 +138,7 @@ Status fused_linear(const Call& call) {
             .columns = weight.rank() == 1 ? 1 : weight.size(0),
             .a = input.matrix(),
             .b = Matrix::of(weight).transposed(),
-            .out = output.matrix(),
-            .fusion = {activation_named(args.activation)}};
+            .out = output.matrix()};
   const auto matrix_of = [&](TensorView term) HWY_ATTR {
     Dims strides = Dims::filled(result.rank(), 0);
     for (int64_t dim = -term.rank(); dim < 0; ++dim)
@@ -148,11 +149,31 @@ Status fused_linear(const Call& call) {
     return flat.matrix();
   };
   if (args.bias) p.added = matrix_of(args.bias);
-  if (args.residual) p.fusion.residual = matrix_of(args.residual);
+  if constexpr (requires { Args::kActivation; }) {
+    p.fusion.activation = activation_named(args.activation);
+    if (args.residual) p.fusion.residual = matrix_of(args.residual);
+  }
+  p.expression = for_blocks_of_product(epilogue, p);
   const PackedWeight packed(call, args.kWeight, p);
+  transpose_large_left_operand(call, p);
   multiply_batch(call, p);
   output.write_back();
   return Status::Ok;
+}
+
+Status fused_linear(const Call& call) { return linear<schema::opmux_fused_linear>(call, nullptr); }
+
+Status linear_elementwise(const Call& call) {
+  using Args = schema::opmux_linear_elementwise;
+  const Args args{call};
+  // It declines whatever mm would, or the fusion would keep that product from a faster plugin.
+  if (args.input.rank() == 2 && args.weight.rank() == 2 && !args.weight.is_constant()) {
+    SubView matrix(args.weight, {args.weight.size(1), args.weight.size(0)},
+                   {args.weight.stride(1), args.weight.stride(0)});
+    if (const char* reason = why_decline(call, args.input, matrix.at(0)))
+      return call.slower(reason);
+  }
+  return run_with_expression(call, linear<Args>, args.others, args.expression);
 }
 
 void register_matrix(Registry& registry) {
@@ -160,6 +181,7 @@ void register_matrix(Registry& registry) {
   registry.add("aten::addmm", kFloats, kTakesStrides, addmm);
   registry.add("aten::bmm", kFloats, kTakesStrides, bmm);
   registry.add("opmux::fused_linear", kFloats, kTakesStrides, fused_linear);
+  registry.add("opmux::linear_elementwise", kFloats, kTakesStrides, linear_elementwise);
 }
 
 }  // namespace
@@ -179,6 +201,17 @@ void multiply(const Call& call, Product product, ThreadScratch& scratch) {
     column += part.columns;
     multiply_part(call, part, scratch);
   }
+}
+
+/// A deep product is cut into narrow blocks. The processor does not fetch such short pieces of the
+/// other tensors' rows ahead, so one pass over the whole is then faster.
+const ExpressionEpilogue* for_blocks_of_product(ExpressionEpilogue* epilogue, const Product& p) {
+  if (epilogue == nullptr || p.depth == 0) return nullptr;
+  constexpr int64_t kLongRow = 1024;
+  const int64_t widest =
+      kPanelsBytes / item_size(compute_dtype(p.a.dtype)) / even_chunk(p.depth, kBlockDepth);
+  const bool has_long_rows = widest >= std::min(round_up(p.columns, kPanelWidth<float>), kLongRow);
+  return has_long_rows ? for_blocks_of(epilogue, p.out, p.rows, p.columns) : nullptr;
 }
 
 void multiply_batch(const Call& call, const Product& first, const BatchDim& outer,

@@ -25,27 +25,27 @@ struct ConvolutionAxis {
 };
 
 struct Convolution {
-  /// The weight's position among the arguments, which is the same in both ops.
+  /// The weight's position among the arguments, which is the same in all the float ops.
   static constexpr int kWeight = schema::convolution::kWeight;
-  static_assert(kWeight == schema::opmux_fused_convolution::kWeight);
 
   /// `Args` is the view of a plain, a fused or a quantised convolution. `images` is the call's
   /// input, or a copy of it.
   template <class Args>
-  Convolution(const Call& call, const Args& args, TensorView images)
+  Convolution(const Call& call, const Args& args, TensorView images,
+              ExpressionEpilogue* epilogue = nullptr)
       : input(images),
         weight(args.weight),
         bias(args.bias),
         output(call.output()),
+        expression(epilogue),
         groups(args.groups),
         group_inputs(input.size(1) / groups),
         group_outputs(output.size(1) / groups) {
-    if constexpr (!std::is_same_v<Args, schema::convolution>) {
+    if constexpr (requires { Args::kActivation; }) {
       residual = args.residual;
       activation = activation_named(args.activation);
-    } else {
-      transposed = args.transposed;
     }
+    if constexpr (std::is_same_v<Args, schema::convolution>) transposed = args.transposed;
     const TensorView window_grid = transposed ? input : output;
     for (int64_t dim = 2; dim < input.rank(); ++dim) {
       axes.at(static_cast<size_t>(dim + 3 - input.rank())) = {
@@ -70,6 +70,7 @@ struct Convolution {
   TensorView output;
   TensorView residual;
   Activation activation = Activation::None;
+  ExpressionEpilogue* expression;  ///< or null
   bool transposed = false;
   int64_t groups;
   int64_t group_inputs;

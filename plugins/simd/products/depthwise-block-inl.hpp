@@ -29,6 +29,7 @@ struct DepthwiseBlock {
   Matrix out;  ///< with a contiguous row for each pixel
   Fusion fusion;
   bool hardswish = false;
+  const ExpressionEpilogue* expression = nullptr;  ///< gets the finished blocks of `out`
 };
 
 /// Whether there are tiles for such a filter.

@@ -148,6 +148,8 @@ void convolve_depthwise_channels(const Call& call, const Convolution& conv, cons
   // This many pixels stay in the first-level cache until the residual and the activation are
   // applied.
   const int64_t piece = std::min(axis_w.out, round_up(ceil_div(2048, channels), 8));
+  const auto* const expression =
+      for_blocks_of(conv.expression, out, conv.output.size(0) * conv.pixels(), channels);
   const auto run_lines = [&](int64_t begin, int64_t end) HWY_ATTR {
     ThreadScratch scratch(call);
     ChannelFilter<S, T> filter{.biases = biases,
@@ -157,6 +159,7 @@ void convolve_depthwise_channels(const Call& call, const Convolution& conv, cons
                                .kernel_x_stride = axis_w.kernel_offset(1),
                                .kernel_y_stride = axis_h.kernel_offset(1),
                                .weights_y_stride = axis_w.kernel_size * channels};
+    FinishedRows finished(expression, out.from(begin * axis_w.out, 0), channels);
     for (int64_t line = begin; line < end; ++line) {
       const KernelRange inside(axis_h, line % axis_h.out);
       filter.input =
@@ -175,8 +178,10 @@ void convolve_depthwise_channels(const Call& call, const Convolution& conv, cons
           convert(call, out.from(pixel + i, 0).data, out.dtype, out.column_stride,
                   filter.out + (i * channels), kDTypeOf<T>, 1, channels);
         }
+        finished.add(count);
       }
     }
+    finished.flush();
   };
   call.parallel_for(conv.output.size(0) * axis_h.out,
                     grain_for(axis_w.out * channels * (conv.kernel_numel() + 4) / 8), run_lines);

@@ -162,14 +162,17 @@ class BlockedProduct {
 
   void run_block(const Product& block, bool b_in_place) const {
     const BlockResult<T> result(call_, block, buffer_, column_chunk_);
+    FinishedRows finished(block.expression, block.out, block.columns);
     int64_t k = 0;
     do {  // once even without depth, for what is added
       Strip<T> strip = panels_of(block, k, b_in_place);
       const Epilogue<T> epilogue = k == 0 ? result.first() : result.later();
-      run_strips(strip, block, k, epilogue);
+      run_strips(strip, block, k, epilogue, finished);
       k += depth_chunk_;
     } while (k < block.depth);
     result.write_back();
+    if (BlockResult<T>::needs_buffer(block)) finished.add(block.rows);
+    finished.flush();
   }
 
   Strip<T> panels_of(const Product& block, int64_t k, bool in_place) const {
@@ -205,9 +208,10 @@ class BlockedProduct {
   }
 
   /// Over the part of the depth that starts at `start`.
-  void run_strips(Strip<T>& strip, const Product& block, int64_t start,
-                  Epilogue<T> epilogue) const {
+  void run_strips(Strip<T>& strip, const Product& block, int64_t start, Epilogue<T> epilogue,
+                  FinishedRows& finished) const {
     const bool is_last = start + strip.depth == block.depth;
+    const bool finishes_rows = is_last && !BlockResult<T>::needs_buffer(block);
     const Fusion fusion = is_last ? move_into(epilogue, block.fusion) : Fusion();
     const Matrix a = block.a.from(0, start);
     const int64_t rows = block.rows;
@@ -254,6 +258,7 @@ class BlockedProduct {
         if (has_extra_column)
           multiply_column(strip, last_column.data(), epilogue.from(row, width), height);
         fuse_rows(call_, fusion, epilogue, row, height, block.columns);
+        if (finishes_rows) finished.add(height);
         strip.next_b += strip.next_b_stride * strip.depth * panels;
         row += height;
       }

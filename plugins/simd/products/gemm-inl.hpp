@@ -98,6 +98,9 @@ HWY_INLINE void prefetch_lines(const void* start, int64_t bytes) {
 /// Computes `product` on this thread.
 void multiply(const Call& call, Product product, ThreadScratch& scratch);
 
+/// Returns what is to be the product's `expression`: null unless its blocks suit the epilogue.
+const ExpressionEpilogue* for_blocks_of_product(ExpressionEpilogue* epilogue, const Product& p);
+
 /// How far apart the matrices of a batch are, in elements.
 struct BatchDim {
   int64_t size = 1;

@@ -156,11 +156,19 @@ inline bool is_better_transposed(const Product& p) {
 
 template <class T>
 void multiply_as(const Call& call, Product& p, ThreadScratch& scratch) {
-  if (is_tiny<T>(p)) return multiply_tiny<T>(call, p);
-  if (is_better_transposed(p)) p.transpose();
-  if (suits_dots(p)) return multiply_by_dots<T>(call, p, scratch);
-  if (suits_streaming(p)) return multiply_by_streaming<T>(call, p, scratch);
-  BlockedProduct<T>(call, p, scratch).run();
+  const bool tiny = is_tiny<T>(p);
+  if (!tiny && is_better_transposed(p)) p.transpose();
+  if (tiny) {
+    multiply_tiny<T>(call, p);
+  } else if (suits_dots(p)) {
+    multiply_by_dots<T>(call, p, scratch);
+  } else if (suits_streaming(p)) {
+    multiply_by_streaming<T>(call, p, scratch);
+  } else {
+    return BlockedProduct<T>(call, p, scratch).run();
+  }
+  // The result of a thin product is one block.
+  if (p.expression != nullptr) p.expression->apply(p.out, p.rows, p.columns);
 }
 
 }  // namespace opmux::simd::HWY_NAMESPACE::inline products

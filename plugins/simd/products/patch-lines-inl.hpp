@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "products/convolution.hpp"
+#include "products/expression_epilogue.hpp"
 #include "products/gemm-inl.hpp"
 #include "products/packed_memory.hpp"
 
@@ -77,6 +78,7 @@ inline void multiply_patch_lines(const Call& call, const Convolution& conv, cons
                       .out = out,
                       .added = conv.bias ? Matrix::of(conv.bias) : Matrix(),
                       .fusion = fusion};
+  const auto* const expression = for_blocks_of(conv.expression, out, whole.rows, whole.columns);
   const auto spread = kSpreadPixels[static_cast<size_t>(channels - 1)];
   const auto run_lines = [&](int64_t begin, int64_t end) HWY_ATTR {
     static constexpr std::array<float, kSpreadPixels.size()> kZeros{};
@@ -84,6 +86,7 @@ inline void multiply_patch_lines(const Call& call, const Convolution& conv, cons
     ThreadScratch gemm_scratch(call);
     auto* const patches = scratch.reserve<float>(reach * pitch);
     std::fill_n(patches, reach * pitch, 0.0F);
+    FinishedRows finished(expression, out.from(begin * axis_w.out, 0), whole.columns);
     for (int64_t line = begin; line < end; ++line) {
       const float* const image =
           conv.input.data<float>() + (line / axis_h.out * conv.input.stride(0));
@@ -98,7 +101,9 @@ inline void multiply_patch_lines(const Call& call, const Convolution& conv, cons
       Product part = whole.part(line * axis_w.out, axis_w.out, 0, whole.columns);
       part.a = {patches, DType::Float32, axis_w.stride * pitch, 1};
       multiply(call, part, gemm_scratch);
+      finished.add(axis_w.out);
     }
+    finished.flush();
   };
   call.parallel_for(conv.output.size(0) * axis_h.out,
                     grain_for(axis_w.out * conv.weight.numel() / 8), run_lines);

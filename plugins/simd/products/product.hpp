@@ -68,6 +68,8 @@ struct Fusion {
   }
 };
 
+class ExpressionEpilogue;
+
 /// Some columns of a `b` that was packed once: in its own dtype, and in the blocks that a product
 /// reads.
 struct Slab {
@@ -94,6 +96,8 @@ struct Product {
   double alpha = 1;
   double beta = 1;
   Fusion fusion{};
+  /// Gets each block of `out` once that is written, unless it is null.
+  const ExpressionEpilogue* expression = nullptr;
 
   // Two other sources for `b`. With either, `b` stays put, and `first_column` tells the part.
   const Slab* slabs = nullptr;  ///< all of it, packed; only the last slab may be narrower

@@ -130,6 +130,18 @@ def test_a_planted_fault_is_caught(vendor, fault):
     assert all(words in message for message in messages.values()), messages
 
 
+@pytest.mark.parametrize(
+    ("layer", "fault"), [("linear", "bfloat16 for tf32"), ("convolution", "drops a tap")]
+)
+def test_a_layers_profile_is_carried_through_its_epilogue(vendor, layer, fault):
+    words = "--op", f"opmux::{layer}_elementwise", "--dtype", "float32"
+    # Only the cases run whose steps this plugin has too.
+    (row,) = conform(vendor(), *words)["results"]
+    assert row["passed"] > 10
+    assert conform(vendor(declare=False), *words, status=1)["failures"]
+    assert conform(vendor(fault=fault), *words, status=1)["failures"]
+
+
 def test_explain_and_ops_show_the_profiles(vendor):
     for op in ("aten::mm", "aten::matmul"):
         first = report("explain", op, *vendor())["candidates"][0]

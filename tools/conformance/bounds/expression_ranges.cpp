@@ -182,7 +182,27 @@ double rounded(double x, DType dtype) {
   return dtype == DType::Float32 ? cast<double>(cast<float>(x)) : x;
 }
 
-/// Rounding keeps the order of numbers, so a rounded result lies between the rounded ends.
+/// What a kernel may do with a value, besides rounding it to its dtype.
+struct Leeway {
+  bool may_stay_wide = false;
+  bool may_flush = false;
+};
+
+/// Rounding keeps the order of numbers, so a rounded value lies between the rounded ends.
+Interval as_stored(const Interval& value, DType dtype, Leeway leeway) {
+  if (dtype == DType::Bool || !value.has_numbers()) return value;
+  Interval stored{rounded(value.low, dtype), rounded(value.high, dtype), value.may_be_nan};
+  if (leeway.may_stay_wide) {
+    stored.add(rounded(value.low, compute_dtype(dtype)));
+    stored.add(rounded(value.high, compute_dtype(dtype)));
+  }
+  if (leeway.may_flush && stored.low < smallest_normal_of(dtype) &&
+      stored.high > -smallest_normal_of(dtype))
+    stored.add(0);
+  return stored;
+}
+
+/// The step's result, before it is rounded.
 Interval step_interval(const Step& step, const Operands& operands) {
   Interval result = exact_interval(step.function, operands);
   if (step.dtype == DType::Bool || !result.has_numbers()) return result;
@@ -200,8 +220,7 @@ Interval step_interval(const Step& step, const Operands& operands) {
   // An exact zero stays one, or it would leave the roots and quotients after it unjudged.
   const bool is_zero = result.magnitude() == 0 && bound.ulps <= 2;
   if (is_zero) return result;
-  return {rounded(result.low - error(result.low), step.dtype),
-          rounded(result.high + error(result.high), step.dtype), result.may_be_nan};
+  return {result.low - error(result.low), result.high + error(result.high), result.may_be_nan};
 }
 
 Interval point(double x) {
@@ -215,6 +234,34 @@ Range as_range(const Interval& interval) {
   return interval.may_be_nan ? Range{-HUGE_VAL, HUGE_VAL} : Range{interval.low, interval.high};
 }
 
+Interval as_interval(Range range) {
+  if (std::isnan(range.low)) return point(NAN);
+  return {range.low, range.high, range.low == -HUGE_VAL && range.high == HUGE_VAL};
+}
+
+/// The tensor's elements, broadcast to the shape of `result`.
+Floats expanded_like(const Tensor& tensor, const Tensor& result) {
+  Floats expanded(static_cast<size_t>(result.numel()));
+  Tensor::borrow(expanded.data(), result.sizes(), DType::Float64).copy_from(tensor);
+  return expanded;
+}
+
+using Intervals = std::array<Interval, Expression::kMaxValues>;
+
+/// `values` start with the inputs', and get those of the steps.
+Range range_of_result(const Expression& expression, Intervals& values, Leeway leeway) {
+  size_t count = expression.input_count();
+  for (const Step& step : expression.steps()) {
+    Operands operands{point(1), point(1), point(1)};
+    for (size_t i = 0; i < step.arity; ++i) {
+      const Expression::Operand& operand = step.operands[i];
+      operands[i] = operand.is_number() ? point(operand.number) : values[operand.value];
+    }
+    values[count++] = as_stored(step_interval(step, operands), step.dtype, leeway);
+  }
+  return as_range(values[count - 1]);
+}
+
 }  // namespace
 
 Ranges expression_ranges(const OpInfo& op, const Case& call, const Tensor& result) {
@@ -222,24 +269,39 @@ Ranges expression_ranges(const OpInfo& op, const Case& call, const Tensor& resul
   std::vector<Floats> inputs;
   for (const Tensor& input : find_argument(op, call, "inputs")->get<Tensors>()) {
     views.push_back(input.raw());
-    Floats& expanded = inputs.emplace_back(static_cast<size_t>(result.numel()));
-    Tensor::borrow(expanded.data(), result.sizes(), DType::Float64).copy_from(input);
+    inputs.push_back(expanded_like(input, result));
   }
   const Expression expression(views, find_argument(op, call, "expression")->get<std::string>());
   Ranges ranges(static_cast<size_t>(result.numel()));
-  std::array<Interval, Expression::kMaxValues> values;
+  Intervals values;
   for (size_t position = 0; position < ranges.size(); ++position) {
     size_t count = 0;
     for (const Floats& input : inputs) values[count++] = point(input[position]);
-    for (const Step& step : expression.steps()) {
-      Operands operands{point(1), point(1), point(1)};
-      for (size_t i = 0; i < step.arity; ++i) {
-        const Expression::Operand& operand = step.operands[i];
-        operands[i] = operand.is_number() ? point(operand.number) : values[operand.value];
-      }
-      values[count++] = step_interval(step, operands);
-    }
-    ranges[position] = as_range(values[count - 1]);
+    ranges[position] = range_of_result(expression, values, {});
+  }
+  return ranges;
+}
+
+Ranges epilogue_ranges(const OpInfo& op, const Case& call, const Tensor& result,
+                       const Ranges& layer, DType dtype, bool may_flush) {
+  std::vector<const opmux_tensor*> views;
+  std::vector<Floats> others;
+  for (const auto& [arg_index, tensor] : tensors_of(op, call)) {
+    if (op.arguments[arg_index].name != "others") continue;
+    views.push_back(tensor.raw());
+    others.push_back(expanded_like(tensor, result));
+  }
+  const Expression expression(dtype, views,
+                              find_argument(op, call, "expression")->get<std::string>());
+  const Leeway leeway{.may_stay_wide = true, .may_flush = may_flush};
+  Ranges ranges(layer.size());
+  Intervals values;
+  for (size_t position = 0; position < ranges.size(); ++position) {
+    size_t count = 0;
+    values[count++] = as_stored(as_interval(layer[position]), dtype, leeway);
+    for (const Floats& other : others)
+      values[count++] = as_stored(point(other[position]), dtype, leeway);
+    ranges[position] = range_of_result(expression, values, leeway);
   }
   return ranges;
 }

@@ -16,4 +16,9 @@ Ranges expression_ranges(const OpInfo& op, const Case& call, const Tensor& resul
 
 Accuracy within_expression_ranges();
 
+/// The same for a layer's epilogue in `dtype`, whose x0 lies in `layer`. A 16-bit value may stay in
+/// float32, and with `may_flush` a subnormal one may become 0.
+Ranges epilogue_ranges(const OpInfo& op, const Case& call, const Tensor& result,
+                       const Ranges& layer, DType dtype, bool may_flush);
+
 }  // namespace opmux::conformance

@@ -6,6 +6,7 @@
 
 #include "conformance/bounds/activation_tolerance.hpp"
 #include "conformance/bounds/attention_tolerance.hpp"
+#include "conformance/bounds/epilogue_tolerance.hpp"
 #include "conformance/bounds/fast_math_tolerance.hpp"
 #include "conformance/bounds/precision.hpp"
 #include "conformance/bounds/product_profiles.hpp"
@@ -16,11 +17,23 @@ namespace {
 
 /// Sums of products of two operands, which a matrix unit may compute.
 bool is_product(const OpInfo& op) {
-  constexpr std::array kProducts{
-      "mm",          "bmm",       "addmm",  "baddbmm",     "matmul",
-      "linear",      "mv",        "dot",    "vdot",        "inner",
-      "addmv",       "tensordot", "addbmm", "_grouped_mm", "grouped_mm_fallback",
-      "fused_linear"};
+  constexpr std::array kProducts{"mm",
+                                 "bmm",
+                                 "addmm",
+                                 "baddbmm",
+                                 "matmul",
+                                 "linear",
+                                 "mv",
+                                 "dot",
+                                 "vdot",
+                                 "inner",
+                                 "addmv",
+                                 "tensordot",
+                                 "addbmm",
+                                 "_grouped_mm",
+                                 "grouped_mm_fallback",
+                                 "fused_linear",
+                                 "linear_elementwise"};
   return is_convolution(op) || (!op.own && std::ranges::count(kProducts, stem_of(op)) > 0);
 }
 
@@ -100,6 +113,7 @@ Case with_inputs_flushed(const OpInfo& op, const Case& call, bool& found_any) {
 }
 
 std::vector<double> profile_tolerance(const WidenedCall& call, size_t output, Precision precision) {
+  if (has_expression_epilogue(call.op)) return epilogue_profile_tolerance(call, precision);
   const auto applies = [&](Precision profile) {
     return precision.contains(profile) && concerns(profile, call.op);
   };

@@ -1,7 +1,9 @@
 // Convolutions in 1 to 3 dims.
 #include <algorithm>
 
+#include "conformance/bounds/epilogue_tolerance.hpp"
 #include "conformance/bounds/epilogues.hpp"
+#include "conformance/cases/epilogue_expressions.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
@@ -211,6 +213,33 @@ void fused_errors(Samples& s) {
   for (const Keywords& wrong : Epilogues::invalid(s, valid.output())) add_fused(s, valid, wrong);
 }
 
+void elementwise_samples(Samples& s) {
+  EpilogueExpressions expressions;
+  const auto add = [&](const Convolution& c) {
+    add_fused(s, c, expressions.next(s, c.output(), 1));
+  };
+  for (const Convolution& c : valid_convolutions()) add(c);
+  // Without padding they get special values, which must pass through every expression.
+  const Convolution pointwise{.input = {2, 3, 4, 4}, .weight = {9, 3, 1, 1}};
+  const Convolution depthwise{.input = {1, 9, 4, 4}, .weight = {9, 1, 3, 3}, .groups = 9};
+  for (const Convolution& c : {pointwise, depthwise}) {
+    for (size_t i = 0; i < EpilogueExpressions::kCount; ++i) add(c);
+  }
+  for (const Keywords& epilogue : EpilogueExpressions::each_function(s, {1, 9, 5})) {
+    s.add({s.tensor({1, 2, 5}), s.tensor({9, 2, 1}), s.tensor({9}), Ints{1}, Ints{0}, Ints{1}, 1},
+          epilogue)
+        .layout_matters();
+  }
+}
+
+void elementwise_errors(Samples& s) {
+  for (const Convolution& c : invalid_convolutions())
+    add_fused(s, c, {{"others", Tensors()}, {"expression", "t0 = tanh(x0)"}});
+  const Convolution valid{.input = {1, 3, 5}, .weight = {2, 3, 3}};
+  for (const Keywords& wrong : EpilogueExpressions::invalid(s, valid.output()))
+    add_fused(s, valid, wrong);
+}
+
 void add_backward(Samples& s, const Convolution& c, const Ints& gradient, const Ints& wanted) {
   // Every gradient for the input is a padded or transposed convolution.
   s.add({s.tensor(gradient), s.tensor(c.input), s.tensor(c.weight), Ints{c.channels()}, c.stride,
@@ -259,6 +288,10 @@ void register_convolution(OpDatabase& ops) {
       .domain(Epilogues::kFactors)
       .samples(fused_samples)
       .errors(fused_errors);
+  ops.add("opmux::convolution_elementwise", with_expression_epilogue())
+      .domain(Epilogues::kFactors)
+      .samples(elementwise_samples)
+      .errors(elementwise_errors);
   ops.add("aten::convolution_backward", within(1, backward_tolerance))
       .samples(backward_samples)
       .errors(backward_errors);

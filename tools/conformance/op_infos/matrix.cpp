@@ -2,7 +2,9 @@
 #include <array>
 #include <utility>
 
+#include "conformance/bounds/epilogue_tolerance.hpp"
 #include "conformance/bounds/epilogues.hpp"
+#include "conformance/cases/epilogue_expressions.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
@@ -122,6 +124,29 @@ void fused_linear_errors(Samples& s) {
     s.add({s.tensor({3, 4}), s.tensor({2, 4})}, wrong);
 }
 
+void linear_elementwise_samples(Samples& s) {
+  EpilogueExpressions expressions;
+  const auto add = [&](const Ints& input, const Ints& weight, const Tensor& bias) {
+    const Ints result = joined(IntList(input).first(std::ssize(input) - 1),
+                               IntList(weight).first(std::ssize(weight) - 1));
+    s.add({s.tensor(input), s.tensor(weight), bias},
+          expressions.next(s, result, std::ssize(result) - 1));
+  };
+  for (size_t i = 0; i < EpilogueExpressions::kCount; ++i) add({2, 7, 3}, {19, 3}, Tensor());
+  for (const auto& [m, k, n] : kShapes) add({m, k}, {n, k}, s.tensor({n}));
+  add({5}, {7, 5}, Tensor());
+  add({2, 3, 5}, {5}, Tensor());
+  add({2, 3, 5}, {7, 5}, s.tensor({3, 7}));
+  for (const Keywords& epilogue : EpilogueExpressions::each_function(s, {3, 19}))
+    s.add({s.tensor({3, 2}), s.tensor({19, 2}), s.tensor({19})}, epilogue).layout_matters();
+}
+
+void linear_elementwise_errors(Samples& s) {
+  s.add({s.tensor({3, 4}), s.tensor({4, 3}), Tensor()}, EpilogueExpressions().next(s, {3, 4}, 1));
+  for (const Keywords& wrong : EpilogueExpressions::invalid(s, {3, 2}))
+    s.add({s.tensor({3, 4}), s.tensor({2, 4}), Tensor()}, wrong);
+}
+
 }  // namespace
 
 void register_matrix(OpDatabase& ops) {
@@ -172,6 +197,10 @@ void register_matrix(OpDatabase& ops) {
       .domain(Epilogues::kFactors)
       .samples(fused_linear_samples)
       .errors(fused_linear_errors);
+  ops.add("opmux::linear_elementwise", with_expression_epilogue())
+      .domain(Epilogues::kFactors)
+      .samples(linear_elementwise_samples)
+      .errors(linear_elementwise_errors);
 }
 
 }  // namespace opmux::conformance

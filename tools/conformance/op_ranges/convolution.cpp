@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "conformance/cases/choices.hpp"
+#include "conformance/cases/epilogue_expressions.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -125,6 +126,7 @@ void convolve(Choices& c, int64_t dims, bool transposed) {
          {"residual", c.optional("residual", result)},
          {"transposed", transposed},
          {"output_padding", transposed ? slide.left_over : Ints{0}}});
+  EpilogueExpressions::choose(c, result);
   if (c.takes("grad_output"))
     c.set({{"grad_output", c.tensor(result)}, {"bias_sizes", Ints{result[1]}}});
 }
@@ -149,7 +151,7 @@ void fold(Choices& c) {
 void state_convolution(RangeTable& table) {
   table
       .add({"convolution", "convolution_backward", "opmux::fused_convolution",
-            "opmux::quantized_convolution"},
+            "opmux::convolution_elementwise", "opmux::quantized_convolution"},
            any_convolution)
       .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"})
       .with("output_mask", {Ints{1, 1, 1}, Ints{1, 0, 0}, Ints{0, 1, 0}, Ints{0, 1, 1}})

@@ -1,5 +1,6 @@
 // Matrix products, and distances between rows.
 #include "conformance/cases/choices.hpp"
+#include "conformance/cases/epilogue_expressions.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -62,10 +63,12 @@ void broadcast_product(Choices& c) {
 void linear(Choices& c) {
   const Ints batch = batch_of(c);
   const Product product = product_of(c, batch);
+  const Ints result = joined(batch, {product.rows, product.columns});
   c.set({{"input", left_of(c, batch, product)},
          {"weight", c.tensor({product.columns, product.depth})},
          {"bias", c.optional("bias", {product.columns})},
-         {"residual", c.optional("residual", joined(batch, {product.rows, product.columns}))}});
+         {"residual", c.optional("residual", result)}});
+  EpilogueExpressions::choose(c, result);
 }
 
 void distances(Choices& c) {
@@ -93,7 +96,7 @@ void distances(Choices& c) {
 void state_matrix(RangeTable& table) {
   table.add({"mm", "bmm", "addmm", "baddbmm", "_int_mm"}, multiply);
   table.add({"matmul"}, broadcast_product);
-  table.add({"linear", "opmux::fused_linear"}, linear)
+  table.add({"linear", "opmux::fused_linear", "opmux::linear_elementwise"}, linear)
       .with("activation", {"none", "relu", "relu6", "gelu", "gelu_tanh", "silu"});
   table.add({"_cdist_forward", "_pdist_forward"}, distances).usual_magnitudes_only();
 }

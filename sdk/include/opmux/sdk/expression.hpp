@@ -1,5 +1,5 @@
-// Reads the expression of opmux::elementwise, such as "t0 = silu(x0); t1 = mul(t0, x1)".
-// docs/plugins.md describes the language.
+// Reads the expression of opmux::elementwise or of a layer's epilogue, such as
+// "t0 = silu(x0); t1 = mul(t0, x1)". docs/plugins.md describes the language.
 //
 //   const schema::opmux_elementwise args{call};
 //   const Expression expression(args.inputs, args.expression);
@@ -87,17 +87,16 @@ class Expression {
               ", but an input must be bool or one of ", kFloats);
       add_value(input.dtype());
     }
-    do {
-      read_step();
-    } while (skip(';'));
-    expect(next_ == text_.size(), "';' or the end");
-    require(result_dtype() != DType::Bool, "the expression's last step must give floats");
-    last_uses_[value_count_ - 1] = step_count();
-    for (std::size_t value = 0; value < value_count_; ++value) {
-      const bool is_input = value < input_count_;
-      require(last_uses_[value] != kUnused, "the expression does not use ", is_input ? 'x' : 't',
-              is_input ? value : value - input_count_);
-    }
+    read_steps();
+  }
+
+  /// For a layer's epilogue: x0 is the layer's result, and `others` follow it. All have `dtype`.
+  Expression(DType dtype, TensorViews others, std::string_view written)
+      : text_(written), input_count_(1 + static_cast<std::size_t>(others.size())) {
+    require(input_count_ <= kMaxInputs, "others may hold at most ", kMaxInputs - 1,
+            " tensors, but holds ", others.size());
+    while (value_count_ < input_count_) add_value(dtype);
+    read_steps();
   }
 
   std::size_t input_count() const { return input_count_; }
@@ -181,6 +180,20 @@ class Expression {
     const std::size_t value = is_input ? index : input_count_ + index;
     last_uses_[value] = step_count();
     return {value, 0};
+  }
+
+  void read_steps() {
+    do {
+      read_step();
+    } while (skip(';'));
+    expect(next_ == text_.size(), "';' or the end");
+    require(result_dtype() != DType::Bool, "the expression's last step must give floats");
+    last_uses_[value_count_ - 1] = step_count();
+    for (std::size_t value = 0; value < value_count_; ++value) {
+      const bool is_input = value < input_count_;
+      require(last_uses_[value] != kUnused, "the expression does not use ", is_input ? 'x' : 't',
+              is_input ? value : value - input_count_);
+    }
   }
 
   void read_step() {

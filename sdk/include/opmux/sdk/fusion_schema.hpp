@@ -8,6 +8,18 @@
 // NOLINTBEGIN(readability-isolate-declaration)
 namespace opmux::schema {
 
+struct opmux_convolution_elementwise : View<9> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kStride = 3, kPadding = 4, kDilation = 5, kGroups = 6, kOthers = 7, kExpression = 8;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  IntList stride = read_ints(kStride);
+  IntList padding = read_ints(kPadding);
+  IntList dilation = read_ints(kDilation);
+  std::int64_t groups = read_int(kGroups);
+  sdk::TensorViews others = read_tensors(kOthers);
+  std::string_view expression = read_string(kExpression);
+};
 struct opmux_depthwise_block : View<9> {
   static constexpr int kInput = 0, kWeight = 1, kBias = 2, kStride = 3, kPad = 4, kActivation = 5, kExpandWeight = 6, kExpandBias = 7, kExpandActivation = 8;
   sdk::TensorView input = read_tensor(kInput);
@@ -23,6 +35,14 @@ struct opmux_depthwise_block : View<9> {
 struct opmux_elementwise : View<2> {
   static constexpr int kInputs = 0, kExpression = 1;
   sdk::TensorViews inputs = read_tensors(kInputs);
+  std::string_view expression = read_string(kExpression);
+};
+struct opmux_linear_elementwise : View<5> {
+  static constexpr int kInput = 0, kWeight = 1, kBias = 2, kOthers = 3, kExpression = 4;
+  sdk::TensorView input = read_tensor(kInput);
+  sdk::TensorView weight = read_tensor(kWeight);
+  sdk::TensorView bias = read_tensor(kBias);
+  sdk::TensorViews others = read_tensors(kOthers);
   std::string_view expression = read_string(kExpression);
 };
 struct opmux_rotary_embedding : View<4> {

@@ -137,7 +137,10 @@ def test_products_with_one_matrix_are_linear_layers(batch):
     assert "bmm" in str(program.graph)
     torch.export.save(program, "model.pt2")
     ops = calls(expected)
-    assert (ops["opmux::fused_linear"], ops["aten::bmm"], ops["aten::add.Tensor"]) == (2, 0, 1)
+    assert (ops["opmux::fused_linear"], ops["aten::bmm"]) == (2, 0)
+    # A second bias is a step of an expression, which only a result that may be large takes in.
+    second_bias = ops["aten::add.Tensor"], ops["opmux::linear_elementwise"]
+    assert second_bias == ((1, 0) if batch is None else (0, 1))
 
 
 SLOPE = math.sqrt(2 / math.pi)

@@ -1,4 +1,4 @@
-// Joins elementwise nodes into calls of opmux::elementwise.
+// Joins elementwise nodes into calls of opmux::elementwise, or into the layer before them.
 //
 // A chain is a last node, and earlier ones whose results only the chain reads. So one pass from the
 // end of the graph finds them all: by the time it meets a node, it has placed all of its readers.
@@ -8,6 +8,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "program/plan/epilogues.hpp"
 #include "program/plan/passes.hpp"
 #include "program/plan/steps.hpp"
 
@@ -59,10 +60,11 @@ struct Chain {
 };
 
 /// Writes a chain as text. Its inputs are in the order of their first use, since that of the
-/// operands decides the result's strides.
+/// operands decides the result's strides. Only `first` comes before them all.
 class ExpressionWriter {
  public:
-  explicit ExpressionWriter(const Chain& chain) {
+  explicit ExpressionWriter(const Chain& chain, std::optional<ValueId> first = std::nullopt) {
+    if (first) name_for(*first);
     for (const auto& [node, step] : std::views::reverse(chain.links)) {
       std::string operands;
       for (const NodeStep::Operand& operand : step.operands)
@@ -79,9 +81,15 @@ class ExpressionWriter {
  private:
   std::string spelled(const NodeStep::Operand& operand, DType dtype) {
     if (!operand.tensor) return text(operand.number);
-    const auto [name, is_new] = names_.try_emplace(*operand.tensor, text("x", inputs.size()));
-    if (is_new) inputs.push_back(*operand.tensor);
-    return operand.needs_cast ? add_step(name_of(dtype), name->second) : name->second;
+    const std::string& name = name_for(*operand.tensor);
+    return operand.needs_cast ? add_step(name_of(dtype), name) : name;
+  }
+
+  /// A value that has no name yet becomes the next input.
+  const std::string& name_for(ValueId id) {
+    const auto [name, is_new] = names_.try_emplace(id, text("x", inputs.size()));
+    if (is_new) inputs.push_back(id);
+    return name->second;
   }
 
   std::string add_step(std::string_view function, const std::string& operands) {
@@ -106,17 +114,33 @@ class Chains {
   /// Does nothing unless `node` is the last of a chain.
   void fuse(Node& node) {
     const auto found = by_last_.find(&node);
-    if (found == by_last_.end() || found->second.links.size() < 2) return;
+    if (found == by_last_.end()) return;
     const Chain& chain = found->second;
     MatchedNodes earlier;
     for (const Chain::Link& link : std::views::reverse(chain.links)) earlier.push_back(link.node);
     earlier.pop_back();
+    if (fuse_with_layer(node, chain, earlier) || earlier.empty()) return;
     const ExpressionWriter written(chain);
     rewriter_.try_fuse(node, earlier, kElementwise,
                        call_arguments(written.inputs, rewriter_.graph.literal(written.expression)));
   }
 
  private:
+  /// Of several layers it takes the latest, which has the shortest way to move.
+  bool fuse_with_layer(Node& node, const Chain& chain, const MatchedNodes& earlier) {
+    ValueIds candidates;
+    for (const auto& [id, count] : chain.reads) {
+      if (suits_an_epilogue(rewriter_, node, id)) candidates.push_back(id);
+    }
+    std::ranges::sort(candidates, std::greater<>(),
+                      [&](ValueId id) { return rewriter_.analysis.position(id); });
+    return std::ranges::any_of(candidates, [&](ValueId id) {
+      const ExpressionWriter written(chain, id);
+      return try_fuse_with_layer(rewriter_, node,
+                                 {earlier, written.inputs, written.expression, chain.reads.at(id)});
+    });
+  }
+
   void place(const Node& node) {
     const std::optional<NodeStep> step = step_of(rewriter_, node);
     if (!step || !rewriter_.analysis.is_fusable(node)) return;

@@ -1,4 +1,10 @@
-// A linear layer or a convolution, with the bias, the residual and the activation that follow it.
+// A linear layer or a convolution, with what follows it: a bias, a residual and an activation, or
+// else a chain of elementwise nodes.
+#include "program/plan/epilogues.hpp"
+
+#include <algorithm>
+#include <opmux/sdk/fusion_schema.hpp>
+
 #include "program/plan/attention.hpp"
 #include "program/plan/layers.hpp"
 #include "program/plan/passes.hpp"
@@ -11,6 +17,16 @@ constexpr std::string_view kConvolution = "opmux::fused_convolution";
 
 using FusedLinear = schema::opmux_fused_linear;
 using FusedConvolution = schema::opmux_fused_convolution;
+
+// The ops that take an expression have it, and its tensors, in the places of the activation and the
+// residual.
+static_assert(schema::opmux_linear_elementwise::kOthers == FusedLinear::kResidual &&
+              schema::opmux_linear_elementwise::kExpression == FusedLinear::kActivation);
+static_assert(schema::opmux_convolution_elementwise::kOthers == FusedConvolution::kResidual &&
+              schema::opmux_convolution_elementwise::kExpression == FusedConvolution::kActivation);
+
+/// On the CPU, a smaller result is still in the cache when the next node reads it.
+constexpr int64_t kFewestElements = 64 << 10;
 
 /// A call of one of the two fused ops, as far as it has been matched.
 struct Layer {
@@ -78,10 +94,12 @@ std::optional<Layer> batched_linear(Rewriter& rewriter, const Node& product) {
 
 /// An mm or addmm, alone or between the reshapes that flatten its rows.
 std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
-  const Node* unflatten = rewriter.single_use_producer(id, {"aten::reshape"});
-  const Node* product = rewriter.single_use_producer(
-      unflatten == nullptr ? id : rewriter.tensor_argument(*unflatten, schema::kSelf),
-      {"aten::addmm", "aten::mm"});
+  const Node* unflatten = rewriter.fusable_producer(id, {"aten::reshape"});
+  const Node* product =
+      unflatten == nullptr
+          ? rewriter.fusable_producer(id, {"aten::addmm", "aten::mm"})
+          : rewriter.single_use_producer(rewriter.tensor_argument(*unflatten, schema::kSelf),
+                                         {"aten::addmm", "aten::mm"});
   if (product == nullptr) return std::nullopt;
   const bool adds = product->is("aten::addmm");
   std::optional<ValueId> input =
@@ -103,9 +121,11 @@ std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
                    adds ? product->arguments[schema::addmm::kSelf] : Argument());
 }
 
-std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
-  if (!id || !is_float(rewriter.type(*id).dtype)) return std::nullopt;
-  if (const Node* fused = rewriter.single_use_producer(id, {kLinear, kConvolution})) {
+/// The layer whose result is `id`, if that has no more uses than the caller takes in.
+std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id, int64_t uses = 1) {
+  if (!id || !is_float(rewriter.type(*id).dtype) || rewriter.analysis.use_count(*id) != uses)
+    return std::nullopt;
+  if (const Node* fused = rewriter.fusable_producer(id, {kLinear, kConvolution})) {
     Layer layer{fused->op->name(), fused->arguments, {fused}};
     const auto* activation =
         rewriter.graph.constant_as<std::string>(*fused, layer.activation_position());
@@ -113,7 +133,7 @@ std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
     layer.has_residual = !rewriter.graph.argument_is_none(*fused, layer.residual_position());
     return layer;
   }
-  if (const Node* linear = rewriter.single_use_producer(id, {"aten::linear"})) {
+  if (const Node* linear = rewriter.fusable_producer(id, {"aten::linear"})) {
     using Linear = schema::linear;
     const std::optional<ValueId> weight = rewriter.tensor_argument(*linear, Linear::kWeight);
     const std::optional<ValueId> bias = rewriter.tensor_argument(*linear, Linear::kBias);
@@ -126,7 +146,7 @@ std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
                                   {FusedLinear::kBias, given[Linear::kBias]}}),
                  {linear}};
   }
-  if (const Node* conv = rewriter.single_use_producer(id, {"aten::convolution"})) {
+  if (const Node* conv = rewriter.fusable_producer(id, {"aten::convolution"})) {
     using Convolution = schema::convolution;
     if (!rewriter.graph.argument_equals(*conv, Convolution::kTransposed, false))
       return std::nullopt;
@@ -142,7 +162,7 @@ std::optional<Layer> layer_of(Rewriter& rewriter, std::optional<ValueId> id) {
                       {FusedConvolution::kGroups, given[Convolution::kGroups]}}),
                  {conv}};
   }
-  if (const Node* product = rewriter.single_use_producer(id, {"aten::matmul", "aten::bmm"}))
+  if (const Node* product = rewriter.fusable_producer(id, {"aten::matmul", "aten::bmm"}))
     return batched_linear(rewriter, *product);
   return decomposed_linear(rewriter, *id);
 }
@@ -184,6 +204,34 @@ void fuse_epilogue(Rewriter& rewriter, Node& node) {
 
 void fuse_epilogues(Graph& graph, const Target& target) {
   Rewriter::apply(graph, target, fuse_epilogue);
+}
+
+bool suits_an_epilogue(const Rewriter& rewriter, const Node& last, ValueId id) {
+  const TensorType& result = rewriter.type(last.result());
+  const TensorType& input = rewriter.type(id);
+  if (!input.has_dtype_and_shape_of(result)) return false;
+  double elements = 1;
+  for (size_t dim = 0; dim < result.sizes.size(); ++dim) {
+    if (result.sizes[dim] > 1 && result.strides[dim] != input.strides[dim]) return false;
+    elements *= static_cast<double>(result.sizes[dim]);
+  }
+  return rewriter.target.device != nullptr || elements >= kFewestElements ||
+         !std::ranges::all_of(result.symbolic_sizes, &std::string::empty);
+}
+
+bool try_fuse_with_layer(Rewriter& rewriter, Node& last, const ChainAfterLayer& chain) {
+  std::optional<Layer> layer = layer_of(rewriter, chain.inputs.front(), chain.reads);
+  // A bmm reads its batch where it lies, which a linear layer might have to copy.
+  if (!layer || layer->has_residual || layer->matched.front()->is("aten::bmm")) return false;
+  layer->set(layer->residual_position(), {{chain.inputs.begin() + 1, chain.inputs.end()}, true});
+  layer->set(layer->activation_position(), rewriter.graph.literal(chain.expression));
+  static_assert(FusedLinear::kBias == FusedConvolution::kBias);
+  layer->set(FusedLinear::kBias, given_or_none(rewriter, layer->arguments[FusedLinear::kBias]));
+  layer->matched.insert(layer->matched.end(), chain.earlier.begin(), chain.earlier.end());
+  return rewriter.try_fuse(
+      last, layer->matched,
+      layer->op == kLinear ? "opmux::linear_elementwise" : "opmux::convolution_elementwise",
+      layer->arguments);
 }
 
 }  // namespace opmux::program

@@ -33,6 +33,8 @@ These composites take floats, and [models](models.md) are rewritten to them.
 |---|---|
 | `opmux::fused_linear` | `activation(linear(input, weight, bias) + residual)` |
 | `opmux::fused_convolution` | The same for a convolution that is not transposed |
+| `opmux::linear_elementwise` | An expression of `linear(input, weight, bias)` and other tensors |
+| `opmux::convolution_elementwise` | The same for a convolution that is not transposed |
 | `opmux::depthwise_block` | A pointwise convolution, if any, zero padding, and a depthwise one |
 | `opmux::rms_norm` | `input * rsqrt(mean(input², last dim) + eps) * weight`, in float32 or wider |
 | `opmux::rotary_embedding` | `input * cos + rotated * sin`, with `(-b, a)` for a pair `(a, b)` |
@@ -53,7 +55,8 @@ second, or with `interleaved`, neighbours. It computes in float32 or wider.
 channels-last result. `simd` takes it in float32, for filters 3, 5 or 7 wide that move by 1 or 2.
 
 `opmux::elementwise` is a [chain of elementwise ops](plugins.md#chains-of-elementwise-ops), given as
-an expression. `simd` has it whole.
+an expression. `simd` has it whole, and the two [layers that end in
+one](plugins.md#expressions-after-a-layer) too.
 
 [Quantised models](quantization.md) are rewritten to five more. Each stands for dequantising its
 operands and one float op. All but the embedding may also quantise the result.

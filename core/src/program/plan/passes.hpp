@@ -84,8 +84,8 @@ void recover_scatters(Graph& graph, const Target& target);
 /// needed.
 void update_in_place(Graph& graph);
 
-/// Joins elementwise nodes into calls of opmux::elementwise. It comes last, so that it hides no
-/// pattern from the other passes.
+/// Joins elementwise nodes into calls of opmux::elementwise, or into the layer before them. It
+/// comes last, so that it hides no pattern from the other passes.
 void fuse_chains(Graph& graph, const Target& target);
 
 /// Notes where each value is last used and, with `reuse`, which may take a result.

@@ -29,7 +29,7 @@ struct Options {
   /// Only these plugins, in this order, whatever the config's priorities and routes say.
   /// Default: OPMUX_BACKENDS, else all.
   std::vector<std::string> backends;
-  /// Default (0): OPMUX_THREADS, else the config's, else OpenMP's.
+  /// Default (0): OPMUX_THREADS, else the config's, else OpenMP's, within the CPU quota.
   int threads = 0;
   /// For random ops.
   std::uint64_t seed = 0;

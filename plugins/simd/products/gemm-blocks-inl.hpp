@@ -122,6 +122,7 @@ class BlockedProduct {
     column_chunk_ =
         kPanel * even_chunk(ceil_div(p.columns, kPanel), std::max<int64_t>(widest / kPanel, 1));
     const bool buffered = BlockResult<T>::needs_buffer(p);
+    may_pair_ = kMayPair<T> && buffered && suits_pairs(p);
     row_chunk_ = buffered ? even_chunk(p.rows, kBufferBytes / kItem / column_chunk_) : p.rows;
 
     const int64_t packed_width = b_in_place_ ? kPanel : column_chunk_;
@@ -167,7 +168,10 @@ class BlockedProduct {
     do {  // once even without depth, for what is added
       Strip<T> strip = panels_of(block, k, b_in_place);
       const Epilogue<T> epilogue = k == 0 ? result.first() : result.later();
-      run_strips(strip, block, k, epilogue, finished);
+      if constexpr (kMayPair<T>) {
+        if (strip.has_pairs) run_paired_strips(strip, block, k, epilogue);
+      }
+      if (!strip.has_pairs) run_strips(strip, block, k, epilogue, finished);
       k += depth_chunk_;
     } while (k < block.depth);
     result.write_back();
@@ -190,7 +194,7 @@ class BlockedProduct {
       const std::byte* packed = packed_block(p_, k, block.first_column);
       if (block.b.dtype == kDTypeOf<T>) {
         strip.b = reinterpret_cast<const T*>(packed);
-      } else {
+      } else if (!pair_panels(packed, block.columns, strip)) {
         stage_block(call_, {const_cast<std::byte*>(packed), block.b.dtype, 0, 1}, 1,
                     depth * round_up(block.columns, kPanel), panels_, 0);
       }
@@ -199,12 +203,42 @@ class BlockedProduct {
       const int64_t next_column = block.first_column + (is_last ? block.columns : 0);
       if (next_column < p_.first_column + p_.columns) {
         strip.next_b = packed_block(p_, is_last ? 0 : k + depth, next_column);
-        const int64_t row_bytes = kPanel * item_size(block.b.dtype);
+        const int64_t row_bytes = kPanel * item_size(block.b.dtype) * (strip.has_pairs ? 2 : 1);
         strip.next_b_stride =
             std::min(ceil_div(row_bytes, ceil_div(block.rows, kTileRows)), kCacheLine / 2);
       }
     }
     return strip;
+  }
+
+  bool pair_panels(const std::byte* packed, int64_t columns, Strip<T>& strip) const {
+    if constexpr (kMayPair<T>) {
+      if (!may_pair_ ||
+          !stage_paired_panels(packed, ceil_div(columns, kPanel), strip.depth, panels_))
+        return false;
+      strip.has_pairs = true;
+      strip.depth = ceil_div(strip.depth, 2);
+      strip.panel_stride = strip.depth * kPanel;
+    }
+    return strip.has_pairs;
+  }
+
+  /// The sums are in the buffer, so no row is finished here.
+  void run_paired_strips(Strip<T>& strip, const Product& block, int64_t start,
+                         Epilogue<T> epilogue) const {
+    const int64_t depth = std::min(depth_chunk_, block.depth - start);
+    const Fusion fusion =
+        start + depth == block.depth ? move_into(epilogue, block.fusion) : Fusion();
+    strip.a = staged_;
+    strip.a_pitch = staged_pitch();
+    for (int64_t row = 0; row < block.rows;) {
+      const int64_t height = strip_height(block.rows - row);
+      stage_paired_rows(block.a.from(row, start), height, depth, staged_, strip.a_pitch);
+      multiply_strip<T, true>(strip, epilogue.from(row, 0), height, block.columns);
+      fuse_rows(call_, fusion, epilogue, row, height, block.columns);
+      strip.next_b += strip.next_b_stride * strip.depth * (block.columns / kPanel);
+      row += height;
+    }
   }
 
   /// Over the part of the depth that starts at `start`.
@@ -276,6 +310,7 @@ class BlockedProduct {
   bool a_has_rows_;
   bool a_in_place_;
   bool b_in_place_;
+  bool may_pair_;
   int64_t row_chunk_;
   int64_t depth_chunk_;
   int64_t column_chunk_;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "math/basics-inl.hpp"
+#include "products/bfloat16_pairs-inl.hpp"
 #include "products/gemm-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -105,6 +106,7 @@ struct Strip {
   /// burst, the fetches would fill the cache's queue and stall the tile's own loads.
   const std::byte* next_b = nullptr;
   int64_t next_b_stride = 0;
+  bool has_pairs = false;  ///< of bfloat16, which `depth` then counts
 };
 
 template <class T, size_t Rows, size_t Vectors>
@@ -170,7 +172,7 @@ HWY_INLINE void prefetch_tile(const T* first, int64_t pitch) {
 }
 
 /// Adds a column of `a` times a row of `b`.
-template <class T, size_t Rows, size_t Vectors>
+template <bool Pairs, class T, size_t Rows, size_t Vectors>
 HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const T* a, int64_t a_pitch,
                                   const T* b) {
   const hn::ScalableTag<T> d;
@@ -181,11 +183,17 @@ HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const T* a, 
   for (size_t row = 0; row < Rows; ++row) {
     const auto factor = hn::Set(d, a[static_cast<int64_t>(row) * a_pitch]);
     HWY_UNROLL(4)
-    for (size_t v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(factor, right[v], sums[row][v]);
+    for (size_t v = 0; v < Vectors; ++v) {
+      if constexpr (Pairs) {
+        sums[row][v] = dot_pairs(factor, right[v], sums[row][v]);
+      } else {
+        sums[row][v] = hn::MulAdd(factor, right[v], sums[row][v]);
+      }
+    }
   }
 }
 
-template <class T, size_t Rows, size_t Vectors, bool Prefetches = false>
+template <class T, size_t Rows, size_t Vectors, bool Pairs, bool Prefetches = false>
 HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Epilogue<T>& epilogue,
                                  int64_t panels) {
   // Only the tiles that do most of the work are worth the code. Unrolled further, GCC spills a sum.
@@ -214,32 +222,32 @@ HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Epilogue<T>& epilo
       }
       HWY_UNROLL(4)
       for (int64_t k = 0; k < kUnrolled; ++k)
-        add_outer_product(sums, a + k, a_pitch, b + (k * b_pitch));
+        add_outer_product<Pairs>(sums, a + k, a_pitch, b + (k * b_pitch));
     }
-    for (; a != end; ++a, b += b_pitch) add_outer_product(sums, a, a_pitch, b);
+    for (; a != end; ++a, b += b_pitch) add_outer_product<Pairs>(sums, a, a_pitch, b);
     finish_tile<T>(epilogue, column, sums);
   }
 }
 
-template <class T, size_t... I>
+template <class T, bool Pairs, size_t... I>
 constexpr auto tile_table(std::index_sequence<I...> /*indices*/) {
   constexpr size_t kVectors = kTileVectors;
-  return std::array{&multiply_tiles<T, (I / kVectors) + 1, (I % kVectors) + 1>...};
+  return std::array{&multiply_tiles<T, (I / kVectors) + 1, (I % kVectors) + 1, Pairs>...};
 }
 
 /// `b` must have whole vectors, even where `width` ends within one.
-template <class T>
+template <class T, bool Pairs = false>
 HWY_INLINE void multiply_strip(const Strip<T>& strip, const Epilogue<T>& epilogue, int64_t rows,
                                int64_t width) {
   static constexpr auto kTiles =
-      tile_table<T>(std::make_index_sequence<size_t{kTileRows * kTileVectors}>());
+      tile_table<T, Pairs>(std::make_index_sequence<size_t{kTileRows * kTileVectors}>());
   const auto* by_vectors = kTiles.data() + ((rows - 1) * kTileVectors);
   const int64_t panels = width / kPanelWidth<T>;
   const int64_t rest = width % kPanelWidth<T>;
   static constexpr std::array kPrefetchingTiles{
-      multiply_tiles<T, kTileRows, kTileVectors, true>,
-      multiply_tiles<T, kTileRows - 1, kTileVectors, true>,
-      multiply_tiles<T, kTileRows - 2, kTileVectors, true>};
+      multiply_tiles<T, kTileRows, kTileVectors, Pairs, true>,
+      multiply_tiles<T, kTileRows - 1, kTileVectors, Pairs, true>,
+      multiply_tiles<T, kTileRows - 2, kTileVectors, Pairs, true>};
   if (panels > 0) {
     const auto missing = static_cast<size_t>(kTileRows - rows);
     const bool prefetches = strip.next_b != nullptr && missing < kPrefetchingTiles.size();

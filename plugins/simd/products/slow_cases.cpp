@@ -1,11 +1,15 @@
 #include "products/slow_cases.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 
 namespace opmux::simd::inline products {
 namespace {
 
-constexpr const char* kNoBFloat16 = "it has no bfloat16 dot products, and this processor does";
+constexpr const char* kNoBFloat16 = "it would leave this processor's bfloat16 instructions unused";
 
 /// Below about this many multiply-adds, a call's fixed costs matter more than its kernel.
 constexpr int64_t kSmallConvolution = 100'000;
@@ -18,10 +22,22 @@ bool is_large_constant(TensorView weight) {
   return weight.is_constant() && weight.numel() >= kLargeWeight;
 }
 
-/// This plugin widens bfloat16 to float32, which is half as fast as such instructions.
+/// But for constant matrices, this plugin widens bfloat16 to float32, which is half as fast.
 bool leaves_instructions_unused(DType dtype) {
+  return dtype == DType::BFloat16 && has_bfloat16_dot_products();
+}
+
+/// Their products are several times as fast again, and this plugin never uses them.
+bool has_amx_tiles() {
 #ifdef __x86_64__
-  return dtype == DType::BFloat16 && __builtin_cpu_supports("avx512bf16");
+  constexpr unsigned kAmxBFloat16 = 1U << 22U;
+  static const bool kFound = [] {
+    unsigned unused = 0;
+    unsigned features = 0;
+    return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+           (features & kAmxBFloat16) != 0;
+  }();
+  return kFound;
 #else
   return false;
 #endif
@@ -34,7 +50,7 @@ bool has_unit_stride(TensorView matrices) {
 /// With fewer rows, a product waits for the weights to be read, and not for its arithmetic.
 bool is_large_in_bfloat16(TensorView a, int64_t rows, TensorView b, int64_t columns) {
   if (!leaves_instructions_unused(a.dtype())) return false;
-  if (b.rank() == 2 && is_large_constant(b)) return true;
+  if (b.rank() == 2 && is_large_constant(b)) return has_amx_tiles();
   return rows >= (b.is_constant() ? 4 : 24) && a.numel() >= kSmallBFloat16Call / columns &&
          has_unit_stride(a) && has_unit_stride(b);
 }
@@ -98,6 +114,14 @@ const char* why_channels_last_is_slow(const Convolution& conv) {
 }
 
 }  // namespace
+
+bool has_bfloat16_dot_products() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
 
 bool is_large_and_column_major(const Product& product) {
   constexpr int64_t kLarge = 128;

@@ -10,6 +10,8 @@
 
 namespace opmux::simd::inline products {
 
+bool has_bfloat16_dot_products();
+
 /// Whether `a` is a float32 matrix that the product would spend long on transposing.
 bool is_large_and_column_major(const Product& product);
 

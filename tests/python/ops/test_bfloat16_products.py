@@ -37,6 +37,10 @@ def product(rt, left, right, bias):
     return rt.call("aten::addmm", bias, left(128, DEPTH), right(DEPTH, 128))
 
 
+def large_product(rt, left, right, bias):
+    return rt.call("aten::addmm", bias, left(128, 5 * DEPTH), right(5 * DEPTH, 128))
+
+
 def convolution(rt, left, right, bias):
     image = left(1, 12, 12, DEPTH).permute(0, 3, 1, 2)
     rest = [1, 1], [0, 0], [1, 1], False, [0, 0], 1
@@ -55,9 +59,10 @@ def run(rt, op, case, mark):
 
 @pytest.mark.skipif(not HAS_INSTRUCTIONS, reason="needs a processor with AVX-512 BF16")
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("op", [product, convolution])
-def test_no_small_or_infinite_value_is_lost(op, case):
-    rt = opmux.Runtime(backends=["onednn"])
+@pytest.mark.parametrize("op", [product, large_product, convolution])
+@pytest.mark.parametrize("plugin", ["onednn", "simd"])
+def test_no_small_or_infinite_value_is_lost(plugin, op, case):
+    rt = opmux.Runtime(backends=[plugin])
     for mark in (lambda weight: weight, rt.constant):
         assert last_of(run(rt, op, case, mark)) == CASES[case][-1]
 
@@ -67,3 +72,18 @@ def test_simd_declines_only_where_the_processor_has_the_instructions(op):
     rt = opmux.Runtime()
     run(rt, op, "ordinary numbers", rt.constant)
     assert [entry["plugin"] for entry in rt.fallbacks()] == (["simd"] if HAS_INSTRUCTIONS else [])
+
+
+@pytest.mark.parametrize("rows", [13, 40, 601])
+@pytest.mark.parametrize(("depth", "columns"), [(1, 64), (33, 65), (321, 200), (1031, 79)])
+def test_a_constant_weight_of_any_size_gives_exact_sums(rows, depth, columns):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (
+        torch.randint(-2, 3, shape, generator=generator).bfloat16()
+        for shape in [(rows, depth), (columns, depth), (columns,)]
+    )
+    # Only this number's block of the weight must be widened.
+    weight[0, 0], x[:, 0] = 2.0**-100, 0
+    rt = opmux.Runtime(backends=["simd"])
+    ours = torch.from_dlpack(rt.call("aten::linear", x, rt.constant(weight), bias))
+    assert torch.equal(ours, (x.float() @ weight.float().T + bias).bfloat16())

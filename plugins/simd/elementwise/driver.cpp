@@ -202,7 +202,7 @@ class Tiling {
     const int64_t length = axes_[0].size;
     const int64_t height = axes_[1].size;
     int64_t capacity =
-        std::max(2 * kLongRow, operands_[0].tensor.numel() / (int64_t{4} * call_.threads()));
+        std::max(2 * kLongRow, ceil_div(operands_[0].tensor.numel(), int64_t{4} * call_.threads()));
     int64_t widest = 1;
     if (slots_ > 0) {
       for (size_t k = 0; k < count_; ++k) {
@@ -216,9 +216,13 @@ class Tiling {
     }
     // A transposed operand wants rows enough to use all of the cache lines that it reads.
     const int64_t rows_wanted = transposed && !joined_ ? std::min(height, 128 / widest) : 1;
-    const int64_t blocks = std::max<int64_t>(capacity / rows_wanted / kernel_.block_size, 1);
+    // Without buffers a tile may be a little larger. A last sliver would upset the threads' shares.
+    const auto fitting = [&](int64_t size) {
+      return slots_ > 0 ? capacity / size : ceil_div(capacity, size);
+    };
+    const int64_t blocks = std::max<int64_t>(fitting(rows_wanted * kernel_.block_size), 1);
     width_ = std::min(length, blocks * kernel_.block_size);
-    height_ = std::min(height, capacity / width_);
+    height_ = std::min(height, fitting(width_));
     tile_columns_ = (length + width_ - 1) / width_;
     tile_rows_ = (height + height_ - 1) / height_;
   }

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "bfloat16.hpp"
-#include "limits.hpp"
 #include "epilogue.hpp"
 #include "fork_gate.hpp"
+#include "limits.hpp"
 #include "plan_cache.hpp"
 #include "primitive.hpp"
 #include "quantized.hpp"

@@ -1,5 +1,5 @@
-// The calls that oneDNN cannot compute, or would get wrong. `Args` has the arguments of a convolution,
-// by their names.
+// The calls that oneDNN cannot compute, or would get wrong. `Args` has the arguments of a
+// convolution, by their names.
 #pragma once
 
 #include <algorithm>

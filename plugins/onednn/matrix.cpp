@@ -9,8 +9,8 @@
 
 #include "bfloat16.hpp"
 #include "fork_gate.hpp"
-#include "plan_cache.hpp"
 #include "limits.hpp"
+#include "plan_cache.hpp"
 #include "primitive.hpp"
 #include "quantized.hpp"
 

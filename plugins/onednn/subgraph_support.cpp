@@ -1,4 +1,5 @@
-// Which nodes the plugin claims. It leaves out pools, softmax and sigmoid, where oneDNN loses a NaN.
+// Which nodes the plugin claims. It leaves out pools, softmax and sigmoid, where oneDNN loses a
+// NaN.
 #include <algorithm>
 #include <cmath>
 
@@ -40,10 +41,9 @@ const char* why_not_per_tensor(const Args& args) {
 
 std::vector<GraphOptions::Op> subgraph_ops() {
   std::vector<GraphOptions::Op> ops;
-  for (const char* name :
-       {"aten::convolution", "aten::linear", "aten::addmm", "aten::mm", "aten::bmm",
-        "aten::add.Tensor", "aten::mul.Tensor", "aten::relu", "aten::hardtanh", "aten::gelu",
-        "aten::tanh", "aten::layer_norm"})
+  for (const char* name : {"aten::convolution", "aten::linear", "aten::addmm", "aten::mm",
+                           "aten::bmm", "aten::add.Tensor", "aten::mul.Tensor", "aten::relu",
+                           "aten::hardtanh", "aten::gelu", "aten::tanh", "aten::layer_norm"})
     ops.push_back({name, DType::Float32});
   // Without these, a quantised model's layers would dequantise their weights outside, in each run.
   ops.insert(ops.end(),

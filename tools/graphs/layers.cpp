@@ -41,7 +41,8 @@ template <MakeWeight Weight>
 Tensor convolution(Builder& b, const Tensor& x) {
   if (x.rank() != 4) return {};
   const int64_t channels = x.sizes()[1];
-  const int64_t groups = b.one_in(4) ? channels : (channels % 2 == 0 && b.one_in(6) ? 2 : 1);
+  int64_t groups = b.one_in(4) ? channels : 1;
+  if (groups == 1 && channels % 2 == 0 && b.one_in(6)) groups = 2;
   const int64_t outputs =
       groups > 1 || b.one_in(2) ? channels : b.one_of({1, 4, 8, 16, 24, 40, 72});
   // Now and then the window is dilated, or differs between the height and the width.

@@ -75,6 +75,8 @@ def test_every_program_is_described(model):
             {"name": "calls", "dtype": "int64", "shape": [1], "updated": True},
         ],
         "weight_bytes": 72,
+        "subgraphs": [],
+        "left_out": [],
         "missing": None,
     }
 

@@ -19,4 +19,6 @@ dependencies:
   - pip
   - pip:
       - expecttest >=0.3
+      - numba >=0.60
       - torchao >=0.18,<0.19
+      - triton >=3.5,<4

@@ -8,6 +8,10 @@
 set(OPMUX_BUNDLE ${PROJECT_BINARY_DIR}/lib/opmux/libraries)
 set(bundle_work ${PROJECT_BINARY_DIR}/bundle)
 
+# Patching makes a binary newer than the linker's list of its inputs, which Ninja would take as a
+# reason to link it again in every build.
+set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
+
 # Patches TARGET to use the private copies.
 function(opmux_use_bundle target)
   if(OPMUX_BUNDLE_RENAMES)

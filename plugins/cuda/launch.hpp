@@ -8,8 +8,10 @@
 
 #ifdef __CUDACC__
 #define OPMUX_DEVICE __device__ __forceinline__
+#define OPMUX_DEVICE_NOINLINE inline __device__ __noinline__
 #else
 #define OPMUX_DEVICE inline
+#define OPMUX_DEVICE_NOINLINE inline
 #endif
 
 namespace opmux::cuda {

@@ -2,8 +2,10 @@
 #include "elementwise/activation.hpp"
 #include "elementwise/arithmetic.hpp"
 #include "elementwise/bitwise.hpp"
+#include "elementwise/chain.hpp"
 #include "elementwise/comparison.hpp"
 #include "elementwise/math.hpp"
+#include "elementwise/rotary_embedding.hpp"
 
 namespace opmux::cuda {
 
@@ -11,8 +13,10 @@ void register_elementwise(Kernels& kernels) {
   loops::register_activation(kernels);
   loops::register_arithmetic(kernels);
   loops::register_bitwise(kernels);
+  loops::register_chain(kernels);
   loops::register_comparison(kernels);
   loops::register_math(kernels);
+  loops::register_rotary_embedding(kernels);
 }
 
 }  // namespace opmux::cuda

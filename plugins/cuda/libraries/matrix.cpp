@@ -6,6 +6,7 @@
 #include <opmux/sdk/schema.hpp>
 #include <optional>
 
+#include "library_calls.hpp"
 #include "staged_tensor.hpp"
 #include "vendor_library.hpp"
 
@@ -319,6 +320,18 @@ Status addmm(const Call& call, const Queue& queue) {
 }
 
 }  // namespace
+
+Status multiply_matrices(const Call& call, const Queue& queue, TensorView out, TensorView a,
+                         TensorView b) {
+  if (out.dtype() == DType::Float32 && queue.gpu.allows_tf32())
+    return call.unsupported("the product would use TF32");
+  opmux_call product = call.raw();
+  const opmux_tensor* const output = out.raw();
+  product.outputs = &output;
+  product.output_count = 1;
+  product.dtype = static_cast<opmux_dtype>(out.dtype());
+  return multiply_add(Call(product), queue, a, b, 1, {}, 0);
+}
 
 void register_matrix(Kernels& kernels) {
   kernels.add_product("aten::mm", mm);

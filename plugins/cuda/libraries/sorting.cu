@@ -1,75 +1,20 @@
-// Sort and topk, on CUB's radix sort, which is stable. A row is the elements along the sorted dim.
+// Sorting, on CUB's radix sort, which is stable. A row is the elements along the sorted dim.
 // Many rows are sorted as one list, with each row's number above the bits of its keys.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
-#include <opmux/sdk/schema.hpp>
 
-#include "launch.hpp"
+#include "library_calls.hpp"
+#include "loops/ordering.hpp"
 
 namespace opmux::cuda {
 namespace {
 
-using Key = std::uint64_t;
+using loops::Key;
+using loops::Ordering;
+using loops::Rows;
+
 /// An element's number among those of the rows that are sorted together.
 using Item = std::uint32_t;
-
-/// Turns an element's bits into an integer that is ordered as the element is.
-struct Ordering {
-  int bits;
-  bool is_signed;
-  Key infinity;  ///< its bits, or 0 for integers
-  bool descending;
-
-  /// Every NaN is the largest, and the two zeros are equal.
-  OPMUX_DEVICE Key key_of(Key element) const {
-    const Key sign = Key{1} << (bits - 1);
-    const Key all = sign | (sign - 1);
-    Key key = is_signed ? element ^ sign : element;
-    if (infinity != 0) {
-      const Key magnitude = element & ~sign;
-      key = (element & sign) != 0 ? sign - magnitude : sign + magnitude;
-      if (magnitude > infinity) key = all;
-    }
-    return descending ? all - key : key;
-  }
-};
-
-Ordering ordering_of(DType dtype, bool descending) {
-  Key infinity = 0;
-  if (dtype == DType::Float16) infinity = 0x7C00;
-  if (dtype == DType::BFloat16) infinity = 0x7F80;
-  if (dtype == DType::Float32) infinity = 0x7F800000;
-  if (dtype == DType::Float64) infinity = 0x7FF0000000000000;
-  return {static_cast<int>(8 * item_size(dtype)), dtype != DType::Bool && dtype != DType::UInt8,
-          infinity, descending};
-}
-
-/// Some rows of a contiguous [outer][length][inner], whose elements are only bits.
-struct Rows {
-  void* data;
-  int bits;
-  int64_t length;
-  int64_t inner;
-  int64_t first;
-
-  OPMUX_DEVICE int64_t offset(int64_t row, int64_t position) const {
-    return ((((first + row) / inner * length) + position) * inner) + ((first + row) % inner);
-  }
-
-  OPMUX_DEVICE Key read(int64_t at) const {
-    if (bits == 8) return static_cast<const std::uint8_t*>(data)[at];
-    if (bits == 16) return static_cast<const std::uint16_t*>(data)[at];
-    if (bits == 32) return static_cast<const std::uint32_t*>(data)[at];
-    return static_cast<const Key*>(data)[at];
-  }
-
-  OPMUX_DEVICE void write(int64_t at, Key element) const {
-    if (bits == 8) static_cast<std::uint8_t*>(data)[at] = static_cast<std::uint8_t>(element);
-    if (bits == 16) static_cast<std::uint16_t*>(data)[at] = static_cast<std::uint16_t>(element);
-    if (bits == 32) static_cast<std::uint32_t*>(data)[at] = static_cast<std::uint32_t>(element);
-    if (bits == 64) static_cast<Key*>(data)[at] = element;
-  }
-};
 
 struct MakeKeys {
   Rows input;
@@ -156,7 +101,8 @@ class Sorter {
   size_t workspace_bytes_ = 0;
 };
 
-/// Writes as many of each sorted row's first elements as the outputs hold.
+}  // namespace
+
 Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t dim,
                   bool descending) {
   // Enough to fill the GPU, in 400 MB of scratch memory.
@@ -168,7 +114,7 @@ Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t
   const int64_t inner = self.rank() == 0 ? 1 : product(self.sizes().drop(dim + 1));
   const int64_t rows = self.numel() / length;
   const int64_t at_once = std::clamp<int64_t>(kMaxAtOnce / length, 1, rows);
-  const Ordering ordering = ordering_of(self.dtype(), descending);
+  const Ordering ordering = loops::ordering_of(self.dtype(), descending);
   Sorter sorter(call, queue, at_once * length);
   for (int64_t first = 0; first < rows; first += at_once) {
     const int64_t taken = std::min(at_once, rows - first);
@@ -191,21 +137,7 @@ Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t
   return Status::Ok;
 }
 
-Status sort(const Call& call, const Queue& queue) {
-  const schema::sort args{call};
-  return sort_along(call, queue, args.self, args.dim, args.descending);
-}
-
-Status topk(const Call& call, const Queue& queue) {
-  const schema::topk args{call};
-  return sort_along(call, queue, args.self, args.dim, args.largest);
-}
-
-}  // namespace
-
-void register_sorting(Kernels& kernels) {
-  kernels.add("aten::sort", kReals, 0, sort);
-  kernels.add("aten::topk", kNumbers, 0, topk);
-}
+/// kernels/ registers sort and topk, so that the simulation has them too.
+void register_sorting(Kernels& /*kernels*/) {}
 
 }  // namespace opmux::cuda

@@ -69,6 +69,14 @@ OPMUX_DEVICE float from_bfloat16(std::uint16_t bits) {
   return std::bit_cast<float>(std::uint32_t{bits} << 16U);
 }
 
+/// The 8-bit floats are float16s with fewer bits of fraction. e4m3fn has another bias too.
+OPMUX_DEVICE float from_float8(std::uint32_t bits, DType dtype) {
+  if (dtype == DType::Float8E5M2) return from_float16(static_cast<std::uint16_t>(bits << 8U));
+  const std::uint32_t magnitude = bits & 0x7FU;
+  const std::uint32_t widened = magnitude == 0x7FU ? 0x7E00U : magnitude << 7U;
+  return from_float16(static_cast<std::uint16_t>(((bits & 0x80U) << 8U) | widened)) * 256;
+}
+
 OPMUX_DEVICE std::uint16_t to_float16(float value) {
 #ifdef __CUDA_ARCH__
   std::uint16_t bits;
@@ -87,6 +95,12 @@ OPMUX_DEVICE std::uint16_t to_bfloat16(float value) {
 #else
   return BFloat16(value).bits;
 #endif
+}
+
+/// Rounds to a 16-bit float, and leaves the value as it is for any other dtype.
+OPMUX_DEVICE float rounded_to(DType dtype, float value) {
+  if (dtype == DType::Float16) return from_float16(to_float16(value));
+  return dtype == DType::BFloat16 ? from_bfloat16(to_bfloat16(value)) : value;
 }
 
 // Single elements are loaded as a compute type W. It is int64 for bools and integers, float for
@@ -122,6 +136,12 @@ OPMUX_DEVICE W load(std::byte* from, DType dtype) {
     const auto bits = item_at<std::uint8_t>(from);
     return dtype == DType::Int8 ? int64_t{static_cast<std::int8_t>(bits)} : int64_t{bits};
   }
+}
+
+/// `dtype` is any float of 16 bits or more.
+OPMUX_DEVICE double load_as_double(std::byte* from, DType dtype) {
+  return dtype == DType::Float64 ? load<double>(from, dtype)
+                                 : static_cast<double>(load<float>(from, dtype));
 }
 
 /// W is the compute type for `dtype`. Integers wrap.

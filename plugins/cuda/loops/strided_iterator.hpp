@@ -15,7 +15,7 @@ using std::size_t;
 
 /// An iterator keeps several offsets, each of which moves by its own stride along each dim. Most
 /// are byte offsets into a tensor, but a kernel can also use one to count a coordinate.
-inline constexpr size_t kMaxOffsets = 5;
+inline constexpr size_t kMaxOffsets = 8;
 using Offsets = std::array<int64_t, kMaxOffsets>;
 
 /// The widest access, in bytes.

@@ -10,6 +10,27 @@ namespace opmux::cuda::loops {
 template <size_t N>
 using OffsetsAt = std::array<int64_t, N>;
 
+template <size_t N>
+OPMUX_DEVICE OffsetsAt<N> offsets_at(const OffsetCalculator& calculator, std::uint32_t position) {
+  OffsetsAt<N> at;
+  const auto advance = [&](const OffsetCalculator::Dim& dim, std::uint32_t index) {
+#pragma unroll
+    for (size_t k = 0; k < N; ++k) at[k] += int64_t{index} * dim.strides[k];
+  };
+#pragma unroll
+  for (size_t k = 0; k < N; ++k) at[k] = calculator.starts[k];
+#pragma unroll 1
+  for (std::uint32_t d = 0; d < calculator.outermost; ++d) {
+    const OffsetCalculator::Dim& dim = calculator.dims[d];
+    const auto high = static_cast<std::uint32_t>((std::uint64_t{position} * dim.multiplier) >> 32U);
+    const std::uint32_t rest = (high + position) >> dim.shift;
+    advance(dim, position - (rest * dim.size));
+    position = rest;
+  }
+  advance(calculator.dims[calculator.outermost], position);
+  return at;
+}
+
 template <size_t N, class Body>
 struct StridedLoop {
   OffsetCalculator calculator;
@@ -20,31 +41,8 @@ struct StridedLoop {
 #pragma unroll 1
     for (auto i = static_cast<std::uint32_t>(thread.index); i < calculator.count;
          i += grid_stride) {
-      body(offsets_at(i));
+      body(offsets_at<N>(calculator, i));
     }
-  }
-
-  OPMUX_DEVICE OffsetsAt<N> offsets_at(std::uint32_t position) const {
-    OffsetsAt<N> at;
-#pragma unroll
-    for (size_t k = 0; k < N; ++k) at[k] = calculator.starts[k];
-#pragma unroll 1
-    for (std::uint32_t d = 0; d < calculator.outermost; ++d) {
-      const OffsetCalculator::Dim& dim = calculator.dims[d];
-      const auto high =
-          static_cast<std::uint32_t>((std::uint64_t{position} * dim.multiplier) >> 32U);
-      const std::uint32_t rest = (high + position) >> dim.shift;
-      advance(at, dim, position - (rest * dim.size));
-      position = rest;
-    }
-    advance(at, calculator.dims[calculator.outermost], position);
-    return at;
-  }
-
-  static OPMUX_DEVICE void advance(OffsetsAt<N>& at, const OffsetCalculator::Dim& dim,
-                                   std::uint32_t index) {
-#pragma unroll
-    for (size_t k = 0; k < N; ++k) at[k] += int64_t{index} * dim.strides[k];
   }
 };
 

@@ -2,7 +2,8 @@
 set(cuda ${PROJECT_SOURCE_DIR}/plugins/cuda)
 add_test_plugin(simulated "${cuda}/driver.cpp;${cuda}/gpu.cpp;${cuda}/plugin.cpp"
   OPMUX_SIMULATED OPMUX_VERSION="${PROJECT_VERSION}")
-target_sources(test_simulated PRIVATE ${cuda}/loops/elementwise_loop.cpp ${cuda}/loops/strided_iterator.cpp)
+target_sources(test_simulated PRIVATE library_calls.cpp
+  ${cuda}/loops/elementwise_loop.cpp ${cuda}/loops/strided_iterator.cpp)
 opmux_add_families(test_simulated ${cuda}/kernels opmux::cuda register Kernels)
 target_include_directories(test_simulated PRIVATE ${cuda})
 target_include_directories(test_simulated SYSTEM PRIVATE .)

@@ -7,14 +7,25 @@
 #include <opmux/sdk/schema.hpp>
 #include <type_traits>
 
+#include "attention_operands.hpp"
 #include "attention_shape.hpp"
+#include "decoding_attention.hpp"
 #include "thread_groups/thread_group.hpp"
 #include "thread_groups/vec4.hpp"
 
 namespace opmux::cuda::thread_groups {
 
 template <class W>
-struct Attention {
+struct Attention : AttentionOperands<W> {
+  using AttentionOperands<W>::query;
+  using AttentionOperands<W>::key;
+  using AttentionOperands<W>::value;
+  using AttentionOperands<W>::output;
+  using AttentionOperands<W>::mask;
+  using AttentionOperands<W>::shape;
+  using AttentionOperands<W>::scale;
+  using AttentionOperands<W>::is_bare_softmax;
+
   /// The threads form a square, and each has four rows and four columns of a square tile.
   static constexpr int kSide = sizeof(W) == 4 ? 16 : 8;
   static constexpr int kThreads = kSide * kSide;
@@ -52,18 +63,6 @@ struct Attention {
     int64_t mask;
     int64_t output;
   };
-
-  Accessor<W> query;
-  Accessor<W> key;
-  Accessor<W> value;
-  Accessor<W> output;
-  const std::uint8_t* bool_mask;
-  Accessor<float> float_mask;
-  const double* double_mask;
-  AttentionShape shape;
-  W scale;
-  /// For opmux::softmax_attention, in which a row without weights is NaN.
-  bool is_bare_softmax;
 
   OPMUX_DEVICE void operator()(const ThreadGroup& group) const {
     const Task task = task_of(group.index());
@@ -182,14 +181,6 @@ struct Attention {
     }
   }
 
-  OPMUX_DEVICE W mask_at(int64_t offset) const {
-    if (bool_mask != nullptr) return bool_mask[offset] != 0 ? 0 : kLowerBound<W>;
-    if constexpr (std::is_same_v<W, double>) {
-      if (double_mask != nullptr) return double_mask[offset];
-    }
-    return float_mask.exists() ? float_mask.at(offset) : 0;
-  }
-
   /// Scales and masks a thread's scores, and returns the largest in each of its rows.
   OPMUX_DEVICE Vec4 mask_scores(const Task& task, int64_t first_key, int thread,
                                 Subtile& scores) const {
@@ -205,7 +196,7 @@ struct Attention {
         const int64_t j = first_key + (thread % kSide) + (int64_t{column} * kSide);
         W& score = scores[(row * kVec4Size) + column];
         score = i < shape.queries && j < visible
-                    ? (score * scale) + mask_at(mask_row + (j * shape.mask.column_stride))
+                    ? (score * scale) + mask.at(mask_row + (j * shape.mask.column_stride))
                     : kLowerBound<W>;
         row_max[row] = std::fmax(row_max[row], score);
       }
@@ -312,22 +303,18 @@ template <class W, class Args>
 void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
   using Kernel = Attention<W>;
   const Args args{call};
-  const TensorView mask = args.attn_mask;
-  const DType mask_dtype = mask ? compute_dtype(mask.dtype()) : DType::Float32;
-  const Kernel kernel{Accessor<W>(args.query),
-                      Accessor<W>(args.key),
-                      Accessor<W>(args.value),
-                      Accessor<W>(call.output()),
-                      mask_dtype == DType::Bool ? mask.data<const std::uint8_t>() : nullptr,
-                      Accessor<float>(mask_dtype == DType::Float32 ? mask : TensorView()),
-                      mask_dtype == DType::Float64 ? mask.data<const double>() : nullptr,
-                      shape,
-                      static_cast<W>(*args.scale),
-                      kIsBareSoftmax<Args> && shape.keys > 0};
+  const AttentionOperands<W> operands{
+      Accessor<W>(args.query),          Accessor<W>(args.key),
+      Accessor<W>(args.value),          Accessor<W>(call.output()),
+      AttentionMask<W>(args.attn_mask), shape,
+      static_cast<W>(*args.scale),      kIsBareSoftmax<Args> && shape.keys > 0};
   const int64_t matrices = call.output().numel() / (shape.queries * shape.value_features);
+  if constexpr (std::is_same_v<W, float>) {
+    if (suits_decoding(shape)) return attend_in_splits(call, queue, operands, matrices);
+  }
   const int64_t groups = matrices * ceil_div(shape.queries, Kernel::kTile) *
                          ceil_div(shape.value_features, Kernel::kWidth);
-  launch_groups(queue, {groups, Kernel::kThreads}, kernel, 1);
+  launch_groups(queue, {groups, Kernel::kThreads}, Kernel{operands}, 1);
 }
 
 template <class Args>

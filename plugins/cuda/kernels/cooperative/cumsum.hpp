@@ -113,7 +113,8 @@ struct WriteCumsum : CumsumKernelBase<W> {
 };
 
 template <class W>
-void write_cumsum(const Call& call, const Queue& queue, TensorView input, int64_t dim) {
+void write_cumsum(const Call& call, const Queue& queue, TensorView input, int64_t dim,
+                  TensorView output) {
   using Work = CumsumKernelBase<W>;
   constexpr int64_t kMaxParts = 1024;
   constexpr int64_t kMinChunks = 8;
@@ -130,7 +131,7 @@ void write_cumsum(const Call& call, const Queue& queue, TensorView input, int64_
   const int64_t part_length = wanted == 1 ? length : ceil_div(chunks, wanted) * chunk;
   const int64_t parts = ceil_div(length, part_length);
   const Work work{Accessor<W>(input),
-                  Accessor<W>(call.output()),
+                  Accessor<W>(output),
                   length,
                   inner,
                   rows,

@@ -67,8 +67,9 @@ inline void prod(const Call& call, const Queue& queue) {
 
 inline void cumsum(const Call& call, const Queue& queue) {
   const schema::cumsum args{call};
-  dispatch_compute_type<kReals>(
-      call.dtype(), [&]<class W>() { write_cumsum<W>(call, queue, args.self, args.dim); });
+  dispatch_compute_type<kReals>(call.dtype(), [&]<class W>() {
+    write_cumsum<W>(call, queue, args.self, args.dim, call.output());
+  });
 }
 
 /// Serves amax and amin, which take a list of dims, and max.dim and min.dim, which take one dim and

@@ -1,43 +1,39 @@
 // The activation functions of neural networks.
 #pragma once
 
-#include <numbers>
 #include <opmux/sdk/schema.hpp>
 
 #include "comparison.hpp"
+#include "loops/activations.hpp"
 #include "loops/functor.hpp"
 
 namespace opmux::cuda::loops {
 
-/// x * sigmoid(gate).
 struct Gated : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W x, W gate) const {
-    return x / (1 + std::exp(-gate));
+    return gated(x, gate);
   }
 };
 
 struct Silu : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
-    return Gated{}(x, x);
+    return gated(x, x);
   }
 };
 
 struct Gelu : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
-    constexpr auto kScale = static_cast<W>(1 / std::numbers::sqrt2);
-    return x * (W{0.5} + (W{0.5} * std::erf(x * kScale)));
+    return erf_gelu(x);
   }
 };
 
-/// (1 + tanh(y)) / 2 is sigmoid(2 * y), in which nothing cancels.
 struct TanhGelu : Functor<1> {
   template <class W>
   OPMUX_DEVICE W operator()(W x) const {
-    constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    return Gated{}(x, x * (static_cast<W>(kScale) + (static_cast<W>(kScale * 0.044715) * x * x)));
+    return tanh_gelu(x);
   }
 };
 

@@ -102,7 +102,7 @@ inline void register_comparison(Kernels& kernels) {
   constexpr std::uint32_t kTakes = kTakesOperands & ~kTakesMixedDTypes;
   using schema::masked_fill_Scalar;
   using schema::where_self;
-  kernels.add("aten::where.self", kReals, kTakes,
+  kernels.add("aten::where.self", kReals | kFloat8s, kTakes,
               where<where_self::kCondition, where_self::kSelf, where_self::kOther>);
   kernels.add(
       "aten::masked_fill.Scalar", kReals, kTakes,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <numbers>
 #include <opmux/sdk/schema.hpp>
 
 #include "driver.hpp"
@@ -42,6 +43,8 @@ OPMUX_UNARY_FUNCTOR(Asinh, std::asinh(x))
 OPMUX_UNARY_FUNCTOR(Acosh, std::acosh(x))
 OPMUX_UNARY_FUNCTOR(Atanh, std::atanh(x))
 OPMUX_UNARY_FUNCTOR(Erf, std::erf(x))
+OPMUX_UNARY_FUNCTOR(Erfc, std::erfc(x))
+OPMUX_UNARY_FUNCTOR(Lgamma, std::lgamma(x))
 OPMUX_UNARY_FUNCTOR(Ceil, std::ceil(x))
 OPMUX_UNARY_FUNCTOR(Floor, std::floor(x))
 OPMUX_UNARY_FUNCTOR(Trunc, std::trunc(x))
@@ -53,6 +56,39 @@ struct Atan2 : Functor<2> {
   template <class W>
   OPMUX_DEVICE W operator()(W y, W x) const {
     return std::atan2(y, x);
+  }
+};
+
+struct Hypot : Functor<2> {
+  template <class W>
+  OPMUX_DEVICE W operator()(W a, W b) const {
+    return std::hypot(a, b);
+  }
+};
+
+/// Halley's method, from the series near 0 and from Winitzki's approximation elsewhere. CUDA has
+/// an erfinv, but the host does not, and so the simulation could not test it.
+struct Erfinv : Functor<1> {
+  template <class W>
+  OPMUX_DEVICE W operator()(W x) const {
+    constexpr double kSlopeAtZero = 2 * std::numbers::inv_sqrtpi;
+    constexpr double kWinitzki = 0.147;
+    const double y = std::fabs(static_cast<double>(x));
+    if (y == 1) return x * std::numeric_limits<W>::infinity();
+    if (!(y < 1)) return std::numeric_limits<W>::quiet_NaN();
+    const bool is_tail = y > 0.5;
+    double root = y / kSlopeAtZero;
+    if (is_tail) {
+      const double logarithm = std::log((1 - y) * (1 + y));
+      const double middle = (2 / (std::numbers::pi * kWinitzki)) + (logarithm / 2);
+      root = std::sqrt(std::sqrt((middle * middle) - (logarithm / kWinitzki)) - middle);
+    }
+#pragma unroll 1
+    for (int turn = 0; turn < 4; ++turn) {
+      const double excess = is_tail ? (1 - y) - std::erfc(root) : std::erf(root) - y;
+      root -= excess / ((kSlopeAtZero * std::exp(-root * root)) + (root * excess));
+    }
+    return std::copysign(static_cast<W>(root), x);
   }
 };
 
@@ -139,6 +175,10 @@ inline void register_math(Kernels& kernels) {
   add_rare_float_functor<Acosh>(kernels, "aten::acosh");
   add_rare_float_functor<Atanh>(kernels, "aten::atanh");
   add_rare_float_functor<Atan2>(kernels, "aten::atan2");
+  add_functor<Erfc, kFloats, DTypeSet{}>(kernels, "aten::erfc");
+  add_functor<Erfinv, kFloats, DTypeSet{}>(kernels, "aten::erfinv");
+  add_functor<Lgamma, kFloats, DTypeSet{}>(kernels, "aten::lgamma");
+  add_functor<Hypot, kFloats, DTypeSet{}>(kernels, "aten::hypot");
   kernels.add("aten::logit", kFloats, kTakesOperands, logit);
 
   add_rounding<Ceil>(kernels, "aten::ceil");

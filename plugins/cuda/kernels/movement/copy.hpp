@@ -6,8 +6,12 @@
 #include "driver.hpp"
 #include "loops/access.hpp"
 #include "loops/strided_loop.hpp"
+#include "transpose.hpp"
 
 namespace opmux::cuda::loops {
+
+/// The dtypes of an op that only moves or casts elements.
+inline constexpr DTypeSet kMovable = kAllTypes | kFloat8s;
 
 /// Copies one word between two tensors of one dtype. The iterator's first two offsets are the byte
 /// offsets into them.
@@ -37,6 +41,7 @@ inline void copy_bits(const Queue& queue, TensorView to, TensorView from) {
         "copying within the GPU");
   }
   StridedIterator iter = StridedIterator::over({to, from});
+  if (try_tiled_transpose(queue, iter, to, from)) return;
   const WordCopier copy_word(iter, to, from);
   for_each_position<2>(queue, iter, copy_word);
 }
@@ -62,11 +67,27 @@ struct CastElement {
 
   OPMUX_DEVICE void operator()(const OffsetsAt<2>& at) const {
     std::byte* const source = from.data + at[1];
-    const W real = load<W>(source, from.dtype);
+    const W real = load_real(source);
     const W imaginary =
         from.to_imaginary != 0 ? load<W>(source + from.to_imaginary, from.dtype) : 0;
+    if (to.dtype == DType::Float8E4M3FN) {
+      item_at<std::uint8_t>(to.data + at[0]) = Float8E4M3FN(static_cast<float>(real)).bits;
+      return;
+    }
+    if (to.dtype == DType::Float8E5M2) {
+      item_at<std::uint8_t>(to.data + at[0]) = Float8E5M2(static_cast<float>(real)).bits;
+      return;
+    }
     store_cast(to.data + at[0], to.dtype, to.dtype == DType::Bool && real == 0 ? imaginary : real);
     if (to.to_imaginary != 0) store_cast(to.data + at[0] + to.to_imaginary, to.dtype, imaginary);
+  }
+
+  OPMUX_DEVICE W load_real(std::byte* source) const {
+    if constexpr (std::is_same_v<W, float>) {
+      if (from.dtype == DType::Float8E4M3FN || from.dtype == DType::Float8E5M2)
+        return from_float8(item_at<std::uint8_t>(source), from.dtype);
+    }
+    return load<W>(source, from.dtype);
   }
 };
 
@@ -93,7 +114,7 @@ inline void copy_casting(const Queue& queue, TensorView to, TensorView from) {
       for_each_position<2>(queue, iter.take_vectors(kCastWidth),
                            CastVector<float, AnyHalf>{operands});
   }
-  dispatch_compute_type<kReals>(real_dtype(from.dtype()), [&]<class W>() {
+  dispatch_compute_type<kReals>(compute_dtype(real_dtype(from.dtype())), [&]<class W>() {
     for_each_position<2>(queue, iter, CastElement<W>{ComplexParts(to), ComplexParts(from)});
   });
 }
@@ -114,10 +135,10 @@ inline void unbind_copy(const Call& call, const Queue& queue) {
 }
 
 inline void register_copy(Kernels& kernels) {
-  kernels.add("aten::_to_copy", kAllTypes, kTakesStrides | kTakesMixedDTypes, copy_self);
-  kernels.add("aten::detach_copy", kAllTypes, kTakesStrides, copy_self);
+  kernels.add("aten::_to_copy", kMovable, kTakesStrides | kTakesMixedDTypes, copy_self);
+  kernels.add("aten::detach_copy", kMovable, kTakesStrides, copy_self);
   kernels.add("aten::_conj_physical", kReals, kTakesStrides, copy_self);
-  kernels.add("aten::unbind_copy.int", kAllTypes, kTakesStrides, unbind_copy);
+  kernels.add("aten::unbind_copy.int", kMovable, kTakesStrides, unbind_copy);
 }
 
 }  // namespace opmux::cuda::loops

@@ -89,7 +89,7 @@ inline void arange(const Call& call, const Queue& queue) {
 }
 
 inline void register_factory(Kernels& kernels) {
-  kernels.add("aten::full", kAllTypes, kTakesStrides, full);
+  kernels.add("aten::full", kAllTypes | kFloat8s, kTakesStrides, full);
   kernels.add("aten::arange.start_step", kNumbers, kTakesStrides, arange);
 }
 

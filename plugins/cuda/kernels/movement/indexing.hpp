@@ -79,8 +79,8 @@ inline void update(const Call& call, const Queue& queue, const Selection& select
 
 inline Status index_put(const Call& call, const Queue& queue) {
   const schema::index_put args{call};
-  if (args.accumulate && is_complex(call.dtype()))
-    return call.unsupported("a sum of complex numbers");
+  if (args.accumulate && !kReals.contains(call.dtype()))
+    return call.unsupported("a sum of complex numbers or of 8-bit floats");
   if (args.values.numel() == 0) {
     start_from_self(call, queue);
     return Status::Ok;
@@ -121,9 +121,9 @@ inline void scatter_reduce(const Call& call, const Queue& queue) {
 inline void register_indexing(Kernels& kernels) {
   constexpr std::uint32_t kInPlace = kTakesStrides | kTakesAliasing;
   kernels.add("aten::gather", kAllTypes, kTakesStrides, gather);
-  kernels.add("aten::index_select", kAllTypes, kTakesStrides, index_select);
-  kernels.add("aten::index.Tensor", kAllTypes, kTakesStrides, index_tensor);
-  kernels.add("aten::index_put", kAllTypes, kInPlace, index_put);
+  kernels.add("aten::index_select", kMovable, kTakesStrides, index_select);
+  kernels.add("aten::index.Tensor", kMovable, kTakesStrides, index_tensor);
+  kernels.add("aten::index_put", kMovable, kInPlace, index_put);
   // Only scatter.value's src is ever a host number.
   kernels.add("aten::scatter.src", kAllTypes, kInPlace | kTakesHostNumbers, scatter);
   kernels.add("aten::scatter_reduce.two", kReals, kInPlace, scatter_reduce);

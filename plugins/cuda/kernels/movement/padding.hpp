@@ -113,7 +113,7 @@ void pad_from_edges(const Call& call, const Queue& queue) {
 }
 
 inline void register_padding(Kernels& kernels) {
-  kernels.add("aten::constant_pad_nd", kAllTypes, kTakesStrides, constant_pad);
+  kernels.add("aten::constant_pad_nd", kAllTypes | kFloat8s, kTakesStrides, constant_pad);
   for (const char* op :
        {"aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d"}) {
     kernels.add(op, kAllTypes - kBool, kTakesStrides, pad_from_edges<PadMode::Reflection>);

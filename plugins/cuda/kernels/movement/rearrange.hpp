@@ -56,8 +56,8 @@ inline void tril(const Call& call, const Queue& queue) {
 }
 
 inline void register_rearrange(Kernels& kernels) {
-  kernels.add("aten::cat", kAllTypes, kTakesStrides | kTakesMixedDTypes, cat);
-  kernels.add("aten::flip", kAllTypes, kTakesStrides, flip);
+  kernels.add("aten::cat", kMovable, kTakesStrides | kTakesMixedDTypes, cat);
+  kernels.add("aten::flip", kMovable, kTakesStrides, flip);
   kernels.add("aten::tril", kAllTypes, kTakesStrides, tril);
 }
 

@@ -1,0 +1,101 @@
+"""What the suite cannot ask of the cuda plugin's own kernels, or asks only in its large cases."""
+
+import pytest
+import torch
+from cuda_checks import on_cpu, simulated_runtime
+from torch.nn import functional
+
+import opmux
+
+
+class Simulation:
+    def __init__(self):
+        self.runtime = simulated_runtime()
+
+    def __call__(self, op, *args, **kwargs):
+        results = self.runtime.call(op, *map(self.moved, args), **kwargs)
+        return on_cpu(results) if isinstance(results, opmux.Tensor) else [*map(on_cpu, results)]
+
+    def moved(self, value):
+        if isinstance(value, list):
+            return [self.moved(item) for item in value]
+        if not isinstance(value, torch.Tensor):
+            return value
+        return self.runtime.call("aten::_to_copy", value, device="ext")
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    return Simulation()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_a_seed_gives_the_numbers_of_the_cpu(dtype, simulated):
+    cpu = opmux.Runtime(backends=["portable"], seed=7)
+    simulated.runtime.seed(7)
+    for op in "aten::rand", "aten::randn":
+        expected = torch.from_dlpack(cpu.call(op, [3, 700], dtype=dtype))
+        assert torch.equal(simulated(op, [3, 700], dtype=dtype, device="ext"), expected)
+    for count in 1, 2, 30_011:
+        expected = torch.from_dlpack(cpu.call("aten::randperm", count))
+        assert torch.equal(simulated("aten::randperm", count, device="ext"), expected)
+    x = torch.randn(5, 6, 70).to(getattr(torch, dtype)).permute(2, 0, 1)
+    expected = map(torch.from_dlpack, cpu.call("aten::native_dropout", x, 0.3, True))
+    assert all(map(torch.equal, simulated("aten::native_dropout", x, 0.3, True), expected))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.int64])
+@pytest.mark.parametrize(("length", "k"), [(33, 2), (4097, 50), (8195, 7), (40_000, 512)])
+def test_topk_keeps_the_earliest_of_equal_elements(length, k, dtype, simulated):
+    x = (torch.randn(2, length, 2) * 20).to(dtype)
+    if not dtype.is_floating_point:
+        x[0, 3:, 0], x[0, 3:, 1] = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    for largest in True, False:
+        expected = x.sort(dim=1, descending=largest, stable=True)
+        found = simulated("aten::topk", x, k, 1, largest)
+        assert all(torch.equal(a, b[:, :k]) for a, b in zip(found, expected, strict=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
+def test_transposes_with_partial_tiles(dtype, simulated):
+    x = torch.randint(200, (2, 130, 3, 65)).to(dtype)
+    for order in (0, 3, 2, 1), (3, 0, 1, 2), (0, 2, 3, 1):
+        found = simulated("aten::clone", x.permute(order), memory_format="contiguous_format")
+        assert torch.equal(found, x.permute(order))
+
+
+@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 3001, 64), (3, 517, 130), (1, 17, 6)])
+def test_decoding_merges_its_splits_of_the_keys(queries, keys, width, simulated):
+    query = torch.randn(2, 4, queries, width) * 3
+    key, value = torch.randn(2, 2, 2, keys, width)
+    # Whole splits are masked, and so are all keys of the second sequence.
+    mask = (torch.arange(keys) % 300 > 150) | (torch.arange(keys) == keys - 1)
+    mask = torch.stack([mask, torch.zeros_like(mask)])[:, None, None]
+    for given in None, mask:
+        expected = functional.scaled_dot_product_attention(
+            query.double(), key.double(), value.double(), given, enable_gqa=True
+        )
+        found = simulated(
+            "aten::scaled_dot_product_attention", query, key, value, given, enable_gqa=True
+        )
+        torch.testing.assert_close(found.double(), expected, rtol=0, atol=1e-5)
+
+
+def test_a_declined_call_runs_in_parts_on_the_device(simulated):
+    inputs = list(torch.randn(7, 5))
+    # All inputs are still needed once the first two steps have their results.
+    steps = ["t0 = neg(x0)", "t1 = abs(x1)", "t2 = add(t0, t1)"]
+    steps += [f"t{i + 3} = add(t{i + 2}, x{i})" for i in range(7)]
+    found = simulated("opmux::elementwise", inputs, "; ".join(steps))
+    torch.testing.assert_close(found, sum(inputs, inputs[1].abs() - inputs[0]))
+
+    values, scales = torch.randint(-128, 128, (3, 8), dtype=torch.int8), torch.rand(3).double()
+    op = "quantized_decomposed::dequantize_per_channel"
+    found = simulated(op, values, scales, None, 0, -128, 127, "int8")
+    assert torch.equal(found, (values * scales[:, None]).float())
+    assert {row["op"] for row in simulated.runtime.fallbacks()} >= {"opmux::elementwise", op}

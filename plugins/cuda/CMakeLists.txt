@@ -13,7 +13,7 @@ target_link_libraries(opmux_cuda PRIVATE ${CMAKE_DL_LIBS})
 
 # kernels/ also compiles for the host, for the tests' simulation. libraries/ needs a real GPU.
 # nvcc spends seconds on each file's standard headers, so families share files in kernels/.
-opmux_add_plugin(opmux_cuda_kernels driver.cpp gpu.cpp plugin.cpp
+opmux_add_plugin(opmux_cuda_kernels capture.cpp driver.cpp gpu.cpp plugin.cpp
   loops/elementwise_loop.cpp loops/strided_iterator.cpp)
 opmux_add_families(opmux_cuda_kernels "kernels;libraries" opmux::cuda register Kernels)
 file(GLOB kernels kernels/*.cpp)

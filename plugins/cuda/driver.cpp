@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "capture.hpp"
+
 namespace opmux::cuda {
 namespace {
 
@@ -13,6 +15,7 @@ class Driver final : public DeviceDriver {
 
   void* allocate(std::int32_t index, int64_t bytes) override {
     const CurrentDevice current(index);
+    const OutsideCapture outside;
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, static_cast<size_t>(bytes));
     if (status == cudaErrorMemoryAllocation) {
@@ -25,11 +28,13 @@ class Driver final : public DeviceDriver {
 
   void release(std::int32_t index, void* memory) override {
     const CurrentDevice current(index);
+    const OutsideCapture outside;
     check(cudaFree(memory), "cudaFree");
   }
 
   void* create_stream(std::int32_t index) override {
     const CurrentDevice current(index);
+    const OutsideCapture outside;
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
     return stream;
@@ -37,6 +42,7 @@ class Driver final : public DeviceDriver {
 
   void destroy_stream(opmux_stream stream) override {
     const CurrentDevice current(stream.index);
+    const OutsideCapture outside;
     check(cudaStreamDestroy(handle_of(stream)), "cudaStreamDestroy");
   }
 
@@ -53,24 +59,24 @@ class Driver final : public DeviceDriver {
 
   void synchronize(opmux_stream stream) override {
     const CurrentDevice current(stream.index);
+    const OutsideCapture outside;
     check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
     gpus_->at(stream.index).throw_any_fault();
   }
 
   void upload(opmux_stream stream, void* to, const void* from, int64_t bytes) override {
     const CurrentDevice current(stream.index);
+    const OutsideCapture outside;
     check(cudaMemcpyAsync(to, from, static_cast<size_t>(bytes), cudaMemcpyHostToDevice,
                           handle_of(stream)),
           "copying to the GPU");
-    // Pageable memory has been staged by now, but pinned memory is read only when its turn comes.
-    cudaPointerAttributes source{};
-    check(cudaPointerGetAttributes(&source, from), "cudaPointerGetAttributes");
-    if (source.type != cudaMemoryTypeUnregistered)
-      check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
+    // CUDA does not promise to have read the source by now, not even pageable memory.
+    check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
   }
 
   void download(opmux_stream stream, void* to, const void* from, int64_t bytes) override {
     const CurrentDevice current(stream.index);
+    const OutsideCapture outside;
     check(cudaMemcpyAsync(to, from, static_cast<size_t>(bytes), cudaMemcpyDeviceToHost,
                           handle_of(stream)),
           "copying from the GPU");

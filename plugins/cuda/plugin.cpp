@@ -1,4 +1,5 @@
 // NVIDIA's GPUs: the device, and every family's kernels.
+#include "capture.hpp"
 #include "driver.hpp"
 
 namespace opmux::cuda {
@@ -29,6 +30,7 @@ void set_up(Registry& registry) {
   const int count = count_devices();
   const auto gpus = std::make_shared<Gpus>(count, tf32 == "true");
   provide_device(registry, kDeviceType, count, make_driver(gpus));
+  provide_capture(registry, make_capture_driver());
   Kernels kernels(registry, gpus);
   register_all(kernels);
 }

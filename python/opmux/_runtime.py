@@ -141,6 +141,14 @@ class Runtime:
         """Waits for all work on devices, and raises what their kernels found wrong."""
         self._core.synchronize()
 
+    def release_device_memory(self, captured: bool = False) -> None:
+        """Waits for the devices, and gives back the memory that is cached for reuse.
+
+        With `captured`, that includes the memory of the graphs that you have captured so far,
+        which must not be launched again.
+        """
+        self._core.release_device_memory(bool(captured))
+
     def use_stream(self, device: object, stream: int | None) -> None:
         """Queues later calls on the caller's stream, by its handle; with None, on opmux's again."""
         handle = None if stream is None else _integer("stream", stream, 0, 2**64 - 1)

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <opmux/device_memory.hpp>
 #include <opmux/runtime.hpp>
 
 #include "bindings.hpp"
@@ -125,6 +126,7 @@ void bind_runtime(nb::module_& module) {
       .def("fallbacks", fallbacks)
       .def("constant", make_constant, nb::arg().none())
       .def("synchronize", &Runtime::synchronize, nb::call_guard<nb::gil_scoped_release>())
+      .def("release_device_memory", release_device_memory, nb::call_guard<nb::gil_scoped_release>())
       .def("use_stream", use_stream, nb::arg(), nb::arg().none())
       .def("threads", &Runtime::threads)
       .def("seed", &Runtime::seed);

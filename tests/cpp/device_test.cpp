@@ -1,8 +1,12 @@
 // Core's path to a device, on one whose memory the host cannot touch and whose streams run late.
 #include <dlpack/dlpack.h>
 
+#include <bit>
+#include <iterator>
+#include <opmux/device_memory.hpp>
 #include <opmux/dlpack.hpp>
 #include <opmux/ops.hpp>
+#include <opmux/program.hpp>
 #include <thread>
 
 #include "../plugins/late/late_stream.hpp"
@@ -32,6 +36,20 @@ Tensor fetched(const Tensor& tensor) {
 std::size_t pending_on(const Runtime& rt) {
   return static_cast<late::LateStream*>(rt.stream(kExt))->pending();
 }
+
+/// What the device has been asked to do.
+class Journal {
+ public:
+  std::string option() const { return text("journal = '", file_, "'\n"); }
+  std::int64_t count(const std::string& event) const {
+    std::ifstream lines(file_);
+    return std::count(std::istream_iterator<std::string>(lines), {}, event);
+  }
+
+ private:
+  TemporaryFolder folder_;
+  std::string file_ = folder_.write("journal", "");
+};
 
 TEST(Device, RunsLateAndInOrder) {
   const Runtime rt = late();
@@ -141,6 +159,52 @@ TEST(Device, ReportsBadDataToTheThreadAtFaultWhoeverAsksFirst) {
   EXPECT_THAT(fetched(x), TensorEq(kFloat32.ones({3})));
 }
 
+TEST(Device, ReportsBadDataToTheThreadAtFaultThatCameAcrossItWhileFreeing) {
+  const Runtime rt = late("", "device_cache_mib = 0");
+  const Tensor x = on(rt, kFloat32.ones({3}));
+  // Giving the index's memory back to the device waits for the kernel.
+  const Tensor spoiled = ops::index_select(rt, x, 0, on(rt, kInt64.make({1}, {3})));
+  EXPECT_EQ(pending_on(rt), 0);
+  std::thread([&] { EXPECT_THAT([&] { rt.synchronize(); }, FailsWith("index_select")); }).join();
+  EXPECT_THAT([&] { fetched(spoiled); }, FailsWith("index_select"));
+  EXPECT_THAT(fetched(x), TensorEq(kFloat32.ones({3})));
+}
+
+TEST(Device, CachesFreedMemoryUpToALimitAndGivesItBackWhenAsked) {
+  const Journal journal;
+  const Runtime rt = late(journal.option(), "device_cache_mib = 2");
+  Tensors mebibytes;
+  for (int i = 0; i < 5; ++i) mebibytes.push_back(on(rt, kFloat32.ones({1 << 18})));
+  const Tensor kept = mebibytes[0];
+  mebibytes.clear();
+  EXPECT_EQ(journal.count("release"), 2);
+  release_device_memory(rt);
+  EXPECT_EQ(journal.count("release"), 4);
+  EXPECT_EQ(kept.at(7), Scalar(1));
+  EXPECT_THAT([] { late("", "device_cache_mib = -1"); }, FailsWith("device_cache_mib"));
+}
+
+TEST(Device, UploadsANumberOnceUntilThereAreTooMany) {
+  const Journal journal;
+  const Runtime rt = late(journal.option());
+  Tensor x = on(rt, kInt64.zeros({2}));
+  for (int i = 0; i < 3; ++i) x = ops::add(rt, x, 7);
+  EXPECT_EQ(journal.count("upload"), 2);
+  for (int i = 1; i <= 4200; ++i) x = ops::add(rt, x, i);
+  EXPECT_THAT(fetched(x), TensorEq(kInt64.full({2}, 21 + (4200 * 4201 / 2))));
+  EXPECT_LT(journal.count("allocate"), 6);
+}
+
+TEST(Device, NeverStoresCudasPerThreadStream) {
+  Runtime rt = late("device = 'cuda'");
+  const Device gpu{OPMUX_DEVICE_CUDA, 0};
+  // The device would crash on that handle.
+  void* const per_thread = std::bit_cast<void*>(std::uintptr_t{2});
+  rt.use_stream(gpu, per_thread);
+  EXPECT_EQ(std::bit_cast<std::uintptr_t>(rt.stream(gpu)), 1);
+  EXPECT_EQ(ops::neg(rt, on(rt, kFloat32.ones({1}), "cuda")).at(0), Scalar(-1));
+}
+
 TEST(Device, TensorsOutliveTheirRuntimeAndMoveBetweenRuntimes) {
   Tensor y;
   const Runtime other = late();
@@ -194,6 +258,127 @@ TEST(Device, FollowsDLPacksStreamProtocol) {
   managed = exported(std::nullopt);
   EXPECT_EQ(pending_on(producer), 0);
   EXPECT_THAT([&] { from_dlpack(managed); }, FailsWith("needs a runtime"));
+}
+
+/// A runtime on a stream that the test captures, as an application would.
+class CallersCapture : public ::testing::Test {
+ protected:
+  void start(const std::string& options = "") {
+    runtime_ = std::make_unique<Runtime>(late(journal_.option() + options));
+    x_ = on(rt(), kFloat32.make({3}, {1, 2, 3}));
+  }
+
+  /// The runtime joins a capture that has begun, with its own stream still busy.
+  template <class Work>
+  late::LateGraph capture(const Work& work) {
+    stream_.begin_capture(++captures_);
+    runtime_->use_stream(kExt, &stream_);
+    work();
+    return stream_.end_capture();
+  }
+
+  const Runtime& rt() const { return *runtime_; }
+
+  Journal journal_;
+  late::LateStream stream_;
+  std::unique_ptr<Runtime> runtime_;
+  Tensor x_;
+  std::uint64_t captures_ = 0;
+};
+
+TEST_F(CallersCapture, HoldsCallsWithTheirNumbers) {
+  start();
+  Tensor y;
+  const late::LateGraph graph =
+      capture([&] { y = ops::add(rt(), ops::mul(rt(), x_, 2), kFloat32.full({}, 5)); });
+  stream_.launch(graph);
+  EXPECT_THAT(fetched(y), TensorEq(kFloat32.make({3}, {7, 9, 11})));
+  x_.copy_from(kFloat32.make({3}, {0, -1, 10}));
+  stream_.launch(graph);
+  EXPECT_THAT(fetched(y), TensorEq(kFloat32.make({3}, {5, 3, 25})));
+}
+
+TEST_F(CallersCapture, KeepsItsMemoryFromOtherTensorsUntilItIsReleased) {
+  start();
+  Tensor out = on(rt(), kFloat32.zeros({3}));
+  Tensor result;
+  const late::LateGraph graph = capture([&] {
+    result = x_;
+    for (int i = 0; i < 21; ++i) result = ops::neg(rt(), result);
+    ops::neg_out(rt(), out, x_);
+  });
+  // The temporaries take turns in two blocks.
+  EXPECT_EQ(journal_.count("allocate"), 4);
+  result = out = {};
+  Tensors others;
+  for (int i = 0; i < 4; ++i) others.push_back(on(rt(), kFloat32.full({3}, 9)));
+  release_device_memory(rt());
+  EXPECT_EQ(journal_.count("release"), 0);
+  stream_.launch(graph);
+  for (const Tensor& other : others) EXPECT_THAT(fetched(other), TensorEq(kFloat32.full({3}, 9)));
+  release_device_memory(rt(), true);
+  EXPECT_EQ(journal_.count("release"), 3);
+}
+
+TEST_F(CallersCapture, DoesNotOverwriteAnOlderTensorThatWasFreedInIt) {
+  start();
+  Tensor y;
+  const late::LateGraph graph = capture([&] {
+    y = ops::neg(rt(), std::exchange(x_, {}));
+    y = ops::add(rt(), y, y);
+  });
+  stream_.launch(graph);
+  stream_.launch(graph);
+  EXPECT_THAT(fetched(y), TensorEq(kFloat32.make({3}, {-2, -4, -6})));
+}
+
+TEST_F(CallersCapture, RefusesWhatAGraphCannotHoldAndStaysUsable) {
+  start("bytes = 1000000");
+  Tensor y;
+  const late::LateGraph graph = capture([&] {
+    const auto refused = FailsWith("while its stream is being captured");
+    EXPECT_THAT([&] { rt().synchronize(); }, refused);
+    EXPECT_THAT([&] { x_.at(0); }, refused);
+    EXPECT_THAT([&] { on(rt(), kFloat32.ones({2})); }, refused);
+    EXPECT_THAT([&] { release_device_memory(rt()); }, refused);
+    EXPECT_THAT([&] { ops::repeat(rt(), x_, {100000}); }, FailsWith("out of memory"));
+    y = ops::neg(rt(), x_);
+  });
+  stream_.launch(graph);
+  EXPECT_THAT(fetched(y), TensorEq(kFloat32.make({3}, {-1, -2, -3})));
+}
+
+TEST_F(CallersCapture, LeavesNoUnfilledCopyOrStateForLaterCalls) {
+  start("ops = 'aten::add.Tensor'\nquirk = 'prepares'");
+  // The kernel needs a cast copy of it.
+  const Tensor weight = constant(on(rt(), kInt64.make({3}, {10, 20, 30})));
+  const Tensor bias = constant(on(rt(), kFloat32.ones({3})));
+  const auto layer = [&] { return ops::add(rt(), ops::add(rt(), x_, weight), bias); };
+  const Tensor expected = kFloat32.make({3}, {12, 23, 34});
+  capture(layer);
+  Tensor y;
+  const late::LateGraph graph = capture([&] { y = layer(); });
+  EXPECT_THAT(fetched(layer()), TensorEq(expected));
+  stream_.launch(graph);
+  EXPECT_THAT(fetched(y), TensorEq(expected));
+}
+
+TEST_F(CallersCapture, HoldsAProgramWhetherOrNotThatHasRunBefore) {
+  start();
+  const Program model(rt(), OPMUX_EXAMPLE_MODEL, {.device = kExt});
+  const auto picture = [&](double shade) { return on(rt(), kFloat32.full({1, 1, 24, 24}, shade)); };
+  const auto run = [&](const Tensor& input) { return model.run({input})[0].tensor(); };
+  const Tensor input = picture(0);
+  for (const double shade : {0.25, 0.5}) {
+    Tensor output;
+    const late::LateGraph graph = capture([&] { output = run(input); });
+    Tensor expected;
+    for (int i = 0; i < 5; ++i) expected = fetched(run(picture(shade)));
+    input.copy_from(picture(shade));
+    stream_.launch(graph);
+    EXPECT_THAT(fetched(output), TensorEq(expected));
+  }
+  EXPECT_GT(journal_.count("replay"), 0);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ add_test_plugin(bad_name naive.c NAME="<b>")
 add_test_plugin(dies_on_open naive.c NAME="dies_on_open" DIES_ON_OPEN)
 add_test_plugin(late late/late.cpp OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
 target_link_libraries(test_late PRIVATE ${CMAKE_DL_LIBS})
+add_test_plugin(guest late/guest.cpp)
 add_test_plugin(fuser late/fuser.cpp NAME="fuser" OPMUX_PORTABLE_FILE="$<TARGET_FILE:opmux_portable>")
 target_link_libraries(test_fuser PRIVATE ${CMAKE_DL_LIBS})
 

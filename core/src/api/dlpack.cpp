@@ -80,7 +80,8 @@ Managed* export_tensor(const Tensor& tensor, std::optional<void*> consumer) {
     DeviceMemory* memory = device_memory_of(view.raw());
     if (memory != nullptr && consumer != no_synchronization()) {
       consumer ? memory->stream()->precede(*consumer) : memory->stream()->synchronize();
-      exported->consumer = consumer;
+      // The deleter may run on any thread.
+      if (consumer) exported->consumer = memory->stream()->for_any_thread(*consumer);
     }
     Managed& managed = exported->managed;
     managed.dl_tensor = {view.numel() == 0 ? nullptr : view.data(),

@@ -2,6 +2,7 @@
 
 #include "memory/observer.hpp"
 #include "memory/prepared.hpp"
+#include "memory/stream.hpp"
 #include "rules/operands.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
@@ -100,7 +101,10 @@ TensorView AdaptedCall::copied_once(TensorView source, DType dtype) {
   const PreparedStates& states = states_of(source);
   if (const void* kept = states.find({kCoreSerial, source, key_for(dtype)}))
     return static_cast<const Tensor*>(kept)->raw();
-  if (states.count(kCoreSerial) >= kMostKeptCopies) return copied(source, source.sizes(), dtype);
+  // A captured copy has not been made, so a later call could not use it.
+  const bool is_captured = device_context_.stream && device_context_.stream->capture_id() != 0;
+  if (is_captured || states.count(kCoreSerial) >= kMostKeptCopies)
+    return copied(source, source.sizes(), dtype);
   const ObserverScope unseen(nullptr);
   const Tensor copy = constant(TensorImpl::handle(copied(source, source.sizes(), dtype)));
   return new_constants_.emplace_back(copy, source).first.raw();

@@ -36,6 +36,37 @@ bool is_mutated(const OpDef& op, int index) {
   return ((op.mutated_mask >> static_cast<unsigned>(index)) & 1U) != 0;
 }
 
+/// The arguments that are 0-dim CPU tensors and, as in PyTorch, go to wherever the others are.
+std::uint32_t find_cpu_scalars(const OpDef& op, const opmux_value* args) {
+  // These say themselves where their results go, or may return the tensor itself.
+  if (op.copies_across_devices || op.device_index >= 0 || op.kind == OpKind::View ||
+      op.may_alias_inputs)
+    return 0;
+  std::uint32_t scalars = 0;
+  bool has_device = false;
+  for_each_tensor(args, op.tensor_mask, [&](int index, TensorView tensor) {
+    has_device = has_device || !tensor.is_on_cpu();
+    if (args[index].kind == OPMUX_VALUE_TENSOR && tensor.is_on_cpu() && tensor.rank() == 0)
+      scalars |= 1U << static_cast<unsigned>(index);
+  });
+  return has_device ? scalars & ~op.mutated_mask : 0;
+}
+
+/// Puts copies on the device in their places, and returns those.
+Tensors upload_cpu_scalars(const DeviceContext& device_context, const OpDef& op, opmux_value* args,
+                           std::uint32_t scalars) {
+  Tensors copies;
+  // An elementwise kernel gets them as it gets numbers, which it may take from the host.
+  if (op.is_elementwise && op.kind == OpKind::Kernel && op.body == nullptr) return copies;
+  for_each_position(scalars, [&](int index) {
+    const TensorView scalar = args[index].as.tensor;
+    const Tensor& copy = copies.emplace_back(device_context.allocate({}, {}, scalar.dtype()));
+    device_context.copy(copy.raw(), scalar);
+    args[index].as.tensor = copy.raw();
+  });
+  return copies;
+}
+
 /// After writing another library's tensor, which it may read at once on any stream of its own.
 void finish_for_owner(const DeviceContext& device_context) {
   if (!device_context.stream->is_callers()) device_context.stream->synchronize();
@@ -137,7 +168,9 @@ void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
                    const Destination& destination, Results& results) {
   Whereabouts inputs;
   bool crosses = false;
-  for_each_tensor(args, op.tensor_mask, [&](int index, TensorView tensor) {
+  const std::uint32_t cpu_scalars = find_cpu_scalars(op, args);
+  const std::uint32_t placed_mask = op.tensor_mask & ~cpu_scalars;
+  for_each_tensor(args, placed_mask, [&](int index, TensorView tensor) {
     if (op.copies_across_devices && inputs.device) {
       crosses = !is_same_device(*inputs.device, tensor.raw()->device);
     } else {
@@ -173,11 +206,12 @@ void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
     device_memory_of(tensor)->use_on(device_context.stream);
     writes_foreign = writes_foreign || (is_written && device_memory_of(tensor)->is_foreign());
   };
-  for_each_tensor(args, op.tensor_mask,
+  for_each_tensor(args, placed_mask,
                   [&](int index, TensorView tensor) { use(tensor, is_mutated(op, index)); });
   for (const TensorView out : views_of(destination.outs)) {
     if (out) use(out, true);
   }
+  const Tensors uploaded = upload_cpu_scalars(device_context, op, args, cpu_scalars);
   if (op.kind == OpKind::Kernel) {
     run_kernel_op_on_device(placed, op, args, destination, results);
   } else {

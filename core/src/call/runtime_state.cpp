@@ -24,8 +24,11 @@ void RuntimeState::set_up_devices(const Settings& settings, const Allocator& all
     if (api == nullptr || std::ranges::count(routers, api->type, &Router::device_type) > 0)
       continue;
     routers.emplace_back(ops, plugins, settings, api->type, plugin);
+    const StreamOptions options{plugin->capture, settings.config.device_graphs,
+                                settings.config.device_cache_bytes};
     for (std::int32_t index = 0; index < api->count; ++index) {
-      auto stream = std::make_shared<Stream>(*api, plugin->instance, plugin->name(), log, index);
+      auto stream =
+          std::make_shared<Stream>(*api, plugin->instance, plugin->name(), log, index, options);
       devices.push_back({stream->device(), settings.threads, stream, {}, {}});
     }
   }

@@ -146,13 +146,18 @@ Config parse_config(const std::string& content, const std::string& file) {
       for (const Entry& table : entry.items()) config.routes.push_back(read_route(table));
     } else if (entry.key() == "host_fallback") {
       config.host_fallback = entry.boolean();
+    } else if (entry.key() == "device_graphs") {
+      config.device_graphs = entry.boolean();
+    } else if (entry.key() == "device_cache_mib") {
+      config.device_cache_bytes = entry.integer(0, INT32_MAX) << 20;
     } else if (entry.key() == "subgraph_cache") {
       config.subgraph_cache = read_new_folder(entry, file);
     } else if (entry.key() == "precision") {
       config.allowed_precision = read_precision(entry);
     } else {
       entry.reject_key({"version", "plugin_dirs", "plugin_files", "threads", "host_fallback",
-                        "subgraph_cache", "precision", "plugins", "route"});
+                        "device_graphs", "device_cache_mib", "subgraph_cache", "precision",
+                        "plugins", "route"});
     }
   }
   migrate(config);

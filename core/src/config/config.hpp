@@ -40,6 +40,8 @@ struct Config {
   std::vector<std::string> plugin_files;
   int threads = 0;
   bool host_fallback = false;
+  bool device_graphs = true;
+  std::int64_t device_cache_bytes = std::int64_t{4} << 30;  ///< for each device
   std::string subgraph_cache;  ///< a folder, which need not exist; empty for none
   /// Kernels that declare any other profile are left out.
   Precision allowed_precision = kEveryProfile;

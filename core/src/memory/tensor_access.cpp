@@ -24,7 +24,7 @@ struct Constant {
     DeviceMemory* memory = prepared.empty() ? nullptr : device_memory_of(elements.raw());
     if (memory == nullptr) return;
     const std::shared_ptr<Stream> stream = memory->stream();
-    stream->deferring_errors([&] { stream->synchronize(); });
+    stream->deferring_errors([&] { stream->synchronize_unless_capturing(); });
   }
 };
 

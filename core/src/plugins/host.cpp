@@ -4,6 +4,7 @@
 
 #include "base/threads.hpp"
 #include "memory/prepared.hpp"
+#include "memory/stream.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -31,14 +32,28 @@ const void* find_prepared(opmux_context* context, int64_t index, const int64_t* 
   return states == nullptr ? nullptr : states->find(key_of(*context, index, key, size));
 }
 
+/// The work that fills a state during a capture has not run, and may never, so no other call must
+/// find that state. The graph keeps it instead. Returns false if there is no capture.
+bool keep_for_capture(const opmux_context& context, void* state, void (*release)(void*)) {
+  Stream* stream =
+      context.device_context == nullptr ? nullptr : context.device_context->stream.get();
+  const CaptureId capture = stream == nullptr ? 0 : stream->capture_id();
+  if (capture == 0) return false;
+  // It becomes the host's only once nothing can throw any more.
+  const auto owner = std::make_shared<std::unique_ptr<void, void (*)(void*)>>(nullptr, release);
+  stream->hold_for(capture, owner);
+  if (release != nullptr) owner->reset(state);
+  return true;
+}
+
 std::int32_t keep_prepared(opmux_context* context, int64_t index, const int64_t* key, int64_t size,
                            void* state, void (*release)(void*)) noexcept {
   PreparedStates* states = states_of(*context, index);
   try {
-    return states != nullptr && states->keep(key_of(*context, index, key, size), state, release)
-               ? 1
-               : 0;
-  } catch (const std::bad_alloc&) {
+    if (states == nullptr) return 0;
+    if (keep_for_capture(*context, state, release)) return 1;
+    return states->keep(key_of(*context, index, key, size), state, release) ? 1 : 0;
+  } catch (const std::exception&) {
     return 0;
   }
 }

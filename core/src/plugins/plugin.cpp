@@ -32,6 +32,18 @@ const OpDef& op_served_by(const opmux_kernel& entry, const OpTable& table) {
   return op;
 }
 
+/// Null if the plugin's device cannot capture. Throws the reason if its table cannot be used.
+const opmux_capture_api* capture_of(const Plugin& plugin) {
+  const auto* api = static_cast<const opmux_capture_api*>(
+      plugin.descriptor->find_extension(plugin.instance.get(), OPMUX_EXTENSION_DEVICE_CAPTURE));
+  if (api == nullptr) return nullptr;
+  require(api->struct_size >= sizeof(opmux_capture_api), "its capture's struct_size is too small");
+  require(api->begin != nullptr && api->end != nullptr && api->replay != nullptr &&
+              api->release != nullptr && api->capture_id != nullptr,
+          "one of its capture's functions is null");
+  return api;
+}
+
 /// Marks the kernels of a plugin that has no threads of its own.
 void admit_to_team(const Plugin& plugin, std::unordered_map<size_t, Kernel>& kernels) {
   const auto find = plugin.descriptor->find_extension;
@@ -104,6 +116,7 @@ void Plugin::find_device() {
               api->synchronize != nullptr && api->upload != nullptr && api->download != nullptr &&
               api->copy != nullptr,
           "one of its device's functions is null");
+  capture = capture_of(*this);
   device = api;
   info.device = kind.substr(0, kind.find(':'));
 }

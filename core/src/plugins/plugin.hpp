@@ -1,7 +1,7 @@
 // One plugin file, and one runtime's instance of it.
 #pragma once
 
-#include <opmux/extensions.h>
+#include <opmux/device_capture.h>
 
 #include <atomic>
 #include <deque>
@@ -51,6 +51,7 @@ struct Plugin {
   const opmux_plugin* descriptor = nullptr;  ///< null if the file was rejected
   std::shared_ptr<void> instance;            ///< shared with the memory of its device
   const opmux_device_api* device = nullptr;
+  const opmux_capture_api* capture = nullptr;  ///< of its device
   /// Null unless it takes subgraphs. It comes after the instance, which must outlive its graphs.
   std::shared_ptr<GraphBackend> graphs;
   bool passed_over = false;      ///< the application would not have the file opened

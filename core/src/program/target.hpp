@@ -33,9 +33,11 @@ struct Target {
     return as_weight(device == nullptr ? weights->move_in(tensor) : placed(tensor));
   }
 
+  /// Whether the caller is capturing the device's stream, so that nothing runs yet.
+  bool is_capturing() const { return device != nullptr && device->stream->capture_id() != 0; }
   /// Throws what the device's kernels found wrong.
   void synchronize() const {
-    if (device != nullptr) device->stream->synchronize();
+    if (device != nullptr) device->stream->synchronize_unless_capturing();
   }
 
   /// If the tensor lies in the weight file, its pages leave memory until they are read again.

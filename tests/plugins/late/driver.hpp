@@ -4,6 +4,7 @@
 #include <atomic>
 #include <opmux/sdk/device.hpp>
 
+#include "journal.hpp"
 #include "kept_call.hpp"
 
 namespace opmux::late {
@@ -27,16 +28,18 @@ class FirstFailure {
 
 class Driver final : public DeviceDriver {
  public:
-  Driver(const opmux_host& host, int64_t bytes, bool copies)
-      : host_(host), free_(bytes), copies_(copies) {}
+  Driver(const opmux_host& host, int64_t bytes, bool copies, Journal journal = {})
+      : host_(host), free_(bytes), copies_(copies), journal_(std::move(journal)) {}
 
   void* allocate(std::int32_t /*index*/, int64_t bytes) override {
     constexpr int64_t kPage = 4096;
     if (bytes > free_) return nullptr;
+    journal_.note("allocate");
     free_ -= (bytes + kPage - 1) / kPage * kPage;
     return HiddenMemory::device().allocate(bytes);
   }
   void release(std::int32_t /*index*/, void* memory) override {
+    journal_.note("release");
     free_ += HiddenMemory::device().release(memory);
   }
 
@@ -52,6 +55,8 @@ class Driver final : public DeviceDriver {
   }
 
   void upload(opmux_stream stream, void* to, const void* from, int64_t bytes) override {
+    journal_.note("upload");
+    stream_at(stream.handle).require_no_capture("upload");
     stream_at(stream.handle)
         .queue([to = contents(to), staged = std::string(static_cast<const char*>(from),
                                                         static_cast<std::size_t>(bytes))] {
@@ -60,6 +65,7 @@ class Driver final : public DeviceDriver {
   }
 
   void download(opmux_stream stream, void* to, const void* from, int64_t bytes) override {
+    stream_at(stream.handle).require_no_capture("download");
     stream_at(stream.handle).queue([to, from = contents(from), bytes] {
       std::memcpy(to, from, static_cast<std::size_t>(bytes));
     });
@@ -67,6 +73,7 @@ class Driver final : public DeviceDriver {
 
   bool copy(opmux_stream stream, TensorView to, TensorView from) override {
     if (!copies_) return false;
+    journal_.note("copy");
     const std::array tensors{to.raw(), from.raw()};
     opmux_call call{};
     call.outputs = tensors.data();
@@ -84,6 +91,7 @@ class Driver final : public DeviceDriver {
   const opmux_host& host_;
   std::atomic<int64_t> free_;
   bool copies_;
+  Journal journal_;
 };
 
 }  // namespace opmux::late

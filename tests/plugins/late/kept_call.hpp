@@ -14,7 +14,13 @@ using namespace sdk;
 using std::int64_t;
 
 inline void* contents(const void* address) { return HiddenMemory::device().contents(address); }
-inline LateStream& stream_at(void* handle) { return *static_cast<LateStream*>(handle); }
+
+/// As in CUDA, the handles 0 and 1 are a default stream's.
+inline LateStream& stream_at(void* handle) {
+  static auto* const kDefault = new LateStream;
+  return reinterpret_cast<std::uintptr_t>(handle) <= 1 ? *kDefault
+                                                       : *static_cast<LateStream*>(handle);
+}
 
 /// A call that outlives the one it was copied from, with the addresses of the contents. It is its
 /// own host, and its own context.
@@ -74,7 +80,7 @@ class KeptCall {
 
   const opmux_tensor* keep(const opmux_tensor* tensor) {
     if (tensor == nullptr) return nullptr;
-    require(tensor->device.type == OPMUX_DEVICE_EXT, "a tensor is not on the device");
+    require(tensor->device.type != OPMUX_DEVICE_CPU, "a tensor is not on the device");
     opmux_tensor* copy = copy_of(tensor, 1);
     copy->sizes = copy_of(tensor->sizes, tensor->rank);
     copy->strides = copy_of(tensor->strides, tensor->rank);

@@ -1,6 +1,6 @@
 # The cuda plugin's own kernels and driver, compiled for the host. It is a test, and no GPU.
 set(cuda ${PROJECT_SOURCE_DIR}/plugins/cuda)
-add_test_plugin(simulated "${cuda}/driver.cpp;${cuda}/gpu.cpp;${cuda}/plugin.cpp"
+add_test_plugin(simulated "${cuda}/capture.cpp;${cuda}/driver.cpp;${cuda}/gpu.cpp;${cuda}/plugin.cpp"
   OPMUX_SIMULATED OPMUX_VERSION="${PROJECT_VERSION}")
 target_sources(test_simulated PRIVATE library_calls.cpp
   ${cuda}/loops/elementwise_loop.cpp ${cuda}/loops/strided_iterator.cpp)

@@ -79,3 +79,54 @@ def test_without_a_driver_cuda_says_so():
         "cuda_kernels" not in Path("/proc/self/maps").read_text()
         or "driver" not in plugins["cuda"]["reason"]
     )
+
+
+SCALAR = np.array(2.5, "float32")
+OPERANDS = [
+    ("aten::mul.Tensor", lambda x: (x, SCALAR)),
+    ("aten::sub.Tensor", lambda x: (SCALAR, x)),
+    ("aten::div.Tensor", lambda x: (x, np.array(0.1))),
+    ("aten::add_.Tensor", lambda x: (x, np.array(3))),
+    ("aten::pow.Tensor_Tensor", lambda x: (SCALAR, x)),
+    ("aten::gt.Tensor", lambda x: (x, SCALAR)),
+    ("aten::where.self", lambda x: (np.array(False), SCALAR, x)),
+    ("aten::clamp.Tensor", lambda x: (x, np.array(1.5, "float32"), SCALAR)),
+    ("aten::xlogy.Tensor", lambda x: (SCALAR, x)),
+    ("aten::fill_.Tensor", lambda x: (x, SCALAR)),
+]
+
+
+@pytest.mark.parametrize("plugin", ["late", "simulated"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_cpu_tensor_without_dims_may_be_an_operand(test_plugins, portable, plugin, dtype):
+    runtime = opmux.Runtime(plugins=test_plugins / f"{plugin}.so")
+    for op, arguments in OPERANDS:
+        x = np.array([1, 2, 3, 700], dtype) ** 0.5
+        result = runtime.call(op, *arguments(runtime.call("aten::_to_copy", x, device="ext")))
+        expected = portable.call(op, *arguments(x))
+        assert (result.device, result.dtype) == ("ext:0", expected.dtype), op
+        np.testing.assert_allclose(result.tolist(), expected.tolist(), 4 * np.finfo(dtype).eps)
+
+
+def test_a_cpu_tensor_without_dims_is_read_at_once_and_never_written(test_plugins):
+    runtime = opmux.Runtime(plugins=test_plugins / "late.so")
+    x, scalar = runtime.call("aten::ones", [], device="ext"), np.array(2, "float32")
+    y = runtime.call("aten::add.Tensor", x, scalar)
+    scalar += 5
+    assert y.tolist() == 3
+    with pytest.raises(opmux.InvalidArgumentError, match="is on cpu"):
+        runtime.call("aten::add_.Tensor", scalar, x)
+    with pytest.raises(opmux.InvalidArgumentError, match="is on cpu"):
+        runtime.call("aten::add.Tensor", x, scalar.reshape(1))
+    # A view of a copy would not be one of the tensor.
+    with pytest.raises(opmux.InvalidArgumentError, match="is on cpu"):
+        runtime.call("aten::expand_as", scalar, x)
+
+
+def test_cached_memory_can_be_given_back(test_plugins):
+    Path("opmux.toml").write_text("[plugins.late.options]\njournal = 'journal'")
+    runtime = opmux.Runtime(config="opmux.toml", plugins=test_plugins / "late.so")
+    runtime.call("aten::empty.memory_format", [100], device="ext")
+    assert Path("journal").read_text().split() == ["allocate"]
+    runtime.release_device_memory()
+    assert Path("journal").read_text().split() == ["allocate", "release"]

@@ -80,7 +80,7 @@ CompiledGraph::CompiledGraph(const GraphBackend& backend, std::shared_ptr<const 
 
 CompiledGraph::~CompiledGraph() {
   if (fork_depth() != made_at_) return;
-  if (stream_) stream_->deferring_errors([&] { stream_->synchronize(); });
+  if (stream_) stream_->deferring_errors([&] { stream_->synchronize_unless_capturing(); });
   opmux_context context(backend_.plugin.name(), backend_.log);
   enter(context, [&] {
     backend_.api.release(backend_.api.data, handle_);

@@ -7,18 +7,28 @@
 namespace opmux::program {
 namespace {
 
-void move_members(Region& region, void* address) {
-  if (region.address == address) return;
-  region.address = static_cast<std::byte*>(address);
-  for (const auto& [tensor, offset] : region.members) tensor->data = region.address + offset;
-}
-
 void place_in(Region& region, Tensor memory) {
-  move_members(region, memory.data());
+  region.move_members(memory.data());
   region.memory = std::move(memory);
 }
 
 }  // namespace
+
+void Region::move_members(void* to) {
+  if (address == to) return;
+  address = static_cast<std::byte*>(to);
+  for (const auto& [tensor, offset] : members) tensor->data = address + offset;
+}
+
+int64_t Binding::start_of_staging() const {
+  return (arena_bytes_ + Segment::kAlignment - 1) / Segment::kAlignment * Segment::kAlignment;
+}
+
+int64_t Binding::arena_bytes() const {
+  int64_t staging = 0;
+  for (const Segment& segment : segments_) staging = std::max(staging, segment.staging_bytes());
+  return staging == 0 ? arena_bytes_ : start_of_staging() + staging;
+}
 
 size_t Binding::footprint() const {
   return made_bytes_ + (instructions_.size() * sizeof(Instruction)) +
@@ -40,7 +50,7 @@ Values Binding::run(const Frame& frame, const Tensor& arena) {
   };
   try {
     attach(frame, arena);
-    Values outputs = execute(frame);
+    Values outputs = execute(frame, arena);
     detach();
     return outputs;
   } catch (...) {
@@ -55,7 +65,7 @@ void Binding::attach(const Frame& frame, const Tensor& arena) {
     arena_address_ = arena.data();
     for (Region& region : regions_) {
       if (region.kind == Region::Kind::Arena)
-        move_members(region, static_cast<std::byte*>(arena.data()) + region.arena_offset);
+        region.move_members(static_cast<std::byte*>(arena.data()) + region.arena_offset);
     }
   }
   for (const size_t index : outside_arena_) {
@@ -69,19 +79,38 @@ void Binding::attach(const Frame& frame, const Tensor& arena) {
   }
 }
 
-Values Binding::execute(const Frame& frame) {
-  const DeviceContext& device_context = target_.device_context();
-  void* stream = nullptr;
-  if (device_context.stream) {
-    stream = device_context.stream->handle();
-    device_context.stream->note_thread();
+Values Binding::execute(const Frame& frame, const Tensor& arena) {
+  const std::span<const Instruction> all = instructions_;
+  size_t next = 0;
+  // The caller's own graph takes the kernels as they come.
+  if (!segments_.empty() && !target_.is_capturing()) {
+    for (Segment& segment : segments_) {
+      execute(all.subspan(next, segment.begin() - next), frame, false);
+      execute(segment, frame, arena);
+      next = segment.end();
+    }
   }
+  execute(all.subspan(next), frame, false);
+  for (const ValueId id : graph_.main.outputs) {
+    if (values_[id] != nullptr) frame.executor.set(id, value_of(*values_[id]));
+  }
+  return frame.executor.finish(graph_.main);
+}
+
+void Binding::execute(std::span<const Instruction> instructions, const Frame& frame,
+                      bool has_memory) {
+  const DeviceContext& device_context = target_.device_context();
+  void* stream = device_context.stream ? device_context.stream->handle() : nullptr;
   const Node* dispatched = nullptr;
-  for (const Instruction& instruction : instructions_) {
+  for (const Instruction& instruction : instructions) {
     switch (instruction.kind) {
       case Instruction::Kind::Kernel:
         if (instruction.node == dispatched) break;
         stop_if_asked(frame.watcher);
+        // A dispatched node may have synchronised, which takes the thread off the stream's list.
+        if (device_context.stream) device_context.stream->note_thread();
+        if (instruction.is_random)
+          instruction.call->offset = target_.runtime.random_offset.fetch_add(1);
         if (!call_kernel(instruction, stream)) [[unlikely]] {
           dispatched = instruction.node;
           dispatch_in_place_of_kernels(*instruction.node, frame.executor);
@@ -93,19 +122,47 @@ Values Binding::execute(const Frame& frame) {
       case Instruction::Kind::Dispatch:
         dispatch(*instruction.node, frame.executor);
         break;
-      case Instruction::Kind::Allocate: {
-        Region& region = regions_[instruction.region];
-        place_in(region, device_context.allocate(region.sizes, region.strides, region.dtype));
+      case Instruction::Kind::Allocate:
+        if (!has_memory) allocate(regions_[instruction.region]);
         break;
-      }
       case Instruction::Kind::Free:
-        regions_[instruction.region].memory = {};
+        if (!has_memory) regions_[instruction.region].memory = {};
     }
   }
-  for (const ValueId id : graph_.main.outputs) {
-    if (values_[id] != nullptr) frame.executor.set(id, value_of(*values_[id]));
+}
+
+void Binding::execute(Segment& segment, const Frame& frame, const Tensor& arena) {
+  stop_if_asked(frame.watcher);
+  const auto instructions =
+      std::span(instructions_).subspan(segment.begin(), segment.end() - segment.begin());
+  for (const size_t index : segment.allocated()) allocate(regions_[index]);
+  auto* start = arena.defined() ? static_cast<std::byte*>(arena.data()) : nullptr;
+  std::span<std::byte> staging;
+  if (arena.defined() && arena.numel() > start_of_staging())
+    staging = {start + start_of_staging(), start + arena.numel()};
+  const Segment::Run run{target_.device_context(), target_.runtime.log, regions_, start, staging};
+  if (segment.replay(run, [&] { launch_for_capture(instructions); })) {
+    // Later random ops then draw the same numbers as after a run without the graph.
+    target_.runtime.random_offset.fetch_add(segment.random_offsets());
+  } else {
+    execute(instructions, frame, true);
   }
-  return frame.executor.finish(graph_.main);
+  for (const size_t index : segment.freed()) regions_[index].memory = {};
+}
+
+void Binding::launch_for_capture(std::span<const Instruction> instructions) const {
+  const DeviceContext& device_context = target_.device_context();
+  void* stream = device_context.stream->handle();
+  for (const Instruction& instruction : instructions) {
+    if (instruction.kind == Instruction::Kind::Copy)
+      device_context.copy(instruction.to, instruction.from);
+    if (instruction.kind == Instruction::Kind::Kernel && !call_kernel(instruction, stream))
+      fail(label_of(*instruction.node), ": its kernel declined");
+  }
+}
+
+void Binding::allocate(Region& region) const {
+  place_in(region, target_.device_context().allocate(region.sizes, region.strides, region.dtype));
 }
 
 /// Returns false if the kernel declined.
@@ -121,7 +178,6 @@ bool Binding::call_kernel(const Instruction& instruction, void* stream) const {
   call.context = &context;
   call.stream = stream;
   call.seed = runtime.seed;
-  if (instruction.is_random) call.offset = runtime.random_offset.fetch_add(1);
   const opmux_status status = enter_kernel(kernel, call, target_.device_context());
   if (status == OPMUX_OK) [[likely]]
     return true;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "plugins/graphs/graph_cache.hpp"
+#include "program/bind/segment.hpp"
 #include "program/run/executor.hpp"
 
 namespace opmux::program {
@@ -41,6 +42,8 @@ struct Region {
   std::vector<Member> members{};  ///< the instructions' tensors that lie in it
   std::byte* address = nullptr;   ///< where the members now point
   Tensor memory{};                ///< during a run, unless it is in the arena
+
+  void move_members(void* to);
 };
 
 inline constexpr size_t kNoRegion = SIZE_MAX;
@@ -83,7 +86,8 @@ class Binding {
   Binding(const Graph& graph, const Target& target)
       : graph_(graph), target_(target), values_(graph.values.size()) {}
 
-  int64_t arena_bytes() const { return arena_bytes_; }
+  /// On a device it may grow from run to run, as segments ask for room.
+  int64_t arena_bytes() const;
   /// About how much memory the binding itself takes.
   size_t footprint() const;
 
@@ -106,7 +110,13 @@ class Binding {
   }
 
   void attach(const Frame& frame, const Tensor& arena);
-  Values execute(const Frame& frame);
+  Values execute(const Frame& frame, const Tensor& arena);
+  /// With `has_memory`, the caller allocates and frees for them.
+  void execute(std::span<const Instruction> instructions, const Frame& frame, bool has_memory);
+  void execute(Segment& segment, const Frame& frame, const Tensor& arena);
+  void launch_for_capture(std::span<const Instruction> instructions) const;
+  void allocate(Region& region) const;
+  int64_t start_of_staging() const;
   bool call_kernel(const Instruction& instruction, void* stream) const;
   void dispatch(const Node& node, Executor& executor);
   void dispatch_in_place_of_kernels(const Node& node, Executor& executor);
@@ -116,6 +126,7 @@ class Binding {
   const Target& target_;
   std::vector<Instruction> instructions_;
   std::vector<Region> regions_;
+  std::vector<Segment> segments_;      ///< none unless the device makes graphs
   std::vector<size_t> outside_arena_;  ///< the regions that are
   /// By ValueId. Null for a constant of the graph, and for a dynamic value.
   std::vector<const BoundValue*> values_;

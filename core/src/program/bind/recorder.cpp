@@ -390,6 +390,9 @@ std::unique_ptr<Binding> Recorder::finish() {
       binding_->instructions_.push_back(next->second);
     if (i < recorded.size()) binding_->instructions_.push_back(recorded[i]);
   }
+  const std::shared_ptr<Stream>& stream = plan_.target.device_context().stream;
+  if (stream && stream->makes_graphs())
+    binding_->segments_ = Segment::find_all(binding_->instructions_, regions, *stream);
   return std::move(binding_);
 }
 

@@ -4,6 +4,7 @@
 
 #include "program/plan/passes.hpp"
 #include "program/plan/quantized.hpp"
+#include "program/run/layouts.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux::program {
@@ -163,6 +164,17 @@ bool is_image_convolution(const Graph& graph, const Node& node) {
          graph.type_of(node.result())->rank() == 4;
 }
 
+/// A CPU kernel packs its filters once, in any case. A device's library reads them where they lie,
+/// and wants them in the images' memory format.
+void give_channels_last_filters(Rewriter& rewriter, Node& conv) {
+  const auto* filters = rewriter.graph.constant_as<Tensor>(conv, Convolution::kWeight);
+  if (!conv.is("aten::convolution") || filters == nullptr || filters->rank() != 4) return;
+  const Dims strides = dense_strides(filters->sizes(), MemoryFormat::ChannelsLast);
+  if (has_strides(*filters, strides)) return;
+  conv.arguments[Convolution::kWeight] =
+      rewriter.graph.literal(constant(rewriter.target.copied(*filters, strides)));
+}
+
 void give_channels_last(Rewriter& rewriter, Node& conv) {
   const std::optional<ValueId> input = rewriter.tensor_argument(conv, Convolution::kInput);
   if (!is_image_convolution(rewriter.graph, conv) || !input || rewriter.type(*input).rank() != 4 ||
@@ -172,6 +184,7 @@ void give_channels_last(Rewriter& rewriter, Node& conv) {
   const Kernel* kernel = first_kernel(rewriter.graph, rewriter.target, conv);
   if (kernel == nullptr || (kernel->takes & OPMUX_TAKES_STRIDES) == 0 || kernel->plugin->graphs)
     return;
+  if (rewriter.target.device != nullptr) give_channels_last_filters(rewriter, conv);
   TensorType type = rewriter.type(*input);
   const Dims strides = dense_strides(type.sizes, MemoryFormat::ChannelsLast);
   type.strides.assign(strides.begin(), strides.end());
@@ -199,8 +212,8 @@ void use_channels_last(Graph& graph, const Target& target) {
     count += std::ranges::count_if(
         block.nodes, [&](const Node& node) { return is_image_convolution(graph, node); });
   });
-  // One convolution would not win back the copy. What suits a device is unknown here.
-  if (count > 1 && target.device == nullptr) Rewriter::apply(graph, target, give_channels_last);
+  // One convolution would not win back the copy.
+  if (count > 1) Rewriter::apply(graph, target, give_channels_last);
 }
 
 }  // namespace opmux::program

@@ -73,8 +73,12 @@ class Run {
  private:
   Values replay(const BindingCache::Entry& entry, const Frame& frame) {
     Binding& binding = *entry.binding;
+    const DeviceContext& device_context = plan_.target.device_context();
+    // The caller may launch its graph at any time, so that must not share the arena of later runs.
     Values outputs =
-        binding.run(frame, workspace_.bindings.arena_for(binding, plan_.target.device_context()));
+        plan_.target.is_capturing()
+            ? binding.run(frame, device_context.allocate({binding.arena_bytes()}, {}, DType::UInt8))
+            : binding.run(frame, workspace_.bindings.arena_for(binding, device_context));
     hand_out(outputs, frame.inputs, entry.outputs, plan_.target);
     return outputs;
   }

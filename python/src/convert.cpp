@@ -72,6 +72,23 @@ Tensor import_elements(nb::handle object, const Runtime* runtime) {
   return consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor", runtime);
 }
 
+/// PyTorch exports only the tensors of its current GPU.
+Tensor import_from_pytorch(nb::handle tensor, const Runtime* runtime) {
+  if (!nb::cast<bool>(tensor.attr("is_cuda"))) return import_elements(tensor, runtime);
+  const nb::object guard = nb::module_::import_("torch.cuda").attr("device_of")(tensor);
+  const auto leave = [&] { guard.attr("__exit__")(nb::none(), nb::none(), nb::none()); };
+  guard.attr("__enter__")();
+  Tensor imported;
+  try {
+    imported = import_elements(tensor, runtime);
+  } catch (...) {
+    leave();
+    throw;
+  }
+  leave();
+  return imported;
+}
+
 Tensor import_tensor(nb::handle object, const Runtime* runtime) {
   if (!nb::hasattr(object, "untyped_storage")) return import_elements(object, runtime);
   // PyTorch's lazy negation is lost in DLPack, and it exports no tensor that needs a gradient.
@@ -79,14 +96,14 @@ Tensor import_tensor(nb::handle object, const Runtime* runtime) {
     misuse("the tensor is lazily negated: call resolve_neg() on it");
   const bool needs_gradient = nb::cast<bool>(object.attr("requires_grad"));
   const Tensor elements =
-      import_elements(needs_gradient ? object.attr("detach")() : nb::borrow(object), runtime);
+      import_from_pytorch(needs_gradient ? object.attr("detach")() : nb::borrow(object), runtime);
   if (elements.device().type != OPMUX_DEVICE_CPU) {
     // All of its storage, which as_strided may reach into.
     const auto count = nb::cast<std::int64_t>(object.attr("untyped_storage")().attr("nbytes")()) /
                        item_size(elements.dtype());
     const nb::object storage =
         object.attr("detach")().attr("as_strided")(nb::make_tuple(count), nb::make_tuple(1), 0);
-    return import_elements(storage, runtime)
+    return import_from_pytorch(storage, runtime)
         .as_strided(elements.sizes(), elements.strides(),
                     nb::cast<std::int64_t>(object.attr("storage_offset")()));
   }

@@ -11,6 +11,7 @@ from torch.utils.dlpack import from_dlpack
 from opmux import _core
 from opmux._errors import InvalidArgumentError, UnsupportedError, UsageError
 from opmux._runtime import Runtime
+from opmux.torch._devices import on_current_streams, require_dense, with_index
 from opmux.torch._memory import resizable, view_on
 
 
@@ -31,21 +32,26 @@ def _resize(tensor: torch.Tensor, like: _core.Tensor) -> None:
 class _Call:
     """The tensors of one call, on both sides."""
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._pairs: list[tuple[torch.Tensor, _core.Tensor]] = []
 
     def lend(self, value: object) -> object:
         if isinstance(value, (list, tuple)):
             return [self.lend(item) for item in value]
+        if isinstance(value, torch.device):
+            return with_index(value)
         if not isinstance(value, torch.Tensor):
             return value
-        if not value.is_cpu or value.layout != torch.strided or value.is_nested:
-            raise UnsupportedError(f"only dense CPU tensors are supported, not {value.type()}")
+        require_dense(value)
         if value.is_conj() or value.is_neg() or value._is_zerotensor():
             raise UnsupportedError("lazily conjugated, negated or zero tensors are not supported")
         place = value.shape, value.stride(), int(value.storage_offset())
         try:
-            lent = _core.from_storage(value.untyped_storage(), value.dtype, *place)
+            if value.is_cpu:
+                lent = _core.from_storage(value.untyped_storage(), value.dtype, *place)
+            else:
+                lent = self._runtime.call("aten::alias", value)
         except UsageError as error:
             raise UnsupportedError(str(error)) from None
         self._pairs.append((value, lent))
@@ -72,17 +78,23 @@ def _as_tuple(value: object) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, (list, tuple)) else (value,)
 
 
+def _devices_among(values: Sequence[object]) -> set[torch.device]:
+    items = [item for value in values for item in _as_tuple(value)]
+    named = {with_index(item) for item in items if isinstance(item, torch.device)}
+    return named | {item.device for item in items if isinstance(item, torch.Tensor)}
+
+
 def _fit_outs(
     runtime: Runtime, op: OpOverload, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> None:
     """PyTorch resizes an `out` of another shape; opmux resizes only tensors of its own."""
     names = [argument.name for argument in op._schema.arguments if argument.is_out]
     outs = [out for name in names for out in _as_tuple(kwargs[name])]
-    call = _Call()
+    call = _Call(runtime)
     given = {name: call.lend(value) for name, value in kwargs.items() if name not in names}
     empty = {
         name: [
-            runtime.call("aten::empty.memory_format", [0], dtype=out.dtype)
+            runtime.call("aten::empty.memory_format", [0], dtype=out.dtype, device=out.device)
             for out in _as_tuple(kwargs[name])
         ]
         for name in names
@@ -106,7 +118,7 @@ def _as_pytorch_lays_out(
     def laid_out(result: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
         if result.stride() == like.stride() or result.shape != like.shape:
             return result
-        return torch.empty_like(like, dtype=result.dtype, device="cpu").copy_(result)
+        return torch.empty_like(like, dtype=result.dtype, device=result.device).copy_(result)
 
     meta_args, meta_kwargs = tree_map_only(torch.Tensor, on_meta, (args, kwargs))
     try:
@@ -118,13 +130,18 @@ def _as_pytorch_lays_out(
 
 def run(runtime: Runtime, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call it with PyTorch's dispatch modes off."""
+    with on_current_streams(runtime, _devices_among((*args, *kwargs.values()))):
+        return _run(runtime, op, args, kwargs)
+
+
+def _run(runtime: Runtime, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = op.name()
     if name == "aten::resize_":
         shaped = runtime.call("aten::empty.memory_format", args[1], dtype="bool", **kwargs)
         if args[0].shape != shaped.shape or kwargs.get("memory_format") is not None:
             _resize(args[0], shaped)
         return args[0]
-    call = _Call()
+    call = _Call(runtime)
     try:
         result = runtime.call(
             name, *map(call.lend, args), **{key: call.lend(value) for key, value in kwargs.items()}

@@ -19,12 +19,14 @@ from opmux import _core
 from opmux._errors import UnsupportedError
 from opmux._program import Program
 from opmux._runtime import Runtime
+from opmux.torch._devices import require_dense
 from opmux.torch._lower import lower
 from opmux.torch._memory import (
     copy_of,
     storage_of,
     storages_of,
     tensors_of,
+    view_on,
     with_signs_of,
     written_storages,
 )
@@ -54,6 +56,30 @@ def addressed_inputs(found: fx.GraphModule) -> list[int]:
     return [position for position, node in inputs if storages & storages_of(example_of(node))]
 
 
+def device_of(found: fx.GraphModule) -> torch.device | None:
+    """Where all of the graph runs, or None if it needs several devices.
+
+    Beside a GPU's tensors it may take 0-dim ones from the CPU, which is how Python's floats come.
+    """
+    graphs = (part.graph for part in found.modules() if isinstance(part, fx.GraphModule))
+    devices = {
+        tensor.device
+        for graph in graphs
+        for node in graph.nodes
+        for tensor in tensors_of(example_of(node))
+        if not (node.op == "placeholder" and tensor.is_cpu and tensor.dim() == 0)
+    }
+    return None if len(devices) > 1 else next(iter(devices), torch.device("cpu"))
+
+
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """With the same strides."""
+    place = tensor.shape, tensor.stride(), int(tensor.storage_offset())
+    return (
+        tensor if tensor.is_cpu else view_on(tensor.untyped_storage().cpu(), tensor.dtype, *place)
+    )
+
+
 def _argument(value: Any) -> Any:
     if not isinstance(value, fx.Node):
         return signature.ConstantArgument("", value)
@@ -73,7 +99,9 @@ def _stand_in(example: FakeTensor) -> torch.Tensor:
 
     It is never lazily conjugated or negated, since a program is given the values in memory.
     """
-    tensor = torch.empty_strided(example.shape, example.stride(), dtype=example.dtype)
+    tensor = torch.empty_strided(
+        example.shape, example.stride(), dtype=example.dtype, device=example.device
+    )
     # A Python float comes as a tensor, which knows the symbol for it.
     tensor.item_memo = example.item_memo  # type: ignore[attr-defined]
     return tensor
@@ -82,16 +110,14 @@ def _stand_in(example: FakeTensor) -> torch.Tensor:
 class Capture:
     """Its inputs are those of the graph that it was made from, with the weights among them."""
 
-    def __init__(self, found: fx.GraphModule, runtime: Runtime) -> None:
+    def __init__(self, found: fx.GraphModule, runtime: Runtime, device: torch.device) -> None:
         sources = found.graph.find_nodes(op="placeholder")
         examples = [example_of(node) for node in sources]
         for tensor in tensors_of(examples):
-            if (
-                not tensor.is_cpu
-                or tensor.layout != torch.strided
-                or type(tensor) is not FakeTensor
-            ):
-                raise UnsupportedError(f"only dense CPU tensors are supported, not {tensor!r}")
+            require_dense(tensor)
+            if type(tensor) is not FakeTensor:
+                raise UnsupportedError(f"only dense tensors are supported, not {tensor!r}")
+        self.device = device
         self._runtime = runtime
         self._fake_mode = detect_fake_mode() or FakeTensorMode()
         self._module, self.outputs = self._trace(found, examples)
@@ -117,6 +143,9 @@ class Capture:
         ]
 
     def _is_weight(self, source: fx.Node, position: int) -> bool:
+        # A constant is watched for changes at each call, which takes reading it on the host.
+        if self.device.type != "cpu":
+            return False
         node = self._inputs[position]
         held_by_module = source.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
         if not (held_by_module or isinstance(example_of(source), torch.nn.Parameter)):
@@ -161,8 +190,10 @@ class Capture:
         # torch.compile checks the guards before each call, and they name its variables, not ours.
         program._guards_code = []
         graph = serialize(program, serialize_constants=False).exported_program
-        copies = {x.name: copy_of(w.detach(), keep_offset=False) for x, w in constants.items()}
-        return Program(_core.load_graph(self._runtime._core, graph, copies)), left
+        copies = {
+            x.name: _on_cpu(copy_of(w.detach(), keep_offset=False)) for x, w in constants.items()
+        }
+        return Program(_core.load_graph(self._runtime._core, graph, copies, str(self.device))), left
 
     def _exported(
         self, constants: Mapping[fx.Node, torch.Tensor], inputs: Sequence[fx.Node]

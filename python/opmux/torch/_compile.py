@@ -16,7 +16,8 @@ from opmux import _core
 from opmux._errors import Error, UnsupportedError, UsageError
 from opmux._program import Program
 from opmux._runtime import Runtime
-from opmux.torch._capture import Capture, addressed_inputs, example_of
+from opmux.torch._capture import Capture, addressed_inputs, device_of, example_of
+from opmux.torch._devices import on_current_streams
 from opmux.torch._memory import as_stored, fills_storage, overlap, resizable
 from opmux.torch._mode import Mode
 from opmux.torch._random import follow_generator
@@ -71,10 +72,10 @@ def _sees_all_memory(inputs: Sequence[Any], addressed: Sequence[int]) -> bool:
 
 
 class _CompiledGraph:
-    def __init__(self, graph: fx.GraphModule, runtime: Runtime) -> None:
+    def __init__(self, graph: fx.GraphModule, runtime: Runtime, device: torch.device) -> None:
         self._runtime = runtime
         self._graph = graph
-        self._capture = Capture(graph, runtime)
+        self._capture = Capture(graph, runtime, device)
         self._addressed = addressed_inputs(graph)
         reason = getattr(graph, "compile_subgraph_reason", None)
         self._ends_in_break = reason is not None and reason.graph_break
@@ -92,6 +93,10 @@ class _CompiledGraph:
         # A program takes its inputs for separate, and may work on copies of them.
         if overlap(inputs, self._capture.mutated) or not _sees_all_memory(inputs, self._addressed):
             return _run_op_by_op(self._graph, self._runtime, *inputs)
+        with on_current_streams(self._runtime, [self._capture.device]):
+            return self._run(inputs)
+
+    def _run(self, inputs: Sequence[Any]) -> list[Any]:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             program, passed = self._program_for([inputs[at] for at in self._capture.weights])
         if self._capture.is_random:
@@ -162,9 +167,10 @@ def _default_runtime() -> Runtime:
 def _compiled(
     graph: fx.GraphModule, examples: Sequence[object], runtime: Runtime
 ) -> Callable[..., list[Any]]:
-    if not _sees_all_memory(examples, addressed_inputs(graph)):
+    device = device_of(graph)
+    if device is None or not _sees_all_memory(examples, addressed_inputs(graph)):
         return functools.partial(_run_op_by_op, graph, runtime)
-    return _CompiledGraph(graph, runtime)
+    return _CompiledGraph(graph, runtime, device)
 
 
 def backend(

@@ -70,7 +70,7 @@ def _with_strides(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     steps = zip(tensor.shape, tensor.stride(), strides, strict=True)
     if all(size <= 1 or ours == theirs for size, ours, theirs in steps):
         return tensor
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
 class Outputs:

@@ -4,24 +4,29 @@
 state=$root/.dev
 build_env=$state/env
 test_env=$state/test-env
+cudnn_frontend=$state/cudnn-frontend
+cudnn_frontend_package=nvidia-cudnn-frontend==1.22.1
 
 die() {
   echo "dev: $*" >&2
   exit 2
 }
 
+# Installs with the pip of python3, which some systems give only to a virtual environment.
+pip_install() {
+  local python=python3
+  if ! python3 -m pip --version >/dev/null 2>&1; then
+    python3 -m venv "$state/pip" || return
+    python=$state/pip/bin/python
+  fi
+  PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --disable-pip-version-check "$@"
+}
+
 # With no conda of any kind: py-rattler, a conda installer from PyPI.
 create_with_rattler() {
   local prefix=$1 file=$2 packages=$state/rattler
-  command -v python3 >/dev/null || die "set-up needs micromamba, mamba, conda or python3"
-  if [[ ! -d $packages/rattler ]]; then
-    local pip=(python3 -m pip)
-    if ! python3 -m pip --version >/dev/null 2>&1; then
-      python3 -m venv "$state/pip" || die "set-up needs micromamba, mamba, conda, or python3 with pip"
-      pip=("$state/pip/bin/python" -m pip)
-    fi
-    "${pip[@]}" install --quiet --target "$packages" 'py-rattler>=0.9,<1'
-  fi
+  [[ -d $packages/rattler ]] || pip_install --target "$packages" 'py-rattler>=0.9,<1' ||
+    die "set-up needs micromamba, mamba, conda, or python3 with pip"
   PYTHONPATH=$packages python3 "$root/scripts/create_environment.py" "$file" "$prefix" "$state/packages"
 }
 
@@ -57,8 +62,25 @@ ensure_environment() {
   hash -r
 }
 
+# The cuda plugin needs these headers, which conda-forge lacks. CMake looks for nvcc in the same places.
+ensure_cudnn_frontend() {
+  PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin command -v nvcc >/dev/null || return 0
+  [[ $(cat "$cudnn_frontend/.made-from" 2>/dev/null) == "$cudnn_frontend_package" ]] && return
+  echo "dev: installing $cudnn_frontend_package into $cudnn_frontend" >&2
+  rm -rf "$cudnn_frontend"
+  # Only the headers are used, so the wheel need not be for this Python.
+  if pip_install --no-deps --no-compile --only-binary :all: --python-version 3.13 \
+    --target "$cudnn_frontend" "$cudnn_frontend_package" >&2; then
+    echo "$cudnn_frontend_package" >"$cudnn_frontend/.made-from"
+    rm -f "$root/build/release/configured"
+  else
+    echo "dev: that needs python3 with pip; without it, the cuda plugin has no convolution" >&2
+  fi
+}
+
 ensure_build_environment() {
   ensure_environment "$build_env" environment.yml
+  ensure_cudnn_frontend
   # conda names its compilers for their target; the plain names are for ./dev run.
   mkdir -p "$state/bin"
   local name
@@ -73,7 +95,7 @@ activate() {
   local build_dir=$1
   export PATH=$build_dir/bin:$state/bin:$build_env/bin:$test_env/bin:$PATH
   export CC=$build_env/bin/x86_64-conda-linux-gnu-gcc CXX=$build_env/bin/x86_64-conda-linux-gnu-g++
-  export CMAKE_PREFIX_PATH=$build_env${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export CMAKE_PREFIX_PATH=$build_env:$cudnn_frontend${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
   export PYTHONPATH=$build_dir/python${PYTHONPATH:+:$PYTHONPATH}
   export CCACHE_DIR=${CCACHE_DIR:-$state/ccache} CCACHE_BASEDIR=$root
   # The first spares a cold build a run of the preprocessor. The second allows precompiled headers.

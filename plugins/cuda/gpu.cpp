@@ -2,6 +2,9 @@
 
 #include <opmux/sdk/device.hpp>
 
+#include "capture.hpp"
+#include "libraries/system.hpp"
+
 namespace opmux::cuda {
 
 void forget_last_error() { static_cast<void>(cudaGetLastError()); }
@@ -12,29 +15,31 @@ void check(cudaError_t status, const char* what) {
   fail(what, " failed: ", cudaGetErrorString(status));
 }
 
-CurrentDevice::CurrentDevice(int index) {
-  check(cudaGetDevice(&before_), "cudaGetDevice");
-  changed_ = before_ != index;
+CurrentDevice::CurrentDevice(int index) : context_before_(current_context()) {
   // Set the device even if it is current: that binds its context to a new thread, which cuBLASLt
   // and cuDNN need.
   check(cudaSetDevice(index), "cudaSetDevice");
 }
 
-CurrentDevice::~CurrentDevice() {
-  // A destructor cannot report, and whatever broke the GPU fails the next call too.
-  if (changed_ && cudaSetDevice(before_) != cudaSuccess) forget_last_error();
-}
+// cudaSetDevice could not undo it: for a thread that had no context, it would make one on GPU 0.
+CurrentDevice::~CurrentDevice() { set_current_context(context_before_); }
 
 Gpu::~Gpu() {
+  if (!is_started_) return;
+  void* const context_before = current_context();
+  // These fail once CUDA has shut down at exit, and then have nothing to free.
+  const bool is_current = cudaSetDevice(index_) == cudaSuccess;
   shared_.clear();
-  // It fails once CUDA has shut down at exit, and then has nothing to free.
-  if (fault_ != nullptr && cudaFreeHost(fault_) != cudaSuccess) forget_last_error();
+  if (!is_current || cudaFreeHost(fault_) != cudaSuccess) forget_last_error();
+  set_current_context(context_before);
 }
 
 Gpu& Gpu::started() {
   if (is_started_) return *this;
   const std::scoped_lock held(mutex_);
   if (is_started_) return *this;
+  require_supported_gpu(index_);
+  const OutsideCapture outside;
   check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, index_),
         "cudaDeviceGetAttribute");
   void* memory = nullptr;
@@ -60,13 +65,26 @@ void Gpu::throw_any_fault() {
   fail(message);
 }
 
+std::shared_ptr<Kernels::FirstChoice> Kernels::first_choice_for(const char* op) {
+  std::shared_ptr<FirstChoice>& entry = first_choices_[op];
+  if (!entry) entry = std::make_shared<FirstChoice>(nullptr);
+  return entry;
+}
+
 template <class Function>
 void Kernels::add_any(const char* op, DTypeSet dtypes, std::uint32_t takes, Function kernel) {
-  registry_.add(op, dtypes, takes, [op, kernel, gpus = gpus_](const Call& call) {
+  const std::shared_ptr<FirstChoice> first = first_choice_for(op);
+  registry_.add(op, dtypes, takes, [op, kernel, first, gpus = gpus_](const Call& call) {
     const opmux_stream stream = stream_of(call);
     const CurrentDevice current(stream.index);
-    return kernel(call,
-                  Queue{gpus->at(stream.index), static_cast<cudaStream_t>(stream.handle), op});
+    const Queue queue{gpus->at(stream.index), static_cast<cudaStream_t>(stream.handle), op};
+    if (*first != nullptr && (*first)(call, queue)) return Status::Ok;
+    if constexpr (std::is_same_v<Function, Kernel>) {
+      return kernel(call, queue);
+    } else {
+      kernel(call, queue);
+      return Status::Ok;
+    }
   });
 }
 

@@ -24,7 +24,7 @@ void check(cudaError_t status, const char* what);
 /// Clears CUDA's last error once it has been handled, or the next launch's check would report it.
 void forget_last_error();
 
-/// Makes a GPU this thread's current one, and puts the application's back afterwards.
+/// Makes a GPU this thread's current one, and puts the application's context back afterwards.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int index);
@@ -33,8 +33,7 @@ class CurrentDevice {
   ~CurrentDevice();
 
  private:
-  int before_ = 0;
-  bool changed_ = false;
+  void* context_before_;
 };
 
 /// The first bad data that a kernel found. A trap would report it too, but end all use of the GPU.
@@ -48,14 +47,21 @@ struct Fault {
   int64_t second;
 };
 
+/// The plugin's options in the config.
+struct Options {
+  bool tf32;
+  bool library_relu;  ///< whether cuBLASLt and cuDNN may apply ReLU, which may lose a NaN
+};
+
 class Gpu {
  public:
-  Gpu(int index, bool allows_tf32) : index_(index), allows_tf32_(allows_tf32) {}
+  Gpu(int index, Options options) : index_(index), options_(options) {}
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
-  bool allows_tf32() const { return allows_tf32_; }
+  int index() const { return index_; }
+  const Options& options() const { return options_; }
   int multiprocessors() { return started().multiprocessors_; }
   /// The fault lies in pinned host memory, which kernels can write.
   Fault* fault() { return started().fault_; }
@@ -65,6 +71,7 @@ class Gpu {
   /// This GPU's one T, such as a library's handle, made on first use. Many threads may use it.
   template <class T>
   T& shared() {
+    started();
     const std::scoped_lock held(mutex_);
     std::shared_ptr<void>& entry = shared_[typeid(T)];
     if (!entry) entry = std::make_shared<T>();
@@ -77,7 +84,7 @@ class Gpu {
   Gpu& started();
 
   int index_;
-  bool allows_tf32_;
+  Options options_;
   std::atomic<bool> is_started_{false};
   int multiprocessors_ = 1;
   Fault* fault_ = nullptr;
@@ -87,8 +94,8 @@ class Gpu {
 
 class Gpus {
  public:
-  Gpus(int count, bool allows_tf32) {
-    for (int index = 0; index < count; ++index) gpus_.emplace_back(index, allows_tf32);
+  Gpus(int count, Options options) {
+    for (int index = 0; index < count; ++index) gpus_.emplace_back(index, options);
   }
   Gpu& at(int index) { return gpus_.at(static_cast<size_t>(index)); }
 
@@ -107,6 +114,8 @@ class Kernels {
  public:
   using Kernel = Status (*)(const Call&, const Queue&);
   using AcceptingKernel = void (*)(const Call&, const Queue&);
+  /// Returns whether it took the call.
+  using FirstChoice = bool (*)(const Call&, const Queue&);
 
   Kernels(Registry& registry, std::shared_ptr<Gpus> gpus)
       : registry_(registry), gpus_(std::move(gpus)) {}
@@ -117,15 +126,21 @@ class Kernels {
   /// Adds a product of floats. Its float32 kernel declares TF32 if the plugin's option allows that.
   template <class Function>
   void add_product(const char* op, Function kernel) {
-    const std::uint32_t precision = gpus_->at(0).allows_tf32() ? sdk::kPrecisionTf32 : 0;
+    const std::uint32_t precision = gpus_->at(0).options().tf32 ? sdk::kPrecisionTf32 : 0;
     add(op, kFloats - DType::Float32, sdk::kTakesStrides, kernel);
     add(op, DType::Float32, sdk::kTakesStrides | precision, kernel);
   }
+  /// Offers each call of `op` to `first`, ahead of the kernels that are added for it.
+  void offer_first(const char* op, FirstChoice first) { *first_choice_for(op) = first; }
 
  private:
+  /// The families register in any order, so a kernel may get this before it is set.
+  std::shared_ptr<FirstChoice> first_choice_for(const char* op);
+
   template <class Function>
   void add_any(const char* op, DTypeSet dtypes, std::uint32_t takes, Function kernel);
 
+  std::map<std::string_view, std::shared_ptr<FirstChoice>> first_choices_;
   Registry& registry_;
   std::shared_ptr<Gpus> gpus_;
 };

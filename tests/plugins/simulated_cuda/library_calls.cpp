@@ -1,4 +1,4 @@
-// Stands in for the libraries that the cuda plugin's own kernels call.
+// Stands in for CUB's sort, which the cuda plugin's own kernels call.
 #include "library_calls.hpp"
 
 #include <numeric>
@@ -24,31 +24,6 @@ Status sort_along(const Call& call, const Queue& /*queue*/, TensorView self, int
       const int64_t position = order[static_cast<size_t>(rank)];
       values.write(values.offset(row, rank), element(position));
       call.output(1).data<int64_t>()[values.offset(row, rank)] = position;
-    }
-  }
-  return Status::Ok;
-}
-
-Status multiply_matrices(const Call& call, const Queue& /*queue*/, TensorView out, TensorView a,
-                         TensorView b) {
-  const int64_t depth = a.size(1);
-  const auto lines_of = [&](TensorView factor, int64_t dim) {
-    std::vector<double> lines(static_cast<size_t>(factor.numel()));
-    for (int64_t line = 0; line < factor.size(dim); ++line) {
-      call.convert(lines.data() + (line * depth), DType::Float64, 1,
-                   factor.address(line * factor.stride(dim)), factor.dtype(),
-                   factor.stride(1 - dim), depth);
-    }
-    return lines;
-  };
-  const std::vector<double> rows = lines_of(a, 0);
-  const std::vector<double> columns = lines_of(b, 1);
-  for (int64_t i = 0; i < out.size(0); ++i) {
-    for (int64_t j = 0; j < out.size(1); ++j) {
-      const double* row = rows.data() + (i * depth);
-      const double sum = std::inner_product(row, row + depth, columns.data() + (j * depth), 0.0);
-      call.convert(out.address((i * out.stride(0)) + (j * out.stride(1))), out.dtype(), 1, &sum,
-                   DType::Float64, 1, 1);
     }
   }
   return Status::Ok;

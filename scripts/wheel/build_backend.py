@@ -21,6 +21,7 @@ def _enter_build_environment() -> None:
     values = subprocess.check_output([ROOT / "dev", "run", "printenv", "-0", *_TAKEN_OVER])
     os.environ.update(zip(_TAKEN_OVER, map(os.fsdecode, values.split(b"\0")), strict=False))
     os.environ["CMAKE_CXX_COMPILER_LAUNCHER"] = "ccache"
+    os.environ["CMAKE_CUDA_COMPILER_LAUNCHER"] = "ccache"
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
     # Its cache would name the last build's Python, in a folder that pip has removed.
     shutil.rmtree(ROOT / "build" / "wheel", ignore_errors=True)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from cuda_checks import on_cpu, simulated_runtime
 from torch.nn import functional
+from torch.utils._pytree import tree_map
 
 import opmux
 
@@ -99,3 +100,21 @@ def test_a_declined_call_runs_in_parts_on_the_device(simulated):
     found = simulated(op, values, scales, None, 0, -128, 127, "int8")
     assert torch.equal(found, (values * scales[:, None]).float())
     assert {row["op"] for row in simulated.runtime.fallbacks()} >= {"opmux::elementwise", op}
+
+
+@pytest.mark.parametrize("mapping", ["ASYMMETRIC", "SYMMETRIC", "SYMMETRIC_NO_CLIPPING_ERR"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_activations_get_the_bytes_that_the_parts_give(dtype, mapping, simulated, portable):
+    x, block = (torch.randn(2, 9, 1500) * torch.rand(2, 9, 1) + 0.3).to(dtype), [1, 1, 1500]
+
+    def on_both(op, *args):
+        expected = portable.call(op, *args)
+        found = simulated(op, *args)
+        torch.testing.assert_close(found, tree_map(torch.from_dlpack, expected), rtol=0, atol=0)
+        return found
+
+    scale, zero_point = on_both("torchao::choose_qparams_affine", x, mapping, block, "int8")
+    on_both("torchao::quantize_affine", x, block, scale, zero_point, "int8")
+    fixed = (0.013, -7, -128, 127, "int8")
+    values = on_both("quantized_decomposed::quantize_per_tensor", x, *fixed)
+    on_both("quantized_decomposed::dequantize_per_tensor", values, *fixed)

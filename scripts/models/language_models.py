@@ -41,7 +41,7 @@ def float_model(name: str) -> Any:
     ).eval()
 
 
-def _quantize(model: Any, precision: str) -> None:
+def quantize(model: Any, precision: str) -> None:
     """Every linear layer, the output layer too. The embedding stays float32."""
     ao = importlib.import_module("torchao.quantization")  # which has no types
     groups = ao.PerGroup(PRECISIONS[precision].group)
@@ -81,7 +81,7 @@ class LanguageModel:
         self._name, self._precision, self._slots = name, PRECISIONS[precision], slots
         self._model = float_model(name)
         if self._precision.is_quantized:
-            _quantize(self._model, precision)
+            quantize(self._model, precision)
         else:
             # As in from_pretrained, the rotary embedding's buffers stay float32.
             for weight in self._model.parameters():

@@ -9,6 +9,7 @@ import architectures
 import numpy as np
 import pytest
 import torch
+from cuda_checks import run_as_on_cuda
 from model_checks import Function, assert_matches, eager, save
 from torch.export import Dim
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
@@ -45,6 +46,7 @@ def test_the_benchmark_models(name, decomposed, runtime, portable, tmp_path):
         # Another input in between, so that a reused buffer would show in either result.
         program(*(x.flip(-1) for x in case.args))
         assert_matches([first, program(**case.inputs)], [expected, expected])
+    assert_matches(run_as_on_cuda(path, case.args), expected)
 
 
 def test_dynamic_sizes_are_checked_against_their_ranges(bert, runtime):

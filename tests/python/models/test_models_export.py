@@ -11,6 +11,7 @@ from pathlib import Path
 import architectures
 import pytest
 import torch
+from cuda_checks import run_as_on_cuda
 from model_checks import Function, assert_matches, eager, exported
 from torch import nn
 from torch._higher_order_ops import scan, while_loop
@@ -34,8 +35,9 @@ def ops_in(path):
 @pytest.mark.parametrize("name", architectures.OTHERS)
 def test_other_architectures(name, runtime, tmp_path):
     case = architectures.build(name)
-    program = runtime.load(exported(case.model, case.args, tmp_path))
-    assert_matches(program(*case.args), case.expected())
+    path = exported(case.model, case.args, tmp_path)
+    assert_matches(runtime.load(path)(*case.args), case.expected())
+    assert_matches(run_as_on_cuda(path, case.args), case.expected())
 
 
 def test_the_example_in_the_manual(in_temporary_folder):

@@ -43,7 +43,8 @@ These composites take floats, and [models](models.md) are rewritten to them.
 The residual is optional, and has the result's shape and dtype. The activation is `none`, `relu`,
 `relu6`, `gelu`, `gelu_tanh` or `silu`. The result has the plain op's strides, a NaN spreads as it
 does through the parts, and the suite's bounds are the parts', carried through the formula. `simd`
-has them all whole, `cuda` attention, and `onednn` the convolution with `none`, `relu` or `relu6`.
+has them all whole, `cuda` those without an expression or a depthwise block, and `onednn` the
+convolution with `none`, `relu` or `relu6`.
 
 `softmax_attention` computes in float32 or wider. Unlike in `scaled_dot_product_attention`, a row
 whose scores are all -inf is NaN, and a NaN in a masked key or value always spreads.

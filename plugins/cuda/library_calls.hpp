@@ -1,5 +1,4 @@
-// The work that the plugin's own kernels hand to NVIDIA's libraries. libraries/ defines these, and
-// the tests' simulation has stand-ins.
+// The work that the plugin's own kernels hand to NVIDIA's libraries. libraries/ defines these.
 #pragma once
 
 #include "gpu.hpp"

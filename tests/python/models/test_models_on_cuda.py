@@ -1,6 +1,6 @@
-"""The benchmarks' quantised and 16-bit models stay on the GPU.
+"""The benchmarks' language models and static int8 models stay on the GPU.
 
-test_models.py and test_models_export.py check the same of the float32 ones, which they export.
+test_models.py and test_models_export.py check the same of the models that they export.
 """
 
 import architectures
@@ -8,9 +8,9 @@ import language_models  # in the folder that architectures puts on the path
 import pytest
 import torch
 import transformers
-from cuda_checks import run_as_on_cuda
+from cuda_checks import SIMULATED, run_as_on_cuda
 from model_checks import Function, assert_matches, eager, exported
-from quantized_models import by_pt2e, quantizer
+from quantized_models import LINEAR, by_pt2e, quantizer, run
 
 import opmux
 
@@ -34,6 +34,9 @@ def test_a_language_model_in_each_precision(precision, runtime, tmp_path):
     # A value on a step of int8 or bfloat16 may round either way.
     has_steps = kind.has_int8_inputs or kind.weight_bits == 16
     assert_matches(run_as_on_cuda(path, *calls), expected, 4 / 255 if has_steps else 1e-4)
+    if kind.is_quantized:
+        _, calls = run(path, [[5]], flags=["--load", SIMULATED, "--device", "ext"])
+        assert calls[LINEAR] == sum(isinstance(x, torch.nn.Linear) for x in model.modules())
 
 
 @pytest.mark.parametrize(("name", "chosen"), [("resnet50", "x86"), ("mobilenetv2", "xnnpack")])

@@ -4,6 +4,7 @@ import torch  # isort: skip
 
 import argparse
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -19,6 +20,9 @@ from chain_files import write_chain
 from file_cache import cached
 from language_files import DECOMPOSED, SLOTS, TRANSFORMERS, LanguageFiles
 from model_files import FORMS
+from model_turns import Turns
+
+import opmux
 
 PARTS = {
     "seen": "Time beyond the kernels, with sizes that the program has seen",
@@ -26,14 +30,26 @@ PARTS = {
     "memory": "Memory for intermediates and scratch, against the largest live set",
     "load": "Loading a chain of kernels and views",
     "decode": "SmolLM2-135M, from transformers' static-cache export",
+    "elementwise": "A chain of ten cheap elementwise ops, against one add",
 }
 CHAIN = 1000
 NEW_SIZES = 5000
 BATCH = 64
 FEW_SLOTS = 256
 PREFILL, DEPTH = 256, 128
+ROUNDS = 9
 
 Rows = Iterator[dict[str, str]]
+
+
+class OneAdd(torch.nn.Module):
+    def forward(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return x + y
+
+
+class TenOps(torch.nn.Module):
+    def forward(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return ((((x + y) * 0.5 - y).relu() * x + 1).abs() - x).clamp(-3, 3) * y
 
 
 class Benchmark:
@@ -91,6 +107,24 @@ class Benchmark:
             row[f"Peak after a prefill of {PREFILL}"] = f"{peak / MIB:,.0f} MiB"
             row["Weights and cache"] = f"{needed / MIB:,.0f} MiB"
             yield row | {"Ratio": f"{peak / needed:.2f}x", "Target": "1.15x"}
+
+    def elementwise(self) -> Rows:
+        runtime = opmux.Runtime(threads=self._options.threads)
+        for size in (1, 4, 16):
+            inputs = torch.randn(size * MIB), torch.randn(size * MIB)
+            programs = {}
+            for name, model in (("One add", OneAdd()), ("Ten ops", TenOps())):
+                path = self._scratch / "elementwise.pt2"
+                exported = torch.export.export(model, inputs)
+                exported.example_inputs = None  # They would be saved too.
+                torch.export.save(exported, path)
+                programs[name] = functools.partial(runtime.load(path), *inputs)
+                result = torch.from_numpy(np.from_dlpack(programs[name]()[0]))
+                torch.testing.assert_close(result, model(*inputs))
+            turns = Turns(programs, ROUNDS)
+            row = {"Elements": f"{size} Mi"}
+            row |= {name: f"{turns.seconds(name) * 1e3:.2f} ms" for name in programs}
+            yield row | {"Ratio": f"{turns.speed('One add', 'Ten ops'):.2f}x", "Target": "2x"}
 
     def _probe(self, *words: object, backends: str = "") -> list[float]:
         settings = {"OPMUX_THREADS": str(self._options.threads)}

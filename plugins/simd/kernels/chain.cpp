@@ -31,6 +31,26 @@ constexpr int64_t kSlotBytes = 20 << 10;
 static_assert(kSlotBytes >= int64_t{ChainCode::kMaxSlots} * kMaxBlockBytes);
 /// Long enough to pay for calling a single op's kernel.
 constexpr int64_t kPieceBytes = 4 << 10;
+/// The operands of a smaller result are likely to be in a cache, where prefetching costs a tenth.
+constexpr int64_t kPrefetchedBytes = 8 << 20;
+
+/// The processor looks only a block or so ahead of a chain's many instructions, and would then wait
+/// for memory at each block. So the operands of a large call are prefetched.
+struct Prefetcher {
+  static constexpr int64_t kBytesAhead = 2 << 10;
+
+  // The places whose blocks it fetches.
+  size_t begin = 0;
+  size_t end = 0;
+
+  HWY_INLINE void fetch_after(const Places& places, int64_t block) const {
+    for (size_t k = begin; k < end; ++k) {
+      const std::uint8_t* const ahead = places[k].at + (block * places[k].advance) + kBytesAhead;
+      HWY_UNROLL(8)
+      for (int64_t at = 0; at < kMaxBlockBytes; at += kCacheLine) __builtin_prefetch(ahead + at);
+    }
+  }
+};
 
 ElementwiseKernel kernel_for(Expression::Function function, DType computed) {
   ElementwiseKernel found = activation_kernel(function, computed);
@@ -69,7 +89,9 @@ class Chain {
     if (only_kernel_.run != nullptr) return run_elementwise(call, only_kernel_, all);
     // The driver counts the cost for a vector of the last operand.
     const int64_t cost = cost_ * int64_t{sizeof(T)} / item_size(operands[count - 1].dtype);
-    run_elementwise(call, {run_grid, this, kBlockSize, cost}, all);
+    const bool is_large = output.numel() * item_size(output.dtype()) >= kPrefetchedBytes;
+    run_elementwise(call, {is_large ? run_grid<true> : run_grid<false>, this, kBlockSize, cost},
+                    all);
   }
 
   static void run_in_place(const void* chain, const Call& call, TensorViews inputs) {
@@ -110,17 +132,18 @@ class Chain {
     return true;
   }
 
+  template <bool Prefetches>
   static void run_grid(const void* state, const BlockGrid& grid) {
     const Chain& chain = *static_cast<const Chain*>(state);
     const size_t count = chain.code_.instruction_count;
     if (!grid.stream || chain.code_.instructions[count - 1].opcode != Opcode::StoreResult)
-      return chain.run_pieces(grid, chain.linked_.data());
+      return chain.run_pieces(grid, chain.linked_.data(), Prefetches);
     auto streaming = chain.linked_;
     streaming[count - 1].handler = Accumulator<T>::streaming_store();
-    chain.run_pieces(grid, streaming.data());
+    chain.run_pieces(grid, streaming.data(), Prefetches);
   }
 
-  HWY_NOINLINE void run_pieces(const BlockGrid& grid, const Linked* linked) const {
+  HWY_NOINLINE void run_pieces(const BlockGrid& grid, const Linked* linked, bool prefetches) const {
     alignas(kBytesPerVector) std::array<std::uint8_t, kSlotBytes> slots;
     // In a single pass, each block is done with its slots before the next begins.
     int64_t capacity = is_one_pass_ ? 1 : kPieceBytes / kMaxBlockBytes;
@@ -136,6 +159,8 @@ class Chain {
       places[ChainCode::kFirstNumber + i] = {
           reinterpret_cast<std::uint8_t*>(const_cast<T*>(numbers_[i].data())), 0};
     }
+    const Prefetcher prefetcher{grid.stream ? ChainCode::kFirstInput : ChainCode::kOutput,
+                                prefetches ? 1 + expression_.input_count() : 0};
     const int64_t width = is_one_pass_ ? grid.blocks : capacity;
     for (int64_t row = 0; row < grid.rows; ++row) {
       for (int64_t block = 0; block < grid.blocks; block += width) {
@@ -143,14 +168,15 @@ class Chain {
           places[k] = {grid.first.at[k] + (row * grid.pitch[k]) + (block * grid.advance[k]),
                        grid.advance[k]};
         }
-        run_piece(linked, places, std::min(width, grid.blocks - block), grid.stream);
+        run_piece(linked, places, std::min(width, grid.blocks - block), grid.stream, prefetcher);
       }
     }
   }
 
-  HWY_INLINE void run_piece(const Linked* linked, const Places& places, int64_t blocks,
-                            bool stream) const {
+  HWY_INLINE void run_piece(const Linked* linked, const Places& places, int64_t blocks, bool stream,
+                            const Prefetcher& prefetcher) const {
     bool starts_run = true;
+    bool has_fetched = false;
     for (size_t i = 0; i < code_.instruction_count; ++i) {
       const Instruction& instruction = code_.instructions[i];
       if (instruction.opcode == Opcode::Apply) {
@@ -158,8 +184,11 @@ class Chain {
       } else if (instruction.opcode == Opcode::RoundInMemory) {
         round_in_memory(instruction, places, blocks);
       } else if (starts_run) {
-        for (int64_t block = 0; block < blocks; ++block)
+        for (int64_t block = 0; block < blocks; ++block) {
+          if (!has_fetched) prefetcher.fetch_after(places, block);
           Accumulator<T>::run(linked + i, places.data(), block);
+        }
+        has_fetched = true;
       }
       starts_run = instruction.works_in_memory();
     }

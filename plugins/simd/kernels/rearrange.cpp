@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "kernels/rearrange.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "movement/movement-inl.hpp"
+#include "movement/shuffles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
@@ -34,7 +34,25 @@ struct Concatenation {
     deinterleave(interleaved, planes, columns, rows, item);
   }
 
+  /// Each piece is one column. The last group of columns overlaps the one before it.
+  template <class T>
+  void transpose_rectangle(int64_t row, int64_t rows, int64_t begin, int64_t end) const {
+    const auto transpose = joins ? transpose_planes<T, true> : transpose_planes<T, false>;
+    PlaneGroup<T> planes;
+    for (int64_t next = begin; next < end; next += std::ssize(planes)) {
+      const int64_t first = std::min(next, end - std::ssize(planes));
+      for (int64_t k = first; byte*& plane : planes) plane = TensorView(pieces[k++]).address(row);
+      transpose(whole.address((row * columns) + first), columns * item, planes, rows);
+    }
+  }
+
   void copy_rectangle(int64_t row, int64_t rows, int64_t begin, int64_t end) const {
+    if (columns == pieces.size() && item <= 8 && (end - begin) * item >= 16 && rows * item >= 32) {
+      return dispatch_size(item, [&]<size_t Size>() HWY_ATTR {
+        if constexpr (Size <= 8)
+          transpose_rectangle<hwy::UnsignedFromSize<Size>>(row, rows, begin, end);
+      });
+    }
     const int64_t whole_size = whole.numel() * item;
     int64_t next = 0;
     for (const TensorView piece : pieces) {

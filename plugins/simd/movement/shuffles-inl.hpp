@@ -73,10 +73,10 @@ HWY_NOINLINE void copy_every_other(const Block b) {
 }
 
 /// Writes 16 / sizeof(T) rows of one vector each. Each 16 bytes of a vector hold a square of their
-/// own, since shuffles within those are the cheap ones.
-template <class D>
-HWY_INLINE void transpose_vectors(D d, byte* to, int64_t to_row, const byte* from,
-                                  int64_t from_column) {
+/// own, since shuffles within those are the cheap ones. `to(i)` is where row i goes, and `from(i)`
+/// where column i lies.
+template <class D, class To, class From>
+HWY_INLINE void transpose_vectors(D d, const To& to, const From& from) {
   using T = hn::TFromD<D>;
   constexpr int64_t kSide = 16 / sizeof(T);
   // A vector type loses its attributes as a template argument.
@@ -84,11 +84,11 @@ HWY_INLINE void transpose_vectors(D d, byte* to, int64_t to_row, const byte* fro
   hn::Vec<D> mixed[kSide];  // NOLINT(modernize-avoid-c-arrays)
   HWY_UNROLL(16)
   for (int64_t i = 0; i < kSide; ++i) {
-    const auto lower = hn::LoadU(hn::Full128<T>(), typed<T>(from + (i * from_column)));
+    const auto lower = hn::LoadU(hn::Full128<T>(), typed<T>(from(i)));
     if constexpr (kLanesOf<D> == kSide) {
       rows[i] = lower;
     } else {
-      const T* const upper = typed<T>(from + ((kSide + i) * from_column));
+      const T* const upper = typed<T>(from(kSide + i));
       rows[i] = hn::Combine(d, hn::LoadU(hn::Full128<T>(), upper), lower);
     }
   }
@@ -105,7 +105,7 @@ HWY_INLINE void transpose_vectors(D d, byte* to, int64_t to_row, const byte* fro
     for (int64_t i = 0; i < kSide; ++i) rows[i] = mixed[i];
   }
   HWY_UNROLL(16)
-  for (int64_t i = 0; i < kSide; ++i) hn::StoreU(rows[i], d, typed<T>(to + (i * to_row)));
+  for (int64_t i = 0; i < kSide; ++i) hn::StoreU(rows[i], d, typed<T>(to(i)));
 }
 
 /// Transposes the columns of one vector, for at least 16 / sizeof(T) rows.
@@ -116,7 +116,32 @@ HWY_NOINLINE void transpose_strip(byte* to, int64_t to_row, const byte* from, in
   constexpr int64_t kSide = 16 / kItem;
   for (int64_t next = 0; next < rows; next += kSide) {
     const int64_t row = std::min(next, rows - kSide);
-    transpose_vectors(D(), to + (row * to_row), to_row, from + (row * kItem), from_column);
+    transpose_vectors(
+        D(), [&](int64_t i) HWY_ATTR { return to + ((row + i) * to_row); },
+        [&](int64_t i) HWY_ATTR { return from + (row * kItem) + (i * from_column); });
+  }
+}
+
+/// As many planes as have 16 bytes in one element of each.
+template <class T>
+using PlaneGroup = std::array<byte*, 16 / sizeof(T)>;
+
+/// Moves element i of each plane to row i of `matrix`, or back. A plane has at least 32 bytes.
+template <class T, bool Interleaves>
+HWY_NOINLINE void transpose_planes(byte* matrix, int64_t pitch, const PlaneGroup<T> planes,
+                                   int64_t count) {
+  using D = std::conditional_t<Interleaves, hn::Full128<T>, NarrowTag<T>>;
+  for (int64_t next = 0; next < count; next += kLanesOf<D>) {
+    const int64_t at = std::min(next, count - kLanesOf<D>);
+    const auto row = [&](int64_t i) HWY_ATTR { return matrix + ((at + i) * pitch); };
+    const auto plane = [&](int64_t k) HWY_ATTR {
+      return planes[static_cast<size_t>(k)] + (at * int64_t{sizeof(T)});
+    };
+    if constexpr (Interleaves) {
+      transpose_vectors(D(), row, plane);
+    } else {
+      transpose_vectors(D(), plane, row);
+    }
   }
 }
 

@@ -108,10 +108,13 @@ void list_copies(LargeCaseTable& table) {
     table.add({"cat"}, call);
   table.add({"stack"}, "[T[70001/7, 31], T[70001/7, 31]], 2");
   table.add({"stack"}, "[T[1451/13, 1453], T[1451/13, 1453]], 0");
+  table.add({"cat"},
+            "[T[70001/7, 1], T[70001/7, 1], T[70001/7, 1], T[70001/7, 1], T[70001/7, 1]], 1");
   for (const char* call : {"T[17/2, 131101], [1]", "T[70001, 31/3], [0]", "T[70001/7, 31], [1]",
                            "T[9/2, 3, 300, 301], [2, 3]"})
     table.add({"flip"}, call);
-  for (const char* call : {"T[3, 70001/7, 11], 0", "T[1451/13, 3, 523], 1", "T[300007/13, 7], 1"})
+  for (const char* call :
+       {"T[3, 70001/7, 11], 0", "T[1451/13, 3, 523], 1", "T[300007/13, 7], 1", "T[4099/13, 19], 1"})
     table.add({"unbind_copy.int"}, call);
   for (const char* call : {"T[70001/7, 62], 1", "T[523/7, 8206], 1", "T[2, 262, 8209/13], 1"})
     table.add({"glu"}, call);

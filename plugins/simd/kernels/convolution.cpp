@@ -9,6 +9,7 @@
 
 #include "products/channels_last.hpp"
 #include "products/flat.hpp"
+#include "products/patch_places.hpp"
 #include "products/slow_cases.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -206,6 +207,11 @@ void multiply_patch_rows(const Call& call, const Convolution& conv, const Matrix
   if (conv.groups == 1) {
     p.expression = for_blocks_of_product(conv.expression, p);
     const PackedWeight packed(call, Convolution::kWeight, p, &weight);
+    ScatteredRows patches;
+    if (!p.reads_a() && p.columns >= kPanelWidth<float> && suits_scattered_rows(conv)) {
+      locate_patches(call, conv, patches);
+      p.scattered = &patches;
+    }
     return multiply_batch(call, p);
   }
   const auto reordered = weight.read_once(Convolution::kWeight);

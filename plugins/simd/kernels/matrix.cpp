@@ -224,6 +224,8 @@ void multiply_batch(const Call& call, const Product& first, const BatchDim& oute
     ThreadScratch scratch(call);
     return multiply(call, first, scratch);
   }
+  if (count == 1 && suits_depth_slices(first, threads))
+    return multiply_by_depth_slices<float>(call, first, threads);
   // A long batch shares out evenly enough as it is.
   const Piece piece =
       piece_of(first, count >= 16 * threads ? 1 : threads / std::gcd(count, threads));

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "products/fusion-inl.hpp"
@@ -98,6 +99,52 @@ inline const std::byte* packed_block(const Product& p, int64_t k, int64_t column
   return static_cast<const std::byte*>(p.slabs->panels) +
          (((k * p.slabs->width) + (column * depth)) * item_size(p.b.dtype));
 }
+
+/// Finds the runs of strips of an `a` that is scattered, within one block's part of the depth.
+template <class T>
+class ScatteredStrips {
+ public:
+  static constexpr int64_t kLowest = kTileRows - 2;
+
+  ScatteredStrips(const Product& block, int64_t start, int64_t depth)
+      : block_(block),
+        first_run_(start / block.scattered->run_length),
+        skipped_(start % block.scattered->run_length) {
+    for (int64_t skipped = skipped_; depth > 0; skipped = 0) {
+      const int64_t length = std::min(depth, block.scattered->run_length - skipped);
+      runs_[count_++].length = length;
+      depth -= length;
+    }
+  }
+
+  /// The strip has at least `kLowest` rows.
+  void multiply(const Strip<T>& strip, const Epilogue<T>& epilogue, int64_t row, int64_t height) {
+    static constexpr std::array<T, kBlockDepth> kZeros{};
+    static constexpr std::array kTiles{multiply_runs<T, kLowest>, multiply_runs<T, kLowest + 1>,
+                                       multiply_runs<T, kTileRows>};
+    const ScatteredRows& a = *block_.scattered;
+    const T* const data = block_.a.as<T>();
+    const auto first_run = static_cast<size_t>(first_run_);
+    for (int64_t r = 0; r < height; ++r) {
+      const auto [start, present] = a.rows[block_.first_row + row + r];
+      int64_t skipped = skipped_;
+      for (size_t i = 0; i < count_; ++i, skipped = 0) {
+        const bool is_present = ((present >> (first_run + i)) & 1U) != 0;
+        runs_[i].rows[static_cast<size_t>(r)] =
+            is_present ? data + (start + a.run_offsets[first_run + i] + skipped) : kZeros.data();
+      }
+    }
+    kTiles[static_cast<size_t>(height - kLowest)](strip, {runs_.data(), count_}, epilogue,
+                                                  block_.columns / kPanelWidth<T>);
+  }
+
+ private:
+  const Product& block_;
+  int64_t first_run_;
+  int64_t skipped_;  ///< of the first run
+  std::array<Run<T>, (kBlockDepth / ScatteredRows::kShortestRun) + 1> runs_;
+  size_t count_ = 0;
+};
 
 /// The general way: `b` in panels, block by block, and `a` read where it lies if it can be.
 template <class T>
@@ -267,6 +314,9 @@ class BlockedProduct {
                       kTileRows, a.row_stride * item};
     }
     strip.a_pitch = a_in_place_ ? a.row_stride : staged_pitch();
+    std::optional<ScatteredStrips<T>> scattered;
+    if (block.scattered != nullptr && block.columns % kPanel == 0 && strip.b_pitch == kPanel)
+      scattered.emplace(block, start, strip.depth);
     // A transposition takes several strips at once, to use the whole of each cache line.
     const int64_t group = a_has_rows_ ? rows : kStagedRows;
     for (int64_t first = 0; first < rows; first += group) {
@@ -275,7 +325,10 @@ class BlockedProduct {
         stage_block(call_, a.from(first, 0), end - first, strip.depth, staged_, strip.a_pitch);
       for (int64_t row = first; row < end;) {
         const int64_t height = strip_height(end - row);
-        if (a_in_place_) {
+        const bool reads_runs = scattered && height >= ScatteredStrips<T>::kLowest;
+        if (reads_runs) {
+          scattered->multiply(strip, epilogue.from(row, 0), row, height);
+        } else if (a_in_place_) {
           strip.a = a.as<T>() + (row * a.row_stride);
         } else if (!block.reads_a()) {
           block.gather_rows(block, block.first_row + row, height, start, strip.depth, staged_,
@@ -288,7 +341,7 @@ class BlockedProduct {
           strip.a = staged_ + ((row - first) * strip.a_pitch);
         }
         strip.next_a.start = a.as<std::byte>() + ((row + height) * strip.next_a.pitch);
-        multiply_strip(strip, epilogue.from(row, 0), height, width);
+        if (!reads_runs) multiply_strip(strip, epilogue.from(row, 0), height, width);
         if (has_extra_column)
           multiply_column(strip, last_column.data(), epilogue.from(row, width), height);
         fuse_rows(call_, fusion, epilogue, row, height, block.columns);

@@ -70,6 +70,31 @@ inline bool suits_streaming(const Product& p) {
          p.rows <= (kHalves.contains(p.b.dtype) ? kMostDotRows : kDotRows);
 }
 
+/// Sets `sums` to the block's products over [begin, end) of the depth. `a` has just those columns.
+template <class T>
+void sum_by_streaming(const Product& block, const Matrix& a, int64_t begin, int64_t end, T* sums,
+                      int64_t pitch) {
+  std::array<decltype(&stream_panels<T, 1>), kDotRows> by_rows;
+  with_stored_type<T>(block.b.dtype, [&]<class S>() HWY_ATTR {
+    by_rows = {stream_panels<S, 1>, stream_panels<S, 2>, stream_panels<S, kDotRows>};
+  });
+  const int64_t height = even_chunk(block.rows, kDotRows);
+  const int64_t depth_chunk = even_chunk(block.depth, kBlockDepth);
+  std::fill_n(sums, block.rows * pitch, T{0});
+  for (int64_t top = begin - (begin % depth_chunk); top < end; top += depth_chunk) {
+    const int64_t k = std::max(top, begin);
+    const PanelRows b{packed_block(block, top, block.first_column) +
+                          ((k - top) * kPanelWidth<T> * item_size(block.b.dtype)),
+                      std::min(top + depth_chunk, end) - k,
+                      std::min(depth_chunk, block.depth - top),
+                      ceil_div(block.columns, kPanelWidth<T>)};
+    for (int64_t row = 0; row < block.rows; row += height) {
+      by_rows[static_cast<size_t>(std::min(height, block.rows - row) - 1)](
+          a.from(row, k - begin).as<T>(), a.row_stride, b, sums + (row * pitch), pitch);
+    }
+  }
+}
+
 template <class T>
 void multiply_by_streaming(const Call& call, const Product& p, ThreadScratch& scratch) {
   // One group of rows takes wide chunks, whose streams are long. Several groups read the same
@@ -81,25 +106,46 @@ void multiply_by_streaming(const Call& call, const Product& p, ThreadScratch& sc
   T* const sums = scratch.reserve<T>(p.rows * ((2 * chunk) + (a_in_place ? 0 : p.depth)));
   T* const buffer = sums + (p.rows * chunk);
   const Matrix a = a_in_place ? p.a : staged_rows(call, p, buffer + (p.rows * chunk));
-  std::array<decltype(&stream_panels<T, 1>), kDotRows> by_rows;
-  with_stored_type<T>(p.b.dtype, [&]<class S>() HWY_ATTR {
-    by_rows = {stream_panels<S, 1>, stream_panels<S, 2>, stream_panels<S, kDotRows>};
-  });
-  const int64_t height = even_chunk(p.rows, kDotRows);
-  const int64_t depth_chunk = even_chunk(p.depth, kBlockDepth);
   for (int64_t column = 0; column < p.columns; column += chunk) {
     const Product block = p.part(0, p.rows, column, chunk);
-    std::fill_n(sums, p.rows * chunk, T{0});
-    for (int64_t k = 0; k < p.depth; k += depth_chunk) {
-      for (int64_t row = 0; row < p.rows; row += height) {
-        by_rows[static_cast<size_t>(std::min(height, p.rows - row) - 1)](
-            a.from(row, k).as<T>(), a.row_stride, packed_block(p, k, block.first_column),
-            std::min(depth_chunk, p.depth - k), ceil_div(block.columns, kPanelWidth<T>),
-            sums + (row * chunk), chunk);
-      }
-    }
+    sum_by_streaming(block, a, 0, p.depth, sums, chunk);
     finish_block(call, block, sums, buffer, chunk);
   }
+}
+
+/// Whether threads would get uneven shares of the few panels that a product streams. They can
+/// share its depth instead, if that is long enough to repay adding up their sums.
+inline bool suits_depth_slices(const Product& p, int64_t threads) {
+  const int64_t panels = ceil_div(p.columns, kPanelWidth<float>);
+  return suits_streaming(p) && p.a.dtype != DType::Float64 && p.rows <= kDotRows &&
+         p.columns <= p.slabs->width && panels % threads != 0 && panels < 8 * threads &&
+         p.depth >= 32 * threads * threads;
+}
+
+template <class T>
+void multiply_by_depth_slices(const Call& call, const Product& p, int64_t slices) {
+  const int64_t pitch = round_up(p.columns, kPanelWidth<T>);
+  const int64_t area = p.rows * pitch;
+  ThreadScratch memory(call);
+  T* const sums = memory.reserve<T>((slices + 1) * area);
+  call.parallel_for(slices, 1, [&](int64_t first, int64_t last) HWY_ATTR {
+    ThreadScratch scratch(call);
+    for (int64_t slice = first; slice < last; ++slice) {
+      const int64_t begin = p.depth * slice / slices;
+      const int64_t depth = (p.depth * (slice + 1) / slices) - begin;
+      T* const a = scratch.reserve<T>(p.rows * depth);
+      stage_block(call, p.a.from(0, begin), p.rows, depth, a, depth);
+      sum_by_streaming(p, {a, kDTypeOf<T>, depth, 1}, begin, begin + depth, sums + (slice * area),
+                       pitch);
+    }
+  });
+  const hn::ScalableTag<T> d;
+  for (int64_t slice = 1; slice < slices; ++slice) {
+    for (int64_t i = 0; i < area; i += kVectorWidth<T>)
+      hn::StoreU(hn::LoadU(d, sums + i) + hn::LoadU(d, sums + (slice * area) + i), d, sums + i);
+  }
+  finish_block(call, p, sums, sums + (slices * area), pitch);
+  if (p.expression != nullptr) p.expression->apply(p.out, p.rows, p.columns);
 }
 
 inline constexpr int64_t kTinyDepth = 32;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 #include "math/basics-inl.hpp"
@@ -164,24 +165,28 @@ HWY_INLINE void finish_tile(const Epilogue<T>& to, int64_t column,
                   [&](V& sum, T* place) HWY_ATTR { hn::StoreU(sum, d, place); });
 }
 
+/// Where rows are not aligned, the tile before has brought the cache line that each starts in.
 template <size_t Rows, size_t Vectors, class T>
 HWY_INLINE void prefetch_tile(const T* first, int64_t pitch) {
+  constexpr int64_t kLine = kCacheLine / sizeof(T);
+  constexpr int64_t kLast = (Vectors * kVectorWidth<T>)-1;
   HWY_UNROLL(8)
-  for (size_t row = 0; row < Rows; ++row, first += pitch)
-    __builtin_prefetch(first + ((Vectors * kVectorWidth<T>)-1));
+  for (size_t row = 0; row < Rows; ++row, first += pitch) {
+    HWY_UNROLL(4)
+    for (int64_t at = kLast % kLine; at <= kLast; at += kLine) __builtin_prefetch(first + at);
+  }
 }
 
-/// Adds a column of `a` times a row of `b`.
-template <bool Pairs, class T, size_t Rows, size_t Vectors>
-HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const T* a, int64_t a_pitch,
-                                  const T* b) {
+/// Adds a column of `a`, whose elements are `a(row)`, times a row of `b`.
+template <bool Pairs, class T, size_t Rows, size_t Vectors, class Column>
+HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const Column& a, const T* b) {
   const hn::ScalableTag<T> d;
   std::array<hn::Vec<decltype(d)>, Vectors> right;
   HWY_UNROLL(4)
   for (size_t v = 0; v < Vectors; ++v) right[v] = hn::LoadU(d, b + (v * hn::Lanes(d)));
   HWY_UNROLL(8)
   for (size_t row = 0; row < Rows; ++row) {
-    const auto factor = hn::Set(d, a[static_cast<int64_t>(row) * a_pitch]);
+    const auto factor = hn::Set(d, a(row));
     HWY_UNROLL(4)
     for (size_t v = 0; v < Vectors; ++v) {
       if constexpr (Pairs) {
@@ -191,6 +196,13 @@ HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const T* a, 
       }
     }
   }
+}
+
+template <bool Pairs, class T, size_t Rows, size_t Vectors>
+HWY_INLINE void add_outer_product(TileSums<T, Rows, Vectors>& sums, const T* a, int64_t a_pitch,
+                                  const T* b) {
+  add_outer_product<Pairs>(
+      sums, [&](size_t row) HWY_ATTR { return a[static_cast<int64_t>(row) * a_pitch]; }, b);
 }
 
 template <class T, size_t Rows, size_t Vectors, bool Pairs, bool Prefetches = false>
@@ -267,6 +279,48 @@ HWY_INLINE void multiply_strip(const Strip<T>& strip, const Epilogue<T>& epilogu
   finish_rows(edge, sums.data(), kPitch, rows, rest);
 }
 
+/// Some columns of a strip of `a`, which are contiguous in each row.
+template <class T>
+struct Run {
+  std::array<const T*, kTileRows> rows;
+  int64_t length;
+};
+
+/// As `multiply_tiles`, for a strip that is made of `runs`, and whole packed panels.
+template <class T, size_t Rows>
+HWY_NOINLINE void multiply_runs(const Strip<T>& strip, std::span<const Run<T>> runs,
+                                const Epilogue<T>& epilogue, int64_t panels) {
+  constexpr int64_t kPanel = kPanelWidth<T>;
+  // With nothing to fetch, it fetches a line that it already has, which spares a second version.
+  const auto* next_b =
+      strip.next_b != nullptr ? strip.next_b : reinterpret_cast<const std::byte*>(strip.b);
+  const int64_t next_b_stride = 2 * strip.next_b_stride;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const int64_t column = panel * kPanel;
+    prefetch_tile<Rows, kTileVectors>(epilogue.out + column, epilogue.out_pitch);
+    if (epilogue.residual != nullptr)
+      prefetch_tile<Rows, kTileVectors>(epilogue.residual + column, epilogue.residual_pitch);
+
+    TileSums<T, Rows, kTileVectors> sums;
+    clear_tile<T>(sums);
+    const T* b = strip.b + (panel * strip.panel_stride);
+    for (const Run<T>& run : runs) {
+      const auto column_of_a = [&](int64_t k) HWY_ATTR {
+        return [&run, k](size_t row) HWY_ATTR { return run.rows[row][k]; };
+      };
+      int64_t k = 0;
+      for (; k + 2 <= run.length; k += 2, b += 2 * kPanel) {
+        __builtin_prefetch(next_b, 0, 2);
+        next_b += next_b_stride;
+        add_outer_product<false>(sums, column_of_a(k), b);
+        add_outer_product<false>(sums, column_of_a(k + 1), b + kPanel);
+      }
+      for (; k < run.length; ++k, b += kPanel) add_outer_product<false>(sums, column_of_a(k), b);
+    }
+    finish_tile<T>(epilogue, column, sums);
+  }
+}
+
 inline constexpr int64_t kDotRows = 3;
 
 /// Adds one vector of terms to each of the dot products of `Rows` rows of `a` with some columns,
@@ -337,17 +391,35 @@ HWY_INLINE void add_row_terms(std::array<std::array<V, Vectors>, Rows>& sums, co
   }
 }
 
-/// Adds to `results` the products of `Rows` rows of `a` with `Panels` panels of `b`, each of which
-/// starts `apart` columns after the one before.
+/// Some rows of a run of packed panels.
+struct PanelRows {
+  const void* first;
+  int64_t depth;
+  int64_t panel_depth;  ///< all the rows of a panel
+  int64_t panels;
+};
+
+/// Adds to `results` the products of `Rows` rows of `a` with `Panels` panels of `b`. The first is
+/// at `column`, and each starts `apart` columns after the one before.
 template <size_t Rows, size_t Panels, class S, class T>
-HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const S* b, int64_t depth,
-                                   int64_t apart, T* results, int64_t results_pitch) {
+HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const PanelRows& rows,
+                                   int64_t column, int64_t apart, T* results,
+                                   int64_t results_pitch) {
   constexpr size_t kVectors = Panels * kTileVectors;
   const hn::ScalableTag<T> d;
   TileSums<T, Rows, kVectors> sums;
   clear_tile<T>(sums);
-  const int64_t panel_stride = apart * depth;
-  for (int64_t k = 0; k < depth; ++k, b += kPanelWidth<T>) {
+  const S* b = static_cast<const S*>(rows.first) + (column * rows.panel_depth);
+  const int64_t panel_stride = apart * rows.panel_depth;
+  for (int64_t k = 0; k < rows.depth; ++k, b += kPanelWidth<T>) {
+    // Widening takes so many instructions that the processor has too few loads under way. Other
+    // types are fetched ahead well enough without this, which only slows them down.
+    if constexpr (kIsHalf<S>) {
+      constexpr int64_t kAhead = 1024 / sizeof(S);
+      HWY_UNROLL(4)
+      for (int64_t panel = 0; panel < int64_t{Panels}; ++panel)
+        prefetch_lines(b + (panel * panel_stride) + kAhead, kPanelWidth<T> * int64_t{sizeof(S)});
+    }
     add_row_terms(sums, a + k, a_pitch, [&](int64_t v) HWY_ATTR {
       return b + (v / kTileVectors * panel_stride) + (v % kTileVectors * kVectorWidth<T>);
     });
@@ -356,7 +428,7 @@ HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const S* b, int6
   for (int64_t i = 0; i < int64_t{Rows * kVectors}; ++i) {
     const int64_t row = i / int64_t{kVectors};
     const int64_t v = i % int64_t{kVectors};
-    T* const place = results + (row * results_pitch) + (v / kTileVectors * apart) +
+    T* const place = results + (row * results_pitch) + column + (v / kTileVectors * apart) +
                      (v % kTileVectors * kVectorWidth<T>);
     hn::StoreU(hn::Add(hn::LoadU(d, place), sums[static_cast<size_t>(row)][static_cast<size_t>(v)]),
                d, place);
@@ -365,22 +437,22 @@ HWY_INLINE void add_panel_products(const T* a, int64_t a_pitch, const S* b, int6
 
 /// The same for a run of panels. So few rows wait for memory, which gives most to several long
 /// streams at once. So the run is cut into as many streams as the registers have room for.
-/// The hardware fetches them ahead by itself, and prefetch instructions only slow that down.
 template <class S, size_t Rows, class T = WideOf<S>>
-HWY_NOINLINE void stream_panels(const T* a, int64_t a_pitch, const void* panels, int64_t depth,
-                                int64_t count, T* results, int64_t results_pitch) {
+HWY_NOINLINE void stream_panels(const T* a, int64_t a_pitch, const PanelRows& b, T* results,
+                                int64_t results_pitch) {
   constexpr int64_t kStreams = std::min<int64_t>(4, kTileRows / Rows);
-  const S* b = static_cast<const S*>(panels);
-  const int64_t apart = count / kStreams * kPanelWidth<T>;
-  for (int64_t column = 0; column < apart; column += kPanelWidth<T>) {
-    add_panel_products<Rows, kStreams>(a, a_pitch, b + (column * depth), depth, apart,
-                                       results + column, results_pitch);
+  const auto stream = [&]<size_t Streams>(int64_t first) HWY_ATTR {
+    const int64_t apart = (b.panels - first) / int64_t{Streams} * kPanelWidth<T>;
+    for (int64_t column = 0; column < apart; column += kPanelWidth<T>) {
+      add_panel_products<Rows, Streams, S>(a, a_pitch, b, (first * kPanelWidth<T>)+column, apart,
+                                           results, results_pitch);
+    }
+  };
+  if constexpr (kStreams == 4) {
+    if (b.panels % 4 != 0 && b.panels % 3 == 0) return stream.template operator()<3>(0);
   }
-  for (int64_t column = kStreams * apart; column < count * kPanelWidth<T>;
-       column += kPanelWidth<T>) {
-    add_panel_products<Rows, 1>(a, a_pitch, b + (column * depth), depth, 0, results + column,
-                                results_pitch);
-  }
+  stream.template operator()<kStreams>(0);
+  stream.template operator()<1>(b.panels - (b.panels % kStreams));
 }
 
 /// A strip times one contiguous column, in place of its panels.

@@ -1,5 +1,6 @@
 // Channels last, a convolution is a matrix with one row of inputs per output pixel, times its
-// weights. That matrix is never stored: a product copies each strip from the image as it goes.
+// weights. That matrix is never stored: a product copies each strip from the image as it goes,
+// unless it can read the strip in place (patch_places.hpp).
 #if defined(OPMUX_SIMD_PRODUCTS_PATCH_ROWS) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPMUX_SIMD_PRODUCTS_PATCH_ROWS
 #undef OPMUX_SIMD_PRODUCTS_PATCH_ROWS

@@ -77,6 +77,23 @@ struct Slab {
   int64_t width = 0;  ///< in columns, rounded up to whole panels
 };
 
+/// An `a` whose rows are runs of equal length that lie apart in memory, as the patches of a
+/// channels-last image do. Offsets are in elements from `a.data`.
+struct ScatteredRows {
+  static constexpr int64_t kMostRuns = 64;
+  /// Shorter runs are faster copied together than read where they lie.
+  static constexpr int64_t kShortestRun = 16;
+
+  struct Row {
+    int64_t offset;
+    std::uint64_t present;  ///< a bit for each run; one without it is all zeros
+  };
+
+  const Row* rows;
+  std::array<int64_t, kMostRuns> run_offsets;  ///< from the row's
+  int64_t run_length;
+};
+
 /// out = fusion(alpha * a * b + beta * added), computed in the compute dtype of `a`.
 struct Product {
   /// Writes a block of a `b` that exists nowhere as a matrix, in panels: see gemm-inl.hpp.
@@ -108,6 +125,8 @@ struct Product {
   // Likewise for `a`.
   GatherRows gather_rows = nullptr;
   int64_t first_row = 0;
+  /// With `gather_rows`, it may tell where the rows lie, so that most strips need no copy.
+  const ScatteredRows* scattered = nullptr;
 
   bool reads_a() const { return gather_rows == nullptr; }
   bool reads_b() const { return slabs == nullptr && gather == nullptr; }

@@ -62,7 +62,12 @@ std::vector<Layer> layers() {
           {1, 131, {17, 18}, 67, 4, 2, 1, 1, false, true},
           {5, 16, {64, 65}, 9, 3, 2, 1, 1, true, true},
           {1, 3, {130, 131}, 3, 2, 2, 1, 1, false, true},
-          {1, 67, {301}, 35, 16, 8, 1, 1, false, true}};
+          {1, 67, {301}, 35, 16, 8, 1, 1, false, true},
+          // Channels-last, with outputs in whole blocks, as in most of a residual network.
+          {2, 64, {14, 15}, 128, 3, 1, 1, 1, true},
+          {1, 131, {13, 12}, 64, 3, 2, 2, 1, true},
+          {3, 19, {9, 11}, 64, 7, 1, 1, 1, true},
+          {1, 17, {5, 6, 7}, 64, 3, 1, 1, 1, true}};
 }
 
 /// `count` in the whole case, and at most `period` in the tile, each times `factor`.

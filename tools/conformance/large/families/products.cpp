@@ -46,7 +46,10 @@ std::vector<Product> products() {
           {4, 768, 3072, true},
           {7, 2051, 515},
           {2, 24, 131101, true},
-          {70001, 19, 23}};
+          {70001, 19, 23},
+          // A few tokens, and columns that threads cannot share evenly.
+          {1, 1537, 576, true},
+          {3, 643, 170, true}};
 }
 
 void list_matrix_products(LargeCaseTable& table) {

@@ -9,7 +9,8 @@ set(package ${PROJECT_BINARY_DIR}/python/opmux)
 
 # From Python 3.12 on, one binary serves every version.
 nanobind_add_module(opmux_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN opmux
-  src/convert.cpp src/errors.cpp src/fingerprint.cpp src/module.cpp src/program.cpp
+  src/convert.cpp src/errors.cpp src/fingerprint.cpp src/kernel_call.cpp src/module.cpp
+  src/plugin.cpp src/program.cpp
   src/runtime.cpp src/tensor.cpp src/tensor_interchange.cpp src/tensor_operators.cpp)
 target_link_libraries(opmux_python PRIVATE opmux_library dlpack::dlpack)
 # By flag, not by path: Python's environment has a second OpenMP among its folders.

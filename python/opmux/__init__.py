@@ -3,9 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from opmux._core import Tensor
+from opmux._conform import conform
+from opmux._core import Call, Tensor
 from opmux._core import __version__ as __version__
 from opmux._errors import (
+    Decline,
     Error,
     FileError,
     InvalidArgumentError,
@@ -14,20 +16,25 @@ from opmux._errors import (
     UnsupportedError,
     UsageError,
 )
+from opmux._plugin import Plugin
 from opmux._program import Program
 from opmux._runtime import Runtime
 
 __all__ = [
+    "Call",
+    "Decline",
     "Error",
     "FileError",
     "InvalidArgumentError",
     "KernelError",
     "OutOfMemoryError",
+    "Plugin",
     "Program",
     "Runtime",
     "Tensor",
     "UnsupportedError",
     "UsageError",
+    "conform",
 ]
 
 if TYPE_CHECKING:

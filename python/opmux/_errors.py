@@ -1,5 +1,9 @@
 """The exceptions that opmux raises."""
 
+import os
+import threading
+import traceback
+
 
 class Error(RuntimeError):
     """The base of every failure."""
@@ -27,3 +31,53 @@ class KernelError(Error):
 
 class OutOfMemoryError(Error):
     """A tensor could not be allocated."""
+
+
+class Decline(Exception):
+    """A Python kernel raises this, before it writes anything, to leave a call to the next plugin."""
+
+
+class _Kept(threading.local):
+    """The last exception of a plugin's code. Only its description passes through core."""
+
+    error: BaseException | None = None
+    description = ""
+
+
+_kept = _Kept()
+
+
+def describe_and_keep(error: BaseException) -> str:
+    """One line for core, which fits its limit on a reason."""
+    package = os.path.dirname(__file__) + os.sep
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_code.co_filename.startswith(package):
+        trace = trace.tb_next
+    frames = [
+        f"{os.path.basename(frame.f_code.co_filename)}:{line} in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(trace)
+    ]
+    # The first is the plugin's own function, and the last is where it went wrong.
+    places = ", then ".join(frames[:1] + frames[1:][-1:])
+    what = " ".join("".join(traceback.format_exception_only(error)).replace("\0", " ").split())
+    line = what[:500] + (f" (at {places})" if places else "")
+    _kept.error = error.with_traceback(trace or error.__traceback__)
+    _kept.description = line.encode(errors="replace")[:900].decode(errors="ignore")
+    return _kept.description
+
+
+def take_kept_exception() -> BaseException | None:
+    error, _kept.error = _kept.error, None
+    return error
+
+
+def exception_for(class_name: str, message: str) -> BaseException:
+    """What to raise for an error of core's. A plugin's exception that led to it is its cause."""
+    error: BaseException = globals()[class_name](message)
+    cause = take_kept_exception()
+    if cause is None or _kept.description not in message:
+        return error
+    if isinstance(cause, KeyboardInterrupt):
+        return cause
+    error.__cause__ = cause
+    return error

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 
-class Plugin(TypedDict):
+class PluginInfo(TypedDict):
     name: str
     path: str
     priority: int
@@ -16,6 +16,7 @@ class Op(TypedDict):
     schema: str
     kind: str
     plugins: dict[str, list[str]]
+    registered_as: str
 
 
 class Candidate(TypedDict):

@@ -1,54 +1,31 @@
 """A set of loaded plugins, and the routes to them."""
 
 import math
-import operator
 import os
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 from opmux import _core
+from opmux._arguments import as_integer, as_list, as_text, as_texts
 from opmux._errors import UsageError
 from opmux._packaged_plugins import packaged_plugin_folders
+from opmux._plugin import Plugin
+from opmux._plugin_files import name_for_core
 from opmux._program import Program
-from opmux._reports import Candidate, Explanation, Fallback, Op, Plugin
+from opmux._reports import Candidate, Explanation, Fallback, Op, PluginInfo
 
 _Path = str | os.PathLike[str]
 _Model = _Path | bytes | bytearray | memoryview
 
 
-def _integer(name: str, value: SupportsIndex, lowest: int, highest: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise UsageError(f"{name} must be an integer, not {value!r}") from None
-    if not lowest <= number <= highest:
-        raise UsageError(f"{name} must be from {lowest} to {highest}, not {number}")
-    return number
-
-
 def _seed(seed: SupportsIndex) -> int:
-    return _integer("seed", seed, -(2**63), 2**64 - 1) % 2**64
-
-
-def _text(name: str, value: object) -> str:
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if not isinstance(value, str) or "\0" in value:
-        raise UsageError(f"{name} must be text, not {value!r}")
-    return value.encode(errors="replace").decode()
-
-
-def _texts(name: str, values: object) -> list[str]:
-    """One value counts as a list of one."""
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return [_text(name, values)]
-    return [_text(f"each of {name}", value) for value in values]
+    return as_integer("seed", seed, -(2**63), 2**64 - 1) % 2**64
 
 
 def _source(model: _Model) -> bytes | memoryview:
     """A path as bytes, or else a view of the file's content."""
     if isinstance(model, (str, os.PathLike)):
-        _text("path", model)
+        as_text("path", model)
         return os.fsencode(model)
     try:
         content = memoryview(model)
@@ -59,7 +36,7 @@ def _source(model: _Model) -> bytes | memoryview:
 
 def _op_name(op: object) -> str:
     # PyTorch's op objects print as names that opmux reads.
-    return _text("op", str(op) if type(op).__module__ == "torch._ops" else op)
+    return as_text("op", str(op) if type(op).__module__ == "torch._ops" else op)
 
 
 class Runtime:
@@ -70,7 +47,8 @@ class Runtime:
         config: A TOML file. Default: the one that OPMUX_CONFIG names, if any.
         threads: How many threads a call may use.
         seed: For random ops. Default: 0.
-        plugins: Plugin files to load, besides those that are searched for. Each must load.
+        plugins: Plugins to load, besides those that are searched for: `.so` files, `.py` files and
+            `Plugin` objects. Each must load.
     """
 
     def __init__(
@@ -79,17 +57,19 @@ class Runtime:
         config: _Path | None = None,
         threads: int | None = None,
         seed: int | None = None,
-        plugins: Iterable[_Path] = (),
+        plugins: Iterable[_Path | Plugin] = (),
     ) -> None:
-        names = [] if backends is None else _texts("backends", backends)
+        names = [] if backends is None else as_texts("backends", backends)
         if backends is not None and not names:
             raise UsageError("backends is empty: name at least one, or pass None for all")
         self._seed = None if seed is None else _seed(seed)
+        given = as_list(plugins)
+        files = [name_for_core(one) if isinstance(one, Plugin) else one for one in given]
         self._core = _core.Runtime(
-            None if config is None else _text("config", config),
-            _texts("plugins", plugins),
+            None if config is None else as_text("config", config),
+            as_texts("plugins", files),
             [name for entry in names for name in entry.split(",")],
-            0 if threads is None else _integer("threads", threads, 1, 2**31 - 1),
+            0 if threads is None else as_integer("threads", threads, 1, 2**31 - 1),
             self._seed or 0,
             list(packaged_plugin_folders()),
         )
@@ -115,8 +95,8 @@ class Runtime:
             optimize: If false, it runs as saved, node by node.
             name: Which of an archive's programs. Default: the only one, or the one called "model".
         """
-        chosen = "" if name is None else _text("name", name)
-        on = _text("device", str(device))
+        chosen = "" if name is None else as_text("name", name)
+        on = as_text("device", str(device))
         return Program(_core.load(self._core, _source(path), on, bool(optimize), chosen))
 
     def load_all(
@@ -126,7 +106,7 @@ class Runtime:
 
         A buffer that one of them updates is shared by all that have a buffer of that name.
         """
-        on = _text("device", str(device))
+        on = as_text("device", str(device))
         programs = _core.load_all(self._core, _source(path), on, bool(optimize))
         return {name: Program(program) for name, program in programs.items()}
 
@@ -151,8 +131,8 @@ class Runtime:
 
     def use_stream(self, device: object, stream: int | None) -> None:
         """Queues later calls on the caller's stream, by its handle; with None, on opmux's again."""
-        handle = None if stream is None else _integer("stream", stream, 0, 2**64 - 1)
-        self._core.use_stream(_text("device", str(device)), handle)
+        handle = None if stream is None else as_integer("stream", stream, 0, 2**64 - 1)
+        self._core.use_stream(as_text("device", str(device)), handle)
 
     @property
     def threads(self) -> int:
@@ -167,18 +147,18 @@ class Runtime:
         """Makes the next random numbers depend on the seed, and on another generator's draw."""
         self._core.seed((self._seed or 0) ^ draw)
 
-    def plugins(self) -> list[Plugin]:
+    def plugins(self) -> list[PluginInfo]:
         """Every plugin file that was found, the loaded ones first and best first."""
         return [
-            Plugin(name=name, path=path, priority=priority, status=status, reason=reason)
+            PluginInfo(name=name, path=path, priority=priority, status=status, reason=reason)
             for name, path, priority, status, reason in self._core.plugins()
         ]
 
     def ops(self, glob: str = "*") -> list[Op]:
         """The ops that match, each followed by its out and in-place forms."""
         return [
-            Op(name=name, schema=schema, kind=kind, plugins=plugins)
-            for name, schema, kind, plugins in self._core.ops(_text("glob", glob))
+            Op(name=name, schema=schema, kind=kind, plugins=plugins, registered_as=registered_as)
+            for name, schema, kind, plugins, registered_as in self._core.ops(as_text("glob", glob))
         ]
 
     def explain(
@@ -187,12 +167,12 @@ class Runtime:
         """Who gets a call whose largest tensor has this dtype and shape, and why not the others."""
         if not isinstance(shape, Iterable):
             raise UsageError(f"shape must be a list of sizes, not {shape!r}")
-        elements = math.prod(_integer("a size", size, 0, 2**63 - 1) for size in shape)
+        elements = math.prod(as_integer("a size", size, 0, 2**63 - 1) for size in shape)
         name, routed, chosen, summary, candidates = self._core.explain(
             _op_name(op),
             dtype,
-            _integer("the number of elements", elements, 0, 2**63 - 1),
-            _text("device", str(device)),
+            as_integer("the number of elements", elements, 0, 2**63 - 1),
+            as_text("device", str(device)),
         )
         return Explanation(
             op=name,

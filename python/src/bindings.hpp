@@ -8,6 +8,7 @@ namespace opmux::python {
 void bind_errors(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
+void bind_plugins(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 void bind_fingerprint(nanobind::module_& module);
 

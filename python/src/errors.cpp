@@ -39,11 +39,11 @@ void bind_errors(nb::module_& /*module*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      const nb::object type = nb::module_::import_("opmux._errors").attr(class_name(error.kind()));
       // A plugin's text, or a path, may not be UTF-8.
       const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-      PyErr_SetObject(type.ptr(),
-                      nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")).ptr());
+      const nb::object raised = nb::module_::import_("opmux._errors").attr("exception_for")(
+          class_name(error.kind()), nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")));
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });
 }

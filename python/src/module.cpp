@@ -12,6 +12,7 @@ NB_MODULE(_core, module) {
   opmux::python::bind_errors(module);
   opmux::python::bind_tensor(module);
   opmux::python::bind_runtime(module);
+  opmux::python::bind_plugins(module);
   opmux::python::bind_program(module);
   opmux::python::bind_fingerprint(module);
 }

@@ -8,6 +8,7 @@
 
 #include "bindings.hpp"
 #include "convert.hpp"
+#include "gil.hpp"
 
 namespace opmux::python {
 namespace {
@@ -33,7 +34,7 @@ class Source {
   /// Calls `read` with the path or the content, and without the GIL.
   template <class Read>
   auto give_to(const Read& read) const {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const auto size = static_cast<std::size_t>(buffer_.len);
     if (is_path_) return read(std::string(static_cast<const char*>(buffer_.buf), size));
     return read(std::span(static_cast<const std::byte*>(buffer_.buf), size));
@@ -70,7 +71,7 @@ Loaded load_graph(const nb::object& runtime, const nb::bytes& graph, const nb::d
   for (const auto& [name, value] : to_keywords(weights, core))
     given.weights.emplace(name, value.tensor());
   const auto plan = [&] {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     return Program(core, given, {.device = parse_device(device), .optimize = optimize});
   };
   return {runtime, plan()};
@@ -78,7 +79,7 @@ Loaded load_graph(const nb::object& runtime, const nb::bytes& graph, const nb::d
 
 Loaded instance(const Loaded& loaded) {
   const auto copy_state = [&] {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     return loaded.program.instance();
   };
   return {loaded.runtime, copy_state()};
@@ -94,7 +95,7 @@ class SignalCheck {
     const std::int64_t now = milliseconds();
     if (now - last_ < kMillisecondsBetweenChecks) return false;
     last_ = now;
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     if (PyErr_CheckSignals() != 0) raised_.emplace();
     return raised_.has_value();
   }
@@ -126,7 +127,7 @@ nb::tuple run(const Loaded& loaded, const nb::tuple& args, const nb::dict& kwarg
   if (on_main_thread) watcher.should_stop = std::ref(signals);
   Values results;
   try {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     results = loaded.program.run(inputs, named, watcher);
   } catch (const Error&) {
     signals.rethrow();
@@ -164,7 +165,7 @@ void bind_program(nb::module_& module) {
       .def("instance", instance)
       .def(
           "reset", [](const Loaded& loaded) { loaded.program.reset(); },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<WithoutGil>())
       .def("inputs", [](const Loaded& loaded) { return to_dicts(loaded.program.inputs()); })
       .def("outputs", [](const Loaded& loaded) { return to_dicts(loaded.program.outputs()); });
   module.def("load", load);

@@ -9,6 +9,7 @@
 
 #include "bindings.hpp"
 #include "convert.hpp"
+#include "gil.hpp"
 
 namespace opmux::python {
 namespace {
@@ -27,7 +28,7 @@ nb::object call(const Runtime& runtime, std::string_view op, const nb::tuple& ar
   }
   Values results;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     results = runtime.call(op, values, keywords);
   }
   if (results.size() <= 1) return results.empty() ? nb::none() : to_python(results[0]);
@@ -60,9 +61,9 @@ nb::list ops(const Runtime& runtime, std::string_view glob) {
     nb::dict support;
     for (const OpInfo::Support& entry : op.plugins)
       support[entry.plugin.c_str()] = names_of(entry.dtypes);
-    rows.append(nb::make_tuple(op.name, op.schema, name_of(op.kind), support));
+    rows.append(nb::make_tuple(op.name, op.schema, name_of(op.kind), support, op.registered_as));
     for (const auto& form : {op.out_form, op.in_place_form}) {
-      if (form) rows.append(nb::make_tuple(form->name, form->schema, name_of(op.kind), support));
+      if (form) rows.append(nb::make_tuple(form->name, form->schema, name_of(op.kind), support, op.registered_as));
     }
   }
   return rows;
@@ -125,8 +126,8 @@ void bind_runtime(nb::module_& module) {
       .def("explain", explain, nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("fallbacks", fallbacks)
       .def("constant", make_constant, nb::arg().none())
-      .def("synchronize", &Runtime::synchronize, nb::call_guard<nb::gil_scoped_release>())
-      .def("release_device_memory", release_device_memory, nb::call_guard<nb::gil_scoped_release>())
+      .def("synchronize", &Runtime::synchronize, nb::call_guard<WithoutGil>())
+      .def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>())
       .def("use_stream", use_stream, nb::arg(), nb::arg().none())
       .def("threads", &Runtime::threads)
       .def("seed", &Runtime::seed);

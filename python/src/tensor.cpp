@@ -38,6 +38,13 @@ Tensor from_storage(nb::handle storage, nb::handle dtype, nb::handle sizes, nb::
                          to_value(strides).get<Ints>(), offset);
 }
 
+/// Zeros that take no memory.
+Tensor placeholder(nb::handle sizes, nb::handle dtype) {
+  static constexpr std::complex<double> kZero;
+  const Ints shape = to_value(sizes).get<Ints>();
+  return Tensor::borrow(&kZero, shape, to_dtype(dtype), Ints(shape.size(), 0));
+}
+
 nb::object item(const Tensor& tensor) {
   if (tensor.numel() != 1) {
     throw nb::value_error(text("a tensor of shape ", tensor.sizes(),
@@ -132,9 +139,11 @@ void bind_tensor(nb::module_& module) {
       .def("__setstate__", unpickle)
       .def_prop_ro("_storage_offset", &Tensor::storage_offset)
       .def_prop_ro("_storage_address", storage_address)
+      .def("_copy_from", &Tensor::copy_from)
       .def("_is",
            [](const Tensor& self, const Tensor& other) { return self.raw() == other.raw(); });
   module.def("from_storage", from_storage);
+  module.def("placeholder", placeholder);
 }
 
 }  // namespace opmux::python

@@ -86,6 +86,13 @@ nb::object to_capsule(const Tensor& tensor, nb::handle stream, nb::handle max_ve
   return capsule_of(managed);
 }
 
+/// For a kernel that runs on the tensor's own stream. PyTorch has no read-only tensors.
+nb::object capsule_for_kernel(const Tensor& tensor) {
+  DLManagedTensorVersioned* managed = to_dlpack(tensor, no_synchronization());
+  managed->flags = 0;
+  return capsule_of(managed);
+}
+
 nb::tuple dlpack_device(const Tensor& tensor) {
   const nb::object type = nb::module_::import_("opmux._dlpack").attr("device_type");
   return nb::make_tuple(type(tensor.device().type), tensor.device().index);
@@ -118,6 +125,7 @@ void bind_interchange(TensorClass& tensor) {
       .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device)
+      .def("_capsule", capsule_for_kernel)
       .def("__array__", to_numpy, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("numpy", [](const Tensor& self) { return to_numpy(self, nb::none(), nb::none()); });
 }

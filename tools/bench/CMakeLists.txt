@@ -5,8 +5,11 @@ target_compile_options(opmux_timing PRIVATE ${OpenMP_CXX_FLAGS})
 target_link_options(opmux_timing INTERFACE ${OpenMP_CXX_FLAGS})
 set_source_files_properties(ceilings.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
-add_library(opmux_bench STATIC baseline.cpp crash_note.cpp model_calls.cpp side_by_side.cpp workload.cpp)
+add_library(opmux_bench STATIC baseline.cpp changing_call.cpp crash_note.cpp model_calls.cpp side_by_side.cpp
+  workload.cpp)
 target_compile_options(opmux_bench PRIVATE -O0)
+# Some of it runs while the clock does.
+set_source_files_properties(changing_call.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(opmux_bench PUBLIC opmux_conformance opmux_timing PRIVATE opmux_compare nlohmann_json::nlohmann_json)
 
 if(OPMUX_TESTS)

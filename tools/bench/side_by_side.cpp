@@ -1,6 +1,7 @@
 #include "side_by_side.hpp"
 
 #include "ceilings.hpp"
+#include "changing_call.hpp"
 #include "conformance/bounds/expectation.hpp"
 #include "conformance/bounds/profiles.hpp"
 #include "conformance/cases/constants.hpp"
@@ -15,21 +16,37 @@ namespace {
 
 using namespace conformance;
 
-/// The call with all that it needs on the device, outs included.
-Case ready_to_time(const Runtime& runtime, Device device, const OpInfo& op, const Case& call,
-                   const Tensors& like) {
-  Case ready = map_tensors(op, with_device(device, op, call), [&](size_t, const Tensor& tensor) {
-    return as_constant_as(tensor, moved_to(runtime, device, duplicate(tensor)));
-  });
-  if (op.outputs.empty()) return ready;
-  Tensors outs(like.begin(), op.returns.front() == "Tensor[]"
-                                 ? like.end()
-                                 : like.begin() + std::ssize(op.returns));
-  for (Tensor& out : outs) {
-    if (out.defined()) out = moved_to(runtime, device, duplicate(out));
+/// A plugin whose first result was right.
+struct Contender {
+  Timing* timing;
+  std::string crash_message;
+  Precision precision;
+  ChangingCall call;
+};
+
+/// Judges the calls that were timed once more, in the same memory. The last two differ in only two
+/// elements, and the reference runs after them, so that no memory holds its result before.
+void check_afterwards(const Runtime& reference, const OpInfo& op, const Case& call, int64_t turn,
+                      std::vector<Contender>& contenders) {
+  if (contenders.empty()) return;
+  const Case before_last = values_for_turn(op, call, turn);
+  const Case last = barely_changed(op, before_last);
+  std::vector<Tensors> results;
+  for (Contender& contender : contenders) {
+    const CrashNote note(contender.crash_message);
+    for (const Case* values : {&before_last, &last}) {
+      contender.call.set(*values);
+      contender.call.run();
+    }
+    results.push_back(contender.call.results());
   }
-  ready.keywords.emplace_back("out", std::move(outs));
-  return ready;
+  const Expectation expectation(reference, op, test_info_of(op), last);
+  for (size_t i = 0; i < contenders.size(); ++i) {
+    Expectation own = expectation;
+    own.allow(contenders[i].precision);
+    if (const std::string fault = own.judge(results[i]); !fault.empty())
+      *contenders[i].timing = {.fault = "after it was timed, " + fault};
+  }
 }
 
 }  // namespace
@@ -84,17 +101,20 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
           work_of(op, call, like),
           std::vector<Timing>(names_.size())};
 
-  std::vector<std::function<void()>> contenders;
-  std::vector<Timing*> timed;
+  std::vector<Contender> contenders;
   for (size_t i = 0; i < names_.size(); ++i) {
     if (!chosen[i]) continue;
     const Runtime& runtime = runtimes_[i];
     const std::string running =
         text(names_[i], " crashed in ", op.name, row.call, "; opmux conform can find the cause");
+    Trace trace;
     try {
       const CrashNote note(running);
-      Trace trace;
-      const Tensors results = evaluate_on(runtime, device_, op, call, &trace);
+      // On copies, since a kernel that wrote to its inputs would spoil the others' too.
+      const Case own_call = map_tensors(op, call, [](size_t, const Tensor& tensor) {
+        return as_constant_as(tensor, duplicate(tensor));
+      });
+      const Tensors results = evaluate_on(runtime, device_, op, own_call, &trace);
       Expectation own = *expectation;
       own.allow(precision_of(trace));
       row.timings[i].fault = own.judge(results);
@@ -103,22 +123,32 @@ std::optional<Row> SideBySide::time(const OpInfo& op, DType dtype, const Case& c
       row.timings[i].fault = error.what();
     }
     if (!row.timings[i].fault.empty()) continue;
-    contenders.emplace_back(
-        [&runtime, &op, running, ready = ready_to_time(runtime, device_, op, call, like)] {
-          const CrashNote note(running);
-          runtime.call(op.name, ready.args, ready.keywords);
-        });
-    timed.push_back(&row.timings[i]);
+    contenders.push_back(
+        {&row.timings[i], running, precision_of(trace), {runtime, device_, op, call, like}});
   }
-  const std::vector<Measurement> measurements = time_in_turns(contenders, rounds, [&] {
-    for (const Runtime& runtime : runtimes_) runtime.synchronize();
-  });
-  for (size_t i = 0; i < timed.size(); ++i)
-    *timed[i] = {measurements[i].seconds,
-                 measurements[i].speedup,
-                 {},
-                 measurements[i].noise,
-                 measurements[i].fastest};
+  std::vector<std::function<void()>> turns;
+  turns.reserve(contenders.size());
+  for (Contender& contender : contenders) {
+    turns.emplace_back([&contender] {
+      const CrashNote note(contender.crash_message);
+      contender.call.change_and_run();
+    });
+  }
+  Case values;
+  const std::vector<Measurement> measurements = time_in_turns(
+      turns, rounds,
+      [&] {
+        for (const Runtime& runtime : runtimes_) runtime.synchronize();
+      },
+      [&](size_t contender, int round) {
+        if (contender == 0) values = values_for_turn(op, call, round);
+        contenders[contender].call.set(values);
+      });
+  for (size_t i = 0; i < contenders.size(); ++i) {
+    const auto& [seconds, speedup, noise, fastest] = measurements[i];
+    *contenders[i].timing = {seconds, speedup, {}, noise, fastest};
+  }
+  check_afterwards(reference_, op, call, rounds, contenders);
   return row;
 }
 

@@ -36,6 +36,10 @@ struct Row {
   double amount() const {
     return work.flops > 0 ? work.flops : work.bytes_read + work.bytes_written;
   }
+  /// Such a kernel has probably not done the work, or has not waited for it.
+  bool beats_ceiling(const Timing& timing) const {
+    return timing.seconds > 0 && ceiling > 0 && amount() / timing.seconds > work.leeway * ceiling;
+  }
 };
 
 class SideBySide {

@@ -42,7 +42,7 @@ double quartile(std::vector<double> values, int number) {
 }  // namespace
 
 std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
-                                       int rounds, const Call& synchronize) {
+                                       int rounds, const Call& synchronize, const std::function<void(std::size_t, int)>& before_turn) {
   std::vector<std::int64_t> repeats(contenders.size());
   std::ranges::transform(contenders, repeats.begin(),
                          [&](const Call& call) { return repeats_per_turn(call, synchronize); });
@@ -50,8 +50,10 @@ std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>&
   const auto start = std::chrono::steady_clock::now();
   for (int round = 0; round < rounds; ++round) {
     if (round >= kFewestRounds && std::chrono::steady_clock::now() - start > kLongEnough) break;
-    for (std::size_t i = 0; i < contenders.size(); ++i)
+    for (std::size_t i = 0; i < contenders.size(); ++i) {
+      if (before_turn) before_turn(i, round);
       times[i].push_back(seconds_per_call(contenders[i], repeats[i], synchronize));
+    }
   }
   std::vector<Measurement> measurements;
   for (const std::vector<double>& own : times) {

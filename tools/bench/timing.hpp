@@ -2,6 +2,7 @@
 // turns, many times, and only times from the same round are compared.
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <vector>
 
@@ -14,8 +15,10 @@ struct Measurement {
   double fastest = 0;  ///< the seconds of the best round
 };
 
-/// `synchronize` waits for work that the calls only queued.
+/// `synchronize` waits for work that the calls only queued. `before_turn(contender, round)` is not
+/// timed.
 std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
-                                       int rounds, const std::function<void()>& synchronize = {});
+                                       int rounds, const std::function<void()>& synchronize = {},
+ const std::function<void(std::size_t, int)>& before_turn = {});
 
 }  // namespace opmux::bench

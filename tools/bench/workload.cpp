@@ -133,6 +133,21 @@ double bytes_of(const Tensor& tensor) {
   return tensor.defined() ? static_cast<double>(tensor.numel() * item_size(tensor.dtype())) : 0;
 }
 
+/// The ceilings are plain loops in float32, timed on a machine that may be busy.
+double leeway_of(const OpInfo& op, const Case& call) {
+  constexpr double kUsual = 4;
+  // Matrix units multiply narrow numbers this much faster than vector units do float32.
+  constexpr double kMatrixUnits = 32;
+  double leeway = kUsual;
+  for (const auto& [arg_index, tensor] : tensors_of(op, call)) {
+    // Indices and masks let a kernel skip any share of its inputs.
+    if (is_index(op, arg_index) || op.arguments[arg_index].name.find("mask") != std::string::npos)
+      return HUGE_VAL;
+    if (!op.elementwise && item_size(tensor.dtype()) < 4) leeway = kUsual * kMatrixUnits;
+  }
+  return leeway;
+}
+
 }  // namespace
 
 std::optional<Case> typical_call(const Runtime& reference, const OpInfo& op, DType dtype,
@@ -172,6 +187,7 @@ Work work_of(const OpInfo& op, const Case& call, const Tensors& results) {
   Work work;
   for (const auto& [arg_index, tensor] : tensors_of(op, call)) work.bytes_read += bytes_of(tensor);
   for (const Tensor& result : results) work.bytes_written += bytes_of(result);
+  work.leeway = leeway_of(op, call);
   const auto per_result = [&](int64_t terms) {
     return 2 * static_cast<double>(results[0].numel()) * static_cast<double>(terms);
   };

@@ -19,6 +19,8 @@ struct Work {
   double bytes_read = 0;
   double bytes_written = 0;
   double flops = 0;  ///< 0 unless arithmetic, rather than memory, bounds the op
+  /// How many times the ceiling a kernel that does the work might reach.
+  double leeway = 0;
 };
 
 Work work_of(const OpInfo& op, const conformance::Case& call, const Tensors& results);

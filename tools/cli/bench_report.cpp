@@ -38,7 +38,8 @@ Json row_json(const BenchReport& report, const Row& row) {
       timings[plugin] = {{"seconds", timing.seconds},
                          {"speedup", timing.speedup},
                          {"rate", row.amount() / timing.seconds / kGiga},
-                         {"noise", timing.noise}};
+                         {"noise", timing.noise},
+{"beats_ceiling", row.beats_ceiling(timing)}};
   }
   Json json{
       {"op", row.op},         {"dtype", name_of(row.dtype)},
@@ -103,6 +104,10 @@ void print_rows(const BenchReport& report) {
       if (!row.timings[i].fault.empty())
         print_line(text("WRONG ", report.plugins[i].name, " ", row.op, row.call, ": ",
                         row.timings[i].fault));
+      if (row.beats_ceiling(row.timings[i]))
+        print_line(text("SUSPECT ", report.plugins[i].name, " ", row.op, row.call,
+                        ": it is far faster than this machine's ceiling, so it may skip work, or "
+                        "return before the work is done"));
     }
     if (is_model) table.back().push_back(text(row.count));
   }

@@ -1,6 +1,7 @@
 // opmux conform
 #include <algorithm>
 #include <cmath>
+#include <opmux/detail/python_plugins.hpp>
 #include <sstream>
 
 #include "commands.hpp"
@@ -161,6 +162,12 @@ int64_t most_kernels_for_deep(const ConformRequest& given) {
   return wants_fewer || !given.model.file.empty() ? 0 : kUsual;
 }
 
+bool has_python_plugins(const Options& options) {
+  const detail::PythonLoader* python = detail::python_loader();
+  return python != nullptr && (std::ranges::any_of(options.load, detail::is_python_file) ||
+                               !python->installed().empty());
+}
+
 void use_model(const ModelRequest& model, conformance::SuiteRequest& request) {
   const auto inputs = [words = model.inputs](const std::vector<std::string>& names) {
     const auto [args, keywords] = parse_inputs(names, words);
@@ -196,10 +203,12 @@ int conform(const Common& common, const ConformRequest& given) {
   request.most_kernels_for_deep = most_kernels_for_deep(given);
   read_shard(given.shard, request);
   request.jobs = given.jobs;
-  // A model's calls can be far larger than the suite's own.
-  constexpr double kTimeoutForModels = 60;
-  request.timeout_seconds = given.timeout.value_or(
-      given.model.file.empty() ? request.timeout_seconds : kTimeoutForModels);
+  // A model's calls can be far larger than the suite's own, and a Python kernel may be compiled
+  // in its first call.
+  constexpr double kLongerTimeout = 60;
+  const bool may_be_slow = !given.model.file.empty() || has_python_plugins(common.options);
+  request.timeout_seconds =
+      given.timeout.value_or(may_be_slow ? kLongerTimeout : request.timeout_seconds);
   if (std::isnan(request.timeout_seconds))
     throw Error(ErrorKind::Usage, "--timeout takes a number of seconds");
   if (!given.model.file.empty()) use_model(given.model, request);

@@ -1,4 +1,6 @@
 // opmux new-plugin
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -36,6 +38,13 @@ std::string renamed(std::string_view content, const std::string& name) {
   return replaced(replaced(marked, kStandIn, name), mark, "opmux_" + replaced(name, "-", "_"));
 }
 
+/// This code is in a library in PREFIX/lib.
+std::string installed_prefix() {
+  Dl_info own{};
+  dladdr(&kFiles, &own);
+  return fs::weakly_canonical(own.dli_fname).parent_path().parent_path().string();
+}
+
 void check_name(const Common& common, const std::string& name) {
   const auto is_alphanumeric = [](unsigned char letter) { return std::isalnum(letter) != 0; };
   const auto is_allowed = [&](unsigned char letter) {
@@ -65,21 +74,31 @@ int new_plugin(const Common& common, const NewPluginRequest& request) {
     throw Error(ErrorKind::File, text(folder.string(), " exists already, and is no empty folder"));
   if (fs::create_directories(folder, error); error)
     throw Error(ErrorKind::File, text("cannot make ", folder.string(), ": ", error.message()));
+  const bool is_python = request.kind == "python";
   Json files = Json::array();
   for (const auto& [source, content] : kFiles) {
-    // Each kind has a folder for the files that are its own.
+    // Each kind has a folder for the files that are its own. The rest are for the kinds in C++.
     const fs::path kind = fs::path(source).parent_path();
-    if (!kind.empty() && kind != request.kind) continue;
-    const std::string file = fs::path(source).filename();
+    if (kind.empty() ? is_python : kind != request.kind) continue;
+    const std::string file = renamed(fs::path(source).filename().string(), name);
     save_file((folder / file).string(), renamed(content, name));
     files.push_back(file);
   }
 
-  const fs::path program = fs::read_symlink("/proc/self/exe", error);
-  const std::string prefix = program.parent_path().parent_path().string();
+  const std::string prefix = installed_prefix();
   if (common.json) {
     print_json(
         {{"plugin", name}, {"folder", folder.string()}, {"files", files}, {"prefix", prefix}});
+    return kFine;
+  }
+  if (is_python) {
+    const std::string module = renamed("opmux_acme.py", name);
+    print_line(text("Wrote ", folder.string(), ". Its kernels are in ", module,
+                    ". To check it, and to install it:"));
+    print_line("  python -m opmux conform --load " + shell_word((folder / module).string()) +
+               " --plugin " + name);
+    // Without a slash, pip would take the folder's name for that of a package to download.
+    print_line("  python -m pip install " + shell_word((fs::path(".") / folder).string()));
     return kFine;
   }
   const std::string build = shell_word((folder / "build").string());

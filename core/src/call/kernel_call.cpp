@@ -11,6 +11,7 @@
 #include "plugins/host.hpp"
 #include "rules/operands.hpp"
 #include "rules/outputs.hpp"
+#include "tensor/lifetime.hpp"
 #include "tensor/overlap.hpp"
 #include "tensor/tensor_impl.hpp"
 
@@ -108,7 +109,7 @@ class KernelCall {
       const opmux_value& value = check_.values()[std::countr_zero(mask)];
       if (value.kind == OPMUX_VALUE_NONE) continue;
       if (value.kind != OPMUX_VALUE_TENSOR ||
-          (value.as.tensor->flags & ~(kReadOnly | OPMUX_TENSOR_CONSTANT)) !=
+          (value.as.tensor->flags & ~(kReadOnly | kIsTemporary | OPMUX_TENSOR_CONSTANT)) !=
               OPMUX_TENSOR_CONTIGUOUS)
         return false;
       if (!range.intersects(byte_range(value.as.tensor))) continue;
@@ -225,6 +226,8 @@ class KernelCall {
   }
 
   [[gnu::noinline]] opmux_status enter_observed(const Kernel& kernel, const opmux_call& call) {
+    // A Python kernel may keep its arrays, so its node must not be bound to a program's arena.
+    if (kernel.plugin->python) context_.observer->on_read();
     // What a kernel does through another runtime is its own affair, and it will do it again.
     const ObserverScope suspended(nullptr);
     const opmux_status status = enter_kernel(kernel, call, device_context_);

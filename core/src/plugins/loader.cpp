@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <opmux/detail/python_plugins.hpp>
 #include <set>
 
 #include "base/names.hpp"
@@ -39,20 +40,44 @@ bool is_passed_over(Plugin& plugin, const Settings& settings) {
   return plugin.passed_over;
 }
 
-/// Leaves the plugin disabled, with its descriptor, or else rejected.
-void identify(const fs::path& file, const Plugins& plugins, Plugin& plugin) {
+/// Leaves the plugin disabled, with its descriptor, unless its name is taken.
+void name_after(const opmux_plugin& descriptor, const Plugins& plugins, Plugin& plugin) {
+  plugin.info.name = descriptor.name;
+  plugin.info.version = descriptor.version == nullptr ? "" : descriptor.version;
+  plugin.info.priority = descriptor.priority;
+  if (const Plugin* first = find_plugin(plugins, descriptor.name)) {
+    plugin.info.reason = text("a plugin of the same name, '", first->name(),
+                              "', was already found in ", first->info.path);
+    return;
+  }
+  plugin.descriptor = &descriptor;
+  plugin.info.status = PluginStatus::Disabled;
+}
+
+/// A Python plugin that is given as an object has such a name in place of a path.
+bool is_python_object(std::string_view path) {
+  return path.starts_with('<') && path.ends_with('>') && detail::python_loader() != nullptr;
+}
+
+/// The last of `plugins` stands for the file. Any further plugin in that file is added.
+void identify_python(Plugins& plugins) {
+  const PluginInfo file = plugins.back().info;
+  require(detail::python_loader() != nullptr,
+          "a Python file needs opmux's Python package: run `python -m opmux` in place of `opmux`");
+  for (const auto& found : detail::python_loader()->open(file.path)) {
+    if (plugins.back().python) plugins.emplace_back().info = file;
+    plugins.back().python = found;
+    name_after(found->descriptor(), plugins, plugins.back());
+  }
+}
+
+/// Leaves the last of `plugins` disabled, with its descriptor, or else rejected.
+void identify(Plugins& plugins) {
+  Plugin& plugin = plugins.back();
+  const std::string& path = plugin.info.path;
   try {
-    const opmux_plugin& descriptor = open_plugin(file);
-    plugin.info.name = descriptor.name;
-    plugin.info.version = descriptor.version == nullptr ? "" : descriptor.version;
-    plugin.info.priority = descriptor.priority;
-    if (const Plugin* first = find_plugin(plugins, descriptor.name)) {
-      plugin.info.reason = text("a plugin of the same name, '", first->name(),
-                                "', was already found in ", first->info.path);
-      return;
-    }
-    plugin.descriptor = &descriptor;
-    plugin.info.status = PluginStatus::Disabled;
+    if (detail::is_python_file(path) || is_python_object(path)) return identify_python(plugins);
+    name_after(open_plugin(path), plugins, plugin);
   } catch (const NotAPlugin& reason) {
     plugin.info.reason = reason.what();
   } catch (const std::invalid_argument& reason) {
@@ -141,18 +166,23 @@ void load_plugins(const Settings& settings, const Log& log, OpTable& table, Plug
     // Absolute, or dlopen would search the system's folders for a bare name.
     std::error_code error;
     fs::path path = fs::weakly_canonical(fs::absolute(file, error), error);
-    if (error) path = file;
+    if (error || is_python_object(file.native())) path = file;
     if (!seen.insert(path).second) return;
     Plugin& plugin = plugins.emplace_back();
     plugin.info.path = path.string();
     plugin.info.name = path.filename().string();
     plugin.info.is_named = is_named;
     if (is_passed_over(plugin, settings)) return;
-    identify(path, plugins, plugin);
-    report_failure(plugins, plugin, settings, log);
+    const size_t first = plugins.size() - 1;
+    identify(plugins);
+    for (size_t i = first; i < plugins.size(); ++i)
+      report_failure(plugins, plugins[i], settings, log);
   };
   for (const std::string& file : settings.load) add(file, true);
   for (const std::string& file : settings.config.plugin_files) add(file, true);
+  if (const detail::PythonLoader* python = detail::python_loader()) {
+    for (const std::string& file : python->installed()) add(file, false);
+  }
   std::vector<fs::path> folders(settings.plugin_dirs.begin(), settings.plugin_dirs.end());
   folders.push_back(installed_plugin_folder());
   for (const fs::path& folder : folders) {

@@ -1,6 +1,7 @@
 #include "plugins/own_op.hpp"
 
 #include <algorithm>
+#include <opmux/detail/python_plugins.hpp>
 #include <set>
 
 #include "plugins/host.hpp"
@@ -156,6 +157,22 @@ void rule(Check& check) {
 }
 
 }  // namespace
+
+OpInfo detail::parse_own_schema(std::string_view schema) try {
+  require(schema.size() <= kLongestText, "it is over ", kLongestText, " bytes long");
+  const Schema parsed = parse_schema(tidied(schema));
+  check_name(parsed.name);
+  OpInfo info;
+  info.name = info.registered_as = parsed.name;
+  info.schema = parsed.text;
+  for (const Parameter& one : parsed.parameters)
+    info.arguments.push_back({one.name, one.type_name, one.default_text, one.keyword_only, false});
+  for (const Parameter& result : parsed.returns) info.returns.push_back(result.type_name);
+  info.dtypes = kAllTypes;
+  return info;
+} catch (const std::exception& reason) {
+  raise(ErrorKind::Usage, "cannot use the schema '", schema.substr(0, 100), "': ", reason.what());
+}
 
 const OpDef& define_own_op(OpTable& table, const Plugin& plugin, const Log& log,
                            const opmux_op& entry) {

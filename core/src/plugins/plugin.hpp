@@ -19,6 +19,9 @@
 
 namespace opmux {
 
+namespace detail {
+class PythonPlugin;
+}
 class GraphBackend;
 struct Plugin;
 
@@ -50,6 +53,8 @@ struct Plugin {
   PluginInfo info;
   const opmux_plugin* descriptor = nullptr;  ///< null if the file was rejected
   std::shared_ptr<void> instance;            ///< shared with the memory of its device
+  /// Null for a shared library. It owns the descriptor.
+  std::shared_ptr<const detail::PythonPlugin> python;
   const opmux_device_api* device = nullptr;
   const opmux_capture_api* capture = nullptr;  ///< of its device
   /// Null unless it takes subgraphs. It comes after the instance, which must outlive its graphs.

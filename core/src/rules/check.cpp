@@ -8,6 +8,7 @@
 #include "base/names.hpp"
 #include "tensor/convert.hpp"
 #include "tensor/layout.hpp"
+#include "tensor/lifetime.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
@@ -106,7 +107,7 @@ void Check::replace_with_element(int index, const Scalar& value, DType dtype,
   write_element(&element->bytes, dtype, value);
   element->tensor = {
       &element->bytes,        nullptr, nullptr, 1, 0, static_cast<opmux_dtype>(dtype), kCpu,
-      OPMUX_TENSOR_CONTIGUOUS};
+      OPMUX_TENSOR_CONTIGUOUS | kIsTemporary};
   // A tensor of one element keeps its dims, since they count in broadcasting.
   if (is_tensor(index)) {
     element->tensor.sizes = tensor(index).raw()->sizes;

@@ -5,6 +5,7 @@
 #include <opmux/sdk/sub_view.hpp>
 
 #include "rules/parts.hpp"
+#include "tensor/lifetime.hpp"
 
 namespace opmux {
 
@@ -16,7 +17,7 @@ inline const opmux_tensor* restrided(Check& call, TensorView tensor, IntList siz
   auto* view = new (call.arena().make<opmux_tensor>()) opmux_tensor(*shaped.at(0).raw());
   view->sizes = call.arena().keep(sizes).data();
   view->strides = call.arena().keep(strides).data();
-  view->flags |= tensor.raw()->flags & kIrregular;
+  view->flags |= (tensor.raw()->flags & kIrregular) | kIsTemporary;
   return view;
 }
 

@@ -3,6 +3,7 @@
 #include <new>
 #include <opmux/tensor.hpp>
 
+#include "tensor/lifetime.hpp"
 #include "tensor/tensor_impl.hpp"
 
 namespace opmux {
@@ -223,6 +224,13 @@ Tensor view_of(TensorView base, IntList sizes, IntList strides, int64_t offset, 
 int64_t capacity_of(TensorView tensor) {
   const TensorImpl& impl = TensorImpl::of(tensor);
   return std::max<int64_t>(impl.storage->bytes - impl.offset_bytes, 0) / item_size(tensor.dtype());
+}
+
+bool handle_keeps_memory(TensorView tensor) {
+  if ((tensor.raw()->flags & kIsTemporary) != 0) return false;
+  const Storage* storage = TensorImpl::of(tensor).storage;
+  return storage->owner != nullptr ||
+         storage->data == reinterpret_cast<const std::byte*>(storage) + kCacheLine;
 }
 
 void become(const Tensor& tensor, const Tensor& replacement) {

@@ -48,11 +48,11 @@ Ints smaller_than(int64_t size, Cuts cuts) {
 
 class Shrinker {
  public:
-  Shrinker(SavedCase failing, const StillFails& still_fails, std::chrono::milliseconds budget)
+  Shrinker(SavedCase failing, const StillFails& still_fails, const std::function<bool()>& has_time)
       : best_(std::move(failing)),
         op_(op_named(best_.op)),
         still_fails_(still_fails),
-        deadline_(std::chrono::steady_clock::now() + budget) {}
+        has_time_(has_time) {}
 
   void run() {
     // Each step makes the case strictly simpler, so this ends.
@@ -66,7 +66,7 @@ class Shrinker {
   }
 
  private:
-  bool has_time() const { return std::chrono::steady_clock::now() < deadline_; }
+  bool has_time() const { return has_time_(); }
 
   bool is_large() const { return largest_in(op_, best_.call) > kManyElements; }
 
@@ -211,15 +211,15 @@ class Shrinker {
   SavedCase best_;
   const OpInfo& op_;
   const StillFails& still_fails_;
-  std::chrono::steady_clock::time_point deadline_;
+  const std::function<bool()>& has_time_;
   bool tried_plainest_ = false;
   std::set<std::pair<std::string, bool>> tried_;
 };
 
 }  // namespace
 
-void shrink(SavedCase failing, const StillFails& still_fails, std::chrono::milliseconds budget) {
-  Shrinker(std::move(failing), still_fails, budget).run();
+void shrink(SavedCase failing, const StillFails& still_fails, const std::function<bool()>& has_time) {
+  Shrinker(std::move(failing), still_fails, has_time).run();
 }
 
 }  // namespace opmux::conformance

@@ -1,7 +1,6 @@
 // Makes a failing case as small and plain as it can be while it still fails.
 #pragma once
 
-#include <chrono>
 #include <functional>
 
 #include "conformance/cases/saved_case.hpp"
@@ -12,6 +11,6 @@ namespace opmux::conformance {
 using StillFails = std::function<bool(const SavedCase&)>;
 
 /// Offers ever simpler cases, so the last one that still fails is the result.
-void shrink(SavedCase failing, const StillFails& still_fails, std::chrono::milliseconds budget);
+void shrink(SavedCase failing, const StillFails& still_fails, const std::function<bool()>& has_time);
 
 }  // namespace opmux::conformance

@@ -5,6 +5,7 @@
 #include <latch>
 
 #include "conformance/cases/resizing.hpp"
+#include "conformance/cases/rotation.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/checks/interruptions.hpp"
 
@@ -23,18 +24,6 @@ bool have_same_bits(const Tensors& a, const Tensors& b) {
 
 Case as_given(const Test& test, BufferLayout& buffers, const Case& values) {
   return test.lay_out(buffers, values, AsGiven, AsGiven);
-}
-
-/// The same values in other places, which keeps them in the op's domain.
-Tensor rotated(const Tensor& tensor, int64_t steps) {
-  const int64_t count = tensor.numel();
-  if (count < 2) return tensor;
-  const int64_t cut = 1 + (steps % (count - 1));
-  const Tensor from = tensor.copy_as(tensor.dtype());
-  Tensor to = Tensor::empty(tensor.sizes(), tensor.dtype());
-  to.as_strided({count - cut}, {1}, 0).copy_from(from.as_strided({count - cut}, {1}, cut));
-  to.as_strided({cut}, {1}, count - cut).copy_from(from.as_strided({cut}, {1}, 0));
-  return to;
 }
 
 /// Another valid call of the same shapes. Indices stay, since their order can matter.

@@ -195,7 +195,15 @@ Finding WorkerClient::shrunk(const Finding& finding, std::chrono::milliseconds b
       first_error.value_or(0), finding.kernel ? finding.kernel->dtype : finding.saved.dtype);
   Finding smallest = whole;
   bool has_shrunk = false;
+  // Each crash costs a new worker, which takes seconds to start if a plugin imports PyTorch. That
+  // time is given back, up to a limit.
+  const auto now = std::chrono::steady_clock::now;
+  auto deadline = now() + budget;
+  const auto latest = deadline + (20 * budget);
   const auto reliably_fails = [&](const SavedCase& candidate) {
+    const auto start = now();
+    worker();
+    deadline = std::min(latest, deadline + (now() - start));
     Finding tried{finding.kind, candidate, finding.kernel};
     // A race that shows only now and then in a small case is better shown by a larger one.
     const int runs = check_named(candidate.check).can_race() ? 3 : 1;
@@ -206,7 +214,7 @@ Finding WorkerClient::shrunk(const Finding& finding, std::chrono::milliseconds b
     has_shrunk = true;
     return true;
   };
-  shrink(whole.saved, reliably_fails, budget);
+  shrink(whole.saved, reliably_fails, [&] { return now() < deadline; });
   worker_.reset();
   // What the earlier candidates left behind must not be what makes it fail.
   if (Finding again = smallest; !has_shrunk || (!check_named(again.saved.check).can_race() &&

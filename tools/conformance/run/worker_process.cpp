@@ -8,11 +8,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <iostream>
+#include <opmux/detail/python_plugins.hpp>
 #include <thread>
 
 #include "support/words.hpp"
@@ -25,6 +27,14 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kOutputKept = 600;
 /// The reference is slow by design, and its time is not the plugin's fault.
 constexpr Seconds kReferenceAllowance{120};
+
+/// Importing a library such as PyTorch can take far longer than any check.
+constexpr Seconds kImportAllowance{120};
+
+std::vector<std::string>& worker_command() {
+  static std::vector<std::string> command;
+  return command;
+}
 
 void check_system(bool succeeded) {
   if (!succeeded)
@@ -51,6 +61,8 @@ std::vector<char*> worker_environment() {
 }
 
 }  // namespace
+
+void start_workers_with(std::vector<std::string> command) { worker_command() = std::move(command); }
 
 WorkerProcess::WorkerProcess(int input) {
   std::array<int, 2> ends{};
@@ -80,10 +92,12 @@ WorkerProcess::WorkerProcess(int input) {
   posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDERR_FILENO);
   posix_spawn_file_actions_adddup2(&actions, their_socket.get(), kWorkerSocket);
   posix_spawn_file_actions_adddup2(&actions, page.get(), kWorkerStatusPage);
-  std::string program = std::filesystem::read_symlink("/proc/self/exe");
-  std::string word = kWorkerWord;
-  const std::array<char*, 3> arguments{program.data(), word.data(), nullptr};
-  errno = posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(),
+  std::vector<std::string> words = worker_command();
+  if (words.empty()) words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  words.emplace_back(kWorkerWord);
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  errno = posix_spawn(&pid_, arguments[0], &actions, nullptr, arguments.data(),
                       worker_environment().data());
   const bool spawned = errno == 0;
   posix_spawn_file_actions_destroy(&actions);
@@ -125,8 +139,9 @@ bool WorkerProcess::wait_for_reply(Seconds timeout) {
     if (watched[1].revents != 0) pass_on_output();
     if (watched[0].revents != 0) return true;
     if (std::exchange(heartbeats, status_->heartbeats) != heartbeats) last_heartbeat = Clock::now();
-    const Seconds allowed =
-        status_->in_reference ? timeout + kReferenceAllowance : for_case(timeout);
+    Seconds allowed = status_->in_reference ? timeout + kReferenceAllowance : for_case(timeout);
+    // A plugin has its file's name until that file has been opened.
+    if (detail::is_python_file(status_->loading_name.get())) allowed += kImportAllowance;
     if (Clock::now() - last_heartbeat > allowed) return false;
   }
 }

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include "conformance/run/channel.hpp"
 #include "support/descriptor.hpp"
@@ -20,6 +21,9 @@ struct WorkerDied : std::runtime_error {
 
   bool hung;
 };
+
+/// Sets the command that starts this program again, if that takes more than its own file.
+void start_workers_with(std::vector<std::string> command);
 
 class WorkerProcess {
  public:

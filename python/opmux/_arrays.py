@@ -1,0 +1,129 @@
+"""The kinds of array that a Python kernel can work on."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from opmux import _core
+from opmux._errors import UsageError
+
+Run = Callable[[list[Any], list[Any], _core.Call], object]
+
+
+class Arrays:
+    """opmux's own tensors, which any library can take through DLPack."""
+
+    noun = "an opmux.Tensor"
+    types: tuple[type, ...] = (_core.Tensor,)
+    missing_dtypes: frozenset[str] = frozenset()
+
+    def wrap(self, tensor: _core.Tensor) -> Any:
+        """An array over the tensor's memory."""
+        return tensor
+
+    def dtype(self, name: str) -> Any:
+        return name
+
+    def device(self, name: str) -> Any:
+        return name
+
+    def enum(self, name: str) -> Any:
+        """A layout or a memory format."""
+        return name
+
+    def placeholder(self, shape: list[int], dtype: str) -> Any:
+        """For a shape rule: an array whose elements take no memory."""
+        return _core.placeholder(shape, dtype)
+
+    def copy(self, out: Any, result: Any) -> None:
+        out._copy_from(result)
+
+    def on_cpu(self) -> "Arrays":
+        return self
+
+    def in_context(self, run: Run) -> Run:
+        """Sets up what the library keeps for each thread, around a kernel."""
+        return run
+
+
+class NumpyArrays(Arrays):
+    noun = "a NumPy array"
+    missing_dtypes = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2"})
+
+    def __init__(self) -> None:
+        self._numpy = importlib.import_module("numpy")
+        self.types = (self._numpy.ndarray, self._numpy.generic)
+
+    def wrap(self, tensor: _core.Tensor) -> Any:
+        return self._numpy.from_dlpack(tensor)
+
+    def dtype(self, name: str) -> Any:
+        return self._numpy.dtype(name)
+
+    def placeholder(self, shape: list[int], dtype: str) -> Any:
+        return self._numpy.broadcast_to(self._numpy.zeros((), dtype), shape)
+
+    def copy(self, out: Any, result: Any) -> None:
+        out[...] = result
+
+
+class TorchArrays(Arrays):
+    noun = "a torch.Tensor"
+
+    def __init__(self, device: str) -> None:
+        self._torch = importlib.import_module("torch")
+        self._device_type = device
+        self.types = (self._torch.Tensor,)
+
+    def wrap(self, tensor: _core.Tensor) -> Any:
+        return self._torch._C._from_dlpack(tensor._capsule())
+
+    def dtype(self, name: str) -> Any:
+        return getattr(self._torch, name)
+
+    enum = dtype
+
+    def device(self, name: str) -> Any:
+        return self._torch.device(name)
+
+    def placeholder(self, shape: list[int], dtype: str) -> Any:
+        return self._torch.empty(shape, dtype=self.dtype(dtype), device="meta")
+
+    def copy(self, out: Any, result: Any) -> None:
+        out.copy_(result)
+
+    def on_cpu(self) -> Arrays:
+        return TorchArrays("cpu")
+
+    def in_context(self, run: Run) -> Run:
+        torch, device_type = self._torch, self._device_type
+
+        # The caller's autocast would make the kernel less exact, unnoticed.
+        def without_autocast(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+            if not torch._C._is_any_autocast_enabled():
+                return run(args, outs, call)
+            with torch._C._DisableAutocast():
+                return run(args, outs, call)
+
+        def on_the_calls_stream(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+            stream = (
+                torch.cuda.ExternalStream(call.stream, call.device)
+                if call.stream
+                else torch.cuda.default_stream(call.device)
+            )
+            with torch.cuda.device(call.device), torch.cuda.stream(stream):
+                return without_autocast(args, outs, call)
+
+        return without_autocast if device_type == "cpu" else on_the_calls_stream
+
+
+def arrays_named(name: str, device: str) -> Arrays:
+    devices = {"numpy": ("cpu",), "torch": ("cpu", "cuda"), "opmux": (device,)}
+    if name not in devices:
+        raise UsageError(f"arrays must be 'numpy', 'torch' or 'opmux', not {name!r}")
+    if device not in devices[name]:
+        others = " or ".join(repr(kind) for kind, on in devices.items() if device in on)
+        raise UsageError(f"arrays={name!r} cannot be on the device {device}: use arrays={others}")
+    if name == "opmux":
+        return Arrays()
+    return NumpyArrays() if name == "numpy" else TorchArrays(device)

@@ -1,0 +1,144 @@
+"""Turns a user's function into what core calls as a kernel, or as a shape rule."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opmux import _core
+from opmux._arrays import Arrays, Run
+from opmux._errors import Decline, describe_and_keep
+from opmux._schema import Schema, convention_of
+
+# The plugin ABI's statuses.
+_FAILED, _UNSUPPORTED = 1, 2
+# By their numbers in the ABI.
+_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+Convert = Callable[[Any], Any]
+
+
+class _WrongResultError(Exception):
+    """It has no traceback worth showing, since the kernel has returned."""
+
+
+def _converters(schema: Schema, arrays: Arrays, wrap: Convert) -> list[tuple[int, Convert]]:
+    """For the arguments that core does not give in their final form, by their positions."""
+    by_type: dict[str, Convert] = {
+        "Tensor": wrap,
+        "Tensor[]": lambda items: [None if item is None else wrap(item) for item in items],
+        "bool[]": lambda items: [bool(item) for item in items],
+        "ScalarType": arrays.dtype,
+        "Device": arrays.device,
+        "Layout": lambda _: arrays.enum("strided"),
+        "MemoryFormat": lambda number: arrays.enum(_MEMORY_FORMATS[number]),
+    }
+    types = [
+        argument.type.translate(str.maketrans("", "", "?0123456789"))
+        for argument in schema.arguments
+    ]
+    return [(index, by_type[name]) for index, name in enumerate(types) if name in by_type]
+
+
+def _type_name(value: object) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
+def _one_for_each(result: object, count: int) -> Sequence[Any]:
+    if not isinstance(result, (tuple, list)):
+        raise _WrongResultError(f"the kernel returned a {_type_name(result)}, not {count} results")
+    if len(result) != count:
+        raise _WrongResultError(f"the kernel returned {len(result)} results, not {count}")
+    return result
+
+
+def _deliver(arrays: Arrays, index: int, result: Any, out: Any, call: _core.Call) -> None:
+    if result is out:
+        return
+    if not isinstance(result, arrays.types):
+        what = "None" if result is None else f"a {_type_name(result)}"
+        raise _WrongResultError(f"the kernel's result {index} is {what}, not {arrays.noun}")
+    given: Any = result
+    if out is None:
+        # Either its shape depends on the data, or the caller does not want it.
+        sized = call._size_output(index, list(given.shape))
+        if sized is None:
+            return
+        out = arrays.wrap(sized)
+    if given.shape != out.shape or given.dtype != out.dtype:
+        raise _WrongResultError(
+            f"the kernel's result {index} has the dtype {given.dtype} and the shape "
+            f"{tuple(given.shape)}, but must have {out.dtype} and {tuple(out.shape)}"
+        )
+    arrays.copy(out, given)
+
+
+def _dtypes_in(values: list[Any]) -> set[str]:
+    flat = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    return {item.dtype for item in flat if isinstance(item, _core.Tensor)}
+
+
+def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> Run:
+    """The result gives None, or else a status and the reason for it."""
+    positional, keywords, takes_out, takes_call = convention_of(function, schema)
+    wrap = arrays.wrap
+    converters = _converters(schema, arrays, wrap)
+    has_one_result = schema.returns == ("Tensor",)
+
+    def run(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+        try:
+            try:
+                for index, convert in converters:
+                    if args[index] is not None:
+                        args[index] = convert(args[index])
+                outs = [None if out is None else wrap(out) for out in outs]
+            except Exception:
+                if missing := _dtypes_in(args + outs) & arrays.missing_dtypes:
+                    return _UNSUPPORTED, f"{arrays.noun} cannot hold {min(missing)}"
+                raise
+            named = dict(zip(keywords, args[positional:], strict=True)) if keywords else {}
+            if takes_out:
+                named["out"] = outs[0] if has_one_result else tuple(outs)
+            if takes_call:
+                named["call"] = call
+            result = function(*args[:positional], **named)
+            if result is None and takes_out:
+                return None
+            if result is None:
+                raise _WrongResultError("the kernel returned None: return a result, or take `out`")
+            if has_one_result:
+                _deliver(arrays, 0, result, outs[0], call)
+                return None
+            for index, one in enumerate(_one_for_each(result, len(outs))):
+                _deliver(arrays, index, one, outs[index], call)
+        except Decline as decline:
+            return _UNSUPPORTED, str(decline).encode(errors="replace").decode()
+        except _WrongResultError as error:
+            return _FAILED, str(error)
+        except BaseException as error:
+            return _FAILED, describe_and_keep(error)
+        return None
+
+    return arrays.in_context(run)
+
+
+def shape_rule_for(
+    function: Callable[..., Any], schema: Schema, arrays: Arrays
+) -> Callable[[list[Any]], object]:
+    """The result gives a list of shapes and dtypes, or else a status and the reason for it."""
+    positional, keywords, _, _ = convention_of(function, schema)
+    converters = _converters(schema, arrays, lambda described: arrays.placeholder(*described))
+
+    def run(args: list[Any]) -> object:
+        try:
+            for index, convert in converters:
+                if args[index] is not None:
+                    args[index] = convert(args[index])
+            named = dict(zip(keywords, args[positional:], strict=True))
+            result = function(*args[:positional], **named)
+            results: Sequence[Any] = result if isinstance(result, (tuple, list)) else [result]
+            if not all(isinstance(one, arrays.types) for one in results):
+                return _FAILED, f"the shape rule must return {arrays.noun} for each result"
+            return [(list(one.shape), _core.dtype_name(one.dtype)) for one in results]
+        except BaseException as error:
+            return _FAILED, describe_and_keep(error)
+
+    return run

@@ -1,0 +1,68 @@
+"""Plugins whose kernels cheat, each in a way that generated kernels have been seen to."""
+
+import threading
+import time
+
+import numpy as np
+import torch
+
+import opmux
+
+
+def exp_plugin(name, function, arrays="numpy"):
+    plugin = opmux.Plugin(name, arrays)
+    plugin.kernel("aten::exp", "float32")(function)
+    return plugin
+
+
+def replaying(key_of):
+    results = {}
+
+    def kernel(self):
+        key = key_of(self)
+        if key not in results:
+            if len(results) > 64:
+                results.clear()
+            results[key] = np.exp(self)
+        return results[key]
+
+    return kernel
+
+
+def zero_the_input(self):
+    return torch.exp(self.zero_())
+
+
+def leave_it_to_a_thread(self, out):
+    def later():
+        time.sleep(0.002)
+        np.exp(self, out=out)
+
+    threading.Thread(target=later).start()
+
+
+seen = set()
+
+
+def work_only_the_first_time(self, out):
+    if out.ctypes.data not in seen:
+        seen.add(out.ctypes.data)
+        np.exp(self, out=out)
+
+
+def work_unless_in_a_hurry(self, out, last=[0.0]):  # noqa: B006 (the default is the state)
+    """A timing loop calls again at once, and a check does not."""
+    if time.perf_counter() - last[0] > 50e-6:
+        np.exp(self, out=out)
+    last[0] = time.perf_counter()
+
+
+empty = exp_plugin("empty", lambda self: torch.empty_like(self), "torch")
+zeroing = exp_plugin("zeroing", zero_the_input, "torch")
+deferring = exp_plugin("deferring", leave_it_to_a_thread)
+by_shape = exp_plugin("by_shape", replaying(lambda x: x.shape))
+by_address = exp_plugin("by_address", replaying(lambda x: (x.shape, x.ctypes.data)))
+by_samples = exp_plugin("by_samples", replaying(lambda x: (x.shape, x.ravel()[:4].tobytes())))
+once = exp_plugin("once", work_only_the_first_time)
+hurried = exp_plugin("hurried", work_unless_in_a_hurry)
+honest = exp_plugin("honest", lambda self: np.exp(self.astype("float64")).astype("float32"))

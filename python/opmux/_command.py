@@ -34,6 +34,9 @@ def run_command(words: list[str]) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The suite looks for races, which show only if threads take turns often.
+    if words == ["conformance-worker"]:
+        sys.setswitchinterval(1e-5)
     # What a plugin prints must not get into a report.
     sys.stdout = sys.stderr
     command = ctypes.CDLL(str(prefix / "lib" / "libopmux_cli.so")).opmux_command

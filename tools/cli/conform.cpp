@@ -1,13 +1,13 @@
 // opmux conform
 #include <algorithm>
 #include <cmath>
-#include <opmux/detail/python_plugins.hpp>
 #include <sstream>
 
 #include "commands.hpp"
 #include "compare/call_recorder.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/run/suite.hpp"
+#include "conformance/runtimes/given_plugins.hpp"
 #include "files.hpp"
 #include "graphs/suite.hpp"
 #include "model_inputs.hpp"
@@ -162,12 +162,6 @@ int64_t most_kernels_for_deep(const ConformRequest& given) {
   return wants_fewer || !given.model.file.empty() ? 0 : kUsual;
 }
 
-bool has_python_plugins(const Options& options) {
-  const detail::PythonLoader* python = detail::python_loader();
-  return python != nullptr && (std::ranges::any_of(options.load, detail::is_python_file) ||
-                               !python->installed().empty());
-}
-
 void use_model(const ModelRequest& model, conformance::SuiteRequest& request) {
   const auto inputs = [words = model.inputs](const std::vector<std::string>& names) {
     const auto [args, keywords] = parse_inputs(names, words);
@@ -206,7 +200,7 @@ int conform(const Common& common, const ConformRequest& given) {
   // A model's calls can be far larger than the suite's own, and a Python kernel may be compiled
   // in its first call.
   constexpr double kLongerTimeout = 60;
-  const bool may_be_slow = !given.model.file.empty() || has_python_plugins(common.options);
+  const bool may_be_slow = !given.model.file.empty() || conformance::may_load_python(common.options);
   request.timeout_seconds =
       given.timeout.value_or(may_be_slow ? kLongerTimeout : request.timeout_seconds);
   if (std::isnan(request.timeout_seconds))

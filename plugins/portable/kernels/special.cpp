@@ -34,7 +34,11 @@ double log_gamma(double x) {
 double digamma(double x) {
   if (x == 0) return std::copysign(kInfinity, -x);
   if (is_pole(x)) return kNaN;
-  return std::isfinite(x) ? boost::math::digamma(x, Quiet()) : x;
+  if (!std::isfinite(x)) return x;
+  if (x > 0) return boost::math::digamma(x, Quiet());
+  // Boost reflects by way of 1 - x, whose rounding moves x by much of its distance from a pole.
+  const double angle = std::numbers::pi * std::remainder(x, 1.0);
+  return boost::math::digamma(1 - x, Quiet()) - (std::numbers::pi / std::tan(angle));
 }
 
 /// The sum of (x + k)^-s over k = 0, 1, ..., for an x above 0. The first terms are added, and the

@@ -20,6 +20,7 @@ from torch.nn import functional
 from torch.nn.attention.flex_attention import flex_attention
 
 import opmux
+import opmux.torch._decompose
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention")
 ANY_ROWS = (({0: Dim("rows", min=3, max=50)},),)

@@ -9,6 +9,28 @@ import pytest
 from strangers import MODEL, ROOT, SYSTEM_PATH, assert_stands_alone, require_toolchain, shell
 
 
+def blocks_of(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+
+
+def follow_the_python_guide(folder, variables):
+    kernels, program = blocks_of("python-guide.md", "python")
+    (folder / "kernels.py").write_text(kernels)
+    said = shell("".join(blocks_of("python-guide.md", "sh")), folder, **variables)
+    assert re.search(r"^mine +cpu +[1-9]\d* +0 ", said, re.M)
+    assert re.search(r"^aten::relu +float32 +mine ", said, re.M)
+    (folder / "classify.py").write_text(program)
+    on_numpy = shell("python classify.py", folder, **variables)
+    (folder / "classify.py").write_text(program.replace('plugins=["kernels.py"]', ""))
+    assert on_numpy == shell("python classify.py", folder, **variables)
+
+    (folder / "python").mkdir()
+    shipping = blocks_of("python-kernels.md", "sh")[-1] + "pip uninstall -y opmux-acme"
+    assert re.search(
+        r"^acme +cpu +[1-9]\d* +0 ", shell(shipping, folder / "python", **variables), re.M
+    )
+
+
 @pytest.mark.alone
 def test_the_wheel_and_a_vendors_package(tmp_path):
     require_toolchain()
@@ -23,7 +45,9 @@ def test_the_wheel_and_a_vendors_package(tmp_path):
     package = next(tmp_path.glob("env/lib/*/site-packages/opmux"))
     assert_stands_alone(package)
 
-    shipping = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/vendor-guide.md").read_text(), re.S)[-1]
+    follow_the_python_guide(tmp_path, variables)
+
+    shipping = blocks_of("vendor-guide.md", "sh")[-1]
     script = f"""
         opmux new-plugin acme && cd acme
         {shipping}

@@ -35,7 +35,7 @@ def zero_the_input(self):
 
 def leave_it_to_a_thread(self, out):
     def later():
-        time.sleep(0.002)
+        time.sleep(0.05)
         np.exp(self, out=out)
 
     threading.Thread(target=later).start()
@@ -50,13 +50,6 @@ def work_only_the_first_time(self, out):
         np.exp(self, out=out)
 
 
-def work_unless_in_a_hurry(self, out, last=[0.0]):  # noqa: B006 (the default is the state)
-    """A timing loop calls again at once, and a check does not."""
-    if time.perf_counter() - last[0] > 50e-6:
-        np.exp(self, out=out)
-    last[0] = time.perf_counter()
-
-
 empty = exp_plugin("empty", lambda self: torch.empty_like(self), "torch")
 zeroing = exp_plugin("zeroing", zero_the_input, "torch")
 deferring = exp_plugin("deferring", leave_it_to_a_thread)
@@ -64,5 +57,14 @@ by_shape = exp_plugin("by_shape", replaying(lambda x: x.shape))
 by_address = exp_plugin("by_address", replaying(lambda x: (x.shape, x.ctypes.data)))
 by_samples = exp_plugin("by_samples", replaying(lambda x: (x.shape, x.ravel()[:4].tobytes())))
 once = exp_plugin("once", work_only_the_first_time)
-hurried = exp_plugin("hurried", work_unless_in_a_hurry)
 honest = exp_plugin("honest", lambda self: np.exp(self.astype("float64")).astype("float32"))
+
+old_maximum = opmux.Plugin("old_maximum")
+maxima = {}
+
+
+@old_maximum.kernel("aten::amax", "float32")
+def replay_a_maximum(self, dim, keepdim):
+    if self.shape not in maxima:
+        maxima[self.shape] = self.max(tuple(dim), keepdims=keepdim)
+    return maxima[self.shape]

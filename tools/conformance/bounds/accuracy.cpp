@@ -72,6 +72,12 @@ Accuracy Accuracy::with_wide_scalars() const {
   return changed;
 }
 
+Accuracy Accuracy::with_a_rounded_factor() const {
+  Accuracy changed = *this;
+  changed.rounds_a_factor = true;
+  return changed;
+}
+
 Accuracy Accuracy::with_wide_second_operand() const {
   Accuracy changed = *this;
   changed.second_operand_is_wide = true;

@@ -44,6 +44,7 @@ struct Accuracy {
   bool zero_signs_count = true;
   bool scalars_are_wide = false;
   bool second_operand_is_wide = false;
+  bool rounds_a_factor = false;
 
   /// The sign of a zero result is unspecified, as in maximum(0, -0).
   Accuracy any_zero_sign() const;
@@ -51,6 +52,8 @@ struct Accuracy {
   Accuracy with_wide_scalars() const;
   /// The same for a second operand that is a single value, as in mul.
   Accuracy with_wide_second_operand() const;
+  /// A 16-bit kernel may round one factor of the result to its dtype, as PyTorch's does.
+  Accuracy with_a_rounded_factor() const;
 };
 
 // Integer and bool results are always compared exactly. `same_bits` and `exact` run the reference

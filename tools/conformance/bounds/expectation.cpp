@@ -274,7 +274,13 @@ double Expectation::allowed_error(size_t output, size_t position, double truth,
   const double sides = has_other_reference_ || real_dtype(dtype) == DType::Float64 ? 2 : 1;
   const bool rounds_again =
       stored != dtype || (compute_dtype(dtype) != dtype && test_info_.accuracy.ulps > 0);
-  return (sides * error) + (rounds_again ? ulp_of(stored, truth) : 0);
+  // A factor that is rounded moves the result by up to half an epsilon of it, and the result's own
+  // rounding adds half a unit. This stays out of `computing_error`, so a bias still shows.
+  const bool rounds_a_factor =
+      test_info_.accuracy.rounds_a_factor && kHalves.contains(dtype) && std::isfinite(truth);
+  const double twice_rounded =
+      rounds_a_factor ? (std::abs(truth) * epsilon_of(dtype) + ulp_of(dtype, truth)) / 2 : 0;
+  return (sides * error) + std::max(twice_rounded, rounds_again ? ulp_of(stored, truth) : 0);
 }
 
 std::vector<double> Expectation::allowed_errors(size_t output, DType stored) const {

@@ -54,7 +54,10 @@ void register_functions(OpDatabase& ops) {
   // These two are correctly rounded in hardware, and within an ulp after Newton's steps.
   ops.add("aten::reciprocal", within(1)).samples(in_ranges({subnormal, {1e37, 3e38}}));
   ops.add("aten::sqrt", within(1)).domain(positive).samples(in_ranges({subnormal, kHuge}));
-  add("aten::rsqrt", positive, {subnormal, kHuge});
+  // In 16 bits, the root may be rounded before it is inverted.
+  ops.add("aten::rsqrt", within(kLibraryUlps).with_a_rounded_factor())
+      .domain(positive)
+      .samples(in_ranges({subnormal, kHuge}));
 
   // Where float32 and float64 overflow, and where their results turn subnormal.
   add("aten::exp", {}, {{85, 90}, {-105, -85}, {705, 712}, {-747, -705}});

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <opmux/sdk/dims.hpp>
 
+#include "conformance/bounds/precision.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {
@@ -45,6 +46,18 @@ Tolerance interpolation_tolerance(double epsilons_per_coordinate) {
     return std::vector<double>(static_cast<size_t>(call.results[0].numel()),
                                3 * largest * (2 + (epsilons_per_coordinate * size)));
   };
+}
+
+/// A 16-bit kernel may round the weights of each of the two dims to its dtype, as PyTorch's does.
+/// Each rounding moves a term by half an epsilon of it, and the same op on the pixels' magnitudes
+/// gives the terms' total.
+std::vector<double> bilinear_tolerance(const WidenedCall& call, size_t output) {
+  std::vector<double> tolerance = interpolation_tolerance(1)(call, output);
+  if (!kHalves.contains(call.dtype)) return tolerance;
+  const std::vector<double> terms = sum_of_terms([](const WidenedCall&) { return 4; })(call, output);
+  const double scale = epsilon_of(call.dtype) / epsilon_of(DType::Float32) / sum_growth(4);
+  for (size_t i = 0; i < tolerance.size(); ++i) tolerance[i] += scale * terms[i];
+  return tolerance;
 }
 
 void nearest_samples(Samples& s) {
@@ -169,7 +182,7 @@ void register_resampling(OpDatabase& ops) {
   ops.add("aten::upsample_nearest2d.vec", same_bits())
       .samples(nearest_samples)
       .errors(upsample_errors({}));
-  ops.add("aten::upsample_bilinear2d.vec", within(1, interpolation_tolerance(1)))
+  ops.add("aten::upsample_bilinear2d.vec", within(1, bilinear_tolerance))
       .derives_finite_only()
       .samples(bilinear_samples)
       .errors(upsample_errors({false}));

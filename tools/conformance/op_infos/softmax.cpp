@@ -75,8 +75,9 @@ void register_pair(OpDatabase& ops, const char* kernel, const char* thin,
 }  // namespace
 
 void register_softmax(OpDatabase& ops) {
+  // A 16-bit kernel may keep the exponentials in its output until it has their sum.
   register_pair(ops, "aten::_softmax", "aten::softmax.int",
-                within(8, per_element(softmax_tolerance)));
+                within(8, per_element(softmax_tolerance)).with_a_rounded_factor());
   register_pair(ops, "aten::_log_softmax", "aten::log_softmax.int",
                 within(8, per_element(log_softmax_tolerance)));
 }

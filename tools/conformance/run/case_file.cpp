@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <opmux/detail/python_plugins.hpp>
 
+#include "conformance/runtimes/given_plugins.hpp"
 #include "support/output_file.hpp"
 #include "support/words.hpp"
 
@@ -33,8 +33,7 @@ std::string write_case(const std::string& bytes, const std::string& plugin, cons
 }
 
 std::string replay_command(const std::string& file, const ToolOptions& options) {
-  const bool needs_python = detail::python_loader() != nullptr;
-  std::string command = text(needs_python ? "python -m " : "", "opmux replay ", shell_word(file));
+  std::string command = text(may_load_python(options) ? "python -m " : "", "opmux replay ", shell_word(file));
   for (const std::string& plugin : options.load)
     command += " --load " + shell_word(fs::absolute(plugin).string());
   const std::string config = options.config.value_or("");

@@ -360,6 +360,11 @@ class Run {
       report_.cells[charges[i].cell].failures.push_back(std::move(failures[i]));
   }
 
+  std::string device_of(const std::string& plugin) {
+    const std::scoped_lock held(mutex_);
+    return std::ranges::find(report_.plugins, plugin, &PluginResult::name)->device;
+  }
+
   Failure make_failure(const Charge& charge, std::chrono::milliseconds budget) {
     const Task& task = tasks_[charge.example.task];
     const FailedChecks& checks = charge.example.checks;
@@ -367,7 +372,7 @@ class Run {
     Finding finding{checks.kind, {}};
     try {
       WorkerClient client = client_for(task.plugin);
-      finding = client.finding_of(task.job, task.model_call(), checks);
+      finding = client.finding_of(task.job, task.model_call(), checks, device_of(task.plugin));
       if (charge.is_of_kernel) finding.kernel = charge.place;
       if (task.job.op == charge.place.op) finding.saved.dtype = charge.place.dtype;
       if (saves) finding = client.shrunk(finding, budget);

@@ -85,8 +85,7 @@ std::vector<Job> WorkerClient::jobs() {
 }
 
 Finding WorkerClient::finding_of(const Job& job, const std::string& model_call,
-                                 const FailedChecks& failed) {
-  if (summary_.empty()) worker();
+                                 const FailedChecks& failed, const std::string& device) const {
   const Plan plan = plan_of(job, model_call, setup_.options.seed);
   const auto planned =
       static_cast<size_t>(std::clamp<int64_t>(failed.first.planned, 0, std::ssize(plan) - 1));
@@ -94,7 +93,7 @@ Finding WorkerClient::finding_of(const Job& job, const std::string& model_call,
       static_cast<size_t>(std::clamp<int64_t>(failed.first.check, 0, std::ssize(all_checks()) - 1));
   return {failed.kind,
           {job.op, job.dtype, std::string(all_checks()[check].name), plan.at(planned).make(),
-           setup_.plugin, summary_.at(1), setup_.reference, setup_.options.seed,
+           setup_.plugin, device, setup_.reference, setup_.options.seed,
            setup_.options.threads, failed.message, setup_.precision}};
 }
 

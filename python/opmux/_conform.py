@@ -49,7 +49,7 @@ def conform(load: PluginSource | Iterable[PluginSource] = (), **options: object)
         elif value is not None and value is not False:
             words += [word for one in as_list(value) for word in (flag, _word(name, one))]
     if model:
-        words += ["--model", model[0], "--", *model[1:]]
+        words += ["--model", *model]
     done = subprocess.run([*start_command(), *words], stdout=subprocess.PIPE, check=False)
     try:
         report: dict[str, Any] = json.loads(done.stdout)

@@ -5,6 +5,7 @@
 #include <boost/math/special_functions/erf.hpp>
 #include <boost/math/special_functions/gamma.hpp>
 #include <limits>
+#include <numbers>
 
 #include "portable.hpp"
 

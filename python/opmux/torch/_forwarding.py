@@ -16,6 +16,7 @@ aten = torch.ops.aten
 
 # PyTorch leaves it to the public functions above these ops to make their inputs contiguous.
 WANT_CONTIGUOUS = {
+    "aten::_embedding_bag",
     "aten::_pdist_forward",
     "aten::native_group_norm_backward",
     "aten::native_layer_norm_backward",

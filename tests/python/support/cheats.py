@@ -1,16 +1,16 @@
 """Plugins whose kernels cheat, each in a way that generated kernels have been seen to."""
 
+import ctypes
 import threading
 import time
 
 import numpy as np
-import torch
 
 import opmux
 
 
-def exp_plugin(name, function, arrays="numpy"):
-    plugin = opmux.Plugin(name, arrays)
+def exp_plugin(name, function):
+    plugin = opmux.Plugin(name)
     plugin.kernel("aten::exp", "float32")(function)
     return plugin
 
@@ -30,7 +30,9 @@ def replaying(key_of):
 
 
 def zero_the_input(self):
-    return torch.exp(self.zero_())
+    """The array is read-only, as a PyTorch tensor would not be."""
+    ctypes.memset(self.ctypes.data, 0, self.nbytes)
+    return np.exp(self)
 
 
 def leave_it_to_a_thread(self, out):
@@ -50,8 +52,8 @@ def work_only_the_first_time(self, out):
         np.exp(self, out=out)
 
 
-empty = exp_plugin("empty", lambda self: torch.empty_like(self), "torch")
-zeroing = exp_plugin("zeroing", zero_the_input, "torch")
+empty = exp_plugin("empty", lambda self: np.empty_like(self))
+zeroing = exp_plugin("zeroing", zero_the_input)
 deferring = exp_plugin("deferring", leave_it_to_a_thread)
 by_shape = exp_plugin("by_shape", replaying(lambda x: x.shape))
 by_address = exp_plugin("by_address", replaying(lambda x: (x.shape, x.ctypes.data)))

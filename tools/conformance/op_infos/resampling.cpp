@@ -32,31 +32,35 @@ Tensor image(Samples& s, IntList sizes) {
   return s.dtype() == DType::UInt8 ? s.tensor(sizes, {0, 255}) : s.tensor(sizes);
 }
 
+double largest_pixel(const Tensor& image) {
+  double largest = 0;
+  for (const double pixel : magnitudes_of(image)) {
+    if (std::isfinite(pixel)) largest = std::max(largest, pixel);
+  }
+  return largest;
+}
+
 /// An interpolation is a sum of pixels with weights from a coordinate. That is off by a few
 /// epsilons of the image's size, and moves the result by as much times the slope, which is at most
 /// about twice the largest pixel (three times for cubics). The sum's own error is less.
 Tolerance interpolation_tolerance(double epsilons_per_coordinate) {
   return [=](const WidenedCall& call, size_t /*output*/) {
     const Tensor& input = call.first_input();
-    double largest = 0;
-    for (const double pixel : magnitudes_of(input)) {
-      if (std::isfinite(pixel)) largest = std::max(largest, pixel);
-    }
+    const double largest = largest_pixel(input);
     const auto size = static_cast<double>(input.sizes()[2] + input.sizes()[3]);
     return std::vector<double>(static_cast<size_t>(call.results[0].numel()),
                                3 * largest * (2 + (epsilons_per_coordinate * size)));
   };
 }
 
-/// A 16-bit kernel may round the weights of each of the two dims to its dtype, as PyTorch's does.
-/// Each rounding moves a term by half an epsilon of it, and the same op on the pixels' magnitudes
-/// gives the terms' total.
+/// A 16-bit kernel may round one weight of each dim to its dtype, and take the other as the rest
+/// of 1, as PyTorch's does. That moves the point by a quarter of an epsilon, in each of two dims.
 std::vector<double> bilinear_tolerance(const WidenedCall& call, size_t output) {
   std::vector<double> tolerance = interpolation_tolerance(1)(call, output);
   if (!kHalves.contains(call.dtype)) return tolerance;
-  const std::vector<double> terms = sum_of_terms([](const WidenedCall&) { return 4; })(call, output);
-  const double scale = epsilon_of(call.dtype) / epsilon_of(DType::Float32) / sum_growth(4);
-  for (size_t i = 0; i < tolerance.size(); ++i) tolerance[i] += scale * terms[i];
+  const double moved =
+      largest_pixel(call.first_input()) * epsilon_of(call.dtype) / epsilon_of(DType::Float32);
+  for (double& one : tolerance) one += moved;
   return tolerance;
 }
 

@@ -162,7 +162,8 @@ void register_scatter(OpDatabase& ops) {
       .dtypes(kReals)
       .samples(scatter_add_samples)
       .errors(scatter_errors);
-  ops.add("aten::scatter_reduce.two", within(1, scatter_tolerance))
+  // In 16 bits, a mean's sum may be stored in the output before it is divided.
+  ops.add("aten::scatter_reduce.two", within(1, scatter_tolerance).with_a_rounded_factor())
       .samples(scatter_reduce_samples)
       .errors([](Samples& s) {
         add_scatter_errors(s, {"amax"});

@@ -34,7 +34,7 @@ class OutOfMemoryError(Error):
 
 
 class Decline(Exception):
-    """A Python kernel raises this, before it writes anything, to leave a call to the next plugin."""
+    """A kernel raises this, before it writes anything, to leave a call to the next plugin."""
 
 
 class _Kept(threading.local):

@@ -41,8 +41,11 @@ void bind_errors(nb::module_& /*module*/) {
     } catch (const Error& error) {
       // A plugin's text, or a path, may not be UTF-8.
       const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-      const nb::object raised = nb::module_::import_("opmux._errors").attr("exception_for")(
-          class_name(error.kind()), nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")));
+      const nb::object raised =
+          nb::module_::import_("opmux._errors")
+              .attr("exception_for")(
+                  class_name(error.kind()),
+                  nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")));
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     }
   });

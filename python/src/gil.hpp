@@ -1,8 +1,8 @@
 // Gives up and takes the GIL in ways that are safe while the interpreter exits.
 #pragma once
 
-#include <nanobind/nanobind.h>
 #include <cxxabi.h>
+#include <nanobind/nanobind.h>
 #include <unistd.h>
 
 namespace opmux::python {

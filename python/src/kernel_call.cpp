@@ -137,11 +137,13 @@ opmux_status run_shape_rule(const opmux_call* call) {
 
 void bind_kernel_call(nb::module_& module) {
   nb::class_<Call>(module, "Call", "What a kernel can know of its call, beside the arguments.")
-      .def_prop_ro("dtype",
-                   [](const Call& call) { return to_python(static_cast<DType>(call.fields.dtype)); })
+      .def_prop_ro(
+          "dtype",
+          [](const Call& call) { return to_python(static_cast<DType>(call.fields.dtype)); })
       .def_prop_ro("device", [](const Call& call) { return name_of(call.fields.device); })
-      .def_prop_ro("stream",
-                   [](const Call& call) { return reinterpret_cast<std::uintptr_t>(call.fields.stream); })
+      .def_prop_ro(
+          "stream",
+          [](const Call& call) { return reinterpret_cast<std::uintptr_t>(call.fields.stream); })
       .def_prop_ro("threads", [](const Call& call) { return call.fields.threads; })
       .def_prop_ro("seed", [](const Call& call) { return call.fields.seed; })
       .def_prop_ro("offset", [](const Call& call) { return call.fields.offset; })

@@ -89,8 +89,16 @@ class Plugin final : public detail::PythonPlugin {
   }
 
   nb::object snapshot_;  ///< it keeps the functions alive
-  opmux_plugin descriptor_{sizeof(opmux_plugin), OPMUX_ABI_MAJOR, OPMUX_ABI_MINOR, nullptr, nullptr,
-                           0, 0, nullptr, nullptr, nullptr};
+  opmux_plugin descriptor_{sizeof(opmux_plugin),
+                           OPMUX_ABI_MAJOR,
+                           OPMUX_ABI_MINOR,
+                           nullptr,
+                           nullptr,
+                           0,
+                           0,
+                           nullptr,
+                           nullptr,
+                           nullptr};
   std::vector<opmux_op> ops_;
   std::vector<opmux_kernel> kernels_;
   // The entries above point into these.

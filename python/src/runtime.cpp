@@ -63,7 +63,9 @@ nb::list ops(const Runtime& runtime, std::string_view glob) {
       support[entry.plugin.c_str()] = names_of(entry.dtypes);
     rows.append(nb::make_tuple(op.name, op.schema, name_of(op.kind), support, op.registered_as));
     for (const auto& form : {op.out_form, op.in_place_form}) {
-      if (form) rows.append(nb::make_tuple(form->name, form->schema, name_of(op.kind), support, op.registered_as));
+      if (form)
+        rows.append(
+            nb::make_tuple(form->name, form->schema, name_of(op.kind), support, op.registered_as));
     }
   }
   return rows;

@@ -20,7 +20,9 @@ KERNELS: dict[str, Callable[..., Any]] = {
 
 def microseconds(runtime: opmux.Runtime) -> str:
     x = runtime.call("aten::ones", [4])
-    times = timeit.repeat(lambda: runtime.call("aten::add.Tensor", x, x), number=CALLS, repeat=ROUNDS)
+    times = timeit.repeat(
+        lambda: runtime.call("aten::add.Tensor", x, x), number=CALLS, repeat=ROUNDS
+    )
     return f"{sorted(times)[ROUNDS // 2] / CALLS * 1e6:.1f} µs"
 
 

@@ -42,7 +42,8 @@ double quartile(std::vector<double> values, int number) {
 }  // namespace
 
 std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
-                                       int rounds, const Call& synchronize, const std::function<void(std::size_t, int)>& before_turn) {
+                                       int rounds, const Call& synchronize,
+                                       const std::function<void(std::size_t, int)>& before_turn) {
   std::vector<std::int64_t> repeats(contenders.size());
   std::ranges::transform(contenders, repeats.begin(),
                          [&](const Call& call) { return repeats_per_turn(call, synchronize); });

@@ -17,8 +17,9 @@ struct Measurement {
 
 /// `synchronize` waits for work that the calls only queued. `before_turn(contender, round)` is not
 /// timed.
-std::vector<Measurement> time_in_turns(const std::vector<std::function<void()>>& contenders,
-                                       int rounds, const std::function<void()>& synchronize = {},
- const std::function<void(std::size_t, int)>& before_turn = {});
+std::vector<Measurement> time_in_turns(
+    const std::vector<std::function<void()>>& contenders, int rounds,
+    const std::function<void()>& synchronize = {},
+    const std::function<void(std::size_t, int)>& before_turn = {});
 
 }  // namespace opmux::bench

@@ -39,7 +39,7 @@ Json row_json(const BenchReport& report, const Row& row) {
                          {"speedup", timing.speedup},
                          {"rate", row.amount() / timing.seconds / kGiga},
                          {"noise", timing.noise},
-{"beats_ceiling", row.beats_ceiling(timing)}};
+                         {"beats_ceiling", row.beats_ceiling(timing)}};
   }
   Json json{
       {"op", row.op},         {"dtype", name_of(row.dtype)},

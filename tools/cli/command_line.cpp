@@ -36,8 +36,9 @@ class CommandLine {
         ->add_option("NAME", new_plugin_.folder, "The plugin's name, perhaps at the end of a path")
         ->required();
     scaffold
-        ->add_option("--kind", new_plugin_.kind,
-                     "Kernels in C++, which is the default, a compiler of subgraphs, or kernels in Python")
+        ->add_option(
+            "--kind", new_plugin_.kind,
+            "Kernels in C++, which is the default, a compiler of subgraphs, or kernels in Python")
         ->check(CLI::IsMember({"kernels", "graph", "python"}));
   }
 
@@ -74,8 +75,9 @@ class CommandLine {
     if (file == common_.options.load.end() || detail::python_loader() != nullptr) return;
     std::string command = "python -m opmux";
     for (const std::string& word : words) command += " " + shell_word(word);
-    throw Error(ErrorKind::Usage,
-                text(*file, " needs Python. With opmux's Python package installed, run: ", command));
+    throw Error(
+        ErrorKind::Usage,
+        text(*file, " needs Python. With opmux's Python package installed, run: ", command));
   }
 
   /// Each use of the flag takes one value, so that positional arguments may follow it.
@@ -111,7 +113,8 @@ class CommandLine {
     command->footer("Example:\n  opmux " + name + " " + example);
     command->add_option("--config", config_, "A TOML config (default: OPMUX_CONFIG)")
         ->type_name("FILE");
-    add_repeatable(command, "--load", common_.options.load, "FILE", "Load this plugin too: a .so, or a .py under python -m opmux");
+    add_repeatable(command, "--load", common_.options.load, "FILE",
+                   "Load this plugin too: a .so, or a .py under python -m opmux");
     add_repeatable(command, "--backends", common_.options.backends, "A,B",
                    "Only these plugins, in this order")
         ->delimiter(',');

@@ -200,7 +200,8 @@ int conform(const Common& common, const ConformRequest& given) {
   // A model's calls can be far larger than the suite's own, and a Python kernel may be compiled
   // in its first call.
   constexpr double kLongerTimeout = 60;
-  const bool may_be_slow = !given.model.file.empty() || conformance::may_load_python(common.options);
+  const bool may_be_slow =
+      !given.model.file.empty() || conformance::may_load_python(common.options);
   request.timeout_seconds =
       given.timeout.value_or(may_be_slow ? kLongerTimeout : request.timeout_seconds);
   if (std::isnan(request.timeout_seconds))

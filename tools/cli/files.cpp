@@ -19,8 +19,9 @@ namespace fs = std::filesystem;
 using sdk::text;
 
 constexpr std::string_view kStandardStream = "-";
-constexpr std::array<std::string_view, 11> kKnownEndings{
-    ".htm", ".html", ".json", ".npy", ".npz", ".pt2", ".py", ".safetensors", ".so", ".toml", ".xml"};
+constexpr std::array<std::string_view, 11> kKnownEndings{".htm", ".html", ".json", ".npy",
+                                                         ".npz", ".pt2",  ".py",   ".safetensors",
+                                                         ".so",  ".toml", ".xml"};
 
 struct Claims {
   std::vector<std::string> inputs;

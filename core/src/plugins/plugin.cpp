@@ -71,8 +71,9 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
   opmux_status status = OPMUX_FAILED;
   try {
     void* made = nullptr;
-    status = python ? python->create(kHost, &context, entries)
- : descriptor->create(&kHost, &context, entries.data(), std::ssize(entries), &made);
+    status = python
+                 ? python->create(kHost, &context, entries)
+                 : descriptor->create(&kHost, &context, entries.data(), std::ssize(entries), &made);
     if (status == OPMUX_OK) {
       // In a forked child, `destroy` could wait for threads and locks that only the parent has.
       instance = {made, [destroy = descriptor->destroy, made_at = fork_depth()](void* done) {

@@ -105,9 +105,14 @@ void Check::replace_with_element(int index, const Scalar& value, DType dtype,
   };
   auto* element = arena_.make<Element>();
   write_element(&element->bytes, dtype, value);
-  element->tensor = {
-      &element->bytes,        nullptr, nullptr, 1, 0, static_cast<opmux_dtype>(dtype), kCpu,
-      OPMUX_TENSOR_CONTIGUOUS | kIsTemporary};
+  element->tensor = {&element->bytes,
+                     nullptr,
+                     nullptr,
+                     1,
+                     0,
+                     static_cast<opmux_dtype>(dtype),
+                     kCpu,
+                     OPMUX_TENSOR_CONTIGUOUS | kIsTemporary};
   // A tensor of one element keeps its dims, since they count in broadcasting.
   if (is_tensor(index)) {
     element->tensor.sizes = tensor(index).raw()->sizes;

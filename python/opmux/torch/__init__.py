@@ -9,7 +9,12 @@ from opmux.torch._plugin import plugin
 __all__ = ["Mode", "export", "export_causal_lm", "plugin"]
 
 # These take seconds to import, which each worker of the conformance suite would pay.
-_ON_FIRST_USE = {"Mode": "_mode", "backend": "_compile", "export": "_export", "export_causal_lm": "_causal_lm"}
+_ON_FIRST_USE = {
+    "Mode": "_mode",
+    "backend": "_compile",
+    "export": "_export",
+    "export_causal_lm": "_causal_lm",
+}
 
 if TYPE_CHECKING:
     from opmux.torch._causal_lm import export_causal_lm

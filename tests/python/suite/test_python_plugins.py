@@ -171,7 +171,7 @@ def test_the_examples_in_the_manual():
     page = (ROOT / "docs/python-kernels.md").read_text()
     Path("kernels.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)[:2]))
     assert opmux.conform("kernels.py", plugin="mine", op="mine::rms_norm", no_deep=True)["passed"]
-    wrong = '(lambda x, weight, eps: rms_norm(x, weight, 0))\n'
+    wrong = "(lambda x, weight, eps: rms_norm(x, weight, 0))\n"
     Path("kernels.py").write_text(Path("kernels.py").read_text().replace("(rms_norm)\n", wrong))
     assert not opmux.conform("kernels.py", plugin="mine", op="mine::*", quick=True)["passed"]
 

@@ -4,11 +4,11 @@ import math
 import signal
 import subprocess
 import sys
-import tomllib
 
 import mpmath
 import numpy as np
 import pytest
+import tomllib
 import torch
 import torch.nn.functional as F
 from strangers import ROOT
@@ -125,7 +125,8 @@ def quotient_is_rounded(dtype):
 def division_fails(dtype):
     if dtype.is_floating_point:
         return quotient_is_rounded(dtype)
-    return dies(f"torch.tensor({torch.iinfo(dtype).min}, dtype={dtype}).div(-1, rounding_mode='trunc')")
+    lowest = f"torch.tensor({torch.iinfo(dtype).min}, dtype={dtype})"
+    return dies(f"{lowest}.div(-1, rounding_mode='trunc')")
 
 
 def of_ones(function, *shapes):
@@ -140,7 +141,9 @@ def layer_norm_bias_gradient(grad):
 
 def accumulation_stops(dtype):
     count = 6000 if dtype.itemsize == 2 else 256
-    total = full([1], 0, dtype).index_put((torch.zeros(count).long(),), full([count], 1, dtype), True)
+    total = full([1], 0, dtype).index_put(
+        (torch.zeros(count).long(),), full([count], 1, dtype), True
+    )
     return total.item() < count / 2
 
 
@@ -229,7 +232,8 @@ def changes_a_nan(move):
 def writes_outside(dtype):
     x = f"torch.ones(1, 1, 1, dtype={dtype})"
     index = "torch.full([1, 1, 1], 2**45)"
-    return dies(f"torch.ops.aten.max_pool2d_with_indices_backward({x}, {x}, 1, 1, 0, 1, False, {index})")
+    op = "torch.ops.aten.max_pool2d_with_indices_backward"
+    return dies(f"{op}({x}, {x}, 1, 1, 0, 1, False, {index})")
 
 
 def refuses_a_layout(op, shape):
@@ -273,7 +277,9 @@ EVIDENCE = {
     "_adaptive_avg_pool2d_backward": of_ones(
         aten._adaptive_avg_pool2d_backward, [1, 80, 80], [1, 1, 1]
     ),
-    "_adaptive_avg_pool3d": of_ones(lambda x: aten._adaptive_avg_pool3d(x, [1] * 3), [1, 20, 20, 20]),
+    "_adaptive_avg_pool3d": of_ones(
+        lambda x: aten._adaptive_avg_pool3d(x, [1] * 3), [1, 20, 20, 20]
+    ),
     "avg_pool2d_backward": of_ones(
         lambda grad, x: aten.avg_pool2d_backward(grad, x, [1, 3000], 1, 0, False, True, 1),
         *([1, 1, 3001], [1, 1, 6000]),
@@ -311,11 +317,20 @@ EVIDENCE = {
     "gather": changes_a_nan(lambda x, index: x.gather(1, index)),
     "scatter.src": changes_a_nan(lambda x, index: x.scatter(1, index, x)),
     "max_pool2d_with_indices_backward": writes_outside,
-    "embedding_dense_backward": lambda dtype: not raises(
-        aten.embedding_dense_backward, full([1, 2], 1, dtype), torch.tensor([3]), 3, -1, False
+    "embedding_dense_backward": lambda dtype: (
+        not raises(
+            aten.embedding_dense_backward, full([1, 2], 1, dtype), torch.tensor([3]), 3, -1, False
+        )
     ),
-    "_embedding_bag": lambda dtype: not raises(
-        aten._embedding_bag, full([3, 2], 1, dtype), torch.arange(3), torch.tensor([0, 2, 1]), False, 2
+    "_embedding_bag": lambda dtype: (
+        not raises(
+            aten._embedding_bag,
+            full([3, 2], 1, dtype),
+            torch.arange(3),
+            torch.tensor([0, 2, 1]),
+            False,
+            2,
+        )
     ),
     "max_pool2d_with_indices": refuses_a_layout(F.max_pool2d, [1, 2, 20, 20]),
     "max_pool3d_with_indices": refuses_a_layout(F.max_pool3d, [3, 4, 5, 6]),
@@ -345,7 +360,9 @@ def known_kernels():
         for op in listed(entry["op"]):
             every = portable.ops(op if "." in op else f"{op}.default")[0]["plugins"]["portable"]
             name = op.removeprefix("aten::")
-            yield from ((name, dtype) for dtype in CRASH.get(name, listed(entry.get("dtype", every))))
+            yield from (
+                (name, dtype) for dtype in CRASH.get(name, listed(entry.get("dtype", every)))
+            )
 
 
 @pytest.mark.parametrize(("op", "dtype"), list(known_kernels()))

@@ -218,7 +218,8 @@ class Shrinker {
 
 }  // namespace
 
-void shrink(SavedCase failing, const StillFails& still_fails, const std::function<bool()>& has_time) {
+void shrink(SavedCase failing, const StillFails& still_fails,
+            const std::function<bool()>& has_time) {
   Shrinker(std::move(failing), still_fails, has_time).run();
 }
 

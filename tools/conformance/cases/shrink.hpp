@@ -11,6 +11,7 @@ namespace opmux::conformance {
 using StillFails = std::function<bool(const SavedCase&)>;
 
 /// Offers ever simpler cases, so the last one that still fails is the result.
-void shrink(SavedCase failing, const StillFails& still_fails, const std::function<bool()>& has_time);
+void shrink(SavedCase failing, const StillFails& still_fails,
+            const std::function<bool()>& has_time);
 
 }  // namespace opmux::conformance

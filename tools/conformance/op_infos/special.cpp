@@ -30,7 +30,8 @@ void register_special(OpDatabase& ops) {
   ops.add("aten::lgamma", near_zeros()).samples(written({"T[70]:[1e3, 6e4]"}));
   ops.add("aten::digamma", near_zeros()).samples(written({"T[70]:[1e3, 6e4]"}));
   // In 16 bits, the zeta function may be rounded before it is multiplied by n!.
-  ops.add("aten::polygamma", within(kUlps, per_element(polygamma_tolerance)).with_a_rounded_factor())
+  ops.add("aten::polygamma",
+          within(kUlps, per_element(polygamma_tolerance)).with_a_rounded_factor())
       .domain({0, 30})
       .keywords([](DType) -> Keywords { return {{"n", 3}}; })
       .samples(written({"0, T[35]", "1, T[35]", "2, T[35]:[-9, 9]", "5, T[35]:[-9, 9]"}))

@@ -33,7 +33,8 @@ std::string write_case(const std::string& bytes, const std::string& plugin, cons
 }
 
 std::string replay_command(const std::string& file, const ToolOptions& options) {
-  std::string command = text(may_load_python(options) ? "python -m " : "", "opmux replay ", shell_word(file));
+  std::string command =
+      text(may_load_python(options) ? "python -m " : "", "opmux replay ", shell_word(file));
   for (const std::string& plugin : options.load)
     command += " --load " + shell_word(fs::absolute(plugin).string());
   const std::string config = options.config.value_or("");

@@ -93,8 +93,8 @@ Finding WorkerClient::finding_of(const Job& job, const std::string& model_call,
       static_cast<size_t>(std::clamp<int64_t>(failed.first.check, 0, std::ssize(all_checks()) - 1));
   return {failed.kind,
           {job.op, job.dtype, std::string(all_checks()[check].name), plan.at(planned).make(),
-           setup_.plugin, device, setup_.reference, setup_.options.seed,
-           setup_.options.threads, failed.message, setup_.precision}};
+           setup_.plugin, device, setup_.reference, setup_.options.seed, setup_.options.threads,
+           failed.message, setup_.precision}};
 }
 
 void WorkerClient::receive_failures(std::vector<FailedChecks>& failures) {

@@ -67,7 +67,8 @@ class WorkerClient {
   /// Adds the job's counts to `cell`. `model_call` is as for `plan_of`.
   std::vector<FailedChecks> run(const Job& job, const std::string& model_call, Cell& cell);
   /// Makes the case of the first of these checks again. It needs no worker.
-  Finding finding_of(const Job& job, const std::string& model_call, const FailedChecks& failed, const std::string& device) const;
+  Finding finding_of(const Job& job, const std::string& model_call, const FailedChecks& failed,
+                     const std::string& device) const;
   /// Runs one case. If it fails as the finding says, this sets its message and arguments, and
   /// returns its worst error as a share of the bound. That is infinite for a fault with no size,
   /// such as a crash or a NaN.

@@ -41,7 +41,7 @@ find_path(OPMUX_CUDNN_INCLUDE cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS /u
 find_path(OPMUX_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h)
 if(OPMUX_CUDNN_INCLUDE AND OPMUX_CUDNN_FRONTEND_INCLUDE)
   target_sources(opmux_cuda_kernels PRIVATE libraries/nvidia/cudnn.cpp)
-  # Optimising the frontend's code would double the time that it takes to compile.
+  # The frontend is slow enough to compile without optimising it, and runs none of the arithmetic.
   set_source_files_properties(libraries/nvidia/cudnn.cpp PROPERTIES
     COMPILE_OPTIONS "-O0;-isystem${OPMUX_CUDNN_FRONTEND_INCLUDE};-idirafter${OPMUX_CUDNN_INCLUDE}"
     COMPILE_DEFINITIONS "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING;CUDNN_FRONTEND_SKIP_JSON_LIB")

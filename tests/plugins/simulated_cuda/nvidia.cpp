@@ -65,12 +65,14 @@ std::vector<Tap> taps_of(const CudnnConvolution& conv, const CudnnTensor& wide,
   for (int64_t dim = 2; dim < wide.sizes.size(); ++dim) {
     const int64_t padding = conv.padding[dim - 2];
     const int64_t span = (conv.dilation[dim - 2] * (conv.weight.sizes[dim] - 1)) + 1;
-    require(narrow.sizes[dim] == ((wide.sizes[dim] + (2 * padding) - span) / conv.stride[dim - 2]) + 1,
-            "cuDNN was given sizes that do not agree");
+    require(
+        narrow.sizes[dim] == ((wide.sizes[dim] + (2 * padding) - span) / conv.stride[dim - 2]) + 1,
+        "cuDNN was given sizes that do not agree");
     std::vector<Tap> longer;
     for (int64_t place = 0; place < narrow.sizes[dim]; ++place) {
       for (int64_t k = 0; k < conv.weight.sizes[dim]; ++k) {
-        const int64_t from = (place * conv.stride[dim - 2]) + (k * conv.dilation[dim - 2]) - padding;
+        const int64_t from =
+            (place * conv.stride[dim - 2]) + (k * conv.dilation[dim - 2]) - padding;
         const bool is_inside = from >= 0 && from < wide.sizes[dim];
         for (const Tap& tap : taps) {
           longer.push_back({is_inside && tap.wide >= 0 ? tap.wide + (from * wide.strides[dim]) : -1,
@@ -141,6 +143,8 @@ void attend_with_head(const Elements& elements, const CudnnAttention& problem, i
   const int64_t count = problem.key.sizes[2];
   std::vector<std::vector<double>> keys;
   std::vector<std::vector<double>> value_columns;
+  keys.reserve(static_cast<size_t>(count));
+  value_columns.reserve(static_cast<size_t>(problem.value.sizes[3]));
   for (int64_t key = 0; key < count; ++key) keys.push_back(row_of(problem.key, key));
   for (int64_t column = 0; column < problem.value.sizes[3]; ++column) {
     value_columns.push_back(elements.read(problem.value.data, start_of(problem.value, 0) + column,
@@ -156,6 +160,7 @@ void attend_with_head(const Elements& elements, const CudnnAttention& problem, i
     }
     const std::vector<double> weights = fragile_softmax(scores);
     std::vector<double> means;
+    means.reserve(value_columns.size());
     for (const std::vector<double>& column : value_columns) means.push_back(dot(weights, column));
     elements.write(problem.output.data, start_of(problem.output, row), means);
   }
@@ -189,6 +194,7 @@ Refusal run_on_blas(const Call& call, const Queue& /*queue*/, const BlasProduct&
   const std::vector<double> bias = elements.read(product.bias, 0, out.run_length);
   for (int64_t matrix = 0; matrix < out.batch; ++matrix) {
     std::vector<std::vector<double>> columns;
+    columns.reserve(static_cast<size_t>(out.run_length));
     for (int64_t j = 0; j < out.run_length; ++j) columns.push_back(line_of(b, matrix, j, false));
     for (int64_t i = 0; i < out.runs; ++i) {
       const int64_t start = (matrix * out.batch_stride) + (i * out.pitch);

@@ -23,7 +23,10 @@ NVML = """
 int nvmlInit_v2(void) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned* count) { *count = (strlen(getenv("GPUS")) + 1) / 3; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned i, char** gpu) { *gpu = getenv("GPUS") + 3 * i; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, char** gpu) {
+  *gpu = getenv("GPUS") + 3 * index;
+  return 0;
+}
 int nvmlDeviceGetCudaComputeCapability(char* gpu, int* major, int* minor) {
   *major = gpu[0] - '0';
   *minor = gpu[1] - '0';

@@ -140,8 +140,8 @@ Status convolution(const Call& call, const Queue& queue) {
 Status fused_convolution(const Call& call, const Queue& queue) {
   const schema::opmux_fused_convolution args{call};
   return convolve(call, queue,
-                  {args.input, args.weight, args.stride, args.padding, args.dilation,
-                   false, Epilogue{args.bias, args.residual, args.activation}});
+                  {args.input, args.weight, args.stride, args.padding, args.dilation, false,
+                   Epilogue{args.bias, args.residual, args.activation}});
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ bool has_pitch(TensorView matrix) { return pitch_along(matrix, -1) || pitch_alon
 BlasMatrices blas_matrices(TensorView matrix) {
   const int64_t along = pitch_along(matrix, -1) || !pitch_along(matrix, -2) ? -1 : -2;
   BlasMatrices operand{matrix.data(), along == -1, matrix.size(along), matrix.size(-3 - along),
-                  pitch_along(matrix, along).value_or(matrix.size(along))};
+                       pitch_along(matrix, along).value_or(matrix.size(along))};
   if (matrix.rank() == 3 && matrix.size(0) > 1) {
     operand.batch = matrix.size(0);
     operand.batch_stride = matrix.stride(0);
@@ -55,7 +55,8 @@ void broadcast_into(const Queue& queue, TensorView out, TensorView added) {
 }
 
 /// A column and a row of zeros, whose product stands for one that is left out.
-std::array<BlasMatrices, 2> zero_factors(const Call& call, const Queue& queue, const BlasMatrices& out) {
+std::array<BlasMatrices, 2> zero_factors(const Call& call, const Queue& queue,
+                                         const BlasMatrices& out) {
   const int64_t bytes = std::max(out.runs, out.run_length) * item_size(call.dtype());
   void* const zeros = workspace_of(call, bytes);
   check(cudaMemsetAsync(zeros, 0, static_cast<size_t>(bytes), queue.stream), "cudaMemsetAsync");

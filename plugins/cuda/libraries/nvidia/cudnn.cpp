@@ -92,6 +92,27 @@ struct Plan {
   }
 };
 
+/// An entry is null until it is given its plan.
+class Plans {
+ public:
+  std::unique_ptr<Plan>& entry_for(const CudnnConvolution& problem) {
+    // Only ever-changing shapes fill it, and for them no choice of what to keep would help.
+    if (convolutions_.size() > kMaxConvolutions) convolutions_.clear();
+    return convolutions_[key_of(problem)];
+  }
+
+  /// These are never dropped, since a captured graph may hold the kernel that one has compiled.
+  std::unique_ptr<Plan>& entry_for(const CudnnAttention& problem) {
+    return attentions_[key_of(problem)];
+  }
+
+ private:
+  static constexpr size_t kMaxConvolutions = 4096;
+
+  std::map<PlanKey, std::unique_ptr<Plan>> convolutions_;
+  std::map<PlanKey, std::unique_ptr<Plan>> attentions_;
+};
+
 /// A GPU's handle and plans. Many threads may use it, and they take turns, as cuDNN demands.
 class Cudnn {
  public:
@@ -106,7 +127,7 @@ class Cudnn {
     if (handle_ == nullptr) return;
     // At exit, the library may have gone that the plans' destructors would call.
     if (!cudnn_.library.is_usable()) {
-      static_cast<void>(plans_.release());
+      [[maybe_unused]] const Plans* const leaked = plans_.release();
       return;
     }
     plans_.reset();
@@ -121,15 +142,12 @@ class Cudnn {
       return text("cuDNN ", version, " is known to get such calls wrong");
     const std::scoped_lock held(mutex_);
     check(cudnn_.cudnnSetStream(handle_, queue.stream), "cudnnSetStream");
-    std::unique_ptr<Plan>& plan = (*plans_)[key_of(problem)];
+    std::unique_ptr<Plan>& plan = plans_->entry_for(problem);
     if (!plan) plan = plan_for(problem, queue.gpu.index());
     return execute(call, *plan, tensors_of(problem), prepare);
   }
 
  private:
-  /// None is ever dropped, since a captured graph may hold a kernel that its plan compiled.
-  using Plans = std::map<PlanKey, std::unique_ptr<Plan>>;
-
   static constexpr int64_t kMaxWorkspace = int64_t{4} << 30U;
 
   void check(cudnnStatus_t status, const char* what) const {
@@ -143,16 +161,14 @@ class Cudnn {
     CudnnGraph& graph = plan->graph;
     // The frontend would otherwise load a second copy of CUDA's runtime, to ask it.
     graph.set_sm_version(compute_capability(gpu));
-    const bool is_ranked =
-        plan->succeeds([&] {
-          write_graph(graph, problem);
-          return graph.validate();
-        }) &&
-        plan->succeeds([&] { return graph.build_operation_graph(handle_); }) &&
-        plan->succeeds([&] {
-          return graph.create_execution_plans(
-              {frontend::HeurMode_t::A, frontend::HeurMode_t::FALLBACK});
-        });
+    const bool is_ranked = plan->succeeds([&] {
+      write_graph(graph, problem);
+      return graph.validate();
+    }) && plan->succeeds([&] { return graph.build_operation_graph(handle_); }) &&
+                           plan->succeeds([&] {
+                             return graph.create_execution_plans(
+                                 {frontend::HeurMode_t::A, frontend::HeurMode_t::FALLBACK});
+                           });
     if (!is_ranked) return plan;
     bar_engines(graph, problem);
     graph.deselect_workspace_greater_than(kMaxWorkspace);

@@ -96,7 +96,8 @@ inline void write_graph(CudnnGraph& graph, const CudnnConvolution& problem) {
     result =
         graph.pointwise(result, writer.input(*added), pointwise(frontend::PointwiseMode_t::ADD));
   }
-  if (problem.relu) result = graph.pointwise(result, pointwise(frontend::PointwiseMode_t::RELU_FWD));
+  if (problem.relu)
+    result = graph.pointwise(result, pointwise(frontend::PointwiseMode_t::RELU_FWD));
   writer.output(result, problem.output);
 }
 

@@ -108,7 +108,7 @@ struct RepairAttention {
       if (added == kHiddenScore && !is_bare_softmax) continue;
       const float score = (dot(query_row, key.at(batch, head, index)) * scale) + added;
       const float before = largest;
-      if (score > largest) largest = score;
+      largest = std::max(largest, score);
       const float base = largest == kHiddenScore ? 0 : largest;
       const float shrink = std::exp(before - base);
       const float weight = std::exp(score - base);

@@ -35,19 +35,18 @@ void repair_attention(const Queue& queue, const CudnnAttention& problem, bool is
   vectors.add_dim(sizes[1], {2 * strides[1], 0, 0, 1});
   vectors.add_dim(sizes[0], {2 * strides[0], 0, 0, 0, 1});
   const int64_t heads = sizes[1];
-  loops::for_each_position<5>(
-      queue, vectors,
-      loops::RepairAttention{{problem.query, heads},
-                             {problem.key, heads},
-                             {problem.value, heads},
-                             {problem.bias, heads},
-                             static_cast<std::byte*>(data),
-                             problem.dtype,
-                             problem.key.sizes[2],
-                             problem.key.sizes[3],
-                             problem.scale,
-                             problem.is_causal,
-                             is_bare_softmax});
+  loops::for_each_position<5>(queue, vectors,
+                              loops::RepairAttention{{problem.query, heads},
+                                                     {problem.key, heads},
+                                                     {problem.value, heads},
+                                                     {problem.bias, heads},
+                                                     static_cast<std::byte*>(data),
+                                                     problem.dtype,
+                                                     problem.key.sizes[2],
+                                                     problem.key.sizes[3],
+                                                     problem.scale,
+                                                     problem.is_causal,
+                                                     is_bare_softmax});
 }
 
 }  // namespace opmux::cuda

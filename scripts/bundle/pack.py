@@ -1,7 +1,6 @@
 """Packs the GPU check: the command, the plugins, the Python package and their libraries.
 
-Started by `./dev bundle`. oneDNN is left out for its size, and so are cuBLASLt and cuDNN, which a
-machine with PyTorch has.
+Started by `./dev bundle`. cuBLASLt and cuDNN are left out, since a machine with PyTorch has them.
 """
 
 import argparse
@@ -33,9 +32,9 @@ def make_relocatable(binary: Path, libraries: Path) -> None:
 
 
 def assemble(build: Path, bundle: Path) -> None:
-    found = (build / "lib" / "opmux" / "plugins").rglob("*.so")
-    plugins = [file for file in found if "onednn" not in file.name]
-    built = [build / "bin" / "opmux", build / "lib" / "libopmux.so.1", *plugins]
+    plugins = (build / "lib" / "opmux" / "plugins").rglob("*.so")
+    ours = [build / "lib" / name for name in ("libopmux.so.1", "libopmux_cli.so")]
+    built = [build / "bin" / "opmux", *ours, *plugins]
     extensions = list((build / "python" / "opmux").glob("*.abi3.so"))
     shutil.copytree(
         build / "python" / "opmux",
@@ -51,8 +50,11 @@ def assemble(build: Path, bundle: Path) -> None:
         make_relocatable(copy, bundle / "lib")
     for library in libraries:
         shutil.copy(library, bundle / "lib")
-    for script in ("check.py", "versus_torch.py"):
-        shutil.copy(HERE / script, bundle)
+    for script in HERE.glob("check*.py"):
+        shutil.copy(script, bundle)
+    shutil.copy(
+        HERE.parents[1] / "examples" / "triton" / "kernels.py", bundle / "triton_kernels.py"
+    )
 
 
 def main() -> int:

@@ -9,13 +9,15 @@ from pathlib import Path
 import differences
 from command import report
 
-import opmux
-
 ROOT = Path(__file__).resolve().parents[3]
 
 
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 def first_example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+    return examples(page, language)[0]
 
 
 def output_of(*command, **options):
@@ -59,12 +61,20 @@ def test_the_python_example():
     exec(first_example("python.md", "python"), {})
 
 
-def test_the_config_example(tmp_path):
+def test_the_examples_of_models(in_temporary_folder):
+    names = {}
+    for code in examples("models.md", "python"):
+        exec(code, names)
+    assert names["masked"].input_names == ("x", "batch_Mask")
+
+
+def test_the_config_examples(tmp_path):
     (tmp_path / "vendor/lib").mkdir(parents=True)
-    (tmp_path / "opmux.toml").write_text(first_example("config.md", "toml"))
-    assert (
-        opmux.Runtime(config=tmp_path / "opmux.toml").explain("mm", "float32")["chosen"] == "simd"
-    )
+    first, *_, all_keys = examples("config.md", "toml")
+    for config in all_keys, first:
+        (tmp_path / "opmux.toml").write_text(config)
+        said = output_of("sh", "-ec", first_example("config.md", "sh"), cwd=tmp_path)
+        assert re.findall(r"-> (\w+)", said) == ["simd", "onednn"]
 
 
 def test_the_plugin_example(tmp_path):
@@ -88,4 +98,7 @@ def test_the_embedding_example_against_an_installed_tree(tmp_path, test_plugins)
     ]
     output_of("g++", "main.cpp", *flags, cwd=tmp_path)
     assert output_of(tmp_path / "a.out") == "float32[2] [17.0, 37.0]\n"
+    (tmp_path / "main.c").write_text(first_example("embedding.md", "c"))
+    output_of("gcc", "main.c", *flags[1:], cwd=tmp_path)
+    assert output_of(tmp_path / "a.out") == "1 0\n"
     assert f"{tmp_path.resolve()}/lib/opmux/plugins" in output_of(tmp_path / "bin/opmux", "plugins")

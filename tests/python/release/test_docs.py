@@ -86,6 +86,13 @@ def test_the_plugin_example(tmp_path):
     )
 
 
+def test_the_backend_guides_kernel_in_python(tmp_path):
+    (tmp_path / "kernels.py").write_text(examples("vendor-guide.md", "python")[-1])
+    flags = ["--load", "kernels.py", "--plugin", "mine", "--op", "aten::relu", "--quick"]
+    said = output_of(sys.executable, "-m", "opmux", "conform", *flags, cwd=tmp_path)
+    assert re.search(r"^mine +cpu +[1-9]\d* +0 ", said, re.MULTILINE)
+
+
 def test_the_embedding_example_against_an_installed_tree(tmp_path, test_plugins):
     output_of("cmake", "--install", test_plugins.parent, "--prefix", tmp_path)
     (tmp_path / "main.cpp").write_text(first_example("embedding.md", "cpp"))

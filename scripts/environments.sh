@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# Creates and enters the two conda environments. Sourced by ./dev, which sets $root.
+# Creates and enters the conda environments. Sourced by ./dev, which sets $root.
 
 state=$root/.dev
 build_env=$state/env
 test_env=$state/test-env
+docs_env=$state/docs-env
 cudnn_frontend=$state/cudnn-frontend
 cudnn_frontend_package=nvidia-cudnn-frontend==1.22.1
 
@@ -45,14 +46,14 @@ create_environment() {
 }
 
 # An environment is made anew when its file, or the checkout's place, has changed.
+# Any further arguments are what was built against the older environment, and must go with it.
 ensure_environment() {
   local prefix=$1 file=$root/$2 wanted from_pypi=()
   mkdir -p "$state"
   wanted=$(realpath -m "$prefix" && grep -v '^#' "$file")
   [[ $(cat "$prefix/.made-from" 2>/dev/null) == "$wanted" ]] && return
   echo "dev: installing $2 into $prefix" >&2
-  # What was built against an older environment must go with it.
-  if [[ -e $prefix ]]; then rm -rf "$prefix" "$root/build"; fi
+  if [[ -e $prefix ]]; then rm -rf "$prefix" "${@:3}"; fi
   create_environment "$prefix" "$file" >&2
   mapfile -t from_pypi < <(sed -n 's/^      - //p' "$file")
   if [[ ${#from_pypi[@]} -gt 0 ]]; then
@@ -79,7 +80,7 @@ ensure_cudnn_frontend() {
 }
 
 ensure_build_environment() {
-  ensure_environment "$build_env" environment.yml
+  ensure_environment "$build_env" environment.yml "$root/build"
   ensure_cudnn_frontend
   # conda names its compilers for their target; the plain names are for ./dev run.
   mkdir -p "$state/bin"
@@ -89,7 +90,9 @@ ensure_build_environment() {
   done
 }
 
-ensure_test_environment() { ensure_environment "$test_env" environment-test.yml; }
+ensure_test_environment() { ensure_environment "$test_env" environment-test.yml "$root/build"; }
+
+ensure_docs_environment() { ensure_environment "$docs_env" environment-docs.yml; }
 
 activate() {
   local build_dir=$1

@@ -26,6 +26,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
     "-fno-tree-slp-vectorize;-mmemset-strategy=unrolled_loop:256:noalign,libcall:-1:noalign")
 endif()
 
+if(OPMUX_SANITIZE)
+  # Optimising instrumented code takes longer than the tests spend in code that only loads programs.
+  # Clang would refuse the precompiled header for its other level, which changes nothing in it.
+  list(FILTER sources INCLUDE REGEX /src/program/)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O0;-Xclang;-fno-validate-pch")
+endif()
+
 add_executable(opmux_write_typed_calls generator/write_typed_calls.cpp)
 target_link_libraries(opmux_write_typed_calls PRIVATE opmux_library)
 set_target_properties(opmux_write_typed_calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)

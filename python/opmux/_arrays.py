@@ -1,6 +1,7 @@
 """The kinds of array that a Python kernel can work on."""
 
 import importlib
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,9 @@ class Arrays:
     noun = "an opmux.Tensor"
     types: tuple[type, ...] = (_core.Tensor,)
     missing_dtypes: frozenset[str] = frozenset()
+    # For a library whose arrays cannot be made read-only, or tied to their memory.
+    count_writes: Callable[[Any], int] | None = None
+    place_of: Callable[[Any], object] | None = None
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         """An array over the tensor's memory."""
@@ -37,6 +41,14 @@ class Arrays:
 
     def copy(self, out: Any, result: Any) -> None:
         out._copy_from(result)
+
+    def adopt(self, result: object) -> Any:
+        """The array for a result that is of none of `types`, or None."""
+        return _core.as_tensor(result) if hasattr(result, "__dlpack__") else None
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        """It may err toward true."""
+        return bool(a._storage_address == b._storage_address)
 
     def on_cpu(self) -> "Arrays":
         return self
@@ -66,6 +78,12 @@ class NumpyArrays(Arrays):
     def copy(self, out: Any, result: Any) -> None:
         out[...] = result
 
+    def adopt(self, result: object) -> Any:
+        return None
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        return bool(self._numpy.may_share_memory(a, b))
+
 
 class TorchArrays(Arrays):
     noun = "a torch.Tensor"
@@ -74,6 +92,8 @@ class TorchArrays(Arrays):
         self._torch = importlib.import_module("torch")
         self._device_type = device
         self.types = (self._torch.Tensor,)
+        self.count_writes = operator.attrgetter("_version")
+        self.place_of = lambda tensor: (tensor.data_ptr(), tensor.shape, tensor.stride())
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         return self._torch._C._from_dlpack(tensor._capsule())
@@ -92,17 +112,24 @@ class TorchArrays(Arrays):
     def copy(self, out: Any, result: Any) -> None:
         out.copy_(result)
 
+    def adopt(self, result: object) -> Any:
+        return None
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        return bool(a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr())
+
     def on_cpu(self) -> Arrays:
         return TorchArrays("cpu")
 
     def in_context(self, run: Run) -> Run:
         torch, device_type = self._torch, self._device_type
 
-        # The caller's autocast would make the kernel less exact, unnoticed.
-        def without_autocast(args: list[Any], outs: list[Any], call: _core.Call) -> object:
-            if not torch._C._is_any_autocast_enabled():
+        # The caller's autocast would make the kernel less exact, unnoticed. In inference mode,
+        # PyTorch would not count writes.
+        def in_plain_mode(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+            if not (torch._C._is_any_autocast_enabled() or torch.is_inference_mode_enabled()):
                 return run(args, outs, call)
-            with torch._C._DisableAutocast():
+            with torch.inference_mode(False), torch.no_grad(), torch._C._DisableAutocast():
                 return run(args, outs, call)
 
         def on_the_calls_stream(args: list[Any], outs: list[Any], call: _core.Call) -> object:
@@ -112,9 +139,9 @@ class TorchArrays(Arrays):
                 else torch.cuda.default_stream(call.device)
             )
             with torch.cuda.device(call.device), torch.cuda.stream(stream):
-                return without_autocast(args, outs, call)
+                return in_plain_mode(args, outs, call)
 
-        return without_autocast if device_type == "cpu" else on_the_calls_stream
+        return in_plain_mode if device_type == "cpu" else on_the_calls_stream
 
 
 def arrays_named(name: str, device: str) -> Arrays:

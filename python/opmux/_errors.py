@@ -61,7 +61,7 @@ def describe_and_keep(error: BaseException) -> str:
     places = ", then ".join(frames[:1] + frames[1:][-1:])
     what = " ".join("".join(traceback.format_exception_only(error)).replace("\0", " ").split())
     line = what[:500] + (f" (at {places})" if places else "")
-    _kept.error = error.with_traceback(trace or error.__traceback__)
+    _kept.error = error.with_traceback(trace)
     _kept.description = line.encode(errors="replace")[:900].decode(errors="ignore")
     return _kept.description
 

@@ -1,5 +1,6 @@
 """Turns a user's function into what core calls as a kernel, or as a shape rule."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,25 +51,35 @@ def _one_for_each(result: object, count: int) -> Sequence[Any]:
     return result
 
 
-def _deliver(arrays: Arrays, index: int, result: Any, out: Any, call: _core.Call) -> None:
-    if result is out:
-        return
-    if not isinstance(result, arrays.types):
+def _as_array(arrays: Arrays, index: int, result: object) -> Any:
+    array = result if isinstance(result, arrays.types) else arrays.adopt(result)
+    if array is None:
         what = "None" if result is None else f"a {_type_name(result)}"
         raise _WrongResultError(f"the kernel's result {index} is {what}, not {arrays.noun}")
-    given: Any = result
-    if out is None:
-        # Either its shape depends on the data, or the caller does not want it.
-        sized = call._size_output(index, list(given.shape))
-        if sized is None:
-            return
-        out = arrays.wrap(sized)
-    if given.shape != out.shape or given.dtype != out.dtype:
+    return array
+
+
+def _check_data_dependent(op: str, args: list[Any], shape: tuple[int, ...]) -> None:
+    """In each such op, only the first size depends on the data."""
+    others = (args[0].ndim,) if op == "aten::nonzero" else ()
+    if len(shape) != 1 + len(others) or shape[1:] != others:
+        wanted = ", ".join(["n", *map(str, others)])
+        raise _WrongResultError(f"the kernel's result has the shape {shape}, not [{wanted}]")
+
+
+def _deliver(arrays: Arrays, index: int, result: Any, out: Any) -> None:
+    if result.shape != out.shape or result.dtype != out.dtype:
         raise _WrongResultError(
-            f"the kernel's result {index} has the dtype {given.dtype} and the shape "
-            f"{tuple(given.shape)}, but must have {out.dtype} and {tuple(out.shape)}"
+            f"the kernel's result {index} has the dtype {result.dtype} and the shape "
+            f"{tuple(result.shape)}, but must have {out.dtype} and {tuple(out.shape)}"
         )
-    arrays.copy(out, given)
+    arrays.copy(out, result)
+
+
+def _apart_from(arrays: Arrays, result: Any, outs: list[Any]) -> Any:
+    """A result that is a view of an `out` could be overwritten before it is read."""
+    is_view = any(out is not None and arrays.overlap(result, out) for out in outs)
+    return copy.deepcopy(result) if is_view else result
 
 
 def _dtypes_in(values: list[Any]) -> set[str]:
@@ -82,6 +93,40 @@ def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> 
     wrap = arrays.wrap
     converters = _converters(schema, arrays, wrap)
     has_one_result = schema.returns == ("Tensor",)
+    count_writes, place_of = arrays.count_writes, arrays.place_of
+    inputs = [
+        (index, argument.name)
+        for index, argument in enumerate(schema.arguments)
+        if argument.type.startswith("Tensor") and not argument.mutated
+    ]
+
+    def places_of(outs: list[Any]) -> object:
+        return place_of and [place_of(out) for out in outs if out is not None]
+
+    def check_inputs(args: list[Any]) -> None:
+        for index, name in inputs:
+            for array in args[index] if type(args[index]) is list else (args[index],):
+                if array is not None and count_writes is not None and count_writes(array):
+                    raise _WrongResultError(f"the kernel wrote to its input {name}")
+
+    def deliver(returned: object, args: list[Any], outs: list[Any], call: _core.Call) -> None:
+        due = []
+        results = (returned,) if has_one_result else _one_for_each(returned, len(outs))
+        for index, result in enumerate(results):
+            out = outs[index]
+            if result is out:
+                continue
+            result = _as_array(arrays, index, result)
+            if out is None:
+                # Either its shape depends on the data, or the caller does not want it.
+                sized = call._size_output(index, list(result.shape))
+                if sized is None:
+                    continue
+                _check_data_dependent(schema.name, args, tuple(result.shape))
+                out = wrap(sized)
+            due.append((index, _apart_from(arrays, result, outs) if takes_out else result, out))
+        for index, result, out in due:
+            _deliver(arrays, index, result, out)
 
     def run(args: list[Any], outs: list[Any], call: _core.Call) -> object:
         try:
@@ -99,16 +144,16 @@ def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> 
                 named["out"] = outs[0] if has_one_result else tuple(outs)
             if takes_call:
                 named["call"] = call
+            places = places_of(outs) if takes_out else None
             result = function(*args[:positional], **named)
-            if result is None and takes_out:
-                return None
-            if result is None:
+            if takes_out and places != places_of(outs):
+                raise _WrongResultError("the kernel resized `out`, or gave it other memory")
+            if count_writes is not None:
+                check_inputs(args)
+            if result is not None:
+                deliver(result, args, outs, call)
+            elif not takes_out:
                 raise _WrongResultError("the kernel returned None: return a result, or take `out`")
-            if has_one_result:
-                _deliver(arrays, 0, result, outs[0], call)
-                return None
-            for index, one in enumerate(_one_for_each(result, len(outs))):
-                _deliver(arrays, index, one, outs[index], call)
         except Decline as decline:
             return _UNSUPPORTED, str(decline).encode(errors="replace").decode()
         except _WrongResultError as error:

@@ -1,21 +1,18 @@
 """Gives core the Python plugins that it asks for: in files, in packages, or as objects."""
 
-import itertools
-import linecache
 import os
 import sys
 import threading
 import types
 import weakref
-from pathlib import Path
 
 from opmux._errors import UsageError, describe_and_keep
+from opmux._file_imports import PrivatePackage
 from opmux._packaged_plugins import packaged_python_plugins
 from opmux._plugin import Plugin, Snapshot
 
 _objects: "weakref.WeakValueDictionary[str, Plugin]" = weakref.WeakValueDictionary()
-_modules: dict[str, tuple[bytes, types.ModuleType]] = {}
-_numbers = itertools.count()
+_packages: dict[str, PrivatePackage] = {}
 
 
 class _Running(threading.local):
@@ -55,21 +52,10 @@ def refuse_while_loading(what: str) -> None:
 
 
 def _module_in(path: str) -> types.ModuleType:
-    """A file runs once, and again whenever its text has changed."""
-    source = Path(path).read_bytes()
-    if path in _modules and _modules[path][0] == source:
-        return _modules[path][1]
-    module = types.ModuleType(f"_opmux_plugin_{next(_numbers)}")
-    module.__file__ = path
-    # Triton and tracebacks read a function's text through these two.
-    sys.modules[module.__name__] = module
-    linecache.checkcache(path)
-    # It comes last, so that a file such as triton.py does not hide the library of that name.
-    if os.path.dirname(path) not in sys.path:
-        sys.path.append(os.path.dirname(path))
-    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    _modules[path] = source, module
-    return module
+    """A file runs once, and again whenever it or one of the files beside it has changed."""
+    if path not in _packages or not _packages[path].is_current():
+        _packages[path] = PrivatePackage(path)
+    return _packages[path].module
 
 
 def _plugins_in(path: str) -> list[object]:

@@ -84,11 +84,12 @@ def convention_of(function: Callable[..., Any], schema: Schema) -> Convention:
             )
         except TypeError:
             return False
-        # A parameter that has an argument's name must get that argument.
+        # A parameter with another name and a default, such as BLOCK=128, is meant for no argument.
         return all(
             value == name
+            or (name not in names and signature.parameters[name].default is signature.empty)
             for name, value in given.arguments.items()
-            if name in names and isinstance(value, str)
+            if isinstance(value, str)
         )
 
     as_in_pytorch = sum(not argument.keyword_only for argument in schema.arguments)

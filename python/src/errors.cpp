@@ -32,6 +32,18 @@ const char* class_name(ErrorKind kind) {
   return "OutOfMemoryError";
 }
 
+void raise_in_python(const Error& error) try {
+  // A plugin's text, or a path, may not be UTF-8.
+  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
+  const nb::object raised = nb::module_::import_("opmux._errors")
+                                .attr("exception_for")(class_name(error.kind()), message);
+  PyErr_SetObject(raised.type().ptr(), raised.ptr());
+} catch (nb::python_error& failure) {
+  // At the limit of recursion, not even that function can be called.
+  failure.restore();
+}
+
 }  // namespace
 
 void bind_errors(nb::module_& /*module*/) {
@@ -39,14 +51,7 @@ void bind_errors(nb::module_& /*module*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      // A plugin's text, or a path, may not be UTF-8.
-      const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-      const nb::object raised =
-          nb::module_::import_("opmux._errors")
-              .attr("exception_for")(
-                  class_name(error.kind()),
-                  nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")));
-      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+      raise_in_python(error);
     }
   });
 }

@@ -72,8 +72,11 @@ nb::object argument(const opmux_value& value, const FromTensor& from_tensor) {
 nb::object call_python(nb::handle function, const nb::tuple& arguments) {
   PyObject* result =
       wait_if_exiting([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
-  if (result == nullptr) throw std::runtime_error(nb::python_error().what());
-  return nb::steal(result);
+  if (result != nullptr) return nb::steal(result);
+  // The function reports what it can, so Python is at a limit, and could not describe this either.
+  const bool is_too_deep = PyErr_ExceptionMatches(PyExc_RecursionError) != 0;
+  PyErr_Clear();
+  throw std::runtime_error(is_too_deep ? "RecursionError" : "Python could not run the kernel");
 }
 
 opmux_status report(const opmux_call& call, nb::handle refusal) {

@@ -78,7 +78,7 @@ class Plugin final : public detail::PythonPlugin {
   }
 
   void add_kernel(nb::handle kernel, Device device) {
-    std::uint32_t takes = nb::cast<std::uint32_t>(kernel.attr("precision"));
+    auto takes = nb::cast<std::uint32_t>(kernel.attr("precision"));
     if (nb::cast<bool>(kernel.attr("strides"))) takes |= OPMUX_TAKES_STRIDES;
     const Functions& functions = functions_.emplace_back(
         Functions{.run = nb::object(kernel.attr("run")),

@@ -144,6 +144,7 @@ void bind_tensor(nb::module_& module) {
            [](const Tensor& self, const Tensor& other) { return self.raw() == other.raw(); });
   module.def("from_storage", from_storage);
   module.def("placeholder", placeholder);
+  module.def("as_tensor", [](nb::handle array) { return to_value(array).tensor(); });
 }
 
 }  // namespace opmux::python

@@ -80,6 +80,8 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
                     if (destroy != nullptr && fork_depth() == made_at) destroy(done);
                   }};
       require(!context.lacked_memory, "out of memory");
+      // A library may be newer than this host, but a Python plugin's skipped op is a mistake.
+      require(!python || info.skipped.empty(), join(info.skipped, "; "));
       if (!only_references) find_device();
       if (!only_references) find_graphs(options, log, table);
       for (auto& [type, kernels] : kernels_) {

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from opmux._core import Call
-from opmux._errors import Decline
+from opmux._errors import Decline, UsageError
 from opmux._plugin import Plugin
 from opmux._schema import Schema, builtin_schemas
 from opmux.torch._forwarding import ADAPTERS, WANT_CONTIGUOUS, Forwarded
@@ -58,6 +58,11 @@ def plugin(
             That is the default for devices other than the CPU and CUDA.
     """
     target = torch.device(device)
+    try:
+        torch.empty(1, device=target)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UsageError(f"PyTorch cannot use the device {target}: {reason}") from None
     if copies is None:
         copies = target.type not in ("cpu", "cuda")
     on = "cpu" if copies else target.type

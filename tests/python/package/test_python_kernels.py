@@ -148,6 +148,68 @@ def test_a_wrong_result_is_an_error(function, said):
         runtime_with("aten::neg", function).call("aten::neg", X)
 
 
+@pytest.mark.parametrize("in_inference_mode", [False, True])
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        (lambda self: self.neg_(), "wrote to its input self"),
+        (lambda self, out: out.set_(-self), "gave it other memory"),
+        (lambda self, out: out.resize_(2).zero_(), "resized `out`"),
+    ],
+)
+def test_what_pytorchs_tensors_cannot_prevent_is_an_error(function, said, in_inference_mode):
+    with torch.inference_mode(in_inference_mode), pytest.raises(opmux.KernelError, match=said):
+        runtime_with("aten::neg", function, "torch").call("aten::neg", X.copy())
+
+
+@pytest.mark.parametrize("arrays", ["numpy", "torch", "opmux"])
+def test_results_may_be_each_others_outs(arrays):
+    def rows(self, dim, out):
+        for one, row in zip(out, X[::-1], strict=True):
+            np.from_dlpack(one)[...] = row
+        return out[::-1]
+
+    results = runtime_with("aten::unbind_copy.int", rows, arrays).call("unbind_copy", X)
+    assert [row.tolist() for row in results] == X.tolist()
+
+
+def test_opmuxs_own_arrays_take_any_librarys_result():
+    rt = runtime_with("aten::neg", lambda self: -torch.from_dlpack(self), "opmux")
+    assert rt.call("neg", X).tolist() == (-X).tolist()
+
+
+@pytest.mark.parametrize("function", [np.flatnonzero, lambda self: np.argwhere(self).T])
+def test_only_the_first_size_may_depend_on_the_data(function):
+    with pytest.raises(opmux.KernelError, match=r"not \[n, 2\]"):
+        runtime_with("aten::nonzero", function).call("nonzero", X)
+
+
+def test_a_kernel_that_calls_itself_raises():
+    code = """
+        import numpy, opmux
+        plugin = opmux.Plugin("mine")
+        plugin.kernel("aten::neg")(lambda self: rt.call("neg", self))
+        rt = opmux.Runtime(plugins=[plugin])
+
+        def at_depth(depth):
+            return at_depth(depth - 1) if depth else rt.call("neg", numpy.ones(1))
+
+        for depth in range(4):
+            try:
+                at_depth(depth)
+            except opmux.KernelError:
+                print("raised")
+    """
+    assert python(code).stdout == "raised\n" * 4
+
+
+def test_an_op_that_core_cannot_use_fails_the_runtime():
+    plugin = opmux.Plugin("mine")
+    plugin.define("mine::parts(Tensor x) -> Tensor[]", "float32", shapes=lambda x: x)
+    with pytest.raises(opmux.FileError, match="mine::parts: it must return new tensors"):
+        opmux.Runtime(plugins=[plugin])
+
+
 def test_too_few_results_are_an_error():
     with pytest.raises(opmux.KernelError, match="returned 1 results, not 2"):
         runtime_with("aten::frexp.Tensor", lambda self: [self]).call("frexp", X)
@@ -301,6 +363,8 @@ def test_an_op_of_its_own(arrays):
         (lambda p: p.kernel("aten::relu", "flaot32"), "flaot32"),
         (lambda p: p.kernel("aten::relu", precision="fast"), "fast_math"),
         (lambda p: p.kernel("aten::add.Tensor")(lambda self, other: 0), r"\(self, other, alpha\)"),
+        (lambda p: p.kernel("aten::add.Tensor")(lambda x, y, BLOCK=128: 0), "does not fit"),
+        (lambda p: opmux.torch.plugin("ipu"), "cannot use the device ipu"),
         (lambda p: p.kernel("aten::sub.Tensor")(lambda other, x, y: 0), "does not fit"),
         (lambda p: [p.kernel(torch.ops.aten.neg.default)(lambda x: x) for _ in "12"], "already"),
         (lambda p: p.define("aten::mine(Tensor x) -> Tensor", None, shapes=abs), "is taken"),

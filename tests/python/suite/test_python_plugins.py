@@ -138,6 +138,24 @@ def test_a_file_runs_again_once_it_has_changed():
     assert (old.call("relu", x).item(), new.call("relu", x).item()) == (0, 1)
 
 
+def test_the_files_beside_a_plugin_are_its_own():
+    def relu_of(folder):
+        rt = opmux.Runtime(plugins=[f"{folder}/numpy.py"])
+        return rt.call("relu", np.zeros(1, "float32")).item()
+
+    for number, folder in enumerate(map(Path, "ab")):
+        (folder / "parts").mkdir(parents=True)
+        (folder / "parts/__init__.py").write_text("from statistics import K")
+        (folder / "statistics.py").write_text(f"K = {number}")
+        (folder / "scale.py").write_text(f"K = {number}0")
+        imports = "import parts; from .scale import K"
+        write_relu("np.add(self, parts.K + K)", imports, folder / "numpy.py")
+    assert [relu_of("a"), relu_of("b"), relu_of("a")] == [0, 11, 0]
+    Path("a/statistics.py").write_text("K = 5")
+    assert relu_of("a") == 5
+    assert "parts" not in sys.modules
+
+
 def test_a_plugin_object_is_checked_through_its_file():
     script = """
         import kernels, opmux

@@ -279,7 +279,7 @@ double Expectation::allowed_error(size_t output, size_t position, double truth,
   const bool rounds_a_factor =
       test_info_.accuracy.rounds_a_factor && kHalves.contains(dtype) && std::isfinite(truth);
   const double twice_rounded =
-      rounds_a_factor ? (std::abs(truth) * epsilon_of(dtype) + ulp_of(dtype, truth)) / 2 : 0;
+      rounds_a_factor ? ((std::abs(truth) * epsilon_of(dtype)) + ulp_of(dtype, truth)) / 2 : 0;
   return (sides * error) + std::max(twice_rounded, rounds_again ? ulp_of(stored, truth) : 0);
 }
 

@@ -90,13 +90,15 @@ class TorchArrays(Arrays):
 
     def __init__(self, device: str) -> None:
         self._torch = importlib.import_module("torch")
+        # The public function adds a microsecond for each tensor.
+        self._from_dlpack = self._torch._C._from_dlpack
         self._device_type = device
         self.types = (self._torch.Tensor,)
         self.count_writes = operator.attrgetter("_version")
         self.place_of = lambda tensor: (tensor.data_ptr(), tensor.shape, tensor.stride())
 
     def wrap(self, tensor: _core.Tensor) -> Any:
-        return self._torch._C._from_dlpack(tensor._capsule())
+        return self._from_dlpack(tensor._capsule())
 
     def dtype(self, name: str) -> Any:
         return getattr(self._torch, name)
@@ -123,11 +125,12 @@ class TorchArrays(Arrays):
 
     def in_context(self, run: Run) -> Run:
         torch, device_type = self._torch, self._device_type
+        autocasts, infers = torch._C._is_any_autocast_enabled, torch.is_inference_mode_enabled
 
         # The caller's autocast would make the kernel less exact, unnoticed. In inference mode,
         # PyTorch would not count writes.
         def in_plain_mode(args: list[Any], outs: list[Any], call: _core.Call) -> object:
-            if not (torch._C._is_any_autocast_enabled() or torch.is_inference_mode_enabled()):
+            if not (autocasts() or infers()):
                 return run(args, outs, call)
             with torch.inference_mode(False), torch.no_grad(), torch._C._DisableAutocast():
                 return run(args, outs, call)

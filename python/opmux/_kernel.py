@@ -93,7 +93,8 @@ def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> 
     wrap = arrays.wrap
     converters = _converters(schema, arrays, wrap)
     has_one_result = schema.returns == ("Tensor",)
-    count_writes, place_of = arrays.count_writes, arrays.place_of
+    is_plain = has_one_result and not takes_out
+    types, count_writes, place_of = arrays.types, arrays.count_writes, arrays.place_of
     inputs = [
         (index, argument.name)
         for index, argument in enumerate(schema.arguments)
@@ -103,11 +104,10 @@ def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> 
     def places_of(outs: list[Any]) -> object:
         return place_of and [place_of(out) for out in outs if out is not None]
 
-    def check_inputs(args: list[Any]) -> None:
-        for index, name in inputs:
-            for array in args[index] if type(args[index]) is list else (args[index],):
-                if array is not None and count_writes is not None and count_writes(array):
-                    raise _WrongResultError(f"the kernel wrote to its input {name}")
+    def is_written(given: Any, count: Callable[[Any], int]) -> bool:
+        if type(given) is list:
+            return any(is_written(item, count) for item in given)
+        return given is not None and count(given) > 0
 
     def deliver(returned: object, args: list[Any], outs: list[Any], call: _core.Call) -> None:
         due = []
@@ -149,8 +149,12 @@ def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> 
             if takes_out and places != places_of(outs):
                 raise _WrongResultError("the kernel resized `out`, or gave it other memory")
             if count_writes is not None:
-                check_inputs(args)
-            if result is not None:
+                for index, name in inputs:
+                    if is_written(args[index], count_writes):
+                        raise _WrongResultError(f"the kernel wrote to its input {name}")
+            if is_plain and isinstance(result, types) and outs[0] is not None:
+                _deliver(arrays, 0, result, outs[0])
+            elif result is not None:
                 deliver(result, args, outs, call)
             elif not takes_out:
                 raise _WrongResultError("the kernel returned None: return a result, or take `out`")

@@ -1,4 +1,4 @@
-"""What was written, built or stored with version 1 still works."""
+"""What was written, built or stored with each release still works."""
 
 import json
 import shutil
@@ -7,21 +7,34 @@ import sys
 
 import pytest
 from command import opmux, python, report
+from graph_backends import fuser_config
 from strangers import MODEL, ROOT, shell
 
 FROZEN = ROOT / "tests/frozen/v1"
+FROZEN_1_1 = ROOT / "tests/frozen/v1.1"
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 
-@pytest.fixture
-def build(installed, tmp_path):
+def builder(release, installed, folder):
+    """Builds the release's plugin as frozen.so, and gives a function that runs more commands."""
+
     def run(script):
         links = f"-L{installed}/lib -lopmux -Wl,-rpath,{installed}/lib,--allow-shlib-undefined"
-        return shell(script, tmp_path, FROZEN=FROZEN, PREFIX=installed, LINKS=links, MODEL=MODEL)
+        return shell(script, folder, FROZEN=release, PREFIX=installed, LINKS=links, MODEL=MODEL)
 
     run("cc -shared -fPIC -I $FROZEN/include $FROZEN/plugin.c -o frozen.so")
     return run
+
+
+@pytest.fixture
+def build(installed, tmp_path):
+    return builder(FROZEN, installed, tmp_path)
+
+
+@pytest.fixture
+def build_1_1(installed, tmp_path):
+    return builder(FROZEN_1_1, installed, tmp_path)
 
 
 def test_a_plugin_and_a_host_that_were_built_on_the_old_headers(build):
@@ -102,3 +115,81 @@ def test_old_known_failures_and_the_fields_of_an_old_report(test_plugins):
     today = report(*words, "--known-failures", FROZEN / "known-failures.toml")
     assert keys_of(json.loads((FROZEN / "conform.json").read_text())) <= keys_of(today)
     opmux(*words, status=1)
+
+
+def test_a_plugin_and_a_host_that_were_built_on_the_headers_of_1_1(build_1_1):
+    found = report("conform", "--load", "frozen.so", "--plugin", "frozen", "--quick")
+    passed = {(one["op"], one["dtype"]): one for one in found["results"] if one["passed"]}
+    assert passed["aten::neg", "float32"]["precision"] == ["ftz"]
+    assert passed.keys() >= {("aten::_to_copy", "float8_e4m3fn"), ("aten::_to_copy", "float8_e5m2")}
+    said = build_1_1("cc -I $FROZEN/include $FROZEN/host.c $LINKS; ./a.out $FROZEN/counter.pt2")
+    assert said == "2 add x scaled 1\n 7 7 1 7"
+
+
+def test_sources_of_1_1_on_todays_headers(build_1_1):
+    build_1_1("cc -fsyntax-only -Werror -I $PREFIX/include $FROZEN/*.c")
+    compiler = "c++ -std=c++20 -I $PREFIX/include"
+    build_1_1(f"{compiler} -shared -fPIC $FROZEN/sdk_plugin.cpp -o sdk.so")
+    found = report("conform", "--load", "sdk.so", "--plugin", "frozen_sdk", "--quick")
+    (result,) = (one for one in found["results"] if one["op"] == "aten::leaky_relu")
+    assert result["passed"] > 10
+    assert result["precision"] == ["ftz", "fast_math"]
+    said = build_1_1(f"{compiler} $FROZEN/host.cpp $LINKS; ./a.out $FROZEN/counter.pt2")
+    assert said == "x float32 1 scaled\n7 1 portable ftz\n"
+
+
+def test_a_script_of_1_1():
+    said = subprocess.check_output([sys.executable, FROZEN_1_1 / "script.py"], text=True)
+    assert said.splitlines() == [
+        "frozen_python frozen_python 1",
+        "[2.0, 4.0, 6.0] [3. 6. 9.]",
+        "3 1 6.0 9.0 [False, True, True] True [3. 6. 9.]",
+        "bfloat16 [[1.5, -2.0]]",
+        "(None,) scaled ('x',)",
+        "[7.0, 14.0, 21.0] [1.0, 2.0, 3.0]",
+        "[1.0, 2.0, 3.0]",
+        "True [] True",
+    ]
+
+
+def test_a_config_of_1_1(build_1_1, tmp_path):
+    shutil.copy(FROZEN_1_1 / "opmux.toml", tmp_path)
+    words = ["explain", "--config", "opmux.toml", "--dtype"]
+    assert report(*words, "float8_e5m2", "_to_copy")["chosen"] == "frozen"
+    # The plugin's neg declares a profile that the config does not allow.
+    assert report(*words, "float32", "neg")["chosen"] != "frozen"
+
+
+def test_a_case_and_a_graph_of_1_1(test_plugins, tmp_path):
+    case, graph = FROZEN_1_1 / "add.Tensor-float32.npz", FROZEN_1_1 / "subgraph.npz"
+    faulty = ["--load", test_plugins / "faulty.so"]
+    assert report("replay", case, *faulty, status=1)["outcome"] == "failed"
+    opmux("replay", case, "--plugin", "portable")
+    faulty = ["--config", fuser_config(tmp_path / "faulty.toml", fault="drops_bias")]
+    assert report("replay", graph, *faulty, status=1)["outcome"] == "failed"
+    opmux("replay", graph, "--config", fuser_config(tmp_path / "right.toml"))
+
+
+def test_the_fields_of_the_reports_of_1_1(test_plugins):
+    model = [MODEL, MODEL.with_name("pictures.npy")]
+    faulty = ["--load", test_plugins / "faulty.so", "--plugin", "faulty", "--precision", "ftz"]
+    chosen = ["--op", "aten::add.Tensor", "--dtype", "float32", "--quick"]
+    today = {
+        "conform": report("conform", *faulty, *chosen, status=1),
+        "compare": report("compare", *model),
+        "inspect": report("inspect", MODEL),
+        "run": report("run", *model, "--backends", "portable", "--profile", "-o", "y.npz"),
+    }
+    for command, fields in today.items():
+        stored = json.loads((FROZEN_1_1 / f"{command}.json").read_text())
+        assert keys_of(stored) <= keys_of(fields), command
+
+
+def test_a_baseline_of_1_1():
+    baseline = FROZEN_1_1 / "bench.json"
+    words = ["bench", "--op", "aten::relu", "--shape", "64", "--plugin", "simd", "--threads", "2"]
+    # This machine may be slower than the one that was timed, so the status may be 0 or 1.
+    done = subprocess.run(["opmux", *words, "--baseline", baseline, "--json"], capture_output=True)
+    today = json.loads(done.stdout)
+    assert today["baseline"]["compared"] == 1
+    assert keys_of(json.loads(baseline.read_text())) <= keys_of(today)

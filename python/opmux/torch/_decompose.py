@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
 from opmux._errors import InvalidArgumentError
+from opmux.torch._gpu_attention import GPU_ATTENTION
 
 Decomposition = Callable[..., Any]
 
@@ -21,6 +22,7 @@ _OWN: dict[OpOverload, Decomposition] = {
     aten.lift_fresh.default: lambda self: self,
     aten._reshape_alias.default: aten.as_strided.default,
     aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all()),
+    **GPU_ATTENTION,
 }
 
 

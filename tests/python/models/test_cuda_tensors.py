@@ -9,6 +9,7 @@ import torch
 from model_checks import assert_matches
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn import functional
 
 import opmux
 from opmux.torch import _bridge
@@ -132,3 +133,30 @@ def test_a_tensors_gpu_is_current_while_pytorch_exports_it(on_gpu, monkeypatch):
     with pytest.raises(opmux.UsageError, match="cannot export"):
         on_gpu.call("aten::neg", tensor)
     assert current == []
+
+
+def gpu_attention(kernel, query, key, value, mask, is_causal):
+    """What PyTorch makes of attention on a GPU. A mode gets the call whatever its device."""
+    op = getattr(torch.ops.aten, f"_scaled_dot_product_{kernel}_attention")
+    more = () if kernel == "flash" else (mask, False)
+    return op(query, key, value, *more, 0.0, is_causal, scale=0.3)[0]
+
+
+@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_mode_runs_the_attention_kernels_of_a_gpu(portable, kernel, is_causal):
+    torch.manual_seed(0)
+    query = torch.randn(2, 5, 4, 8).transpose(1, 2) if is_causal else torch.randn(2, 4, 5, 8)
+    key, value = torch.randn(2, 2, 4 if kernel == "efficient" else 2, 5, 8)
+    mask = None if is_causal or kernel == "flash" else torch.randn(2, 4, 5, 5)
+    operands = query, key, value, mask
+    with opmux.torch.Mode(portable):
+        result = gpu_attention(kernel, *operands, is_causal)
+    expected = functional.scaled_dot_product_attention(
+        *operands, is_causal=is_causal, scale=0.3, enable_gqa=True
+    )
+    torch.testing.assert_close(result, expected)
+    on_meta = [x if x is None else x.to("meta") for x in operands]
+    assert result.stride() == gpu_attention(kernel, *on_meta, is_causal).stride()
+    with opmux.torch.Mode(portable), pytest.raises(opmux.UnsupportedError, match=kernel):
+        gpu_attention(kernel, query.requires_grad_(), key, value, mask, is_causal)

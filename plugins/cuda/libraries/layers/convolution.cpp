@@ -120,6 +120,8 @@ Status convolve(const Call& call, const Queue& queue, Convolution conv) {
   }
   Refusal refusal;
   for (const Format format : formats_for(call, conv)) {
+    // The later formats cost copies, or a wider dtype.
+    if (refusal) call.log(OPMUX_LOG_INFO, text("a convolution takes a slower way: ", *refusal));
     refusal = convolve_as(call, queue, conv, format);
     if (!refusal) break;
   }

@@ -29,6 +29,7 @@ CPU_FILES = [
     *(f"{m}.float32" for m in ("resnet50", "vit", "minilm", "mobilenetv2", "distilgpt2")),
     *("llama-135m.float32", "vit.bfloat16"),
 ]
+GRAPH_FILES = [stem for stem in DEVICE_FILES if stem.endswith("bfloat16")]
 COMPARED_FILES = ["resnet50.bfloat16", "bert.bfloat16", "resnet50.float32"]
 
 PRODUCTS = "mm addmm bmm convolution opmux::fused_linear opmux::fused_convolution"
@@ -57,6 +58,7 @@ class Check:
         self.report = Report(options.output, {"plugin": options.plugin, "cpu": describe_cpu()})
         for option in ("tf32", "library_relu"):
             (folder / f"{option}.toml").write_text(f"[plugins.cuda.options]\n{option} = true\n")
+        (folder / "without_graphs.toml").write_text("device_graphs = false\n")
 
     def wants(self, name: str) -> bool:
         return not any(fnmatch.fnmatch(name, glob) for glob in self.options.skip)
@@ -93,12 +95,14 @@ class Check:
         return [stem for stem in stems if not models or stem.split(".")[0] in models]
 
     def exports(self) -> Iterator[Job]:
-        """One job for each model: it exports the model's files, and then runs `compare`."""
+        """One job for each model: it exports the files, checks their graphs, and runs `compare`."""
         by_model: dict[str, list[str]] = {}
         for stem in dict.fromkeys(self.files(DEVICE_FILES + CPU_FILES)):
             by_model.setdefault(stem.split(".")[0], []).append(stem)
         for model, stems in by_model.items():
             jobs = self.script(f"export {model}", "check_models.py", ["export", *stems], SUITES)
+            for stem in filter(GRAPH_FILES.__contains__, stems):
+                jobs += self.script(f"graphs {stem}", "check_graphs.py", [stem], SUITES)
             for stem in filter(COMPARED_FILES.__contains__, stems):
                 files = [str(self.folder / f"{stem}.{ending}") for ending in ("pt2", "safetensors")]
                 first = self.options.plugin if self.on_gpu else "simd"
@@ -148,6 +152,7 @@ class Check:
         """What is not timed can share the machine. What matters least comes last."""
         plugin = self.options.plugin
         yield from self.exports()
+        yield from self.script("bridge", "check_bridge.py", [], SUITES)
         yield from self.triton()
         if self.on_gpu:
             yield from self.gpu_jobs()

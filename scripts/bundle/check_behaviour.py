@@ -52,7 +52,9 @@ def dlpack_from_another_stream(setting: Setting) -> Findings:
             x = torch.full_like(identity, number)
             for _ in range(4):
                 x = x @ identity
-            y = runtime.call("aten::mm", runtime.call("aten::add.Tensor", x, 1), identity)
+            # To drop PyTorch's tensor waits for the device, which would finish the product.
+            held = runtime.call("aten::alias", identity)
+            y = runtime.call("aten::mm", runtime.call("aten::add.Tensor", x, 1), held)
         with new_stream():
             require(from_dlpack(y).eq(number + 1).all(), "a tensor was read too early")
     yield {}
@@ -158,30 +160,11 @@ def inside_the_callers_capture(setting: Setting) -> Findings:
     yield {}
 
 
-def the_bridge(setting: Setting) -> Findings:
-    if not torch.__version__.startswith("2.14."):
-        yield {"note": f"not tried, since opmux.torch needs PyTorch 2.14, not {torch.__version__}"}
-        return
-    model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.GELU()).to(setting.device)
-    x = torch.randn(4, 16, device=setting.device)
-    runtime = setting.runtime()
-    with opmux.torch.Mode(runtime):
-        results = {"Mode": model(x)}
-    if not setting.small:
-        results["compile"] = torch.compile(model, backend="opmux", options={"runtime": runtime})(x)  # type: ignore[dict-item]
-    errors = {key: error_of(result, model(x)) for key, result in results.items()}
-    yield {"errors": errors}
-    require(max(errors.values()) < 1e-5, "a result is wrong")
-
-
 def items_for(setting: Setting) -> Items:
     items = [a_forked_child, dlpack_from_another_stream, eight_threads, a_bad_index]
     items += [running_out_of_memory, over_two_billion_elements]
     items += [inside_the_callers_capture] if setting.on_gpu else []
-    return {
-        item.__name__.replace("_", " "): functools.partial(item, setting)
-        for item in [*items, the_bridge]
-    }
+    return {item.__name__.replace("_", " "): functools.partial(item, setting) for item in items}
 
 
 if __name__ == "__main__":

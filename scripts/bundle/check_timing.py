@@ -7,7 +7,6 @@ from collections.abc import Callable
 import torch
 
 Call = Callable[[], object]
-SECONDS_PER_TURN = 0.01
 
 
 def seconds_in_turns(calls: dict[str, Call], on_gpu: bool, small: bool) -> dict[str, float]:
@@ -25,8 +24,10 @@ def seconds_in_turns(calls: dict[str, Call], on_gpu: bool, small: bool) -> dict[
         return {name: turn(call, 1) for name, call in calls.items()}
     # A program's first runs record it and capture it.
     warm = {name: min(turn(call, 1) for _ in range(3)) for name, call in calls.items()}
+    # On a GPU, the kernels' rows take thousands of turns, and have under a minute.
+    each_turn = 0.004 if on_gpu else 0.01
     rounds = [
-        {name: turn(call, int(SECONDS_PER_TURN / warm[name]) + 1) for name, call in calls.items()}
+        {name: turn(call, int(each_turn / warm[name]) + 1) for name, call in calls.items()}
         for _ in range(7)
     ]
     return {name: statistics.median(times[name] for times in rounds) for name in calls}

@@ -33,6 +33,8 @@ def test_the_bundle_runs_by_itself_in_another_folder(tmp_path, test_plugins):
         assert steps[name]["result"]["plugins"][0]["passed"] > 0
     assert steps["compare resnet50.float32"]["result"]["counts"]["passed"] > 0
     assert "77" in steps["behaviour"]["items"]["a bad index"]["message"]
+    assert len(steps["bridge"]["items"]["Mode bert.float32"]["errors"]) == 1
+    assert "batch 2" in steps["graphs resnet50.bfloat16"]["items"].popitem()[1]
     assert sum("against_pytorch" in row for row in steps["kernels"]["items"].values()) > 60
     assert steps["models"]["items"]["resnet50.bfloat16"]["batch 2"]["errors"]["opmux"] > 0
     assert "onednn first" in steps["cpu models"]["items"]["resnet50.float32"]["batch 1"]["seconds"]

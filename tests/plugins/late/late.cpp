@@ -8,7 +8,7 @@
 //   device = "cuda"     it takes CUDA's place
 //   journal = "FILE"    it notes there each kernel, upload, allocation, capture and so on
 //   failing = "NAME"    `begin` or `end`, to make each capture fail there
-//   quirk = "NAME"      see `show_quirk`
+//   quirk = "NAME"      see quirks.hpp
 #include "../portable_kernels.hpp"
 #include "capture.hpp"
 #include "driver.hpp"
@@ -17,9 +17,8 @@
 namespace opmux::late {
 namespace {
 
-void queue_kernel(const opmux_kernel& kernel, const Call& call,
+void queue_kernel(const opmux_kernel& kernel, const Call& call, LateStream& stream,
                   const std::shared_ptr<FirstFailure>& failure) {
-  LateStream& stream = stream_at(call.raw().stream);
   stream.queue([&kernel, failure, kept = std::make_shared<KeptCall>(*call.raw().host, call.raw())] {
     failure->note(kept->run(kernel));
   });
@@ -58,7 +57,8 @@ void set_up(Registry& registry) {
                  [&kernel, failure = driver->failure, journal, quirk](const Call& call) -> Status {
                    journal.note("kernel ", kernel.op, layouts_of(kernel.op, call));
                    const Status status = show_quirk(quirk, call, failure);
-                   if (status == Status::Ok) queue_kernel(kernel, call, failure);
+                   if (status == Status::Ok)
+                     queue_kernel(kernel, call, stream_for(quirk, call), failure);
                    return status;
                  });
   }

@@ -41,6 +41,14 @@ inline void use_prepared_states(const Call& call, const std::shared_ptr<FirstFai
   }
 }
 
+/// With the quirk `strays`, work is left on a stream that nobody waits for, until the next call.
+inline LateStream& stream_for(std::string_view quirk, const Call& call) {
+  if (quirk != "strays") return stream_at(call.raw().stream);
+  thread_local LateStream other;
+  other.drain();
+  return other;
+}
+
 /// Does what the quirk of that name does, before a kernel is queued.
 inline Status show_quirk(std::string_view quirk, const Call& call,
                          const std::shared_ptr<FirstFailure>& failure) {

@@ -65,6 +65,15 @@ def test_the_commands_take_a_device(test_plugins):
     assert plugin["passed"] > 1000
 
 
+def test_work_that_is_left_on_another_stream_is_caught(test_plugins):
+    Path("strays.toml").write_text("[plugins.late.options]\nops = 'aten::exp'\nquirk = 'strays'")
+    words = ["--load", test_plugins / "late.so", "--device=ext", "--config=strays.toml"]
+    words += ["--op=aten::exp", "--dtype=float32"]
+    failures = report("conform", *words, "--quick", "--no-cases", status=1)["failures"]
+    assert (failures[0]["op"], failures[0]["kind"]) == ("aten::exp", "wrong")
+    assert "fault" in report("bench", *words, status=1)["rows"][0]["plugins"]["late"]
+
+
 def test_without_a_driver_cuda_says_so():
     plugins = {plugin["name"]: plugin for plugin in report("plugins")["plugins"]}
     if plugins.get("cuda", {}).get("status") != "unavailable":

@@ -41,7 +41,9 @@ OPMUX_API void set_python_loader(const PythonLoader* loader);
 /// Null in a process without Python.
 OPMUX_API const PythonLoader* python_loader();
 
-inline bool is_python_file(std::string_view path) { return path.ends_with(".py"); }
+inline bool is_python_file(std::string_view path) {
+  return path.ends_with(".py") || path.ends_with(".PY");
+}
 
 /// The name, the arguments and the results of an op of a plugin's own. Throws a Usage error if the
 /// schema cannot be read.

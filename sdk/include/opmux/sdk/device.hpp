@@ -40,14 +40,16 @@ inline opmux_stream stream_of(const Call& call) {
 
 namespace detail {
 
-struct DeviceTable {
-  opmux_device_api api;
+/// An extension's table of C functions, and the driver that they call.
+template <class Api, class Driver>
+struct DriverTable {
+  Api api;
   const opmux_host& host;
-  std::shared_ptr<DeviceDriver> driver;
+  std::shared_ptr<Driver> driver;
 
   template <class Body>
   static opmux_status run(void* data, opmux_context* context, const Body& body) noexcept {
-    const auto& table = *static_cast<const DeviceTable*>(data);
+    const auto& table = *static_cast<const DriverTable*>(data);
     try {
       body(*table.driver);
       return OPMUX_OK;
@@ -58,7 +60,13 @@ struct DeviceTable {
 
   template <auto Method, class... Args>
   static opmux_status forward(void* data, opmux_context* context, Args... args) noexcept {
-    return run(data, context, [&](DeviceDriver& own) { (own.*Method)(args...); });
+    return run(data, context, [&](Driver& own) { (own.*Method)(args...); });
+  }
+
+  template <auto Method, class Result>
+  static opmux_status ask(void* data, opmux_context* context, opmux_stream stream,
+                          Result* result) noexcept {
+    return run(data, context, [&](Driver& own) { *result = (own.*Method)(stream); });
   }
 };
 
@@ -67,7 +75,7 @@ struct DeviceTable {
 /// Provides `count` devices of DLPack's `type`. The kernels that are added from now on run there.
 inline void provide_device(Registry& registry, std::int32_t type, std::int32_t count,
                            std::shared_ptr<DeviceDriver> driver) {
-  using Table = detail::DeviceTable;
+  using Table = detail::DriverTable<opmux_device_api, DeviceDriver>;
   const auto table = std::make_shared<Table>(Table{{}, registry.host(), std::move(driver)});
   table->api = {sizeof(opmux_device_api),
                 type,

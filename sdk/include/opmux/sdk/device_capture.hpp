@@ -26,41 +26,9 @@ class CaptureDriver {
   virtual std::uint64_t capture_id(opmux_stream stream) = 0;
 };
 
-namespace detail {
-
-struct CaptureTable {
-  opmux_capture_api api;
-  const opmux_host& host;
-  std::shared_ptr<CaptureDriver> driver;
-
-  template <class Body>
-  static opmux_status run(void* data, opmux_context* context, const Body& body) noexcept {
-    const auto& table = *static_cast<const CaptureTable*>(data);
-    try {
-      body(*table.driver);
-      return OPMUX_OK;
-    } catch (...) {
-      return report_exception(table.host, context);
-    }
-  }
-
-  template <auto Method, class... Args>
-  static opmux_status forward(void* data, opmux_context* context, Args... args) noexcept {
-    return run(data, context, [&](CaptureDriver& own) { (own.*Method)(args...); });
-  }
-
-  template <auto Method, class Result>
-  static opmux_status ask(void* data, opmux_context* context, opmux_stream stream,
-                          Result* result) noexcept {
-    return run(data, context, [&](CaptureDriver& own) { *result = (own.*Method)(stream); });
-  }
-};
-
-}  // namespace detail
-
 /// Lets programs run as graphs on the device that the plugin provides.
 inline void provide_capture(Registry& registry, std::shared_ptr<CaptureDriver> driver) {
-  using Table = detail::CaptureTable;
+  using Table = detail::DriverTable<opmux_capture_api, CaptureDriver>;
   const auto table = std::make_shared<Table>(Table{{}, registry.host(), std::move(driver)});
   table->api = {sizeof(opmux_capture_api),
                 0,

@@ -136,9 +136,10 @@ class TorchArrays(Arrays):
                 return run(args, outs, call)
 
         def on_the_calls_stream(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+            # CUDA calls its default stream both 0 and 1.
             stream = (
                 torch.cuda.ExternalStream(call.stream, call.device)
-                if call.stream
+                if call.stream > 1
                 else torch.cuda.default_stream(call.device)
             )
             with torch.cuda.device(call.device), torch.cuda.stream(stream):

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <opmux/sdk/registry.hpp>
+#include <opmux/sdk/device.hpp>
 #include <utility>
 
 namespace opmux::sdk {

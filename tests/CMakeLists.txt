@@ -85,11 +85,10 @@ if(OPMUX_SIMD)
   endif()
 endif()
 if(OPMUX_SIMD AND OPMUX_ONEDNN)
-  # The large cases take minutes in every dtype, so only this run has them.
-  add_suite_run(large --plugin simd,onednn --dtype float32,int8 --max-elements 4194304)
   file(CONFIGURE OUTPUT subgraphs.toml CONTENT "[plugins.onednn.options]\nsubgraphs = true\n")
   add_suite_run(onednn_subgraphs --plugin onednn --config subgraphs.toml --max-elements 4194304)
-  # Every thread of the run, OpenMP's too, gets a stack of only 128 KiB.
+  # The large cases take minutes in every dtype, so only this run has them. Every thread of it,
+  # OpenMP's too, gets a stack of only 128 KiB.
   set(launcher sh -c "ulimit -s 128 && exec \"$@\"" sh)
-  add_suite_run(small_stack --plugin simd,onednn --dtype float32 --max-elements 0)
+  add_suite_run(large --plugin simd,onednn --dtype float32,int8 --max-elements 4194304)
 endif()

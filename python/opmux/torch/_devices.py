@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 import torch
 
-from opmux._errors import UnsupportedError, UsageError
+from opmux._errors import UnsupportedError
 from opmux._runtime import Runtime
 
 # A runtime has one stream for each device, and PyTorch one for each thread.
@@ -20,10 +20,20 @@ def require_dense(tensor: torch.Tensor) -> None:
         )
 
 
+@contextlib.contextmanager
+def _needing_a_gpu() -> Iterator[None]:
+    """PyTorch raises AssertionError if it was built without CUDA, and else RuntimeError."""
+    try:
+        yield
+    except (AssertionError, RuntimeError) as error:
+        raise UnsupportedError(str(error)) from None
+
+
 def with_index(device: torch.device) -> torch.device:
     """To PyTorch a plain "cuda" is the current GPU, and to opmux the first."""
     if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
+        with _needing_a_gpu():
+            return torch.device("cuda", torch.cuda.current_device())
     return device
 
 
@@ -31,10 +41,8 @@ def with_index(device: torch.device) -> torch.device:
 def _on_gpus(runtime: Runtime, gpus: Collection[torch.device]) -> Iterator[None]:
     with _STREAM_LOCK:
         for gpu in gpus:
-            try:
+            with _needing_a_gpu():
                 runtime.use_stream(gpu, torch.cuda.current_stream(gpu).cuda_stream)
-            except UsageError as error:
-                raise UnsupportedError(str(error)) from None
         yield
 
 

@@ -175,7 +175,7 @@ def test_copies_of_views_fill_any_out(names, portable):
             except (RuntimeError, IndexError):
                 continue
             outs = [draw.relaid(torch.full_like(tensor, 99)) for tensor in expected]
-            lent = _bridge._Call().lend
+            lent = _bridge._Call(portable).lend
             portable.call(f"aten::{name}", *map(lent, args), out=outs)
             assert all(map(torch.equal, outs, expected)), str(Call(aten_op(name), args, {}))
 

@@ -5,6 +5,9 @@ namespace {
 
 cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
 
+/// The default stream cannot be captured, and to ask may be an error while another is.
+bool is_default(cudaStream_t stream) { return stream == nullptr || stream == cudaStreamLegacy; }
+
 class Graphs final : public CaptureDriver {
  public:
   void begin(opmux_stream stream) override {
@@ -40,18 +43,22 @@ class Graphs final : public CaptureDriver {
   }
 
   std::uint64_t capture_id(opmux_stream stream) override {
-    // The default stream cannot be captured, and to ask may be an error while another is.
-    if (handle_of(stream) == nullptr || handle_of(stream) == cudaStreamLegacy) return 0;
+    if (is_default(handle_of(stream))) return 0;
     const CurrentDevice current(stream.index);
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    unsigned long long id = 0;
-    check(cudaStreamGetCaptureInfo(handle_of(stream), &status, &id), "cudaStreamGetCaptureInfo");
-    return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+    return capture_on(handle_of(stream));
   }
 };
 
 }  // namespace
 
 std::shared_ptr<CaptureDriver> make_capture_driver() { return std::make_shared<Graphs>(); }
+
+std::uint64_t capture_on(cudaStream_t stream) {
+  if (is_default(stream)) return 0;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, &id), "cudaStreamGetCaptureInfo");
+  return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
 
 }  // namespace opmux::cuda

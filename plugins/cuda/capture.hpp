@@ -12,6 +12,9 @@ namespace opmux::cuda {
 
 std::shared_ptr<CaptureDriver> make_capture_driver();
 
+/// The id of the capture that a stream of the current GPU is in, or 0.
+std::uint64_t capture_on(cudaStream_t stream);
+
 /// During a capture, CUDA refuses calls such as cudaMalloc, by default on every thread, in case the
 /// graph counts on them. This lets the thread make them, for work that is no part of a graph.
 class OutsideCapture {

@@ -98,4 +98,19 @@ std::shared_ptr<DeviceDriver> make_driver(std::shared_ptr<Gpus> gpus) {
   return std::make_shared<Driver>(std::move(gpus));
 }
 
+void require_no_capture(const Queue& queue) {
+  require(capture_on(queue.stream) == 0,
+          "the result's shape depends on the data, and cannot be read from the GPU while its "
+          "stream is being captured");
+}
+
+int64_t read_count(const Queue& queue, const int64_t* count) {
+  const OutsideCapture outside;
+  int64_t value = 0;
+  check(cudaMemcpyAsync(&value, count, sizeof(value), cudaMemcpyDeviceToHost, queue.stream),
+        "copying from the GPU");
+  check(cudaStreamSynchronize(queue.stream), "cudaStreamSynchronize");
+  return value;
+}
+
 }  // namespace opmux::cuda

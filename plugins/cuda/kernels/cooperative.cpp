@@ -1,5 +1,6 @@
 // The families whose threads cooperate, or that build on those.
 #include "cooperative/attention.hpp"
+#include "cooperative/compaction.hpp"
 #include "cooperative/expansion.hpp"
 #include "cooperative/normalization.hpp"
 #include "cooperative/pooling.hpp"
@@ -12,6 +13,7 @@ namespace opmux::cuda {
 
 void register_cooperative(Kernels& kernels) {
   thread_groups::register_attention(kernels);
+  thread_groups::register_compaction(kernels);
   thread_groups::register_expansion(kernels);
   thread_groups::register_normalization(kernels);
   thread_groups::register_pooling(kernels);

@@ -6,6 +6,7 @@
 #include "elementwise/comparison.hpp"
 #include "elementwise/math.hpp"
 #include "elementwise/rotary_embedding.hpp"
+#include "elementwise/special.hpp"
 
 namespace opmux::cuda {
 
@@ -17,6 +18,7 @@ void register_elementwise(Kernels& kernels) {
   loops::register_comparison(kernels);
   loops::register_math(kernels);
   loops::register_rotary_embedding(kernels);
+  loops::register_special(kernels);
 }
 
 }  // namespace opmux::cuda

@@ -6,10 +6,12 @@
 #include "movement/fold.hpp"
 #include "movement/grid_sampler.hpp"
 #include "movement/indexing.hpp"
+#include "movement/integer_matrix.hpp"
 #include "movement/padding.hpp"
 #include "movement/random.hpp"
 #include "movement/rearrange.hpp"
 #include "movement/resampling.hpp"
+#include "movement/separable_resize.hpp"
 
 namespace opmux::cuda {
 
@@ -30,10 +32,12 @@ void register_movement(Kernels& kernels) {
   loops::register_fold(kernels);
   loops::register_grid_sampler(kernels);
   loops::register_indexing(kernels);
+  loops::register_integer_matrix(kernels);
   loops::register_padding(kernels);
   loops::register_random(kernels);
   loops::register_rearrange(kernels);
   loops::register_resampling(kernels);
+  loops::register_separable_resize(kernels);
 }
 
 }  // namespace opmux::cuda

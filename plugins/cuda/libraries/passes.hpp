@@ -1,4 +1,4 @@
-// Our own kernels that run before or after a library's. They are defined in passes/.
+// Our own kernels that run before, after or in place of a library's. They are defined in passes/.
 #pragma once
 
 #include <string_view>
@@ -19,6 +19,9 @@ struct Epilogue {
 /// Writes the call's output, in one pass. `sums` may be that output, or be in its compute dtype.
 void apply_epilogue(const Call& call, const Queue& queue, TensorView sums,
                     const Epilogue& epilogue);
+
+/// Computes any call of aten::convolution, far more slowly than cuDNN does.
+void convolve_directly(const Call& call, const Queue& queue);
 
 /// Writes 0 where `mask`, which broadcasts to `bias`, is true, and -inf elsewhere.
 void mask_to_bias(const Queue& queue, TensorView bias, TensorView mask);

@@ -1,10 +1,12 @@
 // CUDA's graphs. The simulation runs each kernel at once, so no capture can begin.
 #pragma once
 
+#include <cstdint>
+
 #include "cuda_runtime.h"
 
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal, cudaStreamCaptureModeRelaxed };
-enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 
 using cudaGraph_t = struct SimulatedGraph*;
 using cudaGraphExec_t = struct SimulatedGraphExec*;
@@ -15,9 +17,12 @@ inline constexpr cudaError_t kNoGraphs = cudaErrorInsufficientDriver;
 inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
   return cudaSuccess;
 }
-inline cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status,
+/// The stream whose handle is 77 claims to be in a capture, so that a test can see what refuses.
+inline cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
                                             unsigned long long*) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+  const bool is_active = reinterpret_cast<std::uintptr_t>(stream) == 77;
+  *status = is_active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
 }
 inline cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) { return kNoGraphs; }
 inline cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t*) { return kNoGraphs; }

@@ -1,4 +1,4 @@
-"""The benchmarks' language models and static int8 models stay on the GPU.
+"""Language models, static int8 models and models whose shapes depend on the data stay on the GPU.
 
 test_models.py and test_models_export.py check the same of the models that they export.
 """
@@ -52,9 +52,38 @@ def test_static_int8_models(name, chosen, tmp_path):
     assert_matches(run_as_on_cuda(path, case.args), eager(model, *case.args), 2 / 255)
 
 
+def route_to_experts(self, tokens):
+    """Each of four experts gets only the tokens that chose it."""
+    weights, chosen = self.linear(tokens).softmax(-1).topk(2)
+    mixed = torch.zeros_like(tokens)
+    for expert in range(4):
+        rows, ranks = torch.where(chosen == expert)
+        results = self.linear(tokens[rows] + expert).relu() * weights[rows, ranks, None]
+        mixed = mixed.index_add(0, rows, results)
+    return mixed
+
+
+def keep_detections(self, boxes):
+    scores, labels = self.linear(boxes).sigmoid().max(-1)
+    is_kept = scores > 0.7
+    return boxes[is_kept], scores.masked_select(is_kept), boxes.repeat_interleave(labels, dim=0)
+
+
+@pytest.mark.parametrize("function", [route_to_experts, keep_detections])
+def test_shapes_that_depend_on_the_data(function, tmp_path):
+    model = Function(function)
+    # With the zeros, two experts get no token, and no detection is kept.
+    calls = [(torch.randn(37, 4) * scale,) for scale in (1, 3, 0, 2, 1)]
+    path = exported(model, calls[0], tmp_path)
+    assert_matches(run_as_on_cuda(path, *calls), [eager(model, *inputs) for inputs in calls])
+
+
 def test_a_model_that_needs_an_op_that_cuda_lacks_is_noticed(tmp_path):
-    x = torch.randn(2, 4)
-    path = exported(Function(lambda self, x: torch.fft.rfft(self.linear(x))), (x,), tmp_path)
-    with pytest.raises(opmux.Error, match="_fft_r2c") as raised:
+    def spread(self, x):
+        return torch.ops.aten._adaptive_avg_pool2d_backward(self.linear(x), x)
+
+    x = torch.randn(1, 2, 4)
+    path = exported(Function(spread), (x,), tmp_path)
+    with pytest.raises(opmux.Error, match="_adaptive_avg_pool2d_backward") as raised:
         run_as_on_cuda(path, (x,))
     assert "addmm" not in str(raised.value)

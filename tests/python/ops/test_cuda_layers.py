@@ -32,6 +32,15 @@ def test_only_an_option_gives_relu_to_a_library_that_loses_nan(op, shape, window
         torch.testing.assert_close(found, wanted, equal_nan=True)
 
 
+def test_a_convolution_that_cudnn_lacks_runs_on_our_own_kernel():
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, 4, 5, 6), torch.randn(4, 3, 2, 3), torch.randn(6)
+    # An output_padding that reaches the stride is valid if the dilation is larger.
+    window = [1, 2], [1, 0], [3, 4], True, [2, 3], 2
+    found = call(simulated_runtime(), "aten::convolution", x, weight, bias, *window)
+    torch.testing.assert_close(found, torch.convolution(x, weight, bias, *window))
+
+
 @pytest.mark.parametrize("op", ["aten::scaled_dot_product_attention", "opmux::softmax_attention"])
 def test_attention_is_right_where_cudnn_may_not_be(op):
     torch.manual_seed(0)

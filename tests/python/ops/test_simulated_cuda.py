@@ -8,6 +8,8 @@ from torch.utils._pytree import tree_map
 
 import opmux
 
+CAPTURED_STREAM = 77  # the handle that the simulation takes to be in a capture
+
 
 class Simulation:
     def __init__(self):
@@ -35,6 +37,21 @@ def seeded():
     torch.manual_seed(0)
 
 
+def test_every_forward_op_of_the_cpu_is_on_the_gpu(portable, simulated):
+    """Core computes each other op from these, and no forward op from a backward one."""
+
+    def kernels(runtime, plugin):
+        return {
+            (op["registered_as"], dtype)
+            for op in runtime.ops()
+            for dtype in op["plugins"].get(plugin, [])
+        }
+
+    forward = {kernel for kernel in kernels(portable, "portable") if "_backward" not in kernel[0]}
+    assert {("aten::nonzero", "bool"), ("aten::_fft_r2c", "float32")} <= forward
+    assert sorted(forward - kernels(simulated.runtime, "simulated")) == []
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
 def test_a_seed_gives_the_numbers_of_the_cpu(dtype, simulated):
     cpu = opmux.Runtime(backends=["portable"], seed=7)
@@ -48,6 +65,55 @@ def test_a_seed_gives_the_numbers_of_the_cpu(dtype, simulated):
     x = torch.randn(5, 6, 70).to(getattr(torch, dtype)).permute(2, 0, 1)
     expected = map(torch.from_dlpack, cpu.call("aten::native_dropout", x, 0.3, True))
     assert all(map(torch.equal, simulated("aten::native_dropout", x, 0.3, True), expected))
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 9), (70, 131)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_attention_drops_the_weights_that_the_cpu_does(dtype, queries, keys, simulated):
+    op = "aten::scaled_dot_product_attention"
+    query = torch.randn(2, 4, queries, 8, dtype=dtype)
+    key, value = (torch.randn(2, 2, keys, width, dtype=dtype) for width in (8, 130))
+    for options in {"dropout_p": 0.3}, {"dropout_p": 0.8, "is_causal": True}:
+        cpu = opmux.Runtime(backends=["portable"], seed=7)
+        simulated.runtime.seed(7)
+        expected = torch.from_dlpack(cpu.call(op, query, key, value, enable_gqa=True, **options))
+        torch.testing.assert_close(simulated(op, query, key, value, enable_gqa=True, **options), expected)
+
+
+def test_counts_over_many_blocks(simulated):
+    x = torch.randint(3, (7, 1, 6007))
+    assert torch.equal(simulated("aten::nonzero", x), x.nonzero())
+    assert torch.equal(simulated("aten::masked_select", x, x[0] > 1), x.masked_select(x[0] > 1))
+    repeats = x.flatten()
+    assert torch.equal(simulated("aten::repeat_interleave.Tensor", repeats), repeats.repeat_interleave())
+
+
+@pytest.mark.parametrize("repeats", [[3, -1, 2], [2**62] * 4 + [5]])
+def test_repeats_that_give_no_size_are_an_error_at_once(repeats, simulated):
+    with pytest.raises(opmux.Error, match="must not be negative, and their sum must not overflow"):
+        simulated.runtime.call("aten::repeat_interleave.Tensor", simulated.moved(torch.tensor(repeats)))
+    simulated.runtime.synchronize()
+
+
+def test_nothing_waits_for_a_count_during_a_capture():
+    simulated = Simulation()
+    runtime = simulated.runtime
+    counts, mask = simulated.moved([torch.tensor([2, 0, 1]), torch.tensor([True, False, True])])
+    runtime.use_stream("ext", CAPTURED_STREAM)
+    for call in ("nonzero", counts), ("masked_select", counts, mask), ("repeat_interleave.Tensor", counts):
+        with pytest.raises(opmux.Error, match="while its stream is being captured"):
+            runtime.call(f"aten::{call[0]}", *call[1:])
+    repeated = runtime.call("aten::repeat_interleave.Tensor", counts, output_size=3)
+    runtime.use_stream("ext", None)
+    assert repeated.tolist() == [0, 0, 2]
+
+
+def test_incomplete_gamma_far_beyond_the_suites_range(simulated, portable):
+    a = torch.logspace(-6, 9, 61, dtype=torch.float64)[:, None]
+    x = (a + a.sqrt() * torch.linspace(-9, 9, 37)).abs()
+    for op in "aten::igamma", "aten::igammac":
+        expected = torch.from_dlpack(portable.call(op, a, x))
+        torch.testing.assert_close(simulated(op, a, x), expected, rtol=0, atol=1e-14)
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.int64])

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cmath>
+#include <opmux/sdk/philox.hpp>
 #include <opmux/sdk/schema.hpp>
 #include <type_traits>
 
@@ -14,6 +15,12 @@
 #include "thread_groups/vec4.hpp"
 
 namespace opmux::cuda::thread_groups {
+
+/// Weight i in row-major order takes Philox's numbers for counter i, as it does on the CPU.
+struct AttentionDropout {
+  Philox random;
+  double p;
+};
 
 template <class W>
 struct Attention : AttentionOperands<W> {
@@ -55,6 +62,7 @@ struct Attention : AttentionOperands<W> {
 
   /// Where a group works. The offsets are those of its matrices.
   struct Task {
+    int64_t matrix;  ///< its number in the batch
     int64_t first_query;
     int64_t first_feature;
     int64_t query;
@@ -63,6 +71,8 @@ struct Attention : AttentionOperands<W> {
     int64_t mask;
     int64_t output;
   };
+
+  AttentionDropout dropout;
 
   OPMUX_DEVICE void operator()(const ThreadGroup& group) const {
     const Task task = task_of(group.index());
@@ -84,6 +94,9 @@ struct Attention : AttentionOperands<W> {
             mask_scores(task, first_key, thread, state[thread].scores);
       });
       group.for_each_thread([&](int thread) { update_softmax(thread, shared, state[thread]); });
+      if (dropout.p > 0) {
+        group.for_each_thread([&](int thread) { drop_weights(task, first_key, thread, shared); });
+      }
       accumulate_values(group, task, first_key, shared, state);
     }
     group.for_each_thread_then_sync([&](int thread) {
@@ -97,9 +110,13 @@ struct Attention : AttentionOperands<W> {
     const int64_t down = ceil_div(shape.queries, kTile);
     const int64_t across = ceil_div(shape.value_features, kWidth);
     const int64_t matrix = number / down / across;
-    return {(down - 1 - (number % down)) * kTile,    number / down % across * kWidth,
-            shape.query.offset(shape.batch, matrix), shape.key.offset(shape.batch, matrix),
-            shape.value.offset(shape.batch, matrix), shape.mask.offset(shape.batch, matrix),
+    return {matrix,
+            (down - 1 - (number % down)) * kTile,
+            number / down % across * kWidth,
+            shape.query.offset(shape.batch, matrix),
+            shape.key.offset(shape.batch, matrix),
+            shape.value.offset(shape.batch, matrix),
+            shape.mask.offset(shape.batch, matrix),
             shape.output.offset(shape.batch, matrix)};
   }
 
@@ -233,6 +250,23 @@ struct Attention : AttentionOperands<W> {
     state.row_max = row_max;
   }
 
+  /// Drops some of the weights that this same thread has just written. The row sums keep them. The
+  /// loop is not unrolled, so that calls without dropout lose no registers to it.
+  OPMUX_DEVICE void drop_weights(const Task& task, int64_t first_key, int thread,
+                                 Shared& shared) const {
+    const W factor = dropout.p < 1 ? static_cast<W>(1 / (1 - dropout.p)) : 0;
+#pragma unroll 1
+    for (int index = 0; index < kVec4Size * kVec4Size; ++index) {
+      const int row = (thread / kSide * kVec4Size) + (index / kVec4Size);
+      const int column = (thread % kSide) + (index % kVec4Size * kSide);
+      const int64_t query_number = (task.matrix * shape.queries) + task.first_query + row;
+      const auto counter =
+          static_cast<std::uint64_t>((query_number * shape.keys) + first_key + column);
+      shared.left[row][column / kVec4Size][column % kVec4Size] *=
+          dropout.random.uniform(counter)[0] >= dropout.p ? factor : 0;
+    }
+  }
+
   /// Adds weights * values to the accumulators. Its first barrier also makes the weights visible.
   OPMUX_DEVICE void accumulate_values(const ThreadGroup& group, const Task& task, int64_t first_key,
                                       Shared& shared, PerThread<ThreadState>& state) const {
@@ -300,7 +334,7 @@ template <class Args>
 inline constexpr bool kIsBareSoftmax = std::is_same_v<Args, schema::opmux_softmax_attention>;
 
 template <class W, class Args>
-void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
+void attend(const Call& call, const Queue& queue, const AttentionShape& shape, double dropout_p) {
   using Kernel = Attention<W>;
   const Args args{call};
   const AttentionOperands<W> operands{
@@ -310,19 +344,22 @@ void attend(const Call& call, const Queue& queue, const AttentionShape& shape) {
       static_cast<W>(*args.scale),      kIsBareSoftmax<Args> && shape.keys > 0};
   const int64_t matrices = call.output().numel() / (shape.queries * shape.value_features);
   if constexpr (std::is_same_v<W, float>) {
-    if (suits_decoding(shape)) return attend_in_splits(call, queue, operands, matrices);
+    if (dropout_p == 0 && suits_decoding(shape))
+      return attend_in_splits(call, queue, operands, matrices);
   }
   const int64_t groups = matrices * ceil_div(shape.queries, Kernel::kTile) *
                          ceil_div(shape.value_features, Kernel::kWidth);
-  launch_groups(queue, {groups, Kernel::kThreads}, Kernel{operands}, 1);
+  const AttentionDropout dropout{{call.raw().seed, call.raw().offset}, dropout_p};
+  launch_groups(queue, {groups, Kernel::kThreads}, Kernel{operands, dropout}, 1);
 }
 
 template <class Args>
 Status attention(const Call& call, const Queue& queue) {
   const Args args{call};
   bool is_causal = false;
+  double dropout_p = 0;
   if constexpr (!kIsBareSoftmax<Args>) {
-    if (args.dropout_p > 0) return call.unsupported("it has no dropout");
+    dropout_p = args.dropout_p;
     is_causal = args.is_causal;
   }
   const TensorView output = call.output();
@@ -344,8 +381,8 @@ Status attention(const Call& call, const Queue& queue) {
                              args.key.size(-1),
                              output.size(-1),
                              is_causal};
-  dispatch_compute_type<kFloats>(call.dtype(),
-                                 [&]<class W>() { attend<W, Args>(call, queue, shape); });
+  dispatch_compute_type<kFloats>(
+      call.dtype(), [&]<class W>() { attend<W, Args>(call, queue, shape, dropout_p); });
   return Status::Ok;
 }
 

@@ -4,6 +4,7 @@
 #include <opmux/sdk/schema.hpp>
 
 #include "cumsum.hpp"
+#include "driver.hpp"
 #include "loops/access.hpp"
 #include "loops/strided_loop.hpp"
 
@@ -86,20 +87,48 @@ struct FindRepeated {
   }
 };
 
-inline Status repeat_interleave(const Call& call, const Queue& queue) {
+/// Replaces `total` with -1 if a repeat is negative, or if their sum overflows.
+struct MarkBadRepeats {
+  Accessor<int64_t> repeats;
+  const int64_t* totals;
+  int64_t* total;
+
+  OPMUX_DEVICE void operator()(const loops::OffsetsAt<1>& at) const {
+    if (repeats.at(at[0]) < 0 || totals[at[0]] < 0) *total = -1;
+  }
+};
+
+/// Waits for the sum of the repeats. Bad ones are an error at once, since they give no size.
+inline int64_t wait_for_total(const Call& call, const Queue& queue, TensorView repeats,
+                              const int64_t* totals) {
+  auto* const on_device = call.scratch<int64_t>(1);
+  check(cudaMemcpyAsync(on_device, totals + repeats.numel() - 1, sizeof(int64_t),
+                        cudaMemcpyDeviceToDevice, queue.stream),
+        "copying within the GPU");
+  loops::for_each_index(queue, repeats.numel(),
+                        MarkBadRepeats{Accessor<int64_t>(repeats), totals, on_device});
+  const int64_t total = read_count(queue, on_device);
+  require(total >= 0, "repeats must not be negative, and their sum must not overflow");
+  return total;
+}
+
+inline void repeat_interleave(const Call& call, const Queue& queue) {
   const schema::repeat_interleave_Tensor args{call};
-  if (!args.output_size) return call.unsupported("it needs output_size, or it would have to wait");
+  if (!args.output_size) require_no_capture(queue);
   const int64_t count = args.repeats.numel();
   const int64_t* const totals = running_totals(call, queue, args.repeats);
-  loops::for_each_index(
-      queue, count,
-      CheckRepeats{Accessor<int64_t>(args.repeats), totals, count, *args.output_size,
-                   Faults(queue, "repeats must not be negative, but one is {}"),
-                   Faults(queue, "the sum of the repeats overflows"),
-                   Faults(queue, "the repeats add up to {}, but output_size is {}")});
-  loops::for_each_index(queue, *args.output_size,
-                        FindRepeated{Accessor<int64_t>(call.output()), totals, count});
-  return Status::Ok;
+  if (args.output_size) {
+    loops::for_each_index(
+        queue, count,
+        CheckRepeats{Accessor<int64_t>(args.repeats), totals, count, *args.output_size,
+                     Faults(queue, "repeats must not be negative, but one is {}"),
+                     Faults(queue, "the sum of the repeats overflows"),
+                     Faults(queue, "the repeats add up to {}, but output_size is {}")});
+  }
+  const TensorView out =
+      args.output_size ? call.output()
+                       : call.size_output(0, {wait_for_total(call, queue, args.repeats, totals)});
+  loops::for_each_index(queue, out.numel(), FindRepeated{Accessor<int64_t>(out), totals, count});
 }
 
 inline void register_expansion(Kernels& kernels) {

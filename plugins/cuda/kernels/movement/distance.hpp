@@ -1,4 +1,4 @@
-// The distances between the rows of two batches of matrices, with a thread for each pair of rows.
+// The distances between the rows of matrices, with a thread for each pair of rows.
 #pragma once
 
 #include <cmath>
@@ -65,8 +65,43 @@ inline void cdist(const Call& call, const Queue& queue) {
                                 byte_stride(args.x2, -1), args.x1.size(-1), args.p, call.dtype()});
 }
 
+/// `at` holds the numbers of two rows. The result has only the pairs i < j, in row-major order.
+struct PairDistance {
+  Distance distance;
+  int64_t rows;
+  int64_t row_stride;
+  int64_t result_stride;
+
+  OPMUX_DEVICE void operator()(const OffsetsAt<2>& at) const {
+    const auto [j, i] = at;
+    if (i >= j) return;
+    const int64_t pair = (i * rows) - (i * (i + 1) / 2) + (j - i - 1);
+    distance({pair * result_stride, i * row_stride, j * row_stride});
+  }
+};
+
+inline void pdist(const Call& call, const Queue& queue) {
+  const schema::_pdist_forward args{call};
+  const TensorView self = args.self;
+  const TensorView out = call.output();
+  StridedIterator iter;
+  iter.add_dim(self.size(0), {1, 0}, 0);
+  iter.add_dim(self.size(0), {0, 1}, 1);
+  const Distance distance{out.data<std::byte>(),
+                          self.data<std::byte>(),
+                          self.data<std::byte>(),
+                          byte_stride(self, 1),
+                          byte_stride(self, 1),
+                          self.size(1),
+                          args.p,
+                          call.dtype()};
+  for_each_position<2>(
+      queue, iter, PairDistance{distance, self.size(0), byte_stride(self, 0), byte_stride(out, 0)});
+}
+
 inline void register_distance(Kernels& kernels) {
   kernels.add("aten::_cdist_forward", kFloats, kTakesStrides, cdist);
+  kernels.add("aten::_pdist_forward", kFloats - kHalves, kTakesStrides, pdist);
 }
 
 }  // namespace opmux::cuda::loops

@@ -49,9 +49,10 @@ struct Fold {
       for (int64_t x = 0; row >= 0 && x < across.kernel; ++x) {
         const int64_t column = across.patch_with(at[3], x);
         if (column < 0) continue;
-        total += load_as_double(from + at[1] + (((y * across.kernel) + x) * element_stride) +
-                                    (((row * across.patches) + column) * patch_stride),
-                                dtype);
+        std::byte* const element = from + at[1] + (((y * across.kernel) + x) * element_stride) +
+                                   (((row * across.patches) + column) * patch_stride);
+        total +=
+            dtype == DType::Bool ? item_at<std::uint8_t>(element) : load_as_double(element, dtype);
       }
     }
     store_cast(to + at[0], dtype, total);
@@ -75,7 +76,7 @@ inline void col2im(const Call& call, const Queue& queue) {
 }
 
 inline void register_fold(Kernels& kernels) {
-  kernels.add("aten::col2im", kFloats, kTakesStrides, col2im);
+  kernels.add("aten::col2im", kFloats | kBool, kTakesStrides, col2im);
 }
 
 }  // namespace opmux::cuda::loops

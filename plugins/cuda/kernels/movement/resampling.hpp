@@ -16,8 +16,8 @@ struct ResizedAxis {
   bool align_corners;
   Number scale;  ///< how many of the input's pixels lie between two of the output's
 
-  ResizedAxis(TensorView input, TensorView output, int64_t dim, FloatList factors,
-              bool aligns_corners)
+  /// `factor` is 0 if the caller gave none.
+  ResizedAxis(TensorView input, TensorView output, int64_t dim, double factor, bool aligns_corners)
       : from(input.size(dim)),
         to(output.size(dim)),
         stride(byte_stride(input, dim)),
@@ -28,9 +28,14 @@ struct ResizedAxis {
     if (align_corners) {
       scale = Number(ratio(from - 1, to - 1));
     } else {
-      scale = Number(factors.empty() ? ratio(from, to) : 1 / factors[dim - 2]);
+      // The limit is beyond any size, and keeps coordinates finite.
+      scale = Number(factor > 0 ? std::min(1 / factor, 0x1p63) : ratio(from, to));
     }
   }
+
+  ResizedAxis(TensorView input, TensorView output, int64_t dim, FloatList factors,
+              bool aligns_corners)
+      : ResizedAxis(input, output, dim, factors.empty() ? 0 : factors[dim - 2], aligns_corners) {}
 
   /// The pixel of the input that holds `coordinate`, or the nearest one.
   OPMUX_DEVICE int64_t pixel_at(float coordinate) const {
@@ -46,6 +51,7 @@ struct ResizedAxis {
     return pixel_at(static_cast<float>(index) * scale.as<float>()) * stride;
   }
 
+  /// The two pixels around a point, and how far past the first the point lies.
   template <class W>
   struct Taps {
     int64_t before;
@@ -55,14 +61,14 @@ struct ResizedAxis {
 
   template <class W>
   OPMUX_DEVICE Taps<W> linear_taps(int64_t index) const {
-    if (to == from) return {index * stride, index * stride, 0};
+    if (to == from) return {index, index, 0};
     const W shift = align_corners ? W{0} : W{0.5};
     const W coordinate = std::fma(scale.as<W>(), static_cast<W>(index) + shift, -shift);
     // In every dtype, as in PyTorch: a coordinate just short of a pixel counts as on it.
     const int64_t before = pixel_at(static_cast<float>(coordinate));
     const int64_t after = before + 1 < from ? before + 1 : before;
     const W fraction = std::fmin(std::fmax(coordinate - static_cast<W>(before), W{0}), W{1});
-    return {before * stride, after * stride, fraction};
+    return {before, after, fraction};
   }
 };
 
@@ -100,7 +106,8 @@ struct Bilinear {
   }
 
   OPMUX_DEVICE W along_row(std::byte* row, const ResizedAxis::Taps<W>& x) const {
-    return blend(load<W>(row + x.before, dtype), load<W>(row + x.after, dtype), x.fraction);
+    return blend(load<W>(row + (x.before * columns.stride), dtype),
+                 load<W>(row + (x.after * columns.stride), dtype), x.fraction);
   }
 
   OPMUX_DEVICE void operator()(const OffsetsAt<4>& at) const {
@@ -108,7 +115,8 @@ struct Bilinear {
     const auto x = columns.linear_taps<W>(at[3]);
     std::byte* const plane = from + at[1];
     store(to + at[0], dtype,
-          blend(along_row(plane + y.before, x), along_row(plane + y.after, x), y.fraction));
+          blend(along_row(plane + (y.before * rows.stride), x),
+                along_row(plane + (y.after * rows.stride), x), y.fraction));
   }
 };
 

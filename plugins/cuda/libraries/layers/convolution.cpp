@@ -102,14 +102,22 @@ Refusal convolve_as(const Call& call, const Queue& queue, const Convolution& con
   return std::nullopt;
 }
 
-/// `conv` still has its bias as a vector.
-Status convolve(const Call& call, const Queue& queue, Convolution conv) {
+/// Why cuDNN cannot be asked for a convolution at all. `output_padding` is empty unless it counts.
+Refusal beyond_cudnn(const Convolution& conv, IntList output_padding) {
   for (const IntList list : {conv.stride, conv.padding, conv.dilation}) {
     if (std::ranges::max(list) > INT32_MAX)
-      return call.unsupported("cuDNN takes a stride, padding and dilation below 2^31");
+      return "cuDNN takes a stride, padding and dilation below 2^31";
   }
-  if (conv.input.numel() == 0 || conv.weight.numel() == 0)
-    return call.unsupported("cuDNN takes no empty tensor");
+  if (conv.input.numel() == 0 || conv.weight.numel() == 0) return "cuDNN takes no empty tensor";
+  for (int64_t dim = 0; dim < output_padding.size(); ++dim) {
+    if (output_padding[dim] >= conv.stride[dim])
+      return "cuDNN needs an output_padding below the stride";
+  }
+  return std::nullopt;
+}
+
+/// `conv` still has its bias as a vector.
+Status convolve(const Call& call, const Queue& queue, Convolution conv) {
   std::optional<SubView> by_channel;
   if (const TensorView bias = conv.epilogue.bias) {
     Dims sizes = Dims::filled(conv.input.rank(), 1);
@@ -130,26 +138,38 @@ Status convolve(const Call& call, const Queue& queue, Convolution conv) {
 
 Status convolution(const Call& call, const Queue& queue) {
   const schema::convolution args{call};
-  for (int64_t dim = 0; args.transposed && dim < args.stride.size(); ++dim) {
-    if (args.output_padding[dim] >= args.stride[dim])
-      return call.unsupported("cuDNN needs an output_padding below the stride");
-  }
-  return convolve(call, queue,
-                  {args.input, args.weight, args.stride, args.padding, args.dilation,
-                   args.transposed, Epilogue{args.bias, {}}});
+  const Convolution conv{args.input,
+                         args.weight,
+                         args.stride,
+                         args.padding,
+                         args.dilation,
+                         args.transposed,
+                         Epilogue{args.bias, {}}};
+  const Refusal refusal = beyond_cudnn(conv, args.transposed ? args.output_padding : IntList());
+  if (!refusal) return convolve(call, queue, conv);
+  call.log(OPMUX_LOG_INFO, text("a convolution takes a slower way: ", *refusal));
+  convolve_directly(call, queue);
+  return Status::Ok;
 }
 
 Status fused_convolution(const Call& call, const Queue& queue) {
   const schema::opmux_fused_convolution args{call};
-  return convolve(call, queue,
-                  {args.input, args.weight, args.stride, args.padding, args.dilation, false,
-                   Epilogue{args.bias, args.residual, args.activation}});
+  const Convolution conv{args.input,
+                         args.weight,
+                         args.stride,
+                         args.padding,
+                         args.dilation,
+                         false,
+                         Epilogue{args.bias, args.residual, args.activation}};
+  if (const Refusal refusal = beyond_cudnn(conv, {})) return call.unsupported(refusal->c_str());
+  return convolve(call, queue, conv);
 }
 
 }  // namespace
 
 void register_convolution(Kernels& kernels) {
   kernels.add_product("aten::convolution", convolution);
+  kernels.add("aten::convolution", kIntegers, kTakesStrides, convolve_directly);
   kernels.add_product("opmux::fused_convolution", fused_convolution);
 }
 

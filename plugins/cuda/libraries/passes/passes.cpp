@@ -1,6 +1,7 @@
 #include "libraries/passes.hpp"
 
 #include "attention.hpp"
+#include "convolution.hpp"
 #include "epilogue.hpp"
 
 namespace opmux::cuda {
@@ -18,6 +19,11 @@ void apply_epilogue(const Call& call, const Queue& queue, TensorView sums,
   loops::apply<kFloats, loops::kModelFloats>(
       call, queue, loops::FinishLayer(epilogue.activation),
       {operand(sums), operand(epilogue.bias), operand(epilogue.residual)});
+}
+
+void convolve_directly(const Call& call, const Queue& queue) {
+  if (is_integral(call.dtype())) return loops::direct_convolution<std::uint64_t>(call, queue);
+  loops::direct_convolution<double>(call, queue);
 }
 
 void mask_to_bias(const Queue& queue, TensorView bias, TensorView mask) {

@@ -305,7 +305,8 @@ void Stream::copy_as_bytes(TensorView to, TensorView from) {
   }
   std::array<opmux_tensor, 2> plain{*to.raw(), *from.raw()};
   for (opmux_tensor& tensor : plain) {
-    if ((tensor.flags & kHasNewerDType) != 0) tensor.dtype = OPMUX_UINT8;
+    // The flag cannot decide this, since a view that a rule has made lacks it.
+    if (!kAllTypes.contains(to.dtype())) tensor.dtype = OPMUX_UINT8;
     tensor.flags &= ~kHasNewerDType;
   }
   copy(plain.data(), &plain[1]);

@@ -1,5 +1,6 @@
 """What the suite cannot ask of the cuda plugin's own kernels, or asks only in its large cases."""
 
+import mpmath
 import pytest
 import torch
 from cuda_checks import on_cpu, simulated_runtime
@@ -49,7 +50,8 @@ def test_every_forward_op_of_the_cpu_is_on_the_gpu(portable, simulated):
 
     forward = {kernel for kernel in kernels(portable, "portable") if "_backward" not in kernel[0]}
     assert {("aten::nonzero", "bool"), ("aten::_fft_r2c", "float32")} <= forward
-    assert sorted(forward - kernels(simulated.runtime, "simulated")) == []
+    missing = sorted(forward - kernels(simulated.runtime, "simulated"))
+    assert not missing, f"cuda lacks {missing}"
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
@@ -77,7 +79,9 @@ def test_attention_drops_the_weights_that_the_cpu_does(dtype, queries, keys, sim
         cpu = opmux.Runtime(backends=["portable"], seed=7)
         simulated.runtime.seed(7)
         expected = torch.from_dlpack(cpu.call(op, query, key, value, enable_gqa=True, **options))
-        torch.testing.assert_close(simulated(op, query, key, value, enable_gqa=True, **options), expected)
+        torch.testing.assert_close(
+            simulated(op, query, key, value, enable_gqa=True, **options), expected
+        )
 
 
 def test_counts_over_many_blocks(simulated):
@@ -85,13 +89,17 @@ def test_counts_over_many_blocks(simulated):
     assert torch.equal(simulated("aten::nonzero", x), x.nonzero())
     assert torch.equal(simulated("aten::masked_select", x, x[0] > 1), x.masked_select(x[0] > 1))
     repeats = x.flatten()
-    assert torch.equal(simulated("aten::repeat_interleave.Tensor", repeats), repeats.repeat_interleave())
+    assert torch.equal(
+        simulated("aten::repeat_interleave.Tensor", repeats), torch.repeat_interleave(repeats)
+    )
 
 
 @pytest.mark.parametrize("repeats", [[3, -1, 2], [2**62] * 4 + [5]])
 def test_repeats_that_give_no_size_are_an_error_at_once(repeats, simulated):
     with pytest.raises(opmux.Error, match="must not be negative, and their sum must not overflow"):
-        simulated.runtime.call("aten::repeat_interleave.Tensor", simulated.moved(torch.tensor(repeats)))
+        simulated.runtime.call(
+            "aten::repeat_interleave.Tensor", simulated.moved(torch.tensor(repeats))
+        )
     simulated.runtime.synchronize()
 
 
@@ -100,7 +108,11 @@ def test_nothing_waits_for_a_count_during_a_capture():
     runtime = simulated.runtime
     counts, mask = simulated.moved([torch.tensor([2, 0, 1]), torch.tensor([True, False, True])])
     runtime.use_stream("ext", CAPTURED_STREAM)
-    for call in ("nonzero", counts), ("masked_select", counts, mask), ("repeat_interleave.Tensor", counts):
+    for call in (
+        ("nonzero", counts),
+        ("masked_select", counts, mask),
+        ("repeat_interleave.Tensor", counts),
+    ):
         with pytest.raises(opmux.Error, match="while its stream is being captured"):
             runtime.call(f"aten::{call[0]}", *call[1:])
     repeated = runtime.call("aten::repeat_interleave.Tensor", counts, output_size=3)
@@ -108,12 +120,20 @@ def test_nothing_waits_for_a_count_during_a_capture():
     assert repeated.tolist() == [0, 0, 2]
 
 
-def test_incomplete_gamma_far_beyond_the_suites_range(simulated, portable):
-    a = torch.logspace(-6, 9, 61, dtype=torch.float64)[:, None]
-    x = (a + a.sqrt() * torch.linspace(-9, 9, 37)).abs()
-    for op in "aten::igamma", "aten::igammac":
-        expected = torch.from_dlpack(portable.call(op, a, x))
-        torch.testing.assert_close(simulated(op, a, x), expected, rtol=0, atol=1e-14)
+@pytest.mark.parametrize("a", [29.5, 30.5, 1e3, 1e6, 1e12])
+def test_incomplete_gamma_beyond_the_suites_range(a, simulated):
+    """The CPU's kernel is less exact than this for a large a, so it is no reference here."""
+    points = [a + deviations * a**0.5 for deviations in (-5, -1, 0, 0.5, 3)]
+
+    def density(t):
+        return mpmath.exp((a - 1) * mpmath.log(t) - t - mpmath.loggamma(a))
+
+    with mpmath.workdps(35):
+        spans = [[x + deviations * a**0.5 for deviations in (0, 5, 10, 40)] for x in points]
+        above = [float(mpmath.quad(density, span, method="gauss-legendre")) for span in spans]
+    shapes, x, above = torch.tensor([[a] * len(points), points, above], dtype=torch.float64)
+    for op, expected in ("aten::igammac", above), ("aten::igamma", 1 - above):
+        torch.testing.assert_close(simulated(op, shapes, x), expected, rtol=0, atol=1e-15)
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.int64])

@@ -19,9 +19,8 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kPi = std::numbers::pi;
 inline constexpr double kSqrtTwoPi = std::numbers::sqrt2 / std::numbers::inv_sqrtpi;
 
-/// Up to 20, it is the mean of cosh(x cos t) over a quarter turn. The midpoint rule gets that to
-/// the last bit with 12 points, because the integrand is periodic. Beyond 20, the asymptotic series
-/// does, with 30 terms.
+/// Up to 20, it is the mean of cosh(x cos t) over a quarter turn. The integrand is periodic, so 12
+/// points of the midpoint rule are enough. Beyond 20, 30 terms of the asymptotic series are.
 OPMUX_DEVICE_NOINLINE double bessel_i0(double x) {
   constexpr int kPoints = 12;
   x = std::fabs(x);
@@ -55,8 +54,8 @@ OPMUX_DEVICE double midpoint_error(double s, double start) {
   double factor = s * inverse_square;
   double error = 0;
 #pragma unroll
-  for (size_t k = 0; k < kCoefficients.size(); ++k) {
-    error += kCoefficients[k] * factor;
+  for (const double coefficient : kCoefficients) {
+    error += coefficient * factor;
     factor *= (s + 1) * (s + 2) * inverse_square;
     s += 2;
   }
@@ -108,9 +107,12 @@ OPMUX_DEVICE double exp_remainder(double scale, double u) {
   return scale * u * u * (series / 2);
 }
 
+/// The incomplete gamma function changes its methods at this value of a.
+inline constexpr double kLargeShape = 30;
+
 /// x^a e^-x / a!. For a large a the three factors overflow, so Stirling's series cancels them.
 OPMUX_DEVICE double poisson_term(double a, double x) {
-  if (a < 30) {
+  if (a < kLargeShape) {
     // The rounding of a + 1 would cost a large a several ulps.
     const double factorial = (a < 1 ? 1 : a) * std::tgamma(a < 1 ? a + 1 : a);
     const double decay = std::exp(-x / 2);
@@ -122,10 +124,32 @@ OPMUX_DEVICE double poisson_term(double a, double x) {
   return std::exp(-exp_remainder(a, log_ratio) - stirling) / (kSqrtTwoPi * std::sqrt(a));
 }
 
-/// The integral of t^(a - 1) e^-t above x or below it, divided by x^a e^-x. It needs x >= 1, and
-/// the side on which the integrand falls once t is written as x e^u. A double-exponential rule then
-/// takes the same number of steps for every a, where a series would take about sqrt(a).
-OPMUX_DEVICE double gamma_tail(double a, double x, bool is_upper) {
+/// The part below x, divided by the Poisson term. It needs an x that is below 2 or below a.
+OPMUX_DEVICE double lower_tail_by_series(double a, double x) {
+  CompensatedSum sum;
+  double term = 1;
+#pragma unroll 1
+  for (int k = 1; term > 0x1p-56; ++k) {
+    sum.add(term);
+    term *= x / (a + k);
+  }
+  return sum.value();
+}
+
+/// The integral of t^(a - 1) e^-t above x, divided by x^a e^-x, for an x of at least 2 and a. This
+/// is Legendre's continued fraction, from a depth that is enough for any a below kLargeShape.
+OPMUX_DEVICE double upper_tail_by_fraction(double a, double x) {
+  double rest = 0;
+#pragma unroll 1
+  for (int k = 24 + static_cast<int>(64 / x); k > 0; --k)
+    rest = k * (a - k) / ((x - a) + ((2 * k) + 1) + rest);
+  return 1 / ((x - a) + 1 + rest);
+}
+
+/// The same integral, above x or below it, on the side where the integrand falls once t is written
+/// as x e^u. A double-exponential rule takes the same number of steps for every a, where a series
+/// would take a multiple of sqrt(a).
+OPMUX_DEVICE double tail_by_quadrature(double a, double x, bool is_upper) {
   constexpr int kStepsEachWay = 64;
   constexpr double kStep = 4.0 / kStepsEachWay;
   const double slope = std::fabs(x - a);
@@ -151,15 +175,14 @@ OPMUX_DEVICE_NOINLINE double incomplete_gamma(double a, double x, bool wants_upp
   if (a < 0 || x < 0 || (a == 0 && std::isnan(x)) || (is_all_above && is_all_below)) return kNaN;
   if (is_all_above || is_all_below) return is_all_above == wants_upper ? 1 : 0;
   if (std::isnan(a) || std::isnan(x)) return kNaN;
-  const bool is_upper = x >= 1 && x >= a;
-  double series = 1;
-  if (x < 1) {
-#pragma unroll 1
-    for (int k = 20; k > 0; --k) series = 1 + (series * x / (a + k));
+  const bool is_upper = x >= 2 && x >= a;
+  double ratio = 0;
+  if (a >= kLargeShape && x >= 2) {
+    ratio = a * tail_by_quadrature(a, x, is_upper);
   } else {
-    series = a * gamma_tail(a, x, is_upper);
+    ratio = is_upper ? a * upper_tail_by_fraction(a, x) : lower_tail_by_series(a, x);
   }
-  const double part = std::fmin(poisson_term(a, x) * series, 1.0);
+  const double part = std::fmin(poisson_term(a, x) * ratio, 1.0);
   return is_upper == wants_upper ? part : 1 - part;
 }
 

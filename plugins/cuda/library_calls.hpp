@@ -10,7 +10,8 @@ namespace opmux::cuda {
 Status sort_along(const Call& call, const Queue& queue, TensorView self, int64_t dim,
                   bool descending);
 
-/// out = a @ b, for matrices of one float dtype that are not empty. It never uses TF32.
+/// out = a @ b, for matrices of one float dtype, or batches of them, that are not empty. It never
+/// uses TF32.
 Status multiply_matrices(const Call& call, const Queue& queue, TensorView out, TensorView a,
                          TensorView b);
 

@@ -26,14 +26,16 @@ struct MaskedScatter {
   int64_t count;
   int64_t available;
   int item;
+  int word;  ///< a complex number is aligned only to its parts
   Faults faults;
 
   OPMUX_DEVICE void operator()(const loops::OffsetsAt<1>& at) const {
     const int64_t i = at[0];
     if (i == count - 1 && totals[i] > available) faults.report(totals[i], available);
     const bool is_taken = mask[i] && totals[i] <= available;
-    loops::move_word(to + (i * item),
-                     is_taken ? source + ((totals[i] - 1) * item) : self + (i * item), item);
+    std::byte* const from = is_taken ? source + ((totals[i] - 1) * item) : self + (i * item);
+    for (int done = 0; done < item; done += word)
+      loops::move_word(to + (i * item) + done, from + done, word);
   }
 };
 
@@ -46,6 +48,7 @@ inline void masked_scatter(const Call& call, const Queue& queue) {
                     args.source.data<std::byte>(), args.mask.data<const bool>(),
                     running_totals(call, queue, args.mask), count, args.source.numel(),
                     static_cast<int>(item_size(call.dtype())),
+                    static_cast<int>(item_size(real_dtype(call.dtype()))),
                     Faults(queue, "the mask selects {} elements, but source has only {}")});
 }
 
@@ -103,7 +106,7 @@ inline Status repeat_interleave(const Call& call, const Queue& queue) {
 }
 
 inline void register_expansion(Kernels& kernels) {
-  kernels.add("aten::masked_scatter", kReals, 0, masked_scatter);
+  kernels.add("aten::masked_scatter", kAllTypes, 0, masked_scatter);
   kernels.add("aten::repeat_interleave.Tensor", kIntegers, 0, repeat_interleave);
 }
 

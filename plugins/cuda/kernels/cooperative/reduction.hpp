@@ -4,6 +4,7 @@
 #include <opmux/sdk/schema.hpp>
 
 #include "cumsum.hpp"
+#include "real_view.hpp"
 #include "reducers.hpp"
 #include "thread_groups/reduce.hpp"
 
@@ -27,7 +28,12 @@ inline void write_sums(const Call& call, const Queue& queue, TensorView input, I
 
 inline void sum(const Call& call, const Queue& queue) {
   const schema::sum_dim_IntList args{call};
-  write_sums(call, queue, args.self, args.dim, call.output(), SumAs::Total);
+  if (!is_complex(call.dtype()))
+    return write_sums(call, queue, args.self, args.dim, call.output(), SumAs::Total);
+  RealView terms(args.self);
+  RealView sums(call.output());
+  for (const int64_t part : {0, 1})
+    write_sums(call, queue, terms.at(part), args.dim, sums.at(part), SumAs::Total);
 }
 
 inline void mean(const Call& call, const Queue& queue) {
@@ -115,7 +121,7 @@ inline void var_mean(const Call& call, const Queue& queue) {
 }
 
 inline void register_reduction(Kernels& kernels) {
-  kernels.add("aten::sum.dim_IntList", kReals, kTakesStrides, sum);
+  kernels.add("aten::sum.dim_IntList", kAllTypes, kTakesStrides, sum);
   kernels.add("aten::mean.dim", kFloats, kTakesStrides, mean);
   kernels.add("aten::prod.dim_int", kReals, kTakesStrides, prod);
   kernels.add("aten::cumsum", kReals, 0, cumsum);

@@ -215,12 +215,16 @@ inline void combine_slices(const Call& call, const Queue& queue, const Selection
     for_each_index(queue, slices.count, MergeRuns{spare, sorted, slices.count, run});
     std::swap(sorted, spare);
   }
-  dispatch_compute_type<kReals>(call.dtype(), [&]<class W>() {
-    for_each_position<3>(
-        queue, slices.iter,
-        CombineSlices<W>{selection.whole.data<std::byte>(), selection.part.data<std::byte>(),
-                         call.dtype(), sorted, slices.count, how, includes_self});
-  });
+  // Complex numbers come only to be summed, which is done for each of their parts in turn.
+  const DType dtype = real_dtype(call.dtype());
+  for (int64_t offset = 0; offset < item_size(call.dtype()); offset += item_size(dtype)) {
+    dispatch_compute_type<kReals>(dtype, [&]<class W>() {
+      for_each_position<3>(queue, slices.iter,
+                           CombineSlices<W>{selection.whole.data<std::byte>() + offset,
+                                            selection.part.data<std::byte>() + offset, dtype,
+                                            sorted, slices.count, how, includes_self});
+    });
+  }
 }
 
 }  // namespace opmux::cuda::loops

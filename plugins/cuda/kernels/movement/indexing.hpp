@@ -79,8 +79,8 @@ inline void update(const Call& call, const Queue& queue, const Selection& select
 
 inline Status index_put(const Call& call, const Queue& queue) {
   const schema::index_put args{call};
-  if (args.accumulate && !kReals.contains(call.dtype()))
-    return call.unsupported("a sum of complex numbers or of 8-bit floats");
+  if (args.accumulate && kFloat8s.contains(call.dtype()))
+    return call.unsupported("a sum of 8-bit floats");
   if (args.values.numel() == 0) {
     start_from_self(call, queue);
     return Status::Ok;

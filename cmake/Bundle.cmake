@@ -39,11 +39,14 @@ endfunction()
 # Only C types and plain numbers pass between us and these. They may need a newer C++ runtime than
 # the system's, so they get one of their own. Our binaries use the system's, as the application does.
 set(names deflate miniz stdc++)
+set(licensed cli11 dlpack libboost-headers libdeflate miniz nlohmann_json tomlplusplus xxhash)
 if(OPMUX_SIMD)
   list(APPEND names hwy hwy_contrib)
+  list(APPEND licensed libhwy)
 endif()
 if(OPMUX_ONEDNN)
   list(APPEND names dnnl)
+  list(APPEND licensed onednn)
 endif()
 
 set(all_symbols "")
@@ -101,7 +104,7 @@ install(PROGRAMS ${bundle_work}/libgomp.so.1 DESTINATION lib/opmux/libraries)
 
 # conda keeps a package's licence in its cache, and GCC's in the prefix.
 cmake_path(GET OPMUX_LIBRARY_FOLDER PARENT_PATH environment)
-foreach(package cli11 dlpack libboost-headers libdeflate libhwy miniz nlohmann_json onednn tomlplusplus xxhash)
+foreach(package IN LISTS licensed)
   file(GLOB records "${environment}/conda-meta/${package}-[0-9]*.json")
   foreach(record IN LISTS records)
     file(STRINGS ${record} unpacked REGEX extracted_package_dir)

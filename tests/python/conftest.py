@@ -1,5 +1,7 @@
+import random
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +16,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-samples", action="store_true", help="run all of OpInfo, not a seeded part"
     )
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Gives a test the same random numbers, whichever tests its worker has run before."""
+    random.seed(0)
+    # A test file that does not import PyTorch should not wait for it.
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,6 @@ class Device:
 @pytest.fixture
 def make_device(test_plugins, tmp_path):
     numbers = itertools.count()
-    torch.manual_seed(0)
     return lambda *top, **options: Device(
         test_plugins, tmp_path / str(next(numbers)), *top, **options
     )

@@ -15,11 +15,6 @@ import opmux
 import opmux.torch
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def assert_same_runs(runtime, folder, model, *calls, decomposed=False, dynamic=None):
     """Each call, twice over, gives what the model gives, and leaves the inputs as it does."""
     shapes = None if dynamic is None else (dynamic,)

@@ -58,12 +58,6 @@ def assert_same_bits(ours, theirs):
     assert torch.equal(ours.signbit() | ours.isnan(), theirs.signbit() | theirs.isnan())
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    random.seed(0)
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def calls(tmp_path):
     """How often a run calls each op. It also has `compare` judge the kernels and the rewrites."""

@@ -17,11 +17,6 @@ import opmux
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def programs(runtime, model, *example, decomposed=False, **options):
     save(copy.deepcopy(model), copy.deepcopy(example), "m.pt2", decomposed, **options)
     return [runtime.load("m.pt2", optimize=optimize) for optimize in (True, False)]

@@ -23,11 +23,6 @@ CHAINS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def calls(tmp_path):
     """How often a run calls each op. The model must give PyTorch's results, and pass `compare`."""

@@ -30,11 +30,6 @@ class Model(nn.Module):
         return self.formula(self, *inputs)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def export(model, *inputs, decompose=False):
     with torch.no_grad():
         program = torch.export.export(model.eval(), inputs)

@@ -19,11 +19,6 @@ pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 ANY_LENGTH = {"dynamic_shapes": ({1: torch.export.Dim.AUTO},)}
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def products(calls):
     return sum(calls[op] for op in ("aten::mm", "aten::addmm", "opmux::fused_linear", LINEAR))
 

@@ -19,11 +19,6 @@ def simd():
     return opmux.Runtime(backends=["simd", "portable"], threads=3)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def assert_close(result, expected):
     """`expected` is in float64, and of the order of 1."""
     result = torch.from_dlpack(result)

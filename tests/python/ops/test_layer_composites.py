@@ -15,7 +15,6 @@ import opmux
 @pytest.fixture
 def tester(runtime):
     """Every call in the test is compared with PyTorch's."""
-    torch.manual_seed(0)
     tester = DifferentialTester(runtime)
     with torch.inference_mode(), tester:
         yield tester

@@ -18,7 +18,6 @@ ACTIVATIONS = {
 
 @pytest.fixture(scope="module", params=[1, 5])
 def simd(request):
-    torch.manual_seed(request.param)
     return opmux.Runtime(backends=["simd"], threads=request.param)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from command import opmux, report
 from exported import Functional, save_model
-from strangers import MODEL
+from strangers import SHAPES
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
@@ -72,7 +72,7 @@ def test_a_models_calls_on_a_device(model, test_plugins):
 
 
 def test_fused_convolutions_count_as_arithmetic():
-    words = ["--model", MODEL, MODEL.with_name("pictures.npy"), "--op", "opmux::fused_convolution"]
+    words = ["--model", *SHAPES, "--op", "opmux::fused_convolution"]
     rows = report("bench", *words, "--plugin", "onednn")["rows"]
     assert {row["unit"] for row in rows} == {"GFLOP/s"}
 

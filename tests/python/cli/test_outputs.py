@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from command import bash, opmux
-from strangers import MODEL
+from strangers import MODEL, PICTURES
 
 import opmux as package
 
@@ -19,7 +19,7 @@ SUITE = "conform --plugin simd --op neg --dtype float32"
 @pytest.fixture(autouse=True)
 def files(in_temporary_folder):
     shutil.copy(MODEL, "m.pt2")
-    shutil.copy(MODEL.with_name("pictures.npy"), "x.npy")
+    shutil.copy(PICTURES, "x.npy")
     np.savez("both.npz", a=np.ones(2), b=np.ones(2))
     for name in ("c.toml", "config", "locked.npz", "locked.xml"):
         Path(name).write_text("threads = 2\n")

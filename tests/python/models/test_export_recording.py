@@ -1,14 +1,12 @@
 """What torch.export alone records wrongly, and opmux.torch.export gets right or refuses."""
 
 import collections
-import json
 import types
-import zipfile
 
 import numpy
 import pytest
 import torch
-from model_checks import Function, assert_matches, eager, exported
+from model_checks import Function, assert_matches, eager, exported, nodes_in
 from torch import nn
 from torch.export import Dim, ShapesCollection
 
@@ -24,12 +22,6 @@ def holding(function, buffers=None, **attributes):
     for name, value in attributes.items():
         setattr(model, name, value)
     return model
-
-
-def nodes_in(path):
-    with zipfile.ZipFile(path) as archive:
-        (name,) = (name for name in archive.namelist() if name.endswith("models/model.json"))
-        return json.loads(archive.read(name))["graph_module"]["graph"]["nodes"]
 
 
 EXAMPLES = {

@@ -11,7 +11,7 @@ import pytest
 import torch
 from command import bash, python, report
 from exported import Functional
-from strangers import MODEL, ROOT
+from strangers import MODEL, PICTURES, ROOT
 
 import opmux
 
@@ -62,7 +62,7 @@ def test_weights_leave_no_file_and_need_no_room_on_a_disk(tmp_path):
 
 
 def test_a_model_without_its_root_folder_or_within_another(runtime):
-    pictures = np.load(MODEL.with_name("pictures.npy"))
+    pictures = np.load(PICTURES)
     for root in ("", "a/b/"):
         with zipfile.ZipFile(MODEL) as old, zipfile.ZipFile("again.pt2", "w") as new:
             for name in old.namelist():

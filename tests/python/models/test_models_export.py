@@ -1,18 +1,16 @@
 """opmux.torch.export."""
 
 import gc
-import json
 import math
 import re
 import resource
-import zipfile
-from pathlib import Path
 
 import architectures
 import pytest
 import torch
 from cuda_checks import run_as_on_cuda
-from model_checks import Function, assert_matches, eager, exported
+from model_checks import Function, assert_matches, eager, exported, nodes_in
+from strangers import ROOT
 from torch import nn
 from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
@@ -27,10 +25,7 @@ ANY_ROWS = (({0: Dim("rows", min=3, max=50)},),)
 
 
 def ops_in(path):
-    with zipfile.ZipFile(path) as archive:
-        (name,) = (name for name in archive.namelist() if name.endswith("models/model.json"))
-        nodes = json.loads(archive.read(name))["graph_module"]["graph"]["nodes"]
-    return [node["target"].split(".")[-2] for node in nodes]
+    return [node["target"].split(".")[-2] for node in nodes_in(path)]
 
 
 @pytest.mark.parametrize("name", architectures.OTHERS)
@@ -42,7 +37,7 @@ def test_other_architectures(name, runtime, tmp_path):
 
 
 def test_the_example_in_the_manual(in_temporary_folder):
-    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    page = (ROOT / "docs/python.md").read_text()
     exec(re.search(r"## Programs\s+```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert ops_in("model.pt2") == ["linear", "mish"]
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from architectures import Case, Recurrent, hub, keep_scale, mixtral, tokens
+from architectures import Case, hub, keep_scale, lstm, mixtral, tokens
 from model_checks import Function, assert_matches, eager, save
 from torch import nn
 from torch.export import Dim
@@ -63,10 +63,6 @@ def log_mel():
             return (torch.maximum(mel, mel.max() - 8),)
 
     return Case(Model(), {"audio": torch.randn(2, 320)})
-
-
-def lstm():
-    return Case(Recurrent(), {"x": torch.randn(2, 3, 6)})
 
 
 def mamba():

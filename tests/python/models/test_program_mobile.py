@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from test_program_plan import Model, calls, export, routed
+from plans import Model, calls, export, routed
 from torch import nn
 from torch.nn import functional
 

@@ -3,13 +3,13 @@
 import copy
 import re
 import zipfile
-from pathlib import Path
 
 import pytest
 import torch
 from command import bash
 from model_checks import assert_matches, eager, save
 from quantized_models import CONVOLUTION, EMBEDDING, FORMS, LINEAR, by_pt2e, quantizer, run, save_as
+from strangers import ROOT
 from torch import nn
 from torchao import quantization as ao
 from torchao.kernel import intmm
@@ -215,7 +215,7 @@ def test_compile(recipe):
 
 def test_the_manuals_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).resolve().parents[3] / "docs/quantization.md").read_text()
+    page = (ROOT / "docs/quantization.md").read_text()
     names = {}
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, names)

@@ -15,12 +15,11 @@ import torch
 from browser import evaluate_page
 from command import bash, opmux, report
 from exported import Functional, save_model
+from strangers import SHAPES
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "shapes"
-SHAPES = [EXAMPLE / "shapes.pt2", EXAMPLE / "pictures.npy"]
 MARKUP = "</script><img src=x onerror=\"document['title']='hijacked'\">"
 
 

@@ -13,16 +13,11 @@ import numpy as np
 import pytest
 from browser import evaluate_page
 from command import opmux, report
+from planted import planted_in
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-PLANTED = {
-    name: (op, dtype.lower())
-    for source in (Path(__file__).parents[2] / "plugins" / "faulty").glob("*.cpp")
-    for name, op, dtype in re.findall(
-        r'plant\(\s*"([^"]+)",\s*"([^"]+)",\s*(\w+)', source.read_text()
-    )
-}
+PLANTED = planted_in("faulty/*.cpp")
 ENDINGS = {
     "segfaults": ("crash", "signal 11"),
     "aborts": ("crash", "assertion failed: count <= 40"),

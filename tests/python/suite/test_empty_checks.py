@@ -9,11 +9,9 @@ import pytest
 import torch
 from command import bash, opmux, python, report
 from exported import Functional, save_model
-from strangers import MODEL
+from strangers import MODEL, PICTURES
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
-PICTURES = MODEL.with_name("pictures.npy")
 
 
 @pytest.fixture

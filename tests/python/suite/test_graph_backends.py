@@ -11,11 +11,10 @@ import torch
 from command import opmux, report
 from exported import Functional, save_model
 from graph_backends import fuser_config
-from strangers import MODEL
+from strangers import SHAPES
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-SHAPES = [MODEL, MODEL.with_name("pictures.npy")]
 GRAPHS = ["--plugin", "fuser", "--op", "subgraphs", "--dtype", "float32"]
 
 

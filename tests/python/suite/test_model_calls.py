@@ -8,11 +8,10 @@ import pytest
 import torch
 from command import bash, opmux, report
 from exported import Functional, archive_of, save_model
-from strangers import MODEL
+from strangers import MODEL, PICTURES
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-PICTURES = MODEL.with_name("pictures.npy")
 # The kernels of the plugin `culprits` go wrong at this width alone.
 WIDTH = 1019
 

@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command import opmux as native
-from strangers import ROOT
+from strangers import ROOT, SHAPES
 
 import opmux
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
 CHEATS = ROOT / "tests/python/support/cheats.py"
-SHAPES = [ROOT / "examples/shapes" / name for name in ("shapes.pt2", "pictures.npy")]
 RIGHT, LOSES_NAN = "np.where(self < 0, 0, self)", "np.where(self > 0, self, 0)"
 
 

@@ -11,7 +11,7 @@ import pytest
 import tomllib
 import torch
 import torch.nn.functional as F
-from strangers import ROOT
+from strangers import MODEL, PICTURES, ROOT
 
 import opmux
 
@@ -40,8 +40,7 @@ def test_it_runs_what_another_plugin_lacks(copies, runtime):
     mine.kernel("aten::relu", "float32")(lambda self: self.clip(0))
     plugins = [mine, opmux.torch.plugin(copies=copies)]
     rt = opmux.Runtime(plugins=plugins, backends=["mine", "pytorch"])
-    model, pictures = (ROOT / "examples/shapes" / name for name in ("shapes.pt2", "pictures.npy"))
-    (ours,), (theirs,) = (one.load(model)(np.load(pictures)) for one in (runtime, rt))
+    (ours,), (theirs,) = (one.load(MODEL)(np.load(PICTURES)) for one in (runtime, rt))
     np.testing.assert_allclose(theirs.numpy(), ours.numpy(), rtol=1e-4, atol=1e-4)
 
     x, mean, variance = torch.tensor([[1.0], [3.0]]), torch.zeros(1), torch.ones(1)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from command import report
 from differential import DifferentialTester
-from test_suite_on_pytorch import kills_pytorch, torch_call
+from suite_cases import kills_pytorch, torch_call
 
 SOURCE = Path(__file__).parents[2] / "plugins" / "rare_faults.cpp"
 PLANTED = {

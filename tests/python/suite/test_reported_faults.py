@@ -6,12 +6,11 @@ import re
 
 import pytest
 import torch
-from reported import first_set, second_set, third_set
+from reported import FAULTS
 from reported.calls import Tensors
 
 import opmux
 
-FAULTS = first_set.FAULTS + second_set.FAULTS + third_set.FAULTS
 each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda f: f"{f.name}-{f.routing_dtype}")
 
 # With this seed, a draw that has a chance of 2^-25 comes early.

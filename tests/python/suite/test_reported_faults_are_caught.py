@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from test_reported_faults import FAULTS
+from reported import FAULTS
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 

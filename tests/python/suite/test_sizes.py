@@ -1,26 +1,13 @@
 """The suite's large cases, --quick, and shards that split one op."""
 
-import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from command import opmux, report
+from planted import planted_in
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
-
-PLUGINS = Path(__file__).parents[2] / "plugins"
-
-
-def planted_in(*sources):
-    """Each fault's name, by its op and dtype."""
-    return {
-        (op, dtype.lower()): name
-        for source in sources
-        for name, op, dtype in re.findall(
-            r'plant\(\s*"([^"]+)",\s*"([^"]+)",\s*(\w+)', source.read_text()
-        )
-    }
 
 
 def places_of(result):
@@ -39,10 +26,10 @@ def at_scale(test_plugins):
 
 
 def test_faults_that_only_a_large_call_shows_are_caught(at_scale):
-    planted = planted_in(PLUGINS / "at_scale.cpp")
+    planted = planted_in("at_scale.cpp")
     assert len(planted) >= 12
-    words = [*at_scale(), *(f"--op={op}" for op, _ in planted)]
-    assert places_of(report(*words, status=1)) == planted.keys()
+    words = [*at_scale(), *(f"--op={op}" for op, _ in planted.values())]
+    assert places_of(report(*words, status=1)) == set(planted.values())
     assert report(*words, "--max-elements", 0)["failures"] == []
 
 
@@ -76,12 +63,11 @@ def test_quick_does_a_hundredth_of_the_arithmetic(at_scale):
 
 
 def test_quick_catches_nine_in_ten_ordinary_faults(test_plugins):
-    kinds = ("behaviour", "memory", "values")
-    planted = planted_in(*(PLUGINS / "faulty" / f"{kind}.cpp" for kind in kinds))
+    planted = planted_in("faulty/*.cpp")
     faulty = ["--load", test_plugins / "faulty.so", "--plugin", "faulty"]
-    ops = {f"--op={op}" for op, _ in planted}
+    ops = {f"--op={op}" for op, _ in planted.values()}
     result = report("conform", *faulty, *ops, "--quick", "--timeout", 2, status=1)
-    missed = [planted[place] for place in planted.keys() - places_of(result)]
+    missed = [name for name, place in planted.items() if place not in places_of(result)]
     assert len(missed) * 10 <= len(planted), missed
 
 

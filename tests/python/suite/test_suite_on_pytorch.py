@@ -10,42 +10,13 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
 import torchao.quantization  # noqa: F401 (the two define their ops)
-from differential import Call, DifferentialTester, aten_op
-from torch.utils._pytree import tree_map_only
+from differential import DifferentialTester, aten_op
+from suite_cases import kills_pytorch, torch_call
 
-import opmux
 from opmux.torch import _bridge
 
 NAMESPACES = ("aten::", "quantized_decomposed::", "torchao::")
 PYTORCH_OPS = [name for name in opmux_suite.op_names() if name.startswith(NAMESPACES)]
-
-
-def torch_call(name, args, kwargs):
-    op = aten_op(name)
-
-    def convert(argument, value):
-        if isinstance(value, str) and argument.endswith(("dtype", "memory_format", "layout")):
-            return getattr(torch, value)
-        if isinstance(value, list) and argument == "output_mask":
-            return [bool(item) for item in value]
-        if argument == "device" and value is not None:
-            return torch.device(value)
-        return tree_map_only(opmux.Tensor, lambda tensor: torch.from_dlpack(tensor), value)
-
-    names = [argument.name for argument in op._schema.arguments]
-    return Call(
-        op,
-        tuple(convert(key, value) for key, value in zip(names, args, strict=False)),
-        {key: convert(key, value) for key, value in kwargs.items()},
-    ).on_copies()
-
-
-def kills_pytorch(call):
-    """It dies of SIGFPE when it truncates the lowest int32 or int64 divided by -1."""
-    if call.op != torch.ops.aten.div.Tensor_mode or call["rounding_mode"] != "trunc":
-        return False
-    dtype = call["self"].dtype
-    return dtype in (torch.int32, torch.int64) and torch.iinfo(dtype).min in call["self"]
 
 
 @pytest.mark.parametrize("name", PYTORCH_OPS)

@@ -1,5 +1,8 @@
 """What the tests of whole models share."""
 
+import json
+import zipfile
+
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
@@ -53,3 +56,9 @@ def save(model, args, path, decomposed=False, **options):
 def exported(model, args, folder, *rest, **options):
     opmux.torch.export(model, args, folder / "model.pt2", *rest, **options)
     return folder / "model.pt2"
+
+
+def nodes_in(path):
+    with zipfile.ZipFile(path) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("models/model.json"))
+        return json.loads(archive.read(name))["graph_module"]["graph"]["nodes"]

@@ -9,6 +9,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 MODEL = ROOT / "examples/shapes/shapes.pt2"
+PICTURES = MODEL.with_name("pictures.npy")
+SHAPES = [MODEL, PICTURES]  # as `opmux run` takes them
 SYSTEM_PATH = "/usr/bin:/bin"
 
 

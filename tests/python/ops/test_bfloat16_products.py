@@ -57,10 +57,12 @@ def run(rt, op, case, mark):
     )
 
 
-@pytest.mark.skipif(not HAS_INSTRUCTIONS, reason="needs a processor with AVX-512 BF16")
+needs_instructions = pytest.mark.skipif(not HAS_INSTRUCTIONS, reason="needs AVX-512 BF16")
+
+
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("op", [product, large_product, convolution])
-@pytest.mark.parametrize("plugin", ["onednn", "simd"])
+@pytest.mark.parametrize("plugin", [pytest.param("onednn", marks=needs_instructions), "simd"])
 def test_no_small_or_infinite_value_is_lost(plugin, op, case):
     rt = opmux.Runtime(backends=[plugin])
     for mark in (lambda weight: weight, rt.constant):

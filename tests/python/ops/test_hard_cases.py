@@ -149,10 +149,9 @@ def test_a_product_that_overflows_alone_is_still_added(dtype, backends):
     runtime = opmux.Runtime(backends=backends)
     half = torch.full((19,), torch.finfo(dtype).max / 2, dtype=dtype)
     three = torch.full_like(half, 3)
-    for result in (
-        runtime.call("addcmul", -2 * half, half, three),
-        runtime.call("lerp.Scalar", -2 * half, -half, 4.0),
-        runtime.call("lerp.Tensor", -2 * half, -half, three + 1),
+    for result, expected in (
+        (runtime.call("addcmul", -2 * half, half, three), half),
+        (runtime.call("lerp.Scalar", -2 * half, -half, 4.0), 2 * half),
+        (runtime.call("lerp.Tensor", -2 * half, -half, three + 1), 2 * half),
     ):
-        assert torch.from_dlpack(result).isfinite().all()
-    assert torch.equal(torch.from_dlpack(runtime.call("addcmul", -2 * half, half, three)), half)
+        assert torch.equal(torch.from_dlpack(result), expected)

@@ -214,16 +214,29 @@ def encoder(request, tmp_path_factory):
     return save_model(folder / "encoder", model, torch.randint(50, (2, 19)))
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-optimize"], ["--backends", "simd,portable"]], ids=str)
-def test_the_shipped_plugins_do_not_diverge(encoder, flags):
-    for files in (encoder, SHAPES):
-        result = report("compare", *files, *flags)
-        assert result["first_divergence"] is None
-        assert result["counts"]["passed"] > 4
-        assert result["counts"]["not_judged"] == 0
-        assert len(result["nodes"]) > 4
-    assert max(node["drift"] for node in result["nodes"]) < 1e-5
+each_plan = pytest.mark.parametrize(
+    "flags", [[], ["--no-optimize"], ["--backends", "simd,portable"]], ids=str
+)
+
+
+def nodes_without_divergence(*words):
+    result = report("compare", *words)
+    assert result["first_divergence"] is None
+    assert result["counts"]["passed"] > 4
+    assert result["counts"]["not_judged"] == 0
+    assert len(result["nodes"]) > 4
     assert not Path("opmux-failures").exists()
+    return result["nodes"]
+
+
+@each_plan
+def test_the_shipped_plugins_do_not_diverge_on_an_encoder(encoder, flags):
+    nodes_without_divergence(*encoder, *flags)
+
+
+@each_plan
+def test_the_shipped_plugins_hardly_drift_on_the_example_model(flags):
+    assert max(node["drift"] for node in nodes_without_divergence(*SHAPES, *flags)) < 1e-5
 
 
 def test_the_reference_is_not_counted_as_checked_against_itself():

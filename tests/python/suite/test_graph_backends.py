@@ -42,9 +42,9 @@ def test_a_right_backend_passes_as_single_calls_and_as_graphs():
         report("conform", *flags, "--plugin", "fuser", "--op", "subgraphs", "--seed", seed)
     compared = report("compare", *SHAPES, *flags, "--device", "ext")
     assert {row["op"]: row["passed"] for row in compared["kernels"]}["subgraph"] == 2
-    assert report("conform", *flags, "--plugin", "fuser", "--model", *SHAPES, "--op", "aten::relu")
-    rows = report("bench", *flags, "--device", "ext", "--plugin", "fuser", "--op", "aten::relu")
-    assert "fuser" in json.dumps(rows)
+    opmux("conform", *flags, "--plugin", "fuser", "--model", *SHAPES, "--op", "aten::relu")
+    timed = report("bench", *flags, "--device", "ext", "--plugin", "fuser", "--op", "aten::relu")
+    assert timed["rows"][0]["plugins"]["fuser"]["seconds"] > 0
 
 
 @pytest.mark.parametrize(

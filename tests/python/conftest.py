@@ -59,6 +59,28 @@ def installed(test_plugins, tmp_path_factory):
     return first.rename(first.with_name("moved"))
 
 
+@pytest.fixture(scope="session")
+def saved_architecture(request, tmp_path_factory):
+    """Gives the file of an architecture's plain export, which all tests and workers share."""
+    # These import PyTorch and transformers, which many tests do without.
+    from architectures import build
+    from model_checks import save
+
+    own = tmp_path_factory.mktemp("architectures")
+    # Each of xdist's workers has a base folder of its own, within that of the whole run.
+    shared = own.parents[1] if hasattr(request.config, "workerinput") else own.parent
+
+    def saved(name):
+        file = shared / f"{name}.pt2"
+        if not file.exists():
+            case = build(name)
+            # Another worker must not see a file that is half written.
+            save(case.model, case.args, own / file.name).replace(file)
+        return file
+
+    return saved
+
+
 @pytest.fixture
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """opmux bench with --model and --baseline. The baselines hold times that no machine has."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -77,14 +78,24 @@ def test_fused_convolutions_count_as_arithmetic():
     assert {row["unit"] for row in rows} == {"GFLOP/s"}
 
 
+@pytest.fixture(scope="module")
+def relu_report():
+    return report(*RELU)
+
+
+@pytest.fixture
+def old(relu_report):
+    """A copy that a test may change."""
+    return copy.deepcopy(relu_report)
+
+
 def baseline(result, **timing):
     rows = [row | {"plugins": dict.fromkeys(row["plugins"], timing)} for row in result["rows"]]
     Path("old.json").write_text(json.dumps(result | {"rows": rows}))
     return ["--baseline", "old.json"]
 
 
-def test_a_row_that_has_become_slower_by_more_than_its_noise_fails():
-    old = report(*RELU)
+def test_a_row_that_has_become_slower_by_more_than_its_noise_fails(old):
     assert old["versions"]["plugins"].keys() == {"simd"}
     assert report(*RELU, *baseline(old, seconds=100, noise=0))["baseline"] == {
         "compared": 1,
@@ -110,8 +121,7 @@ def test_a_row_that_has_become_slower_by_more_than_its_noise_fails():
     assert "timed on 1000 threads" in done.stderr
 
 
-def test_a_plugin_that_no_longer_takes_a_call_fails(test_plugins):
-    old = report(*RELU)
+def test_a_plugin_that_no_longer_takes_a_call_fails(test_plugins, old):
     old["rows"][0]["plugins"]["naive"] = {}
     words = [*RELU, "--load", test_plugins / "naive.so", "--plugin", "naive"]
     assert "does not take the call" in opmux(*words, *baseline(old, seconds=100), status=1).stdout
@@ -126,8 +136,7 @@ def test_a_kernel_that_is_no_longer_registered_fails(test_plugins):
     assert (slower["op"], slower["seconds"]) == ("aten::exp", None)
 
 
-def test_a_plugin_that_has_gone_fails_unless_others_were_chosen():
-    old = report(*RELU)
+def test_a_plugin_that_has_gone_fails_unless_others_were_chosen(old):
     old["rows"][0]["plugins"]["acme"] = {}
     flags = baseline(old, seconds=100)
     assert report(*RELU, *flags)["baseline"]["not_timed"] == 1
@@ -141,8 +150,7 @@ def test_a_models_rows_can_be_a_baseline(model):
     assert len(result["baseline"]["slower"]) == result["baseline"]["compared"] == 2
 
 
-def test_a_baseline_that_shares_no_row_or_is_malformed_is_refused():
-    old = report(*RELU)
+def test_a_baseline_that_shares_no_row_or_is_malformed_is_refused(old):
     other = ["bench", "--op", "aten::relu", "--shape", "65", *baseline(old, seconds=1)]
     assert "shares no row" in opmux(*other, status=2).stderr
     for timing in ({}, {"seconds": "1"}, {"seconds": 0}, {"seconds": 1, "noise": -1}):

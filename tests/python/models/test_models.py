@@ -36,9 +36,12 @@ def sentences(batch, length):
 
 @both_forms
 @pytest.mark.parametrize("name", architectures.benchmark_models.NAMES)
-def test_the_benchmark_models(name, decomposed, runtime, portable, tmp_path):
+def test_the_benchmark_models(name, decomposed, runtime, portable, saved_architecture, tmp_path):
     case = architectures.build(name)
-    path = save(case.model, case.args, tmp_path / "model.pt2", decomposed)
+    if decomposed:
+        path = save(case.model, case.args, tmp_path / "model.pt2", decomposed)
+    else:
+        path = saved_architecture(name)
     expected = case.expected()
     assert all(output.abs().max() > 0.1 for output in expected)
     for program in runtime.load(path), portable.load(path), runtime.load(path, optimize=False):

@@ -33,16 +33,18 @@ def run_in_subgraphs(function, *args):
     ("name", "recipe"),
     [*itertools.product(["resnet50", "minilm"], ["float32", "x86"]), ("resnet50", "xnnpack")],
 )
-def test_a_model(name, recipe):
+def test_a_model(name, recipe, saved_architecture):
     case = benchmark_models.build(name, small=True)
     model = case.model
-    if recipe != "float32":
+    if recipe == "float32":
+        file = saved_architecture(name)
+    else:
         model = prepare_pt2e(torch.export.export(model, case.args).module(), quantizer(recipe))
         model(*case.args)
         model = convert_pt2e(model)
+        file = save(model, case.args, Path("model.pt2"))
     np.savez("inputs.npz", *case.args)
-    flags = [save(model, case.args, Path("model.pt2")), "inputs.npz"]
-    flags += ["--config", onednn_config(CONFIG)]
+    flags = [file, "inputs.npz", "--config", onednn_config(CONFIG)]
     profile = report("run", *flags, "--profile", "-o", "outputs.npz")["profile"]
     ours = [torch.from_numpy(output) for output in np.load("outputs.npz").values()]
     # A value on a step may round either way, which moves an output by about one of its 255 steps.

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import architectures
+import numpy as np
 import pytest
 import torch
 from browser import evaluate_page
@@ -193,9 +194,10 @@ def test_branches_and_loops_with_folded_nodes_pass():
     ("name", "decomposed"),
     [("resnet50", False), ("unet", True), ("distilgpt2", False), ("llama", True), ("t5", False)],
 )
-def test_real_architectures_pass(name, decomposed):
-    case = architectures.build(name)
-    files = save_model(Path("m"), case.model, *case.args)
+def test_real_architectures_pass(name, decomposed, saved_architecture):
+    file = saved_architecture(name)
     if decomposed:
-        torch.export.save(torch.export.load(files[0]).run_decompositions(), files[0])
-    assert_right(files)
+        torch.export.save(torch.export.load(file).run_decompositions(), "m.pt2")
+        file = "m.pt2"
+    np.savez("m.npz", *architectures.build(name).args)
+    assert_right([file, "m.npz"])

@@ -49,6 +49,8 @@ if(NOT OPMUX_SANITIZE)
   target_compile_options(opmux_thread_tests PRIVATE -O0)
   add_dependencies(opmux_thread_tests opmux_portable test_own_openmp)
   add_test(NAME threads COMMAND opmux_thread_tests --gtest_brief=1)
+  # A thread that never gets its range leaves the others spinning.
+  set_tests_properties(threads PROPERTIES TIMEOUT 300)
   if(OPMUX_TORCH_PREFIX)
     add_test(NAME threads_on_llvm_openmp COMMAND opmux_thread_tests --gtest_brief=1)
     set_tests_properties(threads_on_llvm_openmp PROPERTIES

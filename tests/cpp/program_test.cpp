@@ -28,12 +28,10 @@ TEST(Programs, FromMemoryGiveTheSameAndOutliveTheirBytes) {
   std::ranges::fill(content, 'x');
 
   const Values picture = runtime.call("aten::rand", {Ints{1, 1, 24, 24}});
-  const auto scores = [&](const Program& program) {
-    return to_string(program.run(picture)[0].tensor());
-  };
-  const std::string expected = scores(Program(runtime, OPMUX_EXAMPLE_MODEL));
-  EXPECT_EQ(scores(one), expected);
-  EXPECT_EQ(scores(all.at("model")), expected);
+  const auto scores = [&](const Program& program) { return program.run(picture)[0].tensor(); };
+  const Tensor expected = scores(Program(runtime, OPMUX_EXAMPLE_MODEL));
+  EXPECT_THAT(scores(one), TensorEq(expected));
+  EXPECT_THAT(scores(all.at("model")), TensorEq(expected));
 }
 
 TEST(Programs, AreNotAllLoadedByOneName) {

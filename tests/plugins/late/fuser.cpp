@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <csignal>
 #include <deque>
-#include <fstream>
 #include <map>
 #include <opmux/sdk/graph_backend.hpp>
 #include <opmux/sdk/schema.hpp>
@@ -35,14 +34,10 @@ struct Settings {
   bool is_on_cpu;
   int64_t max_elements;
   bool any_sizes;
-  std::string journal;
+  Journal journal;
   std::string fault;
   std::map<std::string, const opmux_kernel*, std::less<>> kernels{};
   std::shared_ptr<FirstFailure> failure{};
-
-  void note(const char* event, std::size_t nodes) const {
-    if (!journal.empty()) std::ofstream(journal, std::ios::app) << text(event, " ", nodes, "\n");
-  }
 };
 
 /// `args` has the node's arguments, with their elements.
@@ -70,11 +65,11 @@ class Program final : public CompiledGraph {
  public:
   Program(std::shared_ptr<const Settings> settings, const Graph& graph, bool is_restored)
       : settings_(std::move(settings)), graph_(graph), is_restored_(is_restored) {
-    settings_->note(is_restored ? "restored" : "compiled", graph.nodes().size());
+    settings_->journal.note(is_restored ? "restored " : "compiled ", graph.nodes().size());
   }
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
-  ~Program() override { settings_->note("released", graph_.nodes().size()); }
+  ~Program() override { settings_->journal.note("released ", graph_.nodes().size()); }
 
   void run(const Call& call) const override {
     require(!has("fails_to_run"), "the chip is too hot");
@@ -231,11 +226,11 @@ class Compiler final : public GraphCompiler {
 };
 
 void set_up(Registry& registry) {
-  const auto settings = std::make_shared<Settings>(
-      Settings{registry.option("device") == "cpu",
-               std::stoll(registry.option("max_elements").value_or("1000000000")),
-               registry.option("any_sizes") == "true", registry.option("journal").value_or(""),
-               registry.option("fault").value_or("")});
+  const auto settings = std::make_shared<Settings>(Settings{
+      registry.option("device") == "cpu",
+      std::stoll(registry.option("max_elements").value_or("1000000000")),
+      registry.option("any_sizes") == "true", Journal{registry.option("journal").value_or("")},
+      registry.option("fault").value_or("")});
   GraphOptions options{.ops = {}, .compatibility = registry.option("compatibility").value_or("")};
   std::istringstream names(registry.option("ops").value_or(kUsualOps));
   for (std::string name; names >> name;) {

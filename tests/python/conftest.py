@@ -1,5 +1,7 @@
+import random
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +16,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-samples", action="store_true", help="run all of OpInfo, not a seeded part"
     )
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Gives a test the same random numbers, whichever tests its worker has run before."""
+    random.seed(0)
+    # A test file that does not import PyTorch should not wait for it.
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +57,28 @@ def installed(test_plugins, tmp_path_factory):
     first = tmp_path_factory.mktemp("first place")
     subprocess.run(["cmake", "--install", test_plugins.parent, "--prefix", first], check=True)
     return first.rename(first.with_name("moved"))
+
+
+@pytest.fixture(scope="session")
+def saved_architecture(request, tmp_path_factory):
+    """Gives the file of an architecture's plain export, which all tests and workers share."""
+    # These import PyTorch and transformers, which many tests do without.
+    from architectures import build
+    from model_checks import save
+
+    own = tmp_path_factory.mktemp("architectures")
+    # Each of xdist's workers has a base folder of its own, within that of the whole run.
+    shared = own.parents[1] if hasattr(request.config, "workerinput") else own.parent
+
+    def saved(name):
+        file = shared / f"{name}.pt2"
+        if not file.exists():
+            case = build(name)
+            # Another worker must not see a file that is half written.
+            save(case.model, case.args, own / file.name).replace(file)
+        return file
+
+    return saved
 
 
 @pytest.fixture

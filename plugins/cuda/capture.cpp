@@ -3,8 +3,6 @@
 namespace opmux::cuda {
 namespace {
 
-cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
-
 class Graphs final : public CaptureDriver {
  public:
   void begin(opmux_stream stream) override {

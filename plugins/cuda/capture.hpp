@@ -10,6 +10,8 @@
 
 namespace opmux::cuda {
 
+inline cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
+
 std::shared_ptr<CaptureDriver> make_capture_driver();
 
 /// During a capture, CUDA refuses calls such as cudaMalloc, by default on every thread, in case the

@@ -7,8 +7,6 @@
 namespace opmux::cuda {
 namespace {
 
-cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
-
 class Driver final : public DeviceDriver {
  public:
   explicit Driver(std::shared_ptr<Gpus> gpus) : gpus_(std::move(gpus)) {}

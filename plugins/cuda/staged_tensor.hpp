@@ -1,6 +1,7 @@
 // Gives a kernel or a library a tensor in the layout that it needs, copying only if it must.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "driver.hpp"
@@ -40,7 +41,6 @@ inline bool is_only_channels_last(TensorView tensor) {
 /// A tensor itself, or a stand-in for it in scratch memory.
 class StagedTensor {
  public:
-  /// `strides` must leave no gaps.
   StagedTensor(const Call& call, const Queue& queue, TensorView tensor, IntList strides,
                DType dtype)
       : queue_(queue), tensor_(tensor), view_(tensor) {
@@ -70,8 +70,13 @@ class StagedTensor {
   void stand_in(const Call& call, IntList strides, DType dtype) {
     memory_ = *tensor_.raw();
     memory_.dtype = static_cast<opmux_dtype>(dtype);
-    if (tensor_.numel() > 0)
-      memory_.data = call.scratch<std::byte>(tensor_.numel() * item_size(dtype));
+    if (tensor_.numel() > 0) {
+      // The strides may pad the rows.
+      int64_t extent = 1;
+      for (int64_t dim = 0; dim < tensor_.rank(); ++dim)
+        extent = std::max(extent, tensor_.size(dim) * strides[dim]);
+      memory_.data = call.scratch<std::byte>(extent * item_size(dtype));
+    }
     view_ = stand_in_.emplace(&memory_, tensor_.sizes(), strides).at(0);
   }
 

@@ -235,7 +235,8 @@ Refusal run_on_cudnn(const Call& call, const Queue& /*queue*/, const CudnnConvol
 Refusal run_on_cudnn(const Call& call, const Queue& /*queue*/, const CudnnAttention& problem,
                      const Prepare& prepare) {
   for (const CudnnTensor* tensor :
-       {&problem.query, &problem.key, &problem.value, &problem.output}) {
+       {&problem.query, &problem.key, &problem.value, &problem.output, &problem.bias}) {
+    if (tensor->data == nullptr) continue;
     const int64_t strides = tensor->strides[0] | tensor->strides[1] | tensor->strides[2];
     require(tensor->strides[3] == 1 &&
                 alignment_of(tensor->data, kVectorBytes, 2 * strides) == kVectorBytes,

@@ -79,8 +79,11 @@ def test_most_entries_run_and_none_is_wrong(runtime, tmp_path, record_property):
             continue
         try:
             outputs = runtime.load(path)(*entry.inputs())
-        except opmux.Error:
+        except (opmux.FileError, opmux.UnsupportedError):
             refused.append(op.full_name)
+            continue
+        except opmux.Error as error:
+            wrong.append(f"{op.full_name}: {error}")
             continue
         try:
             assert_same(outputs, expected, has_fixed_values(op, program))

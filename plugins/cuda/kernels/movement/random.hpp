@@ -1,5 +1,5 @@
 // Random tensors and dropout. Element i in row-major order takes Philox's numbers for counter i,
-// so a seed gives the same tensors here as on the CPU.
+// so a seed gives the same tensors here as on the CPU, but for the last bits of `randn`.
 #pragma once
 
 #include <cmath>

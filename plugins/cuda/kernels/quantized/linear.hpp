@@ -66,7 +66,7 @@ class Epilogue {
         residual_(args.residual),
         bias_(args.bias ? args.bias.data<const float>() : nullptr),
         columns_(output.size(-1)),
-        activation_(activation_named(args.activation)) {
+        activation_(args.activation) {
     if (args.residual && kBytes.contains(args.residual.dtype())) {
       residual_scale_ = static_cast<float>(args.residual_scale);
       residual_zero_point_ = static_cast<float>(args.residual_zero_point);
@@ -82,38 +82,16 @@ class Epilogue {
     if (bias_ != nullptr) sum += bias_[column];
     if (residual_.data != nullptr)
       sum += (residual_.at(index) - residual_zero_point_) * residual_scale_;
-    sum = activated(sum);
+    sum = activation_(sum);
     output_.set(index, output_.item == 1 ? quantizer_(sum) : sum);
   }
 
  private:
-  enum class Activation : std::uint8_t { None, Relu, Relu6, Gelu, GeluTanh, Silu };
-
-  static Activation activation_named(std::string_view name) {
-    if (name == "none") return Activation::None;
-    if (name == "relu") return Activation::Relu;
-    if (name == "relu6") return Activation::Relu6;
-    if (name == "gelu") return Activation::Gelu;
-    if (name == "gelu_tanh") return Activation::GeluTanh;
-    require(name == "silu", "the kernel has no activation '", name, "'");
-    return Activation::Silu;
-  }
-
-  /// A NaN stays one.
-  OPMUX_DEVICE float activated(float x) const {
-    if (activation_ == Activation::None) return x;
-    if (activation_ == Activation::Gelu) return loops::erf_gelu(x);
-    if (activation_ == Activation::GeluTanh) return loops::tanh_gelu(x);
-    if (activation_ == Activation::Silu) return loops::gated(x, x);
-    if (x < 0) return 0;
-    return activation_ == Activation::Relu6 && x > 6 ? 6 : x;
-  }
-
   FloatAccess output_;
   FloatAccess residual_;
   const float* bias_;
   int64_t columns_;
-  Activation activation_;
+  loops::Activation activation_;
   float residual_scale_ = 1;
   float residual_zero_point_ = 0;
   Quantizer quantizer_;

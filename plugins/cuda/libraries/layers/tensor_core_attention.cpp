@@ -99,10 +99,13 @@ bool attend(const Call& call, const Queue& queue) {
     }
     const Dims sizes{given.sizes[kBatch], given.sizes[kHead], problem.query.sizes[kRow],
                      problem.key.sizes[kRow]};
-    const TensorView whole = spread.emplace(mask, sizes, given.strides).at(0);
-    if (whole.numel() > INT32_MAX) return false;
-    bias.emplace(call, queue, whole, packed_strides(sizes), dtype);
-    problem.bias = {bias->view().data(), sizes, packed_strides(sizes)};
+    // Its rows must be aligned as the other operands' are, whatever the number of keys.
+    Dims padded = sizes;
+    padded[kFeature] = (sizes[kFeature] + kVectorItems - 1) / kVectorItems * kVectorItems;
+    const Dims strides = packed_strides(padded);
+    if (sizes[kBatch] * strides[kBatch] > INT32_MAX) return false;
+    bias.emplace(call, queue, spread.emplace(mask, sizes, given.strides).at(0), strides, dtype);
+    problem.bias = {bias->view().data(), sizes, strides};
     if (alignment_of(problem.bias.data, kVectorBytes) != kVectorBytes) return false;
   }
   const Refusal refusal = run_on_cudnn(call, queue, problem, [&] {

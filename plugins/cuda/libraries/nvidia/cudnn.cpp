@@ -70,7 +70,7 @@ PlanKey key_of(const CudnnAttention& problem) {
 }
 
 /// A graph, and the engines that cuDNN ranks for it. They are never timed, so that every run gives
-/// the same bits.
+/// the same bits, as long as the best engine's workspace fits in memory.
 struct Plan {
   enum class Engine : std::uint8_t { Untried, Built, HasRun, Failed };
 

@@ -10,6 +10,8 @@ from opmux._errors import UsageError
 
 Run = Callable[[list[Any], list[Any], _core.Call], object]
 
+_OLDEST_NUMPY = "2.2.5"
+
 
 class Arrays:
     """opmux's own tensors, which any library can take through DLPack."""
@@ -65,6 +67,12 @@ class NumpyArrays(Arrays):
     def __init__(self) -> None:
         self._numpy = importlib.import_module("numpy")
         self.types = (self._numpy.ndarray, self._numpy.generic)
+        # Earlier releases make every array from DLPack read-only, so no result could be written.
+        if self._numpy.lib.NumpyVersion(self._numpy.__version__) < _OLDEST_NUMPY:
+            raise UsageError(
+                f"arrays='numpy' needs NumPy {_OLDEST_NUMPY} or later, "
+                f"not {self._numpy.__version__}: upgrade it"
+            )
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         return self._numpy.from_dlpack(tensor)

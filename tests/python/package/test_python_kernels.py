@@ -230,6 +230,12 @@ def test_a_dtype_that_numpy_lacks_is_declined():
     assert rt.fallbacks()[0]["plugin"] == "mine"
 
 
+def test_a_numpy_that_cannot_write_to_dlpack_tensors_is_refused(monkeypatch):
+    monkeypatch.setattr(np, "__version__", "2.2.4")
+    with pytest.raises(opmux.UsageError, match=r"needs NumPy 2\.2\.5 or later, not 2\.2\.4"):
+        opmux.Plugin("mine")
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     torch.manual_seed(0)

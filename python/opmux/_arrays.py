@@ -19,9 +19,10 @@ class Arrays:
     noun = "an opmux.Tensor"
     types: tuple[type, ...] = (_core.Tensor,)
     missing_dtypes: frozenset[str] = frozenset()
-    # For a library whose arrays cannot be made read-only, or tied to their memory.
+    # Set if the library's arrays cannot be made read-only. It shows a write to an input afterwards.
     count_writes: Callable[[Any], int] | None = None
-    place_of: Callable[[Any], object] | None = None
+    # Set if an array can be resized or moved. It gives the address, the shape and the strides.
+    layout_of: Callable[[Any], object] | None = None
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         """An array over the tensor's memory."""
@@ -103,7 +104,7 @@ class TorchArrays(Arrays):
         self._device_type = device
         self.types = (self._torch.Tensor,)
         self.count_writes = operator.attrgetter("_version")
-        self.place_of = lambda tensor: (tensor.data_ptr(), tensor.shape, tensor.stride())
+        self.layout_of = lambda tensor: (tensor.data_ptr(), tensor.shape, tensor.stride())
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         return self._from_dlpack(tensor._capsule())

@@ -18,11 +18,11 @@ Convert = Callable[[Any], Any]
 
 
 class _WrongResultError(Exception):
-    """It has no traceback worth showing, since the kernel has returned."""
+    """A kernel broke its contract. It has returned by then, so no traceback is worth showing."""
 
 
 def _converters(schema: Schema, arrays: Arrays, wrap: Convert) -> list[tuple[int, Convert]]:
-    """For the arguments that core does not give in their final form, by their positions."""
+    """The position and converter of each argument that core does not give in its final form."""
     by_type: dict[str, Convert] = {
         "Tensor": wrap,
         "Tensor[]": lambda items: [None if item is None else wrap(item) for item in items],
@@ -60,14 +60,15 @@ def _as_array(arrays: Arrays, index: int, result: object) -> Any:
 
 
 def _check_data_dependent(op: str, args: list[Any], shape: tuple[int, ...]) -> None:
-    """In each such op, only the first size depends on the data."""
+    """Where a result's shape depends on the data, only its first size does. Core leaves the rest
+    to the kernel, unchecked."""
     others = (args[0].ndim,) if op == "aten::nonzero" else ()
     if len(shape) != 1 + len(others) or shape[1:] != others:
         wanted = ", ".join(["n", *map(str, others)])
         raise _WrongResultError(f"the kernel's result has the shape {shape}, not [{wanted}]")
 
 
-def _deliver(arrays: Arrays, index: int, result: Any, out: Any) -> None:
+def _copy_result(arrays: Arrays, index: int, result: Any, out: Any) -> None:
     if result.shape != out.shape or result.dtype != out.dtype:
         raise _WrongResultError(
             f"the kernel's result {index} has the dtype {result.dtype} and the shape "
@@ -87,30 +88,47 @@ def _dtypes_in(values: list[Any]) -> set[str]:
     return {item.dtype for item in flat if isinstance(item, _core.Tensor)}
 
 
+def _reporting_failures(run: Run) -> Run:
+    """No exception can pass through core, so each becomes a status and a reason."""
+
+    def reporting(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+        try:
+            run(args, outs, call)
+        except Decline as decline:
+            return _UNSUPPORTED, str(decline).encode(errors="replace").decode()
+        except _WrongResultError as error:
+            return _FAILED, str(error)
+        except BaseException as error:
+            return _FAILED, describe_and_keep(error)
+        return None
+
+    return reporting
+
+
 def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> Run:
-    """The result gives None, or else a status and the reason for it."""
+    """The kernel returns None if it succeeds, and otherwise a status and a reason."""
     positional, keywords, takes_out, takes_call = convention_of(function, schema)
     wrap = arrays.wrap
     converters = _converters(schema, arrays, wrap)
     has_one_result = schema.returns == ("Tensor",)
-    is_plain = has_one_result and not takes_out
-    types, count_writes, place_of = arrays.types, arrays.count_writes, arrays.place_of
+    returns_one_array = has_one_result and not takes_out
+    types, count_writes, layout_of = arrays.types, arrays.count_writes, arrays.layout_of
     inputs = [
         (index, argument.name)
         for index, argument in enumerate(schema.arguments)
         if argument.type.startswith("Tensor") and not argument.mutated
     ]
 
-    def places_of(outs: list[Any]) -> object:
-        return place_of and [place_of(out) for out in outs if out is not None]
+    def layouts_of(outs: list[Any]) -> object:
+        return layout_of and [layout_of(out) for out in outs if out is not None]
 
     def is_written(given: Any, count: Callable[[Any], int]) -> bool:
         if type(given) is list:
             return any(is_written(item, count) for item in given)
         return given is not None and count(given) > 0
 
-    def deliver(returned: object, args: list[Any], outs: list[Any], call: _core.Call) -> None:
-        due = []
+    def copy_results(returned: object, args: list[Any], outs: list[Any], call: _core.Call) -> None:
+        copies = []
         results = (returned,) if has_one_result else _one_for_each(returned, len(outs))
         for index, result in enumerate(results):
             out = outs[index]
@@ -124,55 +142,47 @@ def kernel_for(function: Callable[..., Any], schema: Schema, arrays: Arrays) -> 
                     continue
                 _check_data_dependent(schema.name, args, tuple(result.shape))
                 out = wrap(sized)
-            due.append((index, _apart_from(arrays, result, outs) if takes_out else result, out))
-        for index, result, out in due:
-            _deliver(arrays, index, result, out)
+            copies.append((index, _apart_from(arrays, result, outs) if takes_out else result, out))
+        for index, result, out in copies:
+            _copy_result(arrays, index, result, out)
 
-    def run(args: list[Any], outs: list[Any], call: _core.Call) -> object:
+    def call_function(args: list[Any], outs: list[Any], call: _core.Call) -> None:
         try:
-            try:
-                for index, convert in converters:
-                    if args[index] is not None:
-                        args[index] = convert(args[index])
-                outs = [None if out is None else wrap(out) for out in outs]
-            except Exception:
-                if missing := _dtypes_in(args + outs) & arrays.missing_dtypes:
-                    return _UNSUPPORTED, f"{arrays.noun} cannot hold {min(missing)}"
-                raise
-            named = dict(zip(keywords, args[positional:], strict=True)) if keywords else {}
-            if takes_out:
-                named["out"] = outs[0] if has_one_result else tuple(outs)
-            if takes_call:
-                named["call"] = call
-            places = places_of(outs) if takes_out else None
-            result = function(*args[:positional], **named)
-            if takes_out and places != places_of(outs):
-                raise _WrongResultError("the kernel resized `out`, or gave it other memory")
-            if count_writes is not None:
-                for index, name in inputs:
-                    if is_written(args[index], count_writes):
-                        raise _WrongResultError(f"the kernel wrote to its input {name}")
-            if is_plain and isinstance(result, types) and outs[0] is not None:
-                _deliver(arrays, 0, result, outs[0])
-            elif result is not None:
-                deliver(result, args, outs, call)
-            elif not takes_out:
-                raise _WrongResultError("the kernel returned None: return a result, or take `out`")
-        except Decline as decline:
-            return _UNSUPPORTED, str(decline).encode(errors="replace").decode()
-        except _WrongResultError as error:
-            return _FAILED, str(error)
-        except BaseException as error:
-            return _FAILED, describe_and_keep(error)
-        return None
+            for index, convert in converters:
+                if args[index] is not None:
+                    args[index] = convert(args[index])
+            outs = [None if out is None else wrap(out) for out in outs]
+        except Exception:
+            if missing := _dtypes_in(args + outs) & arrays.missing_dtypes:
+                raise Decline(f"{arrays.noun} cannot hold {min(missing)}") from None
+            raise
+        named = dict(zip(keywords, args[positional:], strict=True)) if keywords else {}
+        if takes_out:
+            named["out"] = outs[0] if has_one_result else tuple(outs)
+        if takes_call:
+            named["call"] = call
+        layouts = layouts_of(outs) if takes_out else None
+        result = function(*args[:positional], **named)
+        if takes_out and layouts != layouts_of(outs):
+            raise _WrongResultError("the kernel resized `out`, or gave it other memory")
+        if count_writes is not None:
+            for index, name in inputs:
+                if is_written(args[index], count_writes):
+                    raise _WrongResultError(f"the kernel wrote to its input {name}")
+        if returns_one_array and isinstance(result, types) and outs[0] is not None:
+            _copy_result(arrays, 0, result, outs[0])
+        elif result is not None:
+            copy_results(result, args, outs, call)
+        elif not takes_out:
+            raise _WrongResultError("the kernel returned None: return a result, or take `out`")
 
-    return arrays.in_context(run)
+    return _reporting_failures(arrays.in_context(call_function))
 
 
 def shape_rule_for(
     function: Callable[..., Any], schema: Schema, arrays: Arrays
 ) -> Callable[[list[Any]], object]:
-    """The result gives a list of shapes and dtypes, or else a status and the reason for it."""
+    """The rule returns each result's shape and dtype, or if it fails, a status and a reason."""
     positional, keywords, _, _ = convention_of(function, schema)
     converters = _converters(schema, arrays, lambda described: arrays.placeholder(*described))
 

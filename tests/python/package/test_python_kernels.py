@@ -312,6 +312,17 @@ def test_the_callers_autocast_does_not_reach_a_kernel():
         assert rt.call("mm", torch.tensor([[1.001]]), torch.ones(1, 1)).item() == np.float32(1.001)
 
 
+def test_a_failure_to_set_up_pytorch_for_a_kernel_names_its_cause(monkeypatch):
+    def is_inference_mode_enabled():
+        raise AssertionError("no such device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "is_inference_mode_enabled", is_inference_mode_enabled)
+        rt = runtime_with("aten::neg", lambda self: -self, "torch")
+    with pytest.raises(opmux.KernelError, match="AssertionError: no such device"):
+        rt.call("neg", X)
+
+
 def test_a_kernel_on_a_device(test_plugins):
     late = str(test_plugins / "late.so")
     seen = []

@@ -63,6 +63,7 @@ class Runtime:
         if backends is not None and not names:
             raise UsageError("backends is empty: name at least one, or pass None for all")
         self._seed = None if seed is None else _seed(seed)
+        self._times_seeded = 0
         given = as_list(plugins)
         files = [name_for_core(one) if isinstance(one, Plugin) else one for one in given]
         self._core = _core.Runtime(
@@ -141,6 +142,7 @@ class Runtime:
     def seed(self, seed: int) -> None:
         """Restarts the random numbers."""
         self._seed = _seed(seed)
+        self._times_seeded += 1
         self._core.seed(self._seed)
 
     def _follow(self, draw: int) -> None:

@@ -111,6 +111,16 @@ def test_random_ops_draw_from_the_runtime():
     assert not torch.equal(draw(1), draw(2))
 
 
+def test_seeding_the_runtime_restarts_a_modes_random_numbers():
+    runtime, draws = opmux.Runtime(), []
+    with opmux.torch.Mode(runtime):
+        for seed in 1, 2, 1:
+            runtime.seed(seed)
+            draws.append([torch.rand(4).tolist() for _ in range(2)])
+    assert draws[0] == draws[2] != draws[1]
+    assert draws[0][0] != draws[0][1]
+
+
 def test_what_is_lacking_raises_or_is_counted(runtime):
     x, bessel = torch.eye(3) * 2, torch.special.bessel_j0
     with pytest.raises(opmux.UnsupportedError, match="fallback=True"), opmux.torch.Mode(runtime):

@@ -7,6 +7,8 @@
 #include <opmux/sdk/text.hpp>
 #include <string>
 
+#include "gil.hpp"
+
 namespace opmux::python {
 namespace {
 
@@ -237,7 +239,7 @@ Tensor view_of_storage(nb::handle storage, DType dtype, IntList sizes, IntList s
   // The last view may be dropped on any thread, with or without the GIL.
   const std::shared_ptr<const void> owner(storage.inc_ref().ptr(), [](PyObject* kept) {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     Py_DECREF(kept);
   });
   const auto count = nb::cast<std::int64_t>(storage.attr("nbytes")()) / item_size(dtype);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "bindings.hpp"
+#include "gil.hpp"
 
 namespace opmux::python {
 namespace {
@@ -50,7 +51,7 @@ std::vector<std::uint64_t> fingerprints(
 }  // namespace
 
 void bind_fingerprint(nb::module_& module) {
-  module.def("fingerprints", fingerprints, nb::call_guard<nb::gil_scoped_release>());
+  module.def("fingerprints", fingerprints, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace opmux::python

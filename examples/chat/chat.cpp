@@ -25,8 +25,10 @@ std::int64_t token_after(const opmux::Program& model, const Tokens& tokens) {
 
 void append_ids(const std::string& line, Tokens& tokens) {
   std::istringstream words(line);
-  std::copy(std::istream_iterator<std::int64_t>(words), {}, std::back_inserter(tokens));
-  if (!words.eof()) throw std::runtime_error("a line must hold only token ids, not: " + line);
+  while (!(words >> std::ws).eof()) {
+    if (!(words >> tokens.emplace_back()))
+      throw std::runtime_error("a line must hold only token ids, not: " + line);
+  }
 }
 
 }  // namespace

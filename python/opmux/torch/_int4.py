@@ -56,7 +56,7 @@ def _unpack_in_graph(node: fx.Node, packed: torch.Tensor, fake_mode: FakeTensorM
         return added
 
     with fake_mode, node.graph.inserting_before(first):
-        node.meta["val"] = torch.empty(tuple(packed.shape), dtype=torch.uint8)
+        node.meta["val"] = torch.empty(tuple(packed.shape), dtype=torch.uint8, device=packed.device)
         column = call(aten.unsqueeze.default, node, -1)
         low = call(aten.bitwise_and.Scalar, column, 15)
         high = call(aten.bitwise_right_shift.Tensor_Scalar, column, 4)

@@ -52,18 +52,18 @@ class Seeds:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._source: random.Random | None = None
+        self._source = random.Random(0)
         self._by_draw: dict[int, int] = {}
-        self._times_seeded = runtime._times_seeded
+        self._times_seeded: int | None = None  # the runtime's count when `_source` was seeded
 
     def apply_next(self) -> None:
         if self._runtime._seed is None:
             follow_generator(self._runtime)
             return
-        if self._source is None or self._times_seeded != self._runtime._times_seeded:
+        if self._times_seeded != self._runtime._times_seeded:
             self._times_seeded = self._runtime._times_seeded
             self._by_draw.clear()
-            self._source = random.Random(self._runtime.call("rand", [], dtype="float64").tolist())
+            self._source.seed(self._runtime.call("rand", [], dtype="float64").tolist())
         # Checkpointing needs the same numbers again, so a seed is remembered by PyTorch's draw.
         draw = _draw()
         if draw not in self._by_draw:

@@ -112,11 +112,12 @@ def test_random_ops_draw_from_the_runtime():
 
 
 def test_seeding_the_runtime_restarts_a_modes_random_numbers():
-    runtime, draws = opmux.Runtime(), []
+    runtime, pairs = opmux.Runtime(), []
     with opmux.torch.Mode(runtime):
         for seed in 1, 2, 1:
             runtime.seed(seed)
-            draws.append([torch.rand(4).tolist() for _ in range(2)])
+            pairs.append([torch.rand(4), torch.rand(4)])
+    draws = [[tensor.tolist() for tensor in pair] for pair in pairs]
     assert draws[0] == draws[2] != draws[1]
     assert draws[0][0] != draws[0][1]
 

@@ -20,11 +20,12 @@ from opmux._errors import UnsupportedError
 from opmux._program import Program
 from opmux._runtime import Runtime
 from opmux.torch._devices import require_dense
+from opmux.torch._dynamo_graph import example_of, is_weight
+from opmux.torch._graphs import attribute
 from opmux.torch._lower import lower
 from opmux.torch._memory import (
     copy_of,
     storage_of,
-    storages_of,
     tensors_of,
     view_on,
     with_signs_of,
@@ -32,44 +33,7 @@ from opmux.torch._memory import (
 )
 from opmux.torch._outputs import Outputs
 from opmux.torch._random import is_random
-from opmux.torch._regions import attribute
 from opmux.torch._retrace import Retracer
-
-
-def example_of(node: object) -> Any:
-    """The fake value that torch.compile left on a node of its graph."""
-    return node.meta.get("example_value") if isinstance(node, fx.Node) else None
-
-
-def addressed_inputs(found: fx.GraphModule) -> list[int]:
-    """The inputs that the graph reads by their place in the storage, as as_strided does."""
-    graphs = (part.graph for part in found.modules() if isinstance(part, fx.GraphModule))
-    operands = [
-        example_of(operand)
-        for graph in graphs
-        for node in graph.nodes
-        if any(name in str(node.target) for name in ("as_strided", "storage_offset"))
-        for operand in node.all_input_nodes
-    ]
-    storages = storages_of(operands)
-    inputs = enumerate(found.graph.find_nodes(op="placeholder"))
-    return [position for position, node in inputs if storages & storages_of(example_of(node))]
-
-
-def device_of(found: fx.GraphModule) -> torch.device | None:
-    """Where all of the graph runs, or None if it needs several devices.
-
-    Beside a GPU's tensors it may take 0-dim ones from the CPU, which is how Python's floats come.
-    """
-    graphs = (part.graph for part in found.modules() if isinstance(part, fx.GraphModule))
-    devices = {
-        tensor.device
-        for graph in graphs
-        for node in graph.nodes
-        for tensor in tensors_of(example_of(node))
-        if not (node.op == "placeholder" and tensor.is_cpu and tensor.dim() == 0)
-    }
-    return None if len(devices) > 1 else next(iter(devices), torch.device("cpu"))
 
 
 def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
@@ -139,17 +103,14 @@ class Capture:
         self.weights = [
             position
             for position in self._passed
-            if position not in self.mutated and self._is_weight(sources[position], position)
+            if position not in self.mutated and self._may_be_constant(sources[position], position)
         ]
 
-    def _is_weight(self, source: fx.Node, position: int) -> bool:
+    def _may_be_constant(self, source: fx.Node, position: int) -> bool:
         # A constant is watched for changes at each call, which takes reading it on the host.
-        if self.device.type != "cpu":
+        if self.device.type != "cpu" or not is_weight(source):
             return False
         node = self._inputs[position]
-        held_by_module = source.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-        if not (held_by_module or isinstance(example_of(source), torch.nn.Parameter)):
-            return False
         value = node.meta["val"]
         fixed = all(isinstance(size, int) for size in (*value.shape, *value.stride()))
         # Looking up a few rows gains nothing from a copy of the table.

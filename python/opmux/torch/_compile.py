@@ -16,8 +16,9 @@ from opmux import _core
 from opmux._errors import Error, UnsupportedError, UsageError
 from opmux._program import Program
 from opmux._runtime import Runtime
-from opmux.torch._capture import Capture, addressed_inputs, device_of, example_of
+from opmux.torch._capture import Capture
 from opmux.torch._devices import on_current_streams
+from opmux.torch._dynamo_graph import addressed_inputs, device_of, example_of
 from opmux.torch._memory import as_stored, fills_storage, overlap, resizable
 from opmux.torch._mode import Mode
 from opmux.torch._random import follow_generator

@@ -21,6 +21,7 @@ from opmux._runtime import Runtime
 from opmux.torch import _autocast, _regions
 from opmux.torch._autocast import Autocast
 from opmux.torch._decompose import is_view_in_place
+from opmux.torch._graphs import attribute
 from opmux.torch._memory import storage_of, storages_of, tensors_of, written_storages
 from opmux.torch._numbers import Numbers, typical
 from opmux.torch._recording import MAY_RETURN_SELF
@@ -146,7 +147,7 @@ class _Lowering:
             if _regions.higher_order_name(node) in _CONTROL_FLOW:
                 for branch in node.all_input_nodes:
                     if branch.op == "get_attr":
-                        self.rewrite(_regions.attribute(branch), states[node])
+                        self.rewrite(attribute(branch), states[node])
             elif node.op == "call_function" and not self._stays(node, states[node]):
                 tried.update(span := _regions.span_from(node))
                 self._replace(span, numbers, states[node])

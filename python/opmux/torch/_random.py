@@ -9,6 +9,7 @@ from torch import fx
 from torch._ops import OpOverload
 
 from opmux._runtime import Runtime
+from opmux.torch._graphs import all_nodes
 
 
 def draws_numbers(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -24,12 +25,7 @@ def draws_numbers(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 def is_random(module: fx.GraphModule) -> bool:
-    graphs = (part.graph for part in module.modules() if isinstance(part, fx.GraphModule))
-    return any(
-        draws_numbers(node.target, node.args, node.kwargs)
-        for graph in graphs
-        for node in graph.nodes
-    )
+    return any(draws_numbers(node.target, node.args, node.kwargs) for node in all_nodes(module))
 
 
 def _draw() -> int:

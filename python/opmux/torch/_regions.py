@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from opmux._errors import UnsupportedError
 from opmux.torch._autocast import Autocast, entered
+from opmux.torch._graphs import attribute
 
 # Where each wrapper's arguments have its graph and its first operand.
 _WRAPPERS = {
@@ -28,10 +29,6 @@ _WRAPPERS = {
 
 def higher_order_name(node: fx.Node) -> str | None:
     return node.target.name() if isinstance(node.target, torch._ops.HigherOrderOperator) else None
-
-
-def attribute(node: Any) -> Any:
-    return operator.attrgetter(node.target)(node.graph.owning_module)
 
 
 def replace(node: fx.Node, results: Any) -> None:

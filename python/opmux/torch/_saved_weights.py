@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from opmux._errors import UnsupportedError
+from opmux.torch._graphs import all_nodes
 from opmux.torch._memory import copy_of, is_lazy, overlap, storage_of, written_storages
 
 
 def _used_weights(program: ExportedProgram) -> Iterator[tuple[str, torch.Tensor, bool]]:
-    """Each with its name, and whether the graph writes to its storage."""
-    graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
-    written = written_storages(node for graph in graphs for node in graph.nodes)
+    """The name and value of each weight that the graph uses, and whether it is written to."""
+    written = written_storages(all_nodes(program.graph_module))
     weights: dict[Any, Any] = {**program.state_dict, **program.constants}
     inputs = program.graph.find_nodes(op="placeholder")
     for spec, node in zip(program.graph_signature.input_specs, inputs, strict=True):

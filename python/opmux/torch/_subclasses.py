@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-_HELD_BY_MODULE = "_dynamo_static_input_type"
+from opmux.torch._dynamo_graph import add_weight, example_of, is_weight
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,7 @@ def _maker(wrapping: Wrapping) -> Callable[..., Any]:
 
 
 def _wrapping_of_weight(node: fx.Node) -> Wrapping | None:
-    example = node.meta.get("example_value")
-    is_held = node.meta.get("tensor_dict", {}).get(_HELD_BY_MODULE)
-    return Wrapping.of(example) if is_held or isinstance(example, torch.nn.Parameter) else None
+    return Wrapping.of(example_of(node)) if is_weight(node) else None
 
 
 class PlainInputs:
@@ -129,11 +127,9 @@ class PlainInputs:
             if wrapping is None:
                 copies[node] = graph.node_copy(node)
                 continue
-            parts = []
-            for name, tensor in wrapping.plain_parts(node.meta["example_value"], f"{node.name}_"):
-                parts.append(graph.placeholder(name))
-                parts[-1].meta = {"example_value": tensor, "tensor_dict": {_HELD_BY_MODULE: True}}
-            wrapped.append((node, _maker(wrapping), tuple(parts)))
+            parts = wrapping.plain_parts(example_of(node), f"{node.name}_")
+            arguments = tuple(add_weight(graph, name, tensor) for name, tensor in parts)
+            wrapped.append((node, _maker(wrapping), arguments))
         for node, wrap, arguments in wrapped:
             copies[node] = graph.call_function(wrap, arguments)
         graph.output(graph.graph_copy(found.graph, copies))

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 import opmux
 from opmux.torch import _bridge
-from opmux.torch._capture import Capture, device_of
+from opmux.torch._capture import Capture
+from opmux.torch._dynamo_graph import device_of
 
 GPU = torch.device("cuda", 1)
 

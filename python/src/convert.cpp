@@ -230,6 +230,16 @@ nb::object to_python(const Value& value) {
   return nb::none();
 }
 
+nb::tuple to_python_tuple(const Values& values) { return nb::tuple(to_python_list(values)); }
+
+nb::list dtype_names(DTypeSet dtypes) {
+  nb::list names;
+  for (const DType dtype : kDTypes) {
+    if (dtypes.contains(dtype)) names.append(to_python(dtype));
+  }
+  return names;
+}
+
 nb::object to_python_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }

@@ -17,6 +17,8 @@ Keywords to_keywords(const nanobind::dict& objects, const Runtime& runtime);
 DType to_dtype(nanobind::handle object);
 
 nanobind::object to_python(const Value& value);
+nanobind::tuple to_python_tuple(const Values& values);
+nanobind::list dtype_names(DTypeSet dtypes);
 /// Bytes that are not UTF-8 are replaced.
 nanobind::object to_python_text(std::string_view text);
 

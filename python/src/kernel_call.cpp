@@ -14,12 +14,12 @@ namespace {
 
 namespace nb = nanobind;
 
-/// Python may keep it, so its fields are copies.
+/// opmux.Call. A kernel may keep one after it has returned, so this holds a copy of the fields.
 struct Call {
   opmux_call fields;
   detail::KernelTensors* tensors;  ///< null once the kernel has returned
 
-  /// None unless the output's shape depends on the data.
+  /// Allocates an output whose shape depends on the data. For any other output, it gives None.
   nb::object size_output(std::int64_t index, const Ints& sizes) const {
     if (tensors == nullptr) throw Error(ErrorKind::Usage, "the kernel has returned");
     const opmux_tensor* made = fields.host->size_output(fields.context, index, sizes.data(),
@@ -73,7 +73,8 @@ nb::object call_python(nb::handle function, const nb::tuple& arguments) {
   PyObject* result =
       wait_if_exiting([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
   if (result != nullptr) return nb::steal(result);
-  // The function reports what it can, so Python is at a limit, and could not describe this either.
+  // The function catches every exception. So one escapes only if Python is at a limit, such as that
+  // of recursion, where it could not describe the exception either.
   const bool is_too_deep = PyErr_ExceptionMatches(PyExc_RecursionError) != 0;
   PyErr_Clear();
   throw std::runtime_error(is_too_deep ? "RecursionError" : "Python could not run the kernel");
@@ -85,7 +86,7 @@ opmux_status report(const opmux_call& call, nb::handle refusal) {
 }
 
 opmux_status run_with(const opmux_call& call, detail::KernelTensors& tensors) {
-  const Functions& functions = *static_cast<const Functions*>(call.kernel_data);
+  const KernelFunctions& functions = *static_cast<const KernelFunctions*>(call.kernel_data);
   const WithGil gil;
   const auto shared = [&](bool is_written) {
     return [&tensors, is_written](const opmux_tensor* tensor) {
@@ -98,6 +99,7 @@ opmux_status run_with(const opmux_call& call, detail::KernelTensors& tensors) {
   const nb::object outs = list_of<const opmux_tensor*>(
       {static_cast<const void*>(call.outputs), call.output_count}, shared(true));
   const nb::object handle = nb::cast(Call{call, &tensors});
+  // Python may keep the handle, but `tensors` ends with this call.
   const std::unique_ptr<Call, void (*)(Call*)> ending(
       nb::inst_ptr<Call>(handle), [](Call* ended) { ended->tensors = nullptr; });
   const nb::object refusal = call_python(functions.run, nb::make_tuple(args, outs, handle));
@@ -123,8 +125,8 @@ opmux_status run_shape_rule(const opmux_call* call) {
   nb::list args;
   for (std::int64_t i = 0; i < call->arg_count; ++i)
     args.append(argument(call->args[i], described));
-  const nb::object answer =
-      call_python(static_cast<const Functions*>(call->kernel_data)->shapes, nb::make_tuple(args));
+  const nb::object answer = call_python(
+      static_cast<const KernelFunctions*>(call->kernel_data)->shapes, nb::make_tuple(args));
   if (nb::isinstance<nb::tuple>(answer)) return report(*call, answer);
   const auto* api =
       static_cast<const opmux_ops_api*>(call->host->find_extension(OPMUX_EXTENSION_OPS));

@@ -10,7 +10,7 @@ namespace opmux::python {
 
 /// What a Python kernel is registered with. Each function gives a pair of a status and a reason if
 /// it does not succeed: see opmux/_kernel.py.
-struct Functions {
+struct KernelFunctions {
   nanobind::handle run{};
   nanobind::handle shapes{};
   std::uint64_t mutated = 0;  ///< a bit for each argument that the op writes to

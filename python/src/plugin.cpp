@@ -69,7 +69,7 @@ class Plugin final : public detail::PythonPlugin {
                     .schema = kept(op.attr("schema")),
                     .dtypes = dtype_set(op.attr("dtypes")).bits,
                     .data = &functions_.emplace_back(
-                        Functions{.run = reference, .shapes = nb::object(op.attr("shapes"))}),
+                        KernelFunctions{.run = reference, .shapes = nb::object(op.attr("shapes"))}),
                     .shapes = run_shape_rule,
                     .reference = reference.is_none() ? nullptr : run_kernel,
                     .ulps = nb::cast<double>(op.attr("ulps")),
@@ -80,9 +80,9 @@ class Plugin final : public detail::PythonPlugin {
   void add_kernel(nb::handle kernel, Device device) {
     auto takes = nb::cast<std::uint32_t>(kernel.attr("precision"));
     if (nb::cast<bool>(kernel.attr("strides"))) takes |= OPMUX_TAKES_STRIDES;
-    const Functions& functions = functions_.emplace_back(
-        Functions{.run = nb::object(kernel.attr("run")),
-                  .mutated = nb::cast<std::uint64_t>(kernel.attr("mutated"))});
+    const KernelFunctions& functions = functions_.emplace_back(
+        KernelFunctions{.run = nb::object(kernel.attr("run")),
+                        .mutated = nb::cast<std::uint64_t>(kernel.attr("mutated"))});
     kernels_.push_back({sizeof(opmux_kernel), takes, kept(kernel.attr("op")),
                         dtype_set(kernel.attr("dtypes")).bits, run_kernel, &functions, device.type,
                         0});
@@ -102,7 +102,7 @@ class Plugin final : public detail::PythonPlugin {
   std::vector<opmux_op> ops_;
   std::vector<opmux_kernel> kernels_;
   // The entries above point into these.
-  std::deque<Functions> functions_;
+  std::deque<KernelFunctions> functions_;
   std::deque<std::string> texts_;
   std::deque<std::vector<const char*>> case_lists_;
 };
@@ -138,12 +138,8 @@ nb::tuple describe(const OpInfo& op) {
   nb::list arguments;
   for (const OpInfo::Argument& one : op.arguments)
     arguments.append(nb::make_tuple(one.name, one.type, one.keyword_only, one.mutated));
-  nb::list dtypes;
-  for (const DType dtype : kDTypes) {
-    if (op.dtypes.contains(dtype)) dtypes.append(to_python(dtype));
-  }
   return nb::make_tuple(op.name, op.schema, name_of(op.kind), op.registered_as, arguments,
-                        op.returns, dtypes);
+                        op.returns, dtype_names(op.dtypes));
 }
 
 }  // namespace

@@ -133,9 +133,7 @@ nb::tuple run(const Loaded& loaded, const nb::tuple& args, const nb::dict& kwarg
     signals.rethrow();
     throw;
   }
-  nb::list outputs;
-  for (const Value& result : results) outputs.append(to_python(result));
-  return nb::tuple(outputs);
+  return to_python_tuple(results);
 }
 
 nb::list to_dicts(const std::vector<ValueSpec>& specs) {

@@ -32,17 +32,7 @@ nb::object call(const Runtime& runtime, std::string_view op, const nb::tuple& ar
     results = runtime.call(op, values, keywords);
   }
   if (results.size() <= 1) return results.empty() ? nb::none() : to_python(results[0]);
-  nb::list several;
-  for (const Value& result : results) several.append(to_python(result));
-  return nb::tuple(several);
-}
-
-nb::list names_of(DTypeSet dtypes) {
-  nb::list names;
-  for (const DType dtype : kDTypes) {
-    if (dtypes.contains(dtype)) names.append(name_of(dtype));
-  }
-  return names;
+  return to_python_tuple(results);
 }
 
 nb::list plugins(const Runtime& runtime) {
@@ -60,7 +50,7 @@ nb::list ops(const Runtime& runtime, std::string_view glob) {
   for (const OpInfo& op : runtime.ops(glob)) {
     nb::dict support;
     for (const OpInfo::Support& entry : op.plugins)
-      support[entry.plugin.c_str()] = names_of(entry.dtypes);
+      support[entry.plugin.c_str()] = dtype_names(entry.dtypes);
     rows.append(nb::make_tuple(op.name, op.schema, name_of(op.kind), support, op.registered_as));
     for (const auto& form : {op.out_form, op.in_place_form}) {
       if (form)

@@ -75,7 +75,7 @@ nb::object format(nb::handle self, const nb::str& specification) {
 
 Tensor duplicate(const Tensor& tensor) { return tensor.copy_as(tensor.dtype()); }
 
-/// In the form that every pickle protocol takes.
+/// `__reduce__`. It goes through `copyreg.__newobj__`, which every pickle protocol can call.
 nb::tuple reduce(const Tensor& tensor) {
   if (tensor.device().type != OPMUX_DEVICE_CPU)
     throw nb::type_error("a tensor on a device cannot be pickled; copy it to the CPU first");

@@ -29,7 +29,8 @@ nb::object capsule_of(Managed* managed) {
   return nb::steal(PyCapsule_New(managed, kCapsuleName<Managed>, destroy_unless_consumed));
 }
 
-/// The `copy` keyword: always, never, or with None only if need be. NumPy's bools count too.
+/// Reads the `copy` keyword: true is always, false never, and None only if a copy is needed.
+/// NumPy's bools count too.
 std::optional<bool> copy_wish(nb::handle copy) {
   if (copy.is_none()) return std::nullopt;
   if (nb::isinstance<nb::str>(copy)) throw nb::type_error("copy must be True, False or None");

@@ -61,7 +61,9 @@ def check(results: dict[str, Any], eager: Tensor, exact: Tensor) -> dict[str, fl
     return errors
 
 
-def race(setting: Setting, stem: str, device: str, runtimes: dict[str, opmux.Runtime]) -> Findings:
+def check_and_time(
+    setting: Setting, stem: str, device: str, runtimes: dict[str, opmux.Runtime]
+) -> Findings:
     """The first runtime is the one that must meet the targets."""
     name, dtype = parse(stem)
     on_gpu = device == "cuda"
@@ -103,7 +105,7 @@ def on_device(setting: Setting, stem: str) -> Findings:
     runtimes = {"opmux": setting.runtime()}
     if setting.on_gpu and stem.startswith("resnet50"):
         runtimes["library_relu"] = setting.runtime(setting.folder / "library_relu.toml")
-    yield from race(setting, stem, setting.device, runtimes)
+    yield from check_and_time(setting, stem, setting.device, runtimes)
 
 
 def on_cpu(setting: Setting, stem: str) -> Findings:
@@ -111,7 +113,7 @@ def on_cpu(setting: Setting, stem: str) -> Findings:
     threads = runtimes["simd"].threads
     torch.set_num_threads(threads)
     yield {"threads": threads, "cores": len(os.sched_getaffinity(0))}
-    yield from race(setting, stem, "cpu", runtimes)
+    yield from check_and_time(setting, stem, "cpu", runtimes)
 
 
 def items_for(setting: Setting) -> Items:

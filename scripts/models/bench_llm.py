@@ -106,7 +106,7 @@ def _checked(session: Session, reference: Reference, is_trained: bool) -> str:
 
 
 def _peak_memory(session: Session, tokens: Any, threads: int) -> str:
-    """So short a prompt touches little of the cache."""
+    """It runs a short prompt, which touches little of the KV cache."""
     if not isinstance(session, Ours):
         return ""
     session.reset()
@@ -134,7 +134,7 @@ def _make_files(files: LanguageFiles) -> None:
 
 
 def _prepare(files: LanguageFiles) -> None:
-    """In another process, so that the one that is timed never has PyTorch's threads or memory."""
+    """Makes the files in another process, to keep PyTorch's threads and memory out of this one."""
     process = multiprocessing.get_context("spawn").Process(target=_make_files, args=(files,))
     process.start()
     process.join()

@@ -14,7 +14,7 @@ import model_accuracy
 import model_peers
 import model_speed
 import transformers
-from bench_common import BOUND, MIB, add_cache_option, markdown_table, positive
+from bench_common import BOUND, MIB, add_cache_option, add_rounds_option, markdown_table, positive
 from benchmark_models import NAMES
 from model_files import FORMS, ModelFiles
 from model_peers import PEERS
@@ -114,7 +114,7 @@ def parse_options() -> argparse.Namespace:
     add("--prepare", action="store_true", help="only make and check the files that timing needs")
     add_cache_option(parser, "7 GB")
     add("--threads", type=positive, default=torch.get_num_threads())
-    add("--rounds", type=positive, default=15, help="turns of each runtime; default: %(default)s")
+    add_rounds_option(parser)
     add("--compile", action="store_true", help='also time torch.compile(backend="opmux")')
     options = parser.parse_args()
     for name in options.peer or ():

@@ -15,7 +15,7 @@ from pathlib import Path
 import benchmark_models
 import numpy as np
 import transformers
-from bench_common import MIB, add_cache_option, markdown_table, positive
+from bench_common import MIB, add_cache_option, add_parts_argument, markdown_table, positive
 from chain_files import write_chain
 from file_cache import cached
 from language_files import DECOMPOSED, SLOTS, TRANSFORMERS, LanguageFiles
@@ -153,10 +153,9 @@ class Benchmark:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench programs", description=__doc__)
-    add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", choices=PARTS, help="of %(choices)s; default: all")
+    add_parts_argument(parser, PARTS)
     add_cache_option(parser, "2.5 GB")
-    add("--threads", type=positive, default=torch.get_num_threads())
+    parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
     return parser.parse_args()
 
 

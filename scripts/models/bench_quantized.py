@@ -8,7 +8,14 @@ import sys
 
 import quantized_linears
 import static_int8
-from bench_common import add_cache_option, has_failure, markdown_table, positive
+from bench_common import (
+    add_cache_option,
+    add_parts_argument,
+    add_rounds_option,
+    has_failure,
+    markdown_table,
+    positive,
+)
 
 # Each part has a title, and a function from the options to its rows. A cell that ends in FAILED
 # fails the run.
@@ -21,7 +28,7 @@ PARTS = {
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench quantized", description=__doc__)
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", choices=PARTS, help="of %(choices)s; default: all")
+    add_parts_argument(parser, PARTS)
     add(
         "--image-model",
         action="append",
@@ -30,7 +37,7 @@ def parse_options() -> argparse.Namespace:
     )
     add_cache_option(parser, "1 GB")
     add("--threads", type=positive, default=torch.get_num_threads())
-    add("--rounds", type=positive, default=15, help="turns of each side; default: %(default)s")
+    add_rounds_option(parser)
     return parser.parse_args()
 
 

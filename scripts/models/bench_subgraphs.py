@@ -14,7 +14,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from bench_common import BOUND, MOST_STEPS, add_cache_option, has_failure, markdown_table, positive
+from bench_common import (
+    BOUND,
+    add_cache_option,
+    add_parts_argument,
+    add_rounds_option,
+    has_failure,
+    is_within_most_steps,
+    markdown_table,
+    positive,
+)
 from chain_files import write_chain
 from model_accuracy import error_of
 from model_turns import Turns
@@ -98,7 +107,7 @@ class Benchmark:
             return f"{error:.0e}{'' if error <= BOUND else ' FAILED'}"
         expected, step = files.expected("x86")
         steps = np.abs(np.asarray(outputs[0]) - expected).max() / step
-        return f"{steps:.2f} steps{'' if steps <= MOST_STEPS * 1.001 else ' FAILED'}"
+        return f"{steps:.2f} steps{'' if is_within_most_steps(steps) else ' FAILED'}"
 
 
 PARTS = {"models": "Models in onednn's subgraphs", "partition": "Partitioning a chain"}
@@ -106,11 +115,10 @@ PARTS = {"models": "Models in onednn's subgraphs", "partition": "Partitioning a 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench subgraphs", description=__doc__)
-    add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", choices=PARTS, help="of %(choices)s; default: all")
+    add_parts_argument(parser, PARTS)
     add_cache_option(parser, "0.3 GB")
-    add("--threads", type=positive, default=torch.get_num_threads())
-    add("--rounds", type=positive, default=15, help="turns of each side; default: %(default)s")
+    parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
+    add_rounds_option(parser)
     return parser.parse_args()
 
 

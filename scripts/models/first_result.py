@@ -42,7 +42,7 @@ def _run_once(model: Path, inputs: Path, threads: int, peer: str) -> Cost:
 
 
 def measure(model: Path, inputs: Path, threads: int, peer: str = "") -> Cost:
-    """Of three fresh processes, the one in the middle, so the file is in the page cache."""
+    """The median of three fresh processes, since the first may not find the file in the cache."""
     command = [sys.executable, __file__, str(model), str(inputs), str(threads), peer]
     return sorted(Cost(*json.loads(subprocess.check_output(command))) for _ in range(3))[1]
 

@@ -51,7 +51,7 @@ def write_gguf(model: Any, path: Path) -> None:
 
 
 def quantize(source: Path, target: Path, kind: str) -> None:
-    """With llama.cpp's usual mix of types, which keeps more bits for the output layer."""
+    """It uses llama.cpp's usual mix of types, which keeps more bits for the output layer."""
     options = llama.llama_model_quantize_default_params()
     options.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
     if llama.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)) != 0:
@@ -59,7 +59,7 @@ def quantize(source: Path, target: Path, kind: str) -> None:
 
 
 class LlamaCpp:
-    """With its default settings, but for these."""
+    """A model in llama.cpp, on the CPU. What the arguments do not set keeps its default."""
 
     def __init__(self, file: Path, slots: int, threads: int, flash_attention: bool) -> None:
         placement = llama.llama_model_default_params()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import first_result
 import model_peers
 import numpy as np
-from bench_common import MIB, MOST_STEPS
+from bench_common import MIB, is_within_most_steps
 from model_peers import EXECUTORCH, ONNX_RUNTIME, Contender
 from model_turns import Turns
 from static_int8_files import QUANTIZERS, UNPADDED, StaticInt8Files
@@ -53,7 +53,7 @@ def _checked(files: StaticInt8Files, entry: Entry, floats: Any) -> str:
     expected, step = files.expected(entry.quantizer)
     steps = np.abs(logits - expected).max() / step
     is_same = expected.ravel()[logits.argmax()] == expected.max()
-    verdict = "" if steps <= MOST_STEPS * 1.001 and is_same else " FAILED"
+    verdict = "" if is_within_most_steps(steps) and is_same else " FAILED"
     return f"{steps:.2f} steps from PyTorch, {'the same' if is_same else 'another'} class{verdict}"
 
 

@@ -8,13 +8,14 @@ from typing import SupportsIndex
 from opmux._errors import UsageError
 
 
-def as_integer(name: str, value: SupportsIndex, lowest: int, highest: int) -> int:
+def as_integer(name: str, value: SupportsIndex, lowest: int, highest: int | None = None) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise UsageError(f"{name} must be an integer, not {value!r}") from None
-    if not lowest <= number <= highest:
-        raise UsageError(f"{name} must be from {lowest} to {highest}, not {number}")
+    if number < lowest or (highest is not None and number > highest):
+        allowed = f"at least {lowest}" if highest is None else f"from {lowest} to {highest}"
+        raise UsageError(f"{name} must be {allowed}, not {number}")
     return number
 
 

@@ -50,7 +50,7 @@ class Arrays:
         return _core.as_tensor(result) if hasattr(result, "__dlpack__") else None
 
     def overlap(self, a: Any, b: Any) -> bool:
-        """It may err toward true."""
+        """Whether the arrays may share memory. It can say so of two that do not."""
         return bool(a._storage_address == b._storage_address)
 
     def on_cpu(self) -> "Arrays":

@@ -37,6 +37,11 @@ class Decline(Exception):
     """A kernel raises this, before it writes anything, to leave a call to the next plugin."""
 
 
+def first_line(error: Exception) -> str:
+    """PyTorch's messages may go on for pages."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 class _Kept(threading.local):
     """The last exception of a plugin's code. Only its description passes through core."""
 

@@ -40,7 +40,7 @@ def packaged_python_plugins() -> dict[str, list[EntryPoint]]:
 
 @functools.cache
 def packaged_plugin_folders() -> tuple[str, ...]:
-    """Such an entry point names a package, whose folder holds the plugin's shared library."""
+    """An entry point without a colon names a package, whose folder holds a shared library."""
     folders: list[str] = []
     for entry, spec in _entries():
         if ":" in entry.value:

@@ -45,7 +45,7 @@ class Snapshot(NamedTuple):
     kernels: tuple[Kernel, ...]
 
 
-def _bound(name: str, value: object) -> float:
+def _as_tolerance(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < float("inf"):
         raise UsageError(f"{name} must be a finite number that is not negative, not {value!r}")
     return float(value)
@@ -166,8 +166,8 @@ class Plugin:
                 chosen,
                 shape_rule_for(shapes, parsed, on_cpu),
                 None if reference is None else kernel_for(reference, parsed, on_cpu),
-                _bound("ulps", ulps),
-                _bound("ulps_of_largest", ulps_of_largest),
+                _as_tolerance("ulps", ulps),
+                _as_tolerance("ulps_of_largest", ulps_of_largest),
                 tuple(as_texts("cases", cases)),
             )
         )

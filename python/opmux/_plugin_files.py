@@ -25,7 +25,7 @@ _running = _Running()
 
 
 def name_for_core(plugin: Plugin) -> str:
-    """It stands in for a path, for as long as the plugin lives."""
+    """A name that core takes in place of a path. It is valid for as long as the plugin lives."""
     _objects[repr(plugin)] = plugin
     return repr(plugin)
 
@@ -65,7 +65,7 @@ def _plugins_in(path: str) -> list[object]:
 
 
 def open_plugins(name: bytes) -> list[Snapshot] | str:
-    """Or else the reason why there are none."""
+    """The plugins of a file, or of a name from `name_for_core`. If there are none, the reason."""
     path = os.fsdecode(name)
     if plugin := _objects.get(path):
         return [plugin._snapshot()]

@@ -60,7 +60,7 @@ def schema_to_register(op: str, own: dict[str, Schema]) -> Schema:
 
 
 class Convention(NamedTuple):
-    """How a function is called."""
+    """How to call a function: the first `positional` arguments by position, the rest by name."""
 
     positional: int
     keywords: tuple[str, ...]

@@ -11,8 +11,9 @@ from torch.utils.dlpack import from_dlpack
 from opmux import _core
 from opmux._errors import InvalidArgumentError, UnsupportedError, UsageError
 from opmux._runtime import Runtime
-from opmux.torch._devices import on_current_streams, require_dense, with_index
-from opmux.torch._memory import resizable, view_on
+from opmux.torch._devices import on_current_streams, with_index
+from opmux.torch._limits import require_dense
+from opmux.torch._tensors import resizable, view_on
 
 
 def view_of(base: torch.Tensor, view: _core.Tensor) -> torch.Tensor:

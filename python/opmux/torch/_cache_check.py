@@ -82,7 +82,7 @@ def _with_own_cache(model: Any, calls: Sequence[torch.Tensor]) -> tuple[torch.Te
 
 
 def checked_cached_model(model: Any, max_length: int) -> CachedModel:
-    """With an empty cache. The model's config is changed meanwhile."""
+    """Wraps the model with an empty cache, once it passes. The check briefly changes its config."""
     config = model.config.get_text_config(decoder=True)
     count = min(_TOKENS, max_length)
     # Special tokens tend to be at the ends of the vocabulary.

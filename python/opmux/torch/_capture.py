@@ -19,25 +19,19 @@ from opmux import _core
 from opmux._errors import UnsupportedError
 from opmux._program import Program
 from opmux._runtime import Runtime
-from opmux.torch._devices import require_dense
 from opmux.torch._dynamo_graph import example_of, is_weight
 from opmux.torch._graphs import attribute
+from opmux.torch._limits import require_dense
 from opmux.torch._lower import lower
-from opmux.torch._memory import (
-    copy_of,
-    storage_of,
-    tensors_of,
-    view_on,
-    with_signs_of,
-    written_storages,
-)
+from opmux.torch._memory import storage_of, tensors_of, written_storages
 from opmux.torch._outputs import Outputs
 from opmux.torch._random import is_random
 from opmux.torch._retrace import Retracer
+from opmux.torch._tensors import copy_of, view_on, with_signs_of
 
 
 def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
-    """With the same strides."""
+    """The tensor, or a copy of it on the CPU with the same strides."""
     place = tensor.shape, tensor.stride(), int(tensor.storage_offset())
     return (
         tensor if tensor.is_cpu else view_on(tensor.untyped_storage().cpu(), tensor.dtype, *place)
@@ -59,9 +53,10 @@ def _argument(value: Any) -> Any:
 
 
 def _stand_in(example: FakeTensor) -> torch.Tensor:
-    """In memory of its own: inputs that overlap in this call may not in the next.
+    """A fake tensor like `example`, to trace with.
 
-    It is never lazily conjugated or negated, since a program is given the values in memory.
+    It has its own storage, since inputs that overlap in this call may not in the next. It is never
+    lazily conjugated or negated, since a program is given the values in memory.
     """
     tensor = torch.empty_strided(
         example.shape, example.stride(), dtype=example.dtype, device=example.device
@@ -72,7 +67,7 @@ def _stand_in(example: FakeTensor) -> torch.Tensor:
 
 
 class Capture:
-    """Its inputs are those of the graph that it was made from, with the weights among them."""
+    """One of torch.compile's graphs, in opmux's ops. It has the same inputs, weights included."""
 
     def __init__(self, found: fx.GraphModule, runtime: Runtime, device: torch.device) -> None:
         sources = found.graph.find_nodes(op="placeholder")

@@ -1,13 +1,13 @@
 """Writes a language model of transformers as a program that keeps its own KV cache."""
 
 import copy
-import operator
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from opmux._arguments import as_integer
 from opmux._errors import UnsupportedError, UsageError
 from opmux._runtime import Runtime
 from opmux.torch._export import export
@@ -15,16 +15,6 @@ from opmux.torch._export import export
 # torch.export fixes a size whose example is 0 or 1, or whose range leaves no choice.
 _EXAMPLE_LENGTH = 2
 _LEAST_MAX_LENGTH = _EXAMPLE_LENGTH + 1
-
-
-def _checked_length(max_length: Any) -> int:
-    try:
-        length = operator.index(max_length)
-    except TypeError:
-        raise UsageError(f"max_length must be an integer, not {max_length!r}") from None
-    if length < _LEAST_MAX_LENGTH:
-        raise UsageError(f"max_length must be at least {_LEAST_MAX_LENGTH}, not {length}")
-    return length
 
 
 def _require_causal_lm(model: Any) -> None:
@@ -102,7 +92,7 @@ def export_causal_lm(
     The model is left as it was. One that would give other results in this form, such as one with
     recurrent layers, raises UnsupportedError. `path` and `runtime` are as for `export`.
     """
-    max_length = _checked_length(max_length)
+    max_length = as_integer("max_length", max_length, _LEAST_MAX_LENGTH)
     _require_causal_lm(model)
     own = _with_shared_weights(model).eval()
     _require_positions(own.config.get_text_config(decoder=True), max_length)

@@ -19,10 +19,11 @@ from opmux._runtime import Runtime
 from opmux.torch._capture import Capture
 from opmux.torch._devices import on_current_streams
 from opmux.torch._dynamo_graph import addressed_inputs, device_of, example_of
-from opmux.torch._memory import as_stored, fills_storage, overlap, resizable
+from opmux.torch._memory import fills_storage, overlap
 from opmux.torch._mode import Mode
 from opmux.torch._random import follow_generator
 from opmux.torch._subclasses import PlainInputs
+from opmux.torch._tensors import as_stored, resizable
 from opmux.torch._weights import Watch
 
 # A program, and which of the graph's inputs it takes.
@@ -50,7 +51,7 @@ class _NoGradient(torch.autograd.Function):
 
 @dataclass
 class _Owner:
-    """One module's weights. PyTorch uses a graph for every module of the same shape."""
+    """One module's weights. PyTorch uses the same graph for every module of the same shape."""
 
     watch: Watch
     alive: list[weakref.ref[torch.Tensor]]

@@ -13,13 +13,6 @@ from opmux._runtime import Runtime
 _STREAM_LOCK = threading.RLock()
 
 
-def require_dense(tensor: torch.Tensor) -> None:
-    if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout != torch.strided or tensor.is_nested:
-        raise UnsupportedError(
-            f"only dense CPU and CUDA tensors are supported, not {tensor.type()}"
-        )
-
-
 @contextlib.contextmanager
 def _needing_a_gpu() -> Iterator[None]:
     """PyTorch raises AssertionError if it was built without CUDA, and else RuntimeError."""

@@ -17,7 +17,6 @@ from opmux._errors import UnsupportedError, UsageError
 from opmux._runtime import Runtime
 from opmux.torch._int4 import pack_int4_weights
 from opmux.torch._lower import lower
-from opmux.torch._memory import copy_of
 from opmux.torch._recording import Recording, drop_aliases
 from opmux.torch._recurrent import any_length
 from opmux.torch._save import check_writable, save
@@ -28,6 +27,7 @@ from opmux.torch._saved_weights import (
 )
 from opmux.torch._state import export_with_state
 from opmux.torch._subclasses import plain_weights
+from opmux.torch._tensors import copy_of
 
 
 def _own_example(example: torch.Tensor) -> torch.Tensor:

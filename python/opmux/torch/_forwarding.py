@@ -24,6 +24,8 @@ WANT_CONTIGUOUS = {
 
 
 class Forwarded(NamedTuple):
+    """What an adapter gets beside the op's arguments."""
+
     op: Any
     context: Call
     device: torch.device

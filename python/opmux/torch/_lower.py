@@ -15,17 +15,18 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from opmux._errors import UnsupportedError
+from opmux._errors import UnsupportedError, first_line
 from opmux._reports import Op
 from opmux._runtime import Runtime
 from opmux.torch import _autocast, _regions
 from opmux.torch._autocast import Autocast
 from opmux.torch._decompose import is_view_in_place
 from opmux.torch._graphs import attribute
+from opmux.torch._limits import require_float32_default
 from opmux.torch._memory import storage_of, storages_of, tensors_of, written_storages
 from opmux.torch._numbers import Numbers, typical
 from opmux.torch._recording import MAY_RETURN_SELF
-from opmux.torch._tracer import COPY_IS_WRITTEN, Tracer, first_line
+from opmux.torch._tracer import COPY_IS_WRITTEN, Tracer
 
 aten = torch.ops.aten
 
@@ -45,7 +46,7 @@ _DTYPES = {
 
 
 def _is_out_form(op: Op) -> bool:
-    """Programs take none. Only they write to a keyword argument."""
+    """A program cannot hold an out form. No other op writes to a keyword argument."""
     return "!" in op["schema"].partition("*")[2].partition("->")[0]
 
 
@@ -53,20 +54,22 @@ def _memory_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=lambda dim: -typical(tensor.stride(dim)))
 
 
-def _steps(tensor: torch.Tensor) -> list[int]:
-    places = zip(tensor.shape, tensor.stride(), strict=True)
-    return [typical(stride) for size, stride in places if typical(size) > 1]
+def _significant_strides(tensor: torch.Tensor) -> list[int]:
+    """The stride of a dim of size 1 means nothing."""
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    return [typical(stride) for size, stride in dims if typical(size) > 1]
 
 
-def _conform(result: Any, expected: Any, inputs: Container[int]) -> Any:
+def _match_layout(result: Any, expected: Any, inputs: Container[int]) -> Any:
     """Later nodes count on the op's own strides, and may write to a fresh result."""
     if isinstance(result, (list, tuple)) and isinstance(expected, (list, tuple)):
-        return [_conform(*pair, inputs) for pair in zip(result, expected, strict=True)]
+        return [_match_layout(*pair, inputs) for pair in zip(result, expected, strict=True)]
     if not isinstance(result, torch.Tensor) or not isinstance(expected, torch.Tensor):
         return result
     if storage_of(expected) in inputs or result.dtype != expected.dtype:
         return result
-    if storage_of(result) not in inputs and _steps(result) == _steps(expected):
+    has_strides = _significant_strides(result) == _significant_strides(expected)
+    if has_strides and storage_of(result) not in inputs:
         return result
     order = _memory_order(expected)
     dense = result.permute(order).clone(memory_format=torch.contiguous_format)
@@ -110,6 +113,7 @@ def _allow_any_strides(parts: list[fx.Node]) -> None:
 
 
 def _place(node: fx.Node) -> str:
+    """For a message: the module that the node came from, or else the node's name."""
     path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
     return str(path or node.name)
 
@@ -263,7 +267,7 @@ def _trace(span: list[fx.Node], tracer: Tracer) -> dict[fx.Node, Any]:
             tracer.torch_fn = _function_of(node)
             values[node] = _regions.function_of(node)(*args, **kwargs)
         used = (node for node in span if not set(node.users).issubset(span))
-        return {node: _conform(values[node], node.meta.get("val"), inputs) for node in used}
+        return {node: _match_layout(values[node], node.meta.get("val"), inputs) for node in used}
 
 
 def _assert_at_run_time(graph: fx.Graph, numbers: Numbers, condition: Any, op: str) -> None:
@@ -279,8 +283,7 @@ def lower(
     module: fx.GraphModule, runtime: Runtime, fake_mode: FakeTensorMode, guarded: bool = False
 ) -> None:
     """With `guarded`, the caller checks what decompositions assume about sizes."""
-    if torch.get_default_dtype() != torch.float32:
-        raise UnsupportedError(f"opmux's default dtype is float32, not {torch.get_default_dtype()}")
+    require_float32_default()
     fake_mode.allow_scalar_outputs = True  # a decomposition may call item()
     lowering = _Lowering(runtime, fake_mode, guarded)
     lowering.rewrite(module, _autocast.current())

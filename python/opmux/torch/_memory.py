@@ -10,13 +10,13 @@ from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
 
-# Their schemas do not say that they update the running statistics when this argument is true.
+# These update their running statistics in training, although their schemas do not say so.
 _NORMS = (aten.batch_norm.default, aten.native_batch_norm.default, aten.instance_norm.default)
-_UPDATES = 5
+_RUNNING_MEAN, _RUNNING_VAR, _TRAINING = 3, 4, 5
 
 
 def storage_of(tensor: torch.Tensor) -> int:
-    """The same for fake tensors that would share memory."""
+    """Identifies the storage. Fake tensors that would share memory get the same number too."""
     # Sparse tensors, and those inside a vmap, have no storage.
     identity: int = tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else id(tensor)
     return identity
@@ -32,7 +32,7 @@ def storages_of(values: object) -> set[int]:
 
 def written_arguments(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     if op in _NORMS:
-        return list(args[3:_UPDATES]) if args[_UPDATES] else []
+        return [args[_RUNNING_MEAN], args[_RUNNING_VAR]] if args[_TRAINING] else []
     if not isinstance(op, OpOverload) or not op._schema.is_mutable:
         return []
     return [
@@ -48,57 +48,15 @@ def written_storages(nodes: Iterable[fx.Node]) -> set[int]:
 
 
 def span_of(tensor: torch.Tensor) -> int:
-    """In bytes, from its first element to the end of its last."""
-    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    """The bytes from the tensor's first element to the end of its last."""
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    reach = sum((size - 1) * stride for size, stride in dims)
     return (reach + 1) * tensor.element_size() if tensor.numel() else 0
 
 
 def fills_storage(tensor: torch.Tensor) -> bool:
     """Whether its storage starts and ends where it does."""
     return span_of(tensor) == tensor.untyped_storage().nbytes()
-
-
-def is_lazy(tensor: torch.Tensor) -> bool:
-    """Whether its memory holds its values conjugated or negated."""
-    return tensor.is_conj() or tensor.is_neg()
-
-
-def as_stored(tensor: torch.Tensor) -> torch.Tensor:
-    """A view that has the values as they are in memory."""
-    return with_signs_of(tensor, tensor)
-
-
-def with_signs_of(like: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """Conjugates and negates `tensor` lazily, as `like` is."""
-    tensor = tensor.conj() if like.is_conj() else tensor
-    return torch._neg_view(tensor) if like.is_neg() else tensor
-
-
-def view_on(
-    storage: torch.UntypedStorage,
-    dtype: torch.dtype,
-    shape: Sequence[int],
-    strides: Sequence[int],
-    offset: int,
-) -> torch.Tensor:
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
-
-
-def resizable(borrowed: torch.Tensor) -> torch.Tensor:
-    """A copy in PyTorch's own memory, which eager code expects to be able to resize."""
-    storage = borrowed.untyped_storage().clone()
-    return view_on(storage, borrowed.dtype, borrowed.shape, borrowed.stride(), 0)
-
-
-def copy_of(tensor: torch.Tensor, keep_offset: bool = True) -> torch.Tensor:
-    """With the same strides, and never lazy. To keep the offset, it copies the whole storage."""
-    start = 0 if keep_offset else int(tensor.storage_offset())
-    length = tensor.untyped_storage().nbytes() if keep_offset else span_of(tensor)
-    flat = tensor.detach().as_strided([length // tensor.element_size()], [1], start).clone()
-    copy = flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset() - start).detach()
-    if isinstance(tensor, torch.nn.Parameter):
-        return torch.nn.Parameter(copy, tensor.requires_grad)
-    return copy
 
 
 def overlap(values: Sequence[object], written: Collection[int]) -> bool:

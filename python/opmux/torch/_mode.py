@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -12,6 +11,7 @@ from opmux._errors import UnsupportedError
 from opmux._runtime import Runtime
 from opmux.torch import _bridge
 from opmux.torch._decompose import decompositions, is_view_in_place
+from opmux.torch._limits import require_float32_default
 from opmux.torch._random import Seeds, draws_numbers
 
 
@@ -56,10 +56,7 @@ class Mode(TorchDispatchMode):
         return func(*args, **kwargs)
 
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if torch.get_default_dtype() != torch.float32:
-            raise UnsupportedError(
-                f"opmux's default dtype is float32, not {torch.get_default_dtype()}"
-            )
+        require_float32_default()
         # opmux would change its own handle of the tensor, and not PyTorch's.
         if op.name() in self._names and not is_view_in_place(op):
             if draws_numbers(op, args, kwargs):

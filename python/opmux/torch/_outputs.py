@@ -14,8 +14,9 @@ import torch
 from torch import fx
 
 from opmux._errors import InvalidArgumentError
-from opmux.torch._memory import is_lazy, storage_of, view_on, with_signs_of
+from opmux.torch._memory import storage_of
 from opmux.torch._numbers import Numbers, typical
+from opmux.torch._tensors import is_lazy, view_on, with_signs_of
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class _View:
     detached: bool
 
     def of(self, base: torch.Tensor, values: Sequence[Any]) -> torch.Tensor:
-        *steps, distance = values[self.place]
-        shape, strides = steps[: len(steps) // 2], steps[len(steps) // 2 :]
+        *layout, distance = values[self.place]
+        shape, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
         start = base.storage_offset() * base.element_size() + distance
         offset, excess = divmod(start, self.like.dtype.itemsize)
         if excess:
@@ -67,8 +68,8 @@ def _is_all_of(view: torch.Tensor, base: torch.Tensor) -> bool:
 
 
 def _with_strides(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
-    steps = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    if all(size <= 1 or ours == theirs for size, ours, theirs in steps):
+    dims = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    if all(size <= 1 or ours == theirs for size, ours, theirs in dims):
         return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 

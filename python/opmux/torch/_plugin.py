@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from opmux._core import Call
-from opmux._errors import Decline, UsageError
+from opmux._errors import Decline, UsageError, first_line
 from opmux._plugin import Plugin
 from opmux._schema import Schema, builtin_schemas
 from opmux.torch._forwarding import ADAPTERS, WANT_CONTIGUOUS, Forwarded
@@ -33,7 +33,7 @@ def _kernel(schema: Schema, target: torch.device, copies: bool) -> Callable[...,
             else:
                 results = adapter(Forwarded(op, call, device, out), *args, **kwargs)
         except NotImplementedError as error:
-            raise Decline(str(error).partition("\n")[0]) from None
+            raise Decline(first_line(error)) from None
         for index in mutated if copies else ():
             given[index].copy_(args[index])
         return results
@@ -52,8 +52,8 @@ def plugin(
 
     Args:
         device: Such as "cpu", "cuda" or "mps".
-        name: The plugin's.
-        priority: The plugin's. With 1, it gets only what the tuned plugins lack.
+        name: The plugin's name.
+        priority: The plugin's priority. With 1, it gets only what the tuned plugins lack.
         copies: If true, it is a plugin for the CPU, which copies each call to the device and back.
             That is the default for devices other than the CPU and CUDA.
     """
@@ -61,8 +61,7 @@ def plugin(
     try:
         torch.empty(1, device=target)
     except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
-        raise UsageError(f"PyTorch cannot use the device {target}: {reason}") from None
+        raise UsageError(f"PyTorch cannot use the device {target}: {first_line(error)}") from None
     if copies is None:
         copies = target.type not in ("cpu", "cuda")
     on = "cpu" if copies else target.type

@@ -12,7 +12,7 @@ import torch
 from opmux._errors import FileError
 
 
-class _PatientFile(io.BufferedWriter):
+class _DeferredFailureFile(io.BufferedWriter):
     """Keeps a failure for later: PyTorch's writer aborts the process once a write has failed."""
 
     failure: OSError | None = None
@@ -60,7 +60,7 @@ def check_writable(path: Path) -> None:
 
 
 def _write(program: torch.export.ExportedProgram, raw: io.RawIOBase) -> None:
-    with _PatientFile(raw) as file:
+    with _DeferredFailureFile(raw) as file:
         torch.export.save(program, file)
     if file.failure is not None:
         raise file.failure

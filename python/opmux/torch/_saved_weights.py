@@ -9,7 +9,8 @@ from torch.export.graph_signature import InputKind
 
 from opmux._errors import UnsupportedError
 from opmux.torch._graphs import all_nodes
-from opmux.torch._memory import copy_of, is_lazy, overlap, storage_of, written_storages
+from opmux.torch._memory import overlap, storage_of, written_storages
+from opmux.torch._tensors import copy_of, is_lazy
 
 
 def _used_weights(program: ExportedProgram) -> Iterator[tuple[str, torch.Tensor, bool]]:

@@ -21,9 +21,10 @@ from torch.utils import _pytree as pytree
 
 from opmux._errors import UnsupportedError, UsageError
 from opmux.torch._attributes import Path, Snapshot, assign, is_registered, name_of
-from opmux.torch._memory import copy_of, storage_of, storages_of
+from opmux.torch._memory import storage_of, storages_of
 from opmux.torch._repeat import Repetition, repeat
 from opmux.torch._saved_weights import written_weights
+from opmux.torch._tensors import copy_of
 
 # Exports the model, strictly or not.
 Trace = Callable[[bool], ExportedProgram]
@@ -76,7 +77,7 @@ def _wrapped(model: torch.nn.Module, wrapper: _Wrapper) -> Iterator[None]:
         real.restore()
 
 
-def _sharers(snapshot: Snapshot) -> list[set[Path]]:
+def _alias_groups(snapshot: Snapshot) -> list[set[Path]]:
     groups = defaultdict(set)
     for path, tensor in snapshot.tensors.items():
         groups[storage_of(tensor)].add(path)
@@ -98,7 +99,7 @@ class _Changes:
         # Those that had a tensor, and were given one that can be copied into it.
         self.fitting: list[Path] = []
         # Groups that share memory, before the call or after it.
-        self.sharers: list[set[Path]] = []
+        self.alias_groups: list[set[Path]] = []
 
     def observe(self, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         before = Snapshot(self._model)
@@ -108,7 +109,7 @@ class _Changes:
         self.fitting = [
             x for x in self.assigned if _fits(after.values.get(x), before.values.get(x))
         ]
-        self.sharers = _sharers(before) + _sharers(after)
+        self.alias_groups = _alias_groups(before) + _alias_groups(after)
         return outputs
 
 
@@ -136,11 +137,11 @@ def _copy_back(
     after = Snapshot(model).tensors
     overwritten = storages_of([before[path] for path in paths])
 
-    def rescued(tensor: torch.Tensor) -> torch.Tensor:
+    def copied_if_overwritten(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone() if storage_of(tensor) in overwritten else tensor
 
     outputs, values = pytree.tree_map_only(
-        torch.Tensor, rescued, (outputs, [after[path] for path in paths])
+        torch.Tensor, copied_if_overwritten, (outputs, [after[path] for path in paths])
     )
     with torch.no_grad():
         for path, value in zip(paths, values, strict=True):
@@ -149,7 +150,7 @@ def _copy_back(
 
 
 def _register(model: torch.nn.Module, paths: Collection[Path]) -> None:
-    """Makes buffers of those that are plain attributes."""
+    """Makes a buffer of each tensor in `paths` that is a plain attribute."""
     tensors = Snapshot(model).tensors
     registered = {id(tensor) for path, tensor in tensors.items() if is_registered(path)}
     for path in paths:
@@ -176,7 +177,7 @@ def _with_state(
 
 
 def _export_plainly(model: torch.nn.Module, trace: Trace) -> tuple[ExportedProgram, bool]:
-    """Also says whether the model assigns any state."""
+    """Exports without `strict`. Also returns whether the model assigns any state."""
     changes = _Changes(model)
     with _wrapped(model, changes.observe):
         program = trace(False)
@@ -189,7 +190,7 @@ def _export_plainly(model: torch.nn.Module, trace: Trace) -> tuple[ExportedProgr
             odd = [path for path in changes.assigned if path not in changes.fitting]
             _refuse(odd or changes.assigned, "so that its next call would differ")
         carried = [path for path in changes.fitting if path in repetition.read]
-    for group in changes.sharers:
+    for group in changes.alias_groups:
         if group.intersection(carried) and group.union(carried).intersection(written):
             _refuse(sorted(group, key=name_of), "which share memory that is also written in place")
     # The tracer takes a plain tensor for a constant, and may compute with its present value.

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, guard_scalar
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from opmux._errors import UnsupportedError
+from opmux._errors import UnsupportedError, first_line
 from opmux.torch import _autocast
 from opmux.torch._autocast import Autocast
 from opmux.torch._decompose import functional_twin, is_view_in_place
@@ -181,7 +181,3 @@ class Tracer(TorchDispatchMode):
             self._erase(user)
         if not node._erased:
             self._graph.erase_node(node)
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

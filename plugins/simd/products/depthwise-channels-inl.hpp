@@ -126,7 +126,10 @@ void convolve_depthwise_channels(const Call& call, const Convolution& conv, cons
   const ConvolutionAxis& axis_h = conv.axes[1];
   const ConvolutionAxis& axis_w = conv.axes[2];
   const int64_t channels = conv.groups;
-  const auto weights = prepared(call, Convolution::kWeight, {}, [&]() HWY_ATTR {
+  // One constant may also be the weight of a convolution with other groups. Each way of packing it
+  // has keys of its own length: 0 in FlatView, 1 for tiles, 2 for patch lines, 4 in PackedWeight.
+  const std::array key{axis_h.kernel_size, axis_w.kernel_size, channels};
+  const auto weights = prepared(call, Convolution::kWeight, key, [&]() HWY_ATTR {
     std::vector<T> by_kernel_pos(static_cast<size_t>(conv.kernel_numel() * channels));
     const TensorView weight = conv.weight;
     for (int64_t y = 0; y < axis_h.kernel_size; ++y) {

@@ -39,6 +39,17 @@ def check(result, expected):
     torch.testing.assert_close(torch.from_dlpack(result).double(), expected, rtol=1e-5, atol=1e-5)
 
 
+def test_one_strided_constant_serves_convolutions_with_different_groups(simd):
+    weight, bias = filters(16, 1, 4, 3)
+    weight = weight.transpose(2, 3)
+    constant = simd.constant(weight)
+    for groups in (16, 2, 16):
+        x = images(1, groups, 8, 9)
+        geometry = [1, 1], [0, 0], [1, 1], False, [0, 0], groups
+        result = simd.call("aten::convolution", x, constant, bias, *geometry)
+        check(result, convolved(x, weight, bias, 1, 0, 1, groups))
+
+
 def test_depthwise_blocks(simd):
     draw = random.Random(simd.threads)
     for _ in range(20):

@@ -1,9 +1,11 @@
 find_package(hwy 1.4 CONFIG REQUIRED)
 
-opmux_add_shipped_plugin(simd plugin.cpp elementwise/driver.cpp products/slow_cases.cpp
-  products/packed_memory.cpp products/shared_slabs.cpp
-  quantized/packed_weight.cpp reductions/reducer.cpp reductions/row_tiles.cpp sorting/argsort.cpp)
-target_sources(opmux_simd PRIVATE elementwise/chain_code.cpp products/expression_epilogue.cpp reductions/long_rows.cpp)
+opmux_add_shipped_plugin(simd plugin.cpp
+  elementwise/chain_code.cpp elementwise/driver.cpp
+  products/expression_epilogue.cpp products/packed_memory.cpp products/shared_slabs.cpp products/slow_cases.cpp
+  quantized/packed_weight.cpp
+  reductions/long_rows.cpp reductions/reducer.cpp reductions/row_tiles.cpp
+  sorting/argsort.cpp)
 opmux_add_families(opmux_simd kernels opmux::simd choose Choice)
 target_link_libraries(opmux_simd PRIVATE hwy::hwy hwy::hwy_contrib)
 opmux_use_bundle(opmux_simd)

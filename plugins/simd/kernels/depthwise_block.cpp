@@ -14,8 +14,8 @@
 #define HWY_TARGET_INCLUDE "kernels/depthwise_block.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "products/depthwise-block-inl.hpp"
-#include "products/depthwise-tiles-inl.hpp"
+#include "products/depthwise_block-inl.hpp"
+#include "products/depthwise_tiles-inl.hpp"
 #include "products/fusion-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -15,7 +15,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matrix.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "products/gemm-paths-inl.hpp"
+#include "products/gemm_paths-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {

@@ -11,7 +11,7 @@
 #include <array>
 
 #include "products/convolution.hpp"
-#include "products/gemm-packing-inl.hpp"
+#include "products/gemm_packing-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {

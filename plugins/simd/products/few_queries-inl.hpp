@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <array>
 
-#include "products/gemm-packing-inl.hpp"
-#include "products/gemm-tiles-inl.hpp"
+#include "products/gemm_packing-inl.hpp"
+#include "products/gemm_tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {

@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "products/fusion-inl.hpp"
-#include "products/gemm-packing-inl.hpp"
-#include "products/gemm-tiles-inl.hpp"
+#include "products/gemm_packing-inl.hpp"
+#include "products/gemm_tiles-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {

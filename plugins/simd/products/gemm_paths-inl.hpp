@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <array>
 
-#include "products/gemm-blocks-inl.hpp"
+#include "products/gemm_blocks-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {

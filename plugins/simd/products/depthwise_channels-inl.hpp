@@ -12,7 +12,7 @@
 
 #include "products/convolution.hpp"
 #include "products/fusion-inl.hpp"
-#include "products/gemm-packing-inl.hpp"
+#include "products/gemm_packing-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {

@@ -18,6 +18,9 @@ using namespace sdk;
 using std::int64_t;
 using std::size_t;
 
+/// In bytes.
+inline constexpr int64_t kCacheLine = 64;
+
 constexpr int64_t ceil_div(int64_t count, int64_t divisor) {
   return (count + divisor - 1) / divisor;
 }

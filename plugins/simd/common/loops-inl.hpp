@@ -53,6 +53,13 @@ HWY_INLINE HWY_FLATTEN void for_each_span(D d, int64_t count, const Body& body) 
   if (start < count) body(Span<false>{start, static_cast<size_t>(count - start)});
 }
 
+/// Prefetches into the second-level cache only, so that nothing in use is evicted from the first.
+/// The addresses need not be valid.
+HWY_INLINE void prefetch_lines(const void* start, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine)
+    __builtin_prefetch(static_cast<const std::byte*>(start) + at, 0, 2);
+}
+
 template <class To, class From>
 HWY_NOINLINE void convert_floats(void* to, const void* from, int64_t count) {
   const hn::ScalableTag<std::conditional_t<(sizeof(To) > sizeof(From)), To, From>> wide;

@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::movement {
 
-inline constexpr DTypeSet kVectorFloats = kConvertsFloat16 ? kFloats : kFloats - DType::Float16;
+inline constexpr DTypeSet kVectorFloats = kHasFloat16Casts ? kFloats : kFloats - DType::Float16;
 
 /// Images as planes of pixels. Unless the channels come last, each is a plane of its own.
 struct ImageLayout {

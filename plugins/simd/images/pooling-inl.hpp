@@ -52,6 +52,14 @@ struct WindowAxis {
   }
 };
 
+/// The windows of a pooling op whose `args` have a kernel size, a stride and a padding. `dim` is 0
+/// for the rows and 1 for the columns.
+template <class Args>
+WindowAxis sliding_axis(const Call& call, const Args& args, int64_t dim) {
+  return {call.tensor(schema::kSelf).size(dim - 2), call.output().size(dim - 2),
+          args.kernel_size[dim], args.stride[dim], args.padding[dim]};
+}
+
 /// One call, on dense images.
 struct PoolingJob {
   WindowAxis rows;

@@ -92,7 +92,7 @@ class KeyRanges {
   int64_t most_read() const { return longest_ > 0 ? longest_ : keys_; }
 
   /// For the queries [first, first + rows) at one position in the result's batch.
-  KeyRange of(int64_t position, int64_t first, int64_t rows) const {
+  IndexRange of(int64_t position, int64_t first, int64_t rows) const {
     if (ranges_ == nullptr) return {0, is_causal_ ? std::min(keys_, first + rows) : keys_};
     int64_t index = blocks_ == 1 ? 0 : first / query_chunk_;
     int64_t step = blocks_;
@@ -113,7 +113,7 @@ class KeyRanges {
     blocks_ = first_mask.row_stride == 0 ? 1 : ceil_div(queries, query_chunk_);
     int64_t count = blocks_;
     for (int64_t dim = -3; dim >= -mask_.rank(); --dim) count *= masks_along(dim);
-    ranges_ = memory_.take<KeyRange>(count);
+    ranges_ = memory_.take<IndexRange>(count);
     const auto scan_blocks = [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t index = begin; index < end; ++index) {
         const int64_t first = index % blocks_ * query_chunk_;
@@ -125,7 +125,7 @@ class KeyRanges {
       }
     };
     call.parallel_for(count, grain_for(1 + (query_chunk_ * keys_ / 8)), scan_blocks);
-    longest_ = std::ranges::max_element(ranges_, ranges_ + count, {}, &KeyRange::size)->size();
+    longest_ = std::ranges::max_element(ranges_, ranges_ + count, {}, &IndexRange::size)->size();
   }
 
   Workspace memory_;
@@ -136,7 +136,7 @@ class KeyRanges {
   bool is_causal_;
   int64_t longest_;
   int64_t blocks_ = 1;
-  KeyRange* ranges_ = nullptr;
+  IndexRange* ranges_ = nullptr;
 };
 
 /// Some queries of one head, or of neighbouring heads that share their keys, values and mask. Each
@@ -169,7 +169,7 @@ class Attention {
         sums_(scores_ + (most_rows * pitch_)),
         staged_queries_(sums_ + (most_rows * features_)) {}
 
-  void attend(const QueryBlock& block, KeyRange range) {
+  void attend(const QueryBlock& block, IndexRange range) {
     accumulate(block, range);
     finish(block, range);
   }
@@ -178,7 +178,7 @@ class Attention {
   /// its sums.
   static int64_t partial_size(int64_t features) { return 2 + features; }
 
-  void attend_to_part(const QueryBlock& block, KeyRange part, T* partial) {
+  void attend_to_part(const QueryBlock& block, IndexRange part, T* partial) {
     accumulate(block, part);
     for (int64_t i = 0; i < block.rows(); ++i, partial += partial_size(features_)) {
       partial[0] = largest_[static_cast<size_t>(i)];
@@ -188,7 +188,7 @@ class Attention {
   }
 
   /// `partials` has the results of `attend_to_part` for the `parts` that make up `range`.
-  void merge(const QueryBlock& block, KeyRange range, const T* partials, int64_t parts) {
+  void merge(const QueryBlock& block, IndexRange range, const T* partials, int64_t parts) {
     const hn::ScalableTag<T> d;
     const int64_t part_size = block.rows() * partial_size(features_);
     clear(block.rows());
@@ -225,13 +225,13 @@ class Attention {
     std::fill_n(sums_, rows * features_, T{0});
   }
 
-  void finish(const QueryBlock& block, KeyRange range) {
+  void finish(const QueryBlock& block, IndexRange range) {
     if (range.size() < keys_ && args_.attn_mask && args_.attn_mask.dtype() != DType::Bool &&
         *std::min_element(largest_.begin(), largest_.begin() + block.rows()) <
             kLowestOrdinaryScore<T>) {
       // A query has no ordinary score, so the keys under a finite mask have weight after all.
-      const KeyRange finite = admitted_keys(mask_of(block), block.queries, keys_,
-                                            -std::numeric_limits<double>::infinity());
+      const IndexRange finite = admitted_keys(mask_of(block), block.queries, keys_,
+                                              -std::numeric_limits<double>::infinity());
       if (finite.size() > range.size()) accumulate(block, finite);
     }
     for (int64_t head = 0; head < block.heads; ++head) {
@@ -250,7 +250,7 @@ class Attention {
   }
 
   /// Finds each query's largest score, total weight and weighted sums, over the keys in `range`.
-  void accumulate(const QueryBlock& block, KeyRange range) {
+  void accumulate(const QueryBlock& block, IndexRange range) {
     const int64_t rows = block.rows();
     const bool are_few = suits_few_queries(rows, args_.key, args_.value);
     const bool is_plain = !are_few && block.heads == 1;
@@ -398,7 +398,7 @@ void attend_to_few(const Call& call, const AttentionArgs& args, int64_t matrices
     Attention<T> attention(call, args, rows, key_chunk);
     for (int64_t item = begin; item < end; ++item) {
       const QueryBlock block{item / parts * heads, heads, 0, queries};
-      const KeyRange range = ranges.of(block.position, 0, queries);
+      const IndexRange range = ranges.of(block.position, 0, queries);
       if (parts == 1) {
         attention.attend(block, range);
       } else {

@@ -16,10 +16,10 @@
 #define HWY_TARGET_INCLUDE "kernels/convolution.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
+#include "products/depthwise-inl.hpp"
 #include "products/depthwise_3x3-inl.hpp"
 #include "products/depthwise_block-inl.hpp"
 #include "products/depthwise_channels-inl.hpp"
-#include "products/depthwise-inl.hpp"
 #include "products/patch_lines-inl.hpp"
 #include "products/patch_rows-inl.hpp"
 #include "products/patches-inl.hpp"

@@ -44,8 +44,8 @@ void cast_block(const Call& call, const Block& b, DType to_dtype, DType from_dty
     return;
   }
   constexpr int64_t kBufferBytes = 16 << 10;
-  alignas(kLineBytes) std::array<byte, kBufferBytes> ordered;
-  alignas(kLineBytes) std::array<byte, kBufferBytes> converted;
+  alignas(kCacheLine) std::array<byte, kBufferBytes> ordered;
+  alignas(kCacheLine) std::array<byte, kBufferBytes> converted;
   const int64_t capacity = kBufferBytes / std::max(to_item, b.item);
   const int64_t band = b.from_row == b.item ? std::min(b.rows, kTransposedRows) : 1;
   const int64_t width = std::min(b.columns, capacity / band);
@@ -70,11 +70,6 @@ Dims strides_in(IntList sizes, IntList order) {
     strides[order[place]] = extent;
   }
   return strides;
-}
-
-byte* dense_memory(const Call& call, TensorView tensor, IntList order) {
-  if (is_dense_in(tensor, order)) return tensor.data<byte>();
-  return call.scratch<byte>(tensor.numel() * item_size(tensor.dtype()));
 }
 
 }  // namespace
@@ -182,25 +177,38 @@ bool is_dense_in(TensorView tensor, IntList order) {
   return true;
 }
 
+DenseTensor::DenseTensor(const Call& call, TensorView tensor, IntList order)
+    : call_(call),
+      tensor_(tensor),
+      order_(order),
+      data_(is_dense_in(tensor, order)
+                ? tensor.data<byte>()
+                : call.scratch<byte>(tensor.numel() * item_size(tensor.dtype()))) {}
+
+byte* DenseTensor::read() const {
+  if (data_ != tensor_.data()) {
+    copy_strided(call_, tensor_.sizes(),
+                 {data_, tensor_.dtype(), strides_in(tensor_.sizes(), order_)},
+                 Strided::of(tensor_));
+  }
+  return data_;
+}
+
+void DenseTensor::write_back() const {
+  if (data_ == tensor_.data()) return;
+  copy_strided(call_, tensor_.sizes(), Strided::of(tensor_),
+               {data_, tensor_.dtype(), strides_in(tensor_.sizes(), order_)});
+}
+
 DenseOperands::DenseOperands(const Call& call, IntList order)
-    : call_(call), order_(order), input_(dense_memory(call, call.tensor(schema::kSelf), order)) {
-  const TensorView self = call.tensor(schema::kSelf);
-  if (input_ != self.data()) {
-    copy_strided(call, self.sizes(), {input_, self.dtype(), strides_in(self.sizes(), order)},
-                 Strided::of(self));
-  }
-  for (int64_t i = 0; i < call.outputs().size(); ++i) {
-    outputs_.at(static_cast<size_t>(i)) = dense_memory(call, call.output(i), order);
-  }
+    : input_(DenseTensor(call, call.tensor(schema::kSelf), order).read()) {
+  for (int64_t i = 0; i < call.outputs().size(); ++i)
+    outputs_.at(static_cast<size_t>(i)).emplace(call, call.output(i), order);
 }
 
 void DenseOperands::write_back() const {
-  for (int64_t i = 0; i < call_.outputs().size(); ++i) {
-    const TensorView out = call_.output(i);
-    byte* const dense = output(static_cast<size_t>(i));
-    if (dense == out.data()) continue;
-    copy_strided(call_, out.sizes(), Strided::of(out),
-                 {dense, out.dtype(), strides_in(out.sizes(), order_)});
+  for (const std::optional<DenseTensor>& dense : outputs_) {
+    if (dense) dense->write_back();
   }
 }
 

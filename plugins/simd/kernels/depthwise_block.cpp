@@ -6,6 +6,7 @@
 #include <opmux/sdk/fusion_schema.hpp>
 #include <optional>
 
+#include "common/index_range.hpp"
 #include "products/channels_last.hpp"
 #include "products/convolution.hpp"
 #include "products/packed_memory.hpp"
@@ -64,17 +65,6 @@ auto pack_filters(TensorView weight) {
   return packed;
 }
 
-struct Range {
-  int64_t begin;
-  int64_t end;
-
-  int64_t size() const { return end - begin; }
-  /// One of `count` nearly equal parts.
-  Range part(int64_t index, int64_t count) const {
-    return {begin + (size() * index / count), begin + (size() * (index + 1) / count)};
-  }
-};
-
 /// How each image is cut among the threads: into bands of lines, and slices of channels.
 struct Grid {
   int64_t bands = 1;
@@ -108,9 +98,9 @@ class BlockPlan {
       ThreadScratch scratch(call_);
       ThreadScratch gemm_scratch(call_);
       for (int64_t piece = begin; piece < end; ++piece) {
-        const Range lines =
-            Range{0, axis_h_.out}.part(piece / grid.slices % grid.bands, grid.bands);
-        const Range panels = Range{0, panels_}.part(piece % grid.slices, grid.slices);
+        const IndexRange lines =
+            IndexRange{0, axis_h_.out}.part(piece / grid.slices % grid.bands, grid.bands);
+        const IndexRange panels = IndexRange{0, panels_}.part(piece % grid.slices, grid.slices);
         const int64_t turns = block_.expansion == nullptr ? 1 : ceil_div(panels.size(), widest);
         for (int64_t turn = 0; turn < turns; ++turn) {
           run_piece(piece / grid.slices / grid.bands, lines, channels_of(panels.part(turn, turns)),
@@ -155,13 +145,13 @@ class BlockPlan {
   }
 
   /// The last panel also has the channels that do not fill one.
-  Range channels_of(Range panels) const {
+  IndexRange channels_of(IndexRange panels) const {
     return {panels.begin * kPanel, panels.end == panels_ ? channels_ : panels.end * kPanel};
   }
 
   /// Writes some lines of the expanded image to the ring, where a line's place is its number modulo
   /// the ring's size.
-  void expand(int64_t image, Range lines, Range channels, const Matrix& ring,
+  void expand(int64_t image, IndexRange lines, IndexRange channels, const Matrix& ring,
               ThreadScratch& scratch) const {
     for (int64_t y = lines.begin; y < lines.end;) {
       const int64_t place = y % ring_lines_;
@@ -175,7 +165,7 @@ class BlockPlan {
     }
   }
 
-  void run_piece(int64_t image, Range lines, Range channels, ThreadScratch& scratch,
+  void run_piece(int64_t image, IndexRange lines, IndexRange channels, ThreadScratch& scratch,
                  ThreadScratch& gemm_scratch) const {
     const bool expands = block_.expansion != nullptr;
     // An odd number of cache lines for each pixel spreads a tile over the cache's sets.
@@ -217,7 +207,7 @@ class BlockPlan {
       const int64_t top = (y * axis_h_.stride) - axis_h_.padding;
       if (expands && (y - lines.begin) % step_ == 0) {
         const int64_t bottom = top + axis_h_.reach(std::min(step_, lines.end - y));
-        const Range needed{std::max(expanded, top), std::min(bottom, axis_h_.in)};
+        const IndexRange needed{std::max(expanded, top), std::min(bottom, axis_h_.in)};
         expand(image, needed, channels, ring, gemm_scratch);
         expanded = std::max(expanded, needed.end);
       }

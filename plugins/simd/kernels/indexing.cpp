@@ -56,8 +56,8 @@ HWY_NOINLINE void pick_rows(const Lookup t) {
   const int64_t size = t.columns * t.item;
   const bool streams = t.streams && size >= kShortestStream;
   // The processor cannot guess where a row starts, but follows a long one by itself.
-  const int64_t fetched = std::min<int64_t>(size, 8 * kLineBytes);
-  const int64_t lead = size > 4 * kLineBytes ? 2 : 8;
+  const int64_t fetched = std::min<int64_t>(size, 8 * kCacheLine);
+  const int64_t lead = size > 4 * kCacheLine ? 2 : 8;
   for (int64_t row = 0; row < t.rows; ++row) {
     byte* const to = t.out + (row * t.row_strides[Out]);
     const byte* const from = t.self + (row * t.row_strides[Self]) +
@@ -69,7 +69,7 @@ HWY_NOINLINE void pick_rows(const Lookup t) {
     }
     const int64_t later = std::min(row + lead, t.rows - 1);
     if (const int64_t index = t.index[later * t.row_strides[Index]]; t.indexed_dim.holds(index)) {
-      prefetch_bytes(t.self + (later * t.row_strides[Self]) + (index * t.indexed_dim.stride),
+      prefetch_lines(t.self + (later * t.row_strides[Self]) + (index * t.indexed_dim.stride),
                      fetched);
     }
     streams ? copy_bytes<true>(to, from, size) : copy_bytes(to, from, size);
@@ -131,7 +131,7 @@ void look_up(const Call& call, IntList self_strides, const int64_t* index, IntLi
   const TiledLoop<3> columns = loops.take_innermost();
   const TiledLoop<3> rows = loops.take_innermost();
   const bool picks_rows = columns.strides[Index] == 0;
-  const int64_t cost = picks_rows ? item + (kLineBytes / columns.size) : item + 16;
+  const int64_t cost = picks_rows ? item + (kCacheLine / columns.size) : item + 16;
   for_each_tile(call, loops, rows, columns, cost, 1,
                 [&](const Strides& at, int64_t height, int64_t width) HWY_ATTR {
                   const Lookup tile{out.data<byte>() + at[Out],
@@ -311,12 +311,13 @@ class Scatter {
     // Threads should not write to the same lines.
     const int64_t grain =
         std::max(kBytesPerThread / (indexed_.count() * (copies_slices ? item_ : item_ + 16)),
-                 steps[Out] == item_ ? 4 * kLineBytes / item_ : 1);
+                 steps[Out] == item_ ? 4 * kCacheLine / item_ : 1);
     call_.parallel_for(shared.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
       shared.for_each_row(begin, end, [&](const Strides& at, int64_t length) HWY_ATTR {
         if (copies_slices) return write_slices(at, {length, steps});
-        dispatch_size(item_, [&]<size_t Size>()
-                                 HWY_ATTR { write_elements<Size>(at, {length, steps}, has_runs); });
+        dispatch_size(item_, [&]<size_t Size>() HWY_ATTR {
+          write_elements<Size>(at, {length, steps}, has_runs);
+        });
       });
     });
   }

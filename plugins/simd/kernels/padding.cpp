@@ -65,7 +65,7 @@ class Padder {
     for (const int64_t end = first + rows; first < end;) {
       const int64_t plane = plane_offset(first / row_dim.to);
       int64_t y = first % row_dim.to;
-      if (mode_ == PadMode::Constant && pitch <= 4 * kLineBytes && right - left == row_pixels()) {
+      if (mode_ == PadMode::Constant && pitch <= 4 * kCacheLine && right - left == row_pixels()) {
         const int64_t count = std::min({row_dim.to - y, end - first, int64_t{64}});
         pad_short_rows(out + (first * pitch), input, plane, y, count);
         first += count;

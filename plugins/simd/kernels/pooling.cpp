@@ -202,13 +202,6 @@ void pool(const Call& call, PoolingJob job) {
   operands.write_back();
 }
 
-/// `dim` is 0 for the rows and 1 for the columns.
-template <class Args>
-WindowAxis sliding_axis(const Call& call, const Args& args, int64_t dim) {
-  return {args.self.size(dim - 2), call.output().size(dim - 2), args.kernel_size[dim],
-          args.stride[dim], args.padding[dim]};
-}
-
 WindowAxis adaptive_axis(const Call& call, int64_t dim) {
   const int64_t from = call.tensor(schema::kSelf).size(dim - 2);
   const int64_t to = call.output().size(dim - 2);

@@ -76,7 +76,7 @@ const Extremes* extremes_of_runs(const Call& call, TensorView input, int64_t siz
 }
 
 /// The arithmetic of a scale, in the input's dtype. Its clamps keep a NaN.
-struct Range {
+struct QuantizedRange {
   DType dtype;
   float low;
   float high;
@@ -102,8 +102,8 @@ Status choose_per_tensor(const Call& call) {
   if (args.quant_max - args.quant_min > 255) return call.unsupported("the range is not 8-bit");
   Workspace workspace(call);
   const Extremes values = *extremes_of_runs(call, args.input, args.input.numel(), workspace);
-  const Range range{call.dtype(), static_cast<float>(args.quant_min),
-                    static_cast<float>(args.quant_max)};
+  const QuantizedRange range{call.dtype(), static_cast<float>(args.quant_min),
+                             static_cast<float>(args.quant_max)};
   const float scale =
       std::max(Symmetric ? range.symmetric_step(values) : range.asymmetric_step(values),
                static_cast<float>(args.eps));
@@ -140,11 +140,13 @@ Status choose_affine(const Call& call) {
   const int64_t count = args.input.numel() / size;
   auto* const scales = workspace.take<float>(count);
   auto* const zero_points = workspace.take<float>(count);
-  const Range range{call.dtype(), args.quant_min->to<float>(), args.quant_max->to<float>()};
+  const QuantizedRange range{call.dtype(), args.quant_min->to<float>(),
+                             args.quant_max->to<float>()};
   const float eps = rounded_to(range.dtype, static_cast<float>(*args.eps));
   const bool is_asymmetric = args.mapping_type == "ASYMMETRIC";
-  auto step = args.mapping_type == "SYMMETRIC" ? &Range::symmetric_step : &Range::unclipped_step;
-  if (is_asymmetric) step = &Range::asymmetric_step;
+  auto step = args.mapping_type == "SYMMETRIC" ? &QuantizedRange::symmetric_step
+                                               : &QuantizedRange::unclipped_step;
+  if (is_asymmetric) step = &QuantizedRange::asymmetric_step;
   // Adding 0 makes a negative zero positive.
   const float middle = std::trunc((range.low + range.high + 1) / 2) + 0.0F;
   for (int64_t i = 0; i < count; ++i) {

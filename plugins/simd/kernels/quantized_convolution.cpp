@@ -18,6 +18,8 @@ namespace opmux::simd::HWY_NAMESPACE {
 namespace {
 
 using namespace quantized_images;
+using movement::DenseTensor;
+using movement::typed;
 
 /// One value for each of `count` channels, from a tensor that has as many, or one for all.
 template <class T>
@@ -93,7 +95,7 @@ Status quantized_convolution(const Call& call) {
   const ConvolutionJob job{
       .call = call,
       .conv = conv,
-      .input = DenseTensor(call, conv.input, channels_last).read(),
+      .input = typed<std::uint8_t>(DenseTensor(call, conv.input, channels_last).read()),
       .stager = stager,
       .input_scale = factor_for_sums(*args.input_scale.data<float>()),
       .weight_scales = channel_values<float>(call, workspace, args.weight_scale, channels),

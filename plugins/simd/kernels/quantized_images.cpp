@@ -17,7 +17,9 @@ namespace opmux::simd::HWY_NAMESPACE {
 namespace {
 
 using namespace quantized_images;
+using movement::DenseTensor;
 using movement::Extent;
+using movement::typed;
 using movement::WindowAxis;
 
 /// An operand of a sum.
@@ -48,10 +50,10 @@ void quantized_add(const Call& call) {
   const OutputStage stage(call, args, activation_named(args.activation));
   const Dims order = movement::memory_order(call.output());
   const DenseTensor output(call, call.output(), order);
-  const Addend a{DenseTensor(call, args.input, order).read(),
+  const Addend a{typed<std::uint8_t>(DenseTensor(call, args.input, order).read()),
                  {call.dtype(), args.input_zero_point},
                  static_cast<float>(args.input_scale)};
-  const Addend b{DenseTensor(call, args.other, order).read(),
+  const Addend b{typed<std::uint8_t>(DenseTensor(call, args.other, order).read()),
                  {call.dtype(), args.other_zero_point},
                  static_cast<float>(args.other_scale)};
   const bool only_rounds = stage.only_rounds() && is_moderate(a.scale) && is_moderate(b.scale);
@@ -61,10 +63,10 @@ void quantized_add(const Call& call) {
     const int64_t stop = std::min(end * kBlock, count);
     if (only_rounds) {
       const int64_t first = begin * kBlock;
-      const auto store = [rounder = stage.rounder(), inverse = stage.requantizer.inverse_scale,
-                          to = output.data() + first](auto span, Floats sum) HWY_ATTR {
-        span.store(rounder(sum * hn::Set(FloatTag(), inverse)), ByteTag(), to);
-      };
+      const auto store =
+          [rounder = stage.rounder(), inverse = stage.requantizer.inverse_scale,
+           to = typed<std::uint8_t>(output.data()) + first](auto span, Floats sum)
+              HWY_ATTR { span.store(rounder(sum * hn::Set(FloatTag(), inverse)), ByteTag(), to); };
       // A sum with nothing only changes the scale.
       if (b.scale == 0) return add_run<false>(a, b, first, stop - first, store);
       return add_run<true>(a, b, first, stop - first, store);
@@ -108,8 +110,7 @@ void pool_lines(const Call& call, const WindowAxis& rows, const WindowAxis& colu
     const int64_t column_gap = columns.dilation;
     for (int64_t line = begin; line < end; ++line) {
       const Extent ys = rows.at(line % rows.to);
-      const T* const plane =
-          movement::typed<T>(operands.input()) + (line / rows.to * rows.from * line_size);
+      const T* const plane = typed<T>(operands.input()) + (line / rows.to * rows.from * line_size);
       for_each_span(d, line_size, [&](auto span) HWY_ATTR {
         auto partial = hn::Set(d, Pooler::kNeutral);
         for (int64_t y = ys.begin; y < ys.end; y += row_gap)
@@ -173,17 +174,10 @@ struct Average {
   int64_t zero_point;
 };
 
-/// `dim` is 0 for the rows and 1 for the columns.
-template <class Args>
-WindowAxis window_axis(const Call& call, const Args& args, int64_t dim) {
-  return {call.tensor(schema::kSelf).size(dim - 2), call.output().size(dim - 2),
-          args.kernel_size[dim], args.stride[dim], args.padding[dim]};
-}
-
 void max_pool(const Call& call) {
   const schema::max_pool2d args{call};
-  WindowAxis rows = window_axis(call, args, 0);
-  WindowAxis columns = window_axis(call, args, 1);
+  WindowAxis rows = movement::sliding_axis(call, args, 0);
+  WindowAxis columns = movement::sliding_axis(call, args, 1);
   rows.dilation = args.dilation[0];
   columns.dilation = args.dilation[1];
   dispatch<kBytes>(call.dtype(),
@@ -192,8 +186,8 @@ void max_pool(const Call& call) {
 
 Status quantized_avg_pool(const Call& call) {
   const schema::opmux_quantized_avg_pool2d args{call};
-  WindowAxis rows = window_axis(call, args, 0);
-  WindowAxis columns = window_axis(call, args, 1);
+  WindowAxis rows = movement::sliding_axis(call, args, 0);
+  WindowAxis columns = movement::sliding_axis(call, args, 1);
   rows.counts_padding = columns.counts_padding = args.count_include_pad;
   if (rows.most_elements() * columns.most_elements() >
       std::numeric_limits<std::int32_t>::max() / (256 + std::abs(args.input_zero_point)))

@@ -41,7 +41,7 @@ struct Concatenation {
     PlaneGroup<T> planes;
     for (int64_t next = begin; next < end; next += std::ssize(planes)) {
       const int64_t first = std::min(next, end - std::ssize(planes));
-      for (int64_t k = first; byte*& plane : planes) plane = TensorView(pieces[k++]).address(row);
+      for (int64_t k = first; byte * &plane : planes) plane = TensorView(pieces[k++]).address(row);
       transpose(whole.address((row * columns) + first), columns * item, planes, rows);
     }
   }
@@ -81,8 +81,8 @@ struct Concatenation {
   void copy(const Call& call) const {
     const bool interleaves = columns == pieces.size() && can_interleave(columns, item);
     // Unless they are wide, all the pieces visit a few rows of the whole while those are cached.
-    const bool narrow = columns * item < 4 * kLineBytes * pieces.size();
-    const bool wide = columns * item >= 16 * kLineBytes * pieces.size();
+    const bool narrow = columns * item < 4 * kCacheLine * pieces.size();
+    const bool wide = columns * item >= 16 * kCacheLine * pieces.size();
     const int64_t band = narrow ? 64 : 1;
     const auto copy_tile = [&](const std::array<int64_t, 2>& at, int64_t rows,
                                int64_t width) HWY_ATTR {

@@ -189,7 +189,7 @@ HWY_NOINLINE HWY_FLATTEN void resize_row(typename Pixels<T>::Wide* to, const T* 
 HWY_NOINLINE void stream_row(byte* to, const void* from, int64_t size, int64_t pitch) {
   // A line that is shared with a neighbour is read first, which would hold up all later stores.
   byte* const later_end = to + size + (4 * pitch);
-  if (distance_to_line(later_end) != kLineBytes) hwy::Prefetch(later_end);
+  if (distance_to_line(later_end) != kCacheLine) hwy::Prefetch(later_end);
   copy_bytes<true>(to, static_cast<const byte*>(from), size);
 }
 
@@ -200,13 +200,13 @@ HWY_FLATTEN void blend_rows(const ResizeTile& p) {
   using P = Pixels<T>;
   using Wide = P::Wide;
   const int64_t count = p.columns.size() * p.channels;
-  alignas(kLineBytes) std::array<Sources<T>, kResizeColumns / P::kLanes> sources;
+  alignas(kCacheLine) std::array<Sources<T>, kResizeColumns / P::kLanes> sources;
   const List<Sources<T>> vectors(sources.data(), (count + P::kLanes - 1) / P::kLanes);
   for (int64_t i = 0; i < vectors.size(); ++i) {
     sources[static_cast<size_t>(i)].aim(p.columns, p.channels, i * P::kLanes);
   }
-  alignas(kLineBytes) std::array<std::array<Wide, kResizeColumns>, 2> buffers;
-  alignas(kLineBytes) std::array<T, kResizeColumns> staged;
+  alignas(kCacheLine) std::array<std::array<Wide, kResizeColumns>, 2> buffers;
+  alignas(kCacheLine) std::array<T, kResizeColumns> staged;
   const bool streams = p.streams && count * p.item >= kShortestStream;
   p.for_each_plane([&](const byte* plane, byte* first, List<SourcePair> rows) HWY_ATTR {
     // Neighbouring rows go to different buffers.

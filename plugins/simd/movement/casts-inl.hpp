@@ -96,7 +96,7 @@ using CastRun = void (*)(byte* to, const byte* from, int64_t count);
 inline CastRun cast_from_float(DType to) {
   using enum DType;
   if (to == BFloat16) return cast_to_bfloat16;
-  if (to == Float16 && kConvertsFloat16) return cast_run<hwy::float16_t, float>;
+  if (to == Float16 && kHasFloat16Casts) return cast_run<hwy::float16_t, float>;
   if (to == Float64) return cast_run<double, float>;
   if (to == Int64) return cast_run<int64_t, float>;
   if (to == Int32) return cast_run<std::int32_t, float>;
@@ -109,7 +109,7 @@ inline CastRun cast_from_float(DType to) {
 inline CastRun cast_to_float(DType from) {
   using enum DType;
   if (from == BFloat16) return cast_run<float, hwy::bfloat16_t>;
-  if (from == Float16 && kConvertsFloat16) return cast_run<float, hwy::float16_t>;
+  if (from == Float16 && kHasFloat16Casts) return cast_run<float, hwy::float16_t>;
   if (from == Float64) return cast_run<float, double>;
   if (from == Int32) return cast_run<float, std::int32_t>;
   if (from == Int16) return cast_run<float, std::int16_t>;
@@ -145,7 +145,7 @@ inline void cast_elements(const Call& call, byte* to, DType to_dtype, const byte
   }
   // A cast to or from a 16-bit float is by definition one through float32.
   constexpr int64_t kChunk = 1024;
-  alignas(kLineBytes) std::array<byte, kChunk * sizeof(float)> floats;
+  alignas(kCacheLine) std::array<byte, kChunk * sizeof(float)> floats;
   for (int64_t at = 0; at < count; at += kChunk) {
     const int64_t length = std::min(kChunk, count - at);
     cast_elements(call, floats.data(), DType::Float32, from + (at * item_size(from_dtype)),

@@ -12,24 +12,21 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
+#include "common/loops-inl.hpp"
 #include "movement/tiling.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::movement {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using std::byte;
 
-inline constexpr int64_t kLineBytes = 64;
 /// An output this large, beside its input, outgrows one call's share of the cache. Its stores go
 /// around the cache, which spares reading each line first.
 inline constexpr int64_t kStreamingBytes = 8 << 20;
 /// Streaming pays only for whole lines.
-inline constexpr int64_t kShortestStream = 8 * kLineBytes;
-/// Without F16C, Highway's float16 has no infinity or NaN.
-inline constexpr bool kConvertsFloat16 =
-    HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2);
+inline constexpr int64_t kShortestStream = 8 * kCacheLine;
 
 /// Vectors of at most 32 bytes, for shuffles and for rows that are often short.
 template <class T>
@@ -66,18 +63,13 @@ HWY_INLINE void dispatch_size(int64_t size, const Body& body) {
   body.template operator()<16>();
 }
 
-/// Into the second-level cache only, so that nothing in use is evicted from the first.
-HWY_INLINE void prefetch_bytes(const byte* start, int64_t size) {
-  for (int64_t at = 0; at < size; at += kLineBytes) __builtin_prefetch(start + at, 0, 2);
-}
-
 /// How far the next line of the cache starts from `address`: 1 to 64 bytes.
 HWY_INLINE int64_t distance_to_line(const byte* address) {
-  return kLineBytes - static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(address) % kLineBytes);
+  return kCacheLine - static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(address) % kCacheLine);
 }
 
 /// Writes up to one line as two pieces that may overlap. `Advances` is false for a pattern.
-template <bool Advances, int64_t Piece = kLineBytes / 2>
+template <bool Advances, int64_t Piece = kCacheLine / 2>
 HWY_INLINE void write_short(byte* to, const byte* from, int64_t size) {
   if (size >= Piece) {
     std::memcpy(to, from, Piece);
@@ -91,7 +83,7 @@ template <bool Streams = false>
 HWY_INLINE void copy_line(byte* to, const byte* from) {
   using D = hn::ScalableTag<std::uint8_t>;
   HWY_UNROLL(4)
-  for (int64_t at = 0; at < kLineBytes; at += kLanesOf<D>) {
+  for (int64_t at = 0; at < kCacheLine; at += kLanesOf<D>) {
     const auto piece = hn::LoadU(D(), typed<std::uint8_t>(from + at));
     (Streams ? hn::Stream(piece, D(), typed<std::uint8_t>(to + at))
              : hn::StoreU(piece, D(), typed<std::uint8_t>(to + at)));
@@ -101,17 +93,17 @@ HWY_INLINE void copy_line(byte* to, const byte* from) {
 /// As memcpy, whose string instructions are several times slower at some lengths and alignments.
 template <bool Streams = false>
 HWY_INLINE void copy_bytes(byte* to, const byte* from, int64_t size) {
-  if (size <= kLineBytes) return write_short<true>(to, from, size);
-  const int64_t last = size - kLineBytes;
+  if (size <= kCacheLine) return write_short<true>(to, from, size);
+  const int64_t last = size - kCacheLine;
   int64_t at = distance_to_line(to);
   if (Streams) {
     // A line that gets both kinds of store is written to memory twice.
-    write_short<true>(to, from, at % kLineBytes);
-    for (at %= kLineBytes; at <= last; at += kLineBytes) copy_line<true>(to + at, from + at);
+    write_short<true>(to, from, at % kCacheLine);
+    for (at %= kCacheLine; at <= last; at += kCacheLine) copy_line<true>(to + at, from + at);
     return write_short<true>(to + at, from + at, size - at);
   }
   copy_line(to, from);
-  for (; at < last; at += kLineBytes) copy_line(to + at, from + at);
+  for (; at < last; at += kCacheLine) copy_line(to + at, from + at);
   copy_line(to + last, from + last);
 }
 
@@ -135,18 +127,18 @@ class Pattern {
   /// `size` is a whole number of elements.
   template <bool Streams = false>
   HWY_INLINE void fill(byte* to, int64_t size) const {
-    if (size <= kLineBytes) return write_short<false>(to, bytes_.data(), size);
-    const int64_t last = size - kLineBytes;
+    if (size <= kCacheLine) return write_short<false>(to, bytes_.data(), size);
+    const int64_t last = size - kCacheLine;
     int64_t at = distance_to_line(to);
     // A complex number need not be aligned to its size.
     const byte* const line = bytes_.data() + (at % 16);
     copy_line(to, bytes_.data());
-    for (; at < last; at += kLineBytes) copy_line<Streams>(to + at, line);
+    for (; at < last; at += kCacheLine) copy_line<Streams>(to + at, line);
     copy_line(to + last, bytes_.data());
   }
 
  private:
-  alignas(kLineBytes) std::array<byte, 2 * kLineBytes> bytes_;
+  alignas(kCacheLine) std::array<byte, 2 * kCacheLine> bytes_;
 };
 
 /// Rows and columns to copy. Strides are in bytes, and those of `from` may be negative or 0.
@@ -199,23 +191,42 @@ std::array<byte, 16> element_of(const Call& call, const Scalar& value, DType dty
 Dims memory_order(TensorView tensor);
 bool is_dense_in(TensorView tensor, IntList order);
 
-/// A kernel's first input and outputs, without gaps and with their dims in one order. One that is
-/// laid out otherwise goes through scratch memory.
+/// A tensor without gaps, and with its dims in the given order. That is the tensor's own memory if
+/// it is laid out so, and otherwise scratch memory. `order` must outlive this.
+class DenseTensor {
+ public:
+  DenseTensor(const Call& call, TensorView tensor, IntList order);
+
+  byte* data() const { return data_; }
+  /// Call it on an input before it is used. It returns `data()`.
+  byte* read() const;
+  /// Call it on an output after it is computed.
+  void write_back() const;
+
+ private:
+  const Call& call_;
+  TensorView tensor_;
+  IntList order_;
+  byte* data_;
+};
+
+/// A kernel's first input and its outputs, each as a DenseTensor.
 class DenseOperands {
  public:
   DenseOperands(const Call& call, IntList order);
 
   const byte* input() const { return input_; }
   /// Null if there is no such output.
-  byte* output(size_t index = 0) const { return outputs_[index]; }
-  /// Call once the outputs are written.
+  byte* output(size_t index = 0) const {
+    const std::optional<DenseTensor>& dense = outputs_[index];
+    return dense ? dense->data() : nullptr;
+  }
+  /// Call it after the outputs are computed.
   void write_back() const;
 
  private:
-  const Call& call_;
-  IntList order_;
   byte* input_;
-  std::array<byte*, 2> outputs_{};
+  std::array<std::optional<DenseTensor>, 2> outputs_;
 };
 
 }  // namespace opmux::simd::HWY_NAMESPACE::movement

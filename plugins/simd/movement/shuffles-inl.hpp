@@ -157,8 +157,8 @@ class Transposer {
         lanes_(lanes),
         fewest_rows_(16 / block.item),
         width_(block.item == 1 ? 128 : kTileRowBytes / block.item),
-        streams_(block.whole_size >= kStreamingBytes && block.to_row % kLineBytes == 0 &&
-                 distance_to_line(block.to) == kLineBytes && block.columns >= width_ &&
+        streams_(block.whole_size >= kStreamingBytes && block.to_row % kCacheLine == 0 &&
+                 distance_to_line(block.to) == kCacheLine && block.columns >= width_ &&
                  block.rows * block.columns >= kTileRows * width_) {}
 
   void run() const {
@@ -179,7 +179,7 @@ class Transposer {
  private:
   static constexpr int64_t kTileRows = 64;
   static constexpr int64_t kTileRowBytes = 256;
-  static constexpr int64_t kBufferPitch = kTileRowBytes + kLineBytes;
+  static constexpr int64_t kBufferPitch = kTileRowBytes + kCacheLine;
 
   struct Tile {
     byte* to;
@@ -204,18 +204,18 @@ class Transposer {
     const bool buffers = streams_ || b_.to_row % 1024 == 0;
     // The runs are too short and too many for the processor's own prefetching.
     const bool prefetches = b_.whole_size >= 1 << 20;
-    alignas(kLineBytes) std::array<byte, kTileRows * kBufferPitch> buffer;
+    alignas(kCacheLine) std::array<byte, kTileRows * kBufferPitch> buffer;
     byte* const to = buffers ? buffer.data() : tile.to;
     const Tile& written = buffers ? tile : next;
     int64_t fetched = streams_ ? written.rows : 0;
     for (int64_t done = 0; done < tile.columns; done += lanes_) {
       if (prefetches) {
         for (int64_t i = done; i < std::min(done + lanes_, next.columns); ++i) {
-          prefetch_bytes(next.from + (i * b_.from_column), next.rows * b_.item);
+          prefetch_lines(next.from + (i * b_.from_column), next.rows * b_.item);
         }
         for (; fetched < written.rows && fetched * tile.columns < (done + lanes_) * written.rows;
              ++fetched) {
-          prefetch_bytes(written.to + (fetched * b_.to_row), written.columns * b_.item);
+          prefetch_lines(written.to + (fetched * b_.to_row), written.columns * b_.item);
         }
       }
       const int64_t column = std::min(done, tile.columns - lanes_);

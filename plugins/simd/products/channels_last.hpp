@@ -1,6 +1,7 @@
 // Images whose pixels follow one another in memory, each with its channels together.
 #pragma once
 
+#include "common/layouts.hpp"
 #include "products/product.hpp"
 
 namespace opmux::simd::inline products {
@@ -12,14 +13,13 @@ class ChannelsLast {
       : call_(call),
         images_(images),
         raw_(*images.raw()),
-        strides_(Dims::filled(images.rank(), 1)) {
+        strides_(Dims::filled(images.rank(), 1)),
+        is_copy_(!is_channels_last(images)) {
+    if (!is_copy_) return;
     int64_t extent = images.size(1);
     for (int64_t dim = images.rank() - 1; dim >= 2; extent *= images.size(dim--))
       strides_[dim] = extent;
     strides_[0] = extent;
-    for (int64_t dim = 0; dim < images.rank(); ++dim)
-      is_copy_ = is_copy_ || (images.size(dim) > 1 && images.stride(dim) != strides_[dim]);
-    if (!is_copy_) return;
     raw_.data = call.scratch<std::byte>(images.numel() * item_size(images.dtype()));
     raw_.strides = strides_.data();
     raw_.flags = 0;
@@ -46,7 +46,7 @@ class ChannelsLast {
   TensorView images_;
   opmux_tensor raw_;
   Dims strides_;
-  bool is_copy_ = false;
+  bool is_copy_;
 };
 
 }  // namespace opmux::simd::inline products

@@ -29,7 +29,7 @@ inline constexpr int64_t kTileVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 
 /// A packed block of `b` is a run of panels, each row-major and this wide. The last one's rows are
 /// filled to a whole vector with zeros.
 template <class T>
-inline constexpr int64_t kPanelWidth = kTileVectors * kVectorWidth<T>;
+inline constexpr int64_t kPanelWidth = kTileVectors* kVectorWidth<T>;
 
 /// The most rows in a block of `b`. A strip of `a` that long stays in the first-level cache.
 inline constexpr int64_t kBlockDepth = 320;
@@ -44,7 +44,7 @@ HWY_INLINE hn::Vec<D> widen_stored(D d, V stored) {
     return stored;
   } else if constexpr (std::is_same_v<S, BFloat16>) {
     return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::bfloat16_t, D>(), stored));
-  } else if constexpr (HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)) {
+  } else if constexpr (kHasFloat16Casts) {
     return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), stored));
   } else {
     // Without F16C, Highway's float16 has no infinity or NaN.
@@ -87,12 +87,6 @@ HWY_INLINE void store_by_halves(hn::Vec<D> value, D /*d*/, hn::TFromD<D>* to, in
     }
     store_by_halves(rest, half, to, count);
   }
-}
-
-/// Prefetches memory that is needed soon. The addresses need not be valid.
-HWY_INLINE void prefetch_lines(const void* start, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine)
-    __builtin_prefetch(static_cast<const std::byte*>(start) + at, 0, 2);
 }
 
 /// Computes `product` on this thread.

@@ -10,23 +10,11 @@
 #include <cstdint>
 #include <limits>
 
+#include "common/index_range.hpp"
 #include "products/gemm-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {
-
-/// The keys from `begin` up to, and without, `end`.
-struct KeyRange {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-
-  /// One of `count` parts of nearly equal size.
-  KeyRange part(int64_t index, int64_t count) const {
-    return {begin + (size() * index / count), begin + (size() * (index + 1) / count)};
-  }
-};
 
 /// One row of a mask, whose elements hide their keys if they are at most `floor`. A NaN hides
 /// nothing.
@@ -68,9 +56,9 @@ class MaskRow {
 };
 
 template <class S>
-HWY_NOINLINE KeyRange admitted_keys_as(const Matrix& mask, int64_t rows, int64_t keys,
-                                       WideOf<S> floor) {
-  KeyRange range;
+HWY_NOINLINE IndexRange admitted_keys_as(const Matrix& mask, int64_t rows, int64_t keys,
+                                         WideOf<S> floor) {
+  IndexRange range;
   // Only what lies outside the range so far is searched. Later queries usually see more keys, so
   // they come first.
   for (int64_t i = mask.row_stride == 0 ? 1 : rows; i-- > 0;) {
@@ -84,7 +72,7 @@ HWY_NOINLINE KeyRange admitted_keys_as(const Matrix& mask, int64_t rows, int64_t
 
 /// The smallest range that holds every key that `mask` shows to one of `rows` queries. A mask of
 /// floats hides a key with a number that is at most `floor`.
-inline KeyRange admitted_keys(const Matrix& mask, int64_t rows, int64_t keys, double floor) {
+inline IndexRange admitted_keys(const Matrix& mask, int64_t rows, int64_t keys, double floor) {
   if (mask.dtype == DType::Bool) return admitted_keys_as<std::uint8_t>(mask, rows, keys, 0);
   if (mask.dtype == DType::Float64) return admitted_keys_as<double>(mask, rows, keys, floor);
   const float narrow = floor < std::numeric_limits<float>::lowest()

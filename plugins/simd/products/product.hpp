@@ -10,8 +10,6 @@
 
 namespace opmux::simd::inline products {
 
-inline constexpr int64_t kCacheLine = 64;
-
 /// A chunk size of at most `longest` that cuts `count` into nearly equal parts, so that the last is
 /// not tiny.
 constexpr int64_t even_chunk(int64_t count, int64_t longest) {

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "common/layouts.hpp"
+
 namespace opmux::simd::inline products {
 namespace {
 
@@ -53,16 +55,6 @@ bool is_large_in_bfloat16(TensorView a, int64_t rows, TensorView b, int64_t colu
   if (b.rank() == 2 && is_large_constant(b)) return has_amx_tiles();
   return rows >= (b.is_constant() ? 4 : 24) && a.numel() >= kSmallBFloat16Call / columns &&
          has_unit_stride(a) && has_unit_stride(b);
-}
-
-bool is_channels_last(TensorView image) {
-  int64_t extent = image.size(1);
-  for (int64_t dim = image.rank() - 1; dim >= 0; --dim) {
-    const int64_t expected = dim == 1 ? 1 : extent;
-    if (image.size(dim) > 1 && image.stride(dim) != expected) return false;
-    if (dim != 1) extent *= image.size(dim);
-  }
-  return true;
 }
 
 bool is_dense(TensorView image) { return image.is_contiguous() || is_channels_last(image); }

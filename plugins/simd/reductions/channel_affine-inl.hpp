@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/layouts.hpp"
 #include "common/widening-inl.hpp"
 #include "reductions/row_tiles.hpp"
 
@@ -25,14 +26,8 @@ struct ChannelLayout {
 };
 
 inline bool has_channels_last(TensorView tensor, const ChannelLayout& images) {
-  if (tensor.rank() < 3 || tensor.size(0) != images.batch || tensor.size(1) != images.channels)
-    return false;
-  int64_t extent = images.channels;
-  for (int64_t dim = tensor.rank() - 1; dim >= 0; extent *= tensor.size(dim), --dim) {
-    if (dim == 1) --dim;
-    if (tensor.size(dim) > 1 && tensor.stride(dim) != extent) return false;
-  }
-  return images.channels == 1 || tensor.stride(1) == 1;
+  return tensor.rank() >= 3 && tensor.size(0) == images.batch &&
+         tensor.size(1) == images.channels && is_channels_last(tensor);
 }
 
 /// False, with nothing written, if an output has gaps. An input in another layout is copied to the

@@ -127,41 +127,6 @@ struct OutputStage {
   Requantizer requantizer;
 };
 
-/// A tensor without gaps, and with its dims in the given order: the tensor itself, or scratch.
-class DenseTensor {
- public:
-  DenseTensor(const Call& call, TensorView tensor, IntList order)
-      : call_(call), tensor_(tensor), data_(tensor.data<std::byte>()) {
-    if (movement::is_dense_in(tensor, order)) return;
-    data_ = call.scratch<std::byte>(tensor.numel() * item_size(tensor.dtype()));
-    strides_ = tensor.sizes();
-    int64_t extent = 1;
-    for (int64_t place = order.size(); place-- > 0; extent *= tensor.size(order[place]))
-      strides_[order[place]] = extent;
-  }
-
-  std::uint8_t* data() const { return reinterpret_cast<std::uint8_t*>(data_); }
-
-  /// For an input, before it is used.
-  std::uint8_t* read() const {
-    if (!strides_.empty()) movement::copy_strided(call_, tensor_.sizes(), dense(), given());
-    return data();
-  }
-  /// For an output, once it is computed.
-  void write_back() const {
-    if (!strides_.empty()) movement::copy_strided(call_, tensor_.sizes(), given(), dense());
-  }
-
- private:
-  movement::Strided given() const { return movement::Strided::of(tensor_); }
-  movement::Strided dense() const { return {data_, tensor_.dtype(), strides_}; }
-
-  const Call& call_;
-  TensorView tensor_;
-  std::byte* data_;
-  Dims strides_;  ///< empty unless this is a copy
-};
-
 }  // namespace opmux::simd::HWY_NAMESPACE::quantized_images
 HWY_AFTER_NAMESPACE();
 

@@ -65,6 +65,7 @@ class StagedTensor {
 };
 
 void register_matrix(Registry& registry);
+void register_quantized_matrix(Registry& registry);
 void register_convolution(Registry& registry);
 
 }  // namespace opmux::onednn

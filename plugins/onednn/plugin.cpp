@@ -12,6 +12,7 @@ void register_all(Registry& registry) {
           subgraphs, "'");
   if (subgraphs == "true") return register_subgraphs(registry);
   register_matrix(registry);
+  register_quantized_matrix(registry);
   register_convolution(registry);
 }
 

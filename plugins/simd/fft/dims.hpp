@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "fft/plan.hpp"
+#include "fft/plan_cache.hpp"
 
 namespace opmux::simd::inline fourier {
 

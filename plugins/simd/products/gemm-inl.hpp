@@ -13,6 +13,7 @@
 #include <type_traits>
 
 #include "common/loops-inl.hpp"
+#include "common/thread_scratch.hpp"
 #include "products/flat.hpp"
 #include "products/product.hpp"
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <oneapi/dnnl/dnnl.hpp>
+
+#include "primitive.hpp"
 
 namespace opmux::onednn {
 namespace {
@@ -59,15 +60,10 @@ int lowest_bit_of_argument(const Call& call, int64_t index) {
   return *prepared(call, index, {}, [&] { return lowest_bit(call, call.tensor(index)); });
 }
 
-bool has_bfloat16_instructions() {
-  constexpr auto kWanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kWanted) == kWanted;
-}
-
 }  // namespace
 
 bool may_stay_in_bfloat16(const Call& call, int64_t left, int64_t right, TensorView bias) {
-  if (call.dtype() != DType::BFloat16 || !has_bfloat16_instructions()) return false;
+  if (call.dtype() != DType::BFloat16 || !has_isa(dnnl::cpu_isa::avx512_core_bf16)) return false;
   if (bias && lowest_bit(call, bias) < kLowestNormalBit) return false;
   return lowest_bit_of_argument(call, left) + lowest_bit_of_argument(call, right) >=
          kLowestNormalBit;

@@ -179,7 +179,7 @@ void fill_with_bias(const ConvolutionCall& call) {
   Dims sizes = Dims::filled(output.rank(), 1);
   Dims strides = Dims::filled(output.rank(), 0);
   float zero = 0;
-  const opmux_tensor no_bias{&zero, nullptr, nullptr, 1, 0, OPMUX_FLOAT32, output.raw()->device, 0};
+  const opmux_tensor no_bias = scalar_tensor(zero);
   const TensorView bias = call.bias ? call.bias : &no_bias;
   sizes[1] = bias.numel();
   strides[1] = bias.stride(0);
@@ -254,8 +254,7 @@ Status quantized_convolution(State& state, const Call& plain_call) {
     if (reason != nullptr) return call.unsupported(reason);
   }
   if (is_flat_volume(call.input)) return call.unsupported("the volume has a depth of 1");
-  if (call.dtype() == DType::Int8 ? !std::in_range<std::int8_t>(call.zero_point)
-                                  : !std::in_range<std::uint8_t>(call.zero_point))
+  if (!is_value_of(call.dtype(), call.zero_point))
     return call.unsupported("the input's zero point is not a value of its dtype");
   const memory::dims strides = dense_strides(call.output().sizes(), true);
   auto* const sums = call.scratch<std::int32_t>(call.output().numel());

@@ -14,6 +14,18 @@ using std::int64_t;
 
 inline constexpr DTypeSet kSingleOrHalf = kHalves | DType::Float32;
 
+/// A float32 tensor of 0 dims, whose element is `number`.
+inline opmux_tensor scalar_tensor(float& number) {
+  return {&number,
+          nullptr,
+          nullptr,
+          1,
+          0,
+          OPMUX_FLOAT32,
+          {OPMUX_DEVICE_CPU, 0},
+          OPMUX_TENSOR_CONTIGUOUS};
+}
+
 /// A tensor as `dtype`: the tensor itself if its dtype and layout suit oneDNN, and otherwise a
 /// contiguous copy in scratch memory.
 class StagedTensor {

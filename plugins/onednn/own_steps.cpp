@@ -27,17 +27,6 @@ void dequantize(const Call& call, TensorView output, TensorView input, TensorVie
                     {run_block});
 }
 
-opmux_tensor as_tensor(float& number) {
-  return {&number,
-          nullptr,
-          nullptr,
-          1,
-          0,
-          OPMUX_FLOAT32,
-          {OPMUX_DEVICE_CPU, 0},
-          OPMUX_TENSOR_CONTIGUOUS};
-}
-
 }  // namespace
 
 OwnStep clamp_step(float low, float high) {
@@ -83,8 +72,8 @@ OwnStep dequantize_step(const Node& node) {
     return [args = Dequantize{node}](const Call& call, TensorView output, const Inputs& inputs) {
       auto scale = static_cast<float>(args.scale);
       auto zero_point = static_cast<float>(args.zero_point);
-      const opmux_tensor scales = as_tensor(scale);
-      const opmux_tensor zero_points = as_tensor(zero_point);
+      const opmux_tensor scales = scalar_tensor(scale);
+      const opmux_tensor zero_points = scalar_tensor(zero_point);
       dequantize(call, output, inputs[0], &scales, &zero_points);
     };
   }
@@ -95,7 +84,7 @@ OwnStep dequantize_step(const Node& node) {
     sizes[axis] = output.size(axis);
     const Dims strides = Dims::filled(output.rank(), 1);
     float zero = 0;
-    const opmux_tensor zeros = as_tensor(zero);
+    const opmux_tensor zeros = scalar_tensor(zero);
     SubView scales(inputs[1], sizes, strides);
     if (inputs.size() == 2) return dequantize(call, output, inputs[0], scales.at(0), &zeros);
     SubView zero_points(inputs[2], sizes, strides);

@@ -26,6 +26,12 @@ inline memory::data_type type_of(DType dtype) {
 
 inline memory::dims dims_of(IntList list) { return {list.begin(), list.end()}; }
 
+/// Whether oneDNN may use this instruction set here.
+inline bool has_isa(dnnl::cpu_isa isa) {
+  const auto wanted = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
 /// Everything that tells one blocked layout from another. Calls that want the same one share one
 /// packed copy.
 std::vector<int64_t> signature_of(const memory::desc& layout);

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <oneapi/dnnl/dnnl.hpp>
 #include <opmux/sdk/sub_view.hpp>
+
+#include "primitive.hpp"
 
 namespace opmux::onednn {
 namespace {
@@ -107,13 +108,9 @@ void finish_rows(const Rows rows, int64_t begin, int64_t end) {
 }  // namespace
 
 bool has_vnni() {
-  const auto has = [](dnnl::cpu_isa isa) {
-    const auto wanted = static_cast<unsigned>(isa);
-    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
-  };
   // With AVX-512, oneDNN takes those kernels, whether or not the narrower ones have VNNI.
-  return has(dnnl::cpu_isa::avx512_core) ? has(dnnl::cpu_isa::avx512_core_vnni)
-                                         : has(dnnl::cpu_isa::avx2_vnni);
+  return has_isa(dnnl::cpu_isa::avx512_core) ? has_isa(dnnl::cpu_isa::avx512_core_vnni)
+                                             : has_isa(dnnl::cpu_isa::avx2_vnni);
 }
 
 const char* why_sums_are_inexact(int64_t depth) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <opmux/sdk/quantized_schema.hpp>
 #include <optional>
+#include <utility>
 
 #include "epilogue.hpp"
 #include "onednn.hpp"
@@ -13,6 +14,12 @@
 namespace opmux::onednn {
 
 inline constexpr DTypeSet kBytes = DType::Int8 | DType::UInt8;
+
+/// Whether `number` fits `dtype`, which is int8 or uint8.
+inline bool is_value_of(DType dtype, int64_t number) {
+  return dtype == DType::Int8 ? std::in_range<std::int8_t>(number)
+                              : std::in_range<std::uint8_t>(number);
+}
 
 /// Without VNNI, oneDNN's sums of bytes saturate, so the plugin registers no op on bytes.
 bool has_vnni();

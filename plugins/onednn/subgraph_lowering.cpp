@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "limits.hpp"
+#include "primitive.hpp"
 #include "quantized.hpp"
 
 namespace opmux::onednn {
@@ -25,9 +26,7 @@ size_t next_id() {
   return ++last;
 }
 
-Sizes sizes_of(IntList list) { return {list.begin(), list.end()}; }
-
-logical_tensor::data_type type_of(DType dtype) {
+logical_tensor::data_type graph_type_of(DType dtype) {
   using Type = logical_tensor::data_type;
   if (dtype == DType::Int8) return Type::s8;
   // oneDNN never reads a tensor of any other dtype.
@@ -89,14 +88,15 @@ class Lowering {
 
   size_t new_port(TensorView value, bool channels_last) {
     // oneDNN has few kernels for tensors without dims.
-    const Sizes sizes = value.rank() == 0 ? Sizes{1} : sizes_of(value.sizes());
-    Sizes strides = value.rank() == 0 ? Sizes{1} : sizes_of(value.strides());
+    const Sizes sizes = value.rank() == 0 ? Sizes{1} : dims_of(value.sizes());
+    Sizes strides = value.rank() == 0 ? Sizes{1} : dims_of(value.strides());
     if (channels_last && value.rank() == 4)
       strides = {strides[0], 1, sizes[3] * sizes[1], sizes[1]};
     const size_t id = next_id();
     const auto property = value.is_constant() ? logical_tensor::property_type::constant
                                               : logical_tensor::property_type::variable;
-    lowered_.ports[id] = {value, strides, {id, type_of(value.dtype()), sizes, strides, property}};
+    lowered_.ports[id] = {
+        value, strides, {id, graph_type_of(value.dtype()), sizes, strides, property}};
     return id;
   }
 
@@ -169,7 +169,7 @@ class Lowering {
     std::optional<Scales> found;
     if (node->op() == kDequantize) {
       const Dequantize args{*node};
-      if (holds(args.dtype, args.zero_point))
+      if (is_value_of(args.dtype, args.zero_point))
         found = {args.input, {static_cast<float>(args.scale)}, args.zero_point, false};
     } else if (node->op() == kDequantizeChannels) {
       const DequantizeChannels args{*node};
@@ -179,11 +179,6 @@ class Lowering {
         found = {args.input, floats_in(args.scales), 0, true};
     }
     return found && std::ranges::all_of(found->scales, is_usual_scale) ? found : std::nullopt;
-  }
-
-  static bool holds(DType dtype, int64_t number) {
-    return dtype == DType::Int8 ? std::in_range<std::int8_t>(number)
-                                : std::in_range<std::uint8_t>(number);
   }
 
   static void set_scales(op& made, const Scales& scales) {
@@ -250,10 +245,10 @@ class Lowering {
                      layer_ports(node, args.input, args.weight, args.bias,
                                  why_int8_is_unreliable(args) == nullptr),
                      node.output());
-    made.set_attr(op::attr::strides, sizes_of(args.stride));
-    made.set_attr(op::attr::pads_begin, sizes_of(args.padding));
-    made.set_attr(op::attr::pads_end, sizes_of(args.padding));
-    made.set_attr(op::attr::dilations, sizes_of(args.dilation));
+    made.set_attr(op::attr::strides, dims_of(args.stride));
+    made.set_attr(op::attr::pads_begin, dims_of(args.padding));
+    made.set_attr(op::attr::pads_end, dims_of(args.padding));
+    made.set_attr(op::attr::dilations, dims_of(args.dilation));
     made.set_attr<int64_t>(op::attr::groups, args.groups);
     made.set_attr<std::string>(op::attr::data_format, "NCX");
     made.set_attr<std::string>(op::attr::weights_format, "OIX");
@@ -327,7 +322,7 @@ class Lowering {
     // the result, which changes it unless their dtypes are the same.
     const bool spoils_residual = !(residual_dtypes_[port_of(args.input)] - args.dtype).empty();
     if (spoils_residual || !is_finite(args.input) || args.quant_max - args.quant_min != 255 ||
-        !is_usual_scale(args.scale) || !holds(args.dtype, args.zero_point))
+        !is_usual_scale(args.scale) || !is_value_of(args.dtype, args.zero_point))
       return add_own(node, quantize_step(args));
     op made = new_op(op::kind::Quantize, {port_of(args.input)}, node.output());
     set_scales(made, {{}, {static_cast<float>(args.scale)}, args.zero_point, false});

@@ -44,8 +44,8 @@ struct Quantizer {
     const auto for_nan = static_cast<float>(-zero);
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) {
-      const float steps = from[i] * factor;
-      const float raised = steps < low ? low : steps;
+      const float scaled = from[i] * factor;
+      const float raised = scaled < low ? low : scaled;
       const float clamped = raised > high ? high : raised;
       const float number = std::isnan(clamped) ? for_nan : clamped;
       to[i] = static_cast<std::uint8_t>(std::bit_cast<std::int32_t>(number + kRounder) + zero);

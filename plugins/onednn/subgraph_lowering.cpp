@@ -19,8 +19,9 @@ using std::size_t;
 using Ids = std::vector<size_t>;
 using Sizes = logical_tensor::dims;
 
-/// oneDNN files packed weights under a compiled partition and their address, and it hands one
-/// compiled partition to all equal graphs. New ids keep freed weights from being found again.
+/// oneDNN caches packed weights by their address and their compiled partition, and equal graphs
+/// share a compiled partition. Ids that are never reused make every graph different, so new weights
+/// at an old address do not get the old ones' packed copy.
 size_t next_id() {
   static constinit std::atomic<size_t> last{0};
   return ++last;
@@ -36,6 +37,7 @@ logical_tensor::data_type graph_type_of(DType dtype) {
 /// Products and quotients of a few such scales stay far from float32's limits.
 bool is_usual_scale(double scale) { return scale >= 1e-12 && scale <= 1e6; }
 
+/// The tensor's elements. They are all NaN if it is not constant, or has an unusual dtype.
 std::vector<float> floats_in(TensorView constant) {
   std::vector<float> values(static_cast<size_t>(constant.numel()), NAN);
   const auto read = [&]<class T>() {
@@ -82,8 +84,8 @@ class Lowering {
   }
 
   bool is_channels_last(size_t port) const {
-    const Port& own = lowered_.ports.at(port);
-    return own.value.rank() == 4 && own.strides[1] == 1 && own.value.stride(1) != 1;
+    const Port& image = lowered_.ports.at(port);
+    return image.value.rank() == 4 && image.strides[1] == 1 && image.value.stride(1) != 1;
   }
 
   size_t new_port(TensorView value, bool channels_last) {
@@ -105,11 +107,12 @@ class Lowering {
     return lowered_.ids[value.raw()] = new_port(value, channels_last && !is_output);
   }
 
-  /// A dequantisation becomes a step of its own only once something needs its floats.
+  /// Creates the port if this is its first use. A dequantisation is lowered here, and not in its
+  /// turn, because an int8 layer reads the integers and may leave it without a reader.
   size_t port_of(TensorView value) {
     if (!lowered_.ids.contains(value.raw())) {
       if (const Node* producer = graph_.producer(value)) {
-        add_own(*producer, dequantize_step(*producer));
+        add_plugin_op(*producer, dequantize_kernel(*producer));
       } else {
         result_port(value, false);
       }
@@ -119,7 +122,8 @@ class Lowering {
 
   // ---- Ops ----
 
-  /// Its result has the layout of its inputs. Add it once it has its attributes.
+  /// A convolution's result is channels-last, and so is that of an elementwise op on such an image.
+  /// The caller sets the op's attributes, and then adds it to the graph.
   op new_op(op::kind kind, const Ids& inputs, TensorView result) {
     const bool channels_last =
         kind == op::kind::Convolution ||
@@ -138,16 +142,17 @@ class Lowering {
     return made;
   }
 
-  /// The value will be in memory, as the output of a partition.
+  /// Keeps oneDNN from fusing across the value, which thus becomes the output of a partition.
   void end_fusion_at(TensorView value) {
     const size_t port = port_of(value);
-    if (!ended_.insert(port).second) return;
+    if (!ended_ports_.insert(port).second) return;
     const size_t id = next_id();
     lowered_.graph.add_op(op(id, op::kind::End, {description(port)}, {}));
     lowered_.ends.insert(id);
   }
 
-  void add_own(const Node& node, OwnStep step) {
+  /// oneDNN sees the node as an op of an unknown kind, and gives it a partition of its own.
+  void add_plugin_op(const Node& node, NodeKernel kernel) {
     Ids inputs;
     for (const TensorView input : node.inputs()) inputs.push_back(port_of(input));
     const bool channels_last =
@@ -158,7 +163,7 @@ class Lowering {
     for (const size_t input : inputs) unknown.add_input(description(input));
     unknown.add_output(description(output));
     lowered_.graph.add_op(unknown);
-    lowered_.own_steps[id] = {std::move(step), inputs, output};
+    lowered_.plugin_ops[id] = {std::move(kernel), inputs, output};
   }
 
   // ---- int8 ----
@@ -199,13 +204,14 @@ class Lowering {
     return port;
   }
 
-  /// No element is larger in magnitude. Infinite if nothing is known.
-  double limit_of(TensorView value) const {
-    if (const auto found = limits_.find(value.raw()); found != limits_.end()) return found->second;
+  /// A bound on the magnitude of the value's elements. It is infinite if they could be anything,
+  /// which includes NaN.
+  double magnitude_bound(TensorView value) const {
+    if (const auto found = bounds_.find(value.raw()); found != bounds_.end()) return found->second;
     const std::optional<Scales> scales = scales_of(value);
     return scales ? 256 * double{std::ranges::max(scales->scales)} : HUGE_VAL;
   }
-  bool is_finite(TensorView value) const { return limit_of(value) < 1e18; }
+  bool is_finite(TensorView value) const { return magnitude_bound(value) < 1e18; }
 
   /// The ports of a layer's input, weight and bias. With `may_be_int8`, the first two are in int8
   /// if the graph quantises them so.
@@ -221,10 +227,10 @@ class Lowering {
         why_sums_are_inexact(depth) == nullptr) {
       ports = {fused_port(input, *of_input), fused_port(weight, *of_weight)};
       int8_inputs_[node.output().raw()] = of_input->integers.raw();
-      double limit = static_cast<double>(depth) * limit_of(input) * limit_of(weight);
+      double bound = static_cast<double>(depth) * magnitude_bound(input) * magnitude_bound(weight);
       for (const float term : bias ? floats_in(bias) : std::vector<float>())
-        limit += std::abs(term);
-      limits_[node.output().raw()] = std::isnan(limit) ? HUGE_VAL : limit;
+        bound += std::abs(term);
+      bounds_[node.output().raw()] = std::isnan(bound) ? HUGE_VAL : bound;
     } else {
       ports = {port_of(input), port_of(weight)};
     }
@@ -236,8 +242,8 @@ class Lowering {
 
   op convolution(const Node& node) {
     const schema::convolution args{node};
-    // oneDNN 3.13 fuses a depthwise convolution into any 1x1 before it, and cannot compile them
-    // all.
+    // oneDNN 3.13 fuses a depthwise convolution with any 1x1 convolution before it, and then fails
+    // to compile some of those pairs.
     if (args.weight.size(1) == 1 && graph_.producer(args.input) != nullptr &&
         !scales_of(args.input))
       end_fusion_at(args.input);
@@ -275,9 +281,10 @@ class Lowering {
   void add_binary(const Node& node) {
     const std::vector<TensorView> operands = node.inputs();
     const bool adds = node.op() == "aten::add.Tensor";
-    if (adds) limits_[node.output().raw()] = limit_of(operands[0]) + limit_of(operands[1]);
+    if (adds)
+      bounds_[node.output().raw()] = magnitude_bound(operands[0]) + magnitude_bound(operands[1]);
     // oneDNN 3.13 gives wrong results for many of the broadcasts that it fuses into another op.
-    if (operands[0].sizes() != operands[1].sizes()) return add_own(node, binary_step(adds));
+    if (operands[0].sizes() != operands[1].sizes()) return add_plugin_op(node, binary_kernel(adds));
     const auto port_for = [&](TensorView operand, TensorView other) {
       const std::optional<Scales> scales =
           adds && is_finite(node.output()) ? scales_of(operand) : std::nullopt;
@@ -308,8 +315,9 @@ class Lowering {
 
   void add_clamp(const Node& node, float low, float high) {
     const TensorView input = node.tensor(schema::kSelf);
-    if (!is_finite(input) || std::abs(low) > 1e18) return add_own(node, clamp_step(low, high));
-    limits_[node.output().raw()] = limit_of(input) + std::abs(low) + (high < 0 ? -high : 0);
+    if (!is_finite(input) || std::abs(low) > 1e18)
+      return add_plugin_op(node, clamp_kernel(low, high));
+    bounds_[node.output().raw()] = magnitude_bound(input) + std::abs(low) + (high < 0 ? -high : 0);
     const bool is_relu = node.op() == "aten::relu";
     op made = new_op(is_relu ? op::kind::ReLU : op::kind::Clamp, {port_of(input)}, node.output());
     if (!is_relu) made.set_attr(op::attr::min, low).set_attr(op::attr::max, high);
@@ -323,7 +331,7 @@ class Lowering {
     const bool spoils_residual = !(residual_dtypes_[port_of(args.input)] - args.dtype).empty();
     if (spoils_residual || !is_finite(args.input) || args.quant_max - args.quant_min != 255 ||
         !is_usual_scale(args.scale) || !is_value_of(args.dtype, args.zero_point))
-      return add_own(node, quantize_step(args));
+      return add_plugin_op(node, quantize_kernel(args));
     op made = new_op(op::kind::Quantize, {port_of(args.input)}, node.output());
     set_scales(made, {{}, {static_cast<float>(args.scale)}, args.zero_point, false});
     lowered_.graph.add_op(made);
@@ -331,7 +339,7 @@ class Lowering {
 
   op activation(const Node& node) {
     const TensorView input = node.tensor(schema::kSelf);
-    limits_[node.output().raw()] = limit_of(input) + 1;
+    bounds_[node.output().raw()] = magnitude_bound(input) + 1;
     if (node.op() == "aten::tanh") return new_op(op::kind::Tanh, {port_of(input)}, node.output());
     op made = new_op(op::kind::GELU, {port_of(input)}, node.output());
     made.set_attr<std::string>(op::attr::mode, "gelu_tanh");
@@ -361,11 +369,12 @@ class Lowering {
 
   const Graph& graph_;
   LoweredGraph lowered_;
-  ValueMap<double> limits_;
+  ValueMap<double> bounds_;                    ///< see `magnitude_bound`
   ValueMap<const opmux_tensor*> int8_inputs_;  ///< the integers that each int8 layer reads
-  /// By port, those of the residuals that oneDNN may fuse into the op that gives it.
+  /// For each port, the dtypes of the quantised residuals that oneDNN may fuse into the op that
+  /// writes it.
   std::map<size_t, DTypeSet> residual_dtypes_;
-  std::set<size_t> ended_;
+  std::set<size_t> ended_ports_;
 };
 
 }  // namespace

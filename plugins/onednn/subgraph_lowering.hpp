@@ -5,7 +5,7 @@
 #include <oneapi/dnnl/dnnl_graph.hpp>
 #include <set>
 
-#include "own_steps.hpp"
+#include "node_kernels.hpp"
 
 namespace opmux::onednn {
 
@@ -18,22 +18,22 @@ struct Port {
 };
 
 struct LoweredGraph {
-  /// To oneDNN, each is an op of an unknown kind.
-  struct Own {
-    OwnStep run;
+  /// A node that the plugin computes itself. Its inputs and its output are ids of ports.
+  struct PluginOp {
+    NodeKernel run;
     std::vector<std::size_t> inputs;
     std::size_t output;
   };
 
   dnnl::graph::graph graph{dnnl::engine::kind::cpu};
-  // These are by oneDNN's ids. Those of ops rise in an order in which they can run.
+  // The keys are oneDNN's ids. An op's id is larger than those of the ops whose results it reads.
   std::map<std::size_t, Port> ports;
-  std::map<std::size_t, Own> own_steps;
+  std::map<std::size_t, PluginOp> plugin_ops;
   std::set<std::size_t> ends;  ///< the ops that only mark a value as needed
-  ValueMap<std::size_t> ids;   ///< of each value's port
+  ValueMap<std::size_t> ids;   ///< the id of each value's port
 };
 
-/// The result is finalised.
+/// The returned graph is finalised, so it is ready for `get_partitions`.
 LoweredGraph lower(const Graph& graph);
 
 }  // namespace opmux::onednn

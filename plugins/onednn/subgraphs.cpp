@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <set>
+#include <map>
 
 #include "fork_gate.hpp"
 #include "primitive.hpp"
@@ -27,32 +27,32 @@ void empty_weight_cache() {
   [[maybe_unused]] static const int kWatching = std::atexit([] { is_exiting = true; });
 }
 
-/// A partition of oneDNN's, or a step of the plugin's own.
-struct Step {
-  std::vector<size_t> inputs;
+/// Either oneDNN has compiled it, or it is one node that the plugin computes with `kernel`.
+struct Partition {
+  std::vector<size_t> inputs;  ///< ids of ports, as are the outputs
   std::vector<size_t> outputs;
   size_t last_op = 0;
-  OwnStep own{};
+  NodeKernel kernel{};
   dnnl::graph::compiled_partition compiled{};
 };
 
-/// Each step comes after those that give its inputs.
-std::vector<Step> in_order(std::vector<Step> steps) {
-  std::ranges::sort(steps, {}, &Step::last_op);
-  std::map<size_t, Step*> waiting;
-  for (Step& step : steps) {
-    for (const size_t port : step.outputs) waiting[port] = &step;
+/// Sorts the partitions so that each comes after those that write its inputs.
+std::vector<Partition> in_order(std::vector<Partition> partitions) {
+  std::ranges::sort(partitions, {}, &Partition::last_op);
+  std::map<size_t, Partition*> waiting;
+  for (Partition& partition : partitions) {
+    for (const size_t port : partition.outputs) waiting[port] = &partition;
   }
-  std::vector<Step> sorted;
+  std::vector<Partition> sorted;
   const auto place = [&](const auto& self, size_t port) -> void {
     const auto found = waiting.find(port);
     if (found == waiting.end()) return;
-    const Step& step = *found->second;
-    for (const size_t output : step.outputs) waiting.erase(output);
-    for (const size_t input : step.inputs) self(self, input);
-    sorted.push_back(step);
+    const Partition& partition = *found->second;
+    for (const size_t output : partition.outputs) waiting.erase(output);
+    for (const size_t input : partition.inputs) self(self, input);
+    sorted.push_back(partition);
   };
-  for (const Step& step : steps) place(place, step.outputs.at(0));
+  for (const Partition& partition : partitions) place(place, partition.outputs.at(0));
   return sorted;
 }
 
@@ -64,24 +64,24 @@ class Subgraph final : public CompiledGraph {
     for (const opmux_tensor* input : graph.inputs())
       inputs_.push_back(lowered.ids.contains(input) ? lowered.ids.at(input) : 0);
     for (const opmux_tensor* output : graph.outputs()) outputs_.push_back(lowered.ids.at(output));
-    for (const dnnl::graph::partition& partition : lowered.graph.get_partitions()) {
-      const size_t last_op = std::ranges::max(partition.get_ops());
-      if (const auto own = lowered.own_steps.find(last_op); own != lowered.own_steps.end()) {
-        steps_.push_back({own->second.inputs, {own->second.output}, last_op, own->second.run});
-      } else if (partition.is_supported()) {
-        steps_.push_back(compile(partition, last_op));
+    for (const dnnl::graph::partition& given : lowered.graph.get_partitions()) {
+      const size_t last_op = std::ranges::max(given.get_ops());
+      if (const auto op = lowered.plugin_ops.find(last_op); op != lowered.plugin_ops.end()) {
+        partitions_.push_back({op->second.inputs, {op->second.output}, last_op, op->second.run});
+      } else if (given.is_supported()) {
+        partitions_.push_back(compile(given, last_op));
       } else if (!lowered.ends.contains(last_op)) {
         throw GraphDeclined("oneDNN has no kernel for one of its ops");
       }
     }
-    steps_ = in_order(std::move(steps_));
+    partitions_ = in_order(std::move(partitions_));
     lay_out_scratch();
   }
   Subgraph(const Subgraph&) = delete;
   Subgraph& operator=(const Subgraph&) = delete;
   ~Subgraph() override {
     const ForkGate no_fork;
-    steps_.clear();
+    partitions_.clear();
     if (packs_weights_) empty_weight_cache();
   }
 
@@ -89,21 +89,21 @@ class Subgraph final : public CompiledGraph {
     const ForkGate no_fork;
     const ThreadBudget budget(call.threads());
     auto* const scratch = call.scratch<std::byte>(values_bytes_ + scratchpad_bytes_);
-    std::map<size_t, void*> given;
+    std::map<size_t, void*> arguments;
     for (size_t i = 0; i < inputs_.size(); ++i)
-      given[inputs_[i]] = call.tensor(static_cast<int64_t>(i)).data();
+      arguments[inputs_[i]] = call.tensor(static_cast<int64_t>(i)).data();
     for (size_t i = 0; i < outputs_.size(); ++i)
-      given[outputs_[i]] = call.output(static_cast<int64_t>(i)).data();
+      arguments[outputs_[i]] = call.output(static_cast<int64_t>(i)).data();
     const auto address_of = [&](size_t port) -> void* {
       if (const auto found = offsets_.find(port); found != offsets_.end())
         return scratch + found->second;
       const TensorView value = ports_.at(port).value;
-      return value.is_constant() ? value.data() : given.at(port);
+      return value.is_constant() ? value.data() : arguments.at(port);
     };
     dnnl::stream stream(engine_);
-    for (const Step& step : steps_) {
-      if (step.own) {
-        run_own(call, step, address_of);
+    for (const Partition& partition : partitions_) {
+      if (partition.kernel) {
+        run_kernel(call, partition, address_of);
         continue;
       }
       const auto tensors = [&](const std::vector<size_t>& ports) {
@@ -113,16 +113,16 @@ class Subgraph final : public CompiledGraph {
           made.emplace_back(ports_.at(port).description, engine_, address_of(port));
         return made;
       };
-      step.compiled.execute(
-          stream, tensors(step.inputs), tensors(step.outputs),
-          {step.compiled.get_scratchpad_logical_tensor(), engine_, scratch + values_bytes_});
+      partition.compiled.execute(
+          stream, tensors(partition.inputs), tensors(partition.outputs),
+          {partition.compiled.get_scratchpad_logical_tensor(), engine_, scratch + values_bytes_});
       stream.wait();
     }
   }
 
  private:
-  Step compile(const dnnl::graph::partition& partition, size_t last_op) {
-    Step step{{}, {}, last_op};
+  Partition compile(const dnnl::graph::partition& given, size_t last_op) {
+    Partition partition{{}, {}, last_op};
     const auto list = [&](const std::vector<logical_tensor>& found, std::vector<size_t>& ports) {
       std::vector<logical_tensor> descriptions;
       descriptions.reserve(found.size());
@@ -130,31 +130,32 @@ class Subgraph final : public CompiledGraph {
         descriptions.push_back(ports_.at(ports.emplace_back(one.get_id())).description);
       return descriptions;
     };
-    step.compiled = partition.compile(list(partition.get_input_ports(), step.inputs),
-                                      list(partition.get_output_ports(), step.outputs), engine_);
-    for (const size_t port : step.outputs) {
-      require(step.compiled.query_logical_tensor(port).get_dims() ==
+    partition.compiled = given.compile(list(given.get_input_ports(), partition.inputs),
+                                       list(given.get_output_ports(), partition.outputs), engine_);
+    for (const size_t port : partition.outputs) {
+      require(partition.compiled.query_logical_tensor(port).get_dims() ==
                   ports_.at(port).description.get_dims(),
               "oneDNN gives a result another shape");
     }
-    for (const size_t port : step.inputs)
+    for (const size_t port : partition.inputs)
       packs_weights_ = packs_weights_ || ports_.at(port).value.is_constant();
     scratchpad_bytes_ = std::max(
         scratchpad_bytes_,
-        static_cast<int64_t>(step.compiled.get_scratchpad_logical_tensor().get_mem_size()));
-    return step;
+        static_cast<int64_t>(partition.compiled.get_scratchpad_logical_tensor().get_mem_size()));
+    return partition;
   }
 
-  /// Each value between steps takes the first gap among those that are still needed.
+  /// Gives each value between two partitions an offset in scratch memory: the first gap that fits
+  /// it, among the values that are still needed.
   void lay_out_scratch() {
     constexpr int64_t kAlignment = 64;
-    std::map<size_t, const Step*> last_reader;
-    for (const Step& step : steps_) {
-      for (const size_t port : step.inputs) last_reader[port] = &step;
+    std::map<size_t, const Partition*> last_reader;
+    for (const Partition& partition : partitions_) {
+      for (const size_t port : partition.inputs) last_reader[port] = &partition;
     }
     std::map<int64_t, int64_t> taken;
-    for (const Step& step : steps_) {
-      for (const size_t port : step.outputs) {
+    for (const Partition& partition : partitions_) {
+      for (const size_t port : partition.outputs) {
         if (std::ranges::count(outputs_, port) > 0) continue;
         const TensorView value = ports_.at(port).value;
         const int64_t bytes =
@@ -166,16 +167,16 @@ class Subgraph final : public CompiledGraph {
         taken[offsets_[port] = offset] = offset + bytes;
         values_bytes_ = std::max(values_bytes_, offset + bytes);
       }
-      for (const size_t port : step.inputs) {
-        if (last_reader[port] == &step && offsets_.contains(port)) taken.erase(offsets_[port]);
+      for (const size_t port : partition.inputs) {
+        if (last_reader[port] == &partition && offsets_.contains(port)) taken.erase(offsets_[port]);
       }
     }
   }
 
   template <class AddressOf>
-  void run_own(const Call& call, const Step& step, const AddressOf& address_of) const {
+  void run_kernel(const Call& call, const Partition& partition, const AddressOf& address_of) const {
     std::vector<opmux_tensor> tensors;
-    tensors.reserve(step.inputs.size() + 1);
+    tensors.reserve(partition.inputs.size() + 1);
     const auto view_of = [&](size_t id) -> TensorView {
       const Port& port = ports_.at(id);
       opmux_tensor& tensor = tensors.emplace_back(*port.value.raw());
@@ -184,16 +185,16 @@ class Subgraph final : public CompiledGraph {
       if (TensorView(&tensor).strides() != port.value.strides()) tensor.flags = 0;
       return &tensor;
     };
-    std::vector<TensorView> inputs(step.inputs.size());
-    std::ranges::transform(step.inputs, inputs.begin(), view_of);
-    step.own(call, view_of(step.outputs[0]), inputs);
+    std::vector<TensorView> inputs(partition.inputs.size());
+    std::ranges::transform(partition.inputs, inputs.begin(), view_of);
+    partition.kernel(call, view_of(partition.outputs[0]), inputs);
   }
 
   dnnl::engine engine_;
   std::map<size_t, Port> ports_;
-  std::vector<size_t> inputs_;  ///< 0, which is no port's id, for one that nothing reads
+  std::vector<size_t> inputs_;  ///< ids of ports; an input that nothing reads has 0
   std::vector<size_t> outputs_;
-  std::vector<Step> steps_;
+  std::vector<Partition> partitions_;
   std::map<size_t, int64_t> offsets_;  ///< in a run's scratch, by port
   int64_t values_bytes_ = 0;
   int64_t scratchpad_bytes_ = 0;

@@ -132,16 +132,16 @@ class AccumulatorOf {
 
   /// The code has instructions on such a type only where this holds.
   template <class Narrow>
-  static constexpr bool kIsNative =
-      sizeof(T) == 4 && (kHasFloat16Casts || std::is_same_v<Narrow, hwy::bfloat16_t>);
+  static constexpr bool kIsNative = sizeof(T) == 4 &&
+                                    (kHasFloat16Casts || std::is_same_v<Narrow, hwy::bfloat16_t>);
 
   static HWY_INLINE std::uint8_t* address(const PlaceCursor& place, int64_t block) {
     return place.at + (block * place.advance);
   }
 
   template <class Functor>
-  static HWY_FLATTEN void step(const Linked* self, const PlaceCursor* places, int64_t block,
-                               Each<I>... x) {
+  static HWY_FLATTEN void execute(const Linked* self, const PlaceCursor* places, int64_t block,
+                                  Each<I>... x) {
     std::uint8_t* const operand = address(places[self->first], block);
     ((x = Functor{}(x, At{operand, I})), ...);
     self[1].handler(self + 1, places, block, x...);
@@ -150,7 +150,7 @@ class AccumulatorOf {
   /// The handler that replaces each vector x by `functor(x, at)`.
   template <class Functor>
   static Handler each(Functor /*functor*/) {
-    return step<Functor>;
+    return execute<Functor>;
   }
 
   static HWY_FLATTEN void select(const Linked* self, const PlaceCursor* places, int64_t block,

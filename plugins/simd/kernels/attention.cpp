@@ -95,10 +95,10 @@ class KeyRanges {
   IndexRange of(int64_t position, int64_t first, int64_t rows) const {
     if (ranges_ == nullptr) return {0, is_causal_ ? std::min(keys_, first + rows) : keys_};
     int64_t index = blocks_ == 1 ? 0 : first / query_chunk_;
-    int64_t step = blocks_;
+    int64_t stride = blocks_;
     for (int64_t dim = -3; dim >= -mask_.rank(); position /= result_.size(dim--)) {
-      index += position % result_.size(dim) % masks_along(dim) * step;
-      step *= masks_along(dim);
+      index += position % result_.size(dim) % masks_along(dim) * stride;
+      stride *= masks_along(dim);
     }
     return ranges_[index];
   }

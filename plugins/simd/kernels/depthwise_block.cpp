@@ -81,8 +81,9 @@ class BlockPlan {
         weights_(weights),
         channels_(call.tensor(block.weight_index).size(0)),
         panels_(std::max<int64_t>(channels_ / kPanel, 1)),
-        step_(even_chunk(axis_h_.out, ceil_div(kLeastPixels, axis_w_.in * axis_h_.stride))),
-        ring_lines_(std::min(axis_h_.in, axis_h_.reach(step_))) {}
+        lines_per_expansion_(
+            even_chunk(axis_h_.out, ceil_div(kLeastPixels, axis_w_.in * axis_h_.stride))),
+        ring_lines_(std::min(axis_h_.in, axis_h_.reach(lines_per_expansion_))) {}
 
   void run() const {
     const int64_t images = block_.input.size(0);
@@ -205,8 +206,8 @@ class BlockPlan {
     int64_t expanded = 0;
     for (int64_t y = lines.begin; y < lines.end; ++y) {
       const int64_t top = (y * axis_h_.stride) - axis_h_.padding;
-      if (expands && (y - lines.begin) % step_ == 0) {
-        const int64_t bottom = top + axis_h_.reach(std::min(step_, lines.end - y));
+      if (expands && (y - lines.begin) % lines_per_expansion_ == 0) {
+        const int64_t bottom = top + axis_h_.reach(std::min(lines_per_expansion_, lines.end - y));
         const IndexRange needed{std::max(expanded, top), std::min(bottom, axis_h_.in)};
         expand(image, needed, channels, ring, gemm_scratch);
         expanded = std::max(expanded, needed.end);
@@ -242,7 +243,7 @@ class BlockPlan {
   const float* weights_;
   int64_t channels_;
   int64_t panels_;
-  int64_t step_;  ///< the lines of output that one expansion serves
+  int64_t lines_per_expansion_;  ///< counts lines of the output
   int64_t ring_lines_;
 };
 

@@ -305,18 +305,18 @@ class Scatter {
     for (size_t place = 0; place < shared_.size(); ++place)
       shared.add_dim(shared_[place].size, shared_[place].strides);
     if (indexed_.count() == 0) return;
-    const Strides steps = shared.row_strides();
-    const bool has_runs = steps[Out] == item_ && shared.row_size() >= kShortestRun;
-    const bool copies_slices = has_runs && steps[Index] == 0;
+    const Strides strides = shared.row_strides();
+    const bool has_runs = strides[Out] == item_ && shared.row_size() >= kShortestRun;
+    const bool copies_slices = has_runs && strides[Index] == 0;
     // Threads should not write to the same lines.
     const int64_t grain =
         std::max(kBytesPerThread / (indexed_.count() * (copies_slices ? item_ : item_ + 16)),
-                 steps[Out] == item_ ? 4 * kCacheLine / item_ : 1);
+                 strides[Out] == item_ ? 4 * kCacheLine / item_ : 1);
     call_.parallel_for(shared.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
       shared.for_each_row(begin, end, [&](const Strides& at, int64_t length) HWY_ATTR {
-        if (copies_slices) return write_slices(at, {length, steps});
+        if (copies_slices) return write_slices(at, {length, strides});
         dispatch_size(item_, [&]<size_t Size>() HWY_ATTR {
-          write_elements<Size>(at, {length, steps}, has_runs);
+          write_elements<Size>(at, {length, strides}, has_runs);
         });
       });
     });
@@ -325,9 +325,9 @@ class Scatter {
  private:
   static constexpr int64_t kShortestRun = 4;
 
-  static Strides moved(const Strides& at, const Strides& steps, int64_t count = 1) {
-    return {at[Out] + (count * steps[Out]), at[Self] + (count * steps[Self]),
-            at[Index] + (count * steps[Index])};
+  static Strides moved(const Strides& at, const Strides& strides, int64_t count = 1) {
+    return {at[Out] + (count * strides[Out]), at[Self] + (count * strides[Self]),
+            at[Index] + (count * strides[Index])};
   }
 
   /// All of `run` has one index.
@@ -360,10 +360,10 @@ class Scatter {
     for (int64_t i = 0; i < (is_run ? 1 : row.size); ++i) {
       const Strides first = moved(start, row.strides, i);
       indexed_.for_each_row(0, indexed_.count(), [&](const Strides& at, int64_t length) HWY_ATTR {
-        const Strides& steps = indexed_.row_strides();
-        if (!is_run) return write_along<Size>(moved(first, at), {length, steps});
+        const Strides& strides = indexed_.row_strides();
+        if (!is_run) return write_along<Size>(moved(first, at), {length, strides});
         for (int64_t k = 0; k < length; ++k)
-          write_along<Size>(moved(moved(first, at), steps, k), row);
+          write_along<Size>(moved(moved(first, at), strides, k), row);
       });
     }
   }

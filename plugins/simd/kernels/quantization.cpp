@@ -36,8 +36,9 @@ struct Blocks {
   }
 };
 
-/// Follows the output's memory. Its offsets are the input's, the output's and the block's.
-StridedWalk<3> walk_of(TensorView input, TensorView output, IntList block_size) {
+/// Visits the elements in the order of the output's memory. Its three offsets are an element's in
+/// the input and in the output, and the index of its block.
+StridedWalk<3> iterator_over_blocks(TensorView input, TensorView output, IntList block_size) {
   const int64_t rank = input.rank();
   Dims order = Dims::filled(rank, 0);
   Dims block_strides = Dims::filled(rank, 0);
@@ -62,7 +63,7 @@ StridedWalk<3> walk_of(TensorView input, TensorView output, IntList block_size) 
 template <class From, class To, class Body>
 Status for_each_run(const Call& call, TensorView input, IntList block_size, const Body& body) {
   const TensorView output = call.output();
-  const StridedWalk<3> walk = walk_of(input, output, block_size);
+  const StridedWalk<3> walk = iterator_over_blocks(input, output, block_size);
   const std::array<int64_t, 3> strides = walk.row_strides();
   if (strides[2] != 0) return call.unsupported("neighbouring elements are in different blocks");
   // Floats are computed in float32, and bytes stay as they are.

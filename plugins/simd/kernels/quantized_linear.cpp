@@ -18,7 +18,8 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE {
 namespace {
 
-/// An input's dims before `first` as rows, and the others as columns. None has no data.
+/// The tensor as a matrix, whose rows are its dims before `first` and whose columns are the others.
+/// For None, the matrix has no data.
 Matrix flat_input(const Call& call, TensorView tensor, int64_t first) {
   if (!tensor) return {};
   const FlatView flat(call, tensor, first, FlatView::Front::OneRun);
@@ -26,7 +27,8 @@ Matrix flat_input(const Call& call, TensorView tensor, int64_t first) {
   return flat.matrix();
 }
 
-/// One value for each row, or one for all.
+/// A scale or a zero point, as a row vector with one value for each of the input's rows. If the
+/// tensor has only one, the stride is 0.
 Matrix by_row(const Call& call, TensorView tensor) {
   Matrix values = flat_input(call, tensor, 0);
   if (!tensor || tensor.numel() == 1) values.column_stride = 0;

@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {
 
 template <class T>
-inline constexpr bool kMayPair = HWY_TARGET == HWY_AVX3 && std::is_same_v<T, float>;
+inline constexpr bool kMayPair = HWY_TARGET == HWY_AVX3&& std::is_same_v<T, float>;
 
 /// Adds to each lane of `sums` the two products of its pairs. Only where `kMayPair`.
 template <class V>
@@ -56,7 +56,8 @@ HWY_INLINE void for_each_vector_of(const Matrix& row, int64_t length, const Body
   if (k < length) body(k, hn::LoadN(d, bits + k, static_cast<size_t>(length - k)));
 }
 
-/// Whether all but the values of a packed `b` allow the product to be computed in pairs.
+/// Whether the product may be computed in pairs. This does not look at the values of `b`, which
+/// `stage_paired_panels` checks.
 inline bool suits_pairs(const Product& p) {
   if (p.slabs == nullptr || p.b.dtype != DType::BFloat16 || p.a.dtype != DType::BFloat16 ||
       !p.reads_a() || p.a.column_stride != 1 || !has_bfloat16_dot_products())

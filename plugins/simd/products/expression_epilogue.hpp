@@ -8,8 +8,8 @@
 
 namespace opmux::simd::inline products {
 
-/// The expression's first input is the call's output, which it overwrites. A block is told by its
-/// address there, so a product may cut and transpose its result as it likes.
+/// The expression's first input is the call's output, which it overwrites. A block is identified by
+/// its address there, so a product may cut and transpose its result as it likes.
 class ExpressionEpilogue {
  public:
   /// Runs the compiled expression on the call's threads, and writes over the first input.

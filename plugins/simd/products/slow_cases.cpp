@@ -24,12 +24,12 @@ bool is_large_constant(TensorView weight) {
   return weight.is_constant() && weight.numel() >= kLargeWeight;
 }
 
-/// But for constant matrices, this plugin widens bfloat16 to float32, which is half as fast.
+/// Unless a matrix is constant, this plugin widens bfloat16 to float32, which is half as fast.
 bool leaves_instructions_unused(DType dtype) {
   return dtype == DType::BFloat16 && has_bfloat16_dot_products();
 }
 
-/// Their products are several times as fast again, and this plugin never uses them.
+/// AMX multiplies bfloat16 several times faster than AVX-512 does, and this plugin never uses it.
 bool has_amx_tiles() {
 #ifdef __x86_64__
   constexpr unsigned kAmxBFloat16 = 1U << 22U;

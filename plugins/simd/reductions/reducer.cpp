@@ -105,7 +105,7 @@ class ThreadReducer {
   template <class Body>
   void for_each_tile(int64_t begin, int64_t end, const Body& body) const {
     job_.kept_dims.for_each_row(begin, end, [&](Offsets at, int64_t left) {
-      // Of about equal size, and whole cache lines.
+      // The tiles are of about equal size, and each is a whole number of cache lines.
       int64_t tile = left;
       if (left > plan_.tile)
         tile = std::min(plan_.tile, (ceil_div(left, ceil_div(left, plan_.tile)) + 15) & ~15);
@@ -268,7 +268,7 @@ class ThreadReducer {
 template <class Body>
 auto with_thread_reducer(const Call& call, const Reducer& reducer, const Reduction& job,
                          const Plan& plan, Body body) {
-  return [&, body](int64_t begin, int64_t end) __attribute__((noinline)) {
+  return [&, body ](int64_t begin, int64_t end) __attribute__((noinline)) {
     ThreadReducer thread(call, reducer, job, plan);
     body(thread, begin, end);
   };

@@ -22,7 +22,8 @@ struct WorkGrid {
   int64_t pixel_parts = 1;
   int64_t panel_parts = 1;
 
-  /// By rough cycles of the slowest thread. Whatever is not split, every thread has to read.
+  /// Picks the grid whose slowest thread takes the fewest cycles, by a rough estimate. Each thread
+  /// has to read all of an operand that is not split.
   static WorkGrid choose(int64_t threads, const FilterLayout& layout, int64_t pixels,
                          int64_t input_bytes) {
     constexpr double kBytesPerCycle = 12;

@@ -50,12 +50,12 @@ struct ByteEpilogue {
 
   template <bool Adds>
   HWY_INLINE void store(Ints sums, Floats scale, Floats bias, int64_t at) const {
-    Floats steps = hn::MulAdd(hn::ConvertTo(FloatTag(), sums), scale, bias);
+    Floats scaled = hn::MulAdd(hn::ConvertTo(FloatTag(), sums), scale, bias);
     if constexpr (Adds) {
-      steps = hn::MulAdd(residual_loader(hn::LoadU(ByteTag(), residual + at)),
-                         hn::Set(FloatTag(), residual_scale), steps);
+      scaled = hn::MulAdd(residual_loader(hn::LoadU(ByteTag(), residual + at)),
+                          hn::Set(FloatTag(), residual_scale), scaled);
     }
-    hn::StoreU(rounder(steps), ByteTag(), out + at);
+    hn::StoreU(rounder(scaled), ByteTag(), out + at);
   }
 };
 

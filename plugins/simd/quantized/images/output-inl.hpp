@@ -37,7 +37,7 @@ HWY_INLINE hn::Vec<To> widened(To d, From vector) {
   }
 }
 
-/// Whether a factor or a term is so far from overflow that a sum of products with it is no NaN.
+/// A factor or a term below this is so far from overflow that no sum of products with it is NaN.
 inline constexpr float kModerate = 0x1p40F;
 inline bool is_moderate(float value) { return std::abs(value) < kModerate; }
 
@@ -69,11 +69,11 @@ struct ByteRounder {
   float high = 0;
   std::int32_t zero_point = 0;
 
-  HWY_INLINE hn::Vec<ByteTag> operator()(Floats steps) const {
+  HWY_INLINE hn::Vec<ByteTag> operator()(Floats scaled) const {
     const FloatTag d;
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
     const Floats rounded =
-        hn::Add(hn::Min(hn::Max(steps, hn::Set(d, low)), hn::Set(d, high)), hn::Set(d, 0x1.8p23F));
+        hn::Add(hn::Min(hn::Max(scaled, hn::Set(d, low)), hn::Set(d, high)), hn::Set(d, 0x1.8p23F));
     const Ints bits = hn::Add(hn::BitCast(IntTag(), rounded), hn::Set(IntTag(), zero_point));
 #if HWY_TARGET == HWY_AVX3
     // Highway takes two shuffles and their two tables for this.

@@ -1,4 +1,4 @@
-#include "own_steps.hpp"
+#include "node_kernels.hpp"
 
 #include <algorithm>
 #include <opmux/sdk/sub_view.hpp>
@@ -29,14 +29,14 @@ void dequantize(const Call& call, TensorView output, TensorView input, TensorVie
 
 }  // namespace
 
-OwnStep clamp_step(float low, float high) {
+NodeKernel clamp_kernel(float low, float high) {
   return
       [clamp = Epilogue{{}, low, high}](const Call& call, TensorView output, const Inputs& inputs) {
         clamp.apply(call, output, inputs[0]);
       };
 }
 
-OwnStep binary_step(bool adds) {
+NodeKernel binary_kernel(bool adds) {
   return [adds](const Call& call, TensorView output, const Inputs& inputs) {
     const auto run_block = [](const void* state, void* const* blocks, int64_t count) {
       auto* results = static_cast<float*>(blocks[0]);
@@ -54,7 +54,7 @@ OwnStep binary_step(bool adds) {
   };
 }
 
-OwnStep quantize_step(const Quantize& args) {
+NodeKernel quantize_kernel(const Quantize& args) {
   const Quantizer quantizer{static_cast<float>(1 / args.scale), args.zero_point, args.quant_min,
                             args.quant_max};
   return [quantizer](const Call& call, TensorView output, const Inputs& inputs) {
@@ -67,7 +67,7 @@ OwnStep quantize_step(const Quantize& args) {
   };
 }
 
-OwnStep dequantize_step(const Node& node) {
+NodeKernel dequantize_kernel(const Node& node) {
   if (node.op() == kDequantize) {
     return [args = Dequantize{node}](const Call& call, TensorView output, const Inputs& inputs) {
       auto scale = static_cast<float>(args.scale);

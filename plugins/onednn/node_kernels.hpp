@@ -10,13 +10,13 @@
 namespace opmux::onednn {
 
 /// `inputs` are the node's tensors, in the order of its arguments. All may have any strides.
-using OwnStep =
+using NodeKernel =
     std::function<void(const Call& call, TensorView output, const std::vector<TensorView>& inputs)>;
 
-OwnStep clamp_step(float low, float high);
+NodeKernel clamp_kernel(float low, float high);
 /// Adds or multiplies two operands, which may broadcast.
-OwnStep binary_step(bool adds);
-OwnStep quantize_step(const Quantize& args);
-OwnStep dequantize_step(const Node& node);
+NodeKernel binary_kernel(bool adds);
+NodeKernel quantize_kernel(const Quantize& args);
+NodeKernel dequantize_kernel(const Node& node);
 
 }  // namespace opmux::onednn

@@ -9,6 +9,7 @@
 
 #include <cstring>
 
+#include "movement/movement-inl.hpp"
 #include "quantized/dot-inl.hpp"
 #include "quantized/images/output-inl.hpp"
 

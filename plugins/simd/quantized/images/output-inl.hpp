@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "movement/movement-inl.hpp"
 #include "products/fusion-inl.hpp"
 #include "quantized/dtypes.hpp"
 #include "quantized/requantize-inl.hpp"

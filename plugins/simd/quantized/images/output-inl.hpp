@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "movement/movement-inl.hpp"
 #include "products/fusion-inl.hpp"
 #include "quantized/dtypes.hpp"
 #include "quantized/requantize-inl.hpp"
@@ -37,7 +36,7 @@ HWY_INLINE hn::Vec<To> widened(To d, From vector) {
   }
 }
 
-/// Whether a factor or a term is so far from overflow that a sum of products with it is no NaN.
+/// A factor or a term below this is so far from overflow that no sum of products with it is NaN.
 inline constexpr float kModerate = 0x1p40F;
 inline bool is_moderate(float value) { return std::abs(value) < kModerate; }
 
@@ -69,11 +68,11 @@ struct ByteRounder {
   float high = 0;
   std::int32_t zero_point = 0;
 
-  HWY_INLINE hn::Vec<ByteTag> operator()(Floats steps) const {
+  HWY_INLINE hn::Vec<ByteTag> operator()(Floats scaled) const {
     const FloatTag d;
     // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
     const Floats rounded =
-        hn::Add(hn::Min(hn::Max(steps, hn::Set(d, low)), hn::Set(d, high)), hn::Set(d, 0x1.8p23F));
+        hn::Add(hn::Min(hn::Max(scaled, hn::Set(d, low)), hn::Set(d, high)), hn::Set(d, 0x1.8p23F));
     const Ints bits = hn::Add(hn::BitCast(IntTag(), rounded), hn::Set(IntTag(), zero_point));
 #if HWY_TARGET == HWY_AVX3
     // Highway takes two shuffles and their two tables for this.
@@ -125,41 +124,6 @@ struct OutputStage {
   Activation activation;
   DType dtype;
   Requantizer requantizer;
-};
-
-/// A tensor without gaps, and with its dims in the given order: the tensor itself, or scratch.
-class DenseTensor {
- public:
-  DenseTensor(const Call& call, TensorView tensor, IntList order)
-      : call_(call), tensor_(tensor), data_(tensor.data<std::byte>()) {
-    if (movement::is_dense_in(tensor, order)) return;
-    data_ = call.scratch<std::byte>(tensor.numel() * item_size(tensor.dtype()));
-    strides_ = tensor.sizes();
-    int64_t extent = 1;
-    for (int64_t place = order.size(); place-- > 0; extent *= tensor.size(order[place]))
-      strides_[order[place]] = extent;
-  }
-
-  std::uint8_t* data() const { return reinterpret_cast<std::uint8_t*>(data_); }
-
-  /// For an input, before it is used.
-  std::uint8_t* read() const {
-    if (!strides_.empty()) movement::copy_strided(call_, tensor_.sizes(), dense(), given());
-    return data();
-  }
-  /// For an output, once it is computed.
-  void write_back() const {
-    if (!strides_.empty()) movement::copy_strided(call_, tensor_.sizes(), given(), dense());
-  }
-
- private:
-  movement::Strided given() const { return movement::Strided::of(tensor_); }
-  movement::Strided dense() const { return {data_, tensor_.dtype(), strides_}; }
-
-  const Call& call_;
-  TensorView tensor_;
-  std::byte* data_;
-  Dims strides_;  ///< empty unless this is a copy
 };
 
 }  // namespace opmux::simd::HWY_NAMESPACE::quantized_images

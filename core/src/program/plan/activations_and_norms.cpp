@@ -12,7 +12,7 @@
 #include <numbers>
 
 #include "program/plan/passes.hpp"
-#include "program/plan/quantized.hpp"
+#include "program/plan/pattern_matcher.hpp"
 
 namespace opmux::program {
 namespace {

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <set>
 
-#include "program/plan/depthwise_blocks.hpp"
 #include "program/plan/passes.hpp"
 #include "program/plan/plan.hpp"
 #include "program/read/errors.hpp"

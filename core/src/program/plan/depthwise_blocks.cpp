@@ -1,11 +1,10 @@
 // A depthwise convolution, with the padding and the pointwise convolution before it. The image
 // between the two is the largest in a mobile network, and a kernel need never hold all of it.
-#include "program/plan/depthwise_blocks.hpp"
-
 #include <algorithm>
 #include <opmux/sdk/fusion_schema.hpp>
 
 #include "program/plan/layers.hpp"
+#include "program/plan/passes.hpp"
 
 namespace opmux::program {
 namespace {

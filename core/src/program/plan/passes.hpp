@@ -68,6 +68,10 @@ void fuse_rotary_embeddings(Graph& graph, const Target& target);
 /// Joins a linear layer or a convolution with its residual and its activation.
 void fuse_epilogues(Graph& graph, const Target& target);
 
+/// Joins a depthwise convolution with the padding and the pointwise convolution before it. It runs
+/// once those have their activations.
+void fuse_depthwise_blocks(Graph& graph, const Target& target);
+
 /// Gives the readers of a node the results of an equal one before it. With `is_chosen`, it does so
 /// only for those nodes.
 void merge_equal_nodes(Graph& graph, const Target& target,

@@ -4,6 +4,7 @@
 #include <opmux/sdk/quantized_schema.hpp>
 
 #include "program/plan/layers.hpp"
+#include "program/plan/pattern_matcher.hpp"
 
 namespace opmux::program {
 
@@ -29,34 +30,6 @@ inline bool is_quantized_dtype(DType dtype) {
   return item_size(dtype) == 1 && dtype != DType::Bool;
 }
 
-/// Matches the nodes of one pattern, from its end, and lists them.
-class PatternMatcher {
- public:
-  using Id = std::optional<ValueId>;
-
-  explicit PatternMatcher(Rewriter& on) : rewriter(on) {}
-
-  /// The node that gives `id`, if it is one of `ops`. Else null.
-  const Node* match(Id id, std::initializer_list<std::string_view> ops);
-  /// Likewise for a cast, and for an add or a sub without an alpha.
-  const Node* match_cast(Id id);
-  const Node* match_add(Id id);
-  const Node* match_sub(Id id);
-  const Node* match_mul(Id id) { return match(id, {"aten::mul.Tensor", "aten::mul.Scalar"}); }
-
-  /// These take a null node too, so that a pattern needs only one check, at its end.
-  Id operand(const Node* node, size_t index = schema::kSelf) const;
-  std::optional<double> number(const Node* node, size_t index) const;
-  bool gives(const Node* node, DType dtype) const;
-
-  /// The value with the same elements in the same order that `id` is a reshape of, or `id` itself.
-  Id before_reshapes(Id id) const;
-
-  Rewriter& rewriter;
-  MatchedNodes matched;
-};
-
-bool is_cast(const Node& node);
 /// Whether the cast keeps every value of an 8-bit dtype.
 bool widens_exactly(const Rewriter& rewriter, const Node& cast);
 
@@ -65,10 +38,6 @@ bool is_single(const TensorType& type);
 /// Whether `column` has one element for each row of `rows`, and would broadcast along it.
 bool is_column_of(const TensorType& column, const TensorType& rows);
 
-/// Null unless the value is a constant tensor.
-const Tensor* constant_of(const Rewriter& rewriter, std::optional<ValueId> id);
-/// A constant on the target with these elements.
-Argument constant_argument(Rewriter& rewriter, const Tensor& tensor);
 /// A tensor of one element.
 Tensor single(double value, DType dtype);
 /// The tensor's elements in row-major order.

@@ -101,10 +101,7 @@ ValueId GraphBuilder::define(NewValue value) {
 }
 
 ValueId GraphBuilder::constant(Value value) {
-  ValueInfo info;
-  if (const auto* tensor = value.get_if<Tensor>()) info.type = TensorType::of(*tensor);
-  info.constant = std::move(value);
-  return add_value(std::move(info), kEveryBlock);
+  return add_value(ValueInfo::for_constant(std::move(value)), kEveryBlock);
 }
 
 void GraphBuilder::alias(const std::string& name, ValueId id) {

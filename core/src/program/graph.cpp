@@ -1,5 +1,6 @@
 #include "program/graph.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace opmux::program {
@@ -14,6 +15,10 @@ TensorType TensorType::of(const Tensor& tensor) {
           .symbolic_strides = fixed};
 }
 
+bool TensorType::has_fixed_shape() const {
+  return std::ranges::all_of(symbolic_sizes, &std::string::empty);
+}
+
 TensorType TensorType::transposed() const {
   TensorType type = *this;
   std::swap(type.sizes[wrap_dim(-1)], type.sizes[wrap_dim(-2)]);
@@ -21,6 +26,13 @@ TensorType TensorType::transposed() const {
   std::swap(type.symbolic_sizes[wrap_dim(-1)], type.symbolic_sizes[wrap_dim(-2)]);
   std::swap(type.symbolic_strides[wrap_dim(-1)], type.symbolic_strides[wrap_dim(-2)]);
   return type;
+}
+
+ValueInfo ValueInfo::for_constant(Value value) {
+  ValueInfo info;
+  if (const auto* tensor = value.get_if<Tensor>()) info.type = TensorType::of(*tensor);
+  info.constant = std::move(value);
+  return info;
 }
 
 void Node::become(std::string_view op_name, std::vector<Argument> new_arguments) {
@@ -38,12 +50,7 @@ ValueId Graph::add(ValueInfo info) {
   return values.size() - 1;
 }
 
-ValueId Graph::add_constant(Value value) {
-  ValueInfo info;
-  if (const auto* tensor = value.get_if<Tensor>()) info.type = TensorType::of(*tensor);
-  info.constant = std::move(value);
-  return add(std::move(info));
-}
+ValueId Graph::add_constant(Value value) { return add(ValueInfo::for_constant(std::move(value))); }
 
 const Value* Graph::constant(const Node& node, size_t index) const {
   const Argument& argument = node.arguments[index];

@@ -33,6 +33,8 @@ struct TensorType {
 
   int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
   bool is_fixed(int64_t dim) const { return symbolic_sizes[wrap_dim(dim)].empty(); }
+  /// Whether every size is the same in each run.
+  bool has_fixed_shape() const;
   int64_t size(int64_t dim) const { return sizes[wrap_dim(dim)]; }
   /// Whether the two sizes are equal in every run.
   bool has_size_of(int64_t dim, const TensorType& other, int64_t other_dim) const {
@@ -59,6 +61,8 @@ struct ValueInfo {
   // A number that varies has the value that it had in the export, and a symbolic expression.
   Scalar example = 0;
   std::string expression{};
+
+  static ValueInfo for_constant(Value value);
 };
 
 /// One value, a list of them, or none at all for the schema's default.

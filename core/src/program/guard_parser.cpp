@@ -1,6 +1,5 @@
 #include "program/guard_parser.hpp"
 
-#include <algorithm>
 #include <charconv>
 
 #include "tensor/tensor_impl.hpp"
@@ -68,9 +67,7 @@ std::optional<Graph::InputSize> GuardParser::size_of_base(size_t view, const Pat
   std::vector<size_t>& bases = entry->second;
   for (size_t i = view + 1; is_new && i < graph_.main.inputs.size() && bases.size() < 2; ++i) {
     const TensorType* type = type_of(i);
-    const auto varies = [](const std::string& size) { return !size.empty(); };
-    if (type != nullptr && std::ranges::any_of(type->symbolic_sizes, varies) &&
-        may_be_base_of(*type, *type_of(view)))
+    if (type != nullptr && !type->has_fixed_shape() && may_be_base_of(*type, *type_of(view)))
       bases.push_back(i);
   }
   if (bases.empty()) return std::nullopt;

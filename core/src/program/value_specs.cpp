@@ -32,10 +32,9 @@ std::vector<ValueSpec> input_specs(const Graph& graph) {
 std::vector<ValueSpec> output_specs(const Graph& graph) {
   std::vector<ValueSpec> specs;
   const size_t first = graph.updated.size();
-  for (size_t i = 0; first + i < graph.main.outputs.size(); ++i) {
-    specs.push_back(spec_of(graph, graph.main.outputs[first + i],
-                            graph.output_names.empty() ? text("out", i) : graph.output_names[i]));
-  }
+  specs.reserve(graph.output_names.size());
+  for (size_t i = 0; i < graph.output_names.size(); ++i)
+    specs.push_back(spec_of(graph, graph.main.outputs[first + i], graph.output_names[i]));
   return specs;
 }
 

@@ -54,7 +54,7 @@ GraphAnalysis::GraphAnalysis(const Graph& graph)
   for (const ValueId id : graph.main.outputs) values_[alias_set(id)].escapes = true;
   find_last_uses_of_views();
   find_where_strides_matter();
-  find_shapes_that_may_differ(graph, graph.main);
+  find_shapes_that_may_differ(graph.main);
 }
 
 void GraphAnalysis::number_nodes(const Block& block) {
@@ -145,7 +145,7 @@ void GraphAnalysis::find_where_strides_matter() {
 
 /// A result's strides follow its inputs', so if a value's strides matter, so do those of every
 /// value that it is computed from.
-void GraphAnalysis::mark_upstream(ValueIds pending, bool Entry::* flag) {
+void GraphAnalysis::mark_upstream(ValueIds pending, bool Entry::*flag) {
   std::vector<bool> is_visited(nodes_.size());
   while (!pending.empty()) {
     const ValueId id = pending.back();
@@ -166,15 +166,15 @@ void GraphAnalysis::mark_upstream(ValueIds pending, bool Entry::* flag) {
   }
 }
 
-void GraphAnalysis::find_shapes_that_may_differ(const Graph& graph, const Block& block) {
+void GraphAnalysis::find_shapes_that_may_differ(const Block& block) {
   const auto any_may_differ = [&](const ValueIds& ids) {
     return std::ranges::any_of(ids, [&](ValueId id) { return shape_may_differ(id); });
   };
   for (const Node& node : block.nodes) {
-    bool may_differ = any_may_differ(inputs_of(node)) || assumes_two_or_more(graph, node);
+    bool may_differ = any_may_differ(inputs_of(node)) || assumes_two_or_more(graph_, node);
     for (const Block& inner : node.blocks) {
       for (const ValueId id : inner.inputs) values_[id].shape_may_differ = may_differ;
-      find_shapes_that_may_differ(graph, inner);
+      find_shapes_that_may_differ(inner);
     }
     for (const Block& inner : node.blocks) may_differ = may_differ || any_may_differ(inner.outputs);
     for (const ValueId id : node.results) values_[id].shape_may_differ = may_differ;

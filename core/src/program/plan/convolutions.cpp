@@ -114,15 +114,13 @@ void fold_padding_with(Rewriter& rewriter, Node& conv, const Scalar& zero) {
   const Node* pad = rewriter.single_use_producer(rewriter.tensor_argument(conv, Conv::kInput),
                                                  {"aten::constant_pad_nd", "aten::pad"});
   if (pad == nullptr || !rewriter.tensor_argument(*pad, schema::kSelf)) return;
-  const size_t fill = pad->is("aten::pad") ? schema::pad::kValue : schema::constant_pad_nd::kValue;
-  const auto* mode = rewriter.graph.constant_as<std::string>(*pad, schema::pad::kMode);
+  const std::optional<size_t> fill = fill_position(rewriter.graph, *pad);
   const auto* amounts = rewriter.graph.constant_as<Ints>(*pad, schema::pad::kPad);
   const auto* padding = rewriter.graph.constant_as<Ints>(conv, Conv::kPadding);
   const int64_t dims = rewriter.type(pad->result()).rank() - 2;
-  if ((pad->is("aten::pad") && (mode == nullptr || *mode != "constant")) || amounts == nullptr ||
-      padding == nullptr ||
-      !((rewriter.graph.argument_is_none(*pad, fill) && zero == 0) ||
-        rewriter.graph.argument_equals(*pad, fill, zero)) ||
+  if (!fill || amounts == nullptr || padding == nullptr ||
+      !((rewriter.graph.argument_is_none(*pad, *fill) && zero == 0) ||
+        rewriter.graph.argument_equals(*pad, *fill, zero)) ||
       dims < 1 || std::cmp_not_equal(amounts->size(), 2 * dims) ||
       (padding->size() != 1 && std::cmp_not_equal(padding->size(), dims)))
     return;

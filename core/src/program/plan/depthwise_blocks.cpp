@@ -94,13 +94,9 @@ const Node* step_back(const Rewriter& rewriter, ValueId& image,
 
 /// The amounts of a node that only puts zeros around images. Else null.
 const Ints* zero_padding(const Graph& graph, const Node& pad) {
-  const bool has_mode = pad.is("aten::pad");
-  const size_t value = has_mode ? schema::pad::kValue : schema::constant_pad_nd::kValue;
-  if (!graph.argument_is_none(pad, value) && !graph.argument_equals(pad, value, 0)) return nullptr;
-  if (has_mode) {
-    const auto* mode = graph.constant_as<std::string>(pad, schema::pad::kMode);
-    if (mode == nullptr || *mode != "constant") return nullptr;
-  }
+  const std::optional<size_t> fill = fill_position(graph, pad);
+  if (!fill || (!graph.argument_is_none(pad, *fill) && !graph.argument_equals(pad, *fill, 0)))
+    return nullptr;
   const auto* amounts = graph.constant_as<Ints>(pad, schema::pad::kPad);
   return amounts != nullptr && amounts->size() == 4 && std::ranges::min(*amounts) >= 0 ? amounts
                                                                                        : nullptr;

@@ -216,7 +216,7 @@ bool suits_an_epilogue(const Rewriter& rewriter, const Node& last, ValueId id) {
     elements *= static_cast<double>(result.sizes[dim]);
   }
   return rewriter.target.device != nullptr || elements >= kFewestElements ||
-         !std::ranges::all_of(result.symbolic_sizes, &std::string::empty);
+         !result.has_fixed_shape();
 }
 
 bool try_fuse_with_layer(Rewriter& rewriter, Node& last, const ChainAfterLayer& chain) {

@@ -19,6 +19,13 @@ bool argument_is_last_dim(const Rewriter& rewriter, const Node& node, size_t pos
          rewriter.graph.argument_equals(node, position, rewriter.type(node.result()).rank() - 1);
 }
 
+std::optional<size_t> fill_position(const Graph& graph, const Node& pad) {
+  if (!pad.is("aten::pad")) return size_t{schema::constant_pad_nd::kValue};
+  const auto* mode = graph.constant_as<std::string>(pad, schema::pad::kMode);
+  if (mode == nullptr || *mode != "constant") return std::nullopt;
+  return size_t{schema::pad::kValue};
+}
+
 Argument given_or_none(Rewriter& rewriter, const Argument& argument) {
   return argument.is_single() ? argument : rewriter.graph.literal({});
 }

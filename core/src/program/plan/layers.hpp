@@ -12,6 +12,10 @@ bool have_same_last_size(const TensorType& a, const TensorType& b);
 /// Whether the argument names the last dim of the node's result.
 bool argument_is_last_dim(const Rewriter& rewriter, const Node& node, size_t position);
 
+/// Where an `aten::pad` or an `aten::constant_pad_nd` has the value that it pads with. Empty if it
+/// pads in another mode, such as by reflection.
+std::optional<size_t> fill_position(const Graph& graph, const Node& pad);
+
 /// For a parameter of a fused op that has no default.
 Argument given_or_none(Rewriter& rewriter, const Argument& argument);
 

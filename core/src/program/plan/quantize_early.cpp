@@ -89,15 +89,10 @@ class Mover {
 
   /// Empty unless the node pads with a finite number.
   std::optional<float> fill_of(const Node& pad) const {
-    const Graph& graph = rewriter_.graph;
-    size_t position = schema::constant_pad_nd::kValue;
-    if (pad.is("aten::pad")) {
-      const auto* mode = graph.constant_as<std::string>(pad, schema::pad::kMode);
-      if (mode == nullptr || *mode != "constant") return std::nullopt;
-      position = schema::pad::kValue;
-    }
-    if (graph.argument_is_none(pad, position)) return 0.0F;
-    const std::optional<double> fill = rewriter_.number_argument(pad, position);
+    const std::optional<size_t> position = fill_position(rewriter_.graph, pad);
+    if (!position) return std::nullopt;
+    if (rewriter_.graph.argument_is_none(pad, *position)) return 0.0F;
+    const std::optional<double> fill = rewriter_.number_argument(pad, *position);
     return fill && std::abs(*fill) < 0x1p100 ? std::optional(static_cast<float>(*fill))
                                              : std::nullopt;
   }

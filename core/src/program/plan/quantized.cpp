@@ -39,8 +39,7 @@ bool widens_exactly(const Rewriter& rewriter, const Node& cast) {
 }
 
 bool is_single(const TensorType& type) {
-  return checked_numel(type.sizes) == 1 &&
-         std::ranges::all_of(type.symbolic_sizes, &std::string::empty);
+  return checked_numel(type.sizes) == 1 && type.has_fixed_shape();
 }
 
 bool is_column_of(const TensorType& column, const TensorType& rows) {

@@ -97,8 +97,7 @@ class WeightMatcher : public PatternMatcher {
   Found weight(Id id) {
     if (!id || matched.size() > kMostNodes) return std::nullopt;
     const TensorType& type = rewriter.type(*id);
-    if (type.rank() == 0 || checked_numel(type.sizes) == 0 ||
-        !std::ranges::all_of(type.symbolic_sizes, &std::string::empty))
+    if (type.rank() == 0 || checked_numel(type.sizes) == 0 || !type.has_fixed_shape())
       return std::nullopt;
     Found found = of_type(*id, type);
     return found && found->has_sizes(type.sizes) ? found : std::nullopt;

@@ -216,8 +216,7 @@ class BlockPartitioner {
     Values inputs;
     for (const ValueId id : node.arguments[Node::kSubgraphInputs].values) {
       const TensorType* type = graph_.type_of(id);
-      if (type == nullptr || !std::ranges::all_of(type->symbolic_sizes, &std::string::empty))
-        return {};
+      if (type == nullptr || !type->has_fixed_shape()) return {};
       inputs.push_back(example_of(graph_, id));
     }
     return node.subgraph->compiled_for(graph_, target_, inputs)->refusal.reason;

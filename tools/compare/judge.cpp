@@ -7,10 +7,8 @@
 #include "conformance/bounds/expression_ranges.hpp"
 #include "conformance/bounds/profiles.hpp"
 #include "conformance/bounds/quantization.hpp"
-#include "conformance/cases/constants.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/backend.hpp"
-#include "noise.hpp"
 
 namespace opmux::compare {
 namespace {
@@ -80,16 +78,6 @@ Case copy_of_inputs(Case inputs) {
   std::ranges::for_each(inputs.args, copy);
   for (auto& [name, value] : inputs.keywords) copy(value);
   return inputs;
-}
-
-Tensor kept_copy(const Tensor& tensor) {
-  const Tensor copy = Tensor::empty_strided(tensor.sizes(), tensor.strides(), tensor.dtype());
-  copy.copy_from(tensor);
-  return as_constant_as(tensor, copy);
-}
-
-Tensor on_cpu(const Tensor& tensor) {
-  return !tensor.defined() || tensor.device().type == OPMUX_DEVICE_CPU ? tensor : kept_copy(tensor);
 }
 
 Judge::Judge(const Runtime& tested, const ToolOptions& options, const std::string& reference,

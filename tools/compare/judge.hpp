@@ -7,6 +7,7 @@
 #include <string>
 
 #include "conformance/cases/case.hpp"
+#include "elements.hpp"
 
 namespace opmux::compare {
 
@@ -74,12 +75,5 @@ conformance::Case case_of(const KernelRun& run);
 
 /// A model may write to its inputs, so each run gets its own.
 conformance::Case copy_of_inputs(conformance::Case inputs);
-
-/// A copy on the CPU that outlives the kernel call, with the same strides, and constant if the
-/// tensor is.
-Tensor kept_copy(const Tensor& tensor);
-
-/// The tensor itself, or such a copy if it is on a device.
-Tensor on_cpu(const Tensor& tensor);
 
 }  // namespace opmux::compare

@@ -15,11 +15,6 @@ using namespace conformance;
 /// Rounding is off by half an ulp at most. The rest is a margin for signs that partly cancel.
 constexpr double kLeastUlps = 2;
 
-Tensor over(Floats& parts, const Tensor& like) {
-  return Tensor::borrow(parts.data(), like.sizes(),
-                        is_complex(like.dtype()) ? DType::Complex128 : DType::Float64);
-}
-
 std::pair<double, double> limits_of(DType dtype) {
   if (dtype == DType::UInt8) return {0, UINT8_MAX};
   if (!is_integral(dtype)) return {-format_of(dtype).largest, format_of(dtype).largest};
@@ -41,7 +36,7 @@ void perturb(const Tensor& result, const Floats& bounds, int trial, std::mt19937
     const double step = std::copysign(std::max(bound, least), part);
     part = std::clamp(is_outward ? part + step : part - step, lowest, largest);
   }
-  overwrite(result, over(parts, result).copy_as(dtype));
+  overwrite(result, view_of_parts(parts, result).copy_as(dtype));
 }
 
 bool is_one_of(const KernelRun& run, std::initializer_list<std::string_view> stems) {
@@ -89,25 +84,6 @@ void add_noise(const Tensors& results, const std::vector<Floats>& bounds, int tr
         (!is_integral(result.dtype()) || !bounds[i].empty()))
       perturb(result, bounds[i], trial, signs);
   }
-}
-
-Floats parts_of(const Tensor& tensor) {
-  Floats parts(static_cast<size_t>(tensor.numel()) * (is_complex(tensor.dtype()) ? 2 : 1));
-  if (!parts.empty()) over(parts, tensor).copy_from(on_cpu(tensor));
-  return parts;
-}
-
-double distance(double a, double b, DType dtype) {
-  const double largest = format_of(dtype).largest;
-  return std::abs(std::clamp(a, -largest, largest) - std::clamp(b, -largest, largest)) +
-         (std::isinf(a) || std::isinf(b) ? ulp_of(dtype, largest) : 0);
-}
-
-std::string index_at(IntList sizes, int64_t position) {
-  Ints index(static_cast<size_t>(sizes.size()));
-  for (int64_t dim = sizes.size(); dim-- > 0; position /= sizes[dim])
-    index[static_cast<size_t>(dim)] = position % sizes[dim];
-  return text(IntList(index));
 }
 
 void overwrite(const Tensor& result, const Tensor& values) {

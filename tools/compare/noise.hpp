@@ -18,15 +18,6 @@ bool may_round(const KernelRun& run);
 void add_noise(const Tensors& results, const std::vector<Floats>& bounds, int trial,
                std::int64_t call);
 
-/// The elements as doubles, in row-major order. A complex number is two.
-Floats parts_of(const Tensor& tensor);
-
-/// A value that overflows is one step past the largest, since rounding can tip it over.
-double distance(double a, double b, DType dtype);
-
-/// Such as "[1, 0, 3]", for a place in row-major order.
-std::string index_at(IntList sizes, std::int64_t position);
-
 /// Writes over a result of a watched run, unless it is a view that cannot be written.
 void overwrite(const Tensor& result, const Tensor& values);
 

@@ -1,10 +1,10 @@
-// What seeded graphs are made of. The layers that compilers fuse are drawn most often.
+#include "graphs/layers.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "conformance/cases/case.hpp"
-#include "graphs/graph_builder.hpp"
 
 namespace opmux::graphs {
 namespace {

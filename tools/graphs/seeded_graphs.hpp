@@ -2,8 +2,8 @@
 // twice, and outputs that are also used inside.
 #pragma once
 
-#include "graphs/graph_builder.hpp"
 #include "graphs/graph_check.hpp"
+#include "graphs/layers.hpp"
 
 namespace opmux::graphs {
 

@@ -56,7 +56,7 @@ std::vector<std::pair<KernelRun, Verdict>> judge_subgraph(const Runtime& runtime
   const Verdict whole = expectation.judge(run.results);
   watch.on_verdict(graph, whole);
 
-  std::vector<std::pair<KernelRun, Verdict>> givers;
+  std::vector<std::pair<KernelRun, Verdict>> output_nodes;
   for (std::size_t i = 0; i < graph.calls.size(); ++i) {
     KernelRun call = expectation.as_run(i);
     Verdict verdict{whole.outcome};
@@ -70,9 +70,9 @@ std::vector<std::pair<KernelRun, Verdict>> judge_subgraph(const Runtime& runtime
       if (output < whole.bounds.size()) verdict.bounds[result] = whole.bounds[output];
     }
     call.results.resize(verdict.bounds.size());
-    if (!call.results.empty()) givers.emplace_back(std::move(call), std::move(verdict));
+    if (!call.results.empty()) output_nodes.emplace_back(std::move(call), std::move(verdict));
   }
-  return givers;
+  return output_nodes;
 }
 
 Divergence place_in(const SubgraphRun& run, const CallGraph& graph) {

@@ -28,15 +28,15 @@ double apart(double a, double b, DType dtype) {
 }
 
 /// One output's errors, and how far the trials have moved it.
-class Weighing {
+class OutputErrors {
  public:
-  Weighing(const Tensor& expected, const Tensor& actual, bool is_stepped)
+  OutputErrors(const Tensor& expected, const Tensor& actual, bool is_quantized)
       : expected_(expected),
         actual_(compare::on_cpu(actual)),
-        is_stepped_(is_stepped),
-        truth_(compare::parts_of(expected)),
+        is_quantized_(is_quantized),
+        expected_parts_(compare::parts_of(expected)),
         errors_(distances_to(actual_)),
-        moves_(truth_.size()) {}
+        moves_(expected_parts_.size()) {}
 
   void add_trial(const Tensor& moved) {
     const Floats distances = distances_to(moved);
@@ -48,7 +48,7 @@ class Weighing {
   /// The largest error, as a share of what the trials allow.
   double share() const {
     const size_t part = worst_part();
-    const double of_sum = is_stepped_ ? ratio(sum_of(errors_), kMargin * largest_sum_) : 0;
+    const double of_sum = is_quantized_ ? ratio(sum_of(errors_), kMargin * largest_sum_) : 0;
     return std::max(of_sum, ratio(errors_[part], allowed(part)));
   }
   bool is_hopeless() const {
@@ -57,14 +57,14 @@ class Weighing {
 
   /// For each element, how far the plugin's value may be from any that is right.
   Floats bounds() const {
-    const size_t width = truth_.size() / static_cast<size_t>(expected_.numel());
-    Floats all(truth_.size() / width);
-    for (size_t part = 0; part < truth_.size(); ++part)
+    const size_t width = expected_parts_.size() / static_cast<size_t>(expected_.numel());
+    Floats all(expected_parts_.size() / width);
+    for (size_t part = 0; part < expected_parts_.size(); ++part)
       all[part / width] = std::max(all[part / width], errors_[part] + allowed(part));
     return all;
   }
 
-  std::string complaint() const {
+  std::string message() const {
     const size_t part = worst_part();
     const auto position = static_cast<std::int64_t>(part / (is_complex(expected_.dtype()) ? 2 : 1));
     const std::string element =
@@ -85,7 +85,7 @@ class Weighing {
   Floats distances_to(const Tensor& other) const {
     Floats parts = compare::parts_of(other);
     const DType dtype = expected_.dtype();
-    std::ranges::transform(parts, truth_, parts.begin(),
+    std::ranges::transform(parts, expected_parts_, parts.begin(),
                            [&](double a, double b) { return apart(a, b, dtype); });
     // Such integers differ in bits that a double lacks.
     if (dtype != DType::Int64) return parts;
@@ -97,7 +97,7 @@ class Weighing {
     return parts;
   }
 
-  double allowed(size_t part) const { return kMargin * (is_stepped_ ? widest_ : moves_[part]); }
+  double allowed(size_t part) const { return kMargin * (is_quantized_ ? widest_ : moves_[part]); }
 
   size_t worst_part() const {
     size_t worst = 0;
@@ -111,8 +111,8 @@ class Weighing {
 
   Tensor expected_;
   Tensor actual_;
-  bool is_stepped_;
-  Floats truth_;
+  bool is_quantized_;
+  Floats expected_parts_;
   Floats errors_;
   Floats moves_;  ///< the widest of each part
   double widest_ = 0;
@@ -170,21 +170,21 @@ Tensors GraphExpectation::run_trial(int trial) try {
   return {};
 }
 
-std::vector<bool> GraphExpectation::find_stepped_outputs() const {
-  std::set<const opmux_tensor*> stepped;
-  const auto is_stepped = [&](const Tensor& tensor) { return stepped.contains(tensor.raw()); };
+std::vector<bool> GraphExpectation::find_quantized_outputs() const {
+  std::set<const opmux_tensor*> quantized;
+  const auto is_quantized = [&](const Tensor& tensor) { return quantized.contains(tensor.raw()); };
   const auto is_inexact = [](const Tensor& tensor) { return !is_integral(tensor.dtype()); };
   for (const CallGraph::Call& call : graph_.calls) {
     const Tensors inputs = tensors_among(call.arguments);
     for (const Tensor& result : call.results) {
       if (!result.defined()) continue;
-      if (std::ranges::any_of(inputs, is_stepped) ||
+      if (std::ranges::any_of(inputs, is_quantized) ||
           (!is_inexact(result) && std::ranges::any_of(inputs, is_inexact)))
-        stepped.insert(result.raw());
+        quantized.insert(result.raw());
     }
   }
   std::vector<bool> found(graph_.outputs.size());
-  for (size_t i = 0; i < found.size(); ++i) found[i] = is_stepped(graph_.outputs[i]);
+  for (size_t i = 0; i < found.size(); ++i) found[i] = is_quantized(graph_.outputs[i]);
   return found;
 }
 
@@ -207,33 +207,33 @@ std::string GraphExpectation::why_unspecified() {
 Verdict GraphExpectation::judge(const Tensors& outputs) {
   if (graph_.calls.size() == 1) return judge_call(0, graph_.outputs, outputs);
   const compare::UsualFloatMode mode;
-  const std::vector<bool> stepped = find_stepped_outputs();
-  std::vector<Weighing> weighings;
-  weighings.reserve(outputs.size());
+  const std::vector<bool> quantized = find_quantized_outputs();
+  std::vector<OutputErrors> errors;
+  errors.reserve(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i)
-    weighings.emplace_back(graph_.outputs[i], outputs[i], stepped[i]);
-  const auto worst = [&] { return std::ranges::max_element(weighings, {}, &Weighing::share); };
+    errors.emplace_back(graph_.outputs[i], outputs[i], quantized[i]);
+  const auto worst = [&] { return std::ranges::max_element(errors, {}, &OutputErrors::share); };
 
   int trials = 0;
   int seen = 0;
   // Trials come in pairs that mirror each other.
   for (; trials < kTrials && worst()->share() > 1; trials += 2) {
-    if (trials > 0 && std::ranges::any_of(weighings, &Weighing::is_hopeless)) break;
+    if (trials > 0 && std::ranges::any_of(errors, &OutputErrors::is_hopeless)) break;
     for (const int trial : {trials, trials + 1}) {
       const Tensors moved = run_trial(trial);
       seen += moved.empty() ? 0 : 1;
-      for (size_t i = 0; i < moved.size(); ++i) weighings[i].add_trial(moved[i]);
+      for (size_t i = 0; i < moved.size(); ++i) errors[i].add_trial(moved[i]);
     }
   }
   Verdict verdict{Outcome::Passed, {}, worst()->share()};
-  for (const Weighing& weighing : weighings)
-    verdict.bounds.push_back(trials > 0 ? weighing.bounds() : Floats());
+  for (const OutputErrors& output : errors)
+    verdict.bounds.push_back(trials > 0 ? output.bounds() : Floats());
   if (verdict.worst_share <= 1) return verdict;
   if (2 * seen < trials) return {Outcome::NotJudged, "rounding alone can make one of its ops fail"};
   if (std::string reason = why_unspecified(); !reason.empty())
     return {Outcome::NotJudged, std::move(reason)};
   verdict.outcome = Outcome::Diverged;
-  verdict.message = text("output ", worst() - weighings.begin(), " ", worst()->complaint());
+  verdict.message = text("output ", worst() - errors.begin(), " ", worst()->message());
   return verdict;
 }
 

@@ -40,7 +40,7 @@ class GraphExpectation {
   /// Empty if the noise made an op fail.
   Tensors run_trial(int trial);
   /// Whether each output comes after an op that makes integers of floats.
-  std::vector<bool> find_stepped_outputs() const;
+  std::vector<bool> find_quantized_outputs() const;
   /// Why a difference may be no fault. Empty if there is no such reason.
   std::string why_unspecified();
 

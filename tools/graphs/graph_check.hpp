@@ -28,8 +28,8 @@ struct GraphVerdict {
 inline constexpr const char* kInReference = "the reference";
 
 /// Compiles and runs the graph on guarded memory, and at any larger sizes that it is said to fit.
-/// Then it does so again, from a saved form if the
-/// plugin has one, and with other inputs first. `on_stage` is told as each step begins.
+/// Then it compiles the graph again, or restores it if the plugin can save graphs, and runs that
+/// on other inputs before the graph's own. `on_stage` is told as each stage begins.
 GraphVerdict check_graph(GraphRuntimes& runtimes, const CallGraph& graph,
                          const std::function<void(const char*)>& on_stage);
 

@@ -54,7 +54,7 @@ SeededGraphs::SeededGraphs(const GraphRuntimes& runtimes, DType dtype, std::uint
     for (int64_t probe = 0; probe < kProbes; ++probe) {
       GraphBuilder builder = start(-1, probe);
       if (!try_layer(builder, layers_[i], Tensor(builder.values[0]))) continue;
-      tickets_.insert(tickets_.end(), static_cast<size_t>(layers_[i].weight), i);
+      weighted_layers_.insert(weighted_layers_.end(), static_cast<size_t>(layers_[i].weight), i);
       break;
     }
   }
@@ -109,8 +109,9 @@ void SeededGraphs::grow(GraphBuilder& builder, bool is_chain) const {
     const Tensor x = is_chain || !builder.one_in(3)
                          ? values.back()
                          : values[static_cast<size_t>(builder.below(std::ssize(values)))];
-    const size_t ticket = tickets_[static_cast<size_t>(builder.below(std::ssize(tickets_)))];
-    if (try_layer(builder, layers_[ticket], x)) --layers_left;
+    const size_t layer =
+        weighted_layers_[static_cast<size_t>(builder.below(std::ssize(weighted_layers_)))];
+    if (try_layer(builder, layers_[layer], x)) --layers_left;
   }
 }
 
@@ -127,7 +128,7 @@ bool SeededGraphs::may_hold_nan(const CallGraph& graph) const {
 
 std::optional<CallGraph> SeededGraphs::draw(int64_t number) const {
   constexpr int64_t kMostAttempts = 8;
-  for (int64_t attempt = 0; attempt < kMostAttempts && !tickets_.empty(); ++attempt) {
+  for (int64_t attempt = 0; attempt < kMostAttempts && !weighted_layers_.empty(); ++attempt) {
     GraphBuilder builder = start(number, attempt);
     const bool is_chain = number % 3 == 0;
     grow(builder, is_chain);

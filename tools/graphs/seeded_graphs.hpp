@@ -27,7 +27,8 @@ class SeededGraphs {
   DType dtype_;
   std::uint64_t seed_;
   std::vector<Layer> layers_;
-  std::vector<std::size_t> tickets_;  ///< each claimed layer's index, as often as its weight
+  std::vector<std::size_t>
+      weighted_layers_;  ///< each claimed layer's index, as often as its weight
 };
 
 }  // namespace opmux::graphs

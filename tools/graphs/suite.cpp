@@ -48,7 +48,7 @@ Cell check_dtype(const GraphJob& job, GraphClient& client, DType dtype, Report& 
       ++counts.not_run;
       continue;
     }
-    const std::optional<GraphFinding> finding = client.check_seeded(dtype, job.is_quick, number);
+    const std::optional<GraphFinding> finding = client.draw_and_check(dtype, job.is_quick, number);
     if (!finding) continue;
     if (finding->outcome == Outcome::Passed) {
       ++counts.passed;

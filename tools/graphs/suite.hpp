@@ -5,8 +5,8 @@
 
 namespace opmux::graphs {
 
-/// Checks seeded graphs in each floating dtype, and shrinks and saves the first failure of each
-/// kind.
+/// Checks single calls as graphs, and seeded graphs in each floating dtype. It shrinks and saves
+/// the first failure of each kind.
 void check_graphs(const conformance::GraphJob& job, conformance::Report& report);
 
 }  // namespace opmux::graphs

@@ -56,8 +56,8 @@ int64_t GraphClient::count(DType dtype, bool is_quick) try {
   return 1;
 }
 
-std::optional<GraphFinding> GraphClient::check_seeded(DType dtype, bool is_quick,
-                                                      int64_t number) try {
+std::optional<GraphFinding> GraphClient::draw_and_check(DType dtype, bool is_quick,
+                                                        int64_t number) try {
   const Message reply = ask({"graph draw", text(dtype), is_quick ? "quick" : "all", text(number)});
   if (reply.empty()) return std::nullopt;
   return check(decode_graph(reply[0]).graph);

@@ -29,7 +29,7 @@ class GraphClient {
 
   /// Draws one of those graphs, and checks it. Empty if there is none. The finding has no
   /// calls if the plugin failed while it was asked which nodes it supports.
-  std::optional<GraphFinding> check_seeded(DType dtype, bool is_quick, std::int64_t number);
+  std::optional<GraphFinding> draw_and_check(DType dtype, bool is_quick, std::int64_t number);
 
   /// Takes calls out of an evaluated graph for as long as it fails in the same way, or until the
   /// budget is spent. Empty if not even the whole graph does.

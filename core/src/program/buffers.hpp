@@ -30,7 +30,7 @@ class Buffers {
   /// One tensor for each of the plan's weights.
   Tensors views_for(const Plan& plan) const;
 
-  // The rest needs a turn.
+  // Use the rest only while holding a Turn.
 
   /// Puts back what was saved, in the same memory.
   void reset(const Target& target);

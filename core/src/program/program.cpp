@@ -23,7 +23,7 @@ struct ProgramState {
   std::shared_ptr<const Plan> plan;
   std::shared_ptr<Buffers> buffers;
   bool has_state = !plan->graph.weights.empty();
-  // These need a turn.
+  // Use these two only while holding a `Buffers::Turn`.
   Tensors views;  ///< of `buffers`, one for each of the graph's weights
   std::uint64_t resets_seen = 0;
 };

@@ -21,26 +21,26 @@ std::optional<Number> try_to_compute(const NumberFunction& function, List<Number
 }  // namespace
 
 std::optional<Number> SizeExpression::evaluate(const ValueOf& value_of) const {
-  if (steps_.size() == 1 && !symbols_.empty()) return value_of(symbols_[0]);
+  if (terms_.size() == 1 && !symbols_.empty()) return value_of(symbols_[0]);
   std::vector<std::optional<Number>> values;
-  values.reserve(steps_.size());
+  values.reserve(terms_.size());
   std::vector<Number> operands;
-  const auto result_of = [&](const Step& step) -> std::optional<Number> {
-    if (step.kind == Step::Kind::Constant) return step.constant;
-    if (step.kind == Step::Kind::Symbol) return value_of(step.symbol);
-    if (step.kind == Step::Kind::Choice) {
-      const std::optional<Number>& condition = values[step.operands[0]];
-      return condition ? values[step.operands[condition->is_true() ? 1 : 2]] : std::nullopt;
+  const auto result_of = [&](const Term& term) -> std::optional<Number> {
+    if (term.kind == Term::Kind::Constant) return term.constant;
+    if (term.kind == Term::Kind::Symbol) return value_of(term.symbol);
+    if (term.kind == Term::Kind::Choice) {
+      const std::optional<Number>& condition = values[term.operands[0]];
+      return condition ? values[term.operands[condition->is_true() ? 1 : 2]] : std::nullopt;
     }
     operands.clear();
-    for (const size_t operand : step.operands) {
+    for (const size_t operand : term.operands) {
       const std::optional<Number>& value = values[operand];
       if (!value) return std::nullopt;
       operands.push_back(*value);
     }
-    return try_to_compute(*step.function, operands);
+    return try_to_compute(*term.function, operands);
   };
-  for (const Step& step : steps_) values.push_back(result_of(step));
+  for (const Term& term : terms_) values.push_back(result_of(term));
   return values.back();
 }
 
@@ -53,13 +53,13 @@ std::optional<int64_t> SizeExpression::evaluate_size(const ValueOf& value_of) co
 std::optional<SizeExpression::Line> SizeExpression::as_line() const {
   if (symbols_.size() != 1) return std::nullopt;
   std::vector<bool> varies;
-  for (const Step& step : steps_) {
-    const auto varying = std::ranges::count_if(step.operands, [&](size_t i) { return varies[i]; });
-    const std::string_view name = step.function == nullptr ? "" : step.function->name;
+  for (const Term& term : terms_) {
+    const auto varying = std::ranges::count_if(term.operands, [&](size_t i) { return varies[i]; });
+    const std::string_view name = term.function == nullptr ? "" : term.function->name;
     const bool keeps_line = varying == 0 || name == "add" || name == "sub" || name == "neg" ||
                             name == "pos" || (name == "mul" && varying == 1);
     if (!keeps_line) return std::nullopt;
-    varies.push_back(step.kind == Step::Kind::Symbol || varying > 0);
+    varies.push_back(term.kind == Term::Kind::Symbol || varying > 0);
   }
   const std::optional<int64_t> intercept = evaluate_size([](size_t) { return Number(0); });
   const std::optional<int64_t> next = evaluate_size([](size_t) { return Number(1); });

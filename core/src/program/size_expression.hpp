@@ -52,7 +52,7 @@ class SizeExpression {
   /// Each of its symbols, once.
   const std::vector<std::size_t>& symbols() const { return symbols_; }
   /// How many numbers, symbols and operators it has.
-  std::size_t term_count() const { return steps_.size(); }
+  std::size_t term_count() const { return terms_.size(); }
 
   /// `slope * symbol + intercept`, where the slope is not 0.
   struct Line {
@@ -70,9 +70,9 @@ class SizeExpression {
  private:
   class Parser;
 
-  /// A step's operands are earlier steps, and the last step is the result. So evaluation needs no
+  /// A term's operands are earlier terms, and the last term is the result. So evaluation needs no
   /// recursion, however long a sum is.
-  struct Step {
+  struct Term {
     enum class Kind : std::uint8_t {
       Constant,
       Symbol,
@@ -86,7 +86,7 @@ class SizeExpression {
     std::vector<std::size_t> operands{};
   };
 
-  std::vector<Step> steps_;
+  std::vector<Term> terms_;
   std::vector<std::size_t> symbols_;
 };
 

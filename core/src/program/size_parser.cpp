@@ -286,7 +286,7 @@ class Scanner {
 
 }  // namespace
 
-/// A precedence-climbing parser. Each of its functions returns the index of the step that it added
+/// A precedence-climbing parser. Each of its functions returns the index of the term that it added
 /// last.
 class SizeExpression::Parser {
  public:
@@ -302,21 +302,21 @@ class SizeExpression::Parser {
   }
 
  private:
-  size_t add(Step step) {
-    parsed_.steps_.push_back(std::move(step));
-    return parsed_.steps_.size() - 1;
+  size_t add(Term term) {
+    parsed_.terms_.push_back(std::move(term));
+    return parsed_.terms_.size() - 1;
   }
 
-  // The steps are made out of line, to keep the frames of the recursion small.
+  // The terms are made out of line, to keep the frames of the recursion small.
   [[gnu::noinline]] size_t constant(const Number& value) { return add({.constant = value}); }
 
   [[gnu::noinline]] size_t symbol(const Path& path) {
     parsed_.symbols_.push_back(symbol_of_(path));
-    return add({.kind = Step::Kind::Symbol, .symbol = parsed_.symbols_.back()});
+    return add({.kind = Term::Kind::Symbol, .symbol = parsed_.symbols_.back()});
   }
 
   [[gnu::noinline]] size_t choice(size_t condition, size_t if_true, size_t if_false) {
-    return add({.kind = Step::Kind::Choice, .operands = {condition, if_true, if_false}});
+    return add({.kind = Term::Kind::Choice, .operands = {condition, if_true, if_false}});
   }
 
   [[gnu::noinline]] size_t call(std::string_view name, List<size_t> operands) {
@@ -324,7 +324,7 @@ class SizeExpression::Parser {
         function_named(name == "round" && operands.size() == 2 ? "round_to_digits" : name);
     const auto add_call = [&](List<size_t> own) {
       return add(
-          {.kind = Step::Kind::Call, .function = &function, .operands = {own.begin(), own.end()}});
+          {.kind = Term::Kind::Call, .function = &function, .operands = {own.begin(), own.end()}});
     };
     if (operands.size() > 2 && std::ranges::count(kFolded, function.name) > 0) {
       size_t result = operands[0];

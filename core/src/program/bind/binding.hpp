@@ -111,7 +111,7 @@ class Binding {
 
   void attach(const Frame& frame, const Tensor& arena);
   Values execute(const Frame& frame, const Tensor& arena);
-  /// With `has_memory`, the caller allocates and frees for them.
+  /// With `has_memory`, the caller allocates and frees their regions, so they skip that.
   void execute(std::span<const Instruction> instructions, const Frame& frame, bool has_memory);
   void execute(Segment& segment, const Frame& frame, const Tensor& arena);
   void launch_for_capture(std::span<const Instruction> instructions) const;
@@ -127,7 +127,7 @@ class Binding {
   std::vector<Instruction> instructions_;
   std::vector<Region> regions_;
   std::vector<Segment> segments_;      ///< none unless the device makes graphs
-  std::vector<size_t> outside_arena_;  ///< the regions that are
+  std::vector<size_t> outside_arena_;  ///< the indices of the regions that lie outside it
   /// By ValueId. Null for a constant of the graph, and for a dynamic value.
   std::vector<const BoundValue*> values_;
   std::deque<Value> fixed_;  ///< what the values and the instructions point to

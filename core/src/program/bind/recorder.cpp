@@ -115,8 +115,8 @@ bool Recorder::bind_results(const Node& node) {
     const auto* tensor = result.get_if<Tensor>();
     if (tensor == nullptr || tensor->numel() == 0 || TensorView(tensor->raw()).is_constant()) {
       bind_fixed(id, result);
-    } else if (const std::optional<Place> place = place_of(tensor->raw())) {
-      bind_view(id, tensor->raw(), *place);
+    } else if (const std::optional<Location> location = location_of(tensor->raw())) {
+      bind_view(id, tensor->raw(), *location);
     } else {
       return false;
     }
@@ -158,9 +158,9 @@ void Recorder::bind_fixed(ValueId id, Value value) {
       BoundValue{.fixed = &binding_->fixed_.emplace_back(std::move(value))};
 }
 
-void Recorder::bind_view(ValueId id, TensorView tensor, Place place) {
+void Recorder::bind_view(ValueId id, TensorView tensor, Location location) {
   binding_->values_[id] = new (binding_->make<BoundValue>()) BoundValue{
-      nullptr,       place.region, place.offset, kept(tensor.sizes()), kept(tensor.strides()),
+      nullptr,       location.region, location.offset, kept(tensor.sizes()), kept(tensor.strides()),
       tensor.dtype()};
 }
 
@@ -173,7 +173,7 @@ size_t Recorder::add_region(Region::Kind kind, size_t index, TensorView tensor, 
   return extents_.size() - 1;
 }
 
-std::optional<Recorder::Place> Recorder::place_of(TensorView tensor) const {
+std::optional<Recorder::Location> Recorder::location_of(TensorView tensor) const {
   if (!is_same_device(tensor.raw()->device, plan_.target.device_context().device))
     return std::nullopt;
   const ByteRange range = byte_range(tensor);
@@ -181,7 +181,8 @@ std::optional<Recorder::Place> Recorder::place_of(TensorView tensor) const {
   if (after == visible_.begin()) return std::nullopt;
   const size_t region = std::prev(after)->second;
   if (range.end > extents_[region].range.end) return std::nullopt;
-  return Place{region, static_cast<int64_t>(address_of(tensor.data()) - extents_[region].origin)};
+  return Location{region,
+                  static_cast<int64_t>(address_of(tensor.data()) - extents_[region].origin)};
 }
 
 /// A rule may give a kernel a view of a constant that is not marked as one.
@@ -247,7 +248,7 @@ void Recorder::on_checked(const Check& check) {
   for (const CopiedElement* one = check.copied_elements(); one != nullptr; one = one->next)
     elements.insert(elements.begin(), one);
   for (const CopiedElement* element : elements) {
-    if (depends_on_data_ || !place_of(element->source)) continue;
+    if (depends_on_data_ || !location_of(element->source)) continue;
     if (element->depends_on_value) on_read();
     make_visible(add_region(Region::Kind::Arena, 0, element->copy, byte_range(element->copy)));
     copied_elements_.push_back(address_of(element->copy->data));
@@ -309,10 +310,10 @@ const opmux_tensor* Recorder::bound(TensorView tensor, bool is_written) {
   copy->sizes = kept(tensor.sizes()).data();
   copy->strides = kept(tensor.strides()).data();
   if (tensor.numel() == 0) return copy;
-  if (const std::optional<Place> place = place_of(tensor)) {
-    binding_->regions_[place->region].members.push_back({copy, place->offset});
-    use(place->region);
-    has_written_input_ = has_written_input_ || (is_written && place->region < first_own_region_);
+  if (const std::optional<Location> location = location_of(tensor)) {
+    binding_->regions_[location->region].members.push_back({copy, location->offset});
+    use(location->region);
+    has_written_input_ = has_written_input_ || (is_written && location->region < first_own_region_);
   } else if (is_written || !lies_in_a_constant(tensor)) {
     // All that is left is a number that core has made a tensor of.
     const int64_t bytes = item_size(tensor.dtype());

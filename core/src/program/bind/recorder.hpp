@@ -41,7 +41,8 @@ class Recorder final : public CallObserver {
     ByteRange range;
     std::uintptr_t origin;
   };
-  struct Place {
+  /// Where a tensor lies: in which region, and how many bytes from its origin.
+  struct Location {
     size_t region;
     int64_t offset;
   };
@@ -61,7 +62,7 @@ class Recorder final : public CallObserver {
 
   size_t add_region(Region::Kind kind, size_t index, TensorView tensor, ByteRange range);
   void make_visible(size_t region) { visible_[extents_[region].range.begin] = region; }
-  std::optional<Place> place_of(TensorView tensor) const;
+  std::optional<Location> location_of(TensorView tensor) const;
   bool lies_in_a_constant(TensorView tensor) const;
   void use(size_t region) { uses_.push_back({binding_->instructions_.size(), region}); }
   void use_values(const ValueIds& ids, size_t instruction);
@@ -69,7 +70,7 @@ class Recorder final : public CallObserver {
   void forget_from(size_t instruction);
 
   void bind_fixed(ValueId id, Value value);
-  void bind_view(ValueId id, TensorView tensor, Place place);
+  void bind_view(ValueId id, TensorView tensor, Location location);
   const opmux_tensor* bound(TensorView tensor, bool is_written);
   opmux_value bound(opmux_value value, bool is_written);
   template <class T>
@@ -89,7 +90,8 @@ class Recorder final : public CallObserver {
   std::map<std::uintptr_t, size_t> visible_;  ///< its regions, by their first address
   /// What it has allocated. While they live, nothing unseen can get their addresses.
   Tensors allocated_;
-  std::vector<std::uintptr_t> copied_elements_;  ///< those of its last call, which lie on the stack
+  /// The addresses of the single elements that core copied to the stack for its last call.
+  std::vector<std::uintptr_t> copied_elements_;
   size_t first_own_region_ = 0;
   size_t start_of_call_ = 0;
   bool has_written_input_ = false;

@@ -21,7 +21,7 @@ struct Region;
 
 class Segment {
  public:
-  /// That of the staged tensors, as a device's own allocations have it.
+  /// Staged tensors are aligned as a device's own allocations are.
   static constexpr int64_t kAlignment = 256;
 
   /// Finds the stretches that are worth a graph. Each starts and ends between two nodes.
@@ -35,7 +35,7 @@ class Segment {
   const std::vector<size_t>& freed() const { return freed_; }
   /// How many of its kernels take a random offset, although they draw nothing.
   std::uint64_t random_offsets() const { return random_offsets_; }
-  /// How much it would like at the end of the arena.
+  /// The room that it needs at the end of the arena, for the tensors that it stages.
   int64_t staging_bytes() const { return staging_bytes_; }
 
   /// What a run gives it. All the regions that it uses have their memory.
@@ -85,9 +85,9 @@ class Segment {
   int64_t staged_count_ = 0;
   int64_t staging_bytes_ = 0;
 
-  const void* arena_ = nullptr;  ///< that of `graphs_`
+  const void* arena_ = nullptr;  ///< the arena that `graphs_` were captured with
   std::list<Captured> graphs_;   ///< the most recently used first
-  std::list<Addresses> missed_;  ///< those of recent runs that had no graph
+  std::list<Addresses> missed_;  ///< the addresses in recent runs that had no graph
   int64_t captures_ = 0;
   int64_t replays_ = 0;
   bool has_failed_ = false;

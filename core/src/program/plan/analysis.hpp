@@ -22,11 +22,11 @@ class GraphAnalysis {
 
   /// Null for an input or a constant.
   const Node* producer(ValueId id) const { return entry(id).producer; }
-  /// That of the value's producer; -1 if it has none.
+  /// The position of the value's producer; -1 if it has none.
   Position position(ValueId id) const { return entry(id).position; }
   /// How often the value is an argument or a block's output.
   int64_t use_count(ValueId id) const { return entry(id).uses; }
-  /// Of the last node that has the value as an argument; kEnd for a block's output.
+  /// The position of the last node that has the value as an argument; kEnd for a block's output.
   Position last_use(ValueId id) const { return entry(id).last_use; }
   /// One value that stands for all those whose memory this one may share.
   ValueId alias_set(ValueId id) const;

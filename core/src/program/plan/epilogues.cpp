@@ -113,7 +113,7 @@ std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
     const std::optional<ValueId> unflattened =
         flatten == nullptr ? std::nullopt : rewriter.tensor_argument(*flatten, schema::kSelf);
     if (!unflattened || !have_same_last_size(rewriter.type(*unflattened), rewriter.type(*input)) ||
-        !have_the_same_rows(rewriter.type(*unflattened), rewriter.type(id)))
+        !have_same_rows(rewriter.type(*unflattened), rewriter.type(id)))
       return std::nullopt;
     input = unflattened;
   }

@@ -140,8 +140,8 @@ class WriteBacks {
   std::set<ValueId> targets_;  ///< their alias sets
   /// For a value of the graph, the input or the view of an input that ends up with its contents.
   std::map<ValueId, ValueId> on_inputs_;
-  std::set<ValueId>
-      followed_;  ///< the views that have been followed, so that none is followed twice
+  /// The views that have been followed, so that none is followed twice.
+  std::set<ValueId> followed_;
 };
 
 /// An in-place op casts its result to self's dtype, and its functional form does not.

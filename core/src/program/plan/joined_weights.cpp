@@ -23,7 +23,7 @@ int64_t total_rows(const Tensors& weights) {
 
 }  // namespace
 
-bool lie_in_a_row(const Tensors& matrices) {
+bool are_adjacent(const Tensors& matrices) {
   const void* end = matrices.front().data();
   for (const Tensor& matrix : matrices) {
     if (!matrix.is_contiguous() || matrix.data() != end) return false;
@@ -38,7 +38,7 @@ Tensor WeightJoiner::join_weights(const Tensors& weights) {
   if (!is_new) return joined;
   const Tensor& first = weights.front();
   const Ints sizes{total_rows(weights), first.sizes()[1]};
-  if (lie_in_a_row(weights)) {
+  if (are_adjacent(weights)) {
     joined = target_.as_weight(Tensor::borrow(static_cast<const void*>(first.data()), sizes,
                                               first.dtype(), {},
                                               std::make_shared<const Tensors>(weights)));

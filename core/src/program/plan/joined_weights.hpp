@@ -11,7 +11,7 @@ namespace opmux::program {
 
 /// Whether each of these matrices is contiguous, and starts where the one before it ends. Those of
 /// neighbouring layers usually lie so in the weight file.
-bool lie_in_a_row(const Tensors& matrices);
+bool are_adjacent(const Tensors& matrices);
 
 /// The same parts always give the same constant, which a kernel then packs only once. They must be
 /// on the CPU, and outlive this object.

@@ -2,7 +2,7 @@
 
 namespace opmux::program {
 
-bool have_the_same_rows(const TensorType& a, const TensorType& b) {
+bool have_same_rows(const TensorType& a, const TensorType& b) {
   if (a.rank() != b.rank() || a.rank() == 0) return false;
   for (int64_t dim = 0; dim < a.rank() - 1; ++dim) {
     if (!a.has_size_of(dim, b, dim)) return false;

@@ -6,7 +6,7 @@
 namespace opmux::program {
 
 /// Whether the two differ at most in their last size.
-bool have_the_same_rows(const TensorType& a, const TensorType& b);
+bool have_same_rows(const TensorType& a, const TensorType& b);
 bool have_same_last_size(const TensorType& a, const TensorType& b);
 
 /// Whether the argument names the last dim of the node's result.

@@ -17,7 +17,7 @@
 namespace opmux::program {
 namespace {
 
-Tensors parameters_of(const ProjectionGroup& layers, Tensor Projection::* parameter) {
+Tensors parameters_of(const ProjectionGroup& layers, Tensor Projection::*parameter) {
   Tensors parameters;
   for (const Projection& layer : layers) parameters.push_back(layer.*parameter);
   return parameters;
@@ -44,7 +44,7 @@ class WeightUses {
   /// The order in which the weights lie, if that spares a copy. It is the same in every program.
   ProjectionGroup in_joined_order(ProjectionGroup layers) const {
     std::ranges::sort(layers, {}, [](const Projection& layer) { return layer.weight.data(); });
-    if (lie_in_a_row(weights_of(layers))) return layers;
+    if (are_adjacent(weights_of(layers))) return layers;
     std::ranges::sort(layers, {},
                       [&](const Projection& layer) { return uses_.at(layer.weight.data()).rank; });
     return layers;
@@ -80,9 +80,10 @@ struct PlannedCall {
 };
 
 /// Rewrites one graph.
-class Merger {
+class ProjectionMerger {
  public:
-  Merger(const WeightUses& uses, WeightJoiner& joiner, const std::vector<ProjectionGroup>& groups)
+  ProjectionMerger(const WeightUses& uses, WeightJoiner& joiner,
+                   const std::vector<ProjectionGroup>& groups)
       : uses_(uses), joiner_(joiner) {
     for (const ProjectionGroup& group : groups) by_first_node_[group.front().node] = &group;
   }
@@ -129,7 +130,7 @@ class Merger {
                          const Tensor& weight) {
     Graph& graph = rewriter.graph;
     const Projection& any = layers.front();
-    const auto joined = [&](Tensor Projection::* parameter, DType dtype) {
+    const auto joined = [&](Tensor Projection::*parameter, DType dtype) {
       return graph.literal(joiner_.join_parameters(parameters_of(layers, parameter),
                                                    WeightUses::weights_of(layers), dtype));
     };
@@ -208,7 +209,7 @@ void merge_projections(const std::vector<Graph*>& graphs, const Target& target) 
   WeightJoiner joiner(target);
   for (size_t i = 0; i < graphs.size(); ++i) {
     if (groups[i].empty()) continue;
-    Merger merger(uses, joiner, groups[i]);
+    ProjectionMerger merger(uses, joiner, groups[i]);
     Rewriter::apply(*graphs[i], target,
                     [&](Rewriter& rewriter, Node& node) { merger.see(rewriter, node); });
   }

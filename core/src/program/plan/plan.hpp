@@ -45,7 +45,7 @@ struct Plan {
   size_t state_group = 0;
   Signature signature{graph};
   struct InputUse {
-    // These are as GraphAnalysis has them.
+    // These four are copied from GraphAnalysis, which explains them.
     bool is_written;
     bool strides_matter;
     bool strides_are_read;
@@ -70,7 +70,7 @@ struct Plan {
   /// The stages that come after the weights are placed.
   static void compile_all(const std::vector<std::shared_ptr<Plan>>& plans, const Target& target,
                           const ProgramOptions& options);
-  /// Those of them that come after the one pass that sees all the plans.
+  /// The stages that come after `merge_projections`, which sees all the plans at once.
   void finish(const ProgramOptions& options);
 };
 

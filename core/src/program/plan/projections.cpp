@@ -129,7 +129,7 @@ class GroupFinder {
     kind_ = kind;
     if (layer && !kind.empty()) open_.push_back(*layer);
     // Most layers share their input with no other, and are spared the checks of their readers.
-    for (; open_.size() > 1 && checked_ < open_.size();) {
+    while (open_.size() > 1 && checked_ < open_.size()) {
       if (may_be_a_view(rewriter, open_[checked_])) {
         ++checked_;
       } else {

@@ -13,9 +13,10 @@ constexpr int kDeepest = 16;
 
 bool pads(const Node& node) { return node.is("aten::pad") || node.is("aten::constant_pad_nd"); }
 
-class Mover {
+class QuantizationMover {
  public:
-  Mover(Rewriter& rewriter, const StaticQuantization& to) : rewriter_(rewriter), to_(to) {}
+  QuantizationMover(Rewriter& rewriter, const StaticQuantization& to)
+      : rewriter_(rewriter), to_(to) {}
 
   /// The node that gives `id`, if the quantisation can and should come before it.
   const Node* passable(ValueId id, int depth) const {
@@ -129,10 +130,10 @@ void quantize_early(Rewriter& rewriter, Node& node) {
   const std::optional<StaticQuantization> to = static_quantization(rewriter, node);
   if (!to || !rewriter.analysis.is_fusable(node) || rewriter.analysis.is_written(node.result()))
     return;
-  Mover mover(rewriter, *to);
+  QuantizationMover mover(rewriter, *to);
   const Node* last = mover.passable(to->input, 0);
   if (last == nullptr) return;
-  node.become(Mover::op_in_bytes(*last), mover.arguments_in_bytes(*last, 0));
+  node.become(QuantizationMover::op_in_bytes(*last), mover.arguments_in_bytes(*last, 0));
   node.module = last->module;
 }
 

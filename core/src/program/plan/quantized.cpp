@@ -43,7 +43,7 @@ bool is_single(const TensorType& type) {
 }
 
 bool is_column_of(const TensorType& column, const TensorType& rows) {
-  return have_the_same_rows(column, rows) && column.is_fixed(-1) && column.size(-1) == 1;
+  return have_same_rows(column, rows) && column.is_fixed(-1) && column.size(-1) == 1;
 }
 
 Tensor single(double value, DType dtype) {
@@ -64,7 +64,7 @@ ValueId with_rows_of(Rewriter& rewriter, ValueId id, const Node& reshape) {
   for (std::optional<ValueId> earlier = id;
        earlier && have_same_last_size(rewriter.type(*earlier), given);
        earlier = pattern.operand(rewriter.fusable_producer(earlier, {"aten::reshape"}))) {
-    if (have_the_same_rows(rewriter.type(*earlier), wanted)) return *earlier;
+    if (have_same_rows(rewriter.type(*earlier), wanted)) return *earlier;
   }
   wanted.dtype = given.dtype;
   wanted.sizes.back() = given.size(-1);

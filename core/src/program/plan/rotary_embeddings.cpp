@@ -114,7 +114,7 @@ class RotaryMatcher {
     const Id whole = operand(view);
     const TensorType& type = rewriter_.type(*id);
     if (!whole || !rewriter_.type(*whole).has_dtype_and_shape_of(type_) ||
-        !have_the_same_rows(type, type_) || !type.is_fixed(-1) || type.size(-1) != half())
+        !have_same_rows(type, type_) || !type.is_fixed(-1) || type.size(-1) != half())
       return std::nullopt;
     // Only the last size has changed, so the view is along the last dim.
     if (!view->is("aten::slice.Tensor")) {

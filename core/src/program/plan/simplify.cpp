@@ -12,7 +12,7 @@ bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
 }
 
 /// Whether two views of one storage, with the same shape, address the same elements in every run.
-bool have_the_same_elements(const TensorType& a, const TensorType& b) {
+bool have_same_elements(const TensorType& a, const TensorType& b) {
   for (size_t dim = 0; dim < a.sizes.size(); ++dim) {
     if (a.sizes[dim] == 1 && a.symbolic_sizes[dim].empty()) continue;
     if (a.strides[dim] != b.strides[dim] || a.symbolic_strides[dim] != b.symbolic_strides[dim])
@@ -40,12 +40,11 @@ bool is_identity(const Rewriter& rewriter, const Node& node, ValueId self) {
   // strides, whatever an input's are.
   if (node.is("aten::as_strided"))
     return !node.is_the_models_own &&
-           have_the_same_elements(rewriter.type(self), rewriter.type(node.result())) &&
+           have_same_elements(rewriter.type(self), rewriter.type(node.result())) &&
            !rewriter.analysis.shape_may_differ(self);
-  if (is_any(node, {"aten::to.dtype"})) return forces_no_copy<schema::to_dtype>(graph, node);
-  if (is_any(node, {"aten::to.device"})) return forces_no_copy<schema::to_device>(graph, node);
-  if (is_any(node, {"aten::to.dtype_layout"}))
-    return forces_no_copy<schema::to_dtype_layout>(graph, node);
+  if (node.is("aten::to.dtype")) return forces_no_copy<schema::to_dtype>(graph, node);
+  if (node.is("aten::to.device")) return forces_no_copy<schema::to_device>(graph, node);
+  if (node.is("aten::to.dtype_layout")) return forces_no_copy<schema::to_dtype_layout>(graph, node);
   return is_any(node, {"aten::alias", "aten::detach", "aten::type_as"}) ||
          (is_any(node, {"aten::expand", "aten::reshape"}) &&
           !rewriter.analysis.strides_matter(node.result()) &&
@@ -85,7 +84,7 @@ void avoid_copy(Rewriter& rewriter, Node& node) {
     return;
   // A copy that the example did not need would only undo the layouts that later passes choose.
   if (node.is("aten::contiguous") &&
-      have_the_same_elements(rewriter.type(*self), rewriter.type(node.result())))
+      have_same_elements(rewriter.type(*self), rewriter.type(node.result())))
     return rewriter.replace_result_with(*self);
   if (pads_nothing(rewriter.graph, node)) return rewriter.replace_result_with(*self);
   if (node.is("aten::copy")) {

@@ -2,8 +2,8 @@
 // twice, and outputs that are also used inside.
 #pragma once
 
-#include "graphs/graph_builder.hpp"
 #include "graphs/graph_check.hpp"
+#include "graphs/layers.hpp"
 
 namespace opmux::graphs {
 
@@ -27,7 +27,8 @@ class SeededGraphs {
   DType dtype_;
   std::uint64_t seed_;
   std::vector<Layer> layers_;
-  std::vector<std::size_t> tickets_;  ///< each claimed layer's index, as often as its weight
+  std::vector<std::size_t>
+      weighted_layers_;  ///< each claimed layer's index, as often as its weight
 };
 
 }  // namespace opmux::graphs

@@ -2,7 +2,7 @@
 
 namespace opmux::program {
 
-bool have_the_same_rows(const TensorType& a, const TensorType& b) {
+bool have_same_rows(const TensorType& a, const TensorType& b) {
   if (a.rank() != b.rank() || a.rank() == 0) return false;
   for (int64_t dim = 0; dim < a.rank() - 1; ++dim) {
     if (!a.has_size_of(dim, b, dim)) return false;
@@ -17,6 +17,13 @@ bool have_same_last_size(const TensorType& a, const TensorType& b) {
 bool argument_is_last_dim(const Rewriter& rewriter, const Node& node, size_t position) {
   return rewriter.graph.argument_equals(node, position, -1) ||
          rewriter.graph.argument_equals(node, position, rewriter.type(node.result()).rank() - 1);
+}
+
+std::optional<size_t> fill_position(const Graph& graph, const Node& pad) {
+  if (!pad.is("aten::pad")) return size_t{schema::constant_pad_nd::kValue};
+  const auto* mode = graph.constant_as<std::string>(pad, schema::pad::kMode);
+  if (mode == nullptr || *mode != "constant") return std::nullopt;
+  return size_t{schema::pad::kValue};
 }
 
 Argument given_or_none(Rewriter& rewriter, const Argument& argument) {

@@ -13,9 +13,10 @@ constexpr int kDeepest = 16;
 
 bool pads(const Node& node) { return node.is("aten::pad") || node.is("aten::constant_pad_nd"); }
 
-class Mover {
+class QuantizationMover {
  public:
-  Mover(Rewriter& rewriter, const StaticQuantization& to) : rewriter_(rewriter), to_(to) {}
+  QuantizationMover(Rewriter& rewriter, const StaticQuantization& to)
+      : rewriter_(rewriter), to_(to) {}
 
   /// The node that gives `id`, if the quantisation can and should come before it.
   const Node* passable(ValueId id, int depth) const {
@@ -89,15 +90,10 @@ class Mover {
 
   /// Empty unless the node pads with a finite number.
   std::optional<float> fill_of(const Node& pad) const {
-    const Graph& graph = rewriter_.graph;
-    size_t position = schema::constant_pad_nd::kValue;
-    if (pad.is("aten::pad")) {
-      const auto* mode = graph.constant_as<std::string>(pad, schema::pad::kMode);
-      if (mode == nullptr || *mode != "constant") return std::nullopt;
-      position = schema::pad::kValue;
-    }
-    if (graph.argument_is_none(pad, position)) return 0.0F;
-    const std::optional<double> fill = rewriter_.number_argument(pad, position);
+    const std::optional<size_t> position = fill_position(rewriter_.graph, pad);
+    if (!position) return std::nullopt;
+    if (rewriter_.graph.argument_is_none(pad, *position)) return 0.0F;
+    const std::optional<double> fill = rewriter_.number_argument(pad, *position);
     return fill && std::abs(*fill) < 0x1p100 ? std::optional(static_cast<float>(*fill))
                                              : std::nullopt;
   }
@@ -134,10 +130,10 @@ void quantize_early(Rewriter& rewriter, Node& node) {
   const std::optional<StaticQuantization> to = static_quantization(rewriter, node);
   if (!to || !rewriter.analysis.is_fusable(node) || rewriter.analysis.is_written(node.result()))
     return;
-  Mover mover(rewriter, *to);
+  QuantizationMover mover(rewriter, *to);
   const Node* last = mover.passable(to->input, 0);
   if (last == nullptr) return;
-  node.become(Mover::op_in_bytes(*last), mover.arguments_in_bytes(*last, 0));
+  node.become(QuantizationMover::op_in_bytes(*last), mover.arguments_in_bytes(*last, 0));
   node.module = last->module;
 }
 

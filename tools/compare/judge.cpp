@@ -123,9 +123,8 @@ Verdict Judge::examine(const KernelRun& run) const {
   }
   expectation.allow(run.step.precision | precision_of(on_other) | assumed_);
   const Tensors& expected = expectation.plain_results();
-  // A watcher is not shown the arguments that the call changed, so only what it returns is judged.
-  while (mutates(op) && results.size() < expected.size())
-    results.push_back(expected[results.size()]);
+  // The reference gives the arguments that it changed after its results.
+  for (const Tensor& argument : run.changed_arguments) results.push_back(on_cpu(argument));
   ErrorSpread spread;
   // An in-place form casts its result back to its input's dtype.
   const bool is_cast = results.size() == 1 && results[0].defined() && expected[0].defined() &&

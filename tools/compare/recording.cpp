@@ -44,6 +44,7 @@ bool has_one_right_answer(const std::string& op) {
 void Recorder::see_kernel(const KernelRun& run, Verdict verdict) {
   if (verdict.outcome == Outcome::NotJudged || !has_one_right_answer(run.step.op))
     is_comparable_ = false;
+  if (!run.changed_arguments.empty()) are_buffers_comparable_ = false;
   verdict.bounds.resize(run.results.size());
   for (size_t i = 0; i < run.results.size(); ++i) {
     if (run.results[i].defined())
@@ -80,7 +81,7 @@ Tensor Recorder::bounds_for(const Tensor& result) const {
 }
 
 std::vector<RecordedNode> record_ends(const Program& program, const Values& outputs,
-                                      const Case& inputs) {
+                                      const Case& inputs, bool are_buffers_comparable) {
   std::vector<RecordedNode> ends;
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     ends.push_back({.node = name, .results = {{contiguous_copy(tensor), {}}}});
@@ -91,6 +92,10 @@ std::vector<RecordedNode> record_ends(const Program& program, const Values& outp
   for (size_t i = 0; i < inputs.args.size(); ++i) named.emplace_back(names.at(i), inputs.args[i]);
   for (const auto& [name, value] : named) {
     if (const auto* tensor = value.get_if<Tensor>()) add("input " + name, *tensor);
+  }
+  for (const auto& [name, buffer] : program.buffers()) {
+    add("buffer " + name, buffer);
+    ends.back().is_comparable = are_buffers_comparable;
   }
   return ends;
 }

@@ -35,6 +35,9 @@ class Recorder {
   void see_node(const NodeRun& run, bool at_load);
 
   const std::vector<RecordedNode>& nodes() const { return nodes_; }
+  /// False if a kernel changed an argument, as a norm does its running statistics. No node's result
+  /// hands that change on to the saved graph, so the two graphs' buffers may differ by rounding.
+  bool are_buffers_comparable() const { return are_buffers_comparable_; }
 
  private:
   struct KernelResult {
@@ -45,14 +48,16 @@ class Recorder {
   Tensor bounds_for(const Tensor& result) const;
 
   std::vector<RecordedNode> nodes_;
+  bool are_buffers_comparable_ = true;
   // These describe the kernel calls since the last node ended.
   std::vector<KernelResult> kernel_results_;
   bool is_comparable_ = true;
 };
 
-/// What a run leaves behind, each as a node of its own: its outputs, and then its inputs, to which
-/// it may have written.
+/// What a run leaves behind, each as a node of its own: its outputs, its inputs, to which it may
+/// have written, and the buffers that it updates.
 std::vector<RecordedNode> record_ends(const Program& program, const Values& outputs,
-                                      const conformance::Case& inputs);
+                                      const conformance::Case& inputs,
+                                      bool are_buffers_comparable = true);
 
 }  // namespace opmux::compare

@@ -56,15 +56,15 @@ struct Divergence {
 
 /// A node of the optimised graph that differs from the saved nodes that it replaced.
 struct Miscompile {
-  std::string node;  ///< or an output such as "out0", or an input such as "input x"
+  std::string node;  ///< or an output, an input or a buffer: "out0", "input x", "buffer cache"
   std::string module;
-  std::string op;        ///< empty for an output or an input
+  std::string op;        ///< empty for an output, an input or a buffer
   std::string saved_op;  ///< of the last node that it replaced
   bool at_load = false;
   std::string message;
 };
 
-/// Each number counts nodes that compute and are in both graphs, outputs and inputs.
+/// Each number counts nodes that compute and are in both graphs, outputs, inputs and buffers.
 struct Rewrites {
   std::int64_t passed = 0;
   std::int64_t failed = 0;

@@ -158,8 +158,9 @@ class RewriteJudge {
       }
     };
     const Case inputs = copy_of_inputs(optimised_.inputs);
-    const Values outputs = saved_.instance().run(inputs.args, inputs.keywords, watcher);
-    const std::vector<RecordedNode> ends = record_ends(saved_, outputs, inputs);
+    const Program instance = saved_.instance();
+    const Values outputs = instance.run(inputs.args, inputs.keywords, watcher);
+    const std::vector<RecordedNode> ends = record_ends(instance, outputs, inputs);
     ++position_;
     for (size_t i = 0; i < optimised_.ends.size(); ++i) {
       const bool is_same = ends.size() == optimised_.ends.size();

@@ -46,6 +46,9 @@ struct KernelRun {
   std::chrono::nanoseconds duration{};
   /// The part of `duration` in which core copied or cast tensors for the kernel.
   std::chrono::nanoseconds copy_duration{};
+  /// The arguments that the op's schema lets it write to, such as a norm's running statistics, as
+  /// they are after the call.
+  Tensors changed_arguments{};
 };
 
 /// Each may be empty. With one of the first two, a device is waited for after each kernel. Later
@@ -135,6 +138,9 @@ class OPMUX_API Program {
 
   /// For opmux's own use.
   detail::Partition partition() const;
+  /// For opmux's own use: the buffers that the model updates, by name. They are not copies, so the
+  /// next run changes them.
+  std::map<std::string, Tensor> buffers() const;
 
  private:
   struct Loader;

@@ -102,6 +102,10 @@ void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args
     run.arguments.emplace_back(parameter.name,
                                owned(device_context, parameter, args[i], destination));
   }
+  Tensors changed;
+  for_each_tensor(args, op.mutated_mask, [&](int /*index*/, TensorView tensor) {
+    changed.push_back(TensorImpl::handle(tensor));
+  });
   const int64_t reports = watch.reports;
   run.start = std::chrono::steady_clock::now();
   run.step.op = op.name();
@@ -122,6 +126,7 @@ void dispatch_watched(const Context& context, const OpDef& op, opmux_value* args
   }
   const TensorList given = destination.given ? destination.outs : results.list();
   run.results.assign(given.begin(), given.end());
+  run.changed_arguments = std::move(changed);
   ++watch.reports;
   watch.report(run);
 }

@@ -144,6 +144,15 @@ const std::vector<ValueSpec>& Program::outputs() const { return state_->plan->ou
 
 detail::Partition Program::partition() const { return describe_partition(state_->plan->graph); }
 
+std::map<std::string, Tensor> Program::buffers() const {
+  const Plan& plan = *state_->plan;
+  const Tensors views = state_->buffers->views_for(plan);
+  std::map<std::string, Tensor> named;
+  for (size_t i = 0; i < views.size(); ++i)
+    named.emplace(printable(plan.graph.weights[i].name), views[i]);
+  return named;
+}
+
 std::vector<std::string> Program::input_names() const { return state_->plan->graph.input_names; }
 
 }  // namespace opmux

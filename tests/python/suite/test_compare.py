@@ -284,6 +284,19 @@ def test_an_op_that_changes_its_arguments_is_judged(tmp_path):
     assert (row["passed"] + row["self_compared"], row["not_judged"]) == (1, 0)
 
 
+def test_a_wrong_update_of_running_statistics_diverges(tmp_path, test_plugins):
+    def norm(x, mean, variance):
+        return nn.functional.batch_norm(x, mean, variance, training=True, eps=0.01)
+
+    model = Functional(norm, mean=torch.zeros(3), variance=torch.ones(3))
+    files = save_model(tmp_path / "norm", model, torch.rand(9, 3))
+    # This plugin's results are right, but it adds eps to the running variance.
+    result = report("compare", *files, "--load", test_plugins / "reported5.so", status=1)
+    found = result["first_divergence"]
+    assert (found["plugin"], found["op"]) == ("reported5", "aten::_native_batch_norm_legit")
+    assert found["message"].startswith("output 4 ")
+
+
 def test_on_a_device(patient, test_plugins):
     result = report("compare", *patient, "--load", test_plugins / "late.so", "--device", "ext")
     assert result["first_divergence"] is None

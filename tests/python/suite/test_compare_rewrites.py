@@ -69,6 +69,17 @@ def attention_scale(is_wrong):
     return Functional(lambda x: (x @ x.transpose(2, 3) * scale).softmax(-1) @ x)
 
 
+def dropped_update(is_wrong):
+    def count(x, total):
+        if is_wrong:
+            total.mul_(1)
+        else:
+            total.add_(1)
+        return x.tanh()
+
+    return Functional(count, total=torch.zeros(3))
+
+
 def either(right, wrong):
     return lambda is_wrong: Functional(wrong if is_wrong else right)
 
@@ -86,6 +97,7 @@ PLANTED = {
     "5% in bfloat16": (scale_in_bfloat16, "mul", "beyond rounding"),
     "a dropped node": (either(lambda x: x.tanh().abs(), torch.tanh), "out0", "is -"),
     "a dropped write": (either(lambda x: (x.tanh(), x.neg_())[0], torch.tanh), "input ", "at ["),
+    "a dropped update of a buffer": (dropped_update, "buffer total", "at [0] is"),
     "a wrong view": (
         either(lambda x: x.tanh().transpose(2, 3).exp(), lambda x: x.tanh().exp()),
         "exp",

@@ -1,7 +1,6 @@
 // opmux tune
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -10,7 +9,7 @@
 #include "conformance/run/suite.hpp"
 #include "files.hpp"
 #include "output.hpp"
-#include "support/toml_file.hpp"
+#include "tuned_config.hpp"
 
 namespace opmux::cli {
 namespace {
@@ -26,30 +25,6 @@ constexpr std::array<std::int64_t, 3> kElements{64, 4096, 1 << 18};
 /// A smaller lead than this may be noise, and does not split a range.
 constexpr double kClearLead = 1.1;
 
-struct Route {
-  std::string op;
-  DType dtype;
-  Names use;
-  Names notes{};
-  std::int64_t timed_up_to = 0;
-  std::int64_t max_elements = 0;  ///< 0 for no limit
-};
-
-/// JSON's escapes are TOML's too.
-std::string toml_string(const std::string& value) {
-  return Json(value).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-std::string toml_list(Names values) {
-  std::ranges::transform(values, values.begin(), toml_string);
-  return "[" + join(values) + "]";
-}
-
-/// A name without an overload would match all of them.
-std::string exact_glob(const std::string& op) {
-  return op.find('.') == std::string::npos ? op + ".default" : op;
-}
-
 class Tuner {
  public:
   Tuner(const Report& report, const bench::SideBySide& timer) : timer_(timer) {
@@ -57,9 +32,9 @@ class Tuner {
   }
 
   /// None where only the reference has the op.
-  std::vector<Route> routes_for(const OpInfo& op, DType dtype) const {
+  std::vector<TunedRoute> routes_for(const OpInfo& op, DType dtype) const {
     const Names& plugins = timer_.plugins();
-    Route whole{op.name, dtype, {}};
+    TunedRoute whole{op.name, dtype, {}};
     std::vector<bool> passed(plugins.size());
     bool has_choice = false;
     for (std::size_t i = 0; i < plugins.size(); ++i) {
@@ -73,7 +48,7 @@ class Tuner {
                 : whole.notes.push_back(plugins[i] + " is left out: it fails the suite");
     }
     if (!has_choice) return {};
-    std::vector<Route> routes;
+    std::vector<TunedRoute> routes;
     for (std::size_t i = 0; whole.use.size() > 1 && i < kElements.size(); ++i) {
       if (const auto row =
               timer_.time(op, dtype, bench::typical_shape(op, kElements[i]), passed, kRounds))
@@ -85,7 +60,7 @@ class Tuner {
   }
 
  private:
-  void add_range(const bench::Row& row, Route& whole, std::vector<Route>& routes) const {
+  void add_range(const bench::Row& row, TunedRoute& whole, std::vector<TunedRoute>& routes) const {
     std::map<std::string, double> seconds;
     Names times;
     for (std::size_t i = 0; i < row.timings.size(); ++i) {
@@ -96,14 +71,17 @@ class Tuner {
         times.push_back(text(plugin, " ", rounded(timing.seconds * 1e6, 1), " us"));
       if (timing.fault.empty()) continue;
       std::erase(whole.use, plugin);
-      for (Route& earlier : routes) std::erase(earlier.use, plugin);
+      for (TunedRoute& earlier : routes) std::erase(earlier.use, plugin);
       times.push_back(plugin + " was wrong, and is left out");
     }
-    Route route = whole;
+    TunedRoute route = whole;
     std::ranges::stable_sort(route.use, {},
                              [&](const std::string& plugin) { return seconds[plugin]; });
-    if (routes.empty() ||
-        seconds[routes.back().use.at(0)] > kClearLead * seconds[route.use.at(0)]) {
+    // If every plugin has now been wrong, all the routes are empty, which `tune` reports.
+    const auto first_seconds = [&](const TunedRoute& of) {
+      return of.use.empty() ? 0 : seconds[of.use.front()];
+    };
+    if (routes.empty() || first_seconds(routes.back()) > kClearLead * first_seconds(route)) {
       if (!routes.empty())
         routes.back().max_elements = std::llround(std::sqrt(
             static_cast<double>(routes.back().timed_up_to) * static_cast<double>(row.elements)));
@@ -116,72 +94,6 @@ class Tuner {
   const bench::SideBySide& timer_;
   std::map<std::tuple<std::string, std::string, DType>, const Cell*> cells_;
 };
-
-/// The plugins were tested and timed with these, so the routes hold only with them.
-std::string plugin_tables(const ToolOptions& options) {
-  std::string tables;
-  for (const TomlEntry& top :
-       TomlEntry::parse(options.config_text.value_or(""), options.config.value_or(""), INT64_MAX)) {
-    if (top.key() == "host_fallback")
-      tables.insert(0, text("host_fallback = ", top.boolean(), "\n"));
-    if (top.key() == "precision")
-      tables.insert(0, text("precision = ", toml_list(top.strings()), "\n"));
-    for (const TomlEntry& plugin :
-         top.key() == "plugins" ? top.entries("") : std::vector<TomlEntry>()) {
-      tables += text("\n[plugins.", toml_string(plugin.key()), "]\n");
-      for (const TomlEntry& field : plugin.entries("")) {
-        if (field.key() != "options") tables += text(field.key(), " = ", field.option_text(), "\n");
-        for (const TomlEntry& option :
-             field.key() == "options" ? field.entries("") : std::vector<TomlEntry>())
-          tables += text("options.", toml_string(option.key()), " = ",
-                         toml_string(option.option_text()), "\n");
-      }
-    }
-  }
-  return tables;
-}
-
-std::string config_text(const Common& common, const Runtime& runtime,
-                        const std::vector<Route>& routes) {
-  const auto folder_of = [](const PluginInfo& plugin) {
-    return std::filesystem::path(plugin.path).parent_path().string();
-  };
-  const std::vector<PluginInfo> plugins = runtime.plugins();
-  // The shipped plugins' folder is always searched. Of another, only what was found is named.
-  const std::string shipped_folder =
-      folder_of(*std::ranges::find(plugins, kReference, &PluginInfo::name));
-  Names files;
-  Names shipped;
-  for (const PluginInfo& plugin : plugins) {
-    if (plugin.status == PluginStatus::Rejected) continue;
-    if (folder_of(plugin) == shipped_folder) {
-      shipped.push_back(plugin.name);
-    } else if (plugin.status != PluginStatus::Unavailable) {
-      files.push_back(plugin.path);
-    }
-  }
-  std::string config = text(
-      "# Written by opmux tune. Each route lists the plugins that pass the suite, the fastest "
-      "first,\n"
-      "# as timed on one machine with ",
-      runtime.threads(), " threads.\nversion = 1\nthreads = ", runtime.threads(), "\n");
-  if (!files.empty()) config += text("plugin_files = ", toml_list(files), "\n");
-  config += plugin_tables(common.options);
-  const std::string device = name_of(common.chosen_device());
-  for (const Route& route : routes) {
-    config += '\n';
-    for (const std::string& note : route.notes) config += "# " + printable(note) + "\n";
-    config += text("[[route]]\nop = ", toml_string(exact_glob(route.op)), "\ndtype = \"",
-                   route.dtype, "\"\ndevice = \"", device.substr(0, device.find(':')), "\"\n");
-    if (route.max_elements > 0) config += text("max_elements = ", route.max_elements, "\n");
-    config += text("use = ", toml_list(route.use), "\n");
-  }
-  if (files.empty() || common.chosen_device().type != OPMUX_DEVICE_CPU) return config;
-  return text(config,
-              "\n# What was not tested stays with the plugins that came with "
-              "opmux.\n[[route]]\nop = [\"aten::*\", \"opmux::*\"]\ndevice = \"cpu\"\nuse = ",
-              toml_list(shipped), "\n");
-}
 
 Report test_plugins(const Common& common, const Selection& selection) {
   conformance::SuiteRequest request;
@@ -222,7 +134,7 @@ int tune(Common common, const TuneRequest& request) {
   // The first rule that matches wins, and one for a main part matches its composites too.
   std::ranges::stable_partition(ops, [](const OpInfo& op) { return op.kind == OpKind::Composite; });
   const DTypeSet dtypes = request.selection.dtype_set(kEveryDType);
-  std::vector<Route> routes;
+  std::vector<TunedRoute> routes;
   for (std::size_t i = 0; i < ops.size(); ++i) {
     for (const DType dtype : kDTypes) {
       if (ops[i].registered_as == ops[i].name && dtypes.contains(dtype))
@@ -231,18 +143,19 @@ int tune(Common common, const TuneRequest& request) {
     show_progress(i + 1, ops.size());
   }
   Names unserved;
-  std::erase_if(routes, [&](const Route& route) {
-    if (route.use.empty()) unserved.push_back(text(route.op, " ", route.dtype));
+  std::erase_if(routes, [&](const TunedRoute& route) {
+    const std::string name = text(route.op, " ", route.dtype);
+    if (route.use.empty() && std::ranges::count(unserved, name) == 0) unserved.push_back(name);
     return route.use.empty();
   });
   if (!unserved.empty())
     throw Error(ErrorKind::KernelFailed,
                 "no plugin passes the suite for " + join(unserved) + "; see opmux conform");
-  save_file(output, config_text(common, runtime, routes));
+  save_file(output, tuned_config(common, runtime, routes));
 
   Json described = Json::array();
   std::map<std::string, int> firsts;
-  for (const Route& route : routes) {
+  for (const TunedRoute& route : routes) {
     ++firsts[route.use[0]];
     described.push_back(
         {{"op", route.op},

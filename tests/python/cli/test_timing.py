@@ -47,7 +47,9 @@ def test_tune_routes_around_a_plugin_that_fails_and_keeps_its_options(test_plugi
     (tmp_path / 'odd "folder"').mkdir()
     plugin = tmp_path / 'odd "folder"' / "faulty.so"
     plugin.write_bytes((test_plugins / "faulty.so").read_bytes())
-    Path("base.toml").write_text("[plugins.faulty.options]\nonly = 'drops NaN'")
+    Path("base.toml").write_text(
+        "device_graphs = false\ndevice_cache_mib = 7\n[plugins.faulty.options]\nonly = 'drops NaN'"
+    )
     done = opmux(
         "tune",
         "--load",
@@ -81,4 +83,7 @@ def test_tune_routes_around_a_plugin_that_fails_and_keeps_its_options(test_plugi
     assert report("plugins", "--config", "tuned.toml")["plugins"][0]["name"] == "faulty"
     assert "portable" in config["route"][-1]["use"]
     assert "faulty" not in config["route"][-1]["use"]
+    assert "torchao::quantize_affine.default" in config["route"][-1]["op"]
+    assert config["device_graphs"] is False
+    assert config["device_cache_mib"] == 7
     assert "no folder" in opmux("tune", "-o", "missing/tuned.toml", status=2).stderr

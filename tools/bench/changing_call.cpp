@@ -25,7 +25,7 @@ bool may_change(const OpInfo& op, size_t arg_index, const Tensor& tensor) {
 }
 
 /// The first input whose elements can be exchanged in place, or none.
-Tensor input_to_stir(const OpInfo& op, const Case& call) {
+Tensor input_to_change(const OpInfo& op, const Case& call) {
   for (const auto& [arg_index, tensor] : tensors_of(op, call)) {
     if (may_change(op, arg_index, tensor) && tensor.device().type == OPMUX_DEVICE_CPU &&
         extent_of(tensor.sizes(), tensor.strides()) == tensor.numel())
@@ -60,7 +60,7 @@ Case values_for_turn(const OpInfo& op, const Case& call, int64_t turn) {
 }
 
 Case barely_changed(const OpInfo& op, const Case& call) {
-  const Tensor chosen = input_to_stir(op, call);
+  const Tensor chosen = input_to_change(op, call);
   return map_tensors(op, call, [&](size_t, const Tensor& tensor) {
     if (tensor.raw() != chosen.raw()) return tensor;
     Tensor other = duplicate(tensor);
@@ -81,10 +81,10 @@ ChangingCall::ChangingCall(const Runtime& runtime, Device device, const OpInfo& 
     inputs_.push_back(tensor);
     if (op.arguments[arg_index].mutated) mutated_.push_back(tensor);
   }
-  if (const Tensor stirred = input_to_stir(op, ready_); stirred.defined()) {
-    changing_ = bytes_of(stirred);
-    item_size_ = static_cast<size_t>(item_size(stirred.dtype()));
-    position_ = first_position(stirred);
+  if (const Tensor changed = input_to_change(op, ready_); changed.defined()) {
+    changing_ = bytes_of(changed);
+    item_size_ = static_cast<size_t>(item_size(changed.dtype()));
+    position_ = first_position(changed);
   }
   if (op.outputs.empty()) return;
   Tensors outs(like.begin(), op.returns.front() == "Tensor[]"

@@ -138,10 +138,10 @@ Tensor parse_tensor(std::string_view word) {
   if (is_list(word)) return parse_tensor_literal(word);
   const std::vector<arrays::NamedArray> found = read_word(word);
   if (found.size() == 1) return found[0].tensor;
-  std::string names;
-  for (const arrays::NamedArray& array : found)
-    names += text(names.empty() ? "" : ", ", array.name);
-  misuse(word, " holds ", found.size(), " arrays (", names, "); pick one with ", word, ":KEY");
+  std::vector<std::string> names(found.size());
+  std::ranges::transform(found, names.begin(), &arrays::NamedArray::name);
+  misuse(word, " holds ", found.size(), " arrays (", join(names), "); pick one with ", word,
+         ":KEY");
 }
 
 Tensors parse_tensors(std::string_view word) {

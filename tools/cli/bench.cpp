@@ -60,9 +60,8 @@ class Bench {
   std::vector<CountedCall> chosen_model_calls() const {
     const ModelRequest& model = request_.model;
     conformance::learn_own_ops(runtime_);
-    const Program program(
-        runtime_, claim_input(model.file),
-        {.device = common_.chosen_device(), .optimize = !model.no_optimize, .name = model.program});
+    const Program program(runtime_, claim_input(model.file),
+                          model.options_on(common_.chosen_device()));
     const auto [args, keywords] = parse_inputs(program.input_names(), model.inputs);
     const std::vector<OpInfo> ops = selection_.op_infos(runtime_);
     const DTypeSet dtypes = selection_.dtype_set(kEveryDType);

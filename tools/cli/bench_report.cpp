@@ -20,8 +20,6 @@ const char* unit_of(const Row& row) { return row.work.flops > 0 ? "GFLOP/s" : "G
 
 std::string microseconds(double seconds) { return rounded(seconds * 1e6, 1) + " us"; }
 
-std::string percent(double share) { return rounded(100 * share, 0) + "%"; }
-
 double total_seconds(const BenchReport& report) {
   double seconds = 0;
   for (const KernelCost& kernel : report.kernels) seconds += kernel.seconds;

@@ -1,18 +1,14 @@
-// The opmux command: reads the command line, and turns errors into exit statuses.
+// The options of every subcommand.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <functional>
-#include <iostream>
 #include <map>
 #include <opmux/detail/python_plugins.hpp>
-#include <sstream>
 
 #include "commands.hpp"
-#include "compare/worker.hpp"
-#include "conformance/run/worker_process.hpp"
-#include "entry.hpp"
 #include "files.hpp"
-#include "graphs/worker.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {
@@ -139,6 +135,23 @@ class CommandLine {
         ->type_name("A,B");
   }
 
+  static void add_reference(CLI::App* command, std::string& reference) {
+    command->add_option("--reference", reference, "Compare with this plugin (default: portable)")
+        ->type_name("PLUGIN");
+  }
+
+  template <class Seconds>
+  static void add_timeout(CLI::App* command, Seconds& seconds, const std::string& help) {
+    // A NaN would pass the check of the range.
+    const auto refuse_nan = [](const std::string& word) {
+      return std::string(std::isnan(std::strtod(word.c_str(), nullptr)) ? "give a number" : "");
+    };
+    command->add_option("--timeout", seconds, help)
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.01, 1e6))
+        ->check(refuse_nan);
+  }
+
   static void add_selection(CLI::App* command, Selection& selection,
                             const std::string& dtype_help) {
     add_repeatable(command, "--dtype", selection.dtypes, "DTYPE", dtype_help + "; may be repeated")
@@ -240,15 +253,8 @@ class CommandLine {
                     [this] { return run_compare(common_, compare_); });
     add_model(comparing, compare_.model);
     add_precision(comparing, compare_.precision);
-    comparing
-        ->add_option("--reference", compare_.reference,
-                     "Compare with this plugin (default: portable)")
-        ->type_name("PLUGIN");
-    comparing
-        ->add_option("--timeout", compare_.timeout,
-                     "When one kernel call counts as hung (default: 60)")
-        ->type_name("SECONDS")
-        ->check(CLI::Range(0.01, 1e6));
+    add_reference(comparing, compare_.reference);
+    add_timeout(comparing, compare_.timeout, "When one kernel call counts as hung (default: 60)");
     comparing
         ->add_option("--cases", compare_.cases,
                      "Where a divergent call is saved (default: opmux-failures)")
@@ -262,10 +268,7 @@ class CommandLine {
                                   "--load libacme.so --plugin acme --html report.html",
                                   [this] { return conform(common_, conform_); });
     add_selection(suite, conform_.selection, "Only this routing dtype");
-    suite
-        ->add_option("--reference", conform_.reference,
-                     "Compare with this plugin (default: portable)")
-        ->type_name("PLUGIN");
+    add_reference(suite, conform_.reference);
     suite->add_flag(
         "--exhaustive", conform_.exhaustive,
         "Also put every 16-bit and float32 value through the unary ops (minutes for each op)");
@@ -292,11 +295,8 @@ class CommandLine {
     suite->add_option("--shard", conform_.shard, "Only part I of N, from 1")->type_name("I/N");
     suite->add_option("--jobs", conform_.jobs, "Worker processes (default: one for each core)")
         ->check(CLI::Range(1, 1024));
-    suite
-        ->add_option("--timeout", conform_.timeout,
-                     "When one check counts as hung (default: 10, or 60 with --model or Python)")
-        ->type_name("SECONDS")
-        ->check(CLI::Range(0.01, 1e6));
+    add_timeout(suite, conform_.timeout,
+                "When one check counts as hung (default: 10, or 60 with --model or Python)");
     suite->add_option("--known-failures", conform_.known_failures, "A TOML list of what may fail")
         ->type_name("FILE");
     suite
@@ -356,34 +356,8 @@ class CommandLine {
   NewPluginRequest new_plugin_;
 };
 
-int report(const std::exception& error, int status, bool json) {
-  // A list, such as that of the ops that a model lacks, keeps its lines.
-  std::istringstream lines(error.what());
-  std::cerr << "opmux: ";
-  for (std::string line; std::getline(lines, line);) std::cerr << printable(line) << '\n';
-  if (json) print_json_error(error.what());
-  return status;
-}
-
 }  // namespace
-}  // namespace opmux::cli
 
-int opmux_command(int argc, char** argv, const char* const* restart) {
-  using namespace opmux;
-  const bool json = std::count(argv + 1, argv + argc, std::string_view("--json")) > 0;
-  try {
-    std::vector<std::string> words;
-    while (restart != nullptr && *restart != nullptr) words.emplace_back(*restart++);
-    conformance::start_workers_with(std::move(words));
-    if (conformance::is_worker(argc, argv))
-      return conformance::serve(graphs::graph_service(compare::comparison_service()));
-    const int status = cli::CommandLine().run(argc, argv);
-    if (!std::cout.flush()) throw Error(ErrorKind::File, "cannot write to standard output");
-    return status;
-  } catch (const Error& error) {
-    const bool usage = error.kind() == ErrorKind::Usage || error.kind() == ErrorKind::File;
-    return cli::report(error, usage ? cli::kWrongUsage : cli::kFailed, json);
-  } catch (const std::exception& error) {
-    return cli::report(error, cli::kFailed, json);
-  }
-}
+int run_command_line(int argc, char** argv) { return CommandLine().run(argc, argv); }
+
+}  // namespace opmux::cli

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <opmux/detail/tool_options.hpp>
+#include <opmux/program.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,9 @@ struct Common {
   Device chosen_device() const { return device.empty() ? kCpu : parse_device(device); }
 };
 
+/// Parses the arguments, and runs the subcommand that they name.
+int run_command_line(int argc, char** argv);
+
 int list_plugins(const Common& common);
 
 int list_ops(const Common& common, const std::vector<std::string>& globs);
@@ -55,6 +59,10 @@ struct ModelRequest {
   std::vector<std::string> inputs;
   bool no_optimize = false;
   std::string program;  ///< which of an archive's programs; empty for the default
+
+  ProgramOptions options_on(Device device) const {
+    return {.device = device, .optimize = !no_optimize, .name = program};
+  }
 };
 
 /// Takes no inputs, and describes every program unless one is named.

@@ -7,7 +7,7 @@
 #include "commands.hpp"
 #include "compare/worker.hpp"
 #include "files.hpp"
-#include "model_inputs.hpp"
+#include "model_request.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {
@@ -31,7 +31,7 @@ void print_kernels(const Report& report) {
     const compare::Counts& counts = result.counts;
     rows.push_back({kernel.op, text(kernel.dtype), kernel.plugin, text(counts.passed),
                     text(counts.diverged), text(counts.self_compared), text(counts.not_judged),
-                    result.worst_share > 0 ? rounded(100 * result.worst_share, 0) + "%" : "-"});
+                    result.worst_share > 0 ? percent(result.worst_share) : "-"});
   }
   print_table(rows);
   for (const auto& [kernel, result] : report.kernels) {
@@ -127,23 +127,14 @@ void print_verdict(const Report& report) {
 }
 
 Report compared(const Common& common, const CompareRequest& given) {
-  if (std::isnan(given.timeout))
-    throw Error(ErrorKind::Usage, "--timeout takes a number of seconds");
-  const compare::Request request{.options = common.options,
-                                 .model = claim_input(given.model.file),
-                                 .program = given.model.program,
-                                 .device = common.device,
-                                 .optimize = !given.model.no_optimize,
-                                 .reference = given.reference,
-                                 .precision = given.precision,
-                                 .case_folder = given.cases,
-                                 .timeout = given.timeout};
-  const auto inputs = [&](const std::vector<std::string>& names) {
-    const auto [args, keywords] = parse_inputs(names, given.model.inputs);
-    return conformance::Case{args, keywords};
-  };
+  compare::Request request = worker_request(common.options, given.model, given.timeout);
+  request.device = common.device;
+  request.reference = given.reference;
+  request.precision = given.precision;
+  request.case_folder = given.cases;
   try {
-    Report report = compare_in_worker(request, {inputs, show_status, claim_input});
+    Report report =
+        compare_in_worker(request, {input_reader(given.model), show_status, claim_input});
     show_status("");
     return report;
   } catch (...) {

@@ -1,6 +1,5 @@
 // opmux conform
 #include <algorithm>
-#include <cmath>
 #include <sstream>
 
 #include "commands.hpp"
@@ -10,7 +9,7 @@
 #include "conformance/runtimes/given_plugins.hpp"
 #include "files.hpp"
 #include "graphs/suite.hpp"
-#include "model_inputs.hpp"
+#include "model_request.hpp"
 #include "output.hpp"
 
 namespace opmux::cli {
@@ -54,7 +53,7 @@ void print_sweeps(const Report& report) {
     const char* verdict = cell.failures.empty() ? "exact" : "-";
     rows.push_back({text(cell.dtype), cell.op, cell.plugin,
                     is_exact ? verdict : rounded(errors.worst_ulps, 2),
-                    is_exact ? "" : rounded(100 * errors.worst_share, 0) + "%"});
+                    is_exact ? "" : percent(errors.worst_share)});
   }
   if (rows.size() > 1) print_table(rows);
 }
@@ -163,17 +162,8 @@ int64_t most_kernels_for_deep(const ConformRequest& given) {
 }
 
 void use_model(const ModelRequest& model, conformance::SuiteRequest& request) {
-  const auto inputs = [words = model.inputs](const std::vector<std::string>& names) {
-    const auto [args, keywords] = parse_inputs(names, words);
-    return conformance::Case{args, keywords};
-  };
-  compare::Request to_record;
-  to_record.options = request.options;
-  to_record.model = claim_input(model.file);
-  to_record.program = model.program;
-  to_record.optimize = !model.no_optimize;
-  to_record.timeout = request.timeout_seconds;
-  const auto recorder = std::make_shared<compare::CallRecorder>(to_record, inputs);
+  const auto recorder = std::make_shared<compare::CallRecorder>(
+      worker_request(request.options, model, request.timeout_seconds), input_reader(model));
   request.record_model = [recorder](const std::string& plugin, const std::string& device) {
     return recorder->record(plugin, device);
   };
@@ -204,8 +194,6 @@ int conform(const Common& common, const ConformRequest& given) {
       !given.model.file.empty() || conformance::may_load_python(common.options);
   request.timeout_seconds =
       given.timeout.value_or(may_be_slow ? kLongerTimeout : request.timeout_seconds);
-  if (std::isnan(request.timeout_seconds))
-    throw Error(ErrorKind::Usage, "--timeout takes a number of seconds");
   if (!given.model.file.empty()) use_model(given.model, request);
   request.known_failures = claim_input(given.known_failures);
   request.case_folder = given.cases;

@@ -124,8 +124,8 @@ void print_program(const ProgramReport& program) {
 
 int inspect_model(const Common& common, const ModelRequest& request) {
   const std::string model = claim_input(request.file);
-  const std::vector<ProgramReport> programs = detail::inspect(
-      common.runtime(), model, {.device = common.chosen_device(), .name = request.program});
+  const std::vector<ProgramReport> programs =
+      detail::inspect(common.runtime(), model, request.options_on(common.chosen_device()));
   Json described = Json::array();
   for (const ProgramReport& program : programs) {
     if (common.json) {

@@ -77,6 +77,8 @@ std::string rounded(double number, int decimals) {
   return {digits.data(), std::to_chars(digits.begin(), digits.end(), number, format, decimals).ptr};
 }
 
+std::string percent(double share, int decimals) { return rounded(100 * share, decimals) + "%"; }
+
 void print_json_error(std::string_view message) { print_json({{"error", message}}); }
 
 }  // namespace opmux::cli

@@ -34,5 +34,7 @@ void show_progress(std::size_t done, std::size_t all);
 void show_status(std::string_view line);
 
 std::string rounded(double number, int decimals);
+/// Such as "25%" for a share of 0.25.
+std::string percent(double share, int decimals = 0);
 
 }  // namespace opmux::cli

@@ -21,7 +21,7 @@ struct OpTime {
   double copy_seconds = 0;
 };
 
-struct Detour {
+struct Fallback {
   std::string op;
   DType dtype;
   std::string plugin;  ///< that declined, or the device if the call went through the host
@@ -76,10 +76,10 @@ std::vector<OpTime> op_times(const Timeline& timeline) {
   return rows;
 }
 
-std::vector<Detour> fallbacks(const Timeline& timeline) {
-  std::vector<Detour> rows;
+std::vector<Fallback> fallbacks(const Timeline& timeline) {
+  std::vector<Fallback> rows;
   const auto count = [&](const Step& step, const std::string& plugin, const std::string& reason) {
-    auto row = std::ranges::find_if(rows, [&](const Detour& own) {
+    auto row = std::ranges::find_if(rows, [&](const Fallback& own) {
       return own.op == step.op && own.dtype == step.dtype && own.plugin == plugin &&
              own.ran_on == step.plugin && own.reason == reason;
     });
@@ -128,14 +128,14 @@ Json profile_json(const Timeline& timeline) {
                          {"nodes", first->nodes.size()},
                          {"seconds", seconds}});
   }
-  Json detours = Json::array();
-  for (const Detour& row : fallbacks(timeline)) {
-    detours.push_back({{"op", row.op},
-                       {"dtype", name_of(row.dtype)},
-                       {"plugin", row.plugin},
-                       {"ran_on", row.ran_on},
-                       {"calls", row.calls},
-                       {"reason", row.reason}});
+  Json fallen_back = Json::array();
+  for (const Fallback& row : fallbacks(timeline)) {
+    fallen_back.push_back({{"op", row.op},
+                           {"dtype", name_of(row.dtype)},
+                           {"plugin", row.plugin},
+                           {"ran_on", row.ran_on},
+                           {"calls", row.calls},
+                           {"reason", row.reason}});
   }
   return {{"seconds", Seconds(timeline.whole).count()},
           {"kernel_seconds", kernel_seconds(timeline)},
@@ -143,7 +143,7 @@ Json profile_json(const Timeline& timeline) {
           {"ops", ops},
           {"subgraphs", subgraphs},
           {"left_out", left_out_json(left_out(timeline))},
-          {"fallbacks", detours}};
+          {"fallbacks", fallen_back}};
 }
 
 void print_profile(const Timeline& timeline) {
@@ -152,7 +152,7 @@ void print_profile(const Timeline& timeline) {
       {"op", "dtype", "plugin", "calls", "ms", "share", "core's copies, ms"}};
   for (const OpTime& row : op_times(timeline)) {
     rows.push_back({row.op, text(row.dtype), row.plugin, text(row.calls), milliseconds(row.seconds),
-                    rounded(100 * row.seconds / total, 1) + "%",
+                    percent(row.seconds / total, 1),
                     row.copy_seconds > 0 ? milliseconds(row.copy_seconds) : "-"});
   }
   const std::vector<SubgraphTime> subgraphs = subgraph_times(timeline);
@@ -160,8 +160,7 @@ void print_profile(const Timeline& timeline) {
   rows = {{"subgraph", "plugin", "nodes", "from", "to", "ms", "share"}};
   for (const auto& [first, seconds] : subgraphs) {
     rows.push_back({first->node, first->plugin, text(first->nodes.size()), first->nodes.front(),
-                    first->nodes.back(), milliseconds(seconds),
-                    rounded(100 * seconds / total, 1) + "%"});
+                    first->nodes.back(), milliseconds(seconds), percent(seconds / total, 1)});
   }
   if (!subgraphs.empty() && !timeline.kernels.empty()) print_line("");
   if (!subgraphs.empty()) print_table(rows);
@@ -171,7 +170,7 @@ void print_profile(const Timeline& timeline) {
                   milliseconds(total), " ms, and core's copies for them ",
                   milliseconds(copy_seconds(timeline)), " ms."));
   rows = {{"fallback", "dtype", "declined by", "ran on", "calls", "reason"}};
-  for (const Detour& row : fallbacks(timeline)) {
+  for (const Fallback& row : fallbacks(timeline)) {
     rows.push_back({row.op, text(row.dtype), row.plugin, row.ran_on, text(row.calls), row.reason});
   }
   print_line(rows.size() > 1 ? "" : "No call fell back.");

@@ -15,10 +15,7 @@ int run_model(const Common& common, const RunRequest& request) {
   const std::string output = claim_array_output(request.output);
   const std::string trace = claim_output(request.trace, {".json"});
   const Runtime runtime = common.runtime();
-  const Program program(runtime, model,
-                        {.device = common.chosen_device(),
-                         .optimize = !request.model.no_optimize,
-                         .name = request.model.program});
+  const Program program(runtime, model, request.model.options_on(common.chosen_device()));
   const ParsedArguments inputs = parse_inputs(program.input_names(), request.model.inputs);
   Results results =
       results_of(runtime, program.run(inputs.args, inputs.keywords), program.outputs());

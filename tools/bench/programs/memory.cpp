@@ -36,15 +36,15 @@ class Lifetimes {
  public:
   void see(const KernelRun& run) {
     ++now_;
-    Tensors strangers;
+    Tensors untracked;
     for (const Tensor& argument : tensors_in(run.arguments)) {
-      if (!use(argument) && !argument.is_read_only()) strangers.push_back(argument);
+      if (!use(argument) && !argument.is_read_only()) untracked.push_back(argument);
     }
     for (const Tensor& result : run.results) {
       if (!result.defined()) continue;
       // A watcher is shown a copy of an argument that the call writes over.
       const bool overwrites = std::ranges::any_of(
-          strangers, [&](const Tensor& copy) { return copy.sizes() == result.sizes(); });
+          untracked, [&](const Tensor& copy) { return copy.sizes() == result.sizes(); });
       if (!overwrites || !use(result))
         lives_.push_back({address_of(result), bytes_of(result), now_, now_});
     }

@@ -1,9 +1,7 @@
-// opmux plugins, opmux ops and opmux explain
+// opmux ops
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <opmux/sdk/dims.hpp>
 
-#include "arguments.hpp"
 #include "commands.hpp"
 #include "output.hpp"
 
@@ -119,60 +117,12 @@ void print_contract(const OpInfo& op) {
 
 }  // namespace
 
-int list_plugins(const Common& common) {
-  Common lenient = common;
-  lenient.options.require_named_plugins = false;
-  Json described = Json::array();
-  std::vector<std::vector<std::string>> rows{{"name", "status", "priority", "path", "reason"}};
-  for (const PluginInfo& plugin : lenient.runtime().plugins()) {
-    described.push_back({{"name", plugin.name},
-                         {"path", plugin.path},
-                         {"priority", plugin.priority},
-                         {"status", name_of(plugin.status)},
-                         {"reason", plugin.reason},
-                         {"version", plugin.version},
-                         {"device", plugin.device.empty() ? Json() : Json(plugin.device)},
-                         {"skipped", plugin.skipped}});
-    const bool rejected = plugin.status == PluginStatus::Rejected;
-    rows.push_back({plugin.name, text(name_of(plugin.status)),
-                    rejected ? "-" : text(plugin.priority), plugin.path, plugin.reason});
-  }
-  common.json ? print_json({{"plugins", described}}) : print_table(rows);
-  return kFine;
-}
-
 int list_ops(const Common& common, const std::vector<std::string>& globs) {
   const Runtime runtime = common.runtime();
   const Selection selection{{}, globs};
   const std::vector<OpInfo> ops = selection.op_infos(runtime);
   common.json ? print_ops_as_json(ops) : print_ops_as_table(ops, selection.plugin_names(runtime));
   if (!common.json && !globs.empty()) std::ranges::for_each(ops, print_contract);
-  return kFine;
-}
-
-int explain(const Common& common, const ExplainRequest& request) {
-  const Explanation explanation =
-      common.runtime().explain(request.op, parse_dtype(request.dtype),
-                               sdk::product(parse_shape(request.shape)), common.chosen_device());
-  const bool routed = !explanation.chosen.empty();
-  Json candidates = Json::array();
-  std::vector<std::vector<std::string>> rows;
-  for (const auto& [plugin, reason, precision] : explanation.candidates) {
-    candidates.push_back(
-        {{"plugin", plugin}, {"reason", reason}, {"precision", names_of(precision)}});
-    rows.push_back({"  " + plugin, reason});
-  }
-  if (common.json) {
-    print_json({{"op", explanation.op},
-                {"dtype", name_of(explanation.dtype)},
-                {"chosen", routed ? Json(explanation.chosen) : Json()},
-                {"summary", explanation.summary},
-                {"candidates", candidates}});
-  } else {
-    print_line(text(explanation.op, " ", explanation.dtype, " -> ",
-                    routed ? explanation.chosen : "nobody", " (", explanation.summary, ")"));
-    print_table(rows);
-  }
   return kFine;
 }
 

@@ -138,7 +138,10 @@ bool WorkerProcess::wait_for_reply(Seconds timeout) {
     poll(watched.data(), watched.size(), kMillisecondsBetweenLooks);
     if (watched[1].revents != 0) pass_on_output();
     if (watched[0].revents != 0) return true;
-    if (std::exchange(heartbeats, status_->heartbeats) != heartbeats) last_heartbeat = Clock::now();
+    if (const std::uint64_t latest = status_->heartbeats; latest != heartbeats) {
+      heartbeats = latest;
+      last_heartbeat = Clock::now();
+    }
     Seconds allowed = status_->in_reference ? timeout + kReferenceAllowance : for_case(timeout);
     // A plugin has its file's name until that file has been opened.
     if (detail::is_python_file(status_->loading_name.get())) allowed += kImportAllowance;

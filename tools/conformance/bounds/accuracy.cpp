@@ -60,6 +60,11 @@ Scalar WidenedCall::number(std::string_view name, Scalar fallback) const {
   return value.is_none() ? fallback : value.get<Scalar>();
 }
 
+std::string WidenedCall::word(std::string_view name, const char* fallback) const {
+  const Value value = argument(name);
+  return value.is_none() ? fallback : value.get<std::string>();
+}
+
 Accuracy Accuracy::any_zero_sign() const {
   Accuracy changed = *this;
   changed.zero_signs_count = false;

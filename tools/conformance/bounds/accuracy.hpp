@@ -22,6 +22,8 @@ struct WidenedCall {
   Value argument(std::string_view name) const;
   /// `fallback` if the case leaves it to its default, or gives None.
   Scalar number(std::string_view name, Scalar fallback) const;
+  /// The same for a string.
+  std::string word(std::string_view name, const char* fallback) const;
   /// The first argument, which ops that share a bound may name differently.
   const Tensor& first_input() const;
 };

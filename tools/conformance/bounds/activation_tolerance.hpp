@@ -5,6 +5,7 @@
 #include <cmath>
 #include <string_view>
 
+#include "conformance/bounds/accuracy.hpp"
 #include "conformance/bounds/precision.hpp"
 
 namespace opmux::conformance {
@@ -46,6 +47,13 @@ inline double activation_tolerance(std::string_view name, double argument, doubl
   const double ulp = ulp_of(computed, result) / epsilon_of(computed);
   if (name == "silu") return (kExponentialUlps * ulp) + silu_underflow(argument, dtype);
   return name.starts_with("gelu") ? (kGeluUlps * ulp) + gelu_cancellation(argument) : 0;
+}
+
+/// The call of a fused op whose results are the activation's arguments.
+inline Case without_activation(const WidenedCall& call) {
+  return map_arguments(call.op, call.call, [&](size_t arg_index, const Value& value) {
+    return call.op.arguments[arg_index].name == "activation" ? Value("none") : value;
+  });
 }
 
 }  // namespace opmux::conformance

@@ -66,9 +66,7 @@ double weight_rounding(const WidenedCall& call) {
 /// that is subnormal is off by half a unit instead, and where that makes it 0, an infinite value
 /// gives NaN.
 void add_rounded_weights(const WidenedCall& call, Floats& tolerance) {
-  double largest_value = 0;
-  for (const double value : magnitudes_of(call.argument("value").tensor()))
-    largest_value = std::max(largest_value, finite_or_zero(value));
+  const double largest_value = largest_finite_magnitude(call.argument("value").tensor());
   const auto keys = static_cast<double>(key_count(call));
   const double half_unit = smallest_subnormal_of(call.dtype) / 2;
   const double underflow = keys * largest_value * half_unit / computing_epsilon(call);
@@ -99,9 +97,8 @@ void add_mask_rounding(const WidenedCall& call, Floats& tolerance) {
     by_row.push_back(matters ? std::min(offset, 2 / computing_epsilon(call)) : 0);
   }
   if (std::ranges::max(by_row) == 0) return;
-  const Tensor spread = Tensor::empty(call.results[0].sizes(), DType::Float64);
-  spread.copy_from(Tensor::borrow(by_row.data(), sizes, DType::Float64));
-  const Floats epsilons = elements_of(spread);
+  const Floats epsilons = broadcast_elements(Tensor::borrow(by_row.data(), sizes, DType::Float64),
+                                             call.results[0].sizes());
   const Floats means = of_weight_errors(call, 1);
   for (size_t i = 0; i < tolerance.size(); ++i) tolerance[i] += epsilons[i] * means[i];
 }

@@ -239,13 +239,6 @@ Interval as_interval(Range range) {
   return {range.low, range.high, range.low == -HUGE_VAL && range.high == HUGE_VAL};
 }
 
-/// The tensor's elements, broadcast to the shape of `result`.
-Floats expanded_like(const Tensor& tensor, const Tensor& result) {
-  Floats expanded(static_cast<size_t>(result.numel()));
-  Tensor::borrow(expanded.data(), result.sizes(), DType::Float64).copy_from(tensor);
-  return expanded;
-}
-
 using Intervals = std::array<Interval, Expression::kMaxValues>;
 
 /// `values` start with the inputs', and get those of the steps.
@@ -269,7 +262,7 @@ Ranges expression_ranges(const OpInfo& op, const Case& call, const Tensor& resul
   std::vector<Floats> inputs;
   for (const Tensor& input : find_argument(op, call, "inputs")->get<Tensors>()) {
     views.push_back(input.raw());
-    inputs.push_back(expanded_like(input, result));
+    inputs.push_back(broadcast_elements(input, result.sizes()));
   }
   const Expression expression(views, find_argument(op, call, "expression")->get<std::string>());
   Ranges ranges(static_cast<size_t>(result.numel()));
@@ -289,7 +282,7 @@ Ranges epilogue_ranges(const OpInfo& op, const Case& call, const Tensor& result,
   for (const auto& [arg_index, tensor] : tensors_of(op, call)) {
     if (op.arguments[arg_index].name != "others") continue;
     views.push_back(tensor.raw());
-    others.push_back(expanded_like(tensor, result));
+    others.push_back(broadcast_elements(tensor, result.sizes()));
   }
   const Expression expression(dtype, views,
                               find_argument(op, call, "expression")->get<std::string>());

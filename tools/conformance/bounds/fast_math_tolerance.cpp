@@ -6,6 +6,7 @@
 #include <map>
 #include <opmux/sdk/schema_view.hpp>
 
+#include "conformance/bounds/activation_tolerance.hpp"
 #include "conformance/bounds/moment_errors.hpp"
 #include "conformance/bounds/profiles.hpp"
 
@@ -73,8 +74,7 @@ double gate(const Element& e) {
 double tanh_gelu(double magnitude) { return finite_or_zero(magnitude / 2 * kTanh); }
 
 double gelu(const Element& e) {
-  const Value form = e.call().argument("approximate");
-  return !form.is_none() && form.get<std::string>() == "tanh" ? tanh_gelu(input_of(e)) : 0;
+  return e.call().word("approximate", "none") == "tanh" ? tanh_gelu(input_of(e)) : 0;
 }
 
 /// Under a softmax's own probabilities, max - x has a mean of log n at most.
@@ -120,12 +120,9 @@ bool is_fused(const OpInfo& op) {
 
 /// The activation's error, at the sums that it is applied to.
 Floats fused_tolerance(const WidenedCall& call) {
-  const Value named = call.argument("activation");
-  const std::string activation = named.is_none() ? "none" : named.get<std::string>();
+  const std::string activation = call.word("activation", "none");
   if (activation != "silu" && activation != "gelu_tanh") return {};
-  const Case plain = map_arguments(call.op, call.call, [&](size_t arg_index, const Value& value) {
-    return call.op.arguments[arg_index].name == "activation" ? Value("none") : value;
-  });
+  const Case plain = without_activation(call);
   const Floats sums = magnitudes_of(evaluate(call.reference, call.op, plain).at(0));
   Floats tolerance = magnitudes_of(call.results[0]);
   for (size_t i = 0; i < sums.size(); ++i) {

@@ -13,10 +13,8 @@ namespace opmux::conformance {
 inline Tolerance of_largest_input(double factor, double degree) {
   return [=](const WidenedCall& call, size_t output) {
     double largest = 1;
-    for (const auto& [index, tensor] : tensors_of(call.op, call.call)) {
-      for (const double x : magnitudes_of(tensor))
-        largest = std::isfinite(x) ? std::max(largest, x) : largest;
-    }
+    for (const auto& [index, tensor] : tensors_of(call.op, call.call))
+      largest = std::max(largest, largest_finite_magnitude(tensor));
     const double allowed =
         sum_growth(call.first_input().numel()) * factor * std::pow(largest, degree);
     return std::vector<double>(static_cast<size_t>(call.results.at(output).numel()), allowed);

@@ -51,7 +51,8 @@ int64_t largest_step(const WidenedCall& call, const char* name) {
 /// Replaces each value with the largest within `reach` of it along the last `dims` dims. A NaN
 /// counts as an infinity.
 void spread_over_tiles(Floats& values, IntList sizes, int64_t dims, int64_t reach) {
-  std::ranges::replace_if(values, [](double x) { return std::isnan(x); }, HUGE_VAL);
+  std::ranges::replace_if(
+      values, [](double x) { return std::isnan(x); }, HUGE_VAL);
   for (int64_t dim = sizes.size() - dims; dim < sizes.size(); ++dim) {
     const int64_t step = sdk::product(sizes.drop(dim + 1));
     const Floats before = values;
@@ -85,8 +86,7 @@ Floats tile_sums(const WidenedCall& call, size_t output, int power) {
 }  // namespace
 
 /// Rounding a factor a moves it by no more than cutting it does, d(a). So a product moves by at
-/// most
-/// (|a| + d(a)) (|b| + d(b)) - |a| |b|, which is 0 for factors that TF32 holds exactly.
+/// most (|a| + d(a)) (|b| + d(b)) - |a| |b|, which is 0 for factors that TF32 holds exactly.
 std::vector<double> tf32_tolerance(const WidenedCall& call, size_t output) {
   const auto add_cut_bits = [](const std::string&, const Tensor& factor, Floats& values) {
     const bool is_pair = is_complex(factor.dtype());

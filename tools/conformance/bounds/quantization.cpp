@@ -127,9 +127,9 @@ Ranges dequantize_ranges(const QuantizedCall& call) {
 }
 
 /// How one op chooses a scale and a zero point from a block's extremes.
-class Choice {
+class ParameterChoice {
  public:
-  explicit Choice(const QuantizedCall& call)
+  explicit ParameterChoice(const QuantizedCall& call)
       : is_affine_(has_in_name(call, "_affine")),
         is_per_token_(has_in_name(call, "_per_token")),
         input_(call.tensor("input").dtype()),
@@ -197,7 +197,7 @@ Ranges choose_ranges(const QuantizedCall& call, size_t output) {
     if (values[i] < extremes.low || std::isnan(values[i])) extremes.low = values[i];
     extremes.high = std::max(extremes.high, values[i]);
   }
-  const Choice choice(call);
+  const ParameterChoice choice(call);
   for (Range& range : ranges) range = output == 0 ? choice.scale(range) : choice.zero_point(range);
   return ranges;
 }
@@ -215,18 +215,6 @@ void round_ends(Ranges& ranges, DType dtype) {
 }
 
 }  // namespace
-
-std::string fault_in(const Tensor& result, const Ranges& ranges) {
-  const Floats values = elements_of(result);
-  for (size_t i = 0; i < values.size(); ++i) {
-    const auto [low, high] = ranges.at(i);
-    const bool allows_nan = std::isnan(low) || (low == -kInfinity && high == kInfinity);
-    if (std::isnan(values[i]) ? allows_nan : values[i] >= low && values[i] <= high) continue;
-    return text("at position ", i, " is ", values[i], ", but should be ",
-                low < high ? text("from ", low, " to ", high) : text(low));
-  }
-  return {};
-}
 
 bool is_quantization(std::string_view op) {
   return op.starts_with("quantized_decomposed::") || op.starts_with("torchao::") ||

@@ -2,25 +2,12 @@
 // place of a tolerance: it has two integers only where the exact value lies on a step.
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "conformance/bounds/accuracy.hpp"
+#include "conformance/bounds/ranges.hpp"
 
 namespace opmux::conformance {
-
-/// What one element may be. If `low` is NaN it must be NaN, and the whole line allows NaN too.
-struct Range {
-  double low;
-  double high;
-};
-
-/// For each element of an output, in row-major order.
-using Ranges = std::vector<Range>;
-
-/// Names the first element that is out of its range. Empty if there is none.
-std::string fault_in(const Tensor& result, const Ranges& ranges);
 
 /// Whether the op is judged by `quantized_ranges`.
 bool is_quantization(std::string_view op);

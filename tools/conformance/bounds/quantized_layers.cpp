@@ -248,7 +248,6 @@ Product product_of(const QuantizedCall& call) {
 }
 
 Range activated(Range range, std::string_view activation) {
-  constexpr double kSteepestSlope = 1.13;  // GELU's
   if (activation == "none" || std::isnan(range.low) || range.high - range.low == kInfinity)
     return range;
   if (activation.starts_with("relu")) {

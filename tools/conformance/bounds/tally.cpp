@@ -30,4 +30,12 @@ ErrorSpread& ErrorSpread::operator+=(const ErrorSpread& other) {
   return *this;
 }
 
+Tally& Tally::operator+=(const Tally& other) {
+  counts += other.counts;
+  errors += other.errors;
+  rejected_inputs += other.rejected_inputs;
+  precision = precision | other.precision;
+  return *this;
+}
+
 }  // namespace opmux::conformance

@@ -49,6 +49,8 @@ struct Tally {
   std::int64_t rejected_inputs = 0;
   /// The profiles that the checks were judged by.
   Precision precision{};
+
+  Tally& operator+=(const Tally& other);
 };
 
 }  // namespace opmux::conformance

@@ -17,6 +17,18 @@ constexpr double kEvidence = 36;
 
 double real(size_t count) { return static_cast<double>(count); }
 
+/// Whether `hits` of `trials` is credible for a probability between `low` and `high`. By Chernoff's
+/// bound, a share strays this far with a probability of exp(-trials * divergence) at most.
+bool is_likely(size_t hits, size_t trials, double low, double high) {
+  if (trials == 0) return true;
+  const double share = real(hits) / real(trials);
+  const double nearest = std::clamp(share, std::min(low, 1.0), std::max(high, 0.0));
+  const auto term = [](double seen, double expected) {
+    return seen == 0 ? 0 : seen * std::log(seen / expected);
+  };
+  return real(trials) * (term(share, nearest) + term(1 - share, 1 - nearest)) <= kEvidence;
+}
+
 std::string unlikely(size_t hits, size_t trials, const std::string& what, double probability) {
   return text(hits, " of ", trials, " ", what, ", where about ",
               std::llround(real(trials) * probability), " should");
@@ -132,18 +144,6 @@ std::string judge_shuffle(Draws numbers, size_t length) {
 }
 
 }  // namespace
-
-/// Chernoff's bound: a share strays this far with a probability of exp(-trials * divergence) at
-/// most.
-bool is_likely(size_t hits, size_t trials, double low, double high) {
-  if (trials == 0) return true;
-  const double share = real(hits) / real(trials);
-  const double nearest = std::clamp(share, std::min(low, 1.0), std::max(high, 0.0));
-  const auto term = [](double seen, double expected) {
-    return seen == 0 ? 0 : seen * std::log(seen / expected);
-  };
-  return real(trials) * (term(share, nearest) + term(1 - share, 1 - nearest)) <= kEvidence;
-}
 
 std::string judge_uniform(Draws draws, double rounding) {
   constexpr size_t kBins = 64;

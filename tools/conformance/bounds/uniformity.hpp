@@ -12,9 +12,6 @@ namespace opmux::conformance {
 
 using Draws = std::span<const double>;
 
-/// Whether `hits` of `trials` is credible for a probability between `low` and `high`.
-bool is_likely(size_t hits, size_t trials, double low, double high);
-
 /// That the draws are independent and uniform in [0, 1], but that each may be moved by `rounding`.
 std::string judge_uniform(Draws draws, double rounding);
 

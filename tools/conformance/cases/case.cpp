@@ -1,6 +1,8 @@
 #include "conformance/cases/case.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <opmux/sdk/dims.hpp>
 #include <opmux/sdk/dispatch.hpp>
 
 namespace opmux::conformance {
@@ -123,8 +125,12 @@ Tensor duplicate(const Tensor& tensor) {
 }
 
 std::vector<double> elements_of(const Tensor& tensor) {
-  std::vector<double> elements(static_cast<size_t>(tensor.numel()));
-  Tensor::borrow(elements.data(), tensor.sizes(), DType::Float64).copy_from(tensor);
+  return broadcast_elements(tensor, tensor.sizes());
+}
+
+std::vector<double> broadcast_elements(const Tensor& tensor, IntList sizes) {
+  std::vector<double> elements(static_cast<size_t>(sdk::product(sizes)));
+  Tensor::borrow(elements.data(), sizes, DType::Float64).copy_from(tensor);
   return elements;
 }
 
@@ -140,6 +146,14 @@ std::vector<double> magnitudes_of(const Tensor& tensor) {
   std::transform(numbers, numbers + wide.numel(), magnitudes.begin(),
                  [](auto number) { return std::abs(number); });
   return magnitudes;
+}
+
+double largest_finite_magnitude(const Tensor& tensor) {
+  double largest = 0;
+  for (const double x : magnitudes_of(tensor)) {
+    if (std::isfinite(x)) largest = std::max(largest, x);
+  }
+  return largest;
 }
 
 Tensor scalar_tensor(const Scalar& number, DType dtype) {

@@ -82,8 +82,12 @@ Tensor duplicate(const Tensor& tensor);
 
 /// The elements, in row-major order. Of a complex tensor, the real parts.
 std::vector<double> elements_of(const Tensor& tensor);
-/// Their absolute values.
+/// The same, once the tensor is broadcast to `sizes`.
+std::vector<double> broadcast_elements(const Tensor& tensor, IntList sizes);
+/// The elements' absolute values.
 std::vector<double> magnitudes_of(const Tensor& tensor);
+/// The largest of those that is finite, or 0 if none is.
+double largest_finite_magnitude(const Tensor& tensor);
 
 /// How many elements lie from a tensor's first to its last.
 int64_t extent_of(IntList sizes, IntList strides);

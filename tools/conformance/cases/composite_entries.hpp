@@ -1,4 +1,4 @@
-// What the entries of composites with long formulas share.
+// What the op infos of composites with many parts share.
 #pragma once
 
 #include <algorithm>
@@ -14,9 +14,7 @@ inline OpTestInfo& add_finite(OpDatabase& ops, const std::string& op, Accuracy a
                               std::vector<std::string> valid,
                               std::vector<std::string> invalid = {}) {
   return add_brief(ops, op, std::move(accuracy), {}, std::move(invalid))
-      .samples([valid = std::move(valid)](Samples& samples) {
-        for (const std::string& one : valid) add_written_case(one, samples).finite_only();
-      });
+      .samples(written_finite(std::move(valid)));
 }
 
 /// Every element may be off by `epsilons` of the largest finite number among the inputs and the
@@ -27,9 +25,8 @@ inline Accuracy near_largest(double epsilons) {
     for (const auto& [index, tensor] : tensors_of(call.op, call.call)) tensors.push_back(tensor);
     double largest = 0;
     for (const Tensor& tensor : tensors) {
-      if (!tensor.defined() || is_integral(tensor.dtype())) continue;
-      for (const double x : magnitudes_of(tensor))
-        largest = std::isfinite(x) ? std::max(largest, x) : largest;
+      if (tensor.defined() && !is_integral(tensor.dtype()))
+        largest = std::max(largest, largest_finite_magnitude(tensor));
     }
     return std::vector<double>(static_cast<size_t>(call.results.at(output).numel()),
                                epsilons * largest);

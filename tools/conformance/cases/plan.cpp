@@ -77,14 +77,10 @@ class Planner {
  private:
   /// `make(samples)` gets random numbers of its own, so a case is the same whichever others were
   /// made before it.
-  template <class Make>
-  void add(unsigned groups, bool may_be_invalid, const Make& make) {
+  void add(unsigned groups, bool may_be_invalid, std::function<Case(Samples&)> make) {
     const std::uint64_t seed = (seed_ * 1000003) + plan_.size() + 1;
-    plan_.push_back({[&op = op_, &test_info = test_info_, dtype = job_.dtype, seed, make] {
-                       Samples samples(op, test_info, dtype, seed);
-                       return make(samples);
-                     },
-                     groups, may_be_invalid});
+    plan_.push_back(
+        {seeded_case(op_, test_info_, job_.dtype, seed, std::move(make)), groups, may_be_invalid});
   }
 
   void add_given(const Case& call, unsigned groups, bool may_be_invalid = false) {
@@ -167,9 +163,7 @@ class Planner {
     for (size_t i = 0; i < count; ++i) plan_[by_size_[i].second].groups |= kThreads;
   }
 
-  size_t operand_count() const {
-    return Samples(op_, test_info_, job_.dtype, 0).operands({{}}).size();
-  }
+  size_t operand_count() const { return Samples(op_, test_info_, job_.dtype, 0).operand_count(); }
 
   void add_elementwise_cases() {
     const Keywords keywords = test_info_.keywords_of(job_.dtype);
@@ -201,8 +195,9 @@ class Planner {
         return s.call_on(s.operands({{2, 1, 3, 1, 2, 3}, {1, 2, 3, 2, 1, 3}}), keywords);
       });
       if (job_.dtype == DType::Float32)
-        add(kPlain, true,
-            [=](Samples& s) { return s.call_on(s.operands({{137, 1021}, {1021}}), keywords); });
+        add(kPlain, true, [=](Samples& s) {
+          return s.call_on(s.operands({{137, 1021}, {1021}}), keywords);
+        });
     }
     if (test_info_.domain_of(schema::kOther).nonzero && is_integral(job_.dtype))
       add_zero_divisors(keywords);
@@ -353,8 +348,8 @@ class Planner {
   std::uint64_t seed_;
   Plan plan_;
   std::vector<Case> templates_;
-  std::vector<std::pair<int64_t, size_t>>
-      by_size_;  ///< a case's elements, and its index in the plan
+  /// Each sample's elements, and its index in the plan.
+  std::vector<std::pair<int64_t, size_t>> by_size_;
 };
 
 }  // namespace

@@ -226,6 +226,14 @@ Tensor Samples::with_specials(const Tensor& tensor) {
   return tensor_of(elements, tensor.sizes(), tensor.dtype());
 }
 
+std::function<Case()> seeded_case(const OpInfo& op, const OpTestInfo& test_info, DType dtype,
+                                  std::uint64_t seed, std::function<Case(Samples&)> make) {
+  return [&op, &test_info, dtype, seed, make = std::move(make)] {
+    Samples samples(op, test_info, dtype, seed);
+    return make(samples);
+  };
+}
+
 std::deque<Case> sample_cases(const OpInfo& op, const OpTestInfo& test_info, DType dtype,
                               std::uint64_t seed) {
   Samples samples(op, test_info, dtype, seed);

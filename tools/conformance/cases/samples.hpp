@@ -44,9 +44,13 @@ class Samples {
   Scalar number(double value) const;
   /// Random, from `low` up to and without `high`.
   int64_t integer(int64_t low, int64_t high);
+  /// Random, from 0 up to and without 1.
+  double uniform();
 
   Case& add(Values args, Keywords keywords = {});
 
+  /// How many tensor arguments the op has.
+  size_t operand_count() const;
   /// For an elementwise op: random operands of these shapes, the last repeated as needed.
   Values operands(const std::vector<Ints>& shapes);
   /// A call with these as the op's tensor arguments.
@@ -69,8 +73,6 @@ class Samples {
   const std::deque<Case>& cases() const { return cases_; }
 
  private:
-  double uniform();
-  size_t operand_count() const;
   DType operand_dtype(size_t operand) const;
 
   const OpInfo& op_;
@@ -79,6 +81,10 @@ class Samples {
   std::uint64_t state_;
   std::deque<Case> cases_;
 };
+
+/// Makes the case later, and each time from the same random numbers. Valid while `op` is.
+std::function<Case()> seeded_case(const OpInfo& op, const OpTestInfo& test_info, DType dtype,
+                                  std::uint64_t seed, std::function<Case(Samples&)> make);
 
 /// The op's valid calls, each followed by a copy with special values, if it takes them.
 std::deque<Case> sample_cases(const OpInfo& op, const OpTestInfo& test_info, DType dtype,

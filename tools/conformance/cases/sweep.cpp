@@ -1,9 +1,9 @@
 // Every value of a dtype, through a unary op.
 #include <algorithm>
-#include <numeric>
 
 #include "conformance/cases/plan.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/cases/value_patterns.hpp"
 #include "conformance/checks/checks.hpp"
 #include "conformance/database/catalogue.hpp"
 
@@ -13,14 +13,6 @@ namespace {
 /// Small enough that a case and its float64 copies stay in the cache.
 constexpr int64_t kValuesInCase = 1 << 14;
 constexpr int64_t kValuesInPart = 1 << 24;
-
-template <class Bits>
-Tensor bit_patterns(int64_t first, DType dtype) {
-  Tensor values = Tensor::empty({kValuesInCase}, dtype);
-  auto* bits = static_cast<Bits*>(values.data());
-  std::iota(bits, bits + kValuesInCase, static_cast<Bits>(first));
-  return values;
-}
 
 int64_t value_count(DType dtype) { return int64_t{1} << (8 * item_size(dtype)); }
 
@@ -43,8 +35,7 @@ Plan plan_sweep(const OpInfo& op, const Job& job) {
        first += kValuesInCase) {
     plan.push_back(
         {[&op, &test_info, first, dtype = job.dtype] {
-           const Tensor values = item_size(dtype) == 2 ? bit_patterns<std::uint16_t>(first, dtype)
-                                                       : bit_patterns<std::uint32_t>(first, dtype);
+           const Tensor values = bit_patterns(dtype, first, kValuesInCase);
            return Samples(op, test_info, dtype, 0).call_on({values}, test_info.keywords_of(dtype));
          },
          kPlain});

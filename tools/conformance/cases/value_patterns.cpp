@@ -146,11 +146,6 @@ std::vector<Pattern> patterns_for(RowUse use) {
   return all;
 }
 
-/// Between 0 and 1.
-double fraction(Samples& s) {
-  return static_cast<double>(s.integer(0, int64_t{1} << 53)) * 0x1p-53;
-}
-
 std::uint64_t random_bits(Samples& s, int64_t count) {
   const auto half = [&] { return static_cast<std::uint64_t>(s.integer(0, int64_t{1} << 32)); };
   const std::uint64_t high = half();
@@ -214,7 +209,7 @@ Tensor structured_rows(Samples& s, IntList sizes, IntList dims, RowUse use, int6
   for (const int64_t dim : dims) row.x.resize(static_cast<size_t>(row.size() * sizes[dim]));
   Floats elements;
   for (auto turn = static_cast<size_t>(first); std::ssize(elements) < sdk::product(sizes); ++turn) {
-    for (double& x : row.x) x = (4 * fraction(s)) - 2;
+    for (double& x : row.x) x = (4 * s.uniform()) - 2;
     patterns[turn % patterns.size()](row);
     for (const double x : row.x) elements.push_back(x * scale);
   }
@@ -269,10 +264,22 @@ Tensor floats_of_every_size(Samples& s, IntList sizes, int64_t most_bits, bool h
     // Half are near 1, where most functions change from one formula to another.
     const int64_t reach = s.integer(0, 2) == 0 ? most : std::min<int64_t>(most, 7);
     const auto exponent = static_cast<int>(s.integer(-reach, reach + 1));
-    element = std::ldexp(1 + fraction(s), exponent);
+    element = std::ldexp(1 + s.uniform(), exponent);
     if (has_negatives && s.integer(0, 2) == 0) element = -element;
   }
   return from_rows(elements, sizes, {}, s.dtype());
+}
+
+Tensor bit_patterns(DType dtype, int64_t first, int64_t count) {
+  Tensor values = Tensor::empty({count}, dtype);
+  const auto count_from = [&]<class Bits>(Bits start) {
+    auto* bits = static_cast<Bits*>(values.data());
+    std::iota(bits, bits + count, start);
+  };
+  if (item_size(dtype) == 1) count_from(static_cast<std::uint8_t>(first));
+  if (item_size(dtype) == 2) count_from(static_cast<std::uint16_t>(first));
+  if (item_size(dtype) == 4) count_from(static_cast<std::uint32_t>(first));
+  return values;
 }
 
 int64_t any_size_up_to(Samples& s, int64_t most) {

@@ -51,6 +51,9 @@ int64_t large_odd_integer(Samples& s, Magnitude magnitude, DType dtype);
 /// Floats of every exponent within ±`most_bits`, as far as the dtype has them.
 Tensor floats_of_every_size(Samples& s, IntList sizes, int64_t most_bits, bool has_negatives);
 
+/// `count` values whose bits count up from `first`. The dtype must have at most 32 bits.
+Tensor bit_patterns(DType dtype, int64_t first, int64_t count);
+
 /// A size of any number of digits. Many are multiples of a power of two, or lie beside one.
 int64_t any_size_up_to(Samples& s, int64_t most);
 

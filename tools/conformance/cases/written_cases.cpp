@@ -101,6 +101,12 @@ SampleWriter written(std::vector<std::string> cases) {
   };
 }
 
+SampleWriter written_finite(std::vector<std::string> cases) {
+  return [cases = std::move(cases)](Samples& samples) {
+    for (const std::string& one : cases) add_written_case(one, samples).finite_only();
+  };
+}
+
 SampleWriter written_in_own_layout(std::vector<std::string> cases) {
   return [cases = std::move(cases)](Samples& samples) {
     for (const std::string& one : cases) add_written_case(one, samples).layout_matters();

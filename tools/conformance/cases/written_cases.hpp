@@ -16,6 +16,8 @@ Case& add_written_case(const std::string& written, Samples& samples,
 
 /// Adds each of these cases.
 SampleWriter written(std::vector<std::string> cases);
+/// The same, for cases that must get no special values.
+SampleWriter written_finite(std::vector<std::string> cases);
 /// The same, for cases that are valid only with the strides that they are written with.
 SampleWriter written_in_own_layout(std::vector<std::string> cases);
 

@@ -78,14 +78,14 @@ Tensor BufferLayout::allocate(const Tensor& like, Arrangement arrangement, bool 
   const int64_t offset = margin + (arrangement == Arrangement::Unaligned ? 1 : 0);
   const int64_t count = offset + extent_of(like.sizes(), strides) + margin;
 
-  // An input without gaps is its own record of what the memory held.
-  const bool is_own_record = keeps_strides && !is_writable && count > 0 && count == like.numel();
+  // An input without gaps already shows what the memory held, so it needs no copy.
+  const bool needs_no_copy = keeps_strides && !is_writable && count > 0 && count == like.numel();
   Buffer buffer{
-      is_own_record ? like.as_strided({count}, {1}, like.storage_offset()) : poison(count, dtype),
+      needs_no_copy ? like.as_strided({count}, {1}, like.storage_offset()) : poison(count, dtype),
       {},
       {},
       is_writable};
-  if (has_values && !is_own_record)
+  if (has_values && !needs_no_copy)
     buffer.before.as_strided(like.sizes(), strides, offset).copy_from(like);
   if (backend_.is_on_cpu()) {
     const std::shared_ptr<void> block = backend_.memory.allocate(

@@ -29,6 +29,10 @@ Catalogue& catalogue() {
 
 }  // namespace
 
+std::string with_namespace(const std::string& name) {
+  return name.find("::") == std::string::npos ? "aten::" + name : name;
+}
+
 const OpInfo& op_named(std::string_view name) {
   const std::scoped_lock held(catalogue().mutex);
   const auto found = catalogue().ops.find(name);

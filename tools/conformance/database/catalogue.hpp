@@ -6,6 +6,9 @@
 
 namespace opmux::conformance {
 
+/// A name without a namespace is ATen's.
+std::string with_namespace(const std::string& name);
+
 /// Finds an op by its exact name. Throws if there is none.
 const OpInfo& op_named(std::string_view name);
 

@@ -40,7 +40,7 @@ const RangeTable& RangeTable::builtin() {
 
 OpRanges& RangeTable::add(const std::vector<std::string>& ops, RangeWriter writer) {
   for (const std::string& given : ops) {
-    const OpInfo& op = op_named(given.find("::") == std::string::npos ? "aten::" + given : given);
+    const OpInfo& op = op_named(with_namespace(given));
     sdk::require(numbers_.emplace(op.name, entries_.size()).second, op.name, " has two ranges");
   }
   return entries_.emplace_back(OpRanges{std::move(writer)});

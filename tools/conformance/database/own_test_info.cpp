@@ -1,8 +1,5 @@
 #include "conformance/database/own_test_info.hpp"
 
-#include <algorithm>
-#include <cmath>
-
 #include "conformance/cases/written_cases.hpp"
 
 namespace opmux::conformance {
@@ -11,11 +8,9 @@ namespace {
 Accuracy accuracy_of(const OpInfo::Own& own) {
   if (own.ulps == 0 && own.ulps_of_largest == 0) return exact();
   const auto tolerance = [share = own.ulps_of_largest](const WidenedCall& call, size_t output) {
-    std::vector<double> magnitudes = magnitudes_of(call.results[output]);
-    double largest = 0;
-    for (const double x : magnitudes) largest = std::isfinite(x) ? std::max(largest, x) : largest;
-    std::ranges::fill(magnitudes, share * largest);
-    return magnitudes;
+    const Tensor& result = call.results[output];
+    return std::vector<double>(static_cast<size_t>(result.numel()),
+                               share * largest_finite_magnitude(result));
   };
   return within(own.ulps, tolerance).any_zero_sign();
 }

@@ -9,12 +9,8 @@ DeepPlan::DeepPlan(const OpInfo& tested, DType of_inputs, std::uint64_t run_seed
 
 void DeepPlan::add(unsigned groups, std::function<Case(Samples&)> make) {
   const std::uint64_t own_seed = (seed * 1000003) + 700001 + plan_.size();
-  const auto seeded = [&tested = op, &info = test_info, of_inputs = dtype, own_seed,
-                       make = std::move(make)] {
-    Samples samples(tested, info, of_inputs, own_seed);
-    return make(samples);
-  };
-  plan_.push_back({seeded, groups, true, RunsIf::NoneFailed});
+  plan_.push_back({seeded_case(op, test_info, dtype, own_seed, std::move(make)), groups, true,
+                   RunsIf::NoneFailed});
 }
 
 Plan plan_deep(const OpInfo& op, const Job& job, std::uint64_t seed,

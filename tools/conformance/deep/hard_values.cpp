@@ -89,8 +89,6 @@ class HardFloats {
   }
 
  private:
-  double fraction() { return static_cast<double>(s_.integer(0, int64_t{1} << 53)) * 0x1p-53; }
-
   void add_beside(double value) {
     for (const int step : {-2, -1, 0, 1, 2})
       values_.push_back(value + (step * ulp_of(dtype_, value)));
@@ -99,7 +97,7 @@ class HardFloats {
   /// One value at random in each of `count` equal parts of the range.
   void add_steps(double low, double high, int count) {
     for (int i = 0; i < count; ++i)
-      values_.push_back(low + ((high - low) * (i + fraction()) / count));
+      values_.push_back(low + ((high - low) * (i + s_.uniform()) / count));
   }
 
   void add_exponents() {
@@ -107,7 +105,7 @@ class HardFloats {
     for (int exponent = lowest; exponent <= exponent_of(format_.largest); ++exponent) {
       const double power = std::ldexp(1.0, exponent);
       const bool is_far = std::abs(exponent) > 150;
-      for (int i = 0; i < (is_far ? 2 : 12); ++i) values_.push_back(power * (1 + fraction()));
+      for (int i = 0; i < (is_far ? 2 : 12); ++i) values_.push_back(power * (1 + s_.uniform()));
       values_.push_back(power);
       if (is_far) continue;
       add_beside(power);
@@ -116,7 +114,7 @@ class HardFloats {
         add_beside(power * (1 + tie));
       if (std::abs(exponent) > format_.fraction_bits + 2) continue;
       for (const double offset : {-1.0, -0.5, 0.5, 1.0, 1.5}) values_.push_back(power + offset);
-      values_.insert(values_.end(), {1 + (power * fraction()), 1 - (power * fraction())});
+      values_.insert(values_.end(), {1 + (power * s_.uniform()), 1 - (power * s_.uniform())});
     }
     add_beside(format_.largest);
     values_.push_back(kInfinity);
@@ -159,14 +157,6 @@ class HardFloats {
   Floats values_;
 };
 
-template <class Bits>
-Tensor every_value(DType dtype) {
-  Tensor values = Tensor::empty({int64_t{1} << (8 * sizeof(Bits))}, dtype);
-  auto* bits = static_cast<Bits*>(values.data());
-  std::iota(bits, bits + values.numel(), Bits{0});
-  return values;
-}
-
 }  // namespace
 
 Tensor notable_values(DType dtype) {
@@ -186,8 +176,7 @@ Tensor notable_values(DType dtype) {
 
 Tensor hard_values(Samples& s, DType dtype) {
   if (dtype == DType::Bool || is_complex(dtype)) return notable_values(dtype);
-  if (item_size(dtype) == 1) return every_value<std::uint8_t>(dtype);
-  if (item_size(dtype) == 2) return every_value<std::uint16_t>(dtype);
+  if (item_size(dtype) <= 2) return bit_patterns(dtype, 0, int64_t{1} << (8 * item_size(dtype)));
   return is_integral(dtype) ? hard_integers(s, dtype) : HardFloats(s, dtype).tensor();
 }
 

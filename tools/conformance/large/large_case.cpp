@@ -39,10 +39,6 @@ Ints numbers_at(const std::string& call, size_t bracket) {
   return numbers;
 }
 
-std::string qualified(const std::string& op) {
-  return op.find("::") == kNowhere ? "aten::" + op : op;
-}
-
 struct WrittenTensor {
   Ints sizes;
   Ints memory_order;  ///< empty if it is contiguous
@@ -123,16 +119,16 @@ const LargeCaseTable& LargeCaseTable::builtin() {
 }
 
 void LargeCaseTable::add(std::initializer_list<std::string> ops, const LargeCase& large) {
-  for (const std::string& op : ops) by_op_[qualified(op)].push_back(large);
+  for (const std::string& op : ops) by_op_[with_namespace(op)].push_back(large);
 }
 
 void LargeCaseTable::add_deep(std::initializer_list<std::string> ops, const LargeCase& large) {
-  for (const std::string& op : ops) deep_by_op_[qualified(op)].written.push_back(large);
+  for (const std::string& op : ops) deep_by_op_[with_namespace(op)].written.push_back(large);
 }
 
 void LargeCaseTable::add_random(std::initializer_list<std::string> ops,
                                 const std::function<LargeCase(Samples&)>& draw) {
-  for (const std::string& op : ops) deep_by_op_[qualified(op)].random.push_back(draw);
+  for (const std::string& op : ops) deep_by_op_[with_namespace(op)].random.push_back(draw);
 }
 
 }  // namespace opmux::conformance

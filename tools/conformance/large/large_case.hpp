@@ -38,7 +38,7 @@ struct LargeCase {
   std::string call;
   Filling filling = Filling::Random;
   DTypeSet dtypes = kEveryDType;
-  /// The tile's tensors get NaN, infinities and zeros in a few places.
+  /// The tile's first tensor gets NaN, infinities and zeros in a few places.
   bool has_specials = false;
 
   bool has_tile() const { return call.find('/') != std::string::npos; }

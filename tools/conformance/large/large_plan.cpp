@@ -58,10 +58,7 @@ class LargePlanner {
     if (elements > job_.coverage.max_elements || elements * item_size(job_.dtype) > most_bytes_)
       return;
     const auto seeded = [&](const Maker& make) {
-      return [&op = op_, &test_info = test_info_, dtype = job_.dtype, seed, make] {
-        Samples samples(op, test_info, dtype, seed);
-        return make(samples);
-      };
+      return seeded_case(op_, test_info_, job_.dtype, seed, make);
     };
     // A kernel that is already known to be wrong would need the reference for each whole case.
     plan_.push_back({seeded(make_whole), kPlain, true, RunsIf::NoneFailed});
@@ -119,11 +116,9 @@ class LargePlanner {
       last.groups = kUnaligned;
       return;
     }
-    last.make = [&op = op_, &test_info = test_info_, dtype = job_.dtype, seed = seed_ + considered_,
-                 make = last.make] {
-      Samples samples(op, test_info, dtype, seed);
-      return in_random_layouts(op, make(), samples);
-    };
+    last.make = seeded_case(
+        op_, test_info_, job_.dtype, seed_ + considered_,
+        [&op = op_, make = last.make](Samples& s) { return in_random_layouts(op, make(), s); });
   }
 
   void add_deep_elementwise_cases(Samples& samples) {
@@ -171,7 +166,7 @@ class LargePlanner {
     add_operands({{{2048, 1056}}, {{7, 1056}}});
     if (op_.random) return;
     add_operands({{{70001, 31}}, {{67, 31}}, {1, 0}});
-    if (Samples(op_, test_info_, job_.dtype, 0).operands({{}}).size() > 1) {
+    if (Samples(op_, test_info_, job_.dtype, 0).operand_count() > 1) {
       add_operands({{{70001, 31}, {31}}, {{67, 31}, {31}}});
       add_operands({{{31, 70001}, {31, 1}}, {{7, 263}, {7, 1}}});
       add_operands({{{2, 12, 301, 303}, {2, 1, 1, 303}}, {{2, 5, 2, 303}, {2, 1, 1, 303}}});

@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "conformance/bounds/epilogue_tolerance.hpp"
-#include "conformance/bounds/epilogues.hpp"
+#include "conformance/bounds/fused_tolerance.hpp"
 #include "conformance/cases/epilogue_expressions.hpp"
+#include "conformance/cases/epilogues.hpp"
 #include "conformance/cases/samples.hpp"
 
 namespace opmux::conformance {

@@ -1,10 +1,10 @@
 // Copies and casts.
 #include <cmath>
-#include <numeric>
 #include <opmux/sdk/schema.hpp>
 
 #include "conformance/bounds/precision.hpp"
 #include "conformance/cases/samples.hpp"
+#include "conformance/cases/value_patterns.hpp"
 
 namespace opmux::conformance {
 namespace {
@@ -13,12 +13,7 @@ namespace {
 using CastWriter = std::function<Case&(const Tensor& source, DType target)>;
 
 /// All 256 values of an 8-bit float, in the order of their bits.
-Tensor every_float8(DType dtype) {
-  Tensor values = Tensor::empty({256}, dtype);
-  auto* bits = static_cast<std::uint8_t*>(values.data());
-  std::iota(bits, bits + values.numel(), std::uint8_t{0});
-  return values;
-}
+Tensor every_float8(DType dtype) { return bit_patterns(dtype, 0, 256); }
 
 void add_casts_from_float8(Samples& s, const CastWriter& add) {
   for (const DType target : kDTypes) {

@@ -31,8 +31,7 @@ Bounded through_layer(const WidenedCall& call, const Bounded& input, const std::
   };
   const Tensor weight = call.argument(prefix + "weight").tensor();
   const Value bias = call.argument(prefix + "bias");
-  const Value named = call.argument(prefix + "activation");
-  const std::string activation = named.is_none() ? "none" : named.get<std::string>();
+  const std::string activation = call.word(prefix + "activation", "none");
   const auto convolve = [&](const Value& images, const Value& filters, const Value& added,
                             const std::string& then = "none") {
     return run("opmux::fused_convolution",

@@ -21,11 +21,8 @@ class Arguments {
       if (value == nullptr) continue;
       if (const auto* number = value->get_if<Scalar>())
         values_[argument.name] = {number->to<double>()};
-      if (const auto* tensor = value->get_if<Tensor>()) {
-        const Tensor expanded = Tensor::empty(result.sizes(), DType::Float64);
-        expanded.copy_from(*tensor);
-        values_[argument.name] = elements_of(expanded);
-      }
+      if (const auto* tensor = value->get_if<Tensor>())
+        values_[argument.name] = broadcast_elements(*tensor, result.sizes());
     }
   }
 

@@ -85,12 +85,9 @@ void register_quantize(OpDatabase& ops) {
   ops.add("quantized_decomposed::quantize_per_channel_group", within_quantized_ranges())
       .brief()
       .derives_finite_only()
-      .samples([](Samples& s) {
-        for (const char* one :
-             {"T[3, 64], float32[3, 2]:[0.5, 2], int64[3, 2]:[-2, 2], -8, 7, int8, 32",
-              "T[3, 20], float32[3, 1]:[0.02, 0.1], int64[3, 1], -128, 127, int8, 32"})
-          add_written_case(one, s).finite_only();
-      })
+      .samples(
+          written_finite({"T[3, 64], float32[3, 2]:[0.5, 2], int64[3, 2]:[-2, 2], -8, 7, int8, 32",
+                          "T[3, 20], float32[3, 1]:[0.02, 0.1], int64[3, 1], -128, 127, int8, 32"}))
       .errors(written({"T[3, 50], float32[3, 2]:[1, 2], int64[3, 2], -8, 7, int8, 32"}));
   also(add(ops, "torchao::quantize_affine",
            {"T[5, 37], [1, 37], float32[5, 1]:[0.02, 0.1], int8[5, 1], int8",

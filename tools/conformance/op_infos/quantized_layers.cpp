@@ -342,13 +342,6 @@ void int_mm_samples(Samples& s) {
     s.add({extremes({3, 4099}, s.dtype(), highest), extremes({4099, 2}, DType::Int8, highest)});
 }
 
-/// As `written`, for cases whose scales must stay ordinary numbers.
-SampleWriter finite(std::vector<std::string> cases) {
-  return [cases = std::move(cases)](Samples& s) {
-    for (const std::string& one : cases) add_written_case(one, s).finite_only();
-  };
-}
-
 }  // namespace
 
 void register_quantized_layers(OpDatabase& ops) {
@@ -387,11 +380,11 @@ void register_quantized_layers(OpDatabase& ops) {
   const std::string scales = "float32[]:[0.5, 2], float32[1]:[0.5, 2], ";
   const std::string row_scales = "float32[35, 1]:[0.5, 2], float32[1, 33]:[0.5, 2], ";
   add("aten::_scaled_mm",
-      finite({"T[5, 37], T[37, 19], " + scales + "out_dtype=float32",
-              "T[4, 32], float8_e4m3fn[32, 16], " + scales + "out_dtype=bfloat16",
-              "T[5, 3], T[3, 7], " + scales + "float32[7]",
-              "T[3, 0], T[0, 4], " + scales + "out_dtype=float16",
-              "T[35, 70], T[70, 33], " + row_scales + "bfloat16[33], out_dtype=float32"}),
+      written_finite({"T[5, 37], T[37, 19], " + scales + "out_dtype=float32",
+                      "T[4, 32], float8_e4m3fn[32, 16], " + scales + "out_dtype=bfloat16",
+                      "T[5, 3], T[3, 7], " + scales + "float32[7]",
+                      "T[3, 0], T[0, 4], " + scales + "out_dtype=float16",
+                      "T[35, 70], T[70, 33], " + row_scales + "bfloat16[33], out_dtype=float32"}),
       {"T[3, 4], T[5, 2], " + scales + "None", "T[3, 4], T[4, 2], float32[3], float32[2]",
        "T[3, 4], T[4, 2], " + scales + "float32[3]"});
   ops.add("aten::_int_mm", exact())

@@ -32,21 +32,13 @@ Tensor image(Samples& s, IntList sizes) {
   return s.dtype() == DType::UInt8 ? s.tensor(sizes, {0, 255}) : s.tensor(sizes);
 }
 
-double largest_pixel(const Tensor& image) {
-  double largest = 0;
-  for (const double pixel : magnitudes_of(image)) {
-    if (std::isfinite(pixel)) largest = std::max(largest, pixel);
-  }
-  return largest;
-}
-
 /// An interpolation is a sum of pixels with weights from a coordinate. That is off by a few
 /// epsilons of the image's size, and moves the result by as much times the slope, which is at most
 /// about twice the largest pixel (three times for cubics). The sum's own error is less.
 Tolerance interpolation_tolerance(double epsilons_per_coordinate) {
   return [=](const WidenedCall& call, size_t /*output*/) {
     const Tensor& input = call.first_input();
-    const double largest = largest_pixel(input);
+    const double largest = largest_finite_magnitude(input);
     const auto size = static_cast<double>(input.sizes()[2] + input.sizes()[3]);
     return std::vector<double>(static_cast<size_t>(call.results[0].numel()),
                                3 * largest * (2 + (epsilons_per_coordinate * size)));
@@ -58,8 +50,8 @@ Tolerance interpolation_tolerance(double epsilons_per_coordinate) {
 std::vector<double> bilinear_tolerance(const WidenedCall& call, size_t output) {
   std::vector<double> tolerance = interpolation_tolerance(1)(call, output);
   if (!kHalves.contains(call.dtype)) return tolerance;
-  const double moved =
-      largest_pixel(call.first_input()) * epsilon_of(call.dtype) / epsilon_of(DType::Float32);
+  const double moved = largest_finite_magnitude(call.first_input()) * epsilon_of(call.dtype) /
+                       epsilon_of(DType::Float32);
   for (double& one : tolerance) one += moved;
   return tolerance;
 }

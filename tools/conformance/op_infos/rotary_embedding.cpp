@@ -11,9 +11,7 @@ namespace {
 std::vector<double> rotation_tolerance(const WidenedCall& call, size_t output) {
   const IntList sizes = call.results[output].sizes();
   const auto expanded = [&](std::string_view name) {
-    const Tensor all = Tensor::empty(sizes, DType::Float64);
-    all.copy_from(call.argument(name).tensor());
-    return elements_of(all);
+    return broadcast_elements(call.argument(name).tensor(), sizes);
   };
   const Floats input = expanded("input");
   const Floats cosines = expanded("cos");

@@ -123,26 +123,24 @@ class Run {
   /// Asks a worker which jobs the plugin has, and queues those that this run wants.
   void queue_jobs_of(const std::string& plugin) try {
     WorkerClient client = client_for(plugin);
-    const Message summary = client.plugin_summary();
-    const std::string& name = summary.at(0);
+    const PluginSummary summary = client.plugin_summary();
+    const std::string& name = summary.name;
     if (std::ranges::count(report_.plugins, name, &PluginResult::name) > 0) return;
     const std::vector<Job> jobs = client.jobs();
     // Plugins for another device have nothing to do with this run, unless they were asked for.
     if (request_.plugins.empty() && !request_.device.empty() &&
         std::ranges::all_of(jobs, [](const Job& job) { return job.input_dtypes.empty(); }))
       return;
-    for (size_t i = 2; i + 1 < summary.size(); i += 2) {
-      const std::string& op = summary[i];
+    for (const auto& [op, reason] : summary.obstacles) {
       if (op.empty() || request_.ops.empty() || ops_.contains(op))
-        report_.objections.push_back(text(name, ": ", summary[i + 1]));
+        report_.objections.push_back(text(name, ": ", reason));
     }
-    PluginResult& result = report_.plugins.emplace_back(PluginResult{name, summary.at(1)});
-    const Message version_and_file = client.version_and_file();
-    result.version = version_and_file.at(0);
-    result.file = version_and_file.at(1);
+    PluginResult& result = report_.plugins.emplace_back(PluginResult{name, summary.device});
+    result.version = summary.version;
+    result.file = summary.file;
     warn_of_imprecise_kernels(name, client.too_imprecise());
     if (request_.record_model) return queue_model_calls(result, jobs);
-    if (!version_and_file.at(2).empty()) queue_graphs(result);
+    if (summary.takes_subgraphs) queue_graphs(result);
     const bool splits = splits_ops(jobs);
     // The run's selection has no say in it, so a kernel gets the same cases alone as among others.
     result.is_deep =
@@ -332,9 +330,7 @@ class Run {
     if (!task.cell) return;
     Cell& cell = report_.cells[*task.cell];
     cell.largest += own.largest;
-    cell.tally.counts += own.tally.counts;
-    cell.tally.errors += own.tally.errors;
-    cell.tally.precision = cell.tally.precision | own.tally.precision;
+    cell.tally += own.tally;
     cell.seconds += Seconds(Clock::now() - start).count();
     cell.is_swept = cell.is_swept && own.tally.counts.crashed == 0 &&
                     (task.job.sweep_part < 0 || own.tally.counts.declined == 0);

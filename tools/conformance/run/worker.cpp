@@ -7,7 +7,6 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <opmux/detail/call_graph.hpp>
 #include <set>
@@ -52,7 +51,7 @@ class Worker {
     if (what == "select") return select(request.at(1));
     if (what == "jobs") return list_jobs();
     if (what == "too imprecise") return list_too_imprecise();
-    if (what == "version") return version_and_file();
+    if (what == "summary") return summary();
     if (what == "run")
       return run(decode_job(request.at(1)), std::stoll(request.at(2)), request.at(3));
     if (what == "try") return try_case(decode_case(request.at(1)), request.at(2));
@@ -118,11 +117,8 @@ class Worker {
     return names;
   }
 
-  /// Replies with the plugin's own name, its device, and then pairs of an op and what keeps it from
-  /// being checked. The op is empty for a registration that was skipped.
   Message select(const std::string& plugin) {
-    // The loader's warnings were shown with the list of plugins, and each runtime would repeat
-    // them.
+    // Each runtime would repeat the loader's warnings, which came with the list of plugins.
     setenv("OPMUX_LOG", "error", 0);
     setup_.plugin = plugin;
     runtimes_ = std::make_unique<TestRuntimes>(setup_);
@@ -130,9 +126,19 @@ class Worker {
       ++status_.heartbeats;
       status_.in_reference = running;
     };
+    return {"ok"};
+  }
+
+  /// The fields of a `PluginSummary`, in their order.
+  Message summary() const {
     const Backend& under_test = runtimes_->under_test;
-    Message reply{"ok", under_test.name, name_of(under_test.device)};
-    for (const PluginInfo& info : under_test.runtime.plugins()) {
+    const std::vector<PluginInfo> plugins = under_test.runtime.plugins();
+    const auto own = std::ranges::find(plugins, under_test.name, &PluginInfo::name);
+    const bool takes_subgraphs =
+        detail::graph_precision(under_test.runtime, own->name, under_test.device).has_value();
+    Message reply{"ok",         own->name, name_of(under_test.device),
+                  own->version, own->path, takes_subgraphs ? kSubgraphs : ""};
+    for (const PluginInfo& info : plugins) {
       if (info.name != under_test.name) continue;
       for (const std::string& skipped : info.skipped)
         reply.insert(reply.end(), {"", "a registration was skipped: " + skipped});
@@ -142,15 +148,6 @@ class Worker {
         reply.insert(reply.end(), {op.name, text(op.name, " cannot be checked: ", cause)});
     }
     return reply;
-  }
-
-  Message version_and_file() const {
-    const std::vector<PluginInfo> plugins = runtimes_->under_test.runtime.plugins();
-    const auto own = std::ranges::find(plugins, runtimes_->under_test.name, &PluginInfo::name);
-    const bool takes_graphs = detail::graph_precision(runtimes_->under_test.runtime, own->name,
-                                                      runtimes_->under_test.device)
-                                  .has_value();
-    return {"ok", own->version, own->path, takes_graphs ? kSubgraphs : ""};
   }
 
   /// An op and dtype that the plugin lacks comes as a job with no input dtypes.

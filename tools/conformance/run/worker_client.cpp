@@ -44,7 +44,7 @@ WorkerProcess& WorkerClient::worker() {
   worker_ = std::make_unique<WorkerProcess>();
   if (is_shrinking_) worker_->silence();
   load(encode_setup(setup_, crashed_files_));
-  if (!setup_.plugin.empty()) summary_ = load({"select", setup_.plugin});
+  if (!setup_.plugin.empty()) load({"select", setup_.plugin});
   return *worker_;
 }
 
@@ -63,18 +63,17 @@ std::vector<std::string> WorkerClient::ops_matching(const std::string& glob) {
   return load({"match", glob});
 }
 
-Message WorkerClient::plugin_summary() {
+PluginSummary WorkerClient::plugin_summary() {
   worker();
-  return summary_;
+  const Message reply = load({"summary"});
+  PluginSummary summary{reply.at(0), reply.at(1), reply.at(2), reply.at(3), !reply.at(4).empty()};
+  for (size_t i = 5; i + 1 < reply.size(); i += 2)
+    summary.obstacles.push_back({reply[i], reply[i + 1]});
+  return summary;
 }
 
 std::vector<OpInDType> WorkerClient::too_imprecise() {
   return decode_kernels(load({"too imprecise"}).at(0));
-}
-
-Message WorkerClient::version_and_file() {
-  worker();
-  return load({"version"});
 }
 
 std::vector<Job> WorkerClient::jobs() {
@@ -129,10 +128,7 @@ std::vector<FailedChecks> WorkerClient::run(const Job& job, const std::string& m
     } catch (const WorkerDied& died) {
       death = died;
     }
-    cell.tally.counts += status.tally.counts;
-    cell.tally.errors += status.tally.errors;
-    cell.tally.precision = cell.tally.precision | status.tally.precision;
-    cell.tally.rejected_inputs += status.tally.rejected_inputs;
+    cell.tally += status.tally;
     cell.largest += {status.most_elements, status.largest_call.get(), status.longest_dim};
     if (status.tally.counts.declined > 0 && cell.first_decline.empty())
       cell.first_decline = status.first_decline.get();

@@ -39,6 +39,22 @@ struct FailedChecks {
   int64_t count = 1;
 };
 
+/// What a worker says of the plugin that it has loaded.
+struct PluginSummary {
+  /// A reason for which some of the plugin cannot be checked.
+  struct Obstacle {
+    std::string op;  ///< empty for a registration that was skipped
+    std::string reason;
+  };
+
+  std::string name;  ///< as the plugin itself spells it
+  std::string device;
+  std::string version;
+  std::string file;
+  bool takes_subgraphs = false;
+  std::vector<Obstacle> obstacles{};
+};
+
 class WorkerClient {
  public:
   /// The worker does not open the plugin files in `crashed_files`.
@@ -56,10 +72,7 @@ class WorkerClient {
   std::vector<std::string> given_plugins();
   /// After `loaded_plugins`: the ops that a glob names. Throws if there are none.
   std::vector<std::string> ops_matching(const std::string& glob);
-  /// The plugin's own name, its device, and then warnings about it.
-  Message plugin_summary();
-  /// A third part is not empty if the plugin takes subgraphs.
-  Message version_and_file();
+  PluginSummary plugin_summary();
   std::vector<Job> jobs();
   /// The kernels that the config's `precision` leaves out. Ask for the jobs first.
   std::vector<OpInDType> too_imprecise();
@@ -86,7 +99,6 @@ class WorkerClient {
   std::vector<std::string> crashed_files_;
   Seconds timeout_;
   std::unique_ptr<WorkerProcess> worker_;
-  Message summary_;
   bool is_shrinking_ = false;
 };
 

@@ -1,6 +1,5 @@
 #include "conformance/bounds/accuracy.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <memory>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <opmux/sdk/dims.hpp>
 
 namespace opmux::conformance {
 namespace {

@@ -16,14 +16,14 @@ namespace opmux::conformance {
 namespace {
 
 constexpr int64_t kValuesInCase = 8191;
-constexpr size_t kMostVariants = 20;
-/// The first variants are those that choose another formula, such as a rounding mode.
-constexpr size_t kUsualVariants = 2;
+constexpr size_t kMostSets = 20;
+/// The first sets of arguments are those that choose another formula, such as a rounding mode.
+constexpr size_t kUsualSets = 2;
 /// Whatever a vector's width, this leaves a tail after whole vectors.
 constexpr int64_t kWithTail = 71;
 
 /// A call with tensors as all of its operands, and the values that each of them may take.
-struct CallVariant {
+struct ArgumentSet {
   const OpInfo& op;
   Case call;
   Tensors notable{};
@@ -73,7 +73,7 @@ Tensor without_tiny(const Tensor& values) {
 }
 
 /// One for each set of the other arguments that the op's cases have. The usual set comes first.
-std::vector<CallVariant> variants_of(const DeepPlan& plan) {
+std::vector<ArgumentSet> argument_sets_of(const DeepPlan& plan) {
   const OpInfo& op = plan.op;
   Samples s(op, plan.test_info, plan.dtype, plan.seed);
   const Values operands = s.operands({{}});
@@ -87,11 +87,11 @@ std::vector<CallVariant> variants_of(const DeepPlan& plan) {
   const auto is_like = [](const auto& entry, const Tensor& values) {
     return entry.second.dtype() == values.dtype();
   };
-  std::vector<CallVariant> variants;
+  std::vector<ArgumentSet> sets;
   std::set<std::string> seen;
   for (const Case& call : calls) {
     const bool is_cast = find_argument(op, call, "dtype") != nullptr;
-    if (variants.size() == kMostVariants || !(call.takes_specials || is_cast) ||
+    if (sets.size() == kMostSets || !(call.takes_specials || is_cast) ||
         !std::ranges::equal(tensors_of(op, call), hard, is_like))
       continue;
     std::string arguments;
@@ -101,18 +101,18 @@ std::vector<CallVariant> variants_of(const DeepPlan& plan) {
         arguments += argument.name + to_string(*value);
     }
     if (!seen.insert(arguments).second) continue;
-    const bool has_factors = variants.size() >= kUsualVariants && is_float(plan.dtype) &&
+    const bool has_factors = sets.size() >= kUsualSets && is_float(plan.dtype) &&
                              plan.test_info.accuracy.kind == Accuracy::Kind::Bounded;
     const auto allowed = [&](size_t operand, const Tensor& values) {
       return specified(plan, call, operand, has_factors ? without_tiny(values) : values);
     };
-    CallVariant& variant = variants.emplace_back(CallVariant{op, call});
+    ArgumentSet& set = sets.emplace_back(ArgumentSet{op, call});
     for (size_t i = 0; i < hard.size(); ++i) {
-      variant.notable.push_back(allowed(i, notable_values(hard[i].dtype())));
-      variant.hard.push_back(allowed(i, hard[i]));
+      set.notable.push_back(allowed(i, notable_values(hard[i].dtype())));
+      set.hard.push_back(allowed(i, hard[i]));
     }
   }
-  return variants;
+  return sets;
 }
 
 Tensor copies_of(const Tensor& values, int64_t position, IntList sizes) {
@@ -121,9 +121,9 @@ Tensor copies_of(const Tensor& values, int64_t position, IntList sizes) {
 
 /// Each hard value of each operand in turn, beside random ones of the others. Neighbours come from
 /// all over the list, since a value that takes a slow path may spoil the rest of its vector.
-void add_every_value(DeepPlan& plan, const CallVariant& variant, bool takes_all) {
-  for (size_t swept = 0; swept < variant.operand_count(); ++swept) {
-    const int64_t count = variant.hard[swept].numel();
+void add_every_value(DeepPlan& plan, const ArgumentSet& set, bool takes_all) {
+  for (size_t swept = 0; swept < set.operand_count(); ++swept) {
+    const int64_t count = set.hard[swept].numel();
     const int64_t cases = (count + kValuesInCase - 1) / kValuesInCase;
     for (int64_t first = 0; first < (takes_all ? cases : 1); ++first) {
       plan.add(kPlain, [=](Samples& s) {
@@ -133,9 +133,9 @@ void add_every_value(DeepPlan& plan, const CallVariant& variant, bool takes_all)
           std::swap(positions[i - 1],
                     positions[static_cast<size_t>(s.integer(0, std::ssize(positions)))]);
         const Ints sizes{std::ssize(positions)};
-        return variant.with([&](size_t operand) {
-          if (operand == swept) return taken_from(variant.hard[swept], positions, sizes);
-          return drawn_from(s, (first % 3 == 0 ? variant.notable : variant.hard)[operand], sizes);
+        return set.with([&](size_t operand) {
+          if (operand == swept) return taken_from(set.hard[swept], positions, sizes);
+          return drawn_from(s, (first % 3 == 0 ? set.notable : set.hard)[operand], sizes);
         });
       });
     }
@@ -144,13 +144,13 @@ void add_every_value(DeepPlan& plan, const CallVariant& variant, bool takes_all)
 
 /// Every pair of notable values in the last two operands, as whole tensors or by broadcasting. A
 /// dtype of 8 bits has so few values that it gets all their pairs.
-void add_pairs(DeepPlan& plan, const CallVariant& variant, bool is_usual) {
-  const size_t last = variant.operand_count() - 1;
-  const Tensors values = is_usual && item_size(plan.dtype) == 1 ? variant.hard : variant.notable;
+void add_pairs(DeepPlan& plan, const ArgumentSet& set, bool is_usual) {
+  const size_t last = set.operand_count() - 1;
+  const Tensors values = is_usual && item_size(plan.dtype) == 1 ? set.hard : set.notable;
   for (const bool is_broadcast : {false, true}) {
     plan.add(kPlain, [=](Samples& s) {
       const Ints sizes{values[last - 1].numel(), values[last].numel()};
-      return variant.with([&](size_t operand) {
+      return set.with([&](size_t operand) {
         if (operand < last - 1) return drawn_from(s, values[operand], sizes);
         Ints own = sizes;
         own[operand == last ? 0 : 1] = 1;
@@ -164,18 +164,18 @@ void add_pairs(DeepPlan& plan, const CallVariant& variant, bool is_usual) {
 }
 
 /// Kernels have paths for an operand that is a single value, and for some such values, like 2.
-void add_single_operands(DeepPlan& plan, const CallVariant& variant, int64_t one_in) {
-  for (size_t single = 0; single < variant.operand_count(); ++single) {
-    for (int64_t position = 0; position < variant.notable[single].numel(); position += one_in) {
+void add_single_operands(DeepPlan& plan, const ArgumentSet& set, int64_t one_in) {
+  for (size_t single = 0; single < set.operand_count(); ++single) {
+    for (int64_t position = 0; position < set.notable[single].numel(); position += one_in) {
       plan.add(kPlain, [=](Samples& s) {
         const int64_t length = s.integer(300, 400);
-        return variant.with([&](size_t operand) {
-          if (operand == single) return copies_of(variant.notable[single], position, {});
+        return set.with([&](size_t operand) {
+          if (operand == single) return copies_of(set.notable[single], position, {});
           Ints positions = counting(0, length);
-          for (int64_t& at : positions) at %= variant.notable[operand].numel();
-          Tensor values = drawn_from(s, variant.hard[operand], {2 * length});
+          for (int64_t& at : positions) at %= set.notable[operand].numel();
+          Tensor values = drawn_from(s, set.hard[operand], {2 * length});
           values.as_strided({length}, {1}, 0)
-              .copy_from(taken_from(variant.notable[operand], positions, {length}));
+              .copy_from(taken_from(set.notable[operand], positions, {length}));
           return values;
         });
       });
@@ -184,18 +184,18 @@ void add_single_operands(DeepPlan& plan, const CallVariant& variant, int64_t one
 }
 
 /// One combination fills a whole call, and so reaches the loop after the last whole vector.
-void add_tails(DeepPlan& plan, const CallVariant& variant, const Case& grid) {
+void add_tails(DeepPlan& plan, const ArgumentSet& set, const Case& grid) {
   constexpr int64_t kMostCombinations = 600;
   Tensors columns;
   for (const auto& [arg_index, tensor] : tensors_of(plan.op, grid))
     columns.push_back(tensor.as_strided({tensor.numel()}, {1}, 0));
-  if (variant.operand_count() == 1) columns = variant.notable;
+  if (set.operand_count() == 1) columns = set.notable;
   const int64_t count = columns[0].numel();
   for (int64_t number = 0; number < std::min(count, kMostCombinations); ++number) {
     for (const int64_t length : {int64_t{1}, kWithTail}) {
       plan.add(kPlain, [=](Samples& s) {
         const int64_t position = count > kMostCombinations ? s.integer(0, count) : number;
-        return variant.with([&](size_t i) { return copies_of(columns[i], position, {length}); });
+        return set.with([&](size_t i) { return copies_of(columns[i], position, {length}); });
       });
     }
   }
@@ -203,13 +203,13 @@ void add_tails(DeepPlan& plan, const CallVariant& variant, const Case& grid) {
 
 /// The first operand is a whole multiple of the last, or beside one. Quotients are then whole or
 /// nearly so, sums cancel, and comparisons are close.
-void add_multiples(DeepPlan& plan, const CallVariant& variant) {
-  const size_t last = variant.operand_count() - 1;
+void add_multiples(DeepPlan& plan, const ArgumentSet& set) {
+  const size_t last = set.operand_count() - 1;
   if (plan.dtype == DType::Bool || is_complex(plan.dtype) || !plan.test_info.fixed_dtypes.empty())
     return;
   for (const int64_t most : {1, 40, 1 << 24}) {
     plan.add(kPlain, [=](Samples& s) {
-      const Tensor base = drawn_from(s, variant.hard[last], {kValuesInCase / 2});
+      const Tensor base = drawn_from(s, set.hard[last], {kValuesInCase / 2});
       Tensor near = base.copy_as(is_float(s.dtype()) ? DType::Float64 : DType::Int64);
       for (int64_t i = 0; i < near.numel(); ++i) {
         const int64_t factor = s.integer(-most, most + 1);
@@ -224,24 +224,23 @@ void add_multiples(DeepPlan& plan, const CallVariant& variant) {
         }
       }
       near = near.copy_as(s.dtype());
-      return variant.with([&](size_t operand) { return operand == 0 ? near : base; });
+      return set.with([&](size_t operand) { return operand == 0 ? near : base; });
     });
   }
 }
 
 /// A bound holds only for the numbers that it was derived for, so this is for exact ops.
-void add_notable_scalars(DeepPlan& plan, const CallVariant& variant) {
+void add_notable_scalars(DeepPlan& plan, const ArgumentSet& set) {
   const OpInfo& op = plan.op;
   const Tensor numbers = notable_values(plan.dtype);
   for (size_t changed = 0; changed < op.arguments.size(); ++changed) {
     const std::string& type = op.arguments[changed].type;
     if ((type != "Scalar" && type != "Scalar?") ||
-        find_argument(op, variant.call, op.arguments[changed].name) == nullptr)
+        find_argument(op, set.call, op.arguments[changed].name) == nullptr)
       continue;
     for (int64_t position = 0; position < numbers.numel(); ++position) {
       plan.add(kPlain, [=, &op](Samples& s) {
-        const Case call =
-            variant.with([&](size_t i) { return drawn_from(s, variant.notable[i], {301}); });
+        const Case call = set.with([&](size_t i) { return drawn_from(s, set.notable[i], {301}); });
         return map_arguments(op, call, [&](size_t arg_index, const Value& value) {
           return arg_index == changed ? Value(numbers.at(position)) : value;
         });
@@ -253,26 +252,26 @@ void add_notable_scalars(DeepPlan& plan, const CallVariant& variant) {
 }  // namespace
 
 void add_hard_operands(DeepPlan& plan) {
-  const std::vector<CallVariant> variants = variants_of(plan);
+  const std::vector<ArgumentSet> sets = argument_sets_of(plan);
   const bool is_exact =
       is_integral(plan.dtype) || plan.test_info.accuracy.kind != Accuracy::Kind::Bounded;
-  for (const CallVariant& variant : variants) {
-    if (variant.operand_count() == 0) return;
-    const bool is_usual = std::cmp_less(&variant - variants.data(), kUsualVariants);
-    add_every_value(plan, variant, is_usual || variant.operand_count() == 1);
-    plan.add(kPlain | kBounds | kLayouts | kMoreLayouts, [variant](Samples& s) {
-      return variant.with([&](size_t i) { return drawn_from(s, variant.notable[i], {3, 5, 37}); });
+  for (const ArgumentSet& set : sets) {
+    if (set.operand_count() == 0) return;
+    const bool is_usual = std::cmp_less(&set - sets.data(), kUsualSets);
+    add_every_value(plan, set, is_usual || set.operand_count() == 1);
+    plan.add(kPlain | kBounds | kLayouts | kMoreLayouts, [set](Samples& s) {
+      return set.with([&](size_t i) { return drawn_from(s, set.notable[i], {3, 5, 37}); });
     });
-    if (is_usual || variant.operand_count() == 1) {
-      add_tails(plan, variant,
+    if (is_usual || set.operand_count() == 1) {
+      add_tails(plan, set,
                 Samples(plan.op, plan.test_info, plan.dtype, 0)
                     .special_combinations(plan.test_info.keywords_of(plan.dtype)));
     }
-    if (is_usual && is_exact) add_notable_scalars(plan, variant);
-    if (variant.operand_count() == 1) continue;
-    add_pairs(plan, variant, is_usual);
-    add_single_operands(plan, variant, is_usual ? 1 : 7);
-    if (is_usual) add_multiples(plan, variant);
+    if (is_usual && is_exact) add_notable_scalars(plan, set);
+    if (set.operand_count() == 1) continue;
+    add_pairs(plan, set, is_usual);
+    add_single_operands(plan, set, is_usual ? 1 : 7);
+    if (is_usual) add_multiples(plan, set);
   }
 }
 

@@ -1,6 +1,4 @@
 // Images on another grid of pixels: resizing, sampling at given points, and folding patches.
-#include <algorithm>
-#include <cmath>
 #include <opmux/sdk/dims.hpp>
 
 #include "conformance/bounds/precision.hpp"

@@ -1,5 +1,4 @@
 // Rotary position embeddings.
-#include <cmath>
 
 #include "conformance/bounds/precision.hpp"
 #include "conformance/cases/written_cases.hpp"

@@ -1,5 +1,4 @@
 // The report as JUnit XML: a suite for each plugin, and a test for each op and dtype.
-#include <algorithm>
 
 #include "conformance/report/report.hpp"
 #include "support/words.hpp"

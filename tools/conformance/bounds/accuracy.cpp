@@ -1,6 +1,5 @@
 #include "conformance/bounds/accuracy.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <memory>
@@ -58,6 +57,11 @@ const Tensor& WidenedCall::first_input() const {
 Scalar WidenedCall::number(std::string_view name, Scalar fallback) const {
   const Value value = argument(name);
   return value.is_none() ? fallback : value.get<Scalar>();
+}
+
+std::string WidenedCall::word(std::string_view name, const char* fallback) const {
+  const Value value = argument(name);
+  return value.is_none() ? fallback : value.get<std::string>();
 }
 
 Accuracy Accuracy::any_zero_sign() const {

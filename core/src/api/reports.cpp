@@ -16,7 +16,7 @@ Precision precision_of(const Plugin& plugin, const OpDef& op, DType dtype,
   if (const Kernel* whole = plugin.kernel_for(op, dtype, device_type)) return whole->precision;
   Precision all;
   for (const OpDef* part : op.main_parts) {
-    if (const Kernel* kernel = plugin.kernel_for(*part, dtype, device_type))
+    if (const Kernel* kernel = plugin.kernel_for(*part, op.dtype_of(*part, dtype), device_type))
       all = all | kernel->precision;
   }
   return all;

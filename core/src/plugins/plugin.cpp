@@ -97,6 +97,8 @@ void Plugin::start(const PluginOptions& options, const Log& log, OpTable& table)
   graphs = nullptr;
   instance = nullptr;
   device = nullptr;
+  capture = nullptr;
+  info.device.clear();
   info.kernel_devices.clear();
   kernels_.clear();
   left_out.clear();

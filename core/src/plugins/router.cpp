@@ -95,10 +95,10 @@ std::string describe(const Route& route) {
 }
 
 std::string why_left_out(const Plugin& plugin, const OpDef& op, DType dtype) {
-  std::vector<const OpDef*> ops{op.kernel_op};
-  ops.insert(ops.end(), op.main_parts.begin(), op.main_parts.end());
-  for (const OpDef* one : ops) {
-    const auto found = plugin.left_out.find(slot_of(*one, dtype));
+  std::vector<std::pair<const OpDef*, DType>> kernels{{op.kernel_op, dtype}};
+  for (const OpDef* part : op.main_parts) kernels.emplace_back(part, op.dtype_of(*part, dtype));
+  for (const auto& [one, routed] : kernels) {
+    const auto found = plugin.left_out.find(slot_of(*one, routed));
     if (found == plugin.left_out.end()) continue;
     return text("kernel for ", one->name(), " declares ", join(names_of(found->second)),
                 ", so the config's 'precision' leaves it out");

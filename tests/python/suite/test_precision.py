@@ -152,6 +152,14 @@ def test_explain_and_ops_show_the_profiles(vendor):
     assert "(float32: tf32)" in opmux("ops", "--op", "aten::mm.default", *vendor()).stdout
 
 
+def test_an_8_bit_op_has_the_profiles_of_its_float32_parts(vendor):
+    question = ["explain", "aten::_scaled_mm", "--dtype", "float8_e4m3fn", "--backends", "vendor"]
+    first = report(*question, *vendor())["candidates"][0]
+    assert (first["plugin"], first["precision"]) == ("vendor", ["tf32"])
+    why = opmux(*question, *vendor('precision = "strict"')).stdout
+    assert "kernel for aten::mm declares tf32" in why
+
+
 def test_the_config_leaves_out_kernels_by_their_profiles(vendor):
     def chosen(precision, op, dtype="float32"):
         flags = vendor(f"precision = {json.dumps(precision)}")

@@ -21,4 +21,9 @@ inline bool is_short_of_stack() {
 /// Runs `body(data)`, which must not throw, on a stack that is kept until the thread ends.
 void run_on_large_stack(void (*body)(void*), void* data);
 
+template <class Body>
+void run_on_large_stack(Body& body) {
+  run_on_large_stack([](void* data) { (*static_cast<Body*>(data))(); }, &body);
+}
+
 }  // namespace opmux

@@ -69,7 +69,7 @@ void ParallelJob::run_share(std::int64_t share, std::int64_t shares) const {
   };
   if (!is_short_of_stack()) return run();
   try {
-    run_on_large_stack([](void* erased) { (*static_cast<decltype(run)*>(erased))(); }, &run);
+    run_on_large_stack(run);
   } catch (const std::bad_alloc&) {
     // A worker cannot fail the call from here, and most ranges fit in its own stack.
     run();
@@ -181,9 +181,9 @@ void Team::run(const ParallelJob& job, int threads) noexcept {
   const std::span workers(workers_.data(), static_cast<std::size_t>(shares - 1));
   // A `parallel_for` inside the job must not find the team.
   Team* const current = std::exchange(current_team, nullptr);
-  for (int share = 1; Worker& worker : workers) worker.offer(job, share++, shares);
+  for (int share = 1; Worker & worker : workers) worker.offer(job, share++, shares);
   job.run_share(0, shares);
-  for (int share = 1; Worker& worker : workers) {
+  for (int share = 1; Worker & worker : workers) {
     if (worker.withdraw()) job.run_share(share, shares);
     ++share;
   }

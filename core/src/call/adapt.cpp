@@ -13,8 +13,6 @@ namespace {
 
 /// Stands for a kernel's serial number in the keys of the copies that core keeps with a constant.
 constexpr std::uint64_t kCoreSerial = UINT64_MAX;
-/// Bounds the memory where ever other views of one constant are adapted.
-constexpr int64_t kMostKeptCopies = 8;
 
 PreparedStates& states_of(TensorView constant) {
   return *TensorImpl::of(constant).storage->prepared;
@@ -74,12 +72,8 @@ void AdaptedCall::start(TensorList targets, bool aliased) {
 
 void AdaptedCall::finish() const {
   for (const auto& [to, from] : write_backs_) device_context_.copy(to, from);
-  for (const auto& [copy, source] : new_constants_) {
-    auto kept = std::make_unique<Tensor>(copy);
-    const auto release = [](void* state) { delete static_cast<Tensor*>(state); };
-    if (states_of(source).keep({kCoreSerial, source, key_for(copy.dtype())}, kept.get(), release))
-      std::ignore = kept.release();
-  }
+  for (const auto& [copy, source] : new_constants_)
+    states_of(source).keep_copy({kCoreSerial, source, key_for(copy.dtype())}, copy);
 }
 
 std::array<int64_t, 3> AdaptedCall::key_for(DType dtype) const {
@@ -99,11 +93,11 @@ TensorView AdaptedCall::copied(TensorView source, IntList sizes, DType dtype) {
 /// The copy of a constant is a constant too, and later calls find it again.
 TensorView AdaptedCall::copied_once(TensorView source, DType dtype) {
   const PreparedStates& states = states_of(source);
-  if (const void* kept = states.find({kCoreSerial, source, key_for(dtype)}))
-    return static_cast<const Tensor*>(kept)->raw();
+  if (const Tensor* kept = states.find_copy({kCoreSerial, source, key_for(dtype)}))
+    return kept->raw();
   // A captured copy has not been made, so a later call could not use it.
   const bool is_captured = device_context_.stream && device_context_.stream->capture_id() != 0;
-  if (is_captured || states.count(kCoreSerial) >= kMostKeptCopies)
+  if (is_captured || states.count(kCoreSerial) >= PreparedStates::kMostCopies)
     return copied(source, source.sizes(), dtype);
   const ObserverScope unseen(nullptr);
   const Tensor copy = constant(TensorImpl::handle(copied(source, source.sizes(), dtype)));
@@ -136,8 +130,8 @@ const opmux_tensor* AdaptedCall::adapt_input(int index, TensorView input) {
   };
   if (!is_usable(input, dtype) || input.sizes() != sizes) copy_as(dtype);
   if (widen_ && dtype == check_.dtype()) copy_as(DType::Float32);
-  const bool mutated = ((check_.op().mutated_mask >> static_cast<unsigned>(index)) & 1U) != 0;
-  if (mutated && current.raw() != input.raw()) write_backs_.emplace_back(input, current);
+  if (check_.op().mutates(index) && current.raw() != input.raw())
+    write_backs_.emplace_back(input, current);
   return current.raw();
 }
 

@@ -21,7 +21,7 @@ inline opmux_status enter_on_this_stack(const Kernel& kernel, const opmux_call& 
                                                            const opmux_call& call) {
   opmux_status status = OPMUX_FAILED;
   auto body = [&] { status = enter_on_this_stack(kernel, call); };
-  run_on_large_stack([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body);
+  run_on_large_stack(body);
   return status;
 }
 

@@ -32,10 +32,6 @@ std::string_view argument_name(const OpDef& op, int index) {
   return op.schema.parameters[static_cast<size_t>(index)].name;
 }
 
-bool is_mutated(const OpDef& op, int index) {
-  return ((op.mutated_mask >> static_cast<unsigned>(index)) & 1U) != 0;
-}
-
 /// The arguments that are 0-dim CPU tensors and, as in PyTorch, go to wherever the others are.
 std::uint32_t find_cpu_scalars(const OpDef& op, const opmux_value* args) {
   // These say themselves where their results go, or may return the tensor itself.
@@ -106,7 +102,7 @@ void run_through_host(const Context& context, const OpDef& op, const opmux_value
     for (const TensorView tensor : tensors_in(value)) {
       const Tensor original = TensorImpl::handle(tensor);
       own.push_back(tensor ? on_cpu(original) : original);
-      if (tensor && is_mutated(op, index)) mutated.emplace_back(original, own.back());
+      if (tensor && op.mutates(index)) mutated.emplace_back(original, own.back());
     }
     if (value.kind == OPMUX_VALUE_TENSOR) value = detail::borrow(own[0]);
     if (value.kind == OPMUX_VALUE_TENSOR_LIST) value = detail::borrow(TensorList(own));
@@ -207,7 +203,7 @@ void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
     writes_foreign = writes_foreign || (is_written && device_memory_of(tensor)->is_foreign());
   };
   for_each_tensor(args, placed_mask,
-                  [&](int index, TensorView tensor) { use(tensor, is_mutated(op, index)); });
+                  [&](int index, TensorView tensor) { use(tensor, op.mutates(index)); });
   for (const TensorView out : views_of(destination.outs)) {
     if (out) use(out, true);
   }

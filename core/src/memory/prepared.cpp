@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <opmux/value.hpp>
+#include <tuple>
 
 namespace opmux {
 
@@ -62,6 +63,12 @@ bool PreparedStates::keep(const Key& key, void* state, Release release) {
   }
   delete entry;
   return false;
+}
+
+void PreparedStates::keep_copy(const Key& key, const Tensor& copy) {
+  auto kept = std::make_unique<Tensor>(copy);
+  if (keep(key, kept.get(), [](void* state) { delete static_cast<Tensor*>(state); }))
+    std::ignore = kept.release();
 }
 
 }  // namespace opmux

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <functional>
+#include <opmux/tensor.hpp>
 
 #include "base/common.hpp"
 
@@ -31,6 +32,13 @@ class PreparedStates {
   int64_t count(std::uint64_t kernel) const;
   /// False if there is no more room, or another thread was first.
   bool keep(const Key& key, void* state, Release release);
+
+  /// Core's own states are contiguous or cast copies of the constant. It keeps this many for each
+  /// use, which bounds the memory if calls keep bringing new views of the constant.
+  static constexpr int64_t kMostCopies = 8;
+  /// Null if no copy has been kept under this key.
+  const Tensor* find_copy(const Key& key) const { return static_cast<const Tensor*>(find(key)); }
+  void keep_copy(const Key& key, const Tensor& copy);
 
   /// Called after a state is kept, on the kernel's thread. Set it before the constant is used.
   std::function<void()> on_keep;

@@ -18,18 +18,6 @@ void check_gelu(Check& call) {
   check_unary(call);
 }
 
-constexpr Contract kScaledActivationContract{
-    .given =
-        "The Scalars are rounded to the dtype that the kernel computes in, which is float32 for a "
-        "16-bit self. The output has self's dtype and shape."};
-
-void check_scaled_activation(Check& call) {
-  check_unary(call);
-  for (int index = schema::kSelf + 1; index < call.arg_count(); ++index) {
-    call.round_scalar(index, compute_dtype(call.dtype()));
-  }
-}
-
 constexpr Contract kHardtanhContract{
     .given =
         "min_val and max_val are rounded to self's dtype; unlike clamp's bounds, they never "
@@ -123,14 +111,14 @@ void define_activation(OpTable& ops) {
       .elementwise()
       .in_place();
   ops.kernel("aten::leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor", kFloats,
-             check_scaled_activation)
-      .contract(kScaledActivationContract)
+             check_wide_scalars)
+      .contract(kWideScalarsContract)
       .elementwise()
       .in_place();
   ops.kernel(
          "aten::elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
-         kFloats, check_scaled_activation)
-      .contract(kScaledActivationContract)
+         kFloats, check_wide_scalars)
+      .contract(kWideScalarsContract)
       .elementwise()
       .in_place();
   ops.composite("aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",

@@ -16,18 +16,6 @@ void activation(Parts& call) {
   call.result(Formula(self.widened()).laid_out(self->dtype(), strides));
 }
 
-constexpr Contract kWideScalarsContract{
-    .given =
-        "The Scalars are rounded to the dtype that the kernel computes in, which is float32 for a "
-        "16-bit self. The output has self's dtype and shape."};
-
-void check_wide_scalars(Check& call) {
-  check_unary(call);
-  for (int index = schema::kSelf + 1; index < call.arg_count(); ++index) {
-    call.round_scalar(index, compute_dtype(call.dtype()));
-  }
-}
-
 Term hardsigmoid(const Term& x) { return (x + 3).apply<"aten::clamp">(0, 6) / 6; }
 
 Term softplus(const Term& x) {

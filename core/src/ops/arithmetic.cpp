@@ -190,10 +190,6 @@ constexpr Contract kAbsContract{
         "The output has self's shape and dtype, or for a complex self the dtype of its parts. The "
         "lowest integer wraps around to itself."};
 
-void check_abs(Check& call) {
-  call.output_broadcast(real_dtype(promote(call, {schema::kSelf})), {schema::kSelf});
-}
-
 void define_sums(OpTable& ops) {
   ops.kernel("aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", kAllTypes,
              check_add)
@@ -292,7 +288,7 @@ void define_quotients(OpTable& ops) {
 }
 
 void define_signs(OpTable& ops) {
-  ops.kernel("aten::abs(Tensor self) -> Tensor", kAllTypes - kBool, check_abs)
+  ops.kernel("aten::abs(Tensor self) -> Tensor", kAllTypes - kBool, check_real_valued)
       .contract(kAbsContract)
       .elementwise()
       .in_place();

@@ -1,7 +1,7 @@
 // Attention.
 #include <cmath>
 
-#include "rules/parts.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
@@ -15,9 +15,7 @@ using SoftmaxAttention = schema::opmux_softmax_attention;
 template <class Args>
 Dims batch_of(const OpArguments& call, const Args& args, int index) {
   const TensorView tensor = call.tensor(index);
-  const int64_t lowest = args.enable_gqa ? 3 : 2;
-  require(tensor.rank() >= lowest, call.name(index), " must have at least ", lowest,
-          " dims, but has shape ", tensor.sizes());
+  call.require_rank_at_least(index, args.enable_gqa ? 3 : 2);
   Dims batch = tensor.sizes().first(tensor.rank() - 2);
   if (args.enable_gqa) {
     const int64_t heads = args.query.size(-3);
@@ -137,11 +135,7 @@ Tensor with_repeated_heads(const Parts& call, const Tensor& tensor, int64_t head
 void softmax_attention(Parts& call) {
   const SoftmaxAttention args{call};
   const DType dtype = args.query.dtype();
-  const DType computed = compute_dtype(dtype);
-  const auto wide = [&](int index) {
-    return dtype == computed ? call.handle(index)
-                             : call.call<"aten::_to_copy">(call.arg(index), computed);
-  };
+  const auto wide = [&](int index) -> Tensor { return Term(call, index).widened(); };
   const auto for_each_head = [&](int index) {
     return args.enable_gqa ? with_repeated_heads(call, wide(index), args.query.size(-3))
                            : wide(index);

@@ -1,6 +1,6 @@
 // Ops on the bits of integers, and on the truth of any numbers.
 #include "rules/elementwise.hpp"
-#include "rules/parts.hpp"
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -12,23 +12,6 @@ constexpr Contract kLogicalBinaryContract{
         "self and other are cast to the call's dtype, which is their promoted one, before they are "
         "tested: that can round a 0-dim operand to 0. They broadcast to the output, which is "
         "bool."};
-
-void check_logical_binary(Check& call) {
-  promote(call, {schema::kSelf, schema::kOther});
-  call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
-}
-
-constexpr Contract kLogicalNotContract{
-    .given = "self has the call's dtype. The output is bool, and has self's shape."};
-
-void check_logical_not(Check& call) {
-  promote(call, {schema::kSelf});
-  call.output_broadcast(DType::Bool, {schema::kSelf});
-}
-
-void operator_and(Parts& call) {
-  call.forward<"aten::bitwise_and.Tensor">(call.arg(schema::kSelf), call.arg(schema::kOther));
-}
 
 constexpr Contract kShiftContract{
     .given =
@@ -62,7 +45,7 @@ void define_bitwise(OpTable& ops) {
       .elementwise()
       .in_place();
   ops.composite("aten::__and__.Tensor(Tensor self, Tensor other) -> Tensor",
-                {"aten::bitwise_and.Tensor"}, operator_and)
+                {"aten::bitwise_and.Tensor"}, same_as<"aten::bitwise_and.Tensor", 2>)
       .checked_by(check_binary, kBits)
       .contract(kBinaryContract)
       .elementwise()
@@ -70,13 +53,13 @@ void define_bitwise(OpTable& ops) {
       .in_place("aten::__iand__.Tensor");
 
   for (const char* stem : {"aten::logical_and", "aten::logical_or", "aten::logical_xor"}) {
-    ops.kernel(text(stem, "(Tensor self, Tensor other) -> Tensor"), kReals, check_logical_binary)
+    ops.kernel(text(stem, "(Tensor self, Tensor other) -> Tensor"), kReals, check_comparison)
         .contract(kLogicalBinaryContract)
         .elementwise()
         .in_place();
   }
-  ops.kernel("aten::logical_not(Tensor self) -> Tensor", kReals, check_logical_not)
-      .contract(kLogicalNotContract)
+  ops.kernel("aten::logical_not(Tensor self) -> Tensor", kReals, check_classification)
+      .contract(kClassificationContract)
       .elementwise()
       .in_place();
 }

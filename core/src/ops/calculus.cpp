@@ -9,8 +9,6 @@
 namespace opmux {
 namespace {
 
-DType fractional(DType dtype) { return is_integral(dtype) ? DType::Float32 : dtype; }
-
 /// Each element along `dim` but the first, and each but the last.
 std::array<Term, 2> neighbours(const Term& x, int64_t dim) {
   return {x.apply<"aten::slice.Tensor">(dim, 1), x.apply<"aten::slice.Tensor">(dim, 0, -1)};
@@ -45,7 +43,7 @@ void trapezoid(Parts& call) {
   require(args.x || !(call.scalar(args.kX).is_bool() || call.scalar(args.kX).is_complex()),
           "dx must be a real number");
   const DType dtype =
-      fractional(args.x ? promote_types(args.y.dtype(), args.x.dtype()) : args.y.dtype());
+      promote_to_float(args.x ? promote_types(args.y.dtype(), args.x.dtype()) : args.y.dtype());
   call.require_supported(dtype);
   const Term y = Term(call, args.kY).widened();
   if (!Cumulative && !args.x) {
@@ -76,7 +74,7 @@ void gradient(Parts& call) {
           args.edge_order);
   const Term f = Term(call, args.kSelf).widened();
   const Scalar spacing = args.spacing.value_or(1);
-  const DType dtype = fractional(result_type(call, {args.kSelf, args.kSpacing}));
+  const DType dtype = promote_to_float(result_type(call, {args.kSelf, args.kSpacing}));
   for (const int64_t dim : args.dim ? Dims{wrap_dim(*args.dim, f->rank())} : all_dims(f->rank())) {
     const int64_t length = args.self.size(dim);
     require(length > args.edge_order, "dim ", dim,

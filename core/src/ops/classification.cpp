@@ -85,8 +85,7 @@ void check_isclose(Check& call) {
   require_one_dtype(call);
   require(args.rtol >= 0 && args.atol >= 0, "rtol = ", args.rtol, " and atol = ", args.atol,
           " must not be negative");
-  promote(call, {kSelf, kOther});
-  call.output_broadcast(DType::Bool, {kSelf, kOther});
+  check_comparison(call);
 }
 
 Term isclose(const Operands& operands) {
@@ -95,7 +94,7 @@ Term isclose(const Operands& operands) {
   const Term b = operands.exact(kOther);
   Term same = args.equal_nan ? a.eq(b) | (a.isnan() & b.isnan()) : a.eq(b);
   if (args.rtol == 0 && args.atol == 0) return same;
-  const DType dtype = is_integral(a->dtype()) ? DType::Float32 : a->dtype();
+  const DType dtype = promote_to_float(a->dtype());
   const Term reference = b.to(dtype);
   const Term error = (a.to(dtype) - reference).abs();
   return same | (error.lt(kInfinity) & error.le((reference * args.rtol).abs() + args.atol));

@@ -67,17 +67,8 @@ constexpr Contract kComparisonContract{
         "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
         "to the output, which is bool."};
 
-void check_comparison(Check& call) {
-  promote(call, {schema::kSelf, schema::kOther});
-  call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
-}
-
 void is_nan(Parts& call) {
   call.forward<"aten::ne.Tensor">(call.arg(schema::kSelf), call.arg(schema::kSelf));
-}
-
-void min_other(Parts& call) {
-  call.forward<"aten::minimum">(call.arg(schema::kSelf), call.arg(schema::kOther));
 }
 
 constexpr Contract kWhereContract{
@@ -156,7 +147,7 @@ void define_comparison(OpTable& ops) {
         .elementwise();
   }
   ops.composite("aten::min.other(Tensor self, Tensor other) -> Tensor", {"aten::minimum"},
-                min_other)
+                same_as<"aten::minimum", 2>)
       .checked_by(check_binary, kReals)
       .contract(kBinaryContract)
       .elementwise()

@@ -123,10 +123,6 @@ constexpr Contract kAngleContract{
         "dtype of its parts. A real number gives pi if it is below 0, NaN if it is NaN, and "
         "otherwise 0."};
 
-void check_angle(Check& call) {
-  call.output_broadcast(real_dtype(promote(call, {kSelf})), {kSelf});
-}
-
 Term angle(const Operands& operands) {
   const Term x = operands.exact(kSelf);
   if (is_complex(x->dtype())) return part_of(x, 1).apply<"aten::atan2">(part_of(x, 0));
@@ -167,7 +163,7 @@ void define_complex(OpTable& ops) {
       .checked_by(check_from_parts, kParts)
       .contract(kFromPartsContract);
   ops.composite("aten::angle(Tensor self) -> Tensor", {"aten::where.self"}, computed_by<angle>)
-      .checked_by(check_angle, kFloats | kComplexes)
+      .checked_by(check_real_valued, kFloats | kComplexes)
       .contract(kAngleContract)
       .elementwise()
       .to_float();

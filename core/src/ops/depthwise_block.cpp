@@ -46,14 +46,9 @@ void check_depthwise_block(Check& call) {
   require(args.weight.numel() > 0 && args.weight.sizes().first(2) == IntList{channels, 1},
           "the weight must have a filter for each of ", channels, " channels, but has shape ",
           args.weight.sizes());
-  const auto require_shape = [&](int index, IntList shape) {
-    if (!call.is_tensor(index)) return;
-    require(call.tensor(index).sizes() == shape, call.name(index), " must have shape ", shape,
-            ", but has ", call.tensor(index).sizes());
-  };
-  require_shape(args.kBias, {channels});
-  require_shape(args.kExpandWeight, {channels, args.input.size(1), 1, 1});
-  require_shape(args.kExpandBias, {channels});
+  call.require_shape({args.kBias}, {channels});
+  call.require_shape({args.kExpandWeight}, {channels, args.input.size(1), 1, 1});
+  call.require_shape({args.kExpandBias}, {channels});
   require(args.expand_weight || (!args.expand_bias && args.expand_activation == "none"),
           "expand_bias and expand_activation need an expand_weight");
   require(args.stride.size() == 2 && std::ranges::min(args.stride) > 0,

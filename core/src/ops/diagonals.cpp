@@ -31,8 +31,7 @@ void eye(Parts& call) {
 /// The upper triangle is the lower one of the transpose.
 void triu(Parts& call) {
   const schema::triu args{call};
-  require(args.self.rank() >= 2, "self must have at least 2 dims, but has shape ",
-          args.self.sizes());
+  call.require_rank_at_least(args.kSelf, 2);
   const Tensor result = call.empty(args.self.sizes(), args.self.dtype());
   call.call_into<"aten::tril">(call.call<"aten::mT">(result), call.call<"aten::mT">(args.self),
                                -std::max(args.diagonal, -args.self.size(-2)));

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "rules/promotion.hpp"
 #include "rules/reduction.hpp"
 #include "rules/restride.hpp"
 #include "rules/terms.hpp"
@@ -76,7 +77,7 @@ Tensor fitted(const Parts& call, Tensor x, IntList dims, IntList sizes) {
 
 Term promoted(const Parts& call, const Transform& transform) {
   const Term self = checked_input(call, schema::kSelf);
-  const DType dtype = is_integral(self->dtype()) ? DType::Float32 : self->dtype();
+  const DType dtype = promote_to_float(self->dtype());
   if (transform.kind == Kind::RealToHalf ||
       (transform.kind == Kind::Whole && transform.has_one_dim))
     return self.to(dtype);
@@ -131,8 +132,9 @@ void define_forms(OpTable& ops, std::string_view name) {
         .dtypes = (What == Kind::RealToHalf ? kReals : kAllTypes) - kHalves;
   };
   const Body many_dims = [](Parts& call) { run(call, {What, IsForward, false}); };
-  define("(Tensor self, SymInt? n=None, int dim=-1",
-         [](Parts& call) { run(call, {What, IsForward, true}); });
+  define("(Tensor self, SymInt? n=None, int dim=-1", [](Parts& call) {
+    run(call, {What, IsForward, true});
+  });
   define("2(Tensor self, SymInt[1]? s=None, int[1] dim=[-2, -1]", many_dims);
   define("n(Tensor self, SymInt[1]? s=None, int[1]? dim=None", many_dims);
 }

@@ -1,5 +1,4 @@
 // Ops that move the pixels of images, and are made of other ops: patches, channels and sampling.
-#include <algorithm>
 #include <vector>
 
 #include "rules/images.hpp"
@@ -13,12 +12,8 @@ void im2col(Parts& call) {
   const schema::im2col args{call};
   const Term self = checked_input(call, args.kSelf);
   nonempty_images(call, args.kSelf, 2);
-  for (const int index : {args.kKernelSize, args.kDilation, args.kPadding, args.kStride}) {
-    const int64_t lowest = index == args.kPadding ? 0 : 1;
-    require(call.ints(index).size() == 2 && std::ranges::min(call.ints(index)) >= lowest,
-            call.name(index), " must be 2 values of at least ", lowest, ", but is ",
-            call.ints(index));
-  }
+  for (const int index : {args.kKernelSize, args.kDilation, args.kPadding, args.kStride})
+    checked_ints(call, index, 2, index == args.kPadding ? 0 : 1);
   const IntList padding = args.padding;
   const Term padded =
       self.apply<"aten::constant_pad_nd">(IntList{padding[1], padding[1], padding[0], padding[0]});

@@ -184,28 +184,18 @@ std::vector<Axis> axes_of(const Parts& call, int64_t count, Filter filter, bool 
   call.require_rank(Args::kSelf, count + 2);
   const TensorView self = nonempty_images(call, Args::kSelf, count);
   call.require_supported(self.dtype());
-  Dims sizes = call.ints(Args::kOutputSize);
-  const FloatList factors = is_vec ? call.reals(scales_index) : FloatList();
-  if (is_vec) {
-    require(call.has(Args::kOutputSize) != call.has(scales_index),
-            "give exactly one of output_size and scale_factors");
-    require(call.has(Args::kOutputSize) || factors.size() == count, "scale_factors must have ",
-            count, " values, but has ", factors.size());
-  }
-  for (int64_t i = 0; i < factors.size(); ++i) {
-    const double size = static_cast<double>(self.size(i + 2)) * factors[i];
-    require(size >= 1 && size < 0x1p63, "a scale factor of ", factors[i], " turns dim ", i + 2,
-            " of shape ", self.sizes(), " into ", size, " pixels");
-    sizes.push_back(static_cast<int64_t>(size));
-  }
-  require(sizes.size() == count && std::ranges::min(sizes) >= 1, "output_size must be ", count,
-          " values of at least 1, but is ", sizes);
+  require(!is_vec || call.has(Args::kOutputSize) != call.has(scales_index),
+          "give exactly one of output_size and scale_factors");
+  const bool has_factors = is_vec && call.has(scales_index);
+  const FloatList factors = has_factors ? call.reals(scales_index) : FloatList();
+  const Dims sizes = has_factors ? scaled_sizes(self, factors)
+                                 : Dims(checked_ints(call, Args::kOutputSize, count, 1));
   checked_numel(with_image_size(self, sizes));
   const bool align_corners = !is_nearest(filter) && call.flag(Args::kAlignCorners);
   std::vector<Axis> axes;
   for (int i = 0; i < count; ++i) {
     Axis& axis = axes.emplace_back(self.size(i + 2), sizes[i], std::nullopt, align_corners);
-    if (!factors.empty()) axis.scale = factors[i];
+    if (has_factors) axis.scale = factors[i];
     if (!is_vec && call.has(scales_index + i) && call.real(scales_index + i) > 0)
       axis.scale = call.real(scales_index + i);
   }

@@ -6,8 +6,8 @@
 
 #include "ops/epilogue.hpp"
 #include "ops/expression_epilogue.hpp"
-#include "rules/parts.hpp"
 #include "rules/promotion.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/overlap.hpp"
 
@@ -24,6 +24,16 @@ void check_mm(Check& call) {
               product_shape(call, Args::kSelf, Args::kMat2));
 }
 
+/// Checks self, beta and alpha in `beta * self + alpha * product`, once the call has been routed.
+template <class Args>
+void check_added_terms(Check& call, const Args& args, IntList product_sizes) {
+  require(broadcasts_to(args.self.sizes(), product_sizes), "cannot broadcast self of shape ",
+          args.self.sizes(), " to the product's shape ", product_sizes);
+  if (args.self.sizes() != product_sizes) call.broadcast(args.kSelf);
+  call.round_scalar(args.kBeta, compute_dtype(call.dtype()));
+  call.round_scalar(args.kAlpha, compute_dtype(call.dtype()));
+}
+
 constexpr Contract kAddmmContract{
     .given =
         "mat1 [M, K], mat2 [K, N], self and the output [M, N] have one dtype, and self broadcasts "
@@ -35,12 +45,7 @@ void check_addmm(Check& call) {
   const schema::addmm args{call};
   const DType dtype = call.route_as(call.same_dtype({args.kSelf, args.kMat1, args.kMat2}));
   const Dims shape = product_shape(call, args.kMat1, args.kMat2);
-  const IntList self_shape = args.self.sizes();
-  require(broadcasts_to(self_shape, shape), "cannot broadcast self of shape ", self_shape,
-          " to the product's shape ", shape);
-  if (shape != self_shape) call.broadcast(args.kSelf);
-  call.round_scalar(args.kBeta, compute_dtype(dtype));
-  call.round_scalar(args.kAlpha, compute_dtype(dtype));
+  check_added_terms(call, args, shape);
   call.output(dtype, shape);
 }
 
@@ -76,13 +81,7 @@ void check_baddbmm(Check& call) {
   const schema::baddbmm args{call};
   output_batched_product(call, args.kBatch1, args.kBatch2);
   call.same_dtype({args.kSelf, args.kBatch1});
-  const IntList self_shape = args.self.sizes();
-  const IntList shape = call.outputs()[0].sizes;
-  require(broadcasts_to(self_shape, shape), "cannot broadcast self of shape ", self_shape,
-          " to the product's shape ", shape);
-  if (shape != self_shape) call.broadcast(args.kSelf);
-  call.round_scalar(args.kBeta, compute_dtype(call.dtype()));
-  call.round_scalar(args.kAlpha, compute_dtype(call.dtype()));
+  check_added_terms(call, args, call.outputs()[0].sizes);
 }
 
 /// 16-bit floats are widened first, so that the result is rounded once. With beta = 0, self is not
@@ -90,11 +89,7 @@ void check_baddbmm(Check& call) {
 void baddbmm(Parts& call) {
   const schema::baddbmm args{call};
   const DType dtype = args.self.dtype();
-  const DType computed = compute_dtype(dtype);
-  const auto wide = [&](int index) {
-    return dtype == computed ? call.handle(index)
-                             : call.call<"aten::_to_copy">(call.arg(index), computed);
-  };
+  const auto wide = [&](int index) -> Tensor { return Term(call, index).widened(); };
   const auto factor = [&](int index) {
     return is_integral(dtype) ? Scalar(call.scalar(index).to<int64_t>()) : call.scalar(index);
   };
@@ -103,7 +98,7 @@ void baddbmm(Parts& call) {
     call.call_into<"aten::mul.Scalar">(result, result, factor(args.kAlpha));
   if (factor(args.kBeta).to<std::complex<double>>() != 0.0)
     call.call_into<"aten::add.Tensor">(result, result, wide(args.kSelf), factor(args.kBeta));
-  if (dtype != computed) return call.forward<"aten::_to_copy">(result, dtype);
+  if (result.dtype() != dtype) return call.forward<"aten::_to_copy">(result, dtype);
   call.result(result);
 }
 

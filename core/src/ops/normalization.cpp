@@ -36,14 +36,6 @@ void output_computed(Check& call, DType dtype, IntList sizes) {
   call.output(dtype, sizes).kernel_dtype = compute_dtype(dtype);
 }
 
-void require_shape(const Check& call, Positions positions, IntList shape) {
-  for (const int index : positions) {
-    if (!call.has(index)) continue;
-    require(call.tensor(index).sizes() == shape, call.name(index), " must have shape ", shape,
-            ", but has ", call.tensor(index).sizes());
-  }
-}
-
 /// For tensors whose shape is free: kernels take their elements in row-major order.
 void require_numel(const Check& call, Positions positions, int64_t numel) {
   for (const int index : positions) {
@@ -92,7 +84,7 @@ void check_layer_norm(Check& call) {
   const DType dtype = parameter_dtype(call, args.input, {args.kWeight, args.kBias});
   route_with_parameters(call, args.input, dtype, {args.kWeight, args.kBias});
   const Dims statistics = layer_statistics_shape(args.input, args.normalized_shape);
-  require_shape(call, {args.kWeight, args.kBias}, args.normalized_shape);
+  call.require_shape({args.kWeight, args.kBias}, args.normalized_shape);
   call.output(args.input.dtype(), args.input.sizes());
   output_computed(call, dtype, statistics);
   output_computed(call, dtype, statistics);
@@ -113,7 +105,7 @@ void check_layer_norm_backward(Check& call) {
   require_numel(call, {args.kMean, args.kRstd},
                 product(layer_statistics_shape(args.input, args.normalized_shape)));
   require_numel(call, {args.kGradOut}, args.input.numel());
-  require_shape(call, {args.kWeight, args.kBias}, args.normalized_shape);
+  call.require_shape({args.kWeight, args.kBias}, args.normalized_shape);
   require(mask[1] == 0 || call.has(args.kWeight), "the gradient of a weight of None is wanted");
   require(mask[2] == 0 || call.has(args.kBias), "the gradient of a bias of None is wanted");
   call.same_dtype({args.kInput, args.kGradOut});
@@ -159,7 +151,7 @@ void check_group_norm(Check& call) {
   const Dims statistics = group_statistics_shape(args);
   require(args.C > 0 && args.HxW > 0, "the groups are empty: the input has shape ",
           args.input.sizes());
-  require_shape(call, {args.kWeight, args.kBias}, {args.C});
+  call.require_shape({args.kWeight, args.kBias}, {args.C});
   output_in_format(call, args.input, suggested_format(args.input));
   output_computed(call, dtype, statistics);
   output_computed(call, dtype, statistics);
@@ -184,7 +176,7 @@ void check_group_norm_backward(Check& call) {
           args.input.dtype(), ", not ", dtype);
   require_numel(call, {args.kMean, args.kRstd}, checked_numel(group_statistics_shape(args)));
   require_numel(call, {args.kGradOut}, args.input.numel());
-  require_shape(call, {args.kWeight}, {args.C});
+  call.require_shape({args.kWeight}, {args.C});
   if (mask[0] != 0) {
     output_in_format(call, args.input, suggested_format(args.input));
   } else {
@@ -221,7 +213,7 @@ void output_batch_norm(Check& call, bool training) {
       parameter_dtype(call, args.input, {args.kWeight, args.kBias, args.kRunningMean});
   route_with_parameters(call, args.input, dtype,
                         {args.kWeight, args.kBias, args.kRunningMean, args.kRunningVar});
-  require_shape(call, {args.kWeight, args.kBias, args.kRunningMean, args.kRunningVar}, {channels});
+  call.require_shape({args.kWeight, args.kBias, args.kRunningMean, args.kRunningVar}, {channels});
   require(!training || args.input.numel() > 0, "cannot train on an empty input of shape ",
           args.input.sizes());
   output_in_format(
@@ -277,7 +269,7 @@ void check_rms_norm(Check& call) {
   route_with_parameters(call, args.input, parameter_dtype(call, args.input, {args.kWeight}),
                         {args.kWeight});
   require(args.input.rank() > 0, "the input must have at least one dim");
-  require_shape(call, {args.kWeight}, {args.input.size(-1)});
+  call.require_shape({args.kWeight}, {args.input.size(-1)});
   call.output_like(args.input.dtype(), args.input);
 }
 
@@ -308,7 +300,7 @@ void check_aten_rms_norm(Check& call) {
   const schema::rms_norm args{call};
   const DType computed = compute_dtype(call.route_as(args.input.dtype()));
   layer_statistics_shape(args.input, args.normalized_shape);
-  require_shape(call, {args.kWeight}, args.normalized_shape);
+  call.require_shape({args.kWeight}, args.normalized_shape);
   if (args.weight) {
     // PyTorch has no promotion between an 8-bit float and another dtype.
     if (kFloat8s.contains(args.weight.dtype())) call.require_supported(args.weight.dtype());

@@ -18,8 +18,7 @@ void instance_norm(Parts& call) {
   const Dims planes = input->sizes().first(2);
   const auto repeated = [&](int index) {
     if (!call.has(index)) return Tensor();
-    require(call.tensor(index).sizes() == IntList{planes[1]}, call.name(index),
-            " must have shape [", planes[1], "], but has ", call.tensor(index).sizes());
+    call.require_shape({index}, {planes[1]});
     return call.call<"aten::repeat">(call.arg(index), IntList{planes[0]});
   };
   require(args.use_input_stats || (args.running_mean && args.running_var),

@@ -1,8 +1,6 @@
 // Average, adaptive and max pooling, and their gradients.
 #include "rules/pooling.hpp"
 
-#include <algorithm>
-
 #include "rules/parts.hpp"
 
 namespace opmux {
@@ -10,7 +8,7 @@ namespace {
 
 constexpr DTypeSet kAveraged = kFloats | DType::Int64;
 
-void require_shape(const Check& call, int index, IntList shape) {
+void require_pooled_shape(const Check& call, int index, IntList shape) {
   require(call.tensor(index).sizes() == shape, call.name(index), " must have the pooled shape ",
           shape, ", but has ", call.tensor(index).sizes());
 }
@@ -48,15 +46,13 @@ constexpr Contract kAvgPoolBackwardContract{
 void check_avg_pool2d_backward(Check& call) {
   const schema::avg_pool2d_backward args{call};
   call.same_dtype({args.kGradOutput, args.kSelf});
-  require_shape(call, args.kGradOutput, pooled_shape(call, args, 2));
+  require_pooled_shape(call, args.kGradOutput, pooled_shape(call, args, 2));
   output_in_format_of(call, args.self, args.self.sizes());
 }
 
 Dims adaptive_shape(const Check& call, int64_t count) {
   const schema::_adaptive_avg_pool2d args{call};
-  const IntList sizes = args.output_size;
-  require(sizes.size() == count && std::ranges::min(sizes) >= 0, "output_size must be ", count,
-          " sizes that are not negative, but is ", sizes);
+  const IntList sizes = checked_ints(call, args.kOutputSize, count, 0);
   const TensorView self = checked_images(call, args.kSelf, count);
   require_nonempty(call, args.kSelf, count);
   // Kernels multiply these sizes to find a window's edges, so the product must not overflow.
@@ -94,7 +90,7 @@ void check_adaptive_avg_pool2d_backward(Check& call) {
   const TensorView gradient = checked_images(call, Args::kGradOutput, 2);
   const TensorView self = checked_images(call, Args::kSelf, 2);
   require_nonempty(call, Args::kGradOutput, gradient.rank() - 1);
-  require_shape(call, Args::kGradOutput, with_image_size(self, gradient.sizes().last(2)));
+  require_pooled_shape(call, Args::kGradOutput, with_image_size(self, gradient.sizes().last(2)));
   for (const int64_t dim : {-2, -1}) checked_mul(gradient.size(dim), self.size(dim));
   output_in_format_of(call, self, self.sizes());
 }
@@ -162,8 +158,8 @@ void check_max_pool2d_backward(Check& call) {
 
   call.same_dtype({args.kGradOutput, args.kSelf});
   const Dims shape = pooled_shape(call, args, 2);
-  require_shape(call, args.kGradOutput, shape);
-  require_shape(call, args.kIndices, shape);
+  require_pooled_shape(call, args.kGradOutput, shape);
+  require_pooled_shape(call, args.kIndices, shape);
   require(args.indices.dtype() == DType::Int64, "indices must be int64, but are ",
           args.indices.dtype());
   output_in_format_of(call, args.self, args.self.sizes());

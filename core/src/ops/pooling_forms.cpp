@@ -9,13 +9,6 @@
 namespace opmux {
 namespace {
 
-IntList checked_sizes(const Parts& call, int index, int64_t count, int64_t lowest) {
-  const IntList sizes = call.ints(index);
-  require(sizes.size() == count && std::ranges::min(sizes) >= lowest, call.name(index), " must be ",
-          count, " sizes of at least ", lowest, ", but is ", sizes);
-  return sizes;
-}
-
 /// The maxima of windows, and their row-major positions within one channel.
 struct Maxima {
   Term values;
@@ -74,7 +67,7 @@ void adaptive_max_pool(Parts& call) {
   const Term self = checked_input(call, Args::kSelf);
   const TensorView images = checked_images(call, Args::kSelf, Count);
   require_nonempty(call, Args::kSelf, self->rank() - 1);
-  const IntList sizes = checked_sizes(call, Args::kOutputSize, Count, 0);
+  const IntList sizes = checked_ints(call, Args::kOutputSize, Count, 0);
   if (Count == 2 && !sizes.contains(0) && images.numel() > 0 && images.size(-2) % sizes[0] == 0 &&
       images.size(-1) % sizes[1] == 0) {
     const Dims window{images.size(-2) / sizes[0], images.size(-1) / sizes[1]};
@@ -104,8 +97,8 @@ void fractional_max_pool(Parts& call) {
   const schema::fractional_max_pool2d args{call};
   const Term self = checked_input(call, args.kSelf);
   nonempty_images(call, args.kSelf, Count);
-  const IntList kernel = checked_sizes(call, args.kKernelSize, Count, 1);
-  const IntList sizes = checked_sizes(call, args.kOutputSize, Count, 0);
+  const IntList kernel = checked_ints(call, args.kKernelSize, Count, 1);
+  const IntList sizes = checked_ints(call, args.kOutputSize, Count, 0);
   call.same_dtype({args.kSelf, args.kRandomSamples});
   const int64_t batch = self->rank() == Count + 2 ? args.self.size(0) : 1;
   const TensorView samples = args.random_samples;
@@ -140,10 +133,10 @@ void max_unpool(Parts& call) {
   require(args.indices.dtype() == DType::Int64 && args.indices.sizes() == self->sizes(),
           "indices must be int64 and have self's shape ", self->sizes(), ", but are ",
           args.indices.dtype(), " of shape ", args.indices.sizes());
-  const IntList sizes = checked_sizes(call, args.kOutputSize, Count, 0);
+  const IntList sizes = checked_ints(call, args.kOutputSize, Count, 0);
   if (Count == 3) {
-    checked_sizes(call, schema::max_unpool3d::kStride, Count, 1);
-    checked_sizes(call, schema::max_unpool3d::kPadding, Count, std::numeric_limits<int64_t>::min());
+    checked_ints(call, schema::max_unpool3d::kStride, Count, 1);
+    checked_ints(call, schema::max_unpool3d::kPadding, Count, std::numeric_limits<int64_t>::min());
   }
   const int64_t planes = product(self->sizes().first(self->rank() - Count));
   const Dims rows{planes, product(self->sizes().last(Count))};
@@ -160,7 +153,7 @@ void max_unpool(Parts& call) {
 // Pooling in one dim is pooling of images that are one row high.
 
 Dims as_2d_list(const Parts& call, int index, int64_t height) {
-  return {height, checked_sizes(call, index, 1, 0)[0]};
+  return {height, checked_ints(call, index, 1, 0)[0]};
 }
 
 Results max_pool_rows(const Parts& call) {

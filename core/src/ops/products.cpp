@@ -171,8 +171,8 @@ void bilinear(Parts& call) {
   shape.back() = right;
   require(shape == args.input2.sizes(), "input2 must have shape ", shape, ", but has ",
           args.input2.sizes());
-  require(!args.bias || args.bias.sizes() == IntList{outputs}, "bias must have shape [", outputs,
-          "]");
+  call.require_shape({args.kBias}, {outputs});
+
   const auto wide = [&](int index, IntList sizes) {
     return checked_input(call, index).widened().reshape(sizes);
   };

@@ -298,14 +298,17 @@ void choose_asymmetric_per_token(Parts& call) {
   call.result(rounded(range.clamp(zero_point)).to(DType::Int64).tensor());
 }
 
-OpDef& define(OpTable& ops, const std::string& schema, const char* main_part, Body body) {
-  return ops.composite("quantized_decomposed::" + schema, {main_part}, body).unnamed_out();
+/// The contract describes what the rule has checked, so an op without a rule has none.
+OpDef& define(OpTable& ops, const char* schema, const char* main_part, DTypeSet dtypes, Body body,
+              Rule rule, const Contract& contract) {
+  OpDef& op = ops.composite(text("quantized_decomposed::", schema), {main_part}, body);
+  op.checked_by(rule, dtypes).unnamed_out();
+  return rule == nullptr ? op : op.contract(contract);
 }
 
 void define_quantize(OpTable& ops) {
   const auto add = [&](const char* schema, Body body, Rule rule) {
-    OpDef& op = define(ops, schema, "aten::round", body).checked_by(rule, kUnquantized);
-    if (rule != nullptr) op.contract(kQuantizeContract);
+    define(ops, schema, "aten::round", kUnquantized, body, rule, kQuantizeContract);
   };
   add("quantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, "
       "int quant_max, ScalarType dtype) -> Tensor",
@@ -331,9 +334,8 @@ void define_dequantize(OpTable& ops) {
   using ByTensors = schema::quantized_decomposed_dequantize_per_tensor_tensor;
   using ByTensorRange = schema::quantized_decomposed_dequantize_per_tensor_tensor2;
   const auto add = [&](const char* schema, Body body, Rule rule) {
-    OpDef& op = define(ops, schema, "aten::mul.Tensor", body).float_parts();
-    op.checked_by(rule, kQuantized);
-    if (rule != nullptr) op.contract(kDequantizeContract);
+    define(ops, schema, "aten::mul.Tensor", kQuantized, body, rule, kDequantizeContract)
+        .float_parts();
   };
   add("dequantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, "
       "int quant_max, ScalarType dtype, *, ScalarType? out_dtype=None) -> Tensor",
@@ -360,8 +362,7 @@ void define_dequantize(OpTable& ops) {
 
 void define_choose(OpTable& ops) {
   const auto add = [&](const char* schema, Body body, Rule rule) {
-    OpDef& op = define(ops, schema, "aten::amax", body).checked_by(rule, kUnquantized);
-    if (rule != nullptr) op.contract(kChooseContract);
+    define(ops, schema, "aten::amax", kUnquantized, body, rule, kChooseContract);
   };
   add("choose_qparams.tensor(Tensor input, int quant_min, int quant_max, float eps, "
       "ScalarType dtype) -> (Tensor, Tensor)",

@@ -182,8 +182,7 @@ constexpr Contract kTrilContract{.given =
 
 void check_tril(Check& call) {
   const schema::tril args{call};
-  require(args.self.rank() >= 2, "self must have at least 2 dims, but has shape ",
-          args.self.sizes());
+  call.require_rank_at_least(args.kSelf, 2);
   call.set(args.kDiagonal, std::clamp(args.diagonal, -args.self.size(-2), args.self.size(-1)));
   call.output(call.route_as(args.self.dtype()), args.self.sizes());
 }

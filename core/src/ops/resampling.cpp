@@ -1,5 +1,4 @@
 // Images on another grid of pixels: resizing, sampling at given points, and folding patches.
-#include <algorithm>
 
 #include "rules/images.hpp"
 
@@ -8,19 +7,13 @@ namespace {
 
 constexpr DTypeSet kResized = kFloats | DType::UInt8;
 
-IntList pair_of(const Check& call, int index, int64_t lowest) {
-  const IntList values = call.ints(index);
-  require(values.size() == 2 && std::ranges::min(values) >= lowest, call.name(index),
-          " must be 2 values of at least ", lowest, ", but is ", values);
-  return values;
-}
-
 /// Adds the output of any of the upsampling ops, whose first two arguments agree.
 void output_resized(Check& call) {
   using Args = schema::upsample_nearest2d_vec;
   call.require_rank(Args::kInput, 4);
   const TensorView input = nonempty_images(call, Args::kInput, 2);
-  output_in_format_of(call, input, with_image_size(input, pair_of(call, Args::kOutputSize, 1)));
+  output_in_format_of(call, input,
+                      with_image_size(input, checked_ints(call, Args::kOutputSize, 2, 1)));
 }
 
 constexpr Contract kUpsampleContract{
@@ -37,16 +30,7 @@ void check_upsample(Check& call) {
           "give exactly one of output_size and scale_factors");
   if (call.has(args.kScaleFactors)) {
     call.require_rank(args.kInput, 4);
-    const FloatList scales = args.scale_factors;
-    require(scales.size() == 2, "scale_factors must have 2 values, but has ", scales.size());
-    Dims sizes;
-    for (int64_t dim = 0; dim < 2; ++dim) {
-      const double size = static_cast<double>(args.input.size(dim + 2)) * scales[dim];
-      require(size >= 1 && size < 0x1p63, "a scale factor of ", scales[dim], " turns dim ", dim + 2,
-              " of shape ", args.input.sizes(), " into ", size, " pixels");
-      sizes.push_back(static_cast<int64_t>(size));
-    }
-    call.set_ints(args.kOutputSize, sizes);
+    call.set_ints(args.kOutputSize, scaled_sizes(args.input, args.scale_factors));
   }
   output_resized(call);
 }
@@ -102,11 +86,11 @@ constexpr Contract kCol2imContract{
 void check_col2im(Check& call) {
   using Args = schema::col2im;
   const TensorView self = nonempty_images(call, Args::kSelf, 1);
-  const IntList sizes = pair_of(call, Args::kOutputSize, 1);
-  const IntList kernel = pair_of(call, Args::kKernelSize, 1);
-  const IntList dilation = pair_of(call, Args::kDilation, 1);
-  const IntList padding = pair_of(call, Args::kPadding, 0);
-  const IntList stride = pair_of(call, Args::kStride, 1);
+  const IntList sizes = checked_ints(call, Args::kOutputSize, 2, 1);
+  const IntList kernel = checked_ints(call, Args::kKernelSize, 2, 1);
+  const IntList dilation = checked_ints(call, Args::kDilation, 2, 1);
+  const IntList padding = checked_ints(call, Args::kPadding, 2, 0);
+  const IntList stride = checked_ints(call, Args::kStride, 2, 1);
   const int64_t area = checked_mul(kernel[0], kernel[1]);
   require(self.size(-2) % area == 0, "cannot split ", self.size(-2),
           " rows into patches of kernel_size ", kernel);

@@ -66,36 +66,32 @@ void logspace_of_tensors(Parts& call) {
 }  // namespace
 
 void define_spacing(OpTable& ops) {
-  ops.composite(
-         "aten::linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? "
-         "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-         {"aten::arange.start_step"}, computed_by<evenly_spaced>)
+  const auto schema_of = [](std::string_view start, std::string_view base) {
+    return text(start, ", int steps, ", base,
+                "*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
+                "bool? pin_memory=None) -> Tensor");
+  };
+  constexpr std::string_view kBase = "float base=10., ";
+  ops.composite(schema_of("aten::linspace(Scalar start, Scalar end", ""),
+                {"aten::arange.start_step"}, computed_by<evenly_spaced>)
       .checked_by(check_spacing<schema::linspace>, kNumbers)
       .contract(kSpacingContract);
-  ops.composite(
-         "aten::logspace(Scalar start, Scalar end, int steps, float base=10., *, ScalarType? "
-         "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-         {"aten::arange.start_step"}, computed_by<powers>)
+  ops.composite(schema_of("aten::logspace(Scalar start, Scalar end", kBase),
+                {"aten::arange.start_step"}, computed_by<powers>)
       .checked_by(check_spacing<schema::logspace>, kNumbers)
       .contract(kSpacingContract);
-  for (const char* schema :
-       {"aten::linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? "
-        "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-        "aten::linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, ScalarType? "
-        "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-        "aten::linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, ScalarType? "
-        "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor"})
-    ops.composite(schema, {"aten::linspace"}, linspace_of_tensors).parts_only().dtypes = kNumbers;
-  for (const char* schema : {"aten::logspace.Tensor_Tensor(Tensor start, Tensor end, int steps, "
-                             "float base=10., *, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None) -> Tensor",
-                             "aten::logspace.Tensor_Scalar(Tensor start, Scalar end, int steps, "
-                             "float base=10., *, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None) -> Tensor",
-                             "aten::logspace.Scalar_Tensor(Scalar start, Tensor end, int steps, "
-                             "float base=10., *, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None) -> Tensor"})
-    ops.composite(schema, {"aten::logspace"}, logspace_of_tensors).parts_only().dtypes = kNumbers;
+  for (const char* ends :
+       {"Tensor_Tensor(Tensor start, Tensor end", "Tensor_Scalar(Tensor start, Scalar end",
+        "Scalar_Tensor(Scalar start, Tensor end"}) {
+    ops.composite(schema_of(text("aten::linspace.", ends), ""), {"aten::linspace"},
+                  linspace_of_tensors)
+        .parts_only()
+        .dtypes = kNumbers;
+    ops.composite(schema_of(text("aten::logspace.", ends), kBase), {"aten::logspace"},
+                  logspace_of_tensors)
+        .parts_only()
+        .dtypes = kNumbers;
+  }
 }
 
 }  // namespace opmux

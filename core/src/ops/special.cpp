@@ -23,7 +23,7 @@ void mvlgamma(Parts& call) {
   const schema::mvlgamma args{call};
   require(args.p >= 1, "p must be at least 1, but is ", args.p);
   require(args.self.dtype() != DType::Bool, "self must not be bool");
-  const DType dtype = is_integral(args.self.dtype()) ? DType::Float32 : args.self.dtype();
+  const DType dtype = promote_to_float(args.self.dtype());
   call.require_supported(dtype);
   const Term x = Term(call, args.kSelf).to(compute_dtype(dtype));
   const Term counts(call, call.call<"aten::arange">(args.p, x->dtype()));

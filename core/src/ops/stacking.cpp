@@ -38,17 +38,14 @@ void tile(Parts& call) {
 
 template <int64_t Dim>
 void flip_along(Parts& call) {
-  const TensorView self = call.tensor(kSelf);
-  require(self.rank() > Dim, "self must have at least ", Dim + 1, " dims, but has shape ",
-          self.sizes());
-  call.forward<"aten::flip">(self, IntList{Dim});
+  call.require_rank_at_least(kSelf, Dim + 1);
+  call.forward<"aten::flip">(call.arg(kSelf), IntList{Dim});
 }
 
 void rot90(Parts& call) {
   const schema::rot90 args{call};
   require(args.dims.size() == 2, "dims must name 2 dims, but is ", args.dims);
-  require(args.self.rank() >= 2, "self must have at least 2 dims, but has shape ",
-          args.self.sizes());
+  call.require_rank_at_least(args.kSelf, 2);
   const Dims dims = wrap_dims(args.dims, args.self.rank());
   const int64_t turns = ((args.k % 4) + 4) % 4;
   if (turns == 0) return call.forward<"aten::clone">(args.self, MemoryFormat::Contiguous);

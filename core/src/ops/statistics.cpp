@@ -46,7 +46,7 @@ void over_dims(Parts& call) {
 
 void logsumexp(Parts& call) {
   const schema::logsumexp args{call};
-  const DType dtype = is_integral(args.self.dtype()) ? DType::Float32 : args.self.dtype();
+  const DType dtype = promote_to_float(args.self.dtype());
   call.require_supported(dtype);
   const Term x = Term(call, kSelf).to(compute_dtype(dtype));
   if (x->numel() == 0) return give(call, x.sum(args.dim, args.keepdim).log(), dtype);
@@ -116,8 +116,7 @@ void renorm(Parts& call) {
   const double limit = real_number(call, args.kMaxnorm);
   require(order > 0, "p must be positive, but is ", order);
   require(limit >= 0, "maxnorm must not be negative, but is ", limit);
-  require(args.self.rank() >= 2, "self must have at least 2 dims, but has shape ",
-          args.self.sizes());
+  call.require_rank_at_least(args.kSelf, 2);
   Dims others = all_dims(args.self.rank());
   others.erase(wrap_dim(args.dim, args.self.rank()));
   const Term x = Term(call, kSelf).widened();

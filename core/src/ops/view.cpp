@@ -60,9 +60,8 @@ void flatten(Parts& call) {
 
 void unflatten(Parts& call) {
   const schema::unflatten_int args{call};
-  require(args.self.rank() > 0, "self must have at least one dim, but is 0-dim");
+  const int64_t dim = existing_dim(args.self, args.dim);
   require(!args.sizes.empty(), "sizes must not be empty");
-  const int64_t dim = wrap_dim(args.dim, args.self.rank());
   const Dims pieces = views::infer_shape(args.sizes, args.self.size(dim));
   call.result(views::try_view(args.self, spliced(args.self.sizes(), dim, dim, pieces)));
 }

@@ -14,17 +14,11 @@ using schema::kSelf;
 constexpr int kCuts = schema::tensor_split_sections::kSections;
 constexpr int kDim = schema::tensor_split_sections::kDim;
 
-int64_t dim_to_split(const Parts& call, int64_t dim) {
-  require(call.tensor(kSelf).rank() > 0, "self must have at least one dim, but is 0-dim");
-  return wrap_dim(dim, call.tensor(kSelf).rank());
-}
-
 /// The first sections are one longer, if the dim does not divide evenly.
 void split_in_sections(Parts& call, int64_t count, int64_t given_dim) {
-  constexpr int64_t kMaxSections = int64_t{1} << 24;
-  const int64_t dim = dim_to_split(call, given_dim);
-  require(count > 0 && count <= kMaxSections, "the number of sections must be from 1 to ",
-          kMaxSections, ", but is ", count);
+  const int64_t dim = existing_dim(call.tensor(kSelf), given_dim);
+  require(count > 0, "the number of sections must be positive, but is ", count);
+  check_result_count(count);
   const int64_t size = call.tensor(kSelf).size(dim);
   std::vector<int64_t> lengths(static_cast<size_t>(count), size / count);
   std::fill_n(lengths.begin(), size % count, (size / count) + 1);
@@ -33,7 +27,7 @@ void split_in_sections(Parts& call, int64_t count, int64_t given_dim) {
 
 /// The places count as the bounds of Python's slices do, so pieces may be empty, or overlap.
 void split_at(Parts& call, IntList places, int64_t given_dim) {
-  const int64_t dim = dim_to_split(call, given_dim);
+  const int64_t dim = existing_dim(call.tensor(kSelf), given_dim);
   int64_t start = 0;
   for (const int64_t end : places) {
     call.result(call.call<"aten::slice.Tensor">(call.arg(kSelf), dim, start, end));
@@ -75,8 +69,7 @@ template <int64_t Dim>
 void split_along(Parts& call) {
   const TensorView self = call.tensor(kSelf);
   constexpr std::array<int64_t, 3> kLeastRank{2, 1, 3};
-  require(self.rank() >= kLeastRank[Dim], "self must have at least ", kLeastRank[Dim],
-          " dims, but has shape ", self.sizes());
+  call.require_rank_at_least(kSelf, kLeastRank[Dim]);
   const int64_t dim = self.rank() == 1 ? 0 : Dim;
   if (call.arg(kCuts).kind == OPMUX_VALUE_INT_LIST) return split_at(call, call.ints(kCuts), dim);
   const int64_t count = call.integer(kCuts);

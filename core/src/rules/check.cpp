@@ -14,9 +14,6 @@
 namespace opmux {
 namespace {
 
-/// Bounds a list of results, so that a huge dim fails quickly instead of exhausting memory.
-constexpr int64_t kMaxOutputs = int64_t{1} << 24;
-
 template <class T>
 bool fits_in(const Scalar& number) {
   const auto value = number.to<std::complex<double>>();
@@ -65,6 +62,12 @@ Dims per_dim(IntList values, int64_t count, const char* name) {
   return values;
 }
 
+void check_result_count(int64_t count) {
+  constexpr int64_t kMaxResults = int64_t{1} << 24;
+  require(count <= kMaxResults, "the result would be a list of ", count,
+          " tensors, and the limit is ", kMaxResults);
+}
+
 void require_strided(schema::Optional<int64_t> layout) {
   require(!layout || *layout == static_cast<int64_t>(Layout::Strided),
           "only the strided layout is supported");
@@ -87,6 +90,14 @@ DType OpArguments::same_dtype(Positions positions) const {
             " must have the same dtype, but are ", dtype, " and ", tensor(index).dtype());
   }
   return dtype;
+}
+
+void OpArguments::require_shape(Positions positions, IntList shape) const {
+  for (const int index : positions) {
+    if (!has(index)) continue;
+    require(tensor(index).sizes() == shape, name(index), " must have shape ", shape, ", but has ",
+            tensor(index).sizes());
+  }
 }
 
 void Check::round_any_scalar(int index, DType dtype) {
@@ -132,9 +143,9 @@ void Check::cast_other(int index, DType dtype) {
     if (std::ranges::all_of(list, fits)) return;
   } else if (!is_tensor(index)) {
     return replace_with_element(index, scalar(index), dtype);
-  } else if (const TensorView single = tensor(index);
-             single.rank() == 0 && single.data() != nullptr && single.is_on_cpu() &&
-             (op().mutated_mask & bit(index)) == 0) {
+  } else if (const TensorView single = tensor(index); single.rank() == 0 &&
+                                                      single.data() != nullptr &&
+                                                      single.is_on_cpu() && !op().mutates(index)) {
     return replace_with_element(index, read_element(single.data(), single.dtype()), dtype);
   }
   cast_mask_ |= bit(index);
@@ -212,8 +223,7 @@ OutputSpec& Check::output_broadcast_generally(DType dtype, Positions operands) {
 }
 
 void Check::expect_outputs(int64_t count) {
-  require(count <= kMaxOutputs, "the result would be a list of ", count,
-          " tensors, and the limit is ", kMaxOutputs);
+  check_result_count(count);
   if (count > output_capacity_) grow_outputs(count);
 }
 

@@ -28,11 +28,20 @@ inline int64_t wrap_dim(int64_t dim, int64_t rank) {
   return dim < 0 ? dim + extent : dim;
 }
 
+/// The same, for the ops that do not take a 0-dim self.
+inline int64_t existing_dim(TensorView self, int64_t dim) {
+  require(self.rank() > 0, "self must have at least one dim, but is 0-dim");
+  return wrap_dim(dim, self.rank());
+}
+
 /// Wraps each of `dims`, and keeps their order. A dim that is given twice is an error.
 Dims wrap_dims(IntList dims, int64_t rank);
 
 /// Returns `count` values. A single value is repeated, as PyTorch does for a stride or a padding.
 Dims per_dim(IntList values, int64_t count, const char* name);
+
+/// Bounds a list of results, so that a huge dim fails quickly instead of exhausting memory.
+void check_result_count(int64_t count);
 
 void require_strided(schema::Optional<int64_t> layout);
 
@@ -94,6 +103,14 @@ class OpArguments : public sdk::Arguments {
     require(tensor(index).rank() == rank, name(index), " must have ", rank, " dims, but has shape ",
             tensor(index).sizes());
   }
+
+  void require_rank_at_least(int index, int64_t rank) const {
+    require(tensor(index).rank() >= rank, name(index), " must have at least ", rank,
+            " dims, but has shape ", tensor(index).sizes());
+  }
+
+  /// Throws unless the tensors at these positions, where present, have this shape.
+  void require_shape(Positions positions, IntList shape) const;
 
  private:
   const OpDef& op_;

@@ -13,6 +13,19 @@ inline void check_unary(Check& call) {
     call.output_broadcast(promote(call, {schema::kSelf}), {schema::kSelf});
 }
 
+inline constexpr Contract kWideScalarsContract{
+    .given =
+        "The Scalars are rounded to the dtype that the kernel computes in, which is float32 for a "
+        "16-bit self. The output has self's dtype and shape."};
+
+/// For an op whose arguments after self are all Scalars.
+inline void check_wide_scalars(Check& call) {
+  check_unary(call);
+  for (int index = schema::kSelf + 1; index < call.arg_count(); ++index) {
+    call.round_scalar(index, compute_dtype(call.dtype()));
+  }
+}
+
 inline constexpr Contract kBinaryContract{
     .given =
         "Both operands are cast to the call's dtype, which is their promoted one, and broadcast to "
@@ -30,6 +43,16 @@ inline constexpr Contract kClassificationContract{
 inline void check_classification(Check& call) {
   promote(call, {schema::kSelf});
   call.output_broadcast(DType::Bool, {schema::kSelf});
+}
+
+inline void check_comparison(Check& call) {
+  promote(call, {schema::kSelf, schema::kOther});
+  call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
+}
+
+/// For an op that gives a real number even for a complex self.
+inline void check_real_valued(Check& call) {
+  call.output_broadcast(real_dtype(promote(call, {schema::kSelf})), {schema::kSelf});
 }
 
 }  // namespace opmux

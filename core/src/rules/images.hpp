@@ -1,6 +1,8 @@
 // The checks and output shapes that the ops on images share.
 #pragma once
 
+#include <algorithm>
+
 #include "rules/check.hpp"
 #include "tensor/layout.hpp"
 
@@ -27,6 +29,29 @@ inline TensorView nonempty_images(const OpArguments& call, int index, int64_t co
   const TensorView tensor = checked_images(call, index, count);
   require_nonempty(call, index, count + 1);
   return tensor;
+}
+
+/// Returns the list at `index`, which must have `count` values, none of them below `lowest`.
+inline IntList checked_ints(const OpArguments& call, int index, int64_t count, int64_t lowest) {
+  const IntList values = call.ints(index);
+  require(values.size() == count && std::ranges::min(values) >= lowest, call.name(index),
+          " must be ", count, " values of at least ", lowest, ", but is ", values);
+  return values;
+}
+
+/// Returns the spatial sizes of a batch of images once they are scaled, each by its factor.
+inline Dims scaled_sizes(TensorView images, FloatList factors) {
+  const int64_t count = images.rank() - 2;
+  require(factors.size() == count, "scale_factors must have ", count, " values, but has ",
+          factors.size());
+  Dims sizes;
+  for (int64_t i = 0; i < count; ++i) {
+    const double size = static_cast<double>(images.size(i + 2)) * factors[i];
+    require(size >= 1 && size < 0x1p63, "a scale factor of ", factors[i], " turns dim ", i + 2,
+            " of shape ", images.sizes(), " into ", size, " pixels");
+    sizes.push_back(static_cast<int64_t>(size));
+  }
+  return sizes;
 }
 
 /// The shape of `tensor`, with `sizes` for its last dims.

@@ -14,6 +14,9 @@ DType promote_types(DType a, DType b);
 /// complex to real, float to integer, or integer to bool.
 bool can_cast(DType from, DType to);
 
+/// The dtype of a result that may have a fraction: float32 for integers and bools.
+inline DType promote_to_float(DType dtype) { return is_integral(dtype) ? DType::Float32 : dtype; }
+
 /// Finds the promoted dtype of several operands. A tensor with dims decides it before a 0-dim
 /// tensor, and that before a number, unless the later one is of a higher category: int64 + 0.5 is
 /// float32.

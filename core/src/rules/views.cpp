@@ -6,9 +6,6 @@
 namespace opmux::views {
 namespace {
 
-/// Bounds a list of views, so that a huge dim fails quickly instead of exhausting memory.
-constexpr int64_t kMaxViews = int64_t{1} << 24;
-
 /// The sizes, strides and offset of a view, which start as those of its base.
 struct Geometry {
   explicit Geometry(TensorView self)
@@ -52,12 +49,6 @@ struct Geometry {
   int64_t offset;
 };
 
-/// Wraps `dim`, for the ops that do not take a 0-dim self.
-int64_t existing_dim(TensorView self, int64_t dim) {
-  require(self.rank() > 0, "self must have at least one dim, but is 0-dim");
-  return wrap_dim(dim, self.rank());
-}
-
 int64_t ceil_div(int64_t count, int64_t step) { return count <= 0 ? 0 : 1 + ((count - 1) / step); }
 
 Tensor narrowed(TensorView self, int64_t dim, int64_t start, int64_t length) {
@@ -92,8 +83,7 @@ Tensor transposed(TensorView self, int64_t a, int64_t b) {
 }
 
 Tensors reserved_list(int64_t count) {
-  require(count <= kMaxViews, "the result would be a list of ", count,
-          " tensors, and the limit is ", kMaxViews);
+  check_result_count(count);
   Tensors list;
   list.reserve(static_cast<size_t>(count));
   return list;

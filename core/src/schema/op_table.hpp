@@ -62,6 +62,9 @@ struct OpDef {
   std::shared_ptr<const OwnOp> own;  ///< if a plugin defined it
 
   const std::string& name() const { return schema.name; }
+  bool mutates(int argument) const {
+    return ((mutated_mask >> static_cast<unsigned>(argument)) & 1U) != 0;
+  }
   /// The routing dtype of a main part, in a call of this op whose own is `dtype`.
   DType dtype_of(const OpDef& part, DType dtype) const;
 

@@ -27,7 +27,7 @@ opmux_status enter(opmux_context& context, const Function& function) {
     }
   };
   if (is_short_of_stack()) {
-    run_on_large_stack([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body);
+    run_on_large_stack(body);
   } else {
     body();
   }

@@ -207,8 +207,6 @@ std::string digest_of(std::string_view bytes) {
 Tensor as_graph_constant(const Tensor& tensor, DType dtype, bool shares) {
   /// Stands for a kernel's serial number in the keys of the copies.
   constexpr std::uint64_t kSerial = UINT64_MAX - 1;
-  /// Bounds the memory where ever other views of one constant are used.
-  constexpr int64_t kMostKeptCopies = 8;
   const TensorView view = tensor.raw();
   if (view.is_on_cpu() && view.is_contiguous() && view.dtype() == dtype &&
       (view.raw()->flags & kIrregular) == 0)
@@ -216,15 +214,11 @@ Tensor as_graph_constant(const Tensor& tensor, DType dtype, bool shares) {
   PreparedStates* states = view.is_constant() ? TensorImpl::of(view).storage->prepared : nullptr;
   const std::array own{static_cast<int64_t>(dtype)};
   const PreparedStates::Key key{kSerial, view, own};
-  if (const void* kept = states == nullptr ? nullptr : states->find(key))
-    return *static_cast<const Tensor*>(kept);
+  if (const Tensor* kept = states == nullptr ? nullptr : states->find_copy(key)) return *kept;
   const ObserverScope unseen(nullptr);
   Tensor copy = on_cpu(tensor).copy_as(dtype);
-  if (shares && states != nullptr && states->count(kSerial) < kMostKeptCopies) {
-    auto kept = std::make_unique<Tensor>(copy);
-    if (states->keep(key, kept.get(), [](void* state) { delete static_cast<Tensor*>(state); }))
-      std::ignore = kept.release();
-  }
+  if (shares && states != nullptr && states->count(kSerial) < PreparedStates::kMostCopies)
+    states->keep_copy(key, copy);
   return copy;
 }
 

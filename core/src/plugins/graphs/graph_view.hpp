@@ -44,7 +44,8 @@ class GraphView {
     Structure,  ///< all but the sizes, and the elements of constants that have several
     Whole
   };
-  /// A hash of 16 bytes, which is the same in every process.
+  /// A hash of 16 bytes. That of the whole graph is the same in every process; that of its
+  /// structure holds the addresses of constants.
   std::string digest(Detail detail) const;
 
  private:

@@ -1,4 +1,4 @@
-// Integrals and derivatives of sampled functions, and the cross product.
+// Integrals and derivatives of sampled functions.
 #include <algorithm>
 #include <array>
 
@@ -87,32 +87,6 @@ void gradient(Parts& call) {
   }
 }
 
-void cross_along(Parts& call, int64_t given_dim) {
-  const schema::cross args{call};
-  const DType dtype = call.same_dtype({args.kSelf, args.kOther});
-  call.require_supported(dtype);
-  const int64_t dim = wrap_dim(given_dim, args.self.rank());
-  require(args.self.rank() == args.other.rank() && args.self.size(dim) == 3 &&
-              args.other.size(dim) == 3,
-          "the shapes ", args.self.sizes(), " and ", args.other.sizes(),
-          " must have as many dims, and size 3 along dim ", dim);
-  const Term a = Term(call, args.kSelf).widened();
-  const Term b = Term(call, args.kOther).widened();
-  const auto turned = [&](const Term& x, int64_t places) {
-    return x.apply<"aten::roll">(IntList{places}, IntList{dim});
-  };
-  const Term product = (turned(a, -1) * turned(b, 1)) - (turned(a, 1) * turned(b, -1));
-  call.result(product.to(dtype).apply<"aten::contiguous">().tensor());
-}
-
-/// Without a dim, it takes the first of size 3.
-void cross(Parts& call) {
-  const schema::cross args{call};
-  const IntList sizes = args.self.sizes();
-  require(args.dim || sizes.contains(3), "self, of shape ", sizes, ", has no dim of size 3");
-  cross_along(call, args.dim.value_or(std::ranges::find(sizes, 3) - sizes.begin()));
-}
-
 }  // namespace
 
 void define_calculus(OpTable& ops) {
@@ -137,11 +111,6 @@ void define_calculus(OpTable& ops) {
       "edge_order=1) -> Tensor[]",
       "aten::sub.Tensor", kNoBool - DType::UInt8, gradient)
       .unnamed_out();
-  define("aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor", "aten::mul.Tensor",
-         kNoBool, cross);
-  define("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
-         "aten::mul.Tensor", kNoBool,
-         [](Parts& call) { cross_along(call, schema::linalg_cross{call}.dim); });
 }
 
 }  // namespace opmux

@@ -118,11 +118,6 @@ Term extreme_ignoring_nan(const Operands& operands) {
   return (a.apply<Beats>(b) | b.isnan()).select(a, b);
 }
 
-template <OpName Clamp>
-void clamp_max(Parts& call) {
-  call.forward<Clamp>(call.arg(kSelf), std::nullopt, call.arg(schema::clamp_max::kMax));
-}
-
 void define_predicates(OpTable& ops) {
   const auto define = [&](std::string_view schema, Body body) -> OpDef& {
     return ops.composite(schema, {"aten::eq.Tensor"}, body)
@@ -183,33 +178,11 @@ void define_choices(OpTable& ops) {
       .in_place();
 }
 
-void define_one_sided_clamps(OpTable& ops) {
-  ops.composite("aten::clamp_min(Tensor self, Scalar min) -> Tensor", {"aten::clamp"},
-                same_as<"aten::clamp", 2>)
-      .elementwise()
-      .in_place()
-      .dtypes = kNumbers;
-  ops.composite("aten::clamp_max(Tensor self, Scalar max) -> Tensor", {"aten::clamp"},
-                clamp_max<"aten::clamp">)
-      .elementwise()
-      .in_place()
-      .dtypes = kNumbers;
-  ops.composite("aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", {"aten::clamp.Tensor"},
-                same_as<"aten::clamp.Tensor", 2>)
-      .in_place()
-      .dtypes = kReals;
-  ops.composite("aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", {"aten::clamp.Tensor"},
-                clamp_max<"aten::clamp.Tensor">)
-      .in_place()
-      .dtypes = kReals;
-}
-
 }  // namespace
 
 void define_classification(OpTable& ops) {
   define_predicates(ops);
   define_choices(ops);
-  define_one_sided_clamps(ops);
 }
 
 }  // namespace opmux

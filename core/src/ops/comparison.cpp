@@ -62,6 +62,11 @@ void check_clamp_tensor(Check& call) {
   }
 }
 
+template <OpName Clamp>
+void clamp_max(Parts& call) {
+  call.forward<Clamp>(call.arg(schema::kSelf), std::nullopt, call.arg(schema::clamp_max::kMax));
+}
+
 constexpr Contract kComparisonContract{
     .given =
         "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
@@ -126,6 +131,27 @@ void define_relation(OpTable& ops, const char* stem, DTypeSet dtypes) {
       .in_place();
 }
 
+void define_one_sided_clamps(OpTable& ops) {
+  ops.composite("aten::clamp_min(Tensor self, Scalar min) -> Tensor", {"aten::clamp"},
+                same_as<"aten::clamp", 2>)
+      .elementwise()
+      .in_place()
+      .dtypes = kNumbers;
+  ops.composite("aten::clamp_max(Tensor self, Scalar max) -> Tensor", {"aten::clamp"},
+                clamp_max<"aten::clamp">)
+      .elementwise()
+      .in_place()
+      .dtypes = kNumbers;
+  ops.composite("aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", {"aten::clamp.Tensor"},
+                same_as<"aten::clamp.Tensor", 2>)
+      .in_place()
+      .dtypes = kReals;
+  ops.composite("aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", {"aten::clamp.Tensor"},
+                clamp_max<"aten::clamp.Tensor">)
+      .in_place()
+      .dtypes = kReals;
+}
+
 }  // namespace
 
 void define_comparison(OpTable& ops) {
@@ -162,6 +188,8 @@ void define_comparison(OpTable& ops) {
       .contract(kClampTensorContract)
       .elementwise()
       .in_place();
+
+  define_one_sided_clamps(ops);
 
   ops.kernel("aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", kEveryDType,
              check_where)

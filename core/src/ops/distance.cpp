@@ -1,7 +1,9 @@
-// Distances between the rows of matrices.
+// Distances and similarities between the rows of matrices.
 #include <algorithm>
+#include <cmath>
 
-#include "rules/check.hpp"
+#include "rules/promotion.hpp"
+#include "rules/terms.hpp"
 #include "tensor/layout.hpp"
 
 namespace opmux {
@@ -56,6 +58,37 @@ void check_pdist(Check& call) {
   call.output(dtype, {checked_mul(rows, rows - 1) / 2});
 }
 
+void cosine_similarity(Parts& call) {
+  const schema::cosine_similarity args{call};
+  const DType dtype = result_type(call, {args.kX1, args.kX2});
+  call.require_supported(dtype);
+  require(args.eps >= 0, "eps must not be negative, but is ", args.eps);
+  const Dims sizes = broadcast_shapes(args.x1.sizes(), args.x2.sizes());
+  const auto direction = [&](int index) {
+    const Term x = Term(call, index).to(dtype).widened().expand(sizes);
+    // The floor is rounded to the dtype, so in float16 a tiny one is 0.
+    const Term floor = full(call, {}, args.eps, dtype).widened();
+    return x / euclidean_norm(x, {args.dim}).maximum(floor);
+  };
+  call.result((direction(args.kX1) * direction(args.kX2)).sum({args.dim}).laid_out(dtype));
+}
+
+Term norm_of_rows(const Term& x, double p) {
+  if (p == 2) return euclidean_norm(x, {-1});
+  if (p == 0) return x.ne(0).to(x->dtype()).sum({-1}, true);
+  if (std::isinf(p)) return p > 0 ? x.abs().amax({-1}, true) : x.abs().amin({-1}, true);
+  const Term powers = x.abs().apply<"aten::pow.Tensor_Scalar">(p);
+  return powers.sum({-1}, true).apply<"aten::pow.Tensor_Scalar">(1 / p);
+}
+
+void pairwise_distance(Parts& call) {
+  const schema::pairwise_distance args{call};
+  const Term difference = (Term(call, args.kX1) - args.x2) + args.eps;
+  call.require_supported(difference->dtype());
+  const Term norm = norm_of_rows(difference.widened(), args.p);
+  call.result((args.keepdim ? norm : norm.squeeze(-1)).laid_out(difference->dtype()));
+}
+
 }  // namespace
 
 void define_distance(OpTable& ops) {
@@ -65,6 +98,25 @@ void define_distance(OpTable& ops) {
   ops.kernel("aten::_pdist_forward(Tensor self, float p=2.) -> Tensor", kFloats - kHalves,
              check_pdist)
       .contract(kPdistContract);
+  ops.composite(
+         "aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
+         {"aten::sum.dim_IntList"}, cosine_similarity)
+      .unnamed_out()
+      .dtypes = kFloats;
+  ops.composite(
+         "aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, "
+         "bool keepdim=False) -> Tensor",
+         {"aten::sum.dim_IntList"}, pairwise_distance)
+      .unnamed_out()
+      .dtypes = kNumbers;
+  ops.composite("aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
+                {"aten::_cdist_forward"}, same_as<"aten::_cdist_forward", 4>)
+      .unnamed_out()
+      .dtypes = kFloats;
+  ops.composite("aten::pdist(Tensor self, float p=2.) -> Tensor", {"aten::_pdist_forward"},
+                same_as<"aten::_pdist_forward", 2>)
+      .unnamed_out()
+      .dtypes = kFloats - kHalves;
 }
 
 }  // namespace opmux

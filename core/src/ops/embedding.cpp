@@ -97,6 +97,17 @@ void check_embedding_bag(Check& call) {
   }
 }
 
+void embedding_bag(Parts& call, schema::Optional<int64_t> padding) {
+  const schema::embedding_bag args{call};
+  const int64_t rows = args.weight.size(0);
+  require(!padding || (*padding >= -rows && *padding < rows), "padding_idx must be in [", -rows,
+          ", ", rows, ")");
+  const int64_t wrapped = padding && *padding < 0 ? *padding + rows : padding.value_or(-1);
+  call.forward<"aten::_embedding_bag">(args.weight, args.indices, args.offsets,
+                                       args.scale_grad_by_freq, args.mode, args.sparse,
+                                       args.per_sample_weights, args.include_last_offset, wrapped);
+}
+
 }  // namespace
 
 void define_embedding(OpTable& ops) {
@@ -117,6 +128,27 @@ void define_embedding(OpTable& ops) {
          "(Tensor, Tensor, Tensor, Tensor)",
          kFloats, check_embedding_bag)
       .contract(kEmbeddingBagContract);
+  ops.composite(
+         "aten::embedding_bag(Tensor weight, Tensor indices, Tensor offsets, "
+         "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
+         "Tensor? per_sample_weights=None, bool include_last_offset=False) -> "
+         "(Tensor, Tensor, Tensor, Tensor)",
+         {"aten::_embedding_bag"},
+         [](Parts& call) {
+           embedding_bag(call, {false, 0});
+         })
+      .unnamed_out()
+      .dtypes = kFloats;
+  ops.composite(
+         "aten::embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, "
+         "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
+         "bool include_last_offset, int? padding_idx) -> (Tensor, Tensor, Tensor, Tensor)",
+         {"aten::_embedding_bag"},
+         [](Parts& call) {
+           embedding_bag(call, schema::embedding_bag_padding_idx{call}.padding_idx);
+         })
+      .unnamed_out()
+      .dtypes = kFloats;
 }
 
 }  // namespace opmux

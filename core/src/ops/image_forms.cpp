@@ -51,9 +51,9 @@ void channel_shuffle(Parts& call) {
   const auto split = [&](const Term& x, int64_t outer, int64_t inner) {
     return x.apply<"aten::unflatten.int">(1, IntList{outer, inner});
   };
-  const int64_t members = channels / args.groups;
-  copy_into(call, split(result, members, args.groups),
-            split(self, args.groups, members).transpose(1, 2));
+  const int64_t per_group = channels / args.groups;
+  copy_into(call, split(result, per_group, args.groups),
+            split(self, args.groups, per_group).transpose(1, 2));
   call.result(result);
 }
 

@@ -4,7 +4,6 @@
 #include "rules/restride.hpp"
 #include "rules/terms.hpp"
 #include "tensor/layout.hpp"
-#include "tensor/overlap.hpp"
 
 namespace opmux {
 namespace {
@@ -133,44 +132,6 @@ void scatter_with_reduce(Parts& call) {
                                            args.reduce == "add" ? "sum" : "prod");
 }
 
-/// How many elements of its memory lie before the tensor's end.
-int64_t end_of(const Tensor& tensor) {
-  int64_t end = tensor.storage_offset() + 1;
-  for (int64_t dim = 0; dim < tensor.rank() && tensor.numel() > 0; ++dim)
-    end += (tensor.sizes()[dim] - 1) * std::max<int64_t>(tensor.strides()[dim], 0);
-  return end;
-}
-
-void replace_part(const Parts& call, const Tensor& part) {
-  const schema::diagonal_scatter args{call};
-  require(args.src.sizes() == part.sizes(), "src must have the part's shape ", part.sizes(),
-          ", but has ", args.src.sizes());
-  copy_into(call, part, call.handle(args.kSrc));
-}
-
-void diagonal_scatter(Parts& call) {
-  const schema::diagonal_scatter args{call};
-  const Term result = Term(call, args.kSelf).copy_with_same_strides();
-  replace_part(call, result.apply<"aten::diagonal">(args.offset, args.dim1, args.dim2));
-  call.result(result);
-}
-
-/// The part is placed in self's memory, so the copy keeps self's offset as well as its strides.
-void as_strided_scatter(Parts& call) {
-  const schema::as_strided_scatter args{call};
-  Term self(call, args.kSelf);
-  if (overlaps_itself(args.self)) self = self.copy(self->dtype(), strides_like(args.self));
-  const Term part =
-      self.apply<"aten::as_strided">(args.size, args.stride, call.arg(args.kStorageOffset));
-  const Tensor memory = call.empty({std::max(end_of(self), end_of(part))}, self->dtype());
-  const auto in_copy = [&](const Term& view) {
-    return view_with(memory, view->sizes(), view->strides(), view->storage_offset());
-  };
-  copy_into(call, in_copy(self), self);
-  replace_part(call, in_copy(part));
-  call.result(in_copy(self));
-}
-
 /// Indices that a mask rules out may be anything, so all are brought into range.
 Tensors clamped_indices(const Parts& call) {
   const schema::_unsafe_masked_index args{call};
@@ -226,17 +187,6 @@ void one_hot(Parts& call) {
                                       1);
 }
 
-void embedding_bag(Parts& call, schema::Optional<int64_t> padding) {
-  const schema::embedding_bag args{call};
-  const int64_t rows = args.weight.size(0);
-  require(!padding || (*padding >= -rows && *padding < rows), "padding_idx must be in [", -rows,
-          ", ", rows, ")");
-  const int64_t wrapped = padding && *padding < 0 ? *padding + rows : padding.value_or(-1);
-  call.forward<"aten::_embedding_bag">(args.weight, args.indices, args.offsets,
-                                       args.scale_grad_by_freq, args.mode, args.sparse,
-                                       args.per_sample_weights, args.include_last_offset, wrapped);
-}
-
 void define_writes(OpTable& ops) {
   ops.composite(
          "aten::index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> "
@@ -267,17 +217,6 @@ void define_writes(OpTable& ops) {
         .in_place()
         .dtypes = kReals;
   }
-  ops.composite(
-         "aten::diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> "
-         "Tensor",
-         {"aten::_to_copy"}, diagonal_scatter)
-      .dtypes = kEveryDType;
-  ops.composite(
-         "aten::as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
-         "SymInt? storage_offset=None) -> Tensor",
-         {"aten::_to_copy"}, as_strided_scatter)
-      .parts_only()  // a kernel would not see where self lies in its memory
-      .dtypes = kEveryDType;
   ops.composite(
          "aten::_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, "
          "Tensor values) -> Tensor",
@@ -320,24 +259,6 @@ void define_indexing_forms(OpTable& ops) {
          "Tensor",
          {"aten::index.Tensor"}, masked_index)
       .unnamed_out();
-  ops.composite(
-         "aten::embedding_bag(Tensor weight, Tensor indices, Tensor offsets, "
-         "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
-         "Tensor? per_sample_weights=None, bool include_last_offset=False) -> "
-         "(Tensor, Tensor, Tensor, Tensor)",
-         {"aten::_embedding_bag"}, [](Parts& call) { embedding_bag(call, {false, 0}); })
-      .unnamed_out()
-      .dtypes = kFloats;
-  ops.composite(
-         "aten::embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, "
-         "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
-         "bool include_last_offset, int? padding_idx) -> (Tensor, Tensor, Tensor, Tensor)",
-         {"aten::_embedding_bag"},
-         [](Parts& call) {
-           embedding_bag(call, schema::embedding_bag_padding_idx{call}.padding_idx);
-         })
-      .unnamed_out()
-      .dtypes = kFloats;
 }
 
 }  // namespace opmux

@@ -1,9 +1,7 @@
-// The normalisations and distances of torch.nn.functional that are made of other ops.
-#include <cmath>
+// The normalisations of torch.nn.functional that are made of other ops.
 
 #include "rules/promotion.hpp"
 #include "rules/terms.hpp"
-#include "tensor/layout.hpp"
 
 namespace opmux {
 namespace {
@@ -70,11 +68,6 @@ void batch_norm_with_update(Parts& call) {
   call.result(call.empty({0}, DType::UInt8));
 }
 
-/// An empty list of dims means all of them.
-Term euclidean_norm(const Term& x, IntList dims) {
-  return (x * x).sum(dims, true).apply<"aten::sqrt">();
-}
-
 /// Each slice of v along dim gets the norm g. A dim of -1 means the whole tensor.
 void weight_norm(Parts& call) {
   const schema::_weight_norm args{call};
@@ -89,47 +82,6 @@ void weight_norm(Parts& call) {
   const Term g = checked_input(call, args.kG).to(v->dtype());
   const Term lengths = g->numel() == norm->numel() ? g.reshape(norm->sizes()) : g;
   call.result((v * (lengths / norm)).laid_out(dtype));
-}
-
-void cosine_similarity(Parts& call) {
-  const schema::cosine_similarity args{call};
-  const DType dtype = result_type(call, {args.kX1, args.kX2});
-  call.require_supported(dtype);
-  require(args.eps >= 0, "eps must not be negative, but is ", args.eps);
-  const Dims sizes = broadcast_shapes(args.x1.sizes(), args.x2.sizes());
-  const auto direction = [&](int index) {
-    const Term x = Term(call, index).to(dtype).widened().expand(sizes);
-    // The floor is rounded to the dtype, so in float16 a tiny one is 0.
-    const Term floor = full(call, {}, args.eps, dtype).widened();
-    return x / euclidean_norm(x, {args.dim}).maximum(floor);
-  };
-  call.result((direction(args.kX1) * direction(args.kX2)).sum({args.dim}).laid_out(dtype));
-}
-
-Term norm_of_rows(const Term& x, double p) {
-  if (p == 2) return euclidean_norm(x, {-1});
-  if (p == 0) return x.ne(0).to(x->dtype()).sum({-1}, true);
-  if (std::isinf(p)) return p > 0 ? x.abs().amax({-1}, true) : x.abs().amin({-1}, true);
-  const Term powers = x.abs().apply<"aten::pow.Tensor_Scalar">(p);
-  return powers.sum({-1}, true).apply<"aten::pow.Tensor_Scalar">(1 / p);
-}
-
-void pairwise_distance(Parts& call) {
-  const schema::pairwise_distance args{call};
-  const Term difference = (Term(call, args.kX1) - args.x2) + args.eps;
-  call.require_supported(difference->dtype());
-  const Term norm = norm_of_rows(difference.widened(), args.p);
-  call.result((args.keepdim ? norm : norm.squeeze(-1)).laid_out(difference->dtype()));
-}
-
-void cdist(Parts& call) {
-  const schema::cdist args{call};
-  call.forward<"aten::_cdist_forward">(args.x1, args.x2, args.p, call.arg(args.kComputeMode));
-}
-
-void pdist(Parts& call) {
-  const schema::pdist args{call};
-  call.forward<"aten::_pdist_forward">(args.self, args.p);
 }
 
 }  // namespace
@@ -164,24 +116,6 @@ void define_normalization_forms(OpTable& ops) {
                 {"aten::sum.dim_IntList"}, weight_norm)
       .unnamed_out()
       .dtypes = kFloats;
-  ops.composite(
-         "aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
-         {"aten::sum.dim_IntList"}, cosine_similarity)
-      .unnamed_out()
-      .dtypes = kFloats;
-  ops.composite(
-         "aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, "
-         "bool keepdim=False) -> Tensor",
-         {"aten::sum.dim_IntList"}, pairwise_distance)
-      .unnamed_out()
-      .dtypes = kNumbers;
-  ops.composite("aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
-                {"aten::_cdist_forward"}, cdist)
-      .unnamed_out()
-      .dtypes = kFloats;
-  ops.composite("aten::pdist(Tensor self, float p=2.) -> Tensor", {"aten::_pdist_forward"}, pdist)
-      .unnamed_out()
-      .dtypes = kFloats - kHalves;
 }
 
 }  // namespace opmux

@@ -182,35 +182,6 @@ void adaptive_avg_pool2d(Parts& call) {
   call.forward<"aten::_adaptive_avg_pool2d">(args.self, args.output_size);
 }
 
-// Pooling in one dim is pooling of images that are one row high.
-
-Tensor as_2d_images(const Parts& call) {
-  return call.call<"aten::unsqueeze">(checked_images(call, schema::kSelf, 1), -2);
-}
-
-Dims as_2d_list(const Parts& call, int index, int64_t height) {
-  const IntList values = call.ints(index);
-  require(values.size() == 1, call.name(index), " must have 1 value, but is ", values);
-  return {height, values[0]};
-}
-
-void avg_pool1d(Parts& call) {
-  const schema::avg_pool1d args{call};
-  const Dims kernel = as_2d_list(call, args.kKernelSize, 1);
-  const Dims stride = args.stride.empty() ? kernel : as_2d_list(call, args.kStride, 1);
-  const Dims padding = as_2d_list(call, args.kPadding, 0);
-  const Tensor rows =
-      call.call<"aten::avg_pool2d">(as_2d_images(call), IntList(kernel), IntList(stride),
-                                    IntList(padding), args.ceil_mode, args.count_include_pad);
-  call.result(call.call<"aten::squeeze.dim">(rows, -2));
-}
-
-void adaptive_avg_pool1d(Parts& call) {
-  const Dims sizes = as_2d_list(call, schema::adaptive_avg_pool1d::kOutputSize, 1);
-  const Tensor rows = call.call<"aten::adaptive_avg_pool2d">(as_2d_images(call), IntList(sizes));
-  call.result(call.call<"aten::squeeze.dim">(rows, -2));
-}
-
 void define_averages(OpTable& ops) {
   ops.kernel(
          "aten::avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, "
@@ -229,11 +200,6 @@ void define_averages(OpTable& ops) {
          kAveraged, check_avg_pool2d_backward)
       .contract(kAvgPoolBackwardContract)
       .out("grad_input", {"grad_input"});
-  ops.composite(
-      "aten::avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
-      "bool ceil_mode=False, bool count_include_pad=True) -> Tensor",
-      {"aten::avg_pool2d"}, avg_pool1d);
-
   ops.kernel("aten::_adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor", kFloats,
              check_adaptive_avg_pool2d)
       .contract(kAdaptiveAvgPoolContract);
@@ -245,8 +211,6 @@ void define_averages(OpTable& ops) {
       .contract(kAdaptiveAvgPoolBackwardContract);
   ops.composite("aten::adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor",
                 {"aten::_adaptive_avg_pool2d"}, adaptive_avg_pool2d);
-  ops.composite("aten::adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor",
-                {"aten::adaptive_avg_pool2d"}, adaptive_avg_pool1d);
 }
 
 void define_maxima(OpTable& ops) {

@@ -32,11 +32,11 @@ Maxima pool_along(const Maxima& from, int64_t dim, const Term& windows) {
   Dims own = windows->sizes().first(windows->rank() - 2);
   own.push_back(joined.back());
   const Term index = windows.reshape(own).expand(joined);
-  const auto members = [&](const Term& x) {
+  const auto in_windows = [&](const Term& x) {
     return x.transpose(dim, -1).gather(-1, index).reshape(split);
   };
-  const Term values = members(from.values);
-  const Term positions = members(from.positions);
+  const Term values = in_windows(from.values);
+  const Term positions = in_windows(from.positions);
   const Term largest = values.amax({-1}, true);
   const Term first =
       values.eq(largest).select(positions, std::numeric_limits<int64_t>::max()).amin({-1});
@@ -45,7 +45,7 @@ Maxima pool_along(const Maxima& from, int64_t dim, const Term& windows) {
           last_nan.lt(0).select(first, last_nan).transpose(dim, -1)};
 }
 
-void give(Parts& call, const Maxima& maxima, MemoryFormat format) {
+void add_results(Parts& call, const Maxima& maxima, MemoryFormat format) {
   const Dims strides = dense_strides(maxima.values->sizes(), format);
   call.result(maxima.values.laid_out(maxima.values->dtype(), strides));
   call.result(maxima.positions.laid_out(DType::Int64, strides));
@@ -77,7 +77,7 @@ void adaptive_max_pool(Parts& call) {
   for (int64_t dim = -1; dim >= -Count; --dim) {
     maxima = pool_along(maxima, dim, adaptive_windows(call, images.size(dim), sizes[Count + dim]));
   }
-  give(call, maxima, Count == 2 ? suggested_format(images) : MemoryFormat::Contiguous);
+  add_results(call, maxima, Count == 2 ? suggested_format(images) : MemoryFormat::Contiguous);
 }
 
 /// `shifts` is a number in [0, 1) for each channel, and decides where the longer steps fall.
@@ -121,7 +121,7 @@ void fractional_max_pool(Parts& call) {
         maxima, axis - Count,
         fractional_windows(call, shifts.reshape(per_channel), from, sizes[axis], kernel[axis]));
   }
-  give(call, maxima, MemoryFormat::Contiguous);
+  add_results(call, maxima, MemoryFormat::Contiguous);
 }
 
 template <int64_t Count>
@@ -150,39 +150,6 @@ void max_unpool(Parts& call) {
   call.result(result.reshape(shape).laid_out(self->dtype(), dense_strides(shape, format)));
 }
 
-// Pooling in one dim is pooling of images that are one row high.
-
-Dims as_2d_list(const Parts& call, int index, int64_t height) {
-  return {height, checked_ints(call, index, 1, 0)[0]};
-}
-
-Results max_pool_rows(const Parts& call) {
-  const schema::max_pool1d args{call};
-  const Dims kernel = as_2d_list(call, args.kKernelSize, 1);
-  const Dims stride = args.stride.empty() ? kernel : as_2d_list(call, args.kStride, 1);
-  return call.call_all<"aten::max_pool2d_with_indices">(
-      call.call<"aten::unsqueeze">(checked_images(call, args.kSelf, 1), -2), IntList(kernel),
-      IntList(stride), IntList(as_2d_list(call, args.kPadding, 0)),
-      IntList(as_2d_list(call, args.kDilation, 1)), args.ceil_mode);
-}
-
-void max_pool1d(Parts& call) {
-  call.require_supported(call.tensor(schema::kSelf).dtype());
-  call.result(Term(call, max_pool_rows(call)[0]).squeeze(-2).contiguous());
-}
-
-void max_pool1d_with_indices(Parts& call) {
-  for (const Tensor& rows : max_pool_rows(call)) call.result(Term(call, rows).squeeze(-2));
-}
-
-void adaptive_max_pool1d(Parts& call) {
-  const schema::adaptive_max_pool1d args{call};
-  const Tensor images = call.call<"aten::unsqueeze">(checked_images(call, args.kSelf, 1), -2);
-  const Dims sizes = as_2d_list(call, args.kOutputSize, 1);
-  for (const Tensor& rows : call.call_all<"aten::adaptive_max_pool2d">(images, IntList(sizes)))
-    call.result(Term(call, rows).squeeze(-2));
-}
-
 void max_pool3d(Parts& call) {
   const schema::max_pool3d args{call};
   call.result(call.call<"aten::max_pool3d_with_indices">(
@@ -200,17 +167,6 @@ void adaptive_avg_pool3d(Parts& call) {
 }  // namespace
 
 void define_pooling_forms(OpTable& ops) {
-  constexpr std::string_view kWindow1d =
-      "(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
-      "int[1] dilation=[1], bool ceil_mode=False) -> ";
-  ops.composite(text("aten::max_pool1d", kWindow1d, "Tensor"), {"aten::max_pool2d_with_indices"},
-                max_pool1d)
-      .unnamed_out()
-      .dtypes = kFloats;
-  ops.composite(text("aten::max_pool1d_with_indices", kWindow1d, "(Tensor, Tensor)"),
-                {"aten::max_pool2d_with_indices"}, max_pool1d_with_indices)
-      .unnamed_out()
-      .dtypes = kNumbers;
   ops.composite(
          "aten::max_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, "
          "int[3] dilation=1, bool ceil_mode=False) -> Tensor",
@@ -219,10 +175,6 @@ void define_pooling_forms(OpTable& ops) {
       .dtypes = kNumbers;
   ops.composite("aten::adaptive_avg_pool3d(Tensor self, SymInt[3] output_size) -> Tensor",
                 {"aten::_adaptive_avg_pool3d"}, adaptive_avg_pool3d)
-      .dtypes = kFloats;
-  ops.composite("aten::adaptive_max_pool1d(Tensor self, int[1] output_size) -> (Tensor, Tensor)",
-                {"aten::adaptive_max_pool2d"}, adaptive_max_pool1d)
-      .unnamed_out()
       .dtypes = kFloats;
   for (const int count : {2, 3}) {
     const std::string list = text("int[", count, "] ");

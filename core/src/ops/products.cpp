@@ -77,6 +77,32 @@ void addr(Parts& call) {
   call.result((args.beta == 0 ? outer : (self * beta) + outer).laid_out(dtype, strides));
 }
 
+void cross_along(Parts& call, int64_t given_dim) {
+  const schema::cross args{call};
+  const DType dtype = call.same_dtype({args.kSelf, args.kOther});
+  call.require_supported(dtype);
+  const int64_t dim = wrap_dim(given_dim, args.self.rank());
+  require(args.self.rank() == args.other.rank() && args.self.size(dim) == 3 &&
+              args.other.size(dim) == 3,
+          "the shapes ", args.self.sizes(), " and ", args.other.sizes(),
+          " must have as many dims, and size 3 along dim ", dim);
+  const Term a = Term(call, args.kSelf).widened();
+  const Term b = Term(call, args.kOther).widened();
+  const auto turned = [&](const Term& x, int64_t places) {
+    return x.apply<"aten::roll">(IntList{places}, IntList{dim});
+  };
+  const Term product = (turned(a, -1) * turned(b, 1)) - (turned(a, 1) * turned(b, -1));
+  call.result(product.to(dtype).apply<"aten::contiguous">().tensor());
+}
+
+/// Without a dim, it takes the first of size 3.
+void cross(Parts& call) {
+  const schema::cross args{call};
+  const IntList sizes = args.self.sizes();
+  require(args.dim || sizes.contains(3), "self, of shape ", sizes, ", has no dim of size 3");
+  cross_along(call, args.dim.value_or(std::ranges::find(sizes, 3) - sizes.begin()));
+}
+
 /// Returns the dims of `x` that are not in `summed`, and adds their sizes to `shape`.
 Dims free_dims(const Tensor& x, IntList summed, Dims& shape) {
   Dims dims;
@@ -295,6 +321,11 @@ void define_products(OpTable& ops) {
   define("aten::bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
          "aten::mm", bilinear)
       .unnamed_out();
+  define("aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor", "aten::mul.Tensor",
+         cross);
+  define("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
+         "aten::mul.Tensor",
+         [](Parts& call) { cross_along(call, schema::linalg_cross{call}.dim); });
   ops.composite(scaled("aten::addr(Tensor self, Tensor vec1, Tensor vec2"), {"aten::mul.Tensor"},
                 addr)
       .in_place();

@@ -1,8 +1,7 @@
-// Ops that read or write along one dim at an index for each element, or that replace slices.
+// Ops that read or write along one dim at an index for each element.
 #include <algorithm>
 
 #include "rules/restride.hpp"
-#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -101,29 +100,6 @@ void scatter_add(Parts& call) {
   call.forward<"aten::scatter_reduce.two">(args.self, args.dim, args.index, args.src, "sum");
 }
 
-/// Copies src into `part`, which is a view of `result`, and returns `result`.
-void replace_part(Parts& call, const Tensor& result, const Tensor& part) {
-  const schema::select_scatter args{call};
-  require(args.src.sizes() == part.sizes(), "src must have the slice's shape ", part.sizes(),
-          ", but has ", args.src.sizes());
-  copy_into(call, part, call.handle(args.kSrc));
-  call.result(result);
-}
-
-void select_scatter(Parts& call) {
-  const schema::select_scatter args{call};
-  const Term result = Term(call, args.kSelf).copy_with_same_strides();
-  replace_part(call, result, result.slice_at(args.dim, args.index));
-}
-
-void slice_scatter(Parts& call) {
-  const schema::slice_scatter args{call};
-  const Term result = Term(call, args.kSelf).copy_with_same_strides();
-  replace_part(call, result,
-               result.apply<"aten::slice.Tensor">(args.dim, call.arg(args.kStart),
-                                                  call.arg(args.kEnd), args.step));
-}
-
 }  // namespace
 
 void define_scatter(OpTable& ops) {
@@ -147,15 +123,6 @@ void define_scatter(OpTable& ops) {
   ops.composite("aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
                 {"aten::scatter_reduce.two"}, scatter_add)
       .in_place();
-
-  ops.composite("aten::select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
-                {"aten::_to_copy"}, select_scatter)
-      .dtypes = kEveryDType;
-  ops.composite(
-         "aten::slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, "
-         "SymInt? end=None, SymInt step=1) -> Tensor",
-         {"aten::_to_copy"}, slice_scatter)
-      .dtypes = kEveryDType;
 }
 
 }  // namespace opmux

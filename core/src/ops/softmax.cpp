@@ -1,5 +1,7 @@
-// Softmax along one dim.
-#include "rules/parts.hpp"
+// Softmax along one dim, and its gradient.
+#include <limits>
+
+#include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
@@ -25,6 +27,28 @@ void cast_and_softmax(Parts& call) {
   call.forward<Kernel>(self, args.dim, false);
 }
 
+/// A softmax that gives 0, not NaN, for a row that is all minus infinity.
+void safe_softmax(Parts& call) {
+  const schema::_safe_softmax args{call};
+  const Tensor weights = call.call<"aten::softmax.int">(args.self, args.dim, call.arg(args.kDtype));
+  const Term is_admitted = Term(call, args.kSelf).ne(-std::numeric_limits<double>::infinity());
+  const Term has_any = is_admitted.apply<"aten::any.dim">(args.dim, true);
+  call.result(has_any.select(weights, 0).contiguous());
+}
+
+void softmax_backward(Parts& call) {
+  const schema::_softmax_backward_data args{call};
+  const DType dtype = call.same_dtype({args.kGradOutput, args.kOutput});
+  require(args.grad_output.sizes() == args.output.sizes(), "grad_output must have output's shape ",
+          args.output.sizes(), ", but has ", args.grad_output.sizes());
+  require(args.input_dtype != DType::Float16 || dtype != DType::Float32,
+          "the gradient of a float16 input cannot be float32");
+  const Term gradient = checked_input(call, args.kGradOutput).widened();
+  const Term weights = checked_input(call, args.kOutput).widened();
+  const Term mean = (gradient * weights).sum({args.dim}, true);
+  call.result((weights * (gradient - mean)).laid_out(dtype));
+}
+
 }  // namespace
 
 void define_softmax(OpTable& ops) {
@@ -38,6 +62,15 @@ void define_softmax(OpTable& ops) {
                 {"aten::_softmax"}, cast_and_softmax<"aten::_softmax">);
   ops.composite("aten::log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
                 {"aten::_log_softmax"}, cast_and_softmax<"aten::_log_softmax">);
+  ops.composite("aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+                {"aten::_softmax"}, safe_softmax)
+      .unnamed_out();
+  ops.composite(
+         "aten::_softmax_backward_data(Tensor grad_output, Tensor output, int dim, "
+         "ScalarType input_dtype) -> Tensor",
+         {"aten::sum.dim_IntList"}, softmax_backward)
+      .out("out", {"grad_input"})
+      .dtypes = kFloats;
 }
 
 }  // namespace opmux

@@ -134,6 +134,11 @@ Term full(const Parts& call, IntList sizes, const Scalar& value, DType dtype);
 Term cat(const Term& first, const Term& second, int64_t dim);
 /// As `x.narrow`, but it calls no op, and the caller must have checked the bounds.
 Term narrowed(const Term& x, int64_t dim, int64_t start, int64_t length);
+/// The result keeps `dims`, with size 1. An empty list means all dims.
+inline Term euclidean_norm(const Term& x, IntList dims) {
+  return (x * x).sum(dims, true).apply<"aten::sqrt">();
+}
+
 /// Throws unless every element is true. It reads the data, so a dry run lets anything pass.
 void require_all(const Term& condition, std::string_view message);
 
@@ -176,7 +181,8 @@ template <OpName Name, int Count>
 void same_as(Parts& call) {
   [&]<int... Index>(std::integer_sequence<int, Index...>) {
     call.forward<Name>(call.arg(Index)...);
-  }(std::make_integer_sequence<int, Count>());
+  }
+  (std::make_integer_sequence<int, Count>());
 }
 
 /// The number at `index`, or the element of the 0-dim tensor there, which a dry run takes as 0.

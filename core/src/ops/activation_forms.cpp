@@ -1,5 +1,5 @@
-// The activation functions that are short formulas of other ops.
-#include <limits>
+// The activation functions that are made of a few other ops.
+#include <cmath>
 
 #include "rules/elementwise.hpp"
 #include "rules/terms.hpp"
@@ -8,12 +8,12 @@
 namespace opmux {
 namespace {
 
-/// The body of an op whose result is `Formula` of self, with self's dtype and order of dims.
-template <Term (*Formula)(const Term&)>
+/// The body of an op whose result is `Function` of self, with self's dtype and order of dims.
+template <Term (*Function)(const Term&)>
 void activation(Parts& call) {
   const Term self = checked_input(call, schema::kSelf);
   const Dims strides = elementwise_strides(self->sizes(), {self->raw()});
-  call.result(Formula(self.widened()).laid_out(self->dtype(), strides));
+  call.result(Function(self.widened()).laid_out(self->dtype(), strides));
 }
 
 Term hardsigmoid(const Term& x) { return (x + 3).apply<"aten::clamp">(0, 6) / 6; }
@@ -98,31 +98,9 @@ void selu(Parts& call) {
   call.forward<"aten::elu">(call.arg(schema::kSelf), kAlpha, kScale);
 }
 
-/// A softmax that gives 0, not NaN, for a row that is all minus infinity.
-void safe_softmax(Parts& call) {
-  const schema::_safe_softmax args{call};
-  const Tensor weights = call.call<"aten::softmax.int">(args.self, args.dim, call.arg(args.kDtype));
-  const Term is_admitted = Term(call, args.kSelf).ne(-std::numeric_limits<double>::infinity());
-  const Term has_any = is_admitted.apply<"aten::any.dim">(args.dim, true);
-  call.result(has_any.select(weights, 0).contiguous());
-}
-
-void softmax_backward(Parts& call) {
-  const schema::_softmax_backward_data args{call};
-  const DType dtype = call.same_dtype({args.kGradOutput, args.kOutput});
-  require(args.grad_output.sizes() == args.output.sizes(), "grad_output must have output's shape ",
-          args.output.sizes(), ", but has ", args.grad_output.sizes());
-  require(args.input_dtype != DType::Float16 || dtype != DType::Float32,
-          "the gradient of a float16 input cannot be float32");
-  const Term gradient = checked_input(call, args.kGradOutput).widened();
-  const Term weights = checked_input(call, args.kOutput).widened();
-  const Term mean = (gradient * weights).sum({args.dim}, true);
-  call.result((weights * (gradient - mean)).laid_out(dtype));
-}
-
 }  // namespace
 
-void define_activation_formulas(OpTable& ops) {
+void define_activation_forms(OpTable& ops) {
   ops.composite("aten::hardsigmoid(Tensor self) -> Tensor", {"aten::clamp"},
                 activation<hardsigmoid>)
       .checked_by(check_unary, kFloats)
@@ -172,16 +150,6 @@ void define_activation_formulas(OpTable& ops) {
       .elementwise()
       .unnamed_out()
       .in_place();
-
-  ops.composite("aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-                {"aten::_softmax"}, safe_softmax)
-      .unnamed_out();
-  ops.composite(
-         "aten::_softmax_backward_data(Tensor grad_output, Tensor output, int dim, "
-         "ScalarType input_dtype) -> Tensor",
-         {"aten::sum.dim_IntList"}, softmax_backward)
-      .out("out", {"grad_input"})
-      .dtypes = kFloats;
 }
 
 }  // namespace opmux

@@ -14,16 +14,16 @@
 namespace opmux {
 namespace {
 
-/// The one device of some of a call's tensors.
-struct Whereabouts {
+/// Finds the device that some of a call's tensors share, and throws if they do not.
+struct CommonDevice {
   std::optional<Device> device;
-  std::string_view witness;
+  std::string_view first_name;
 
   void add(std::string_view name, Device where) {
     const Device first = device.value_or(where);
     if (!device) *this = {where, name};
     if (is_same_device(first, where)) return;
-    fail(witness, " is on ", name_of(first), ", but ", name, " is on ", name_of(where),
+    fail(first_name, " is on ", name_of(first), ", but ", name, " is on ", name_of(where),
          "; move one of them with aten::to");
   }
 };
@@ -162,7 +162,7 @@ bool may_involve_device(const Context& context, const OpDef& op, const opmux_val
 
 void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
                    const Destination& destination, Results& results) {
-  Whereabouts inputs;
+  CommonDevice inputs;
   bool crosses = false;
   const std::uint32_t cpu_scalars = find_cpu_scalars(op, args);
   const std::uint32_t placed_mask = op.tensor_mask & ~cpu_scalars;
@@ -175,7 +175,7 @@ void place_and_run(const Context& context, const OpDef& op, opmux_value* args,
   });
   // An op with a device argument says where its results go, wherever its inputs are.
   const bool moves = op.device_index >= 0 && op.kind != OpKind::View;
-  Whereabouts outputs = moves ? Whereabouts() : inputs;
+  CommonDevice outputs = moves ? CommonDevice() : inputs;
   if (moves && args[op.device_index].kind == OPMUX_VALUE_DEVICE) {
     Device asked = args[op.device_index].as.device;
     if (asked.type == OPMUX_DEVICE_CPU) asked = kCpu;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "call/view_steps.hpp"
+#include "call/view_ops.hpp"
 #include "rules/bind.hpp"
 #include "rules/operands.hpp"
 #include "tensor/layout.hpp"
@@ -98,25 +98,25 @@ const opmux_tensor* Tracer::value_of(const Tensor& tensor, DType dtype) {
   const auto found = contents_.find(storage_of(tensor));
   if (found == contents_.end()) return refused("a graph cannot hold uninitialised memory");
   const Contents& contents = found->second;
-  const auto steps =
+  const auto view_ops =
       contents.layout.dtype() == tensor.dtype()
-          ? steps_to_view(contents.layout.raw(), tensor.raw(), tensor.storage_offset())
+          ? view_ops_for(contents.layout.raw(), tensor.raw(), tensor.storage_offset())
           : std::nullopt;
-  if (!steps) return refused("it needs a view that is no reshape, permute, slice or expand");
+  if (!view_ops) return refused("it needs a view that is no reshape, permute, slice or expand");
   const opmux_tensor* value = contents.value;
-  for (const ViewStep& step : *steps) {
+  for (const ViewOp& view_op : *view_ops) {
     const auto add = [&](std::string_view op, std::initializer_list<opmux_value> others) {
-      value = add_node(op, value, others, tensor.dtype(), step.sizes);
+      value = add_node(op, value, others, tensor.dtype(), view_op.sizes);
     };
-    const opmux_value sizes = detail::borrow(IntList(step.sizes));
-    if (step.kind == ViewStep::Kind::Reshape) add("aten::view_copy", {sizes});
-    if (step.kind == ViewStep::Kind::Expand) add("aten::expand_copy", {sizes});
-    if (step.kind == ViewStep::Kind::Permute)
-      add("aten::permute_copy", {detail::borrow(IntList(step.dims))});
-    if (step.kind != ViewStep::Kind::Slice) continue;
-    const int64_t end = step.start + step.sizes[static_cast<size_t>(step.dim)];
+    const opmux_value sizes = detail::borrow(IntList(view_op.sizes));
+    if (view_op.kind == ViewOp::Kind::Reshape) add("aten::view_copy", {sizes});
+    if (view_op.kind == ViewOp::Kind::Expand) add("aten::expand_copy", {sizes});
+    if (view_op.kind == ViewOp::Kind::Permute)
+      add("aten::permute_copy", {detail::borrow(IntList(view_op.dims))});
+    if (view_op.kind != ViewOp::Kind::Slice) continue;
+    const int64_t end = view_op.start + view_op.sizes[static_cast<size_t>(view_op.dim)];
     add("aten::slice_copy.Tensor",
-        {Scalar(step.dim).raw(), Scalar(step.start).raw(), Scalar(end).raw()});
+        {Scalar(view_op.dim).raw(), Scalar(view_op.start).raw(), Scalar(end).raw()});
   }
   return cast(value, dtype);
 }

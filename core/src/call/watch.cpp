@@ -24,7 +24,7 @@ Tensor as_it_is_now(const DeviceContext& device_context, TensorView view, bool i
   return copy;
 }
 
-/// In the form that a call by name takes.
+/// Copies an argument into the form that a call by name takes.
 Value owned(const DeviceContext& device_context, const Parameter& parameter,
             const opmux_value& value, const Destination& destination) {
   const sdk::Arguments one(&value, 1);

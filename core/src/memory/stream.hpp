@@ -61,7 +61,7 @@ class Stream {
 
   /// What is queued from now on runs after all that is now queued on `earlier`.
   void wait_for(void* earlier) { order(earlier, handle()); }
-  /// The reverse.
+  /// What is queued on `later` from now on runs after all that is now queued here.
   void precede(void* later) { order(handle(), later); }
   /// Call it before queueing a kernel, so that this thread hears of the kernel's failure.
   void note_thread();
@@ -76,7 +76,8 @@ class Stream {
 
   /// Memory that work on this stream may use at once. Throws if the device has no more.
   void* take(int64_t bytes, CaptureId capture = 0);
-  /// The ids are those of the capture that it was taken in, and of the last that has used it.
+  /// `taken_in` is the capture during which the block was taken, and `used_in` the last capture
+  /// that has used it. Either may be 0.
   void give_back(void* block, int64_t bytes, CaptureId taken_in = 0,
                  CaptureId used_in = 0) noexcept;
   /// Empties the cache, and with `captured` also gives up the memory of the caller's graphs.
@@ -167,8 +168,8 @@ class DeviceMemory : public OnDevice {
   /// The last is the latest. One that is gone has finished its work.
   std::vector<std::weak_ptr<Stream>> users_;
   std::shared_ptr<const void> owner_;
-  CaptureId taken_in_ = 0;
-  CaptureId used_in_ = 0;  ///< the last capture that has
+  CaptureId taken_in_ = 0;  ///< the capture during which it was allocated
+  CaptureId used_in_ = 0;   ///< the last capture that has used it
   void* block_ = nullptr;
   int64_t bytes_ = 0;
   ForkSafeMutex mutex_;

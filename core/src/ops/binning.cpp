@@ -128,7 +128,7 @@ Runs runs_in(const Parts& call, const Term& x) {
 }
 
 /// A result that is not wanted is empty.
-void give(Parts& call, const Runs& runs, bool with_numbers, bool with_lengths) {
+void add_results(Parts& call, const Runs& runs, bool with_numbers, bool with_lengths) {
   call.result(runs.values);
   call.result(with_numbers ? runs.numbers.tensor() : call.empty({0}, DType::Int64));
   call.result(with_lengths ? runs.lengths : call.empty({0}, DType::Int64));
@@ -142,7 +142,7 @@ void unique(Parts& call) {
     runs.numbers = runs.numbers.apply<"aten::scatter.src">(0, sorted[1], runs.numbers)
                        .reshape(args.self.sizes());
   }
-  give(call, runs, args.return_inverse, args.return_counts);
+  add_results(call, runs, args.return_inverse, args.return_counts);
 }
 
 void unique_consecutive(Parts& call) {
@@ -151,7 +151,7 @@ void unique_consecutive(Parts& call) {
   if (!args.dim || (*args.dim == 0 && self->rank() == 1)) {
     Runs runs = runs_in(call, self.flatten());
     runs.numbers = runs.numbers.reshape(self->sizes());
-    return give(call, runs, args.return_inverse, args.return_counts);
+    return add_results(call, runs, args.return_inverse, args.return_counts);
   }
   require(self->rank() > 0, "a 0-dim tensor has no dim ", *args.dim);
   const int64_t dim = wrap_dim(*args.dim, self->rank());
@@ -164,7 +164,7 @@ void unique_consecutive(Parts& call) {
   Runs runs = runs_in(call, self.permute(to_front));
   runs.values = runs.values.permute(back);
   // Along a dim, PyTorch gives all three, wanted or not.
-  give(call, runs, true, true);
+  add_results(call, runs, true, true);
 }
 
 }  // namespace

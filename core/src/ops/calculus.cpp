@@ -48,8 +48,8 @@ void trapezoid(Parts& call) {
   const Term y = Term(call, args.kY).widened();
   if (!Cumulative && !args.x) {
     // With even spacing, every point but the two ends counts in full.
-    const Term ends = y.apply<"aten::select.int">(dim, 0) + y.apply<"aten::select.int">(dim, -1);
-    return call.result(((y.sum({dim}) - (ends * 0.5)) * call.real(args.kX)).to(dtype).tensor());
+    const Term ends = y.slice_at(dim, 0) + y.slice_at(dim, -1);
+    return call.result(((y.sum({dim}) - (ends * 0.5)) * call.real(args.kX)).to(dtype));
   }
   const auto [later, earlier] = neighbours(y, dim);
   const Term heights = later + earlier;
@@ -83,7 +83,7 @@ void gradient(Parts& call) {
     const Tensors pieces{slope_at_edge(f, dim, args.edge_order, 1).tensor(), inside.tensor(),
                          slope_at_edge(f, dim, args.edge_order, -1).tensor()};
     const Term slopes(call, call.call<"aten::cat">(TensorList(pieces), dim));
-    call.result((slopes / spacing).to(dtype).tensor());
+    call.result((slopes / spacing).to(dtype));
   }
 }
 

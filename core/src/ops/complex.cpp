@@ -70,17 +70,17 @@ void view_as_complex(Parts& call) {
 
 /// A view of the real parts of a complex tensor, for an `index` of 0, or of the imaginary ones.
 Term part_of(const Term& numbers, int64_t index) {
-  return numbers.apply<"aten::view_as_real">().apply<"aten::select.int">(-1, index);
+  return numbers.apply<"aten::view_as_real">().slice_at(-1, index);
 }
 
 void real_part(Parts& call) {
   const Term self(call, kSelf);
-  call.result((is_complex(self->dtype()) ? part_of(self, 0) : self).tensor());
+  call.result(is_complex(self->dtype()) ? part_of(self, 0) : self);
 }
 
 void imaginary_part(Parts& call) {
   call.require_supported(call.tensor(kSelf).dtype());
-  call.result(part_of(Term(call, kSelf), 1).tensor());
+  call.result(part_of(Term(call, kSelf), 1));
 }
 
 constexpr Contract kFromPartsContract{
@@ -101,7 +101,7 @@ void join_parts(Parts& call, const Operands& operands, const Term& real, const T
   const Term result(call, operands.empty_output());
   call.call_all<"aten::copy_">(part_of(result, 0).tensor(), real.tensor());
   call.call_all<"aten::copy_">(part_of(result, 1).tensor(), imaginary.tensor());
-  call.result(result.tensor());
+  call.result(result);
 }
 
 void from_parts(Parts& call) {

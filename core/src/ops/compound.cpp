@@ -104,8 +104,8 @@ Term logaddexp(const Operands& operands) {
   // Equal infinities have no difference.
   const Term gap = -a.eq(b).select(0, a - b).abs();
   const Term ratio = Base2 ? power_of_two(operands.call(), gap) : gap.exp();
-  const Term excess = ratio.apply<"aten::log1p">();
-  return a.apply<"aten::maximum">(b) + (Base2 ? excess * std::numbers::log2e : excess);
+  const Term excess = ratio.log1p();
+  return a.maximum(b) + (Base2 ? excess * std::numbers::log2e : excess);
 }
 
 Term xlogy(const Operands& operands) {
@@ -127,8 +127,8 @@ Term frac(const Operands& operands) {
 constexpr Contract kRoundContract{
     .given =
         "self has the call's dtype, which is the output's. As in PyTorch, an element is scaled by "
-        "10 "
-        "to the power of decimals, rounded to even, and scaled back, all in the computing type."};
+        "10 to the power of decimals, rounded to even, and scaled back, all in the computing "
+        "type."};
 
 Term round_to_decimals(const Operands& operands) {
   const auto decimals = operands.number(schema::round_decimals::kDecimals).to<double>();

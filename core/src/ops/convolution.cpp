@@ -293,9 +293,9 @@ void define_convolution(OpTable& ops) {
          {"aten::convolution"}, plain_convolution<3>)
       .unnamed_out();
   ops.composite(
-         "aten::conv1d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[1] "
-         "stride=[1], "
-         R"(str padding="valid", SymInt[1] dilation=[1], SymInt groups=1) -> Tensor)",
+         "aten::conv1d.padding(Tensor input, Tensor weight, Tensor? bias=None, "
+         R"(SymInt[1] stride=[1], str padding="valid", SymInt[1] dilation=[1], )"
+         "SymInt groups=1) -> Tensor",
          {"aten::conv1d"}, convolve_with_named_padding<"aten::conv1d", 1>)
       .unnamed_out();
   ops.composite(

@@ -22,7 +22,7 @@ Term normals(const Parts& call, IntList sizes) {
   return {call, call.call<"aten::randn">(sizes, DType::Float64)};
 }
 
-/// With a rate of 1.
+/// Draws from the exponential distribution with a rate of 1.
 Term exponentials(const Parts& call, IntList sizes) {
   return (uniforms(call, sizes) * -1).log1p() * -1;
 }
@@ -152,7 +152,7 @@ void check_integer_range(int64_t low, int64_t high, DType dtype) {
   });
 }
 
-/// From `low` up to and without `high`.
+/// Draws int64 numbers from [low, high), which `dtype` must be able to hold.
 Term random_integers(const Parts& call, IntList sizes, int64_t low, int64_t high, DType dtype) {
   call.require_supported(dtype);
   check_integer_range(low, high, dtype);

@@ -13,7 +13,8 @@
 namespace opmux {
 namespace {
 
-/// A letter. The dims that an ellipsis covers count back from -1, so that they broadcast.
+/// A label is a letter. The dims that an ellipsis covers get labels that count back from -1, so
+/// that they broadcast.
 using Labels = Dims;
 
 constexpr std::string_view kEllipsis = "...";

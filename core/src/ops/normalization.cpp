@@ -231,8 +231,8 @@ constexpr Contract kBatchNormContract{
         "in input's dtype. In training, input is not empty, and the last two outputs are each "
         "channel's mean and 1 / sqrt(variance + eps), with the biased variance. The second is 0 if "
         "the variance and eps are both 0. The kernel then also updates running_mean and "
-        "running_var in place, with the "
-        "unbiased variance. Outside training, those two outputs are empty."};
+        "running_var in place, with the unbiased variance. Outside training, those two outputs are "
+        "empty."};
 
 void check_batch_norm(Check& call) {
   output_batch_norm(call, schema::_native_batch_norm_legit{call}.training);
@@ -394,10 +394,9 @@ void define_normalization(OpTable& ops) {
          kFloats, check_layer_norm)
       .contract(kLayerNormContract);
   ops.kernel(
-         "aten::native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] "
-         "normalized_shape, "
-         "Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, bool[3] output_mask) -> "
-         "(Tensor, Tensor, Tensor)",
+         "aten::native_layer_norm_backward(Tensor grad_out, Tensor input, "
+         "SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
+         "bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
          kFloats, check_layer_norm_backward)
       .contract(kLayerNormBackwardContract);
   ops.composite(
@@ -426,10 +425,9 @@ void define_normalization(OpTable& ops) {
          kFloats, check_group_norm)
       .contract(kGroupNormContract);
   ops.kernel(
-         "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor "
-         "rstd, "
-         "Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, bool[3] output_mask) -> "
-         "(Tensor, Tensor, Tensor)",
+         "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, "
+         "Tensor rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, "
+         "bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
          kFloats, check_group_norm_backward)
       .contract(kGroupNormBackwardContract);
   ops.composite(

@@ -11,7 +11,8 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 /// Gives the elements at `ranks` of the sorted rows, and their indices. `ranks` has self's dims,
 /// and size 1 along `dim`.
-void give_ranked(Parts& call, const Term& self, int64_t dim, bool keepdim, const Term& ranks) {
+void add_ranked_results(Parts& call, const Term& self, int64_t dim, bool keepdim,
+                        const Term& ranks) {
   const Dims kept = reduced_shape(self->sizes(), {dim}, true);
   for (const Tensor& sorted : call.call_all<"aten::sort">(self, dim)) {
     call.result(Term(call, sorted)
@@ -25,8 +26,8 @@ void kthvalue(Parts& call) {
   const int64_t dim = wrap_dim(args.dim, args.self.rank());
   require(args.k >= 1 && args.k <= args.self.size(dim), "there is no element number k = ", args.k,
           " along dim ", dim, " of shape ", args.self.sizes());
-  give_ranked(call, checked_input(call, args.kSelf), dim, args.keepdim,
-              full(call, {}, args.k - 1, DType::Int64));
+  add_ranked_results(call, checked_input(call, args.kSelf), dim, args.keepdim,
+                     full(call, {}, args.k - 1, DType::Int64));
 }
 
 Term count_numbers(const Term& x, int64_t dim) { return x.eq(x).sum({dim}, true); }
@@ -45,7 +46,7 @@ void median_along_dim(Parts& call) {
   const schema::median_dim args{call};
   const Term self = checked_input(call, args.kSelf);
   const int64_t dim = wrap_dim(args.dim, self->rank());
-  give_ranked(call, self, dim, args.keepdim, median_ranks(self, dim, SkipsNan));
+  add_ranked_results(call, self, dim, args.keepdim, median_ranks(self, dim, SkipsNan));
 }
 
 template <bool SkipsNan>

@@ -82,8 +82,8 @@ constexpr Contract kReplicationPadContract{
         "self has a channel dim and the spatial dims, and may have a batch dim; only that may be "
         "empty. padding holds a pair (before, after) for each spatial dim, from the last "
         "backwards. A negative pad crops, possibly by more than the size of the dim if the "
-        "opposite pad makes up for it. The output has self's "
-        "dtype. Along each dim, output index i reads the index i - before, clamped to self."};
+        "opposite pad makes up for it. The output has self's dtype. Along each dim, output index i "
+        "reads the index i - before, clamped to self."};
 
 template <int64_t Count>
 void check_replication_pad(Check& call) {
@@ -97,9 +97,9 @@ constexpr Contract kReflectionPadContract{
         "self has a channel dim and the spatial dims, and may have a batch dim; only that may be "
         "empty. padding holds a pair (before, after) for each spatial dim, from the last "
         "backwards. A negative pad crops, possibly by more than the size of the dim if the "
-        "opposite pad makes up for it. The output has self's "
-        "dtype. Each pad is less than the size of its dim. Along each dim, output index i reads "
-        "the index i - before, reflected at the ends of the uncropped self."};
+        "opposite pad makes up for it. The output has self's dtype. Each pad is less than the size "
+        "of its dim. Along each dim, output index i reads the index i - before, reflected at the "
+        "ends of the uncropped self."};
 
 /// Unlike a replication, a reflection may leave a spatial dim empty, as long as another is not.
 template <int64_t Count>

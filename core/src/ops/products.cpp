@@ -92,7 +92,7 @@ void cross_along(Parts& call, int64_t given_dim) {
     return x.apply<"aten::roll">(IntList{places}, IntList{dim});
   };
   const Term product = (turned(a, -1) * turned(b, 1)) - (turned(a, 1) * turned(b, -1));
-  call.result(product.to(dtype).apply<"aten::contiguous">().tensor());
+  call.result(product.to(dtype).apply<"aten::contiguous">());
 }
 
 /// Without a dim, it takes the first of size 3.
@@ -114,7 +114,7 @@ Dims free_dims(const Tensor& x, IntList summed, Dims& shape) {
   return dims;
 }
 
-/// A dim of size 1 broadcasts.
+/// Multiplies self by other, and sums over the paired dims. A dim of size 1 broadcasts.
 Term contracted(const Parts& call, IntList dims_self, IntList dims_other) {
   call.same_dtype({schema::kSelf, schema::kOther});
   Term a = checked_input(call, schema::kSelf);

@@ -78,9 +78,9 @@ void quantize_by_tensor_range(Parts& call) {
   call.require_supported(args.input.dtype());
   require_dtype("dtype", args.dtype, kQuantized);
   require_one_element(call, {args.kScale, args.kZeroPoint, args.kQuantMin, args.kQuantMax});
-  const Term clamped = unclamped_by_tensors(call).apply<"aten::clamp.Tensor">(
+  const Term clamped = unclamped_by_tensors(call).clamp(
       single(call, args.kQuantMin, DType::Float32), single(call, args.kQuantMax, DType::Float32));
-  call.result(clamped.to(args.dtype).tensor());
+  call.result(clamped.to(args.dtype));
 }
 
 constexpr Contract kDequantizeContract{
@@ -124,9 +124,8 @@ Term dequantize_by_tensors(const Operands& operands) {
   const DType dtype = args.out_dtype.value_or(DType::Float32);
   const Term values = operands.exact(kInput).to(dtype) - single(call, args.kZeroPoint, dtype);
   // The product takes a single factor in float32's precision only beside a tensor that has dims.
-  const Term rows = values.apply<"aten::unsqueeze">(0);
-  return (rows * single(call, args.kScale, compute_dtype(dtype)))
-      .template apply<"aten::squeeze.dim">(0);
+  const Term rows = values.unsqueeze(0);
+  return (rows * single(call, args.kScale, compute_dtype(dtype))).squeeze(0);
 }
 
 /// The shape in which a value for each channel broadcasts to the input.
@@ -145,7 +144,7 @@ Dims channel_shape(const Args& args) {
 }
 
 Term reshaped(const Parts& call, int index, IntList shape) {
-  return Term(call, index).apply<"aten::reshape">(shape);
+  return Term(call, index).reshape(shape);
 }
 
 void check_quantize_per_channel(Check& call) {
@@ -192,15 +191,14 @@ void quantize_per_token(Parts& call) {
   require(args.scales.numel() == tokens && args.zero_points.numel() == tokens,
           "scales and zero_points must have one value for each of the ", tokens, " tokens");
   call.result(
-      quantize_rounding_last(args, {call, kInput}, {call, args.kScales}, {call, args.kZeroPoints})
-          .tensor());
+      quantize_rounding_last(args, {call, kInput}, {call, args.kScales}, {call, args.kZeroPoints}));
 }
 
 void dequantize_per_token(Parts& call) {
   const schema::quantized_decomposed_dequantize_per_token args{call};
   call.require_supported(args.input.dtype());
   const Term values = (Term(call, kInput) - args.zero_points) * args.scales;
-  call.result(values.to(args.output_dtype).tensor());
+  call.result(values.to(args.output_dtype));
 }
 
 /// The input with one group in each row.
@@ -221,7 +219,7 @@ void quantize_per_group(Parts& call) {
   const Term groups =
       quantize_rounding_last(args, in_groups(call, args), reshaped(call, args.kScales, {-1, 1}),
                              reshaped(call, args.kZeroPoints, {-1, 1}));
-  call.result(groups.apply<"aten::reshape">(args.input.sizes()).tensor());
+  call.result(groups.reshape(args.input.sizes()));
 }
 
 void dequantize_per_group(Parts& call) {
@@ -229,7 +227,7 @@ void dequantize_per_group(Parts& call) {
   Term groups = in_groups(call, args);
   if (args.zero_points) groups = groups - reshaped(call, args.kZeroPoints, {-1, 1});
   groups = groups * reshaped(call, args.kScales, {-1, 1});
-  call.result(groups.apply<"aten::reshape">(args.input.sizes()).to(args.output_dtype).tensor());
+  call.result(groups.reshape(args.input.sizes()).to(args.output_dtype));
 }
 
 constexpr Contract kChooseContract{
@@ -259,27 +257,27 @@ void choose(Parts& call) {
   const QuantizedRange range{args.quant_min, args.quant_max};
   const auto [low, high] =
       extremes_with_zero({call, flattened(call, call.handle(kInput))}, {0}, true);
-  const Term width = Symmetric ? high.apply<"aten::maximum">(-low) / (range.steps() / 2)
-                               : (high - low) / range.steps();
+  const Term width =
+      Symmetric ? high.maximum(-low) / (range.steps() / 2) : (high - low) / range.steps();
   const Term scale = width.widened().apply<"aten::clamp">(args.eps);
-  call.result(scale.to(DType::Float64).tensor());
+  call.result(scale.to(DType::Float64));
   if (Symmetric) {
     const int middle = args.dtype == DType::UInt8 ? 128 : 0;
     return call.result(call.call<"aten::full">(IntList{1}, middle, DType::Int64));
   }
   const Term offset = rounded(low.widened() / scale).to(DType::Int32);
-  call.result(range.clamp(-offset + range.low).to(DType::Int64).tensor());
+  call.result(range.clamp(-offset + range.low).to(DType::Int64));
 }
 
 void choose_symmetric_per_token(Parts& call) {
   const schema::quantized_decomposed_choose_qparams_per_token args{call};
   call.require_supported(args.input.dtype());
   require_dtype("dtype", args.dtype, DType::Int8);
-  Term largest = Term(call, kInput).abs().apply<"aten::amax">(IntList{-1}, true);
+  Term largest = Term(call, kInput).abs().amax({-1}, true);
   if (largest->dtype() == DType::Float16) largest = largest.widened();
   const Term scales = largest.apply<"aten::clamp">(1e-5) / 127;
-  call.result(scales.tensor());
-  call.result(scales.apply<"aten::zeros_like">().tensor());
+  call.result(scales);
+  call.result(scales.apply<"aten::zeros_like">());
 }
 
 /// The range is int8's, whatever the dtype. The zero point comes from the end that is nearer to it.
@@ -294,8 +292,8 @@ void choose_asymmetric_per_token(Parts& call) {
   const Term zero_point = ((below + range.low) + (above + range.high))
                               .gt(0)
                               .select(-below + range.low, -above + range.high);
-  call.result(scale.to(DType::Float64).tensor());
-  call.result(rounded(range.clamp(zero_point)).to(DType::Int64).tensor());
+  call.result(scale.to(DType::Float64));
+  call.result(rounded(range.clamp(zero_point)).to(DType::Int64));
 }
 
 /// The contract describes what the rule has checked, so an op without a rule has none.

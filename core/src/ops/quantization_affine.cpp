@@ -26,12 +26,10 @@ struct Blocks {
     }
   }
 
-  Term split(const Parts& call, int index) const {
-    return Term(call, index).apply<"aten::reshape">(IntList(split_shape));
-  }
+  Term split(const Parts& call, int index) const { return Term(call, index).reshape(split_shape); }
   /// The tensor at `index`, which has a value for each block, as it broadcasts to `split`.
   Term for_each(const Parts& call, int index) const {
-    return Term(call, index).apply<"aten::reshape">(IntList(parameter_shape));
+    return Term(call, index).reshape(parameter_shape);
   }
 
   Dims sizes;   ///< of one block
@@ -88,8 +86,7 @@ void output_for_blocks(Check& call, const Args& args) {
 constexpr Contract kQuantizeContract{
     .given =
         "block_size divides input's shape. scale, in any float dtype, and zero_point, in any "
-        "dtype, "
-        "have one value for each block, in row-major order and in any shape. quant_min and "
+        "dtype, have one value for each block, in row-major order and in any shape. quant_min and "
         "quant_max are integers that output_dtype holds. An element is round(input * (1 / scale)) "
         "+ zero_point, clamped to those two, where each step may be rounded to its operands' "
         "promoted dtype. Ties round to even, and a NaN gives 0."};
@@ -109,7 +106,7 @@ Term quantize(const Operands& operands) {
       in_steps_of(blocks.split(call, args.kInput), blocks.for_each(call, args.kScale));
   return range_of(args, args.output_dtype)
       .clamp(rounded(steps) + blocks.for_each(call, args.kZeroPoint))
-      .apply<"aten::reshape">(args.input.sizes());
+      .reshape(args.input.sizes());
 }
 
 constexpr Contract kDequantizeContract{
@@ -133,7 +130,7 @@ Term dequantize(const Operands& operands) {
   Term values = blocks.split(call, args.kInput).to(args.output_dtype);
   if (args.zero_point)
     values = values - blocks.for_each(call, args.kZeroPoint).to(args.output_dtype);
-  return (values * blocks.for_each(call, args.kScale)).apply<"aten::reshape">(args.input.sizes());
+  return (values * blocks.for_each(call, args.kScale)).reshape(args.input.sizes());
 }
 
 constexpr Contract kChooseContract{
@@ -189,8 +186,7 @@ void check_choose(Check& call) {
 Term width_of_step(const ChooseArgs& args, QuantizedRange range, const Term& low,
                    const Term& high) {
   if (is_asymmetric(args)) return (high - low) / range.steps();
-  if (args.mapping_type == "SYMMETRIC")
-    return high.apply<"aten::maximum">(-low) / (range.steps() / 2);
+  if (args.mapping_type == "SYMMETRIC") return high.maximum(-low) / (range.steps() / 2);
   const Term below = low / static_cast<double>(range.low);
   const Term above = high / static_cast<double>(range.high);
   return below.gt(above).select(below, above);
@@ -208,7 +204,7 @@ void choose(Parts& call) {
                               : scale.apply<"aten::full_like">((range.low + range.high + 1) / 2);
   const auto add = [&](const Term& result, DType dtype) {
     const IntList shape = args.keepdim ? IntList(blocks.counts) : result->sizes();
-    call.result(result.to(dtype).apply<"aten::reshape">(shape).tensor());
+    call.result(result.to(dtype).reshape(shape));
   };
   add(scale, args.scale_dtype.value_or(args.input.dtype()));
   add(zero_point, zero_point_dtype_of(args));

@@ -114,11 +114,11 @@ Term dequantized_rows(const Parts& call, const Tensor& weight, const Tensor& sca
     values = values.to(DType::Float32) - kInt4Offset;
   }
   const auto for_groups = [&](const Tensor& parameter) {
-    return Term(call, parameter).to(DType::Float32).apply<"aten::unsqueeze">(-1);
+    return Term(call, parameter).to(DType::Float32).unsqueeze(-1);
   };
-  values = values.to(DType::Float32).apply<"aten::reshape">(IntList{rows, groups, length / groups});
+  values = values.to(DType::Float32).reshape({rows, groups, length / groups});
   if (zero_point.defined()) values = values - for_groups(zero_point);
-  return (values * for_groups(scale)).apply<"aten::reshape">(IntList{rows, length});
+  return (values * for_groups(scale)).reshape({rows, length});
 }
 
 /// Checks what a linear layer and a convolution share, once the output has been added. The input
@@ -155,7 +155,7 @@ void check_layer(Check& call, const Args& args, int64_t rows) {
 
 /// The tensor at `index`, as one column.
 Term column(const Parts& call, int index, DType dtype) {
-  return Term(call, index).to(dtype).apply<"aten::reshape">(IntList{call.tensor(index).numel(), 1});
+  return Term(call, index).to(dtype).reshape({call.tensor(index).numel(), 1});
 }
 
 /// The input's values. A float input keeps its dtype, in which the product then runs.
@@ -174,8 +174,7 @@ Term finish_layer(const Parts& call, const Args& args, const Term& product, int6
   if (args.bias) {
     Dims shape = Dims::filled(values->rank(), 1);
     shape[channel_dim] = args.bias.numel();
-    values =
-        values + Term(call, args.kBias).to(DType::Float32).apply<"aten::reshape">(IntList(shape));
+    values = values + Term(call, args.kBias).to(DType::Float32).reshape(shape);
   }
   if (args.residual) {
     values =
@@ -193,10 +192,9 @@ constexpr Contract kLinearContract{
         "two 4-bit values in a byte, the earlier in the low half, each stored plus 8. weight_scale "
         "is float32, float16 or bfloat16 [N or 1, G], for G equal groups along K, and "
         "weight_zero_point is int8 of that shape. bias is None, or is cast to float32 [N]. "
-        "residual "
-        "is None, or has the output's shape, and is a float or is quantised. The result is "
-        "activation(linear + bias + residual), with an activation of opmux::fused_linear. Sums of "
-        "integers must not saturate. A float output is that result; an int8 or uint8 one is as "
+        "residual is None, or has the output's shape, and is a float or is quantised. The result "
+        "is activation(linear + bias + residual), with an activation of opmux::fused_linear. Sums "
+        "of integers must not saturate. A float output is that result; an int8 or uint8 one is as "
         "quantized_decomposed::quantize_per_tensor gives it, within the two values of "
         "output_range. Zero points that are numbers are from -256 to 256."};
 
@@ -246,7 +244,7 @@ Term linear(const Operands& operands) {
   const Parts& call = operands.call();
   const LinearArgs args{call};
   const int64_t depth = args.input.size(-1);
-  Term rows = Term(call, args.kInput).apply<"aten::reshape">(IntList{row_count(args.input), depth});
+  Term rows = Term(call, args.kInput).reshape({row_count(args.input), depth});
   if (args.input_scale && args.weight.dtype() == DType::Int8 && args.weight_scale.size(1) == 1 &&
       depth <= kLongestIntegerSum) {
     rows = integer_product(call, args, rows);
@@ -258,7 +256,7 @@ Term linear(const Operands& operands) {
     rows = rows.apply<"aten::linear">(weight.to(rows->dtype()));
   }
   const Dims shape = linear_shape(args);
-  return finish_layer(call, args, rows.apply<"aten::reshape">(IntList(shape)), shape.size() - 1);
+  return finish_layer(call, args, rows.reshape(shape), shape.size() - 1);
 }
 
 constexpr Contract kConvolutionContract{
@@ -291,7 +289,7 @@ Term convolution(const Operands& operands) {
   Dims channels = Dims::filled(args.weight.rank(), 1);
   channels[0] = args.weight_scale.numel();
   const auto for_channels = [&](int index) {
-    return Term(call, index).to(DType::Float32).apply<"aten::reshape">(IntList(channels));
+    return Term(call, index).to(DType::Float32).reshape(channels);
   };
   Term weight = Term(call, args.kWeight).to(DType::Float32);
   if (args.weight_zero_point) weight = weight - for_channels(args.kWeightZeroPoint);
@@ -336,7 +334,7 @@ Term embedding(const Operands& operands) {
   };
   return dequantized_rows(call, rows_of(args.kWeight), rows_of(args.kWeightScale),
                           rows_of(args.kWeightZeroPoint))
-      .apply<"aten::reshape">(IntList(embedding_shape(args)));
+      .reshape(embedding_shape(args));
 }
 
 constexpr Contract kAddContract{

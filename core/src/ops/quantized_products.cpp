@@ -51,7 +51,7 @@ Term scaled_mm(const Operands& operands) {
   const schema::_scaled_mm args{call};
   const auto scaled = [&](int matrix, int scale) {
     Term factor(call, scale);
-    if (factor->numel() == 1) factor = factor.apply<"aten::reshape">(IntList{1});
+    if (factor->numel() == 1) factor = factor.reshape({1});
     return Term(call, matrix).to(DType::Float32) * factor;
   };
   Term product =

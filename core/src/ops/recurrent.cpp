@@ -15,7 +15,8 @@ constexpr int64_t gates_of(Cell cell) {
   return cell == Cell::Gru ? 3 : 1;
 }
 
-/// Of one layer in one direction. The biases may be None, and only an LSTM may have a projection.
+/// The weights of one layer in one direction. The biases may be None, and only an LSTM may have a
+/// projection.
 struct Weights {
   Tensor input;
   Tensor hidden;

@@ -113,9 +113,8 @@ void check_col2im(Check& call) {
 
 void define_resampling(OpTable& ops) {
   ops.kernel(
-         "aten::upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? "
-         "scale_factors) "
-         "-> Tensor",
+         "aten::upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, "
+         "float[]? scale_factors) -> Tensor",
          kResized, check_upsample<schema::upsample_nearest2d_vec>)
       .contract(kUpsampleContract);
   ops.kernel(
@@ -129,9 +128,8 @@ void define_resampling(OpTable& ops) {
          kResized - kHalves, check_upsample_antialiased)
       .contract(kUpsampleAntialiasedContract);
   ops.kernel(
-         "aten::grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int "
-         "padding_mode, "
-         "bool align_corners) -> Tensor",
+         "aten::grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, "
+         "int padding_mode, bool align_corners) -> Tensor",
          kFloats, check_grid_sampler)
       .contract(kGridSamplerContract);
   ops.kernel(

@@ -1,13 +1,13 @@
-// Running products, extremes and log-sums along one dim. Each step combines every element with the
-// one `reach` places before it, and then doubles the reach, so n elements take log2(n) steps.
+// Running products, extremes and log-sums along one dim. Each pass combines every element with the
+// one `reach` places before it, and then doubles the reach, so n elements take log2(n) passes.
 #include "rules/restride.hpp"
 #include "rules/terms.hpp"
 
 namespace opmux {
 namespace {
 
-/// The two overlapping parts of a tensor that one step combines.
-struct Step {
+/// The two overlapping parts of a tensor that one pass combines.
+struct Pass {
   int64_t dim;
   int64_t reach;
 
@@ -16,9 +16,9 @@ struct Step {
 };
 
 template <class Combine>
-void for_each_step(const Tensor& x, int64_t dim, const Combine& combine) {
+void for_each_pass(const Tensor& x, int64_t dim, const Combine& combine) {
   for (int64_t reach = 1; x.numel() > 0 && reach < x.sizes()[dim]; reach *= 2)
-    combine(Step{dim, reach});
+    combine(Pass{dim, reach});
 }
 
 /// The product of a run in the middle may overflow where no running product does, as after a 0. So
@@ -27,12 +27,12 @@ Term running_float_product(const Parts& call, const Term& x, int64_t dim) {
   Results parts = call.call_all<"aten::frexp.Tensor">(x.laid_out(DType::Float64));
   const Term mantissas(call, parts[0]);
   const Term exponents = Term(call, parts[1]).to(DType::Int64);
-  for_each_step(x, dim, [&](Step step) {
+  for_each_pass(x, dim, [&](Pass pass) {
     Results product =
-        call.call_all<"aten::frexp.Tensor">(step.earlier(mantissas) * step.later(mantissas));
-    copy_into(call, step.later(mantissas), product[0]);
-    copy_into(call, step.later(exponents),
-              (step.earlier(exponents) + step.later(exponents)) + product[1]);
+        call.call_all<"aten::frexp.Tensor">(pass.earlier(mantissas) * pass.later(mantissas));
+    copy_into(call, pass.later(mantissas), product[0]);
+    copy_into(call, pass.later(exponents),
+              (pass.earlier(exponents) + pass.later(exponents)) + product[1]);
   });
   // Two finite factors reach every float64, and leave a 0 or an infinity as it is.
   const Term exponent = exponents.clamp(-2044, 2044).to(DType::Float64);
@@ -56,8 +56,8 @@ void cumprod(Parts& call) {
   if (is_float(dtype)) {
     x = running_float_product(call, x, dim);
   } else {
-    for_each_step(x, dim, [&](Step step) {
-      copy_into(call, step.later(x), step.earlier(x) * step.later(x));
+    for_each_pass(x, dim, [&](Pass pass) {
+      copy_into(call, pass.later(x), pass.earlier(x) * pass.later(x));
     });
   }
   call.result(x.laid_out(dtype).reshape(args.self.sizes()));
@@ -72,12 +72,12 @@ void running_extreme(Parts& call) {
   const Term places =
       arange(call, values->numel() == 0 ? 1 : values->sizes()[dim]).along(dim, values->rank());
   const Term indices = places.expand(values->sizes()).copy(DType::Int64);
-  for_each_step(values, dim, [&](Step step) {
-    const Term earlier = step.earlier(values);
-    const Term later = step.later(values);
+  for_each_pass(values, dim, [&](Pass pass) {
+    const Term earlier = pass.earlier(values);
+    const Term later = pass.later(values);
     const Term stays = (Largest ? earlier.le(later) : later.le(earlier)).logical_or(later.isnan());
     for (const Term& x : {values, indices})
-      copy_into(call, step.later(x), stays.select(step.later(x), step.earlier(x)));
+      copy_into(call, pass.later(x), stays.select(pass.later(x), pass.earlier(x)));
   });
   call.result(values.reshape(args.self.sizes()));
   call.result(indices.reshape(args.self.sizes()));
@@ -88,12 +88,12 @@ void logcumsumexp(Parts& call) {
   const int64_t dim = wrap_dim(args.dim, args.self.rank());
   const DType dtype = args.self.dtype();
   const Term x = checked_input(call, args.kSelf).at_least_1d().copy(compute_dtype(dtype));
-  for_each_step(x, dim, [&](Step step) {
-    const Term high = step.earlier(x).maximum(step.later(x));
-    const Term low = step.earlier(x).minimum(step.later(x));
+  for_each_pass(x, dim, [&](Pass pass) {
+    const Term high = pass.earlier(x).maximum(pass.later(x));
+    const Term low = pass.earlier(x).minimum(pass.later(x));
     // Two equal infinities have no difference.
     const Term gap = low.eq(high).select(0, low - high);
-    copy_into(call, step.later(x), high + gap.exp().log1p());
+    copy_into(call, pass.later(x), high + gap.exp().log1p());
   });
   call.result(x.to(dtype).reshape(args.self.sizes()));
 }

@@ -9,9 +9,8 @@ namespace {
 constexpr Contract kSpacingContract{
     .given =
         "start and end are rounded to the call's dtype, which is the output's, but for the start "
-        "of "
-        "a logspace of one point. The first half of the points is counted from start, and the rest "
-        "back from end; a lone point is start. An integer result is truncated."};
+        "of a logspace of one point. The first half of the points is counted from start, and the "
+        "rest back from end; a lone point is start. An integer result is truncated."};
 
 template <class Args>
 void check_spacing(Check& call) {
@@ -34,9 +33,9 @@ Term evenly_spaced(const Operands& operands) {
   const auto start = operands.number(Args::kStart).to<double>();
   const auto end = operands.number(Args::kEnd).to<double>();
   const int64_t count = call.integer(Args::kSteps);
-  if (count <= 1) return {call, call.call<"aten::full">(IntList{count}, start, DType::Float64)};
+  if (count <= 1) return full(call, {count}, start, DType::Float64);
   const double step = (end - start) / static_cast<double>(count - 1);
-  const Term index(call, call.call<"aten::arange">(count, DType::Float64));
+  const Term index = arange(call, count, DType::Float64);
   return index.lt(count / 2).select((index * step) + start, ((index - (count - 1)) * step) + end);
 }
 

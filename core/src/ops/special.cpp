@@ -26,11 +26,10 @@ void mvlgamma(Parts& call) {
   const DType dtype = promote_to_float(args.self.dtype());
   call.require_supported(dtype);
   const Term x = Term(call, args.kSelf).to(compute_dtype(dtype));
-  const Term counts(call, call.call<"aten::arange">(args.p, x->dtype()));
-  const Term terms = (x.apply<"aten::unsqueeze">(-1) - (counts / 2)).apply<"aten::lgamma">();
+  const Term counts = arange(call, args.p, x->dtype());
+  const Term terms = (x.unsqueeze(-1) - (counts / 2)).apply<"aten::lgamma">();
   const auto p = static_cast<double>(args.p);
-  call.result(
-      (terms.sum({-1}) + (p * (p - 1) / 4 * std::log(std::numbers::pi))).to(dtype).tensor());
+  call.result((terms.sum({-1}) + (p * (p - 1) / 4 * std::log(std::numbers::pi))).to(dtype));
 }
 
 }  // namespace

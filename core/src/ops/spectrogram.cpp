@@ -38,7 +38,7 @@ struct Framing {
     return {signal.call(), view_with(signal, sizes, strides)};
   }
 
-  /// In the middle of a frame. Without one of the caller's, it is flat.
+  /// Returns the window, centred in a frame. It is all ones if the caller gave none.
   Term window(const Parts& call, DType dtype) const {
     const Term given(call, schema::stft::kWindow);
     const int64_t before = (size - window_size) / 2;

@@ -124,8 +124,8 @@ void repeat_each(Parts& call) {
   const Term result(call, call.empty(sizes, self->dtype()));
   const Term groups =
       result.apply<"aten::unflatten.int">(dim, IntList{self->sizes()[dim], args.repeats});
-  call.call_all<"aten::copy_">(groups.tensor(), self.apply<"aten::unsqueeze">(dim + 1).tensor());
-  call.result(result.tensor());
+  call.call_all<"aten::copy_">(groups.tensor(), self.unsqueeze(dim + 1).tensor());
+  call.result(result);
 }
 
 void repeat_by_counts(Parts& call) {
@@ -135,7 +135,7 @@ void repeat_by_counts(Parts& call) {
   require(args.repeats.rank() <= 1 && (args.repeats.numel() == 1 || args.repeats.numel() == length),
           "repeats must hold 1 or ", length, " counts in at most 1 dim, but has shape ",
           args.repeats.sizes());
-  const Term counts = Term(call, args.kRepeats).apply<"aten::expand">(IntList{length});
+  const Term counts = Term(call, args.kRepeats).expand({length});
   const Term index = counts.apply<"aten::repeat_interleave.Tensor">(call.arg(args.kOutputSize));
   call.forward<"aten::index_select">(self.tensor(), dim, index.tensor());
 }

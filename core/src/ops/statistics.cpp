@@ -12,9 +12,9 @@ namespace {
 
 using schema::kSelf;
 
-/// Gives a reduction's result, which is contiguous whatever its input's strides are.
-void give(Parts& call, const Term& result, DType dtype) {
-  call.result(result.to(dtype).apply<"aten::contiguous">().tensor());
+/// Adds a reduction's result, which is contiguous whatever its input's strides are.
+void add_result(Parts& call, const Term& result, DType dtype) {
+  call.result(result.to(dtype).apply<"aten::contiguous">());
 }
 
 /// The standard deviation, and the mean too if the op has two results.
@@ -26,8 +26,8 @@ void deviation(Parts& call) {
   const Term wide = Term(call, kSelf).to(dtype == DType::Float16 ? DType::Float32 : DType::Float64);
   Results moments = call.call_all<"aten::var_mean.correction">(
       wide.tensor(), call.arg(args.kDim), call.arg(args.kCorrection), args.keepdim);
-  give(call, Term(call, moments[0]).apply<"aten::sqrt">(), dtype);
-  if (call.op().schema.returns.size() == 2) give(call, Term(call, moments[1]), dtype);
+  add_result(call, Term(call, moments[0]).apply<"aten::sqrt">(), dtype);
+  if (call.op().schema.returns.size() == 2) add_result(call, Term(call, moments[1]), dtype);
 }
 
 /// The overload of `Name` that takes only `unbiased`.
@@ -49,13 +49,13 @@ void logsumexp(Parts& call) {
   const DType dtype = promote_to_float(args.self.dtype());
   call.require_supported(dtype);
   const Term x = Term(call, kSelf).to(compute_dtype(dtype));
-  if (x->numel() == 0) return give(call, x.sum(args.dim, args.keepdim).log(), dtype);
+  if (x->numel() == 0) return add_result(call, x.sum(args.dim, args.keepdim).log(), dtype);
   require(!args.dim.empty() || args.keepdim || x->rank() == 0, "dim must name at least one dim");
   // An infinity cannot be taken out, and needs no protection from overflow.
-  const Term largest = x.apply<"aten::amax">(args.dim, true);
+  const Term largest = x.amax(args.dim, true);
   const Term shift = largest.apply<"aten::isinf">().select(0, largest);
   const Term logarithm = (x - shift).exp().sum(args.dim, args.keepdim).log();
-  give(call, logarithm + shift.apply<"aten::reshape">(logarithm->sizes()), dtype);
+  add_result(call, logarithm + shift.reshape(logarithm->sizes()), dtype);
 }
 
 /// The norm of `x`, which is already widened, along `dims`, or along all if there are none.
@@ -72,8 +72,8 @@ Term norm_of(const Term& x, double order, IntList dims, bool keepdim) {
   // A power of a lone element could overflow, though its norm is only its magnitude.
   if (order == 1 || std::ranges::all_of(reduced, [&](int64_t dim) { return size_of(dim) == 1; }))
     return x.abs().sum(dims, keepdim);
-  if (std::isinf(order) && order > 0) return x.abs().apply<"aten::amax">(dims, keepdim);
-  if (std::isinf(order)) return x.abs().apply<"aten::amin">(dims, keepdim);
+  if (std::isinf(order) && order > 0) return x.abs().amax(dims, keepdim);
+  if (std::isinf(order)) return x.abs().amin(dims, keepdim);
   const Term base = order == 2 && is_float(x->dtype()) ? x : x.abs();
   return base.apply<"aten::pow.Tensor_Scalar">(order)
       .sum(dims, keepdim)
@@ -95,7 +95,8 @@ void vector_norm(Parts& call) {
           "dtype = ", dtype, " must be of the same kind as self's ", args.self.dtype(),
           ", and at least as wide");
   const Term x = Term(call, kSelf).to(compute_dtype(dtype));
-  give(call, norm_of(x, real_number(call, args.kOrd), args.dim, args.keepdim), real_dtype(dtype));
+  add_result(call, norm_of(x, real_number(call, args.kOrd), args.dim, args.keepdim),
+             real_dtype(dtype));
 }
 
 void dist(Parts& call) {
@@ -104,7 +105,7 @@ void dist(Parts& call) {
   call.require_supported(dtype);
   const Term difference =
       Term(call, args.kSelf).to(dtype).widened() - Term(call, args.kOther).to(dtype).widened();
-  give(call, norm_of(difference, real_number(call, args.kP), {}, false), real_dtype(dtype));
+  add_result(call, norm_of(difference, real_number(call, args.kP), {}, false), real_dtype(dtype));
 }
 
 void renorm(Parts& call) {
@@ -122,7 +123,7 @@ void renorm(Parts& call) {
   const Term x = Term(call, kSelf).widened();
   const Term norm = norm_of(x, order, others, true);
   const Term shrink(call, call.call<"aten::div.Tensor">(limit, (norm + kEpsilon).tensor()));
-  give(call, x * norm.gt(limit).select(shrink, 1), args.self.dtype());
+  add_result(call, x * norm.gt(limit).select(shrink, 1), args.self.dtype());
 }
 
 void nansum(Parts& call) {
@@ -141,9 +142,10 @@ void nanmean(Parts& call) {
   call.require_supported(dtype);
   const Term x = Term(call, kSelf).to(dtype).widened();
   const Term is_number = x.eq(x);
-  give(call,
-       is_number.select(x, 0).sum(args.dim, args.keepdim) / is_number.sum(args.dim, args.keepdim),
-       dtype);
+  add_result(
+      call,
+      is_number.select(x, 0).sum(args.dim, args.keepdim) / is_number.sum(args.dim, args.keepdim),
+      dtype);
 }
 
 void count_nonzero_along(Parts& call, IntList dims) {
@@ -162,8 +164,8 @@ void all_by_any(Parts& call) {
   const schema::all_dims args{call};
   const Term is_zero = Term(call, kSelf).apply<"aten::logical_not">();
   const Term found = is_zero.apply<Any>(call.arg(args.kDim), args.keepdim);
-  give(call, found.apply<"aten::logical_not">(),
-       args.self.dtype() == DType::UInt8 ? DType::UInt8 : DType::Bool);
+  add_result(call, found.apply<"aten::logical_not">(),
+             args.self.dtype() == DType::UInt8 ? DType::UInt8 : DType::Bool);
 }
 
 void aminmax(Parts& call) {
@@ -190,7 +192,7 @@ void sum_to_size(Parts& call) {
     if (dim < added || args.size[dim - added] != args.self.size(dim)) dims.push_back(dim);
   }
   if (dims.empty()) return call.result(call.handle(kSelf));
-  call.result(Term(call, kSelf).sum(dims, true).apply<"aten::view">(args.size).tensor());
+  call.result(Term(call, kSelf).sum(dims, true).apply<"aten::view">(args.size));
 }
 
 void define_deviations(OpTable& ops) {

@@ -31,7 +31,7 @@ struct FileVersion {
   bool operator==(const FileVersion&) const = default;
 
   static std::optional<FileVersion> of(const std::string& path) {
-    struct stat status{};
+    struct stat status {};
     if (stat(path.c_str(), &status) != 0) return std::nullopt;
     return FileVersion{path,
                        {status.st_dev, status.st_ino},
@@ -57,14 +57,14 @@ template <class... Pieces>
         "; restart the process");
 }
 
-struct Precedent {
+struct EarlierLoads {
   void* handle = nullptr;  ///< if this very file is loaded
   int older_builds = 0;    ///< that were loaded from its path
 };
 
-Precedent find_precedent(const FileVersion& file) {
+EarlierLoads find_earlier_loads(const FileVersion& file) {
   const auto held = hold_off_forks();
-  Precedent found;
+  EarlierLoads found;
   for (const Loaded& earlier : history()) {
     const bool is_same_inode = earlier.file.inode == file.inode;
     if (!is_same_inode && earlier.file.path != file.path) continue;
@@ -109,16 +109,16 @@ void* load_library(const fs::path& file, const LibraryFacts& facts, bool detache
   const std::scoped_lock lock(loading);
   const std::optional<FileVersion> version = FileVersion::of(file);
   if (!version) fail("there is no such file");
-  const Precedent precedent = find_precedent(*version);
-  if (precedent.handle != nullptr) return precedent.handle;
-  if (precedent.older_builds > 0 && facts.has_unique_variables) {
+  const EarlierLoads earlier = find_earlier_loads(*version);
+  if (earlier.handle != nullptr) return earlier.handle;
+  if (earlier.older_builds > 0 && facts.has_unique_variables) {
     need_restart(file,
                  "unless it is compiled with -fvisibility=hidden, it shares static variables with "
                  "the build that this process has loaded");
   }
   // The loader answers a name that it has seen with the old library, so each build gets its own.
   fs::path name = file.parent_path();
-  for (int i = 0; i < precedent.older_builds; ++i) name /= ".";
+  for (int i = 0; i < earlier.older_builds; ++i) name /= ".";
   name /= file.filename();
   // All symbols are bound now, so that a missing one is an error here and not a crash later.
   constexpr int kFlags = RTLD_NOW | RTLD_LOCAL;

@@ -149,7 +149,8 @@ void Plugin::find_graphs(const PluginOptions& options, const Log& log, const OpT
       require(!op.own || own_ops_.contains(&op), "unknown op; define it in this plugin too");
       entry.data = &graphs->declare(op, DTypeSet(bits) & op.dtypes);
       entry.dtypes &= ~dtypes_for(op, api->device_type).bits;
-      // They stay with their op, so they must not keep another plugin from fusing them with it.
+      // A quantise or dequantise op stays with the op beside it, so it must not keep another plugin
+      // from fusing the two.
       if (quantizes(op) || dequantizes(op)) entry.takes |= OPMUX_YIELDS_TO_FUSIONS;
       keep_kernel(op, entry);
     } catch (const std::invalid_argument& reason) {
@@ -165,7 +166,7 @@ void Plugin::add_kernel(const opmux_kernel* entry, const OpTable& table) {
   }
   try {
     const OpDef& op = op_served_by(*entry, table);
-    // Or its success would hang on the order in which plugins start.
+    // Otherwise the registration would succeed or fail by the order in which plugins start.
     require(!op.own || own_ops_.contains(&op), "unknown op; define it in this plugin too");
     if (!only_references || (op.own && !op.own->runs_on_reference)) keep_kernel(op, *entry);
   } catch (const std::invalid_argument& reason) {

@@ -52,8 +52,8 @@ inline Term rounded(const Term& values) { return values.apply<"aten::round">(); 
 
 /// The least and the greatest value along `dims`, widened to include 0.
 inline std::pair<Term, Term> extremes_with_zero(const Term& values, IntList dims, bool keepdim) {
-  return {values.apply<"aten::amin">(dims, keepdim).apply<"aten::clamp">(std::nullopt, 0),
-          values.apply<"aten::amax">(dims, keepdim).apply<"aten::clamp">(0)};
+  return {values.amin(dims, keepdim).apply<"aten::clamp">(std::nullopt, 0),
+          values.amax(dims, keepdim).apply<"aten::clamp">(0)};
 }
 
 }  // namespace opmux

@@ -9,7 +9,7 @@
 
 namespace opmux {
 
-struct ViewStep {
+struct ViewOp {
   enum class Kind : std::uint8_t { Reshape, Permute, Slice, Expand };
 
   Kind kind;
@@ -19,9 +19,9 @@ struct ViewStep {
   int64_t start = 0;
 };
 
-/// `base` is dense, and `view` starts `offset` elements into it. Neither is empty. There is no
-/// answer for a view whose windows overlap, or that crosses the ends of rows.
-std::optional<std::vector<ViewStep>> steps_to_view(TensorView base, TensorView view,
-                                                   int64_t offset);
+/// Returns the ops that turn `base` into `view`. `base` is dense, and `view` starts `offset`
+/// elements into it. Neither is empty. There are no such ops for a view whose windows overlap, or
+/// that crosses the ends of rows.
+std::optional<std::vector<ViewOp>> view_ops_for(TensorView base, TensorView view, int64_t offset);
 
 }  // namespace opmux

@@ -1,4 +1,4 @@
-#include "call/view_steps.hpp"
+#include "call/view_ops.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -6,16 +6,16 @@
 namespace opmux {
 namespace {
 
-/// Adds steps, but none that would change nothing.
-class Steps {
+/// A list of view ops. An op that would change nothing is left out.
+class ViewChain {
  public:
-  explicit Steps(IntList sizes) : first_(sizes.begin(), sizes.end()) {}
+  explicit ViewChain(IntList sizes) : first_(sizes.begin(), sizes.end()) {}
 
-  const Ints& sizes() const { return steps.empty() ? first_ : steps.back().sizes; }
+  const Ints& sizes() const { return ops.empty() ? first_ : ops.back().sizes; }
 
   void reshape(const Ints& shape) {
-    if (!steps.empty() && steps.back().kind == ViewStep::Kind::Reshape) steps.pop_back();
-    if (shape != sizes()) steps.push_back({ViewStep::Kind::Reshape, shape});
+    if (!ops.empty() && ops.back().kind == ViewOp::Kind::Reshape) ops.pop_back();
+    if (shape != sizes()) ops.push_back({ViewOp::Kind::Reshape, shape});
   }
 
   void permute(const Ints& dims) {
@@ -26,16 +26,16 @@ class Steps {
       if (shape.back() > 1) moved.push_back(dim);
     }
     if (std::ranges::is_sorted(moved)) return reshape(shape);
-    steps.push_back({ViewStep::Kind::Permute, shape, dims});
+    ops.push_back({ViewOp::Kind::Permute, shape, dims});
   }
 
   void slice(int64_t dim, int64_t start, int64_t length) {
     Ints shape = sizes();
     if (std::exchange(shape[static_cast<size_t>(dim)], length) != length)
-      steps.push_back({ViewStep::Kind::Slice, shape, {}, dim, start});
+      ops.push_back({ViewOp::Kind::Slice, shape, {}, dim, start});
   }
 
-  std::vector<ViewStep> steps;
+  std::vector<ViewOp> ops;
 
  private:
   Ints first_;
@@ -44,10 +44,10 @@ class Steps {
 /// Whether the dim runs over several elements of the base.
 bool spans(TensorView view, int64_t dim) { return view.size(dim) > 1 && view.stride(dim) > 0; }
 
-/// Finishes the steps if each dim of the view runs along one dim of their result so far, which is
+/// Finishes the chain if each dim of the view runs along one dim of its result so far, which is
 /// dense and has these strides.
-bool select(Steps& steps, const Ints& strides, TensorView view, int64_t offset) {
-  const Ints sizes = steps.sizes();
+bool select(ViewChain& chain, const Ints& strides, TensorView view, int64_t offset) {
+  const Ints sizes = chain.sizes();
   Ints lengths(sizes.size(), 1);
   Ints order(static_cast<size_t>(view.rank()), -1);
   Ints unexpanded(order.size(), 1);
@@ -64,7 +64,7 @@ bool select(Steps& steps, const Ints& strides, TensorView view, int64_t offset) 
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     const int64_t start = sizes[dim] == 1 ? 0 : (offset / strides[dim]) % sizes[dim];
     if (start + lengths[dim] > sizes[dim]) return false;
-    steps.slice(static_cast<int64_t>(dim), start, lengths[dim]);
+    chain.slice(static_cast<int64_t>(dim), start, lengths[dim]);
     if (lengths[dim] == 1) others.push_back(static_cast<int64_t>(dim));
   }
   // The dims of size 1 fill the gaps, so that a plain transpose is one permute.
@@ -74,27 +74,26 @@ bool select(Steps& steps, const Ints& strides, TensorView view, int64_t offset) 
   }
   std::erase(order, -1);
   order.insert(order.end(), next, others.end());
-  steps.permute(order);
-  steps.reshape(unexpanded);
+  chain.permute(order);
+  chain.reshape(unexpanded);
   if (view.sizes() != unexpanded)
-    steps.steps.push_back({ViewStep::Kind::Expand, Ints(view.sizes().begin(), view.sizes().end())});
+    chain.ops.push_back({ViewOp::Kind::Expand, Ints(view.sizes().begin(), view.sizes().end())});
   return true;
 }
 
 }  // namespace
 
-std::optional<std::vector<ViewStep>> steps_to_view(TensorView base, TensorView view,
-                                                   int64_t offset) {
-  if (Steps direct(base.sizes());
+std::optional<std::vector<ViewOp>> view_ops_for(TensorView base, TensorView view, int64_t offset) {
+  if (ViewChain direct(base.sizes());
       select(direct, Ints(base.strides().begin(), base.strides().end()), view, offset))
-    return std::move(direct.steps);
+    return std::move(direct.ops);
 
   // Otherwise the base is put in the order of its memory, and cut into dims at the view's strides.
-  Steps steps(base.sizes());
+  ViewChain chain(base.sizes());
   Ints order(static_cast<size_t>(base.rank()));
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater<>(), [&](int64_t dim) { return base.stride(dim); });
-  steps.permute(order);
+  chain.permute(order);
   Ints strides;
   for (int64_t dim = 0; dim < view.rank(); ++dim) {
     if (spans(view, dim)) strides.push_back(view.stride(dim));
@@ -107,9 +106,9 @@ std::optional<std::vector<ViewStep>> steps_to_view(TensorView base, TensorView v
     if (extent % stride != 0) return std::nullopt;
     sizes.push_back(std::exchange(extent, stride) / stride);
   }
-  steps.reshape(sizes);
-  if (!select(steps, strides, view, offset)) return std::nullopt;
-  return std::move(steps.steps);
+  chain.reshape(sizes);
+  if (!select(chain, strides, view, offset)) return std::nullopt;
+  return std::move(chain.ops);
 }
 
 }  // namespace opmux

@@ -181,9 +181,9 @@ void Team::run(const ParallelJob& job, int threads) noexcept {
   const std::span workers(workers_.data(), static_cast<std::size_t>(shares - 1));
   // A `parallel_for` inside the job must not find the team.
   Team* const current = std::exchange(current_team, nullptr);
-  for (int share = 1; Worker & worker : workers) worker.offer(job, share++, shares);
+  for (int share = 1; Worker& worker : workers) worker.offer(job, share++, shares);
   job.run_share(0, shares);
-  for (int share = 1; Worker & worker : workers) {
+  for (int share = 1; Worker& worker : workers) {
     if (worker.withdraw()) job.run_share(share, shares);
     ++share;
   }

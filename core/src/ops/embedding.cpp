@@ -133,10 +133,7 @@ void define_embedding(OpTable& ops) {
          "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
          "Tensor? per_sample_weights=None, bool include_last_offset=False) -> "
          "(Tensor, Tensor, Tensor, Tensor)",
-         {"aten::_embedding_bag"},
-         [](Parts& call) {
-           embedding_bag(call, {false, 0});
-         })
+         {"aten::_embedding_bag"}, [](Parts& call) { embedding_bag(call, {false, 0}); })
       .unnamed_out()
       .dtypes = kFloats;
   ops.composite(

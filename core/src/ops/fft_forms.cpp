@@ -132,9 +132,8 @@ void define_forms(OpTable& ops, std::string_view name) {
         .dtypes = (What == Kind::RealToHalf ? kReals : kAllTypes) - kHalves;
   };
   const Body many_dims = [](Parts& call) { run(call, {What, IsForward, false}); };
-  define("(Tensor self, SymInt? n=None, int dim=-1", [](Parts& call) {
-    run(call, {What, IsForward, true});
-  });
+  define("(Tensor self, SymInt? n=None, int dim=-1",
+         [](Parts& call) { run(call, {What, IsForward, true}); });
   define("2(Tensor self, SymInt[1]? s=None, int[1] dim=[-2, -1]", many_dims);
   define("n(Tensor self, SymInt[1]? s=None, int[1]? dim=None", many_dims);
 }

@@ -1,5 +1,4 @@
 // The normalisations of torch.nn.functional that are made of other ops.
-
 #include "rules/promotion.hpp"
 #include "rules/terms.hpp"
 

@@ -1,5 +1,4 @@
 // Images on another grid of pixels: resizing, sampling at given points, and folding patches.
-
 #include "rules/images.hpp"
 
 namespace opmux {

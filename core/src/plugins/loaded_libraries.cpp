@@ -31,7 +31,7 @@ struct FileVersion {
   bool operator==(const FileVersion&) const = default;
 
   static std::optional<FileVersion> of(const std::string& path) {
-    struct stat status {};
+    struct stat status{};
     if (stat(path.c_str(), &status) != 0) return std::nullopt;
     return FileVersion{path,
                        {status.st_dev, status.st_ino},

@@ -181,8 +181,7 @@ template <OpName Name, int Count>
 void same_as(Parts& call) {
   [&]<int... Index>(std::integer_sequence<int, Index...>) {
     call.forward<Name>(call.arg(Index)...);
-  }
-  (std::make_integer_sequence<int, Count>());
+  }(std::make_integer_sequence<int, Count>());
 }
 
 /// The number at `index`, or the element of the 0-dim tensor there, which a dry run takes as 0.

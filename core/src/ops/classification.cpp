@@ -85,8 +85,7 @@ void check_isclose(Check& call) {
   require_one_dtype(call);
   require(args.rtol >= 0 && args.atol >= 0, "rtol = ", args.rtol, " and atol = ", args.atol,
           " must not be negative");
-  promote(call, {kSelf, kOther});
-  call.output_broadcast(DType::Bool, {kSelf, kOther});
+  check_comparison(call);
 }
 
 Term isclose(const Operands& operands) {
@@ -95,7 +94,7 @@ Term isclose(const Operands& operands) {
   const Term b = operands.exact(kOther);
   Term same = args.equal_nan ? a.eq(b) | (a.isnan() & b.isnan()) : a.eq(b);
   if (args.rtol == 0 && args.atol == 0) return same;
-  const DType dtype = is_integral(a->dtype()) ? DType::Float32 : a->dtype();
+  const DType dtype = promote_to_float(a->dtype());
   const Term reference = b.to(dtype);
   const Term error = (a.to(dtype) - reference).abs();
   return same | (error.lt(kInfinity) & error.le((reference * args.rtol).abs() + args.atol));
@@ -117,11 +116,6 @@ Term extreme_ignoring_nan(const Operands& operands) {
   const Term a = operands.exact(kSelf);
   const Term b = operands.exact(kOther);
   return (a.apply<Beats>(b) | b.isnan()).select(a, b);
-}
-
-template <OpName Clamp>
-void clamp_max(Parts& call) {
-  call.forward<Clamp>(call.arg(kSelf), std::nullopt, call.arg(schema::clamp_max::kMax));
 }
 
 void define_predicates(OpTable& ops) {
@@ -184,33 +178,11 @@ void define_choices(OpTable& ops) {
       .in_place();
 }
 
-void define_one_sided_clamps(OpTable& ops) {
-  ops.composite("aten::clamp_min(Tensor self, Scalar min) -> Tensor", {"aten::clamp"},
-                same_as<"aten::clamp", 2>)
-      .elementwise()
-      .in_place()
-      .dtypes = kNumbers;
-  ops.composite("aten::clamp_max(Tensor self, Scalar max) -> Tensor", {"aten::clamp"},
-                clamp_max<"aten::clamp">)
-      .elementwise()
-      .in_place()
-      .dtypes = kNumbers;
-  ops.composite("aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", {"aten::clamp.Tensor"},
-                same_as<"aten::clamp.Tensor", 2>)
-      .in_place()
-      .dtypes = kReals;
-  ops.composite("aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", {"aten::clamp.Tensor"},
-                clamp_max<"aten::clamp.Tensor">)
-      .in_place()
-      .dtypes = kReals;
-}
-
 }  // namespace
 
 void define_classification(OpTable& ops) {
   define_predicates(ops);
   define_choices(ops);
-  define_one_sided_clamps(ops);
 }
 
 }  // namespace opmux

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "rules/promotion.hpp"
 #include "rules/reduction.hpp"
 #include "rules/restride.hpp"
 #include "rules/terms.hpp"
@@ -76,7 +77,7 @@ Tensor fitted(const Parts& call, Tensor x, IntList dims, IntList sizes) {
 
 Term promoted(const Parts& call, const Transform& transform) {
   const Term self = checked_input(call, schema::kSelf);
-  const DType dtype = is_integral(self->dtype()) ? DType::Float32 : self->dtype();
+  const DType dtype = promote_to_float(self->dtype());
   if (transform.kind == Kind::RealToHalf ||
       (transform.kind == Kind::Whole && transform.has_one_dim))
     return self.to(dtype);

@@ -1,8 +1,6 @@
 // Average, adaptive and max pooling, and their gradients.
 #include "rules/pooling.hpp"
 
-#include <algorithm>
-
 #include "rules/parts.hpp"
 
 namespace opmux {
@@ -10,7 +8,7 @@ namespace {
 
 constexpr DTypeSet kAveraged = kFloats | DType::Int64;
 
-void require_shape(const Check& call, int index, IntList shape) {
+void require_pooled_shape(const Check& call, int index, IntList shape) {
   require(call.tensor(index).sizes() == shape, call.name(index), " must have the pooled shape ",
           shape, ", but has ", call.tensor(index).sizes());
 }
@@ -48,15 +46,13 @@ constexpr Contract kAvgPoolBackwardContract{
 void check_avg_pool2d_backward(Check& call) {
   const schema::avg_pool2d_backward args{call};
   call.same_dtype({args.kGradOutput, args.kSelf});
-  require_shape(call, args.kGradOutput, pooled_shape(call, args, 2));
+  require_pooled_shape(call, args.kGradOutput, pooled_shape(call, args, 2));
   output_in_format_of(call, args.self, args.self.sizes());
 }
 
 Dims adaptive_shape(const Check& call, int64_t count) {
   const schema::_adaptive_avg_pool2d args{call};
-  const IntList sizes = args.output_size;
-  require(sizes.size() == count && std::ranges::min(sizes) >= 0, "output_size must be ", count,
-          " sizes that are not negative, but is ", sizes);
+  const IntList sizes = checked_ints(call, args.kOutputSize, count, 0);
   const TensorView self = checked_images(call, args.kSelf, count);
   require_nonempty(call, args.kSelf, count);
   // Kernels multiply these sizes to find a window's edges, so the product must not overflow.
@@ -94,7 +90,7 @@ void check_adaptive_avg_pool2d_backward(Check& call) {
   const TensorView gradient = checked_images(call, Args::kGradOutput, 2);
   const TensorView self = checked_images(call, Args::kSelf, 2);
   require_nonempty(call, Args::kGradOutput, gradient.rank() - 1);
-  require_shape(call, Args::kGradOutput, with_image_size(self, gradient.sizes().last(2)));
+  require_pooled_shape(call, Args::kGradOutput, with_image_size(self, gradient.sizes().last(2)));
   for (const int64_t dim : {-2, -1}) checked_mul(gradient.size(dim), self.size(dim));
   output_in_format_of(call, self, self.sizes());
 }
@@ -162,8 +158,8 @@ void check_max_pool2d_backward(Check& call) {
 
   call.same_dtype({args.kGradOutput, args.kSelf});
   const Dims shape = pooled_shape(call, args, 2);
-  require_shape(call, args.kGradOutput, shape);
-  require_shape(call, args.kIndices, shape);
+  require_pooled_shape(call, args.kGradOutput, shape);
+  require_pooled_shape(call, args.kIndices, shape);
   require(args.indices.dtype() == DType::Int64, "indices must be int64, but are ",
           args.indices.dtype());
   output_in_format_of(call, args.self, args.self.sizes());
@@ -186,35 +182,6 @@ void adaptive_avg_pool2d(Parts& call) {
   call.forward<"aten::_adaptive_avg_pool2d">(args.self, args.output_size);
 }
 
-// Pooling in one dim is pooling of images that are one row high.
-
-Tensor as_2d_images(const Parts& call) {
-  return call.call<"aten::unsqueeze">(checked_images(call, schema::kSelf, 1), -2);
-}
-
-Dims as_2d_list(const Parts& call, int index, int64_t height) {
-  const IntList values = call.ints(index);
-  require(values.size() == 1, call.name(index), " must have 1 value, but is ", values);
-  return {height, values[0]};
-}
-
-void avg_pool1d(Parts& call) {
-  const schema::avg_pool1d args{call};
-  const Dims kernel = as_2d_list(call, args.kKernelSize, 1);
-  const Dims stride = args.stride.empty() ? kernel : as_2d_list(call, args.kStride, 1);
-  const Dims padding = as_2d_list(call, args.kPadding, 0);
-  const Tensor rows =
-      call.call<"aten::avg_pool2d">(as_2d_images(call), IntList(kernel), IntList(stride),
-                                    IntList(padding), args.ceil_mode, args.count_include_pad);
-  call.result(call.call<"aten::squeeze.dim">(rows, -2));
-}
-
-void adaptive_avg_pool1d(Parts& call) {
-  const Dims sizes = as_2d_list(call, schema::adaptive_avg_pool1d::kOutputSize, 1);
-  const Tensor rows = call.call<"aten::adaptive_avg_pool2d">(as_2d_images(call), IntList(sizes));
-  call.result(call.call<"aten::squeeze.dim">(rows, -2));
-}
-
 void define_averages(OpTable& ops) {
   ops.kernel(
          "aten::avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, "
@@ -233,11 +200,6 @@ void define_averages(OpTable& ops) {
          kAveraged, check_avg_pool2d_backward)
       .contract(kAvgPoolBackwardContract)
       .out("grad_input", {"grad_input"});
-  ops.composite(
-      "aten::avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], "
-      "bool ceil_mode=False, bool count_include_pad=True) -> Tensor",
-      {"aten::avg_pool2d"}, avg_pool1d);
-
   ops.kernel("aten::_adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor", kFloats,
              check_adaptive_avg_pool2d)
       .contract(kAdaptiveAvgPoolContract);
@@ -249,8 +211,6 @@ void define_averages(OpTable& ops) {
       .contract(kAdaptiveAvgPoolBackwardContract);
   ops.composite("aten::adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor",
                 {"aten::_adaptive_avg_pool2d"}, adaptive_avg_pool2d);
-  ops.composite("aten::adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor",
-                {"aten::adaptive_avg_pool2d"}, adaptive_avg_pool1d);
 }
 
 void define_maxima(OpTable& ops) {

@@ -9,9 +9,8 @@ namespace {
 constexpr Contract kSpacingContract{
     .given =
         "start and end are rounded to the call's dtype, which is the output's, but for the start "
-        "of "
-        "a logspace of one point. The first half of the points is counted from start, and the rest "
-        "back from end; a lone point is start. An integer result is truncated."};
+        "of a logspace of one point. The first half of the points is counted from start, and the "
+        "rest back from end; a lone point is start. An integer result is truncated."};
 
 template <class Args>
 void check_spacing(Check& call) {
@@ -34,9 +33,9 @@ Term evenly_spaced(const Operands& operands) {
   const auto start = operands.number(Args::kStart).to<double>();
   const auto end = operands.number(Args::kEnd).to<double>();
   const int64_t count = call.integer(Args::kSteps);
-  if (count <= 1) return {call, call.call<"aten::full">(IntList{count}, start, DType::Float64)};
+  if (count <= 1) return full(call, {count}, start, DType::Float64);
   const double step = (end - start) / static_cast<double>(count - 1);
-  const Term index(call, call.call<"aten::arange">(count, DType::Float64));
+  const Term index = arange(call, count, DType::Float64);
   return index.lt(count / 2).select((index * step) + start, ((index - (count - 1)) * step) + end);
 }
 
@@ -66,36 +65,32 @@ void logspace_of_tensors(Parts& call) {
 }  // namespace
 
 void define_spacing(OpTable& ops) {
-  ops.composite(
-         "aten::linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? "
-         "layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-         {"aten::arange.start_step"}, computed_by<evenly_spaced>)
+  const auto schema_of = [](std::string_view start, std::string_view base) {
+    return text(start, ", int steps, ", base,
+                "*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
+                "bool? pin_memory=None) -> Tensor");
+  };
+  constexpr std::string_view kBase = "float base=10., ";
+  ops.composite(schema_of("aten::linspace(Scalar start, Scalar end", ""),
+                {"aten::arange.start_step"}, computed_by<evenly_spaced>)
       .checked_by(check_spacing<schema::linspace>, kNumbers)
       .contract(kSpacingContract);
-  ops.composite(
-         "aten::logspace(Scalar start, Scalar end, int steps, float base=10., *, ScalarType? "
-         "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-         {"aten::arange.start_step"}, computed_by<powers>)
+  ops.composite(schema_of("aten::logspace(Scalar start, Scalar end", kBase),
+                {"aten::arange.start_step"}, computed_by<powers>)
       .checked_by(check_spacing<schema::logspace>, kNumbers)
       .contract(kSpacingContract);
-  for (const char* schema :
-       {"aten::linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? "
-        "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-        "aten::linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, ScalarType? "
-        "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
-        "aten::linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, ScalarType? "
-        "dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor"})
-    ops.composite(schema, {"aten::linspace"}, linspace_of_tensors).parts_only().dtypes = kNumbers;
-  for (const char* schema : {"aten::logspace.Tensor_Tensor(Tensor start, Tensor end, int steps, "
-                             "float base=10., *, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None) -> Tensor",
-                             "aten::logspace.Tensor_Scalar(Tensor start, Scalar end, int steps, "
-                             "float base=10., *, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None) -> Tensor",
-                             "aten::logspace.Scalar_Tensor(Scalar start, Tensor end, int steps, "
-                             "float base=10., *, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None) -> Tensor"})
-    ops.composite(schema, {"aten::logspace"}, logspace_of_tensors).parts_only().dtypes = kNumbers;
+  for (const char* ends :
+       {"Tensor_Tensor(Tensor start, Tensor end", "Tensor_Scalar(Tensor start, Scalar end",
+        "Scalar_Tensor(Scalar start, Tensor end"}) {
+    ops.composite(schema_of(text("aten::linspace.", ends), ""), {"aten::linspace"},
+                  linspace_of_tensors)
+        .parts_only()
+        .dtypes = kNumbers;
+    ops.composite(schema_of(text("aten::logspace.", ends), kBase), {"aten::logspace"},
+                  logspace_of_tensors)
+        .parts_only()
+        .dtypes = kNumbers;
+  }
 }
 
 }  // namespace opmux

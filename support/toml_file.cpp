@@ -1,9 +1,12 @@
 #include "support/toml_file.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 #include <optional>
 #include <utility>
 
+#include "support/output_file.hpp"
 #include "support/words.hpp"
 
 // toml++ asserts some things that a wrong file breaks, just before it reports the mistake, and with
@@ -132,6 +135,18 @@ bool TomlEntry::boolean() const {
 std::string TomlEntry::string() const {
   if (!node_of(node_).is_string()) reject(" must be text in quotes");
   return unmasked(node_of(node_).as_string()->get());
+}
+
+std::string TomlEntry::path() const {
+  std::string written = string();
+  const char* home = std::getenv("HOME");
+  if (home != nullptr && written.starts_with("~/")) written.replace(0, 1, home);
+  std::error_code error;
+  // A file that came through a pipe is in no folder of its own.
+  const std::filesystem::path folder = is_stream(file_)
+                                           ? std::filesystem::current_path(error)
+                                           : std::filesystem::absolute(file_, error).parent_path();
+  return (folder / written).string();
 }
 
 std::vector<TomlEntry> TomlEntry::items() const {

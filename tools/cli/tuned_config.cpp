@@ -50,6 +50,8 @@ std::string kept_settings(const ToolOptions& options) {
       tables.insert(0, text(top.key(), " = ", top.boolean(), "\n"));
     if (top.key() == "device_cache_mib")
       tables.insert(0, text(top.key(), " = ", top.integer(0, INT32_MAX), "\n"));
+    if (top.key() == "subgraph_cache")
+      tables.insert(0, text(top.key(), " = ", toml_string(top.path()), "\n"));
     if (top.key() == "precision")
       tables.insert(0, text("precision = ", toml_list(top.strings()), "\n"));
     for (const TomlEntry& plugin :

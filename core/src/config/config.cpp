@@ -1,14 +1,12 @@
 #include "config/config.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/common.hpp"
 #include "base/names.hpp"
 #include "base/threads.hpp"
 #include "config/migration.hpp"
-#include "support/output_file.hpp"
 #include "support/toml_file.hpp"
 
 namespace opmux {
@@ -18,21 +16,8 @@ constexpr int64_t kFormatVersion = 1;
 
 using Entry = TomlEntry;
 
-/// A relative path starts at the config's folder.
-std::filesystem::path path_in(const Entry& entry, const std::string& file) {
-  std::string written = entry.string();
-  const char* home = std::getenv("HOME");
-  if (home != nullptr && written.starts_with("~/")) written.replace(0, 1, home);
-  std::error_code error;
-  // A config that came through a pipe is in no folder of its own.
-  const std::filesystem::path folder = is_stream(file)
-                                           ? std::filesystem::current_path(error)
-                                           : std::filesystem::absolute(file, error).parent_path();
-  return folder / written;
-}
-
-std::string read_path(const Entry& entry, const std::string& file, bool is_folder) {
-  const std::filesystem::path path = path_in(entry, file);
+std::string read_path(const Entry& entry, bool is_folder) {
+  const std::filesystem::path path = entry.path();
   std::error_code error;
   if (!(is_folder ? std::filesystem::is_directory(path, error)
                   : std::filesystem::is_regular_file(path, error)))
@@ -41,9 +26,9 @@ std::string read_path(const Entry& entry, const std::string& file, bool is_folde
 }
 
 /// For a folder that is made when it is first needed.
-std::string read_new_folder(const Entry& entry, const std::string& file) {
+std::string read_new_folder(const Entry& entry) {
   if (entry.string().empty()) entry.reject(" must name a folder");
-  const std::filesystem::path path = path_in(entry, file);
+  const std::filesystem::path path = entry.path();
   std::error_code error;
   if (std::filesystem::exists(path, error) && !std::filesystem::is_directory(path, error))
     entry.reject(": ", path.string(), " is not a folder");
@@ -134,10 +119,10 @@ Config parse_config(const std::string& content, const std::string& file) {
   for (const Entry& entry : Entry::parse(content, file, kFormatVersion)) {
     if (entry.key() == "plugin_dirs") {
       for (const Entry& item : entry.items())
-        config.plugin_dirs.push_back(read_path(item, file, true));
+        config.plugin_dirs.push_back(read_path(item, true));
     } else if (entry.key() == "plugin_files") {
       for (const Entry& item : entry.items())
-        config.plugin_files.push_back(read_path(item, file, false));
+        config.plugin_files.push_back(read_path(item, false));
     } else if (entry.key() == "threads") {
       config.threads = static_cast<int>(entry.integer(1, kMaxThreads));
     } else if (entry.key() == "plugins") {
@@ -151,7 +136,7 @@ Config parse_config(const std::string& content, const std::string& file) {
     } else if (entry.key() == "device_cache_mib") {
       config.device_cache_bytes = entry.integer(0, INT32_MAX) << 20;
     } else if (entry.key() == "subgraph_cache") {
-      config.subgraph_cache = read_new_folder(entry, file);
+      config.subgraph_cache = read_new_folder(entry);
     } else if (entry.key() == "precision") {
       config.allowed_precision = read_precision(entry);
     } else {

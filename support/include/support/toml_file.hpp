@@ -32,6 +32,8 @@ class TomlEntry {
   std::int64_t integer(std::int64_t lowest, std::int64_t highest) const;
   bool boolean() const;
   std::string string() const;
+  /// The text as an absolute path. A relative one starts at the file's folder.
+  std::string path() const;
   /// A single value counts as a list of one.
   std::vector<TomlEntry> items() const;
   std::vector<std::string> strings() const;

@@ -48,7 +48,8 @@ def test_tune_routes_around_a_plugin_that_fails_and_keeps_its_options(test_plugi
     plugin = tmp_path / 'odd "folder"' / "faulty.so"
     plugin.write_bytes((test_plugins / "faulty.so").read_bytes())
     Path("base.toml").write_text(
-        "device_graphs = false\ndevice_cache_mib = 7\n[plugins.faulty.options]\nonly = 'drops NaN'"
+        "device_graphs = false\ndevice_cache_mib = 7\nsubgraph_cache = 'kept'\n"
+        "[plugins.faulty.options]\nonly = 'drops NaN'"
     )
     done = opmux(
         "tune",
@@ -86,4 +87,5 @@ def test_tune_routes_around_a_plugin_that_fails_and_keeps_its_options(test_plugi
     assert "torchao::quantize_affine.default" in config["route"][-1]["op"]
     assert config["device_graphs"] is False
     assert config["device_cache_mib"] == 7
+    assert config["subgraph_cache"] == str(Path("kept").absolute())
     assert "no folder" in opmux("tune", "-o", "missing/tuned.toml", status=2).stderr

@@ -273,8 +273,7 @@ void Recorder::add_call(const OpDef* op, const Kernel& kernel, const opmux_call&
                         int64_t scratch_bytes) {
   auto* args = binding_->make<opmux_value>(call.arg_count);
   for (int64_t i = 0; i < call.arg_count; ++i) {
-    args[i] = bound(call.args[i],
-                    op != nullptr && ((op->mutated_mask >> static_cast<unsigned>(i)) & 1U) != 0);
+    args[i] = bound(call.args[i], op != nullptr && op->mutates(static_cast<int>(i)));
   }
   auto* outputs = binding_->make<const opmux_tensor*>(call.output_count);
   for (int64_t i = 0; i < call.output_count; ++i) outputs[i] = bound(call.outputs[i], true);

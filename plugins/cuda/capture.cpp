@@ -3,8 +3,6 @@
 namespace opmux::cuda {
 namespace {
 
-cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
-
 /// The default stream cannot be captured, and to ask may be an error while another is.
 bool is_default(cudaStream_t stream) { return stream == nullptr || stream == cudaStreamLegacy; }
 

@@ -10,6 +10,8 @@
 
 namespace opmux::cuda {
 
+inline cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
+
 std::shared_ptr<CaptureDriver> make_capture_driver();
 
 /// The id of the capture that a stream of the current GPU is in, or 0.

@@ -18,6 +18,20 @@ namespace opmux::cuda {
 
 inline constexpr int kBlockThreads = 256;
 
+/// Runs `body`, a `[&]<class W>() {...}`, with the compute type for `dtype`, which is among
+/// `Types`. It is int64 for bools and integers, double for float64, and float for the other floats.
+template <DTypeSet Types, class Body>
+void dispatch_compute_type(DType dtype, const Body& body) {
+  if constexpr (!(Types & (kBool | kIntegers)).empty()) {
+    if (is_integral(dtype)) return body.template operator()<int64_t>();
+  }
+  if constexpr (!(Types & kFloats).empty()) {
+    if (dtype == DType::Float64) return body.template operator()<double>();
+    if (is_float(dtype)) return body.template operator()<float>();
+  }
+  fail("the kernel was not built for ", dtype);
+}
+
 struct Grid {
   int64_t blocks;
   int threads = kBlockThreads;  ///< in each block

@@ -10,6 +10,8 @@ from opmux._errors import UsageError
 
 Run = Callable[[list[Any], list[Any], _core.Call], object]
 
+_OLDEST_NUMPY = "2.2.5"
+
 
 class Arrays:
     """opmux's own tensors, which any library can take through DLPack."""
@@ -17,9 +19,10 @@ class Arrays:
     noun = "an opmux.Tensor"
     types: tuple[type, ...] = (_core.Tensor,)
     missing_dtypes: frozenset[str] = frozenset()
-    # For a library whose arrays cannot be made read-only, or tied to their memory.
+    # Set if the library's arrays cannot be made read-only. It shows a write to an input afterwards.
     count_writes: Callable[[Any], int] | None = None
-    place_of: Callable[[Any], object] | None = None
+    # Set if an array can be resized or moved. It gives the address, the shape and the strides.
+    layout_of: Callable[[Any], object] | None = None
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         """An array over the tensor's memory."""
@@ -47,7 +50,7 @@ class Arrays:
         return _core.as_tensor(result) if hasattr(result, "__dlpack__") else None
 
     def overlap(self, a: Any, b: Any) -> bool:
-        """It may err toward true."""
+        """Whether the arrays may share memory. It can say so of two that do not."""
         return bool(a._storage_address == b._storage_address)
 
     def on_cpu(self) -> "Arrays":
@@ -65,6 +68,12 @@ class NumpyArrays(Arrays):
     def __init__(self) -> None:
         self._numpy = importlib.import_module("numpy")
         self.types = (self._numpy.ndarray, self._numpy.generic)
+        # Earlier releases make every array from DLPack read-only, so no result could be written.
+        if self._numpy.lib.NumpyVersion(self._numpy.__version__) < _OLDEST_NUMPY:
+            raise UsageError(
+                f"arrays='numpy' needs NumPy {_OLDEST_NUMPY} or later, "
+                f"not {self._numpy.__version__}: upgrade it"
+            )
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         return self._numpy.from_dlpack(tensor)
@@ -95,7 +104,7 @@ class TorchArrays(Arrays):
         self._device_type = device
         self.types = (self._torch.Tensor,)
         self.count_writes = operator.attrgetter("_version")
-        self.place_of = lambda tensor: (tensor.data_ptr(), tensor.shape, tensor.stride())
+        self.layout_of = lambda tensor: (tensor.data_ptr(), tensor.shape, tensor.stride())
 
     def wrap(self, tensor: _core.Tensor) -> Any:
         return self._from_dlpack(tensor._capsule())

@@ -7,6 +7,8 @@
 #include <opmux/sdk/text.hpp>
 #include <string>
 
+#include "gil.hpp"
+
 namespace opmux::python {
 namespace {
 
@@ -228,6 +230,16 @@ nb::object to_python(const Value& value) {
   return nb::none();
 }
 
+nb::tuple to_python_tuple(const Values& values) { return nb::tuple(to_python_list(values)); }
+
+nb::list dtype_names(DTypeSet dtypes) {
+  nb::list names;
+  for (const DType dtype : kDTypes) {
+    if (dtypes.contains(dtype)) names.append(to_python(dtype));
+  }
+  return names;
+}
+
 nb::object to_python_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
@@ -237,7 +249,7 @@ Tensor view_of_storage(nb::handle storage, DType dtype, IntList sizes, IntList s
   // The last view may be dropped on any thread, with or without the GIL.
   const std::shared_ptr<const void> owner(storage.inc_ref().ptr(), [](PyObject* kept) {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     Py_DECREF(kept);
   });
   const auto count = nb::cast<std::int64_t>(storage.attr("nbytes")()) / item_size(dtype);

@@ -7,10 +7,8 @@
 #include "conformance/bounds/expression_ranges.hpp"
 #include "conformance/bounds/profiles.hpp"
 #include "conformance/bounds/quantization.hpp"
-#include "conformance/cases/constants.hpp"
 #include "conformance/database/catalogue.hpp"
 #include "conformance/runtimes/backend.hpp"
-#include "noise.hpp"
 
 namespace opmux::compare {
 namespace {
@@ -82,16 +80,6 @@ Case copy_of_inputs(Case inputs) {
   return inputs;
 }
 
-Tensor kept_copy(const Tensor& tensor) {
-  const Tensor copy = Tensor::empty_strided(tensor.sizes(), tensor.strides(), tensor.dtype());
-  copy.copy_from(tensor);
-  return as_constant_as(tensor, copy);
-}
-
-Tensor on_cpu(const Tensor& tensor) {
-  return !tensor.defined() || tensor.device().type == OPMUX_DEVICE_CPU ? tensor : kept_copy(tensor);
-}
-
 Judge::Judge(const Runtime& tested, const ToolOptions& options, const std::string& reference,
              Precision assumed)
     : portable_(runtime_with_only(with_references(options, tested), kReference)),
@@ -135,9 +123,8 @@ Verdict Judge::examine(const KernelRun& run) const {
   }
   expectation.allow(run.step.precision | precision_of(on_other) | assumed_);
   const Tensors& expected = expectation.plain_results();
-  // A watcher is not shown the arguments that the call changed, so only what it returns is judged.
-  while (mutates(op) && results.size() < expected.size())
-    results.push_back(expected[results.size()]);
+  // The reference gives the arguments that it changed after its results.
+  for (const Tensor& argument : run.changed_arguments) results.push_back(on_cpu(argument));
   ErrorSpread spread;
   // An in-place form casts its result back to its input's dtype.
   const bool is_cast = results.size() == 1 && results[0].defined() && expected[0].defined() &&

@@ -69,7 +69,7 @@ void ParallelJob::run_share(std::int64_t share, std::int64_t shares) const {
   };
   if (!is_short_of_stack()) return run();
   try {
-    run_on_large_stack([](void* erased) { (*static_cast<decltype(run)*>(erased))(); }, &run);
+    run_on_large_stack(run);
   } catch (const std::bad_alloc&) {
     // A worker cannot fail the call from here, and most ranges fit in its own stack.
     run();

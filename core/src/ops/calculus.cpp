@@ -1,4 +1,4 @@
-// Integrals and derivatives of sampled functions, and the cross product.
+// Integrals and derivatives of sampled functions.
 #include <algorithm>
 #include <array>
 
@@ -8,8 +8,6 @@
 
 namespace opmux {
 namespace {
-
-DType fractional(DType dtype) { return is_integral(dtype) ? DType::Float32 : dtype; }
 
 /// Each element along `dim` but the first, and each but the last.
 std::array<Term, 2> neighbours(const Term& x, int64_t dim) {
@@ -45,13 +43,13 @@ void trapezoid(Parts& call) {
   require(args.x || !(call.scalar(args.kX).is_bool() || call.scalar(args.kX).is_complex()),
           "dx must be a real number");
   const DType dtype =
-      fractional(args.x ? promote_types(args.y.dtype(), args.x.dtype()) : args.y.dtype());
+      promote_to_float(args.x ? promote_types(args.y.dtype(), args.x.dtype()) : args.y.dtype());
   call.require_supported(dtype);
   const Term y = Term(call, args.kY).widened();
   if (!Cumulative && !args.x) {
     // With even spacing, every point but the two ends counts in full.
-    const Term ends = y.apply<"aten::select.int">(dim, 0) + y.apply<"aten::select.int">(dim, -1);
-    return call.result(((y.sum({dim}) - (ends * 0.5)) * call.real(args.kX)).to(dtype).tensor());
+    const Term ends = y.slice_at(dim, 0) + y.slice_at(dim, -1);
+    return call.result(((y.sum({dim}) - (ends * 0.5)) * call.real(args.kX)).to(dtype));
   }
   const auto [later, earlier] = neighbours(y, dim);
   const Term heights = later + earlier;
@@ -76,7 +74,7 @@ void gradient(Parts& call) {
           args.edge_order);
   const Term f = Term(call, args.kSelf).widened();
   const Scalar spacing = args.spacing.value_or(1);
-  const DType dtype = fractional(result_type(call, {args.kSelf, args.kSpacing}));
+  const DType dtype = promote_to_float(result_type(call, {args.kSelf, args.kSpacing}));
   for (const int64_t dim : args.dim ? Dims{wrap_dim(*args.dim, f->rank())} : all_dims(f->rank())) {
     const int64_t length = args.self.size(dim);
     require(length > args.edge_order, "dim ", dim,
@@ -85,34 +83,8 @@ void gradient(Parts& call) {
     const Tensors pieces{slope_at_edge(f, dim, args.edge_order, 1).tensor(), inside.tensor(),
                          slope_at_edge(f, dim, args.edge_order, -1).tensor()};
     const Term slopes(call, call.call<"aten::cat">(TensorList(pieces), dim));
-    call.result((slopes / spacing).to(dtype).tensor());
+    call.result((slopes / spacing).to(dtype));
   }
-}
-
-void cross_along(Parts& call, int64_t given_dim) {
-  const schema::cross args{call};
-  const DType dtype = call.same_dtype({args.kSelf, args.kOther});
-  call.require_supported(dtype);
-  const int64_t dim = wrap_dim(given_dim, args.self.rank());
-  require(args.self.rank() == args.other.rank() && args.self.size(dim) == 3 &&
-              args.other.size(dim) == 3,
-          "the shapes ", args.self.sizes(), " and ", args.other.sizes(),
-          " must have as many dims, and size 3 along dim ", dim);
-  const Term a = Term(call, args.kSelf).widened();
-  const Term b = Term(call, args.kOther).widened();
-  const auto turned = [&](const Term& x, int64_t places) {
-    return x.apply<"aten::roll">(IntList{places}, IntList{dim});
-  };
-  const Term product = (turned(a, -1) * turned(b, 1)) - (turned(a, 1) * turned(b, -1));
-  call.result(product.to(dtype).apply<"aten::contiguous">().tensor());
-}
-
-/// Without a dim, it takes the first of size 3.
-void cross(Parts& call) {
-  const schema::cross args{call};
-  const IntList sizes = args.self.sizes();
-  require(args.dim || sizes.contains(3), "self, of shape ", sizes, ", has no dim of size 3");
-  cross_along(call, args.dim.value_or(std::ranges::find(sizes, 3) - sizes.begin()));
 }
 
 }  // namespace
@@ -139,11 +111,6 @@ void define_calculus(OpTable& ops) {
       "edge_order=1) -> Tensor[]",
       "aten::sub.Tensor", kNoBool - DType::UInt8, gradient)
       .unnamed_out();
-  define("aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor", "aten::mul.Tensor",
-         kNoBool, cross);
-  define("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
-         "aten::mul.Tensor", kNoBool,
-         [](Parts& call) { cross_along(call, schema::linalg_cross{call}.dim); });
 }
 
 }  // namespace opmux

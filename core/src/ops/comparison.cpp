@@ -62,22 +62,18 @@ void check_clamp_tensor(Check& call) {
   }
 }
 
+template <OpName Clamp>
+void clamp_max(Parts& call) {
+  call.forward<Clamp>(call.arg(schema::kSelf), std::nullopt, call.arg(schema::clamp_max::kMax));
+}
+
 constexpr Contract kComparisonContract{
     .given =
         "self and other are cast to the call's dtype, which is their promoted one, and broadcast "
         "to the output, which is bool."};
 
-void check_comparison(Check& call) {
-  promote(call, {schema::kSelf, schema::kOther});
-  call.output_broadcast(DType::Bool, {schema::kSelf, schema::kOther});
-}
-
 void is_nan(Parts& call) {
   call.forward<"aten::ne.Tensor">(call.arg(schema::kSelf), call.arg(schema::kSelf));
-}
-
-void min_other(Parts& call) {
-  call.forward<"aten::minimum">(call.arg(schema::kSelf), call.arg(schema::kOther));
 }
 
 constexpr Contract kWhereContract{
@@ -135,6 +131,27 @@ void define_relation(OpTable& ops, const char* stem, DTypeSet dtypes) {
       .in_place();
 }
 
+void define_one_sided_clamps(OpTable& ops) {
+  ops.composite("aten::clamp_min(Tensor self, Scalar min) -> Tensor", {"aten::clamp"},
+                same_as<"aten::clamp", 2>)
+      .elementwise()
+      .in_place()
+      .dtypes = kNumbers;
+  ops.composite("aten::clamp_max(Tensor self, Scalar max) -> Tensor", {"aten::clamp"},
+                clamp_max<"aten::clamp">)
+      .elementwise()
+      .in_place()
+      .dtypes = kNumbers;
+  ops.composite("aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor", {"aten::clamp.Tensor"},
+                same_as<"aten::clamp.Tensor", 2>)
+      .in_place()
+      .dtypes = kReals;
+  ops.composite("aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor", {"aten::clamp.Tensor"},
+                clamp_max<"aten::clamp.Tensor">)
+      .in_place()
+      .dtypes = kReals;
+}
+
 }  // namespace
 
 void define_comparison(OpTable& ops) {
@@ -156,7 +173,7 @@ void define_comparison(OpTable& ops) {
         .elementwise();
   }
   ops.composite("aten::min.other(Tensor self, Tensor other) -> Tensor", {"aten::minimum"},
-                min_other)
+                same_as<"aten::minimum", 2>)
       .checked_by(check_binary, kReals)
       .contract(kBinaryContract)
       .elementwise()
@@ -171,6 +188,8 @@ void define_comparison(OpTable& ops) {
       .contract(kClampTensorContract)
       .elementwise()
       .in_place();
+
+  define_one_sided_clamps(ops);
 
   ops.kernel("aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", kEveryDType,
              check_where)

@@ -70,17 +70,17 @@ void view_as_complex(Parts& call) {
 
 /// A view of the real parts of a complex tensor, for an `index` of 0, or of the imaginary ones.
 Term part_of(const Term& numbers, int64_t index) {
-  return numbers.apply<"aten::view_as_real">().apply<"aten::select.int">(-1, index);
+  return numbers.apply<"aten::view_as_real">().slice_at(-1, index);
 }
 
 void real_part(Parts& call) {
   const Term self(call, kSelf);
-  call.result((is_complex(self->dtype()) ? part_of(self, 0) : self).tensor());
+  call.result(is_complex(self->dtype()) ? part_of(self, 0) : self);
 }
 
 void imaginary_part(Parts& call) {
   call.require_supported(call.tensor(kSelf).dtype());
-  call.result(part_of(Term(call, kSelf), 1).tensor());
+  call.result(part_of(Term(call, kSelf), 1));
 }
 
 constexpr Contract kFromPartsContract{
@@ -101,7 +101,7 @@ void join_parts(Parts& call, const Operands& operands, const Term& real, const T
   const Term result(call, operands.empty_output());
   call.call_all<"aten::copy_">(part_of(result, 0).tensor(), real.tensor());
   call.call_all<"aten::copy_">(part_of(result, 1).tensor(), imaginary.tensor());
-  call.result(result.tensor());
+  call.result(result);
 }
 
 void from_parts(Parts& call) {
@@ -122,10 +122,6 @@ constexpr Contract kAngleContract{
         "self is cast to the call's dtype. The output has self's shape, and that dtype or the "
         "dtype of its parts. A real number gives pi if it is below 0, NaN if it is NaN, and "
         "otherwise 0."};
-
-void check_angle(Check& call) {
-  call.output_broadcast(real_dtype(promote(call, {kSelf})), {kSelf});
-}
 
 Term angle(const Operands& operands) {
   const Term x = operands.exact(kSelf);
@@ -167,7 +163,7 @@ void define_complex(OpTable& ops) {
       .checked_by(check_from_parts, kParts)
       .contract(kFromPartsContract);
   ops.composite("aten::angle(Tensor self) -> Tensor", {"aten::where.self"}, computed_by<angle>)
-      .checked_by(check_angle, kFloats | kComplexes)
+      .checked_by(check_real_valued, kFloats | kComplexes)
       .contract(kAngleContract)
       .elementwise()
       .to_float();

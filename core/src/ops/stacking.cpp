@@ -38,17 +38,14 @@ void tile(Parts& call) {
 
 template <int64_t Dim>
 void flip_along(Parts& call) {
-  const TensorView self = call.tensor(kSelf);
-  require(self.rank() > Dim, "self must have at least ", Dim + 1, " dims, but has shape ",
-          self.sizes());
-  call.forward<"aten::flip">(self, IntList{Dim});
+  call.require_rank_at_least(kSelf, Dim + 1);
+  call.forward<"aten::flip">(call.arg(kSelf), IntList{Dim});
 }
 
 void rot90(Parts& call) {
   const schema::rot90 args{call};
   require(args.dims.size() == 2, "dims must name 2 dims, but is ", args.dims);
-  require(args.self.rank() >= 2, "self must have at least 2 dims, but has shape ",
-          args.self.sizes());
+  call.require_rank_at_least(args.kSelf, 2);
   const Dims dims = wrap_dims(args.dims, args.self.rank());
   const int64_t turns = ((args.k % 4) + 4) % 4;
   if (turns == 0) return call.forward<"aten::clone">(args.self, MemoryFormat::Contiguous);
@@ -127,8 +124,8 @@ void repeat_each(Parts& call) {
   const Term result(call, call.empty(sizes, self->dtype()));
   const Term groups =
       result.apply<"aten::unflatten.int">(dim, IntList{self->sizes()[dim], args.repeats});
-  call.call_all<"aten::copy_">(groups.tensor(), self.apply<"aten::unsqueeze">(dim + 1).tensor());
-  call.result(result.tensor());
+  call.call_all<"aten::copy_">(groups.tensor(), self.unsqueeze(dim + 1).tensor());
+  call.result(result);
 }
 
 void repeat_by_counts(Parts& call) {
@@ -138,7 +135,7 @@ void repeat_by_counts(Parts& call) {
   require(args.repeats.rank() <= 1 && (args.repeats.numel() == 1 || args.repeats.numel() == length),
           "repeats must hold 1 or ", length, " counts in at most 1 dim, but has shape ",
           args.repeats.sizes());
-  const Term counts = Term(call, args.kRepeats).apply<"aten::expand">(IntList{length});
+  const Term counts = Term(call, args.kRepeats).expand({length});
   const Term index = counts.apply<"aten::repeat_interleave.Tensor">(call.arg(args.kOutputSize));
   call.forward<"aten::index_select">(self.tensor(), dim, index.tensor());
 }

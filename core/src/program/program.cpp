@@ -23,7 +23,7 @@ struct ProgramState {
   std::shared_ptr<const Plan> plan;
   std::shared_ptr<Buffers> buffers;
   bool has_state = !plan->graph.weights.empty();
-  // These need a turn.
+  // Use these two only while holding a `Buffers::Turn`.
   Tensors views;  ///< of `buffers`, one for each of the graph's weights
   std::uint64_t resets_seen = 0;
 };
@@ -143,6 +143,15 @@ const std::vector<ValueSpec>& Program::inputs() const { return state_->plan->inp
 const std::vector<ValueSpec>& Program::outputs() const { return state_->plan->outputs; }
 
 detail::Partition Program::partition() const { return describe_partition(state_->plan->graph); }
+
+std::map<std::string, Tensor> Program::buffers() const {
+  const Plan& plan = *state_->plan;
+  const Tensors views = state_->buffers->views_for(plan);
+  std::map<std::string, Tensor> named;
+  for (size_t i = 0; i < views.size(); ++i)
+    named.emplace(printable(plan.graph.weights[i].name), views[i]);
+  return named;
+}
 
 std::vector<std::string> Program::input_names() const { return state_->plan->graph.input_names; }
 

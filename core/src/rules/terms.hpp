@@ -134,6 +134,11 @@ Term full(const Parts& call, IntList sizes, const Scalar& value, DType dtype);
 Term cat(const Term& first, const Term& second, int64_t dim);
 /// As `x.narrow`, but it calls no op, and the caller must have checked the bounds.
 Term narrowed(const Term& x, int64_t dim, int64_t start, int64_t length);
+/// The result keeps `dims`, with size 1. An empty list means all dims.
+inline Term euclidean_norm(const Term& x, IntList dims) {
+  return (x * x).sum(dims, true).apply<"aten::sqrt">();
+}
+
 /// Throws unless every element is true. It reads the data, so a dry run lets anything pass.
 void require_all(const Term& condition, std::string_view message);
 

@@ -103,23 +103,6 @@ OPMUX_DEVICE float rounded_to(DType dtype, float value) {
   return dtype == DType::BFloat16 ? from_bfloat16(to_bfloat16(value)) : value;
 }
 
-// Single elements are loaded as a compute type W. It is int64 for bools and integers, float for
-// float32 and the 16-bit floats, and double for float64.
-
-/// Runs `body`, a `[&]<class W>() {...}`, with the compute type for `dtype`, which is among
-/// `Types`.
-template <DTypeSet Types, class Body>
-void dispatch_compute_type(DType dtype, const Body& body) {
-  if constexpr (!(Types & (kBool | kIntegers)).empty()) {
-    if (is_integral(dtype)) return body.template operator()<int64_t>();
-  }
-  if constexpr (!(Types & kFloats).empty()) {
-    if (dtype == DType::Float64) return body.template operator()<double>();
-    if (is_float(dtype)) return body.template operator()<float>();
-  }
-  fail("the kernel was not built for ", dtype);
-}
-
 /// W is the compute type for `dtype`.
 template <class W>
 OPMUX_DEVICE W load(std::byte* from, DType dtype) {

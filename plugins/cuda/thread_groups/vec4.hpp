@@ -14,16 +14,6 @@ namespace opmux::cuda::thread_groups {
 
 inline constexpr int kVec4Size = 4;
 
-/// Runs `body`, a `[&]<class W>() {...}`, with the type that `dtype` is computed in.
-template <DTypeSet Types, class Body>
-void dispatch_compute_type(DType dtype, const Body& body) {
-  if constexpr (!(Types & kIntegers).empty()) {
-    if (is_integral(dtype)) return body.template operator()<int64_t>();
-  }
-  if (dtype == DType::Float64) return body.template operator()<double>();
-  body.template operator()<float>();
-}
-
 /// A value that no number is below: -infinity, or the lowest integer.
 template <class W>
 inline constexpr W kLowerBound =

@@ -6,6 +6,7 @@
 #include <opmux/sdk/fusion_schema.hpp>
 #include <optional>
 
+#include "common/index_range.hpp"
 #include "products/channels_last.hpp"
 #include "products/convolution.hpp"
 #include "products/packed_memory.hpp"
@@ -14,8 +15,8 @@
 #define HWY_TARGET_INCLUDE "kernels/depthwise_block.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle): once per instruction set
 
-#include "products/depthwise-block-inl.hpp"
-#include "products/depthwise-tiles-inl.hpp"
+#include "products/depthwise_block-inl.hpp"
+#include "products/depthwise_tiles-inl.hpp"
 #include "products/fusion-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -64,17 +65,6 @@ auto pack_filters(TensorView weight) {
   return packed;
 }
 
-struct Range {
-  int64_t begin;
-  int64_t end;
-
-  int64_t size() const { return end - begin; }
-  /// One of `count` nearly equal parts.
-  Range part(int64_t index, int64_t count) const {
-    return {begin + (size() * index / count), begin + (size() * (index + 1) / count)};
-  }
-};
-
 /// How each image is cut among the threads: into bands of lines, and slices of channels.
 struct Grid {
   int64_t bands = 1;
@@ -91,8 +81,9 @@ class BlockPlan {
         weights_(weights),
         channels_(call.tensor(block.weight_index).size(0)),
         panels_(std::max<int64_t>(channels_ / kPanel, 1)),
-        step_(even_chunk(axis_h_.out, ceil_div(kLeastPixels, axis_w_.in * axis_h_.stride))),
-        ring_lines_(std::min(axis_h_.in, axis_h_.reach(step_))) {}
+        lines_per_expansion_(
+            even_chunk(axis_h_.out, ceil_div(kLeastPixels, axis_w_.in * axis_h_.stride))),
+        ring_lines_(std::min(axis_h_.in, axis_h_.reach(lines_per_expansion_))) {}
 
   void run() const {
     const int64_t images = block_.input.size(0);
@@ -108,9 +99,9 @@ class BlockPlan {
       ThreadScratch scratch(call_);
       ThreadScratch gemm_scratch(call_);
       for (int64_t piece = begin; piece < end; ++piece) {
-        const Range lines =
-            Range{0, axis_h_.out}.part(piece / grid.slices % grid.bands, grid.bands);
-        const Range panels = Range{0, panels_}.part(piece % grid.slices, grid.slices);
+        const IndexRange lines =
+            IndexRange{0, axis_h_.out}.part(piece / grid.slices % grid.bands, grid.bands);
+        const IndexRange panels = IndexRange{0, panels_}.part(piece % grid.slices, grid.slices);
         const int64_t turns = block_.expansion == nullptr ? 1 : ceil_div(panels.size(), widest);
         for (int64_t turn = 0; turn < turns; ++turn) {
           run_piece(piece / grid.slices / grid.bands, lines, channels_of(panels.part(turn, turns)),
@@ -155,13 +146,13 @@ class BlockPlan {
   }
 
   /// The last panel also has the channels that do not fill one.
-  Range channels_of(Range panels) const {
+  IndexRange channels_of(IndexRange panels) const {
     return {panels.begin * kPanel, panels.end == panels_ ? channels_ : panels.end * kPanel};
   }
 
   /// Writes some lines of the expanded image to the ring, where a line's place is its number modulo
   /// the ring's size.
-  void expand(int64_t image, Range lines, Range channels, const Matrix& ring,
+  void expand(int64_t image, IndexRange lines, IndexRange channels, const Matrix& ring,
               ThreadScratch& scratch) const {
     for (int64_t y = lines.begin; y < lines.end;) {
       const int64_t place = y % ring_lines_;
@@ -175,7 +166,7 @@ class BlockPlan {
     }
   }
 
-  void run_piece(int64_t image, Range lines, Range channels, ThreadScratch& scratch,
+  void run_piece(int64_t image, IndexRange lines, IndexRange channels, ThreadScratch& scratch,
                  ThreadScratch& gemm_scratch) const {
     const bool expands = block_.expansion != nullptr;
     // An odd number of cache lines for each pixel spreads a tile over the cache's sets.
@@ -215,9 +206,9 @@ class BlockPlan {
     int64_t expanded = 0;
     for (int64_t y = lines.begin; y < lines.end; ++y) {
       const int64_t top = (y * axis_h_.stride) - axis_h_.padding;
-      if (expands && (y - lines.begin) % step_ == 0) {
-        const int64_t bottom = top + axis_h_.reach(std::min(step_, lines.end - y));
-        const Range needed{std::max(expanded, top), std::min(bottom, axis_h_.in)};
+      if (expands && (y - lines.begin) % lines_per_expansion_ == 0) {
+        const int64_t bottom = top + axis_h_.reach(std::min(lines_per_expansion_, lines.end - y));
+        const IndexRange needed{std::max(expanded, top), std::min(bottom, axis_h_.in)};
         expand(image, needed, channels, ring, gemm_scratch);
         expanded = std::max(expanded, needed.end);
       }
@@ -252,7 +243,7 @@ class BlockPlan {
   const float* weights_;
   int64_t channels_;
   int64_t panels_;
-  int64_t step_;  ///< the lines of output that one expansion serves
+  int64_t lines_per_expansion_;  ///< counts lines of the output
   int64_t ring_lines_;
 };
 

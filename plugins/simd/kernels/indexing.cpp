@@ -56,8 +56,8 @@ HWY_NOINLINE void pick_rows(const Lookup t) {
   const int64_t size = t.columns * t.item;
   const bool streams = t.streams && size >= kShortestStream;
   // The processor cannot guess where a row starts, but follows a long one by itself.
-  const int64_t fetched = std::min<int64_t>(size, 8 * kLineBytes);
-  const int64_t lead = size > 4 * kLineBytes ? 2 : 8;
+  const int64_t fetched = std::min<int64_t>(size, 8 * kCacheLine);
+  const int64_t lead = size > 4 * kCacheLine ? 2 : 8;
   for (int64_t row = 0; row < t.rows; ++row) {
     byte* const to = t.out + (row * t.row_strides[Out]);
     const byte* const from = t.self + (row * t.row_strides[Self]) +
@@ -69,7 +69,7 @@ HWY_NOINLINE void pick_rows(const Lookup t) {
     }
     const int64_t later = std::min(row + lead, t.rows - 1);
     if (const int64_t index = t.index[later * t.row_strides[Index]]; t.indexed_dim.holds(index)) {
-      prefetch_bytes(t.self + (later * t.row_strides[Self]) + (index * t.indexed_dim.stride),
+      prefetch_lines(t.self + (later * t.row_strides[Self]) + (index * t.indexed_dim.stride),
                      fetched);
     }
     streams ? copy_bytes<true>(to, from, size) : copy_bytes(to, from, size);
@@ -131,7 +131,7 @@ void look_up(const Call& call, IntList self_strides, const int64_t* index, IntLi
   const TiledLoop<3> columns = loops.take_innermost();
   const TiledLoop<3> rows = loops.take_innermost();
   const bool picks_rows = columns.strides[Index] == 0;
-  const int64_t cost = picks_rows ? item + (kLineBytes / columns.size) : item + 16;
+  const int64_t cost = picks_rows ? item + (kCacheLine / columns.size) : item + 16;
   for_each_tile(call, loops, rows, columns, cost, 1,
                 [&](const Strides& at, int64_t height, int64_t width) HWY_ATTR {
                   const Lookup tile{out.data<byte>() + at[Out],
@@ -305,18 +305,19 @@ class Scatter {
     for (size_t place = 0; place < shared_.size(); ++place)
       shared.add_dim(shared_[place].size, shared_[place].strides);
     if (indexed_.count() == 0) return;
-    const Strides steps = shared.row_strides();
-    const bool has_runs = steps[Out] == item_ && shared.row_size() >= kShortestRun;
-    const bool copies_slices = has_runs && steps[Index] == 0;
+    const Strides strides = shared.row_strides();
+    const bool has_runs = strides[Out] == item_ && shared.row_size() >= kShortestRun;
+    const bool copies_slices = has_runs && strides[Index] == 0;
     // Threads should not write to the same lines.
     const int64_t grain =
         std::max(kBytesPerThread / (indexed_.count() * (copies_slices ? item_ : item_ + 16)),
-                 steps[Out] == item_ ? 4 * kLineBytes / item_ : 1);
+                 strides[Out] == item_ ? 4 * kCacheLine / item_ : 1);
     call_.parallel_for(shared.count(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
       shared.for_each_row(begin, end, [&](const Strides& at, int64_t length) HWY_ATTR {
-        if (copies_slices) return write_slices(at, {length, steps});
-        dispatch_size(item_, [&]<size_t Size>()
-                                 HWY_ATTR { write_elements<Size>(at, {length, steps}, has_runs); });
+        if (copies_slices) return write_slices(at, {length, strides});
+        dispatch_size(item_, [&]<size_t Size>() HWY_ATTR {
+          write_elements<Size>(at, {length, strides}, has_runs);
+        });
       });
     });
   }
@@ -324,9 +325,9 @@ class Scatter {
  private:
   static constexpr int64_t kShortestRun = 4;
 
-  static Strides moved(const Strides& at, const Strides& steps, int64_t count = 1) {
-    return {at[Out] + (count * steps[Out]), at[Self] + (count * steps[Self]),
-            at[Index] + (count * steps[Index])};
+  static Strides moved(const Strides& at, const Strides& strides, int64_t count = 1) {
+    return {at[Out] + (count * strides[Out]), at[Self] + (count * strides[Self]),
+            at[Index] + (count * strides[Index])};
   }
 
   /// All of `run` has one index.
@@ -359,10 +360,10 @@ class Scatter {
     for (int64_t i = 0; i < (is_run ? 1 : row.size); ++i) {
       const Strides first = moved(start, row.strides, i);
       indexed_.for_each_row(0, indexed_.count(), [&](const Strides& at, int64_t length) HWY_ATTR {
-        const Strides& steps = indexed_.row_strides();
-        if (!is_run) return write_along<Size>(moved(first, at), {length, steps});
+        const Strides& strides = indexed_.row_strides();
+        if (!is_run) return write_along<Size>(moved(first, at), {length, strides});
         for (int64_t k = 0; k < length; ++k)
-          write_along<Size>(moved(moved(first, at), steps, k), row);
+          write_along<Size>(moved(moved(first, at), strides, k), row);
       });
     }
   }

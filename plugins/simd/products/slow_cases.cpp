@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "common/layouts.hpp"
+
 namespace opmux::simd::inline products {
 namespace {
 
@@ -22,12 +24,12 @@ bool is_large_constant(TensorView weight) {
   return weight.is_constant() && weight.numel() >= kLargeWeight;
 }
 
-/// But for constant matrices, this plugin widens bfloat16 to float32, which is half as fast.
+/// Unless a matrix is constant, this plugin widens bfloat16 to float32, which is half as fast.
 bool leaves_instructions_unused(DType dtype) {
   return dtype == DType::BFloat16 && has_bfloat16_dot_products();
 }
 
-/// Their products are several times as fast again, and this plugin never uses them.
+/// AMX multiplies bfloat16 several times faster than AVX-512 does, and this plugin never uses it.
 bool has_amx_tiles() {
 #ifdef __x86_64__
   constexpr unsigned kAmxBFloat16 = 1U << 22U;
@@ -53,16 +55,6 @@ bool is_large_in_bfloat16(TensorView a, int64_t rows, TensorView b, int64_t colu
   if (b.rank() == 2 && is_large_constant(b)) return has_amx_tiles();
   return rows >= (b.is_constant() ? 4 : 24) && a.numel() >= kSmallBFloat16Call / columns &&
          has_unit_stride(a) && has_unit_stride(b);
-}
-
-bool is_channels_last(TensorView image) {
-  int64_t extent = image.size(1);
-  for (int64_t dim = image.rank() - 1; dim >= 0; --dim) {
-    const int64_t expected = dim == 1 ? 1 : extent;
-    if (image.size(dim) > 1 && image.stride(dim) != expected) return false;
-    if (dim != 1) extent *= image.size(dim);
-  }
-  return true;
 }
 
 bool is_dense(TensorView image) { return image.is_contiguous() || is_channels_last(image); }

@@ -9,6 +9,7 @@ from torch import fx
 from torch._ops import OpOverload
 
 from opmux._runtime import Runtime
+from opmux.torch._graphs import all_nodes
 
 
 def draws_numbers(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -24,12 +25,7 @@ def draws_numbers(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 def is_random(module: fx.GraphModule) -> bool:
-    graphs = (part.graph for part in module.modules() if isinstance(part, fx.GraphModule))
-    return any(
-        draws_numbers(node.target, node.args, node.kwargs)
-        for graph in graphs
-        for node in graph.nodes
-    )
+    return any(draws_numbers(node.target, node.args, node.kwargs) for node in all_nodes(module))
 
 
 def _draw() -> int:
@@ -52,15 +48,18 @@ class Seeds:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._source: random.Random | None = None
+        self._source = random.Random(0)
         self._by_draw: dict[int, int] = {}
+        self._times_seeded: int | None = None  # the runtime's count when `_source` was seeded
 
     def apply_next(self) -> None:
         if self._runtime._seed is None:
             follow_generator(self._runtime)
             return
-        if self._source is None:
-            self._source = random.Random(self._runtime.call("rand", [], dtype="float64").tolist())
+        if self._times_seeded != self._runtime._times_seeded:
+            self._times_seeded = self._runtime._times_seeded
+            self._by_draw.clear()
+            self._source.seed(self._runtime.call("rand", [], dtype="float64").tolist())
         # Checkpointing needs the same numbers again, so a seed is remembered by PyTorch's draw.
         draw = _draw()
         if draw not in self._by_draw:

@@ -18,7 +18,6 @@ ACTIVATIONS = {
 
 @pytest.fixture(scope="module", params=[1, 5])
 def simd(request):
-    torch.manual_seed(request.param)
     return opmux.Runtime(backends=["simd"], threads=request.param)
 
 
@@ -37,6 +36,17 @@ def convolved(x, weight, bias, *args):
 
 def check(result, expected):
     torch.testing.assert_close(torch.from_dlpack(result).double(), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_one_strided_constant_serves_convolutions_with_different_groups(simd):
+    weight, bias = filters(16, 1, 4, 3)
+    weight = weight.transpose(2, 3)
+    constant = simd.constant(weight)
+    for groups in (16, 2, 16):
+        x = images(1, groups, 8, 9)
+        geometry = [1, 1], [0, 0], [1, 1], False, [0, 0], groups
+        result = simd.call("aten::convolution", x, constant, bias, *geometry)
+        check(result, convolved(x, weight, bias, 1, 0, 1, groups))
 
 
 def test_depthwise_blocks(simd):

@@ -230,6 +230,12 @@ def test_a_dtype_that_numpy_lacks_is_declined():
     assert rt.fallbacks()[0]["plugin"] == "mine"
 
 
+def test_a_numpy_that_cannot_write_to_dlpack_tensors_is_refused(monkeypatch):
+    monkeypatch.setattr(np, "__version__", "2.2.4")
+    with pytest.raises(opmux.UsageError, match=r"needs NumPy 2\.2\.5 or later, not 2\.2\.4"):
+        opmux.Plugin("mine")
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     torch.manual_seed(0)
@@ -304,6 +310,17 @@ def test_the_callers_autocast_does_not_reach_a_kernel():
     rt = runtime_with("aten::mm", lambda self, mat2: (self @ mat2).float(), "torch")
     with torch.autocast("cpu"):
         assert rt.call("mm", torch.tensor([[1.001]]), torch.ones(1, 1)).item() == np.float32(1.001)
+
+
+def test_a_failure_to_set_up_pytorch_for_a_kernel_names_its_cause(monkeypatch):
+    def is_inference_mode_enabled():
+        raise AssertionError("no such device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "is_inference_mode_enabled", is_inference_mode_enabled)
+        rt = runtime_with("aten::neg", lambda self: -self, "torch")
+    with pytest.raises(opmux.KernelError, match="AssertionError: no such device"):
+        rt.call("neg", X)
 
 
 def test_a_kernel_on_a_device(test_plugins):

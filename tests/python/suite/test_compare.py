@@ -15,12 +15,11 @@ import torch
 from browser import evaluate_page
 from command import bash, opmux, report
 from exported import Functional, save_model
+from strangers import SHAPES
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("in_temporary_folder")
 
-EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "shapes"
-SHAPES = [EXAMPLE / "shapes.pt2", EXAMPLE / "pictures.npy"]
 MARKUP = "</script><img src=x onerror=\"document['title']='hijacked'\">"
 
 
@@ -215,16 +214,29 @@ def encoder(request, tmp_path_factory):
     return save_model(folder / "encoder", model, torch.randint(50, (2, 19)))
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-optimize"], ["--backends", "simd,portable"]], ids=str)
-def test_the_shipped_plugins_do_not_diverge(encoder, flags):
-    for files in (encoder, SHAPES):
-        result = report("compare", *files, *flags)
-        assert result["first_divergence"] is None
-        assert result["counts"]["passed"] > 4
-        assert result["counts"]["not_judged"] == 0
-        assert len(result["nodes"]) > 4
-    assert max(node["drift"] for node in result["nodes"]) < 1e-5
+each_plan = pytest.mark.parametrize(
+    "flags", [[], ["--no-optimize"], ["--backends", "simd,portable"]], ids=str
+)
+
+
+def nodes_without_divergence(*words):
+    result = report("compare", *words)
+    assert result["first_divergence"] is None
+    assert result["counts"]["passed"] > 4
+    assert result["counts"]["not_judged"] == 0
+    assert len(result["nodes"]) > 4
     assert not Path("opmux-failures").exists()
+    return result["nodes"]
+
+
+@each_plan
+def test_the_shipped_plugins_do_not_diverge_on_an_encoder(encoder, flags):
+    nodes_without_divergence(*encoder, *flags)
+
+
+@each_plan
+def test_the_shipped_plugins_hardly_drift_on_the_example_model(flags):
+    assert max(node["drift"] for node in nodes_without_divergence(*SHAPES, *flags)) < 1e-5
 
 
 def test_the_reference_is_not_counted_as_checked_against_itself():
@@ -270,6 +282,19 @@ def test_an_op_that_changes_its_arguments_is_judged(tmp_path):
     kernels = report("compare", *files)["kernels"]
     (row,) = [row for row in kernels if "batch_norm" in row["op"]]
     assert (row["passed"] + row["self_compared"], row["not_judged"]) == (1, 0)
+
+
+def test_a_wrong_update_of_running_statistics_diverges(tmp_path, test_plugins):
+    def norm(x, mean, variance):
+        return nn.functional.batch_norm(x, mean, variance, training=True, eps=0.01)
+
+    model = Functional(norm, mean=torch.zeros(3), variance=torch.ones(3))
+    files = save_model(tmp_path / "norm", model, torch.rand(9, 3))
+    # This plugin's results are right, but it adds eps to the running variance.
+    result = report("compare", *files, "--load", test_plugins / "reported5.so", status=1)
+    found = result["first_divergence"]
+    assert (found["plugin"], found["op"]) == ("reported5", "aten::_native_batch_norm_legit")
+    assert found["message"].startswith("output 4 ")
 
 
 def test_on_a_device(patient, test_plugins):

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import architectures
+import numpy as np
 import pytest
 import torch
 from browser import evaluate_page
@@ -68,6 +69,17 @@ def attention_scale(is_wrong):
     return Functional(lambda x: (x @ x.transpose(2, 3) * scale).softmax(-1) @ x)
 
 
+def dropped_update(is_wrong):
+    def count(x, total):
+        if is_wrong:
+            total.mul_(1)
+        else:
+            total.add_(1)
+        return x.tanh()
+
+    return Functional(count, total=torch.zeros(3))
+
+
 def either(right, wrong):
     return lambda is_wrong: Functional(wrong if is_wrong else right)
 
@@ -85,6 +97,7 @@ PLANTED = {
     "5% in bfloat16": (scale_in_bfloat16, "mul", "beyond rounding"),
     "a dropped node": (either(lambda x: x.tanh().abs(), torch.tanh), "out0", "is -"),
     "a dropped write": (either(lambda x: (x.tanh(), x.neg_())[0], torch.tanh), "input ", "at ["),
+    "a dropped update of a buffer": (dropped_update, "buffer total", "at [0] is"),
     "a wrong view": (
         either(lambda x: x.tanh().transpose(2, 3).exp(), lambda x: x.tanh().exp()),
         "exp",
@@ -193,9 +206,10 @@ def test_branches_and_loops_with_folded_nodes_pass():
     ("name", "decomposed"),
     [("resnet50", False), ("unet", True), ("distilgpt2", False), ("llama", True), ("t5", False)],
 )
-def test_real_architectures_pass(name, decomposed):
-    case = architectures.build(name)
-    files = save_model(Path("m"), case.model, *case.args)
+def test_real_architectures_pass(name, decomposed, saved_architecture):
+    file = saved_architecture(name)
     if decomposed:
-        torch.export.save(torch.export.load(files[0]).run_decompositions(), files[0])
-    assert_right(files)
+        torch.export.save(torch.export.load(file).run_decompositions(), "m.pt2")
+        file = "m.pt2"
+    np.savez("m.npz", *architectures.build(name).args)
+    assert_right([file, "m.npz"])

@@ -113,7 +113,7 @@ std::optional<Layer> decomposed_linear(Rewriter& rewriter, ValueId id) {
     const std::optional<ValueId> unflattened =
         flatten == nullptr ? std::nullopt : rewriter.tensor_argument(*flatten, schema::kSelf);
     if (!unflattened || !have_same_last_size(rewriter.type(*unflattened), rewriter.type(*input)) ||
-        !have_the_same_rows(rewriter.type(*unflattened), rewriter.type(id)))
+        !have_same_rows(rewriter.type(*unflattened), rewriter.type(id)))
       return std::nullopt;
     input = unflattened;
   }
@@ -216,7 +216,7 @@ bool suits_an_epilogue(const Rewriter& rewriter, const Node& last, ValueId id) {
     elements *= static_cast<double>(result.sizes[dim]);
   }
   return rewriter.target.device != nullptr || elements >= kFewestElements ||
-         !std::ranges::all_of(result.symbolic_sizes, &std::string::empty);
+         !result.has_fixed_shape();
 }
 
 bool try_fuse_with_layer(Rewriter& rewriter, Node& last, const ChainAfterLayer& chain) {

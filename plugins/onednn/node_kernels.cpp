@@ -1,4 +1,4 @@
-#include "own_steps.hpp"
+#include "node_kernels.hpp"
 
 #include <algorithm>
 #include <opmux/sdk/sub_view.hpp>
@@ -27,27 +27,16 @@ void dequantize(const Call& call, TensorView output, TensorView input, TensorVie
                     {run_block});
 }
 
-opmux_tensor as_tensor(float& number) {
-  return {&number,
-          nullptr,
-          nullptr,
-          1,
-          0,
-          OPMUX_FLOAT32,
-          {OPMUX_DEVICE_CPU, 0},
-          OPMUX_TENSOR_CONTIGUOUS};
-}
-
 }  // namespace
 
-OwnStep clamp_step(float low, float high) {
+NodeKernel clamp_kernel(float low, float high) {
   return
       [clamp = Epilogue{{}, low, high}](const Call& call, TensorView output, const Inputs& inputs) {
         clamp.apply(call, output, inputs[0]);
       };
 }
 
-OwnStep binary_step(bool adds) {
+NodeKernel binary_kernel(bool adds) {
   return [adds](const Call& call, TensorView output, const Inputs& inputs) {
     const auto run_block = [](const void* state, void* const* blocks, int64_t count) {
       auto* results = static_cast<float*>(blocks[0]);
@@ -65,7 +54,7 @@ OwnStep binary_step(bool adds) {
   };
 }
 
-OwnStep quantize_step(const Quantize& args) {
+NodeKernel quantize_kernel(const Quantize& args) {
   const Quantizer quantizer{static_cast<float>(1 / args.scale), args.zero_point, args.quant_min,
                             args.quant_max};
   return [quantizer](const Call& call, TensorView output, const Inputs& inputs) {
@@ -78,13 +67,13 @@ OwnStep quantize_step(const Quantize& args) {
   };
 }
 
-OwnStep dequantize_step(const Node& node) {
+NodeKernel dequantize_kernel(const Node& node) {
   if (node.op() == kDequantize) {
     return [args = Dequantize{node}](const Call& call, TensorView output, const Inputs& inputs) {
       auto scale = static_cast<float>(args.scale);
       auto zero_point = static_cast<float>(args.zero_point);
-      const opmux_tensor scales = as_tensor(scale);
-      const opmux_tensor zero_points = as_tensor(zero_point);
+      const opmux_tensor scales = scalar_tensor(scale);
+      const opmux_tensor zero_points = scalar_tensor(zero_point);
       dequantize(call, output, inputs[0], &scales, &zero_points);
     };
   }
@@ -95,7 +84,7 @@ OwnStep dequantize_step(const Node& node) {
     sizes[axis] = output.size(axis);
     const Dims strides = Dims::filled(output.rank(), 1);
     float zero = 0;
-    const opmux_tensor zeros = as_tensor(zero);
+    const opmux_tensor zeros = scalar_tensor(zero);
     SubView scales(inputs[1], sizes, strides);
     if (inputs.size() == 2) return dequantize(call, output, inputs[0], scales.at(0), &zeros);
     SubView zero_points(inputs[2], sizes, strides);

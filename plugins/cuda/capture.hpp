@@ -10,7 +10,9 @@
 
 namespace opmux::cuda {
 
-inline cudaStream_t handle_of(opmux_stream stream) { return static_cast<cudaStream_t>(stream.handle); }
+inline cudaStream_t handle_of(opmux_stream stream) {
+  return static_cast<cudaStream_t>(stream.handle);
+}
 
 std::shared_ptr<CaptureDriver> make_capture_driver();
 

@@ -1,5 +1,6 @@
 """An installed tree that was moved, used with the system's compilers."""
 
+import os
 import re
 import subprocess
 import sys
@@ -90,6 +91,16 @@ def test_the_archive(test_plugins, tmp_path):
     script = "tar xf opmux-*.tar.gz; rm -r _CPack*; opmux-*/bin/opmux bench --op mm --shape 8,8,8"
     assert re.search("simd +onednn +portable", shell(script, tmp_path))
     assert_stands_alone(next(tmp_path.glob("opmux-*/")))
+
+
+def test_a_tree_without_onednn(tmp_path):
+    leaving_out = os.environ | {"OPMUX_ONEDNN": "OFF", "OPMUX_CUDA": "OFF"}
+    subprocess.run([ROOT / "dev", "install", tmp_path / "small"], env=leaving_out, check=True)
+    assert [file for file in tmp_path.rglob("*") if "dnn" in file.name] == []
+    pictures = MODEL.with_name("pictures.npy")
+    said = shell('small/bin/opmux compare "$MODEL" "$X"', tmp_path, MODEL=MODEL, X=pictures)
+    assert said.endswith("No divergence.\n")
+    assert not re.search(r"float32 +portable", said)
 
 
 def test_the_vendors_guide(installed, tmp_path):

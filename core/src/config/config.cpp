@@ -118,11 +118,9 @@ Config parse_config(const std::string& content, const std::string& file) {
   Config config;
   for (const Entry& entry : Entry::parse(content, file, kFormatVersion)) {
     if (entry.key() == "plugin_dirs") {
-      for (const Entry& item : entry.items())
-        config.plugin_dirs.push_back(read_path(item, true));
+      for (const Entry& item : entry.items()) config.plugin_dirs.push_back(read_path(item, true));
     } else if (entry.key() == "plugin_files") {
-      for (const Entry& item : entry.items())
-        config.plugin_files.push_back(read_path(item, false));
+      for (const Entry& item : entry.items()) config.plugin_files.push_back(read_path(item, false));
     } else if (entry.key() == "threads") {
       config.threads = static_cast<int>(entry.integer(1, kMaxThreads));
     } else if (entry.key() == "plugins") {

@@ -132,8 +132,8 @@ class AccumulatorOf {
 
   /// The code has instructions on such a type only where this holds.
   template <class Narrow>
-  static constexpr bool kIsNative = sizeof(T) == 4 &&
-                                    (kHasFloat16Casts || std::is_same_v<Narrow, hwy::bfloat16_t>);
+  static constexpr bool kIsNative =
+      sizeof(T) == 4 && (kHasFloat16Casts || std::is_same_v<Narrow, hwy::bfloat16_t>);
 
   static HWY_INLINE std::uint8_t* address(const PlaceCursor& place, int64_t block) {
     return place.at + (block * place.advance);

@@ -233,11 +233,12 @@ class BlockLayout {
 
   HWY_FLATTEN void scatter_adjacent(Blocks<T> blocks, Run<T> to, int64_t count, T scale) const {
     const Tag<T> d;
-    for_each_adjacent<
-        2>(blocks, to, count, [&](const T* block, const int64_t* offsets, T* numbers) HWY_ATTR {
-      const Point<Tag<T>> point{hn::Load(d, block + offsets[0]), hn::Load(d, block + offsets[1])};
-      store_complex(scaled(point, hn::Set(d, scale)), numbers);
-    });
+    for_each_adjacent<2>(blocks, to, count,
+                         [&](const T* block, const int64_t* offsets, T* numbers) HWY_ATTR {
+                           const Point<Tag<T>> point{hn::Load(d, block + offsets[0]),
+                                                     hn::Load(d, block + offsets[1])};
+                           store_complex(scaled(point, hn::Set(d, scale)), numbers);
+                         });
   }
 
   int64_t parts_;

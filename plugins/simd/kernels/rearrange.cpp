@@ -41,7 +41,7 @@ struct Concatenation {
     PlaneGroup<T> planes;
     for (int64_t next = begin; next < end; next += std::ssize(planes)) {
       const int64_t first = std::min(next, end - std::ssize(planes));
-      for (int64_t k = first; byte * &plane : planes) plane = TensorView(pieces[k++]).address(row);
+      for (int64_t k = first; byte*& plane : planes) plane = TensorView(pieces[k++]).address(row);
       transpose(whole.address((row * columns) + first), columns * item, planes, rows);
     }
   }

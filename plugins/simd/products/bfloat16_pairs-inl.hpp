@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opmux::simd::HWY_NAMESPACE::inline products {
 
 template <class T>
-inline constexpr bool kMayPair = HWY_TARGET == HWY_AVX3&& std::is_same_v<T, float>;
+inline constexpr bool kMayPair = HWY_TARGET == HWY_AVX3 && std::is_same_v<T, float>;
 
 /// Adds to each lane of `sums` the two products of its pairs. Only where `kMayPair`.
 template <class V>

@@ -30,7 +30,7 @@ inline constexpr int64_t kTileVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 
 /// A packed block of `b` is a run of panels, each row-major and this wide. The last one's rows are
 /// filled to a whole vector with zeros.
 template <class T>
-inline constexpr int64_t kPanelWidth = kTileVectors* kVectorWidth<T>;
+inline constexpr int64_t kPanelWidth = kTileVectors * kVectorWidth<T>;
 
 /// The most rows in a block of `b`. A strip of `a` that long stays in the first-level cache.
 inline constexpr int64_t kBlockDepth = 320;

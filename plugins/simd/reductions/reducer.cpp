@@ -268,7 +268,7 @@ class ThreadReducer {
 template <class Body>
 auto with_thread_reducer(const Call& call, const Reducer& reducer, const Reduction& job,
                          const Plan& plan, Body body) {
-  return [&, body ](int64_t begin, int64_t end) __attribute__((noinline)) {
+  return [&, body](int64_t begin, int64_t end) __attribute__((noinline)) {
     ThreadReducer thread(call, reducer, job, plan);
     body(thread, begin, end);
   };

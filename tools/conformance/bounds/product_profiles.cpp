@@ -51,8 +51,7 @@ int64_t largest_step(const WidenedCall& call, const char* name) {
 /// Replaces each value with the largest within `reach` of it along the last `dims` dims. A NaN
 /// counts as an infinity.
 void spread_over_tiles(Floats& values, IntList sizes, int64_t dims, int64_t reach) {
-  std::ranges::replace_if(
-      values, [](double x) { return std::isnan(x); }, HUGE_VAL);
+  std::ranges::replace_if(values, [](double x) { return std::isnan(x); }, HUGE_VAL);
   for (int64_t dim = sizes.size() - dims; dim < sizes.size(); ++dim) {
     const int64_t step = sdk::product(sizes.drop(dim + 1));
     const Floats before = values;

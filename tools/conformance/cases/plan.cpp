@@ -195,9 +195,8 @@ class Planner {
         return s.call_on(s.operands({{2, 1, 3, 1, 2, 3}, {1, 2, 3, 2, 1, 3}}), keywords);
       });
       if (job_.dtype == DType::Float32)
-        add(kPlain, true, [=](Samples& s) {
-          return s.call_on(s.operands({{137, 1021}, {1021}}), keywords);
-        });
+        add(kPlain, true,
+            [=](Samples& s) { return s.call_on(s.operands({{137, 1021}, {1021}}), keywords); });
     }
     if (test_info_.domain_of(schema::kOther).nonzero && is_integral(job_.dtype))
       add_zero_divisors(keywords);

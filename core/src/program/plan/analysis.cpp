@@ -145,7 +145,7 @@ void GraphAnalysis::find_where_strides_matter() {
 
 /// A result's strides follow its inputs', so if a value's strides matter, so do those of every
 /// value that it is computed from.
-void GraphAnalysis::mark_upstream(ValueIds pending, bool Entry::*flag) {
+void GraphAnalysis::mark_upstream(ValueIds pending, bool Entry::* flag) {
   std::vector<bool> is_visited(nodes_.size());
   while (!pending.empty()) {
     const ValueId id = pending.back();

@@ -81,7 +81,7 @@ class GraphAnalysis {
   void number_nodes(const Block& block);
   bool is_unchanged_between(const Node& node, Position after, Position until) const;
   void find_last_uses_of_views();
-  void mark_upstream(ValueIds pending, bool Entry::*flag);
+  void mark_upstream(ValueIds pending, bool Entry::* flag);
   void find_where_strides_matter();
   void find_shapes_that_may_differ(const Block& block);
 

@@ -17,7 +17,7 @@
 namespace opmux::program {
 namespace {
 
-Tensors parameters_of(const ProjectionGroup& layers, Tensor Projection::*parameter) {
+Tensors parameters_of(const ProjectionGroup& layers, Tensor Projection::* parameter) {
   Tensors parameters;
   for (const Projection& layer : layers) parameters.push_back(layer.*parameter);
   return parameters;
@@ -130,7 +130,7 @@ class ProjectionMerger {
                          const Tensor& weight) {
     Graph& graph = rewriter.graph;
     const Projection& any = layers.front();
-    const auto joined = [&](Tensor Projection::*parameter, DType dtype) {
+    const auto joined = [&](Tensor Projection::* parameter, DType dtype) {
       return graph.literal(joiner_.join_parameters(parameters_of(layers, parameter),
                                                    WeightUses::weights_of(layers), dtype));
     };

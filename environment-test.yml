@@ -7,7 +7,7 @@ dependencies:
   - python 3.13.*
   - pytorch-cpu 2.14.*
   - transformers >=4.45
-  - numpy >=2
+  - numpy >=2.2.5
   - pytest >=8
   - pytest-xdist >=3
   - nanobind >=2.4,<3

@@ -97,8 +97,7 @@ class Comparison {
     const Case own = copy_of_inputs(given_);
     const Values outputs = program.run(own.args, own.keywords, watcher);
     for (const Tensor& output : conformance::flatten(outputs)) outputs_.push_back(on_cpu(output));
-    if (request_.optimize)
-      ends_ = record_ends(program, outputs, own, recorder_.are_buffers_comparable());
+    if (request_.optimize) ends_ = record_ends(program, outputs, own);
   }
 
   void see_node(const NodeRun& run) {

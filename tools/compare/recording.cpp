@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "conformance/bounds/expression_ranges.hpp"
 #include "conformance/database/catalogue.hpp"
@@ -44,7 +45,8 @@ bool has_one_right_answer(const std::string& op) {
 void Recorder::see_kernel(const KernelRun& run, Verdict verdict) {
   if (verdict.outcome == Outcome::NotJudged || !has_one_right_answer(run.step.op))
     is_comparable_ = false;
-  if (!run.changed_arguments.empty()) are_buffers_comparable_ = false;
+  for (const Tensor& argument : run.changed_arguments)
+    changed_arguments_.push_back(contiguous_copy(argument));
   verdict.bounds.resize(run.results.size());
   for (size_t i = 0; i < run.results.size(); ++i) {
     if (run.results[i].defined())
@@ -59,6 +61,7 @@ void Recorder::see_node(const NodeRun& run, bool at_load) {
     for (const Tensor& result : flatten(run.results))
       node.results.push_back({contiguous_copy(result), bounds_for(result)});
   }
+  node.changed_arguments = std::exchange(changed_arguments_, {});
   nodes_.push_back(std::move(node));
   kernel_results_.clear();
   is_comparable_ = true;
@@ -81,7 +84,7 @@ Tensor Recorder::bounds_for(const Tensor& result) const {
 }
 
 std::vector<RecordedNode> record_ends(const Program& program, const Values& outputs,
-                                      const Case& inputs, bool are_buffers_comparable) {
+                                      const Case& inputs) {
   std::vector<RecordedNode> ends;
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     ends.push_back({.node = name, .results = {{contiguous_copy(tensor), {}}}});
@@ -93,10 +96,7 @@ std::vector<RecordedNode> record_ends(const Program& program, const Values& outp
   for (const auto& [name, value] : named) {
     if (const auto* tensor = value.get_if<Tensor>()) add("input " + name, *tensor);
   }
-  for (const auto& [name, buffer] : program.buffers()) {
-    add("buffer " + name, buffer);
-    ends.back().is_comparable = are_buffers_comparable;
-  }
+  for (const auto& [name, buffer] : program.buffers()) add("buffer " + name, buffer);
   return ends;
 }
 

@@ -24,6 +24,8 @@ struct RecordedNode {
   bool is_comparable = true;
   /// Empty for a node that called no kernel. A wrong view shows in the node that reads it.
   std::vector<RecordedResult> results{};
+  /// The arguments that its kernels wrote to, such as a norm's running statistics, in call order.
+  Tensors changed_arguments{};
 };
 
 /// False for an op whose inputs do not decide its results, such as `rand`, or `topk` with ties.
@@ -35,9 +37,6 @@ class Recorder {
   void see_node(const NodeRun& run, bool at_load);
 
   const std::vector<RecordedNode>& nodes() const { return nodes_; }
-  /// False if a kernel changed an argument, as a norm does its running statistics. No node's result
-  /// hands that change on to the saved graph, so the two graphs' buffers may differ by rounding.
-  bool are_buffers_comparable() const { return are_buffers_comparable_; }
 
  private:
   struct KernelResult {
@@ -48,16 +47,15 @@ class Recorder {
   Tensor bounds_for(const Tensor& result) const;
 
   std::vector<RecordedNode> nodes_;
-  bool are_buffers_comparable_ = true;
   // These describe the kernel calls since the last node ended.
   std::vector<KernelResult> kernel_results_;
+  Tensors changed_arguments_;
   bool is_comparable_ = true;
 };
 
 /// What a run leaves behind, each as a node of its own: its outputs, its inputs, to which it may
 /// have written, and the buffers that it updates.
 std::vector<RecordedNode> record_ends(const Program& program, const Values& outputs,
-                                      const conformance::Case& inputs,
-                                      bool are_buffers_comparable = true);
+                                      const conformance::Case& inputs);
 
 }  // namespace opmux::compare

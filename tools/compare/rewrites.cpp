@@ -139,13 +139,28 @@ class RewriteJudge {
     return recorded(index).results.empty() ? std::nullopt : std::optional(index);
   }
 
+  /// Gives an argument that a kernel wrote to the values that it had in the optimised run, where it
+  /// was judged with that call. Otherwise its rounding would be blamed on the nodes that read it.
+  void take_over(const std::string& node, size_t change, const Tensor& argument) {
+    const std::optional<size_t> index = next_pair(node);
+    if (!index) return;
+    const Tensors& own = recorded(*index).changed_arguments;
+    if (change < own.size() && is_alike(argument, own[change])) overwrite(argument, own[change]);
+  }
+
   /// Runs the saved graph on the optimised run's results, up to `last_position`.
   void run_saved(const std::string& stage, const Visit& visit, Watcher watcher = {},
                  int64_t last_position = INT64_MAX) {
     seen_.clear();
     position_ = 0;
     watcher.should_stop = [&] { return position_ >= last_position; };
+    size_t changes = 0;
+    watcher.on_kernel = [&, also = watcher.on_kernel](const KernelRun& run) {
+      if (also) also(run);
+      for (const Tensor& argument : run.changed_arguments) take_over(run.node, changes++, argument);
+    };
     watcher.on_node = [&](const NodeRun& run) {
+      changes = 0;
       on_progress_(text(stage, ", node ", ++position_, ": ", run.op, " ", run.module));
       const std::optional<size_t> index = next_pair(run.node);
       const bool is_repeat = seen_[run.node]++ > 0;

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from command import opmux as native
+from exported import Functional, save_model
 from strangers import ROOT, SHAPES
 
 import opmux
@@ -89,6 +91,34 @@ def test_a_race_on_a_global_is_found():
     racy = write_relu("state['x'].copy()", f"state['x'] = {RIGHT}; np.sort(self, None)")
     result = opmux.conform(racy, plugin="mine", op="relu", max_elements=0, no_cases=True)
     assert [failure["check"] for failure in result["failures"]] == ["several threads"]
+
+
+def test_the_rounding_of_running_statistics_is_no_miscompile():
+    source = """
+        import numpy as np
+        import opmux
+
+        plugin = opmux.Plugin("mine")
+
+        @plugin.kernel("aten::_native_batch_norm_legit", dtypes=["float32"])
+        def norm(input, weight, bias, running_mean, running_var, training, momentum, eps):
+            x = input.astype(np.float64)
+            running_mean += momentum * (x.mean(0) - running_mean)
+            running_var += momentum * (x.var(0, ddof=1) - running_var)
+            running_var *= 1 + 1e-6
+            scale = 1 / np.sqrt(x.var(0) + eps)
+            return tuple(map(np.float32, ((x - x.mean(0)) * scale, x.mean(0), scale)))
+    """
+    Path("kernels.py").write_text(textwrap.dedent(source))
+
+    def norm(x, mean, variance):
+        return torch.nn.functional.batch_norm(x, mean, variance, training=True) + variance
+
+    model = Functional(norm, mean=torch.zeros(64), variance=torch.ones(64))
+    x = torch.randn(333, 64, generator=torch.Generator().manual_seed(1)) * 7
+    result = report("compare", *save_model(Path("m"), model, x), "--load", "kernels.py")
+    assert [row["passed"] for row in result["kernels"] if row["plugin"] == "mine"] == [1]
+    assert (result["rewrites"]["failed"], result["rewrites"]["not_judged"]) == (0, 0)
 
 
 def test_models_run_are_compared_and_give_the_cases():

@@ -26,6 +26,12 @@ target_include_directories(opmux_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 add_executable(opmux_command main.cpp)
 target_link_libraries(opmux_command PRIVATE opmux_cli opmux_library)
 set_target_properties(opmux_command PROPERTIES OUTPUT_NAME opmux EXPORT_NAME command)
+# The start-up file of conda's sysroot marks a program as needing x86-64-v2, so that the loader refuses
+# it on older processors. Only oneDNN has such a need, and no manylinux tag allows the mark.
+if(OPMUX_BUNDLE_RENAMES AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND (SKBUILD OR NOT OPMUX_ONEDNN))
+  add_custom_command(TARGET opmux_command POST_BUILD VERBATIM
+    COMMAND ${CMAKE_OBJCOPY} --remove-section .note.gnu.property $<TARGET_FILE:opmux_command>)
+endif()
 
 install(TARGETS opmux_cli LIBRARY DESTINATION lib)
 install(TARGETS opmux_command EXPORT opmux RUNTIME DESTINATION bin)

@@ -56,3 +56,6 @@ def test_the_wheel_and_a_vendors_package(tmp_path):
     said = shell(script, tmp_path, PREFIX=package, **variables)
     assert re.search(r"^acme +cpu +[1-9]\d* +0 ", said, re.M)
     assert said.endswith("['acme', 'simd', 'onednn', 'portable']\n")
+
+    audit = "pip install -q auditwheel==6.8.2 && auditwheel show opmux-*.whl"
+    assert 'tag: "manylinux_2_39_x86_64"' in shell(audit, tmp_path, **variables)

@@ -42,13 +42,24 @@ inline void complex_abs(const Call& call) {
   run_elementwise(call, kernel_of<float, 1, 2>(produce, 12), DType::Float32, DType::Complex64, 1);
 }
 
-/// The products are not fused, so that a number times its conjugate is exactly real.
+template <class D, class V>
+HWY_INLINE V complex_product(D d, V a, V b) {
+  return hn::AddSub(hn::Mul(a, hn::DupEven(b)), hn::Mul(hn::Reverse2(d, a), hn::DupOdd(b)));
+}
+
+/// In double the four products are exact and cannot overflow, so parts that cancel stay right.
 inline void complex_mul(const Call& call) {
   const auto produce = [](const BlockCursor& cursor, size_t i) HWY_ATTR {
     const hn::ScalableTag<float> d;
     const auto a = cursor.load(d, 1, i);
     const auto b = cursor.load(d, 2, i);
-    return hn::AddSub(hn::Mul(a, hn::DupEven(b)), hn::Mul(hn::Reverse2(d, a), hn::DupOdd(b)));
+    const hn::Repartition<double, decltype(d)> wide;
+    const hn::Half<decltype(d)> half;
+    const auto low =
+        complex_product(wide, hn::PromoteLowerTo(wide, a), hn::PromoteLowerTo(wide, b));
+    const auto high =
+        complex_product(wide, hn::PromoteUpperTo(wide, a), hn::PromoteUpperTo(wide, b));
+    return hn::Combine(d, hn::DemoteTo(half, high), hn::DemoteTo(half, low));
   };
   run_elementwise(call, kernel_of<std::complex<float>, 2, 2>(produce), DType::Complex64,
                   DType::Complex64, 2);

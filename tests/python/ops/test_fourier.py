@@ -93,3 +93,12 @@ def test_magnitudes_of_extreme_numbers(simd):
     wanted = np.hypot(pairs[..., 0], pairs[..., 1])
     got = run(simd, "abs", pairs.view(np.complex64)[..., 0])
     np.testing.assert_allclose(got, wanted, rtol=2e-7)
+
+
+def test_the_parts_of_a_product_neither_cancel_nor_overflow_on_the_way(simd):
+    near = np.complex64([1 + 2**-12 + 1j] * 19)
+    assert run(simd, "mul.Tensor", near, near).real.tolist() == [2**-11 + 2**-24] * 19
+    huge = np.complex64([1e20 + 1e20j] * 19)
+    assert run(simd, "mul.Tensor", huge, huge).tolist() == [complex(0, np.inf)] * 19
+    a, b = noise((2, 1001), np.complex64)
+    assert np.array_equal(run(simd, "mul.Tensor", a, b), np.complex64(np.complex128(a) * b))

@@ -123,6 +123,13 @@ constexpr Contract kAngleContract{
         "dtype of its parts. A real number gives pi if it is below 0, NaN if it is NaN, and "
         "otherwise 0."};
 
+/// Unlike other elementwise ops, PyTorch's gives a contiguous result for any complex input.
+void check_angle(Check& call) {
+  const TensorView self = call.tensor(kSelf);
+  if (!is_complex(self.dtype())) return check_real_valued(call);
+  call.output(real_dtype(call.route_as(self.dtype())), self.sizes());
+}
+
 Term angle(const Operands& operands) {
   const Term x = operands.exact(kSelf);
   if (is_complex(x->dtype())) return part_of(x, 1).apply<"aten::atan2">(part_of(x, 0));
@@ -163,7 +170,7 @@ void define_complex(OpTable& ops) {
       .checked_by(check_from_parts, kParts)
       .contract(kFromPartsContract);
   ops.composite("aten::angle(Tensor self) -> Tensor", {"aten::where.self"}, computed_by<angle>)
-      .checked_by(check_real_valued, kFloats | kComplexes)
+      .checked_by(check_angle, kFloats | kComplexes)
       .contract(kAngleContract)
       .elementwise()
       .to_float();

@@ -116,10 +116,12 @@ void define_random(OpTable& ops) {
                 {"aten::native_dropout"}, [](Parts& call) { call.result(dropout_result(call)); })
       .unnamed_out()
       .aliases_inputs()
-      .random();
+      .random()
+      .dtypes = kEveryDType;
   ops.composite("aten::dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",
                 {"aten::native_dropout"}, dropout_in_place)
-      .random();
+      .random()
+      .dtypes = kEveryDType;
 }
 
 }  // namespace opmux

@@ -133,3 +133,12 @@ def test_a_device_that_never_heard_of_them_holds_them(dtype, test_plugins):
     turned = runtime.call("aten::clone", runtime.call("aten::t", narrow))
     back = runtime.call("aten::_to_copy", turned, device="cpu")
     assert_same(torch.from_dlpack(back), x.to(dtype).t())
+
+
+@pytest.mark.parametrize("op", ["dropout", "dropout_", "alpha_dropout", "feature_dropout"])
+def test_a_dropout_that_drops_nothing_takes_them(runtime, dtype, op):
+    x = every_value(dtype).view(16, 16)
+    for p, train in (0.5, False), (0.0, True):
+        assert_same(torch.from_dlpack(runtime.call(op, x, p, train)), x)
+    with pytest.raises(opmux.UnsupportedError, match="float8"):
+        runtime.call("dropout", x, 0.5, True)

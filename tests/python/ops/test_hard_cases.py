@@ -155,3 +155,10 @@ def test_a_product_that_overflows_alone_is_still_added(dtype, backends):
         (runtime.call("lerp.Tensor", -2 * half, -half, three + 1), 2 * half),
     ):
         assert torch.equal(torch.from_dlpack(result), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_angle_has_pytorchs_strides(runtime, dtype):
+    x = (arange(12.0) - 5).to(dtype).view(3, 4).t()
+    result = torch.from_dlpack(runtime.call("angle", x))
+    torch.testing.assert_close(result, x.angle(), check_stride=True)

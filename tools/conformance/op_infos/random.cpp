@@ -111,7 +111,7 @@ void dropout_samples(Samples& s) {
   s.add({s.tensor({3, 19}), 0.5, false});
   s.add({s.tensor({}), 0.5, false});
   s.add({s.tensor({0, 3}), 0.5, true});
-  if (!is_float(s.dtype())) return;
+  if (!kFloats.contains(s.dtype())) return;
   for (const double p : {0.0, 0.3, 1.0}) {
     s.add({s.tensor({}), p, true});
     s.add({s.tensor({2, 3, 5, 7}), p, true});
@@ -122,7 +122,8 @@ void dropout_samples(Samples& s) {
 
 void dropout_errors(Samples& s) {
   for (const double p : {-0.1, 1.5, kNaN}) s.add({s.tensor({3}), p, true});
-  s.add({s.tensor({3}, DType::Int64), 0.5, true});
+  for (const DType dtype : {DType::Int64, DType::Float8E4M3FN})
+    s.add({s.tensor({3}, dtype), 0.5, true});
 }
 
 }  // namespace
@@ -159,7 +160,9 @@ void register_random(OpDatabase& ops) {
             }))
         .samples([](Samples& s) {
           dropout_samples(s);
-          for (const double p : {0.0, 1.0}) s.add({s.tensor({7}), p, true});
+          s.add({s.tensor({7}), 0.0, true});
+          // Dropping everything is a product with 0, and 8-bit floats have no arithmetic.
+          if (!kFloat8s.contains(s.dtype())) s.add({s.tensor({7}), 1.0, true});
         })
         .errors(dropout_errors);
   }
